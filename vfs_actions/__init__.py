@@ -1,0 +1,1 @@
+"""File actions for agents, over `vfs_core`."""

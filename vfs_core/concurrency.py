@@ -1,0 +1,74 @@
+"""Locks and thread pools that keep working in the child of a `fork`."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def new_lock() -> threading.RLock:
+    """A re-entrant lock that a forked child finds free, whichever thread held it."""
+    lock = threading.RLock()
+    _locks.add(lock)
+    return lock
+
+
+def _free_locks() -> None:
+    for lock in _locks:
+        # The forking thread lives on in the child, and will release what it holds.
+        if not lock._is_owned():
+            lock._at_fork_reinit()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_locks)
+
+
+def in_parallel(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], workers: int
+) -> Generator[_Result, None, None]:
+    """`map` on up to `workers` threads, in order, holding at most `workers` + 1 results.
+
+    No thread outlives the iterator, so nothing is still running once an error comes out.
+    """
+    remaining = iter(items)
+    first = list(islice(remaining, 2 if workers > 1 else 0))
+    if len(first) < 2:
+        yield from map(work, chain(first, remaining))
+        return
+
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    pending: deque[Future[_Result]] = deque()
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="vfs")
+    try:
+        for item in chain(first, remaining):
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def attempts(seconds: float) -> Generator[int, None, None]:
+    """Count tries of something contended, with a growing random pause, for `seconds` of pauses."""
+    attempt, waited = 0, 0.0
+    while waited < seconds:
+        yield attempt
+        attempt += 1
+        pause = min(0.0005 * 2 ** min(attempt, 10), 0.1) * os.urandom(1)[0] / 255
+        time.sleep(pause)
+        waited += pause

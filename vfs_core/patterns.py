@@ -1,0 +1,233 @@
+"""Glob patterns and gitignore lines, matched one name at a time so that none can run long."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from vfs_core import paths
+from vfs_core.errors import ConfigError, InvalidPathError, LimitError
+
+MAX_ALTERNATIVES = 1024
+MAX_EXPANDED_CHARACTERS = 65_536
+
+# `None` stands for `**`.
+_Segment: TypeAlias = "Callable[[str], object] | None"
+
+_BRACKETS = r"\[[!^]?+\]?+(?:\[:[a-z]+:\]|[^\]/])*+\]"
+_POSIX_CLASSES = {
+    "[:alnum:]": "a-zA-Z0-9",
+    "[:alpha:]": "a-zA-Z",
+    "[:blank:]": " \t",
+    "[:digit:]": "0-9",
+    "[:lower:]": "a-z",
+    "[:space:]": " \t-\r",
+    "[:upper:]": "A-Z",
+    "[:xdigit:]": "0-9a-fA-F",
+}
+
+
+def _name_regex(pattern: str) -> str:
+    """`fnmatch` never backtracks over a `*`, so matching a name takes at worst quadratic time."""
+
+    def plain_brackets(found: re.Match[str]) -> str:
+        brackets = found[0]
+        for name, members in _POSIX_CLASSES.items():
+            brackets = brackets.replace(name, members)
+        return "[!" + brackets[2:] if brackets[1] == "^" else brackets
+
+    return fnmatch.translate(re.sub(_BRACKETS, plain_brackets, pattern))
+
+
+def _compile(names: Iterable[str]) -> list[_Segment]:
+    segments: list[_Segment] = []
+    for name in names:
+        if name != "**":
+            segments.append(re.compile(_name_regex(name)).match)
+        elif not segments or segments[-1] is not None:
+            segments.append(None)
+    if segments and segments[-1] is None:
+        # A last `**` means everything inside, not the directory itself.
+        segments.append(bool)
+    return segments
+
+
+def _positions_after(segments: Sequence[_Segment], names: Iterable[str]) -> set[int]:
+    """Every place in the pattern that `names` can lead to."""
+    positions = {0, 1} if segments[0] is None else {0}
+    for name in names:
+        following = set()
+        for position in positions - {len(segments)}:
+            segment = segments[position]
+            if segment is None:
+                following.update((position, position + 1))
+            elif segment(name):
+                following.add(position + 1)
+                if position + 1 < len(segments) and segments[position + 1] is None:
+                    following.add(position + 2)
+        if not following:
+            return following
+        positions = following
+    return positions
+
+
+def _matches(segments: Sequence[_Segment], path: str) -> bool:
+    if len(segments) == 2 and segments[0] is None and segments[1] is not None:
+        return bool(segments[1](paths.name_of(path)))
+    return len(segments) in _positions_after(segments, path.split("/"))
+
+
+def _any_name(patterns: Iterable[str]) -> Callable[[str], object]:
+    """One quick test that rules out most paths by their last name."""
+    return re.compile("|".join({_name_regex(name) for name in patterns}) or "(?!)").match
+
+
+def _expand_braces(pattern: str) -> list[str]:
+    finished, waiting = [], [pattern]
+    while waiting:
+        text = waiting.pop()
+        cuts = _first_group(text)
+        if cuts is None:
+            finished.append(text)
+            continue
+        count = len(finished) + len(waiting) + len(cuts) - 1
+        if count > MAX_ALTERNATIVES:
+            raise LimitError(f"the pattern has over {MAX_ALTERNATIVES:,} alternatives")
+        head, tail = text[: cuts[0]], text[cuts[-1] + 1 :]
+        waiting += (head + text[a + 1 : b] + tail for a, b in zip(cuts, cuts[1:], strict=False))  # noqa: RUF007
+        if sum(map(len, finished + waiting)) > MAX_EXPANDED_CHARACTERS:
+            raise LimitError(f"the pattern expands to over {MAX_EXPANDED_CHARACTERS:,} characters")
+    return list(dict.fromkeys(finished))
+
+
+def _first_group(text: str) -> list[int] | None:
+    """Where the `{`, the commas and the `}` of the first innermost group are."""
+    open_groups: list[list[int]] = []
+    for token in re.finditer(_BRACKETS + "|[{},]", text):
+        if token[0] == "{":
+            open_groups.append([token.start()])
+        elif open_groups and token[0] == ",":
+            open_groups[-1].append(token.start())
+        elif open_groups and token[0] == "}" and len(cuts := open_groups.pop()) > 1:
+            return [*cuts, token.start()]
+    return None
+
+
+class GlobPattern:
+    """`*`, `?`, `[]`, `**` and `{a,b}` over whole paths. A last `/` asks for directories only."""
+
+    def __init__(self, pattern: str) -> None:
+        if not isinstance(pattern, str):
+            raise InvalidPathError(f"a pattern must be a str, not {type(pattern).__name__}")
+        paths.normalize(pattern)
+        self._directories_only = pattern.endswith("/")
+        spelled = (paths.normalize(text) for text in _expand_braces(pattern))
+        alternatives = [text.split("/") for text in spelled if text]
+        self._alternatives = [_compile(names) for names in alternatives]
+        self._could_end_with = _any_name(names[-1] for names in alternatives)
+        shared = []
+        for column in zip(*(names[:-1] for names in alternatives), strict=False):
+            if len(set(column)) > 1 or any(special in column[0] for special in "*?["):
+                break
+            shared.append(column[0])
+        #: The deepest directory that every match is below.
+        self.root = "/".join(shared)
+        self._goes_anywhere = any(segments[0] is None for segments in self._alternatives)
+
+    def matches(self, path: str, is_directory: bool = False) -> bool:
+        if not self._could_end_with(path.rpartition("/")[2]):
+            return False
+        if self._directories_only and not is_directory:
+            return False
+        return any(_matches(segments, path) for segments in self._alternatives)
+
+    def may_match_below(self, directory: str) -> bool:
+        return self._goes_anywhere or any(
+            _positions_after(segments, directory.split("/")) - {len(segments)}
+            for segments in self._alternatives
+        )
+
+
+class _IgnoreLine(NamedTuple):
+    segments: list[_Segment]
+    negated: bool
+    directories_only: bool
+
+
+def fold(text: str) -> str:
+    """One spelling for all the names that a forgiving disk would take for the same."""
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
+
+
+class IgnoreRules:
+    """Lines in the syntax of `.gitignore`. With `folded`, case and Unicode form do not count."""
+
+    def __init__(self, lines: Iterable[str], *, folded: bool = False) -> None:
+        if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
+            raise ConfigError("give the patterns as a list of strings")
+        self.lines = tuple(lines)
+        self.folded = folded
+        self._parsed: list[_IgnoreLine] = []
+        last_names = []
+        for line in self.lines:
+            if not isinstance(line, str):
+                raise ConfigError(f"a pattern must be a str, not {type(line).__name__}")
+            if len(line) > paths.MAX_PATH_BYTES:
+                raise LimitError(f"a pattern is over {paths.MAX_PATH_BYTES:,} characters")
+            for text in line.removeprefix("\ufeff").split("\n"):
+                last_names += self._add(fold(text) if folded else text)
+        self._could_end_with = _any_name(last_names)
+
+    def _add(self, line: str) -> list[str]:
+        text = line.rstrip("\r").rstrip(" ")
+        if text.endswith("\\") and line[len(text) : len(text) + 1] == " ":
+            text += " "
+        if text.startswith("#"):
+            return []
+        negated = text.startswith("!")
+        text = re.sub(
+            r"\\(.)", lambda m: f"[{m[1]}]" if m[1] in "*?[" else m[1], text.removeprefix("!")
+        )
+        names = [name for name in text.split("/") if name not in ("", ".")]
+        if not names:
+            return []
+        anchored = "/" in text.rstrip("/")
+        segments = _compile(names if anchored else ["**", *names])
+        self._parsed.append(_IgnoreLine(segments, negated, text.endswith("/")))
+        return names[-1:]
+
+    def verdict(self, path: str, is_directory: bool = False) -> bool | None:
+        """What the last line that matches `path` itself says, or `None` if none does."""
+        if self.folded:
+            path = fold(path)
+        if not self._could_end_with(path.rpartition("/")[2]):
+            return None
+        for segments, negated, directories_only in reversed(self._parsed):
+            if (is_directory or not directories_only) and _matches(segments, path):
+                return not negated
+        return None
+
+    def matches(self, path: str, is_directory: bool = False) -> bool:
+        """Whether `path`, or a directory above it, is ignored."""
+        if not path or not self.mentions(path):
+            return False
+        return bool(self.verdict(path, is_directory)) or any(
+            self.verdict(directory, True) for directory in paths.ancestors(path)
+        )
+
+    def mentions(self, path: str) -> bool:
+        """A quick test: False means that no line matches `path` or a directory above it."""
+        names = (fold(path) if self.folded else path).split("/")
+        return any(map(self._could_end_with, names))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _rebuild, (self.lines, self.folded)
+
+
+def _rebuild(lines: tuple[str, ...], folded: bool) -> IgnoreRules:
+    return IgnoreRules(lines, folded=folded)
