@@ -1,0 +1,30 @@
+"""Files as text: decoding, edits that keep every other byte, and diffs."""
+
+from vfs_actions.text.decoding import Decoded, decode, is_binary
+from vfs_actions.text.diffing import MAX_DIFF_BYTES, unified_diff
+from vfs_actions.text.editing import (
+    AmbiguousMatchError,
+    Edit,
+    Edited,
+    NoMatchError,
+    TextError,
+    appended,
+    apply_edits,
+    encode_like,
+)
+
+__all__ = [
+    "MAX_DIFF_BYTES",
+    "AmbiguousMatchError",
+    "Decoded",
+    "Edit",
+    "Edited",
+    "NoMatchError",
+    "TextError",
+    "appended",
+    "apply_edits",
+    "decode",
+    "encode_like",
+    "is_binary",
+    "unified_diff",
+]

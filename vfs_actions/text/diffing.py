@@ -1,0 +1,165 @@
+"""Unified diffs in time that grows with the files, however unlike or repetitive they are."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from vfs_actions.text.decoding import Decoded, decode, is_binary, line_end_of, with_plain_line_ends
+
+MAX_DIFF_BYTES = 8 * 2**20
+MAX_DIFF_LINES = 250_000
+_CONTEXT = 3
+# difflib takes up to cubic time, so it is only given this many lines at once, this many times.
+_WINDOW = 80
+_WINDOWS = 400
+_LINE_END_NAMES = {"\n": "LF", "\r\n": "CRLF", "\r": "CR", None: "LF"}
+
+
+class _Difference(NamedTuple):
+    old_start: int
+    old_end: int
+    new_start: int
+    new_end: int
+
+
+def unified_diff(
+    path: str, old: bytes | None, new: bytes | None, *, max_chars: int | None = None
+) -> str:
+    """The change to one file, where `None` is no file. Past `max_chars` it ends in a cut mark."""
+    if old == new:
+        return ""
+    pieces, size = [], 0
+    for piece in _pieces(path, old, new):
+        pieces.append(piece)
+        size += len(piece)
+        if max_chars is not None and size > max_chars:
+            mark = "\n[diff cut]\n"
+            return "".join(pieces)[: max(max_chars - len(mark), 0)].rstrip("\n") + mark
+    return "".join(pieces)
+
+
+def header(path: str, old_exists: bool, new_exists: bool) -> str:
+    old, new = (
+        (name if name.isprintable() else json.dumps(name)) if exists else "/dev/null"
+        for name, exists in ((f"a/{path}", old_exists), (f"b/{path}", new_exists))
+    )
+    return f"--- {old}\n+++ {new}\n"
+
+
+def summary(kind: str, old_size: int, new_size: int) -> str:
+    return f"[{kind}: {old_size:,} -> {new_size:,} bytes]\n"
+
+
+def _pieces(path: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
+    yield header(path, old is not None, new is not None)
+    old, new = old or b"", new or b""
+    if is_binary(old) or is_binary(new):
+        yield summary("binary file", len(old), len(new))
+        return
+    if any(len(data) > MAX_DIFF_BYTES or data.count(10) > MAX_DIFF_LINES for data in (old, new)):
+        yield summary("too large to compare", len(old), len(new))
+        return
+    before, after = decode(old), decode(new)
+    old_lines, new_lines = _lines(before.text), _lines(after.text)
+    if old and new and _style(before) != _style(after):
+        yield f"[saved as {_style(after)}; was {_style(before)}]\n"
+    elif old_lines == new_lines:
+        yield "[only line ends differ]\n" if old_lines else "[empty file]\n"
+    hunk: list[_Difference] = []
+    for difference in _differences(old_lines, new_lines):
+        if hunk and difference.old_start - hunk[-1].old_end > 2 * _CONTEXT:
+            yield from _hunk(old_lines, new_lines, hunk)
+            hunk = []
+        hunk.append(difference)
+    if hunk:
+        yield from _hunk(old_lines, new_lines, hunk)
+
+
+def _style(saved: Decoded) -> str:
+    mark = " with BOM" if saved.bom else ""
+    return f"{saved.encoding}{mark}, {_LINE_END_NAMES[line_end_of(saved.text)]}"
+
+
+def _lines(text: str) -> list[str]:
+    """Lines without their ends. A last line that has none carries the note that says so."""
+    lines = with_plain_line_ends(text).split("\n")
+    if last := lines.pop():
+        lines.append(last + "\n\\ No newline at end of file")
+    return lines
+
+
+def _hunk(old: list[str], new: list[str], differences: list[_Difference]) -> Iterator[str]:
+    first, last = differences[0], differences[-1]
+    lead, trail = min(_CONTEXT, first.old_start), min(_CONTEXT, len(old) - last.old_end)
+    old_range = _range(first.old_start - lead, last.old_end + trail)
+    new_range = _range(first.new_start - lead, last.new_end + trail)
+    yield f"@@ -{old_range} +{new_range} @@\n"
+    shown = first.old_start - lead
+    for old_start, old_end, new_start, new_end in differences:
+        yield from (f" {line}\n" for line in old[shown:old_start])
+        yield from (f"-{line}\n" for line in old[old_start:old_end])
+        yield from (f"+{line}\n" for line in new[new_start:new_end])
+        shown = old_end
+    yield from (f" {line}\n" for line in old[shown : shown + trail])
+
+
+def _range(start: int, end: int) -> str:
+    return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
+
+
+def _differences(old: list[str], new: list[str]) -> Iterator[_Difference]:
+    old_done = new_done = 0
+    for old_line, new_line in _kept_lines(old, new):
+        if old_line > old_done or new_line > new_done:
+            yield _Difference(old_done, old_line, new_done, new_line)
+        old_done, new_done = old_line + 1, new_line + 1
+
+
+def _kept_lines(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
+    """The pairs of lines that stay, in order, and last the pair just past both ends."""
+    i = j = 0
+    windows = _WINDOWS
+    for old_stop, new_stop in (*_anchors(old, new), (len(old), len(new))):
+        old_end, new_end = old_stop, new_stop
+        while i < old_end and j < new_end and old[old_end - 1] == new[new_end - 1]:
+            old_end, new_end = old_end - 1, new_end - 1
+        while i < old_end and j < new_end:
+            if old[i] == new[j]:
+                yield i, j
+                i, j = i + 1, j + 1
+                continue
+            left, right = old[i : min(i + _WINDOW, old_end)], new[j : min(j + _WINDOW, new_end)]
+            if not windows or set(left).isdisjoint(right):
+                i, j = i + len(left), j + len(right)
+                continue
+            windows -= max(len(left), len(right)) > _WINDOW // 4
+            blocks = SequenceMatcher(None, left, right).get_matching_blocks()[:-1]
+            for a, b, size in blocks:
+                yield from zip(range(i + a, i + a + size), range(j + b, j + b + size), strict=True)
+            i, j = i + blocks[-1].a + blocks[-1].size, j + blocks[-1].b + blocks[-1].size
+        yield from zip(range(old_end, old_stop + 1), range(new_end, new_stop + 1), strict=True)
+        i, j = old_stop + 1, new_stop + 1
+
+
+def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    """The longest run, in order, of lines that occur once in each file (patience diff)."""
+    old_counts, new_counts = Counter(old), Counter(new)
+    place = {line: j for j, line in enumerate(new) if new_counts[line] == 1 == old_counts[line]}
+    pairs = [(i, place[line]) for i, line in enumerate(old) if line in place]
+    tops: list[int] = []
+    piles: list[int] = []
+    for _, j in pairs:
+        pile = bisect_left(tops, j)
+        tops[pile : pile + 1] = [j]
+        piles.append(pile)
+    run, wanted = [], len(tops) - 1
+    for pair, pile in zip(reversed(pairs), reversed(piles), strict=True):
+        if pile == wanted:
+            run.append(pair)
+            wanted -= 1
+    return run[::-1]

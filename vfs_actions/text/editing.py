@@ -1,0 +1,185 @@
+"""Changes to a text file that leave its encoding, mark, line ends and other bytes as they were."""
+
+from __future__ import annotations
+
+import re
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from os.path import commonprefix
+from typing import NamedTuple
+
+from vfs_actions.text.decoding import Decoded, decode, is_binary, line_end_of, with_plain_line_ends
+from vfs_actions.text.nearest import nearest_text
+from vfs_core.errors import LimitError, VFSError
+
+MAX_GROWTH = 64 * 2**20
+_LINES_NAMED = 20
+
+
+class TextError(VFSError, ValueError):
+    """The text cannot go into this file. The reason says what to send instead."""
+
+    code = "invalid_arguments"
+
+
+class NoMatchError(TextError):
+    code = "no_match"
+
+
+class AmbiguousMatchError(TextError):
+    code = "ambiguous_match"
+
+
+class Edit(NamedTuple):
+    old_text: str
+    new_text: str
+    replace_all: bool = False
+
+
+class Edited(NamedTuple):
+    data: bytes
+    replacements: int
+    #: For each edit, the line of its first match.
+    lines: list[int]
+
+
+def apply_edits(data: bytes, edits: Iterable[Edit]) -> Edited:
+    """Make each edit in the result of the one before, or raise a `TextError` for the first bad."""
+    if is_binary(data):
+        raise TextError("This file is binary, so it cannot be edited as text.")
+    edits = list(edits)
+    _, encoding, bom = decode(data)
+    body, replacements, lines = data[len(bom) :], 0, []
+    for number, edit in enumerate(edits, 1):
+        try:
+            body, count, line = _apply(body, encoding, edit)
+        except TextError as error:
+            if len(edits) == 1:
+                raise
+            where = f"Edit {number} of {len(edits)} failed, so none was made. "
+            raise type(error)(where + error.reason) from None
+        if len(body) > len(data) + MAX_GROWTH:
+            raise _too_much_growth()
+        replacements += count
+        lines.append(line)
+    return Edited(bom + body, replacements, lines)
+
+
+def encode_like(old: bytes | None, content: str) -> bytes:
+    """`content` in the encoding, mark and line ends of the file that it replaces."""
+    if not old or is_binary(old):
+        return _encode(content, "utf-8")
+    saved = decode(old)
+    return saved.bom + _in_style_of(saved, content.removeprefix("\ufeff") if saved.bom else content)
+
+
+def appended(old: bytes, content: str) -> bytes:
+    """The whole of `old`, then `content` in its encoding and line ends."""
+    return old + (
+        _encode(content, "utf-8") if is_binary(old) else _in_style_of(decode(old), content)
+    )
+
+
+def _in_style_of(saved: Decoded, content: str) -> bytes:
+    if line_end := line_end_of(saved.text):
+        content = content.replace("\r\n", "\n").replace("\n", line_end)
+    return _encode(content, saved.encoding)
+
+
+def _encode(text: str, encoding: str) -> bytes:
+    try:
+        return text.encode(encoding)
+    except UnicodeEncodeError as error:
+        character = text[error.start]
+        raise TextError(
+            f"The file's encoding, {encoding}, cannot hold {character!r} (U+{ord(character):04X})."
+            " Use another character, or write the text to a new file, which will be UTF-8."
+        ) from None
+
+
+def _too_much_growth() -> LimitError:
+    return LimitError(f"the edits would add over {MAX_GROWTH >> 20} MiB to the file")
+
+
+def _apply(body: bytes, encoding: str, edit: Edit) -> tuple[bytes, int, int]:
+    # Stray bytes are carried through as escapes, so that every character has its place in `body`.
+    try:
+        text = body.decode(encoding, "surrogateescape")
+        has_places = len(text.encode(encoding, "surrogateescape")) == len(body)
+    except UnicodeError:
+        has_places = False
+    if not has_places:
+        raise TextError(f"This file is not valid {encoding}, so an edit could damage it.")
+    plain = with_plain_line_ends(text)
+    old, new = edit.old_text.replace("\r\n", "\n"), edit.new_text.replace("\r\n", "\n")
+    starts = _matches(plain, old, edit.replace_all)
+    if len(starts) * (len(new) - len(old)) > MAX_GROWTH:
+        raise _too_much_growth()
+
+    # What the two texts share at either end is not rewritten, and so keeps its own line ends.
+    head = len(commonprefix([old, new]))
+    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+    new_lines = new[head : len(new) - tail].split("\n")
+    usual_end = line_end_of(text) or "\n"
+    crlf_places = array("q", (m.start() - i for i, m in enumerate(re.finditer("\r\n", text))))
+
+    result, done, done_bytes = bytearray(), 0, 0
+    for start in starts:
+        first, last = start + head, start + len(old) - tail
+        first += bisect_left(crlf_places, first)
+        last += bisect_left(crlf_places, last)
+        kept = len(text[done:first].encode(encoding, "surrogateescape"))
+        replaced = text[first:last]
+        result += body[done_bytes : done_bytes + kept]
+        result += _encode(_join(new_lines, re.findall("\r?\n", replaced), usual_end), encoding)
+        done, done_bytes = (
+            last,
+            done_bytes + kept + len(replaced.encode(encoding, "surrogateescape")),
+        )
+    result += body[done_bytes:]
+    return bytes(result), len(starts), plain.count("\n", 0, starts[0]) + 1
+
+
+def _join(lines: list[str], replaced_ends: list[str], usual_end: str) -> str:
+    """New lines take the ends of the lines they replace, in turn, and then the file's usual one."""
+    ends = iter(replaced_ends)
+    return "".join(line + next(ends, usual_end) for line in lines[:-1]) + lines[-1]
+
+
+def _matches(text: str, old: str, replace_all: bool) -> array[int]:
+    if not old:
+        raise TextError("old_text is empty. Give the exact text to replace, or use write_file.")
+    # Two matches that overlap are two places that could have been meant.
+    found = _find_all(text, old, len(old) if replace_all else 1)
+    starts = array("q", found if replace_all else islice(found, _LINES_NAMED + 1))
+    if not starts:
+        raise NoMatchError(_no_match(text, old))
+    if len(starts) > 1 and not replace_all:
+        lines = ", ".join(str(text.count("\n", 0, start) + 1) for start in starts[:_LINES_NAMED])
+        more = " and more" if len(starts) > _LINES_NAMED else ""
+        raise AmbiguousMatchError(
+            f"old_text matches at lines {lines}{more}."
+            " Add nearby text to make it unique, or set replace_all."
+        )
+    return starts
+
+
+def _find_all(text: str, old: str, step: int) -> Iterator[int]:
+    start = text.find(old)
+    while start >= 0:
+        yield start
+        start = text.find(old, start + step)
+
+
+def _no_match(text: str, old: str) -> str:
+    nearest = nearest_text(text, old)
+    if nearest is None:
+        return "old_text is not in the file, nor is anything like it. Read the file again."
+    line, excerpt = nearest
+    spacing = " It differs only in whitespace." if excerpt.split() == old.split() else ""
+    return (
+        f"old_text is not in the file. The nearest text is at line {line}.{spacing}"
+        f" Copy it exactly:\n{excerpt.encode('utf-8', 'replace').decode()}"
+    )
