@@ -1,0 +1,351 @@
+"""`LocalAdapter`: the adapter contract over a directory on Linux or macOS."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, BinaryIO, Literal, TypeVar, cast, get_args
+
+from vfs_core import paths
+from vfs_core.adapter import (
+    PLAIN_WRITE,
+    WHOLE_TREE,
+    Adapter,
+    Content,
+    Intent,
+    LinkMet,
+    ScanOptions,
+    Write,
+    WriteOptions,
+    outcome_of,
+)
+from vfs_core.adapters.local import listing, moving
+from vfs_core.adapters.local.directories import Closing, Locked, flush
+from vfs_core.adapters.local.entry import LocalEntry, version_of
+from vfs_core.adapters.local.failures import Landed, Translating, translated
+from vfs_core.adapters.local.reading import Reader, not_a_file, read_range
+from vfs_core.adapters.local.root import (
+    DIRECTORY,
+    PASSAGE,
+    READING,
+    Confinement,
+    Root,
+    check_names,
+    split,
+)
+from vfs_core.adapters.local.temporary import Sweeper, remove_leftovers
+from vfs_core.adapters.local.writing import PendingWrite
+from vfs_core.concurrency import in_parallel
+from vfs_core.entries import Entry
+from vfs_core.errors import (
+    ABSENT,
+    AlreadyExistsError,
+    ConfigError,
+    ConflictError,
+    InvalidPathError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotEmptyError,
+    NotFoundError,
+    UnsupportedError,
+    VFSError,
+)
+
+_Outcome = TypeVar("_Outcome")
+
+
+class LocalAdapter(Adapter):
+    """A directory on disk.
+
+    `create=True` makes a missing root now; with `"on_write"` it reads as empty until the first
+    write makes it. `durable=False` skips flushing. `confinement="walk"` uses the portable way of
+    keeping to the root even where `openat2` would do it faster.
+    """
+
+    capabilities = frozenset({"write", "conditional_write", "visibility", "modes", "links"})
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        *,
+        create: bool | Literal["on_write"] = False,
+        durable: bool = True,
+        confinement: Confinement = "auto",
+    ) -> None:
+        if sys.platform == "win32":
+            raise UnsupportedError("a local folder cannot be confined on Windows; use WSL")
+        if not isinstance(create, bool) and create != "on_write":
+            raise ConfigError("create must be True, False or 'on_write'")
+        if not isinstance(durable, bool):
+            raise ConfigError("durable must be True or False")
+        if confinement not in get_args(Confinement):
+            raise ConfigError("confinement must be 'auto' or 'walk'")
+        self._durable = durable
+        self._sweeper = Sweeper()
+        with Translating(""):
+            self._root = Root(
+                _location(root), made_on_write=create == "on_write", confinement=confinement
+            )
+            try:
+                if create is True:
+                    self._root.make()
+                is_directory = stat.S_ISDIR(os.stat(self._root.location).st_mode)
+            except FileNotFoundError:
+                if create:
+                    return
+                raise NotFoundError("the root does not exist; create=True makes it") from None
+        if not is_directory:
+            raise NotDirectoryError("the root is not a directory", path="")
+
+    # Reading.
+
+    def stat(self, path: str) -> Entry:
+        try:
+            return LocalEntry(path, self._root.status(path))
+        except OSError as error:
+            if self._is_unmade_root(path, error):
+                return Entry("", "directory", mode=0o700)
+            raise translated(error, path) from None
+
+    def _is_unmade_root(self, path: str, error: OSError) -> bool:
+        return not path and self._root.made_on_write and isinstance(error, FileNotFoundError)
+
+    def list(self, path: str) -> Iterable[Entry]:
+        return listing.entries_in(self._root, path, ScanOptions(everything=True))
+
+    def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
+        return listing.scan(self._root, path, options)
+
+    def open(self, path: str) -> tuple[Entry, BinaryIO]:
+        if not path:
+            raise IsDirectoryError(path=path)
+        with Translating(path):
+            reader = Reader(self._root.open(path, READING), path)
+        return reader.entry, cast(BinaryIO, reader)
+
+    def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
+        if not path:
+            raise IsDirectoryError(path=path)
+        try:
+            descriptor = self._root.open(path, READING)
+            try:
+                entry = LocalEntry(path, os.fstat(descriptor))
+                if entry._kind != "file":
+                    raise not_a_file(entry)
+                left = entry._size - offset
+                if length is not None and length < left:
+                    left = length
+                return entry, read_range(descriptor, offset, left) if left > 0 else b""
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise translated(error, path) from None
+
+    # Writing.
+
+    def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
+        return self._write(path, content, options, flush_directory=True)
+
+    def _write(
+        self, path: str, content: Content, options: WriteOptions, *, flush_directory: bool
+    ) -> Entry:
+        own_errors = Translating(path)
+        durable = self._durable or options.durable
+        with own_errors:
+            pending = PendingWrite(self._root, path, options, durable, self._sweeper)
+        try:
+            for chunk in (content,) if isinstance(content, bytes) else content:
+                with own_errors:
+                    pending.file.write(chunk)
+            with own_errors:
+                entry = pending.publish(
+                    streamed=not isinstance(content, bytes), flush_directory=flush_directory
+                )
+        finally:
+            pending.close()
+        if durable and not self._durable:
+            pending.flush_ancestors()
+        return entry
+
+    def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
+        def write(each: Write) -> Entry:
+            return self._write(*each, flush_directory=not self._durable)
+
+        outcomes = in_parallel(outcome_of(write), writes, self.concurrency)
+        return self._flushed([each.path for each in writes], tuple(outcomes))
+
+    def _flushed(
+        self, changed: Sequence[str], outcomes: Sequence[_Outcome | VFSError]
+    ) -> Sequence[_Outcome | VFSError]:
+        """A batch's outcomes, once each directory that it changed has been flushed, just once."""
+        if not self._durable:
+            return outcomes
+        flushed: set[str] = set()
+
+        def confirm(path: str, outcome: _Outcome | VFSError) -> _Outcome | VFSError:
+            parent = paths.parent(path)
+            if parent not in flushed and not isinstance(outcome, VFSError):
+                with Landed(path):
+                    self._root.flush_all([parent])
+                flushed.add(parent)
+            return outcome
+
+        return tuple(map(outcome_of(confirm), changed, outcomes))
+
+    def move(self, source: str, path: str, overwrite: bool) -> bool:
+        return moving.move(self._root, source, path, overwrite, self._durable)
+
+    def admit(self, intents: Sequence[Intent]) -> None:
+        for intent in intents:
+            if intent.kind is not None and intent.found is None:
+                with Translating(intent.path):
+                    check_names(intent.path)
+
+    # Deleting.
+
+    def delete(self, path: str, if_version: str | None = None) -> None:
+        self._delete(path, if_version, self._durable)
+
+    def _delete(self, path: str, if_version: str | None, durable: bool) -> None:
+        if not path:
+            raise IsDirectoryError(path=path)
+        parent, name = split(path)
+        with Translating(path), Closing(self._root.open(parent, DIRECTORY)) as directory:
+            with Locked(directory, conditional=if_version is not None):
+                found = os.lstat(name, dir_fd=directory)
+                if stat.S_ISDIR(found.st_mode):
+                    raise IsDirectoryError()
+                if if_version is not None and version_of(found) != if_version:
+                    raise ConflictError()
+                os.unlink(name, dir_fd=directory)
+            _confirm(directory, path, durable)
+
+    def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        delete = outcome_of(self._delete)
+        outcomes = [delete(entry.path, entry.version or None, False) for entry in entries]
+        return self._flushed([entry.path for entry in entries], outcomes)
+
+    def sweep(self, path: str) -> None:
+        waiting = [path]
+        while waiting:
+            current = waiting.pop()
+            with suppress(*ABSENT, PermissionError), Translating(current):
+                with Closing(self._root.open(current, DIRECTORY)) as directory:
+                    remove_leftovers(directory)
+                inside = listing.entries_in(
+                    self._root, current, ScanOptions(details=False, everything=True)
+                )
+                waiting.extend(entry.path for entry in inside if entry.kind == "directory")
+
+    # Directories.
+
+    def make_directory(self, path: str, mode: int | None = None) -> None:
+        with Translating(path):
+            try:
+                os.close(self._root.made(path, mode, self._durable))
+            except (NotADirectoryError, PermissionError) as error:
+                found = None if isinstance(error, LinkMet) else self.find(path)
+                if found is None:
+                    raise
+                if found.kind != "directory":
+                    raise AlreadyExistsError("a file has that name") from None
+
+    def remove_directory(self, path: str) -> None:
+        if not path:
+            raise InvalidPathError("the root cannot be removed", path=path)
+        parent, name = split(path)
+        with Translating(path), Closing(self._root.open(parent, DIRECTORY)) as directory:
+            try:
+                with Translating(path):
+                    os.rmdir(name, dir_fd=directory)
+            except NotEmptyError:
+                with suppress(OSError), Closing(self._root.open(path, DIRECTORY)) as inner:
+                    remove_leftovers(inner)
+                os.rmdir(name, dir_fd=directory)
+            _confirm(directory, path, self._durable)
+
+    # Modes and links.
+
+    def set_mode(self, path: str, mode: int) -> None:
+        parent, name = split(path)
+        with Translating(path):
+            if not path:
+                with Closing(self._root.made("", None, self._durable)) as root:
+                    os.fchmod(root, mode)
+                    _confirm(root, path, self._durable)
+                return
+            # Locked, or an overwrite could bring back the mode that it saw a moment ago.
+            with Closing(self._root.open(parent, DIRECTORY)) as directory, Locked(directory):
+                self._change_mode(directory, name, path, mode)
+
+    def _change_mode(self, directory: int, name: bytes, path: str, mode: int) -> None:
+        entry = LocalEntry(path, os.lstat(name, dir_fd=directory))
+        if entry.kind == "other":
+            raise not_a_file(entry)
+        if entry.kind == "file":
+            mode &= 0o777
+        try:
+            descriptor = self._root.open(path, READING)
+        except PermissionError as error:
+            if isinstance(error, VFSError):
+                raise
+            # Its owner may change the mode of what nobody can open.
+            try:
+                os.chmod(name, mode, dir_fd=directory, follow_symlinks=False)
+            except (NotImplementedError, ValueError):
+                raise error from None
+            return
+        with Closing(descriptor):
+            os.fchmod(descriptor, mode)
+            _confirm(descriptor, path, self._durable)
+
+    def read_link(self, path: str) -> str:
+        if self.stat(path).kind != "symlink":
+            raise InvalidPathError("not a symbolic link", path=path)
+        parent, name = split(path)
+        with Translating(path), Closing(self._root.open(parent, PASSAGE)) as directory:
+            return paths.decode(os.readlink(name, dir_fd=directory))
+
+    def link_met(self, path: str) -> LinkMet:
+        return self._root.link_met(path, paths.encode(self.read_link(path)))
+
+    def make_link(self, path: str, target: str) -> Entry:
+        if not path:
+            raise AlreadyExistsError(path=path)
+        if not target or "\0" in target:
+            raise InvalidPathError("a link's target cannot be empty or hold NUL", path=path)
+        parent, name = split(path)
+        with Translating(path):
+            check_names(path)
+            with Closing(self._root.made(parent, None, self._durable)) as directory:
+                with Locked(directory):
+                    os.symlink(paths.encode(target), name, dir_fd=directory)
+                    with Landed(path):
+                        entry = LocalEntry(path, os.lstat(name, dir_fd=directory))
+                _confirm(directory, path, self._durable)
+        return entry
+
+    def addresses(self, path: str) -> Sequence[str]:
+        return [paths.join("file:" + paths.decode(self._root.location).rstrip("/"), path)]
+
+    def __repr__(self) -> str:
+        return "<LocalAdapter>"
+
+
+def _location(root: Any) -> bytes:
+    try:
+        location = os.fsencode(root)
+    except (TypeError, UnicodeError):
+        raise ConfigError("the root must be a path") from None
+    if not location or b"\0" in location:
+        raise ConfigError("the root cannot be empty or hold NUL; '.' is the current directory")
+    return location
+
+
+def _confirm(descriptor: int, path: str, durable: bool) -> None:
+    if durable:
+        with Landed(path):
+            flush(descriptor)

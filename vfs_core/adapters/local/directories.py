@@ -1,0 +1,102 @@
+"""What is done with an open directory: look in it, lock it, flush it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+
+from vfs_core.concurrency import attempts
+from vfs_core.errors import StorageError, UnsupportedError
+
+if sys.platform != "win32":
+    import fcntl
+
+_LOCK_WAIT_SECONDS = 30
+_NO_SUCH_FEATURE = {errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL}
+
+
+class Closing:
+    """Closes a descriptor at the end of the block."""
+
+    __slots__ = ("_descriptor",)
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def __enter__(self) -> int:
+        return self._descriptor
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self._descriptor)
+
+
+def look(directory: int, name: bytes) -> os.stat_result | None:
+    """What has this name, without following a link."""
+    try:
+        return os.lstat(name, dir_fd=directory)
+    except FileNotFoundError:
+        return None
+
+
+def flush(descriptor: int) -> None:
+    """Put a file's or a directory's contents on the disk itself."""
+    if sys.platform == "darwin":
+        try:
+            # There, `fsync` stops at the drive's cache.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError:
+            pass
+        else:
+            return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network filesystems have nothing to flush for a directory, and say so.
+        if error.errno not in _NO_SUCH_FEATURE:
+            raise
+
+
+def try_lock(descriptor: int, *, shared: bool = False) -> bool | None:
+    """Whether the lock was free and is now taken; `None` on a disk without locks."""
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in _NO_SUCH_FEATURE:
+            raise
+        return None
+    return True
+
+
+def unlock(descriptor: int) -> None:
+    # Closing is not enough: a child forked meanwhile shares the lock, and would keep it.
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+class Locked:
+    """Holds the lock that every change to a directory's files takes around "check, then rename".
+
+    The kernel frees it when its holder dies, and it leaves nothing on the disk.
+    """
+
+    __slots__ = ("_conditional", "_directory", "_held")
+
+    def __init__(self, directory: int, *, conditional: bool = False) -> None:
+        self._directory = directory
+        self._conditional = conditional
+
+    def __enter__(self) -> None:
+        self._held = try_lock(self._directory)
+        if self._held is False:
+            # Polled, so that a stopped process or another program's lock cannot hang this one.
+            self._held = any(try_lock(self._directory) for _ in attempts(_LOCK_WAIT_SECONDS))
+            if not self._held:
+                raise StorageError("another process keeps the directory locked", retryable=True)
+        elif self._held is None and self._conditional:
+            raise UnsupportedError("this disk has no locks, so it cannot enforce a condition")
+
+    def __exit__(self, *exception: object) -> None:
+        if self._held:
+            unlock(self._directory)

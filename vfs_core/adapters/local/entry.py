@@ -1,0 +1,54 @@
+"""An entry that keeps the system's `stat` result, and works the rest out when asked."""
+
+from __future__ import annotations
+
+import os
+import stat
+from typing import Any
+
+from vfs_core.entries import Entry, Kind
+
+_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
+_FORMAT_BITS = 0o170000
+_TICK_SECONDS = 0.02
+_COARSE_TICK_SECONDS = 2.0
+
+
+class LocalEntry(Entry):
+    __slots__ = ("_status",)
+    _content_type = None
+
+    def __init__(self, path: str, status: os.stat_result) -> None:
+        self._path = path
+        self._status = status
+        self._kind = kind = _KINDS.get(status.st_mode & _FORMAT_BITS, "other")
+        self._size = 0 if kind == "directory" else status.st_size
+
+    @property
+    def mtime(self) -> float:
+        return self._status.st_mtime
+
+    @property
+    def version(self) -> str:
+        return "" if self._kind == "directory" else version_of(self._status)
+
+    @property
+    def mode(self) -> int:
+        # A file's set-id bits belong with its owner, which no copy or revision carries.
+        return self._status.st_mode & (0o7777 if self._kind == "directory" else 0o777)
+
+    def at(self, path: str) -> Entry:
+        return LocalEntry(path, self._status)
+
+    def is_settled(self, read_started: float) -> bool:
+        coarse = self._status.st_ctime_ns % 1_000_000_000 == 0
+        tick = _COARSE_TICK_SECONDS if coarse else _TICK_SECONDS
+        return self._status.st_ctime + tick < read_started
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalEntry, (self._path, self._status)
+
+
+def version_of(status: os.stat_result) -> str:
+    # With ctime, because an editor or `rsync` can put mtime back.
+    return f"{status.st_ino:x}-{status.st_size:x}-{status.st_mtime_ns:x}-{status.st_ctime_ns:x}"

@@ -1,0 +1,87 @@
+"""The operating system's errors, restated without the host path."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from vfs_core.errors import (
+    AccessDeniedError,
+    AlreadyExistsError,
+    InvalidPathError,
+    IsDirectoryError,
+    LimitError,
+    NotDirectoryError,
+    NotEmptyError,
+    NotFoundError,
+    StorageError,
+    UnsupportedError,
+    VFSError,
+)
+
+NAME_TOO_LONG = "a name in the path is too long for this disk"
+NOT_A_FILE = "a pipe, socket or device is not a file"
+
+_MEANINGS: dict[int | None, tuple[type[VFSError], str | None]] = {
+    errno.ENOENT: (NotFoundError, None),
+    errno.EEXIST: (AlreadyExistsError, None),
+    errno.EISDIR: (IsDirectoryError, None),
+    errno.ENOTDIR: (NotDirectoryError, None),
+    errno.ENOTEMPTY: (NotEmptyError, None),
+    errno.EACCES: (AccessDeniedError, None),
+    errno.EPERM: (AccessDeniedError, None),
+    errno.EROFS: (AccessDeniedError, "the disk is read-only"),
+    errno.ENAMETOOLONG: (InvalidPathError, NAME_TOO_LONG),
+    errno.EILSEQ: (InvalidPathError, "this disk cannot hold the name"),
+    errno.ENOSPC: (LimitError, "the disk is full"),
+    errno.EDQUOT: (LimitError, "the disk quota is used up"),
+    errno.EFBIG: (LimitError, "the file is too large for this disk"),
+    errno.ENXIO: (UnsupportedError, NOT_A_FILE),
+    errno.ENODEV: (UnsupportedError, NOT_A_FILE),
+    errno.EOPNOTSUPP: (UnsupportedError, None),
+}
+_PASSING = {errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE}
+
+
+def translated(error: OSError, path: str) -> VFSError:
+    if isinstance(error, VFSError):
+        if error.path is None:
+            error.path = path
+        return error
+    if error.errno in _MEANINGS:
+        kind, reason = _MEANINGS[error.errno]
+        return kind(reason, path=path)
+    return _storage_error("the disk failed", error, path)
+
+
+def _storage_error(what: str, error: OSError, path: str) -> StorageError:
+    cause = os.strerror(error.errno or errno.EIO)
+    return StorageError(f"{what} ({cause})", path=path, retryable=error.errno in _PASSING)
+
+
+class Translating:
+    """Restates an `OSError` that leaves the block as an error about `path`."""
+
+    __slots__ = ("_path",)
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            raise self._restated(error) from None
+
+    def _restated(self, error: OSError) -> VFSError:
+        return translated(error, self._path)
+
+
+class Landed(Translating):
+    """For what follows a change, where any other error would claim that nothing happened."""
+
+    __slots__ = ()
+
+    def _restated(self, error: OSError) -> VFSError:
+        return _storage_error("the change was made, but may not last", error, self._path)

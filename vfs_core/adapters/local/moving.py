@@ -1,0 +1,86 @@
+"""Renaming a file, a link or a tree."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from contextlib import ExitStack
+
+from vfs_core import paths
+from vfs_core.adapters.local import syscalls
+from vfs_core.adapters.local.directories import Closing, Locked, flush, look
+from vfs_core.adapters.local.failures import Landed, Translating
+from vfs_core.adapters.local.root import DIRECTORY, RETRIES, Root, check_names, kept_changing, split
+from vfs_core.errors import AlreadyExistsError, InvalidPathError, NotFoundError
+
+
+def move(root: Root, source: str, path: str, overwrite: bool, durable: bool) -> bool:
+    if paths.is_within(path, source):
+        raise InvalidPathError("cannot move onto or into itself", path=path)
+    if not path:
+        return False
+    source_parent, source_name = split(source)
+    parent = paths.parent(path)
+    with Translating(source), Closing(root.open(source_parent, DIRECTORY)) as origin:
+        device = os.lstat(source_name, dir_fd=origin).st_dev
+        with Translating(path):
+            check_names(path)
+            with Closing(root.nearest(parent)[1]) as nearest:
+                if os.fstat(nearest).st_dev != device:
+                    return False
+            for _ in range(RETRIES):
+                with Closing(root.made(parent, None, durable)) as destination:
+                    try:
+                        return _rename(origin, source_name, destination, path, overwrite, durable)
+                    except FileNotFoundError:
+                        # Otherwise it was the new parent that someone removed.
+                        if look(origin, source_name) is None:
+                            raise NotFoundError(path=source) from None
+            raise kept_changing()
+
+
+def _rename(
+    origin: int, source: bytes, destination: int, path: str, overwrite: bool, durable: bool
+) -> bool:
+    name = split(path)[1]
+    directories = {_identity(os.fstat(each)): each for each in (destination, origin)}
+    with ExitStack() as locks:
+        # In one order everywhere, so that two opposite moves cannot wait for each other.
+        for _, directory in sorted(directories.items()):
+            locks.enter_context(Locked(directory, conditional=not overwrite))
+        moved, found = os.lstat(source, dir_fd=origin), look(destination, name)
+        if found is not None and not overwrite:
+            raise AlreadyExistsError()
+        if found is not None and stat.S_ISDIR(found.st_mode) and stat.S_ISDIR(moved.st_mode):
+            return False
+        try:
+            if _are_hard_links(moved, found) and (
+                len(directories) > 1 or _both_listed(origin, source, name)
+            ):
+                # `rename` would succeed and leave both names.
+                os.unlink(source, dir_fd=origin)
+            else:
+                syscalls.rename(origin, source, destination, name, replace=overwrite)
+        except OSError as error:
+            if error.errno == errno.EXDEV:
+                return False
+            raise
+    if durable:
+        with Landed(path):
+            for directory in directories.values():
+                flush(directory)
+    return True
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def _are_hard_links(one: os.stat_result, other: os.stat_result | None) -> bool:
+    return other is not None and one.st_nlink > 1 and _identity(one) == _identity(other)
+
+
+def _both_listed(directory: int, one: bytes, other: bytes) -> bool:
+    """False for two spellings of one name on a disk that folds case."""
+    return {one, other} <= set(map(os.fsencode, os.listdir(directory)))

@@ -1,0 +1,209 @@
+"""Confinement: turning a virtual path into a descriptor without ever following a link.
+
+There are two ways. `openat2` resolves the whole path in one call. The walk opens one name at a
+time with `O_NOFOLLOW`; it works everywhere, and also explains whatever `openat2` refuses.
+
+No descriptor is kept between calls, so there is nothing to run out of, go stale or cross a fork.
+A directory that another program carries out of the root during a call takes that call with it.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import stat
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal, TypeAlias
+
+from vfs_core import paths
+from vfs_core.adapter import LinkMet
+from vfs_core.adapters.local.directories import Closing, flush
+from vfs_core.adapters.local.failures import NAME_TOO_LONG
+from vfs_core.adapters.local.syscalls import linkless_open
+from vfs_core.errors import AccessDeniedError, InvalidPathError, NotFoundError, StorageError
+
+Confinement: TypeAlias = Literal["auto", "walk"]
+
+_O_PATH = getattr(os, "O_PATH", 0)
+#: To list, lock or flush a directory.
+DIRECTORY = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0)
+#: To pass through a directory, which on Linux needs no permission to read it.
+PASSAGE = DIRECTORY | _O_PATH
+#: Opening a FIFO would otherwise wait for a writer.
+READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOCTTY", 0)
+_THE_NAME_ITSELF = _O_PATH | getattr(os, "O_NOFOLLOW", 0)
+
+_MAX_NAME = 255
+_MAYBE_A_LINK = {errno.ELOOP, errno.ENOTDIR, errno.EMLINK}
+#: How often a step is tried again when another program keeps undoing it.
+RETRIES = 100
+
+
+class Root:
+    """The directory that an adapter is confined to. Its methods raise plain `OSError` too."""
+
+    def __init__(self, location: bytes, *, made_on_write: bool, confinement: Confinement) -> None:
+        self.location = os.path.realpath(location)
+        self.made_on_write = made_on_write
+        self._spellings = (paths.decode(self.location), paths.decode(os.path.abspath(location)))
+        self._prefix = self.location.rstrip(b"/") + b"/"
+        self._walks = confinement == "walk"
+
+    def open(self, path: str, flags: int) -> int:
+        open_path = None if self._walks else linkless_open()
+        if open_path is not None:
+            descriptor = open_path(self._prefix + path.encode("utf-8", "surrogateescape"), flags)
+            if descriptor >= 0:
+                return descriptor
+            if descriptor == -errno.ENOENT:
+                raise NotFoundError()
+        return self._walk(path, flags)
+
+    def status(self, path: str) -> os.stat_result:
+        """`lstat`."""
+        if not path or (not self._walks and linkless_open()):
+            descriptor = self.open(path, _THE_NAME_ITSELF if path else PASSAGE)
+            try:
+                return os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+        parent, name = split(path)
+        with Closing(self._walk(parent, PASSAGE)) as directory:
+            return os.lstat(name, dir_fd=directory)
+
+    def _walk(self, path: str, flags: int) -> int:
+        names = paths.encode(path).split(b"/") if path else []
+        current = self._open_root(PASSAGE if names else flags)
+        for depth, name in enumerate(names, 1):
+            try:
+                inner = self._step(current, name, flags if depth == len(names) else PASSAGE)
+            except _Link as link:
+                raise self.link_met(paths.decode(b"/".join(names[:depth])), link.text) from None
+            finally:
+                os.close(current)
+            current = inner
+        return current
+
+    def _open_root(self, flags: int) -> int:
+        try:
+            return self._step(None, self.location, flags | os.O_DIRECTORY)
+        except _Link:
+            raise AccessDeniedError("the root has been replaced by a symbolic link") from None
+
+    @staticmethod
+    def _step(directory: int | None, name: bytes, flags: int) -> int:
+        for _ in range(RETRIES):
+            try:
+                return os.open(name, flags | os.O_NOFOLLOW, dir_fd=directory)
+            except OSError as error:
+                if error.errno not in _MAYBE_A_LINK:
+                    raise
+                with suppress(OSError):
+                    raise _Link(os.readlink(name, dir_fd=directory)) from None
+                # No link now. Unless a file is in the way, it has just been swapped again.
+                mode = os.lstat(name, dir_fd=directory).st_mode
+                if error.errno == errno.ENOTDIR and not (stat.S_ISDIR(mode) or stat.S_ISLNK(mode)):
+                    raise
+        raise kept_changing()
+
+    def link_met(self, link: str, text: bytes) -> LinkMet:
+        signal = LinkMet.at(link, paths.decode(text))
+        if text.startswith(b"/"):
+            target = posixpath.normpath(paths.decode(text))
+            for root in self._spellings:
+                if paths.is_within(target, root.rstrip("/")):
+                    signal.target = target[len(root) :].lstrip("/")
+                    break
+        return signal
+
+    def nearest(self, path: str) -> tuple[str, int]:
+        """The deepest directory that exists on the way to `path`, and its descriptor."""
+        for candidate in (path, *paths.ancestors(path)):
+            with suppress(FileNotFoundError):
+                return candidate, self.open(candidate, DIRECTORY)
+        try:
+            return "", self.open("", DIRECTORY)
+        except FileNotFoundError:
+            if not self.made_on_write:
+                raise NotFoundError("the root directory is gone") from None
+        self.make()
+        return "", self.open("", DIRECTORY)
+
+    def make(self) -> None:
+        """Create the root itself, and the directories above it."""
+        missing = []
+        location = self.location
+        while not os.path.lexists(location):
+            missing.append(location)
+            location = os.path.dirname(location)
+        for location in reversed(missing):
+            with suppress(FileExistsError):
+                os.mkdir(location)
+            with (
+                suppress(PermissionError),
+                Closing(os.open(os.path.dirname(location), DIRECTORY)) as above,
+            ):
+                flush(above)
+
+    def made(self, path: str, mode: int | None, durable: bool) -> int:
+        """The descriptor of a directory, after creating as much of it as is missing."""
+        with suppress(FileNotFoundError):
+            return self.open(path, DIRECTORY)
+        check_names(path)
+        for _ in range(RETRIES):
+            reached, current = self.nearest(path)
+            missing = paths.relative(path, reached).split("/") if reached != path else []
+            # Someone may remove a directory, or put a link there, between two steps.
+            with suppress(FileNotFoundError, _Link):
+                for name in missing:
+                    with Closing(current) as above:
+                        current = self._make_in(above, paths.encode(name), mode, durable)
+                return current
+        raise kept_changing()
+
+    def _make_in(self, above: int, name: bytes, mode: int | None, durable: bool) -> int:
+        try:
+            os.mkdir(name, 0o777 if mode is None else 0o700, dir_fd=above)
+        except FileExistsError:
+            mode = None
+        if durable:
+            flush(above)
+        directory = self._step(above, name, DIRECTORY)
+        try:
+            if mode is not None:
+                os.fchmod(directory, mode | os.fstat(directory).st_mode & stat.S_ISGID)
+        except BaseException:
+            os.close(directory)
+            raise
+        return directory
+
+    def flush_all(self, directories: Sequence[str]) -> None:
+        for path in directories:
+            # One that has gone since was moved or removed by a later change.
+            with suppress(FileNotFoundError), Closing(self.open(path, DIRECTORY)) as directory:
+                flush(directory)
+
+
+class _Link(Exception):
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+
+
+def split(path: str) -> tuple[str, bytes]:
+    """A path's directory, and its last name as the system takes it."""
+    parent, _, name = path.rpartition("/")
+    return parent, paths.encode(name)
+
+
+def check_names(path: str) -> None:
+    """Refuse a name that is too long, before any directory is made for it."""
+    spelled = path if sys.platform == "darwin" else paths.encode(path).decode("latin-1")
+    if len(spelled) > _MAX_NAME and max(map(len, spelled.split("/"))) > _MAX_NAME:
+        raise InvalidPathError(NAME_TOO_LONG)
+
+
+def kept_changing() -> StorageError:
+    return StorageError("another program keeps changing the path", retryable=True)

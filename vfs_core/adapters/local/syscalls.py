@@ -1,0 +1,77 @@
+"""Linux calls that `os` lacks. Callers have a portable way for when they are missing."""
+
+from __future__ import annotations
+
+import errno
+import os
+import struct
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ctypes import CDLL
+
+_OPENAT2 = 437
+_AT_FDCWD = -100
+_RESOLVE_NO_SYMLINKS = 0x04
+_RENAME_NOREPLACE = 1
+
+
+@cache
+def _libc() -> CDLL | None:
+    if sys.platform != "linux":
+        return None
+    try:
+        import ctypes
+
+        return ctypes.CDLL(None, use_errno=True)
+    except (ImportError, OSError):
+        return None
+
+
+@cache
+def linkless_open() -> Callable[[bytes, int], int] | None:
+    """An `open` that fails at a link anywhere in the path, and gives `-errno` for a failure.
+
+    `None` where the kernel is older than 5.6, or a sandbox forbids `openat2`.
+    """
+    libc = _libc()
+    if libc is None:
+        return None
+    from ctypes import c_long, get_errno
+
+    syscall = libc.syscall
+    # Converted once, since converting arguments costs as much as the call.
+    number, anywhere, size = (c_long.from_param(value) for value in (_OPENAT2, _AT_FDCWD, 24))
+
+    @cache
+    def how(flags: int) -> bytes:
+        return struct.pack("QQQ", flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+
+    def open_path(path: bytes, flags: int) -> int:
+        descriptor: int = syscall(number, anywhere, path, how(flags), size)
+        return descriptor if descriptor >= 0 else -get_errno()
+
+    probe = open_path(b"/", os.O_PATH)
+    if probe < 0:
+        return None
+    os.close(probe)
+    return open_path
+
+
+def rename(source_dir: int, source: bytes, directory: int, name: bytes, *, replace: bool) -> None:
+    """Rename; and unless `replace`, fail if another program has just taken the name.
+
+    Where the system cannot promise that, the caller's check under the directory's lock stands.
+    """
+    renameat2 = None if replace else getattr(_libc(), "renameat2", None)
+    if renameat2 is not None:
+        if renameat2(source_dir, source, directory, name, _RENAME_NOREPLACE) == 0:
+            return
+        from ctypes import get_errno
+
+        if get_errno() == errno.EEXIST:
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
+    os.rename(source, name, src_dir_fd=source_dir, dst_dir_fd=directory)
