@@ -1,0 +1,121 @@
+"""`list_contents`, `stat`, `file_exists` and `get_visibility`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import Field
+
+from vfs_actions.action import action
+from vfs_actions.context import ActionContext
+from vfs_actions.cursors import decode_cursor, encode_cursor
+from vfs_actions.models import Input, Output, Page, VirtualPath
+from vfs_actions.pages import fill_page, shown
+from vfs_core import Entry, NotDirectoryError, NotFoundError
+
+
+class ListInput(Input):
+    path: VirtualPath = ""
+    depth: int = Field(default=1, ge=1)
+    cursor: str | None = None
+
+
+class ListOutput(Page):
+    entries: list[dict[str, Any]]
+
+
+@action()
+def list_contents(params: ListInput, context: ActionContext) -> ListOutput:
+    """List a directory, with sizes in bytes. Paths are relative to the root, which is the default."""
+    question = ("list_contents", params.path, params.depth)
+    (after,) = decode_cursor(params.cursor, question, str) if params.cursor else (None,)
+    deepest = params.depth + (params.path.count("/") if params.path else -1)
+    listing = context.fs.list_contents(
+        params.path,
+        recursive=params.depth > 1,
+        after=after,
+        descend=lambda directory: directory.count("/") < deepest,
+    )
+    entries, text, cursor = fill_page(
+        ((entry, _line(entry)) for entry in listing),
+        lambda entry: encode_cursor(question, entry.sort_key),
+        context.max_chars,
+    )
+    return ListOutput(
+        text=text or ("No more entries." if after else "The directory is empty."),
+        entries=[{"path": e.path, "kind": e.kind, "size": e.size} for e in entries],
+        next_cursor=cursor,
+    )
+
+
+def _line(entry: Entry) -> str:
+    if entry.kind == "directory":
+        return shown(entry.sort_key)
+    return f"{shown(entry.path)}\t{entry.size if entry.kind == 'file' else entry.kind}"
+
+
+class PathInput(Input):
+    path: VirtualPath
+
+
+class StatOutput(Output):
+    path: str
+    kind: str
+    size: int
+    modified: str | None
+    version: str
+    content_type: str | None
+
+
+@action(paged=False)
+def stat(params: PathInput, context: ActionContext) -> StatOutput:
+    """Get a path's kind, size, modification time and version."""
+    entry = context.fs.stat(params.path)
+    modified = entry.modified
+    facts: list[str] = [entry.kind]
+    if entry.kind == "file":
+        facts += f"{entry.size:,} bytes", shown(entry.content_type or "")[:60]
+    if modified:
+        facts.append(f"modified {modified:%Y-%m-%d %H:%M:%S} UTC")
+    if entry.kind == "file":
+        facts.append(f"version {entry.version}")
+    return StatOutput(
+        text=", ".join(facts),
+        path=params.path,
+        kind=entry.kind,
+        size=entry.size,
+        modified=modified.isoformat() if modified else None,
+        version=entry.version,
+        content_type=entry.content_type,
+    )
+
+
+class ExistsOutput(Output):
+    path: str
+    exists: bool
+    kind: str | None = None
+
+
+@action(paged=False)
+def file_exists(params: PathInput, context: ActionContext) -> ExistsOutput:
+    """Check whether a file or directory exists."""
+    try:
+        kind = context.fs.stat(params.path).kind
+    except (NotFoundError, NotDirectoryError):
+        return ExistsOutput(text="No.", path=params.path, exists=False)
+    return ExistsOutput(text=f"Yes ({kind}).", path=params.path, exists=True, kind=kind)
+
+
+class VisibilityOutput(Output):
+    path: str
+    visibility: str
+
+
+@action(paged=False)
+def get_visibility(params: PathInput, context: ActionContext) -> VisibilityOutput:
+    """Check whether a file is public or private."""
+    visibility = context.fs.get_visibility(params.path)
+    return VisibilityOutput(text=visibility, path=params.path, visibility=visibility)
+
+
+ACTIONS = (list_contents, stat, file_exists, get_visibility)

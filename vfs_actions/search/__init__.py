@@ -1,0 +1,1 @@
+"""Walking a tree and matching its lines, a page at a time."""

@@ -1,0 +1,148 @@
+"""One pass over a tree that honours `.gitignore` files, can be resumed, and stops on time."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+
+from vfs_actions.context import ActionContext
+from vfs_actions.search.contents import VANISHED, Contents
+from vfs_actions.text.decoding import decode, with_plain_line_ends
+from vfs_core import AccessDeniedError, Entry, IgnoreRules, paths
+
+_GITIGNORE = ".gitignore"
+_LOOKAHEAD = 1000
+_MAX_RULES = 5000
+
+# The rules that bind one directory, nearest first, each with the length of its directory's prefix.
+_Rules = tuple[tuple[int, IgnoreRules], ...]
+
+
+class Walk:
+    """The entries below `root`, which is entered even if it is ignored: it was asked for."""
+
+    def __init__(
+        self,
+        context: ActionContext,
+        root: str,
+        *,
+        after: str = "",
+        include_ignored: bool = False,
+        descend: Callable[[str], bool] | None = None,
+    ) -> None:
+        self._context = context
+        self._root = root
+        self._after = after
+        self._include_ignored = include_ignored
+        self._wanted = descend
+        self._ahead: deque[Entry] = deque()
+        self._listing: Iterator[Entry] = iter(())
+        # No path starts with a slash.
+        self._skipped_prefix = "/"
+        self.contents = Contents(context)
+        self.met_ignored = False
+        #: Set if the deadline ended the walk: the `after` with which to go on.
+        self.stopped_at: str | None = None
+
+    def __iter__(self) -> Iterator[Entry]:
+        self._listing = self._context.fs.list_contents(
+            self._root,
+            recursive=True,
+            after=self._after or None,
+            descend=self._descend,
+            details=self.contents.is_remote,
+        )
+        deadline, now, ahead, listing = (
+            self._context.deadline,
+            time.monotonic,
+            self._ahead,
+            self._listing,
+        )
+        open_directories = self._rules_above()
+        directory, rules = "/", open_directories[-1][1]
+        previous = None
+        while entry := ahead.popleft() if ahead else next(listing, None):
+            if now() > deadline and previous:
+                self.stopped_at = previous.sort_key
+                return
+            previous = entry
+            if not self._include_ignored:
+                path = entry.path
+                if path.startswith(self._skipped_prefix):
+                    continue
+                if (parent := path[: path.rfind("/") + 1]) != directory:
+                    directory, rules = parent, self._enter(open_directories, parent, entry)
+                if rules and self._ignores(rules, path, entry.kind == "directory"):
+                    continue
+            yield entry
+
+    def _descend(self, directory: str) -> bool:
+        if (directory + "/").startswith(self._skipped_prefix):
+            return False
+        return self._wanted is None or self._wanted(directory)
+
+    def _ignores(self, rules: _Rules, path: str, is_directory: bool) -> bool:
+        for prefix_length, ignore_file in rules:
+            verdict = ignore_file.verdict(path[prefix_length:], is_directory)
+            if verdict is not None:
+                if verdict:
+                    self.met_ignored = True
+                    if is_directory:
+                        self._skipped_prefix = path + "/"
+                return verdict
+        return False
+
+    def _rules_above(self) -> list[tuple[str | None, _Rules]]:
+        """The rules of the directories whose start this listing will not show."""
+        opened: list[tuple[str | None, _Rules]] = [(None, ())]
+        place = self._after if paths.is_within(self._after, self._root) else ""
+        place = place or self._root
+        if self._include_ignored or not place:
+            return opened
+        for prefix in ("", *(place[: i + 1] for i, mark in enumerate(place) if mark == "/")):
+            is_below_root = len(prefix) > len(self._root) + 1 or (prefix and not self._root)
+            if is_below_root and self._ignores(opened[-1][1], prefix[:-1], True):
+                break
+            opened.append((prefix, self._with(self._look_up(prefix), opened[-1][1])))
+        return opened
+
+    def _enter(self, opened: list[tuple[str | None, _Rules]], prefix: str, first: Entry) -> _Rules:
+        while not prefix.startswith(opened[-1][0] or ""):
+            opened.pop()
+        if opened[-1][0] != prefix:
+            opened.append((prefix, self._with(self._look_ahead(prefix, first), opened[-1][1])))
+        return opened[-1][1]
+
+    def _look_ahead(self, prefix: str, first: Entry) -> Entry | None:
+        """A directory's ignore file. It sorts near the start, so the listing tells at no cost."""
+        wanted = prefix + _GITIGNORE
+        if first.path > wanted:
+            return None
+        for entry in chain([first], tuple(self._ahead), self._more()):
+            if entry.sort_key >= wanted:
+                return entry if entry.path == wanted else None
+        return self._look_up(prefix) if len(self._ahead) >= _LOOKAHEAD else None
+
+    def _more(self) -> Iterator[Entry]:
+        for entry in islice(self._listing, _LOOKAHEAD - len(self._ahead)):
+            self._ahead.append(entry)
+            yield entry
+
+    def _look_up(self, prefix: str) -> Entry | None:
+        try:
+            return self._context.fs.stat(prefix + _GITIGNORE, follow_links=False)
+        except (*VANISHED, AccessDeniedError):
+            return None
+
+    def _with(self, ignore_file: Entry | None, outer: _Rules) -> _Rules:
+        if ignore_file is None or ignore_file.kind != "file":
+            return outer
+        data = self.contents.of(ignore_file) or b""
+        rules = self._context.recall((_GITIGNORE, data))
+        if rules is None:
+            lines = with_plain_line_ends(decode(data).text).split("\n")[:_MAX_RULES]
+            rules = IgnoreRules([line for line in lines if len(line) <= paths.MAX_PATH_BYTES])
+            self._context.remember((_GITIGNORE, data), rules, len(data) + 1000 * len(lines))
+        return ((len(ignore_file.path) - len(_GITIGNORE), rules), *outer)
