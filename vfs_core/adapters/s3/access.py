@@ -1,0 +1,177 @@
+"""Who else can read: object ACLs where they take effect, and the bucket's policy."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any
+
+from vfs_core import paths
+from vfs_core.adapters.s3 import failures
+from vfs_core.adapters.s3.bucket import Bucket, Reply
+from vfs_core.entries import Visibility
+from vfs_core.errors import (
+    AccessDeniedError,
+    InvalidPathError,
+    NotFoundError,
+    StorageError,
+    UnsupportedError,
+    VFSError,
+)
+
+_REMEMBERED_SECONDS = 300
+_EVERYONE = "http://acs.amazonaws.com/groups/global/AllUsers"
+_IGNORED = "the server accepts ACLs but ignores them"
+
+
+class Access:
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+        self._learned: dict[Callable[..., str], tuple[float, str]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Access, (self._bucket,)
+
+    def _recall(self, question: Callable[[Bucket, str], str], path: str) -> str:
+        expiry, answer = self._learned.get(question, (0.0, ""))
+        if time.monotonic() >= expiry:
+            answer = question(self._bucket, path)
+            self._learned[question] = time.monotonic() + _REMEMBERED_SECONDS, answer
+        return answer
+
+    def has_acls(self, path: str) -> bool:
+        return not self._recall(_why_acls_are_off, path)
+
+    def require_public(self, path: str) -> None:
+        """Raise unless a public ACL at `path` would take effect."""
+        for question in (_why_acls_are_off, _why_public_is_blocked, _why_a_trial_fails):
+            if reason := self._recall(question, path):
+                raise UnsupportedError(f"cannot make a file public: {reason}", path=path)
+
+    def get(self, path: str) -> Visibility:
+        if not path or not self.has_acls(path):
+            return "private"
+        try:
+            return _visibility(self._bucket.on_file("GetObjectAcl", path))
+        except NotFoundError:
+            if self._bucket.is_directory(path):
+                return "private"
+            raise
+
+    def set(self, path: str, visibility: Visibility) -> None:
+        if not path or self._bucket.head(path) is None:
+            if self._bucket.is_directory(path):
+                raise UnsupportedError("on S3 only files have a visibility", path=path)
+            raise NotFoundError(path=path)
+        if visibility == "public":
+            self.require_public(path)
+            self._bucket.on_file("PutObjectAcl", path, ACL="public-read")
+            return
+        # Sent whatever is remembered: ACLs may have been turned on since.
+        with suppress(UnsupportedError):
+            try:
+                self._bucket.on_file("PutObjectAcl", path, ACL="private")
+            except AccessDeniedError:
+                if not _why_acls_are_off(self._bucket, path):
+                    raise
+
+    def is_public(self) -> bool:
+        bucket = self._bucket
+        if not bucket.connection.is_minio:
+            status = _setting(bucket, "GetBucketPolicyStatus", "").get("PolicyStatus", {})
+            if status.get("IsPublic") or not bucket.connection.is_minio:
+                return bool(status.get("IsPublic"))
+        # MinIO calls a bucket public only if anyone can write to it as well.
+        return _lets_anyone_read(_setting(bucket, "GetBucketPolicy", "").get("Policy"), bucket)
+
+
+def _setting(bucket: Bucket, operation: str, path: str) -> Reply:
+    """One of the bucket's settings; nothing if it has none, or will not say."""
+    try:
+        return bucket.send(operation, path)
+    except (AccessDeniedError, NotFoundError, UnsupportedError):
+        return {}
+    except StorageError as error:
+        if error.retryable or not failures.code_of(error):
+            raise
+        return {}
+
+
+def _why_acls_are_off(bucket: Bucket, path: str) -> str:
+    if bucket.connection.is_minio:
+        return _IGNORED
+    controls = _setting(bucket, "GetBucketOwnershipControls", path).get("OwnershipControls", {})
+    rules = [rule.get("ObjectOwnership") for rule in controls.get("Rules", ())]
+    if "BucketOwnerEnforced" in rules:
+        return "the bucket has ACLs turned off (its object ownership is BucketOwnerEnforced)"
+    if bucket.connection.is_minio:
+        return _IGNORED
+    if rules:
+        return ""
+    # The bucket would not say, so ask for an ACL that is not there: "no such key" means it looked.
+    try:
+        bucket.on_file("GetObjectAcl", paths.STATE_DIRECTORY)
+    except AccessDeniedError as error:
+        if failures.code_of(error) != "AccessDenied":
+            raise
+        return "these credentials may not read ACLs"
+    except UnsupportedError:
+        return "the server has no ACLs"
+    except (NotFoundError, InvalidPathError):
+        pass
+    return ""
+
+
+def _why_public_is_blocked(bucket: Bucket, path: str) -> str:
+    block = _setting(bucket, "GetPublicAccessBlock", path).get("PublicAccessBlockConfiguration", {})
+    if block.get("BlockPublicAcls") or block.get("IgnorePublicAcls"):
+        return "the bucket's Block Public Access settings forbid it"
+    return ""
+
+
+def _why_a_trial_fails(bucket: Bucket, path: str) -> str:
+    """Only trying shows a server that drops ACLs, or a block on the whole account."""
+    trial = paths.join(paths.parent(path), paths.temporary_name())
+    try:
+        bucket.send("PutObject", path, Key=bucket.key(trial), ContentLength=0, ACL="public-read")
+        try:
+            granted = _visibility(bucket.send("GetObjectAcl", path, Key=bucket.key(trial)))
+        finally:
+            with suppress(VFSError):
+                bucket.on_file("DeleteObject", trial)
+    except UnsupportedError as error:
+        return error.reason
+    return "" if granted == "public" else _IGNORED
+
+
+def _visibility(acl: Reply) -> Visibility:
+    readable = any(
+        grant.get("Grantee", {}).get("URI") == _EVERYONE
+        and grant.get("Permission") in ("READ", "FULL_CONTROL")
+        for grant in acl.get("Grants", ())
+    )
+    return "public" if readable else "private"
+
+
+def _lets_anyone_read(policy: str | None, bucket: Bucket) -> bool:
+    import json
+
+    def matches(patterns: Any, *names: str) -> bool:
+        patterns = [patterns] if isinstance(patterns, str) else patterns or ()
+        return any(
+            fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns for name in names
+        )
+
+    history = f"arn:aws:s3:::{bucket.name}/{bucket.prefix}{paths.STATE_DIRECTORY}/any"
+    for statement in json.loads(policy or "{}").get("Statement", ()):
+        principal = statement.get("Principal")
+        if (
+            statement.get("Effect") == "Allow"
+            and matches(principal.get("AWS") if isinstance(principal, dict) else principal, "*")
+            and matches(statement.get("Action"), "s3:GetObject")
+            and matches(statement.get("Resource"), history)
+        ):
+            return True
+    return False

@@ -1,0 +1,207 @@
+"""`S3Adapter`: the adapter contract on a prefix of a bucket."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from typing import Any, BinaryIO
+
+from vfs_core import paths
+from vfs_core.adapter import (
+    PLAIN_WRITE,
+    WHOLE_TREE,
+    Adapter,
+    Capability,
+    Content,
+    Intent,
+    Origin,
+    ScanOptions,
+    WriteOptions,
+)
+from vfs_core.adapters.s3 import copying, deleting, download, failures, hooks, listing, upload
+from vfs_core.adapters.s3.access import Access
+from vfs_core.adapters.s3.bucket import Bucket, entry_of
+from vfs_core.adapters.s3.connection import CONCURRENCY, Settings, connect
+from vfs_core.concurrency import in_parallel
+from vfs_core.entries import Entry, Visibility
+from vfs_core.errors import (
+    AlreadyExistsError,
+    ConfigError,
+    InvalidPathError,
+    NotDirectoryError,
+    NotEmptyError,
+    NotFoundError,
+    UnsupportedError,
+    VFSError,
+)
+
+_LONGEST_SIGNATURE = timedelta(days=7)
+
+
+class S3Adapter(Adapter):
+    """The keys below `prefix` in a bucket. Opening one makes no request to S3.
+
+    Credentials that are not given are found as boto3 finds them. A ready `client` takes the place
+    of all the other options.
+    """
+
+    capabilities = frozenset(
+        {"write", "conditional_write", "signed_url", "remote", "implicit_directories"}
+    )
+    concurrency = CONCURRENCY
+
+    def __init__(
+        self,
+        bucket: str,
+        prefix: str = "",
+        *,
+        endpoint_url: str | None = None,
+        region: str | None = None,
+        profile: str | None = None,
+        access_key_id: str | None = None,
+        secret_access_key: str | None = None,
+        session_token: str | None = None,
+        anonymous: bool = False,
+        client: Any = None,
+    ) -> None:
+        settings = Settings(
+            endpoint_url,
+            region,
+            profile,
+            access_key_id,
+            secret_access_key,
+            session_token,
+            anonymous,
+        )
+        self._bucket = Bucket(connect(settings, client), bucket, prefix)
+        self._access = Access(self._bucket)
+
+    def __repr__(self) -> str:
+        return f"S3Adapter({self._bucket.name!r}, {self._bucket.prefix.rstrip('/')!r})"
+
+    def stat(self, path: str) -> Entry:
+        if path and (reply := self._bucket.head(path)):
+            return entry_of(path, reply)
+        if self._bucket.is_directory(path):
+            return Entry(path, "directory")
+        raise NotFoundError(path=path)
+
+    def list(self, path: str) -> Iterable[Entry]:
+        one_level = ScanOptions(recursive=False)
+        return tuple(listing.scan(self._bucket, path, one_level, show_reserved=True))
+
+    def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
+        return listing.scan(self._bucket, path, options)
+
+    def open(self, path: str) -> tuple[Entry, BinaryIO]:
+        return download.open_reader(self._bucket, path)
+
+    def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
+        return download.read(self._bucket, path, offset, length)
+
+    def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
+        prepared = upload.Upload(self._bucket, path, options)
+        if options.visibility == "public":
+            self._access.require_public(path)
+        return prepared.write(content)
+
+    def copy_from(
+        self, origin: Origin, source: Entry, path: str, options: WriteOptions
+    ) -> Entry | None:
+        other = origin.adapter
+        if not isinstance(other, S3Adapter):
+            return None
+        if not self._bucket.connection.acts_as(other._bucket.connection):
+            return None
+        if options.visibility == "public":
+            self._access.require_public(path)
+        return copying.copy(other._bucket, source.at(origin.path), self._bucket, path, options)
+
+    def delete(self, path: str, if_version: str | None = None) -> None:
+        deleting.delete(self._bucket, path, if_version)
+
+    def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        return deleting.delete_many(self._bucket, entries)
+
+    def make_directory(self, path: str, mode: int | None = None) -> None:
+        if not path:
+            return
+        marker = self._marker(path)
+        chain = [path, *paths.ancestors(path)]
+        in_the_way = list(in_parallel(self._bucket.head, chain, CONCURRENCY))
+        if any(in_the_way):
+            raise (AlreadyExistsError if in_the_way[0] else NotDirectoryError)(path=path)
+        self._bucket.send("PutObject", path, Key=marker, ContentLength=0)
+
+    def _marker(self, path: str) -> str:
+        try:
+            return self._bucket.key(path + "/")
+        except InvalidPathError as error:
+            error.path = path
+            raise
+
+    def remove_directory(self, path: str) -> None:
+        if not path:
+            raise InvalidPathError("the root cannot be removed", path=path)
+        marker = self._bucket.directory_key(path)
+        rows = self._bucket.first_keys(path, marker, 2)
+        if not rows:
+            raise listing.no_directory(self._bucket, path)
+        if any(row.key != marker for row in rows):
+            raise NotEmptyError(path=path)
+        self._bucket.send("DeleteObject", path, Key=marker)
+
+    def supports(self, capability: Capability, path: str = "") -> bool:
+        if capability == "visibility":
+            return self._access.has_acls(path)
+        if capability == "signed_url":
+            from botocore import UNSIGNED
+
+            return self._bucket.connection.client.meta.config.signature_version is not UNSIGNED
+        return capability in self.capabilities
+
+    def get_visibility(self, path: str) -> Visibility:
+        return self._access.get(path)
+
+    def set_visibility(self, path: str, visibility: Visibility) -> None:
+        self._access.set(path, visibility)
+
+    def is_public(self) -> bool:
+        return self._access.is_public()
+
+    def signed_url(self, path: str, expires_in: timedelta) -> str:
+        if not self.supports("signed_url"):
+            raise UnsupportedError("signing a URL needs credentials", path=path)
+        if not timedelta() < expires_in <= _LONGEST_SIGNATURE:
+            raise ConfigError("expires_in must be over zero and at most 7 days", path=path)
+        # This also teaches the client the bucket's region, without which the URL would not work.
+        if self._bucket.head(path) is None:
+            raise self._bucket.no_file(path)
+        outer = hooks.current.set(hooks.Call(hooks.PRESIGN))
+        try:
+            url: str = self._bucket.connection.client.generate_presigned_url(
+                "get_object",
+                {"Bucket": self._bucket.name, "Key": self._bucket.key(path)},
+                math.ceil(expires_in.total_seconds()),
+            )
+        except Exception as error:
+            raise failures.translated(error, path) from None
+        finally:
+            hooks.current.reset(outer)
+        return url
+
+    def admit(self, intents: Sequence[Intent]) -> None:
+        for intent in intents:
+            if intent.kind == "symlink":
+                raise UnsupportedError("this store cannot hold a symbolic link", path=intent.path)
+            if intent.kind is not None:
+                (self._marker if intent.kind == "directory" else self._bucket.key)(intent.path)
+
+    def addresses(self, path: str) -> Sequence[str]:
+        bucket = self._bucket
+        root = f"s3:{bucket.connection.service}/{bucket.name}/{bucket.prefix}"
+        return [paths.join(root.rstrip("/"), path)]
+
+    def sweep(self, path: str) -> None:
+        upload.abort_abandoned(self._bucket, path)

@@ -1,0 +1,167 @@
+"""One prefix of one bucket: its keys, and the single door that every request goes through."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from vfs_core import paths
+from vfs_core.adapters.s3 import failures, hooks
+from vfs_core.adapters.s3.connection import Connection
+from vfs_core.adapters.s3.hooks import Call, Page
+from vfs_core.entries import Entry
+from vfs_core.errors import (
+    ConfigError,
+    ConflictError,
+    InvalidPathError,
+    IsDirectoryError,
+    NotFoundError,
+    StorageError,
+    VFSError,
+)
+
+Reply: TypeAlias = dict[str, Any]
+
+MIB = 1 << 20
+MAX_KEY_BYTES = 1024
+PAGE_SIZE = 1000
+
+
+class Bucket:
+    def __init__(self, connection: Connection, name: str, prefix: str) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,255}", name, re.ASCII):
+            raise ConfigError("a bucket's name holds only letters, digits and '._-'")
+        if name.endswith("--x-s3"):
+            raise ConfigError("directory buckets are not supported: they do not list in order")
+        self.connection = connection
+        self.name = name
+        self.prefix = _checked_prefix(prefix)
+
+    def key(self, path: str) -> str:
+        key = self.prefix + path
+        try:
+            size = len(key.encode())
+        except UnicodeEncodeError:
+            raise InvalidPathError("S3 takes only names that are valid UTF-8", path=path) from None
+        if size > MAX_KEY_BYTES:
+            reason = f"with the prefix, the path is over S3's limit of {MAX_KEY_BYTES:,} bytes"
+            raise InvalidPathError(reason, path=path)
+        return key
+
+    def file_key(self, path: str) -> str:
+        if not path:
+            raise IsDirectoryError(path=path)
+        return self.key(path)
+
+    def directory_key(self, path: str) -> str:
+        """What every key below a directory starts with, which is also the key of its marker."""
+        return self.key(path) + "/" if path else self.prefix
+
+    def send(self, call: str | Call, path: str, **parameters: Any) -> Reply:
+        """Make a request about the bucket. An error names `path`."""
+        from botocore import xform_name
+
+        call = Call(call) if isinstance(call, str) else call
+        outer = hooks.current.set(call)
+        try:
+            method = getattr(self.connection.client, xform_name(call.operation))
+            reply: Reply = method(Bucket=self.name, **parameters)
+        except Exception as error:
+            self._note_server(getattr(error, "response", None) or {})
+            raise failures.translated(error, path) from None
+        finally:
+            hooks.current.reset(outer)
+        self._note_server(reply)
+        return reply
+
+    def _note_server(self, reply: Reply) -> None:
+        if server := header(reply, "server"):
+            self.connection.server = server
+
+    def on_file(self, call: str | Call, path: str, **parameters: Any) -> Reply:
+        return self.send(call, path, Key=self.file_key(path), **parameters)
+
+    def head(self, path: str) -> Reply | None:
+        try:
+            return self.on_file("HeadObject", path)
+        except NotFoundError:
+            return None
+        except StorageError as error:
+            # The reply to a HEAD has no body to name the cause, such as an expired token.
+            if failures.code_of(error) == "400":
+                self.on_file("GetObject", path, Range="bytes=0-0")["Body"].close()
+            raise
+
+    def page(self, path: str, prefix: str, **parameters: Any) -> Page:
+        reply = self.send("ListObjectsV2", path, Prefix=prefix, EncodingType="url", **parameters)
+        page = reply.get("Page")
+        if not isinstance(page, Page):
+            raise StorageError("the server's reply is not an S3 listing", path=path)
+        return page
+
+    def first_keys(self, path: str, prefix: str, count: int) -> list[hooks.Row]:
+        if len(prefix.encode()) > MAX_KEY_BYTES:
+            return []
+        rows, token = self.page(path, prefix, MaxKeys=count)
+        # A page can be short, even empty, among the delete markers of a versioned bucket.
+        while token and len(rows) < count:
+            more, token = self.page(path, prefix, ContinuationToken=token)
+            rows += more
+        return rows[:count]
+
+    def is_directory(self, path: str) -> bool:
+        return not path or bool(self.first_keys(path, self.directory_key(path), 1))
+
+    def no_file(self, path: str) -> VFSError:
+        """The error for a path that has no object."""
+        return (IsDirectoryError if self.is_directory(path) else NotFoundError)(path=path)
+
+
+def _checked_prefix(prefix: object) -> str:
+    if isinstance(prefix, str):
+        prefix = prefix.strip("/")
+        with suppress(InvalidPathError, UnicodeEncodeError):
+            # Tidying it would open other keys than the ones named.
+            if paths.normalize(prefix) == prefix and len(prefix.encode()) < MAX_KEY_BYTES - 1:
+                return prefix and prefix + "/"
+    raise ConfigError("the prefix must be a plain path that fits a key: no '//', '..' or '.vfs'")
+
+
+def can_spell(name: str) -> bool:
+    """Whether a path can hold this part of a key."""
+    return name not in ("", ".", "..") and "\0" not in name
+
+
+def header(reply: Reply, name: str) -> str:
+    return str(reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get(name, ""))
+
+
+def server_time(reply: Reply) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    try:
+        return parsedate_to_datetime(header(reply, "date")).timestamp()
+    except ValueError:
+        return None
+
+
+def version_of(reply: Reply) -> str:
+    return str(reply.get("ETag", "")).strip('"')
+
+
+def etag(version: str, path: str) -> str:
+    """`version` for a header, where `*` or a list would match more than one version."""
+    if not re.fullmatch(r"[\w.:+/=-]{1,200}", version, re.ASCII):
+        raise ConflictError(path=path)
+    return f'"{version}"'
+
+
+def entry_of(path: str, reply: Reply) -> Entry:
+    """The entry that the reply to a HEAD or a GET describes."""
+    whole = reply.get("ContentRange", "").rpartition("/")[2] or reply.get("ContentLength")
+    if whole is None:
+        raise StorageError("the server did not give the file's size", path=path)
+    modified = reply.get("LastModified")
+    mtime = modified and modified.timestamp()
+    return Entry(path, "file", int(whole), mtime, version_of(reply), None, reply.get("ContentType"))

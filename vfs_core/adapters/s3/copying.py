@@ -1,0 +1,81 @@
+"""Copying an object within one service."""
+
+from __future__ import annotations
+
+from vfs_core.adapter import WriteOptions
+from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, etag, version_of
+from vfs_core.adapters.s3.upload import MAX_PARTS, Upload
+from vfs_core.concurrency import in_parallel
+from vfs_core.entries import Entry
+from vfs_core.errors import AccessDeniedError, ConflictError, NotFoundError, UnsupportedError
+
+PART_SIZE = 128 * MIB
+_PARTS_AT_ONCE = 16
+_SOURCE_TROUBLE = (AccessDeniedError, ConflictError, NotFoundError, UnsupportedError)
+_KEPT = ("ContentType", "CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage")
+_KEPT_WITHIN_A_BUCKET = ("StorageClass", "ServerSideEncryption", "SSEKMSKeyId")
+
+
+def copy(
+    origin: Bucket, source: Entry, bucket: Bucket, path: str, options: WriteOptions
+) -> Entry | None:
+    """Copy `source`, whose path is one of `origin`.
+
+    Gives `None`, with nothing done, for any trouble with the source: reading it through the
+    caller's own views then raises the right error under the right name.
+    """
+    found = origin.head(source.path)
+    if found is None or (source.version and version_of(found) != source.version):
+        return None
+    size = found["ContentLength"]
+    upload = Upload(bucket, path, options, _kept(found, origin.name == bucket.name))
+    if size == 0:
+        return upload.write(b"")
+    pinned = {
+        "CopySource": {"Bucket": origin.name, "Key": origin.key(source.path)},
+        "CopySourceIfMatch": etag(version_of(found), path),
+    }
+    # Many servers ignore a condition on CopyObject's destination, but not on a completion.
+    if size <= PART_SIZE and not upload.condition:
+        try:
+            return upload.publish(
+                "CopyObject", size, MetadataDirective="REPLACE", **pinned, **upload.headers
+            )
+        except _SOURCE_TROUBLE:
+            return None
+
+    part_size = max(PART_SIZE, -(-size // MAX_PARTS))
+    tags = None
+    try:
+        with upload.in_parts() as upload_id:
+
+            def copy_part(start: int) -> str:
+                # Amazon refuses a range of a small source.
+                span = f"bytes={start}-{min(start + part_size, size) - 1}"
+                reply = bucket.on_file(
+                    "UploadPartCopy",
+                    path,
+                    UploadId=upload_id,
+                    PartNumber=start // part_size + 1,
+                    **pinned,
+                    **({"CopySourceRange": span} if size > part_size else {}),
+                )
+                return str(reply["CopyPartResult"]["ETag"])
+
+            tags = list(in_parallel(copy_part, range(0, size, part_size), _PARTS_AT_ONCE))
+            return upload.complete(upload_id, tags, size)
+    except _SOURCE_TROUBLE:
+        if tags is not None:
+            raise
+        return None
+
+
+def _kept(source: Reply, same_bucket: bool) -> Reply:
+    names = _KEPT + _KEPT_WITHIN_A_BUCKET * same_bucket
+    # botocore can send no other text.
+    metadata = {
+        name.lower(): value
+        for name, value in source.get("Metadata", {}).items()
+        if (name + value).isascii()
+    }
+    return {name: source[name] for name in names if source.get(name)} | {"Metadata": metadata}

@@ -1,0 +1,275 @@
+"""Reading one version of an object, over several connections when it is large."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections import deque
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
+
+from vfs_core.adapters.s3 import failures
+from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, version_of
+from vfs_core.entries import Entry
+from vfs_core.errors import ConfigError, ConflictError, NotFoundError, StorageError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    from _typeshed import WriteableBuffer
+
+_BLOCK = 4 * MIB
+_BLOCKS_AHEAD = 8
+_SMALLEST_FETCH = 256 * 1024
+_RESUMES = 4
+_LARGEST_OFFSET = 2**62
+
+
+def read(bucket: Bucket, path: str, offset: int, length: int | None) -> tuple[Entry, bytes]:
+    if length != 0 and offset < _LARGEST_OFFSET:
+        end = None if length is None else min(offset + length, _LARGEST_OFFSET)
+        try:
+            entry, first = _begin(bucket, path, offset, end)
+        except StorageError as error:
+            if failures.code_of(error) not in ("InvalidRange", "416"):
+                raise
+        else:
+            if first.end - offset <= 2 * _BLOCK:
+                return entry, first.read(first.end - offset)
+            with _Reader(bucket, entry, first) as reader:
+                return entry, reader.readall()
+    reply = bucket.head(path)
+    if reply is None:
+        raise bucket.no_file(path)
+    entry = entry_of(path, reply)
+    if length != 0 and offset < entry.size:
+        # It has grown into the range since.
+        with _Reader(bucket, entry, _Range(bucket, entry, offset, entry.size)) as reader:
+            return entry, reader.readall() if length is None else reader.read(length)
+    return entry, b""
+
+
+def open_reader(bucket: Bucket, path: str) -> tuple[Entry, BinaryIO]:
+    entry, first = _begin(bucket, path, 0, None)
+    if entry.size <= MIB:
+        return entry, io.BytesIO(first.read(entry.size))
+    return entry, cast(BinaryIO, _Reader(bucket, entry, first))
+
+
+def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entry, _Range]:
+    # Without a range where possible: an empty object satisfies none.
+    wanted = {"Range": f"bytes={start}-{end - 1 if end else ''}"} if start or end else {}
+    try:
+        reply = bucket.on_file("GetObject", path, **wanted)
+    except NotFoundError:
+        raise bucket.no_file(path) from None
+    entry = entry_of(path, reply)
+    first = _Range(bucket, entry, start, min(end or entry.size, entry.size))
+    first.take(reply)
+    return entry, first
+
+
+class _Range:
+    """Consecutive bytes of one version, from one request, or more if the connection is cut."""
+
+    def __init__(self, bucket: Bucket, entry: Entry, start: int, end: int) -> None:
+        self._bucket = bucket
+        self._entry = entry
+        self._body: Any = None
+        self.position = start
+        self.end = end
+
+    def take(self, reply: Reply) -> None:
+        self._body = reply["Body"]
+        given = reply.get("ContentRange") or "bytes 0-"
+        if version_of(reply) != self._entry.version:
+            self.close()
+            raise ConflictError(path=self._entry.path)
+        if not given.startswith(f"bytes {self.position}-"):
+            self.close()
+            raise StorageError("the server ignored the range asked for", path=self._entry.path)
+
+    def read(self, size: int) -> bytes:
+        """`size` bytes, or all that are left."""
+        size = min(size, self.end - self.position)
+        parts, cuts = [], 0
+        # The reply for an empty object is read too, or its connection would be lost.
+        while size > 0 or (self.end == 0 and self._body is not None and not parts):
+            if self._body is None:
+                self._request()
+            try:
+                # Reading to the end frees the connection, and has any checksum verified.
+                part = self._body.read(size)
+                if self.position + len(part) == self.end:
+                    self._body.read(1)
+                elif not part:
+                    raise ConnectionError
+            except Exception as error:
+                self.close()
+                failure = failures.translated(error, self._entry.path)
+                cuts += 1
+                if cuts > _RESUMES or not getattr(failure, "retryable", False):
+                    raise failure from None
+            else:
+                parts.append(part)
+                size -= len(part)
+                self.position += len(part)
+        if self.position >= self.end:
+            self.close()
+        return b"".join(parts)
+
+    def _request(self) -> None:
+        path = self._entry.path
+        try:
+            reply = self._bucket.on_file(
+                "GetObject",
+                path,
+                Range=f"bytes={self.position}-{self.end - 1}",
+                IfMatch=etag(self._entry.version, path),
+            )
+        except NotFoundError:
+            raise ConflictError("deleted while it was being read", path=path) from None
+        except StorageError as error:
+            if failures.code_of(error) == "InvalidRange":
+                raise ConflictError(path=path) from None
+            raise
+        self.take(reply)
+
+    def close(self) -> None:
+        if self._body is not None:
+            self._body.close()
+            self._body = None
+
+
+class _Reader(io.RawIOBase):
+    """Fetches further ahead the longer it is read in order, and only what is asked after a seek."""
+
+    def __init__(self, bucket: Bucket, entry: Entry, first: _Range) -> None:
+        self._bucket = bucket
+        self._entry = entry
+        self._end = first.end
+        self._position = first.position
+        #: The reply that opened the file. It serves the first block, as that is asked for.
+        self._first: _Range | None = first
+        self._first_end = min(first.position + _BLOCK, first.end)
+        self._block, self._block_start = b"", first.position
+        #: Blocks on their way, each with its end. They follow on from what is in hand.
+        self._ahead: deque[tuple[int, Future[bytes]]] = deque()
+        self._run_start = first.position
+        self._pool: ThreadPoolExecutor | None = None
+        self._process = os.getpid()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._check_open()
+        bases = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._entry.size}
+        if whence not in bases or bases[whence] + offset < 0:
+            raise ConfigError("cannot seek before the start of a file", path=self._entry.path)
+        self._position = bases[whence] + offset
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        self._check_open()
+        if size is None or size < 0:
+            return self.readall()
+        parts, start = [], self._position
+        goal = min(start + size, self._end)
+        try:
+            while self._position < goal:
+                parts.append(self._next(goal))
+        except BaseException:
+            self._position = start
+            raise
+        return b"".join(parts)
+
+    def readall(self) -> bytes:
+        # Unlike joining the blocks, this holds the bytes only once.
+        whole = io.BytesIO()
+        while self._position < self._end:
+            whole.write(self._next(self._end))
+        return whole.getvalue()
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def _next(self, goal: int) -> bytes:
+        """Some bytes at the position, for a caller that will read on to `goal`."""
+        while not 0 <= (offset := self._position - self._block_start) < len(self._block):
+            try:
+                self._load(goal)
+            except BaseException:
+                self._drop_fetches()
+                raise
+        data = self._block[offset : offset + goal - self._position]
+        self._position += len(data)
+        return data
+
+    def _load(self, goal: int) -> None:
+        """Replace the block in hand with the one at the position, or one on the way to it."""
+        if self._process != os.getpid():
+            # The threads, and the right to the connection, stayed with the parent.
+            self._first, self._pool, self._ahead = None, None, deque()
+            self._process = os.getpid()
+        start = self._block_start + len(self._block)
+        coming = self._ahead[-1][0] if self._ahead else start
+        if not start <= self._position <= coming:
+            self._drop_fetches()
+            start = self._run_start = self._position
+        self._block, self._block_start = b"", start
+        wanted = max(goal - start, start - self._run_start, _SMALLEST_FETCH)
+        if self._first is not None:
+            self._fetch_ahead(self._first_end, goal)
+            self._block = self._first.read(min(wanted, self._first_end - start))
+            if self._first.position == self._first_end:
+                self._first.close()
+                self._first = None
+        elif self._ahead:
+            self._block = self._ahead[0][1].result()
+            self._fetch_ahead(self._ahead.popleft()[0], goal)
+        else:
+            end = min(start + min(wanted, _BLOCK), self._end)
+            self._fetch_ahead(end, goal)
+            self._block = self._fetch(start, end)
+
+    def _fetch_ahead(self, in_hand: int, goal: int) -> None:
+        run = self._position - self._run_start
+        horizon = min(goal + (4 * run if run >= MIB else 0), self._end)
+        start = self._ahead[-1][0] if self._ahead else in_hand
+        while start < horizon and len(self._ahead) < _BLOCKS_AHEAD:
+            if self._pool is None:
+                from concurrent.futures import ThreadPoolExecutor
+
+                self._pool = ThreadPoolExecutor(_BLOCKS_AHEAD, thread_name_prefix="vfs")
+            end = min(start + _BLOCK, self._end)
+            self._ahead.append((end, self._pool.submit(self._fetch, start, end)))
+            start = end
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        return _Range(self._bucket, self._entry, start, end).read(end - start)
+
+    def _drop_fetches(self) -> None:
+        if self._process == os.getpid():
+            for _, fetch in self._ahead:
+                fetch.cancel()
+            if self._first is not None:
+                self._first.close()
+        self._ahead.clear()
+        self._first = None
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+
+    def close(self) -> None:
+        self._drop_fetches()
+        if self._pool is not None and self._process == os.getpid():
+            self._pool.shutdown(wait=False)
+        self._block, self._pool = b"", None
+        super().close()

@@ -1,0 +1,164 @@
+"""Handlers for botocore's events. They act only on this library's calls, so a user's own client
+behaves as before for everything else.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote_plus
+
+PRESIGN = "presign"
+# A server that refuses a longer body without reading it hangs up, which hides the refusal.
+_SENT_UNASKED = 256 * 1024
+
+
+@dataclass(slots=True)
+class Call:
+    """One call, across the tries that botocore makes of it."""
+
+    operation: str
+    #: Run before a further try of a call that is in doubt. May raise to stop it.
+    recheck: Callable[[], None] | None = None
+    #: A try failed in a way that leaves open whether the server acted on it.
+    in_doubt: bool = False
+
+
+current: ContextVar[Call | None] = ContextVar("vfs_s3_call", default=None)
+
+
+class Row(NamedTuple):
+    """One key in a listing. A common prefix has no version."""
+
+    key: str
+    size: int = 0
+    mtime: float | None = None
+    version: str = ""
+
+
+class Page(NamedTuple):
+    rows: list[Row]
+    next_token: str | None
+
+
+def install(client: Any) -> Any:
+    events = client.meta.events
+    for register, event, handler in (
+        (events.register_last, "before-call.s3", _skip_continue),
+        (events.register_last, "before-call.s3.DeleteObjects", _add_md5),
+        (events.register_first, "choose-signer.s3.GetObject", _presign_with_v4),
+        (events.register_first, "request-created.s3", _recheck),
+        (events.register_first, "before-parse.s3.ListObjectsV2", _parse_page),
+        (events.register_last, "response-received.s3", _note_doubt),
+    ):
+        register(event, handler, unique_id=f"vfs-core{handler.__name__}")
+    return client
+
+
+def _ours(event_name: str) -> Call | None:
+    # botocore makes calls of its own inside ours, to find a bucket's region.
+    call = current.get()
+    return call if call and event_name.endswith(call.operation) else None
+
+
+def _skip_continue(event_name: str, params: dict[str, Any], **_: object) -> None:
+    """Waiting for `100 Continue` costs a round trip."""
+    headers = params["headers"]
+    if "Expect" in headers and _ours(event_name):
+        conditional = "If-Match" in headers or "If-None-Match" in headers
+        if not conditional or int(headers["Content-Length"]) <= _SENT_UNASKED:
+            del headers["Expect"]
+
+
+def _add_md5(event_name: str, params: dict[str, Any], **_: object) -> None:
+    """Many servers refuse a bulk delete without it, and botocore no longer sends it."""
+    if _ours(event_name):
+        from base64 import b64encode
+        from hashlib import md5
+
+        digest = md5(params["body"], usedforsecurity=False).digest()
+        params["headers"]["Content-MD5"] = b64encode(digest).decode()
+
+
+def _presign_with_v4(signature_version: object, **_: object) -> str | None:
+    """In older regions botocore would presign with version 2, which new buckets refuse."""
+    if _ours(PRESIGN) and signature_version in ("s3-query", "s3v4-query", "v4-query"):
+        return "s3v4-query"
+    return None
+
+
+def _recheck(event_name: str, **_: object) -> None:
+    call = _ours(event_name)
+    if call and call.in_doubt and call.recheck:
+        call.recheck()
+
+
+def _note_doubt(
+    event_name: str,
+    exception: Exception | None,
+    parsed_response: dict[str, Any] | None,
+    response_dict: dict[str, Any] | None,
+    **_: object,
+) -> None:
+    call = _ours(event_name)
+    if call is None:
+        return
+    if parsed_response is None or response_dict is None:
+        from botocore.exceptions import ConnectTimeoutError, EndpointConnectionError
+
+        call.in_doubt |= not isinstance(exception, ConnectTimeoutError | EndpointConnectionError)
+    elif "Error" in parsed_response:
+        # An error can come inside a 200.
+        status = parsed_response["ResponseMetadata"]["HTTPStatusCode"]
+        refused = 300 <= status < 500 or status == 501
+        throttled = str(parsed_response["Error"].get("Code")).startswith("SlowDown")
+        call.in_doubt |= not (refused or throttled)
+
+
+def _parse_page(
+    event_name: str,
+    response_dict: dict[str, Any],
+    customized_response_dict: dict[str, Any],
+    **_: object,
+) -> None:
+    """Read a listing here, in a fraction of the time that botocore's generic parser takes."""
+    if response_dict["status_code"] != 200 or not _ours(event_name):
+        return
+    from xml.etree.ElementTree import fromstring
+
+    root = fromstring(response_dict["body"])
+    space, brace, name = root.tag.rpartition("}")
+    if name != "ListBucketResult":
+        return
+    space += brace
+    key, size, time, etag = (space + tag for tag in ("Key", "Size", "LastModified", "ETag"))
+    decode: Callable[[str], str] = (
+        unquote_plus if root.findtext(space + "EncodingType") == "url" else str
+    )
+    rows = [
+        Row(
+            decode(item.findtext(key, "")),
+            int(item.findtext(size, "0")),
+            _seconds(item.findtext(time, "")[:19]),
+            item.findtext(etag, "").strip('"'),
+        )
+        for item in root.findall(space + "Contents")
+    ]
+    for item in root.findall(space + "CommonPrefixes"):
+        rows += (Row(decode(prefix.text or "")) for prefix in item)
+    rows.sort()
+    token = root.findtext(space + "NextContinuationToken")
+    truncated = root.findtext(space + "IsTruncated") == "true"
+    if token or not truncated:
+        customized_response_dict["Page"] = Page(rows, token if truncated else None)
+        response_dict["body"] = b"<ListBucketResult/>"
+
+
+@lru_cache(1024)
+def _seconds(stamp: str) -> float | None:
+    """In whole seconds, which is all that a HEAD gives."""
+    return datetime.fromisoformat(stamp + "Z").timestamp() if stamp else None

@@ -1,0 +1,113 @@
+"""A tree of entries from S3's flat, sorted pages of keys."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from vfs_core import paths
+from vfs_core.adapter import ScanOptions
+from vfs_core.adapters.s3.bucket import MAX_KEY_BYTES, Bucket, can_spell
+from vfs_core.adapters.s3.hooks import Row
+from vfs_core.entries import Entry
+from vfs_core.errors import NotDirectoryError, NotFoundError
+
+_LAST_CHARACTER = "\U0010ffff"
+
+
+class Keys:
+    """The rows under a prefix, in order, fetched a page at a time."""
+
+    def __init__(
+        self, bucket: Bucket, path: str, prefix: str, *, after: str = "", shallow: bool = False
+    ) -> None:
+        self._bucket = bucket
+        self._path = path
+        self._prefix = prefix
+        self._after = after
+        self._form = {"Delimiter": "/"} if shallow else {}
+        self._unwanted: str | None = None
+        self.any_seen = False
+
+    def pass_over(self, prefix: str) -> None:
+        """Leave out the keys to come that start with `prefix`, and fetch no page for them."""
+        self._unwanted = prefix
+
+    def __iter__(self) -> Iterator[Row]:
+        resume = start_after(self._prefix, self._after)
+        while True:
+            rows, token = self._bucket.page(self._path, self._prefix, **self._form, **resume)
+            self.any_seen |= bool(rows)
+            for row in rows:
+                if self._unwanted is None or not row.key.startswith(self._unwanted):
+                    yield row
+            if token is None:
+                return
+            resume = {"ContinuationToken": token}
+            if rows and self._unwanted and not self._form:
+                jump = start_after(self._prefix, self._unwanted + _LAST_CHARACTER)
+                if rows[-1].key < jump.get("StartAfter", ""):
+                    resume = jump
+
+
+def start_after(prefix: str, key: str) -> dict[str, str]:
+    """The parameter that starts a listing after `key`, or a little sooner if it cannot be sent."""
+    key = re.split("[\0\ud800-\udfff]", key, maxsplit=1)[0]
+    key = key.encode()[:MAX_KEY_BYTES].decode(errors="ignore")
+    # MinIO refuses a marker that it could not store, and one outside the prefix.
+    key = re.split(r"(?<=/)/|(?<![^/])\.\.?(?:/|$)", key, maxsplit=1)[0]
+    return {"StartAfter": key} if key.startswith(prefix) and key != prefix else {}
+
+
+def scan(
+    bucket: Bucket, path: str, options: ScanOptions, *, show_reserved: bool = False
+) -> Iterator[Entry]:
+    recursive, after, descend, _, everything = options
+    after = after or ""
+    top, cut = bucket.directory_key(path), len(bucket.prefix)
+    if len(top.encode()) > MAX_KEY_BYTES:
+        raise no_directory(bucket, path)
+    keys = Keys(bucket, path, top, after=bucket.prefix + after, shallow=not recursive)
+    inside = top  # The deepest directory that has been yielded and entered.
+
+    def out_of_reach(row: Row, temporary: bool = False) -> Iterator[Entry]:
+        if everything:
+            for key, size, mtime, version in [row] if row.version else Keys(bucket, path, row.key):
+                if key[cut:] > after:
+                    yield Entry(key[cut:], "other", size, mtime, version)
+        elif not temporary:
+            import logging
+
+            logging.getLogger("vfs_core").warning(
+                "no path can spell the S3 key %r, so it is not listed", row.key[cut:]
+            )
+
+    for row in keys:
+        key = row.key
+        while not key.startswith(inside) and inside != top:
+            inside = inside[: inside.rfind("/", 0, -1) + 1]
+        while len(key) > len(inside):
+            name, slash, _rest = key[len(inside) :].partition("/")
+            reserved = paths.is_reserved(name)
+            temporary = reserved and paths.is_temporary(name.casefold())
+            if temporary or not can_spell(name):
+                yield from out_of_reach(row, temporary)
+                break
+            shown = not reserved or everything or show_reserved
+            if not slash:
+                if shown and key[cut:] > after:
+                    yield Entry(key[cut:], "file", row.size, row.mtime, row.version)
+                break
+            below = inside + name + "/"
+            if shown and below[cut:] > after:
+                yield Entry(below[cut:-1], "directory")
+            if reserved or not recursive or (descend and not descend(below[cut:-1])):
+                keys.pass_over(below)
+                break
+            inside = below
+    if path and not keys.any_seen and not (after and bucket.is_directory(path)):
+        raise no_directory(bucket, path)
+
+
+def no_directory(bucket: Bucket, path: str) -> NotDirectoryError | NotFoundError:
+    return (NotDirectoryError if bucket.head(path) else NotFoundError)(path=path)

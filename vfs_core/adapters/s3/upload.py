@@ -1,0 +1,232 @@
+"""Publishing an object, in one request or in parts, and knowing whether it landed."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from typing import Any
+
+from vfs_core.adapter import Content, WriteOptions, chunks_of
+from vfs_core.adapters.s3 import failures
+from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, server_time, version_of
+from vfs_core.adapters.s3.hooks import Call
+from vfs_core.concurrency import attempts, in_parallel
+from vfs_core.entries import Entry, guess_content_type
+from vfs_core.errors import (
+    AccessDeniedError,
+    AlreadyExistsError,
+    ConfigError,
+    ConflictError,
+    LimitError,
+    NotFoundError,
+    StorageError,
+    UnsupportedError,
+    VFSError,
+)
+
+MAX_PARTS = 10_000
+PART_SIZE = 8 * MIB
+#: The part size doubles after this many parts, so that a stream of unknown length fits.
+PARTS_OF_ONE_SIZE = 1000
+_BYTES_IN_FLIGHT = 40 * MIB
+_TOKEN = "vfs-write"
+_CONTENDED_SECONDS = 5
+_ABANDONED_SECONDS = 24 * 3600
+
+
+class Upload:
+    """One write. Its object carries a random token, by which a lost reply can be made good."""
+
+    def __init__(
+        self, bucket: Bucket, path: str, options: WriteOptions, kept: Reply | None = None
+    ) -> None:
+        """`kept` holds the request parameters that a copy takes over from its source."""
+        bucket.file_key(path)
+        kept = kept or {}
+        content_type = options.content_type or kept.get("ContentType") or guess_content_type(path)
+        if options.content_type and not (content_type.isascii() and content_type.isprintable()):
+            raise ConfigError("content_type must be one line of printable ASCII", path=path)
+        self.bucket = bucket
+        self.path = path
+        self._options = options
+        self._token = os.urandom(16).hex()
+        self.headers = kept | {
+            "ContentType": content_type.strip(),
+            "Metadata": kept.get("Metadata", {}) | {_TOKEN: self._token},
+        }
+        if options.visibility == "public":
+            self.headers["ACL"] = "public-read"
+        self.condition: dict[str, str] = {}
+        if options.if_version is not None:
+            self.condition = {"IfMatch": etag(options.if_version, path)}
+        if not options.overwrite:
+            if self.condition:
+                raise (AlreadyExistsError if bucket.head(path) else ConflictError)(path=path)
+            self.condition = {"IfNoneMatch": "*"}
+
+    def write(self, content: Content) -> Entry:
+        if isinstance(content, bytes) and len(content) <= PART_SIZE:
+            return self._put(content)
+        parts = _parts(chunks_of(content))
+        first, second = next(parts), next(parts, None)
+        if second is None:
+            return self._put(first.getvalue())
+        numbered = enumerate(chain((first, second), parts), 1)
+        with self.in_parts() as upload_id:
+
+            def send(item: tuple[int, io.BytesIO]) -> tuple[str, int]:
+                number, body = item
+                with body:
+                    size = body.seek(0, os.SEEK_END)
+                    body.seek(0)
+                    reply = self.bucket.on_file(
+                        "UploadPart", self.path, UploadId=upload_id, PartNumber=number, Body=body
+                    )
+                return reply["ETag"], size
+
+            sent: list[tuple[str, int]] = []
+            for done in range(0, MAX_PARTS, PARTS_OF_ONE_SIZE):
+                workers = max(_BYTES_IN_FLIGHT // _part_size(done), 2)
+                sent += in_parallel(send, islice(numbered, PARTS_OF_ONE_SIZE), workers)
+            if next(numbered, None):
+                raise LimitError("the file is too large for S3", path=self.path)
+            return self.complete(upload_id, [tag for tag, _ in sent], sum(size for _, size in sent))
+
+    def _put(self, data: bytes) -> Entry:
+        for _ in attempts(_CONTENDED_SECONDS):
+            try:
+                return self.publish(
+                    "PutObject", len(data), Body=data, ContentLength=len(data), **self.headers
+                )
+            except ConflictError as error:
+                # Amazon's word for "another request had the key just then: try again".
+                if failures.code_of(error) != "ConditionalRequestConflict":
+                    raise
+        raise StorageError("the key is too busy to write", path=self.path, retryable=True)
+
+    @contextmanager
+    def in_parts(self) -> Iterator[str]:
+        """Yield the id of a multipart upload, and abort it if the block raises."""
+        if self.condition:
+            self._check_condition()  # Spares sending all of it only to be refused.
+        reply = self.bucket.on_file("CreateMultipartUpload", self.path, **self.headers)
+        try:
+            yield reply["UploadId"]
+        except BaseException:
+            with suppress(VFSError):  # `sweep` will have another try.
+                self.bucket.on_file("AbortMultipartUpload", self.path, UploadId=reply["UploadId"])
+            raise
+
+    def complete(self, upload_id: str, tags: Iterable[str], size: int) -> Entry:
+        parts = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(tags, 1)]
+        return self.publish(
+            "CompleteMultipartUpload", size, UploadId=upload_id, MultipartUpload={"Parts": parts}
+        )
+
+    def publish(self, operation: str, size: int, **parameters: Any) -> Entry:
+        """Make the request after which readers see the object."""
+        # Others may take If-Match on a missing key as leave to create it, or pass it over.
+        unsure = "IfMatch" in self.condition and not self.bucket.connection.is_amazon
+        if unsure:
+            self._check_condition()
+        call = Call(operation, self._check_condition if unsure else None)
+        try:
+            reply = self.bucket.on_file(call, self.path, **parameters, **self.condition)
+        except VFSError as error:
+            if call.in_doubt:
+                return self._landed_despite(error)
+            raise self._refusal(error) from None
+        version = version_of(reply.get("CopyObjectResult", reply))
+        if not version:
+            return self._landed_despite(StorageError("the reply was incomplete", path=self.path))
+        content_type = self.headers["ContentType"]
+        return Entry(self.path, "file", size, server_time(reply), version, None, content_type)
+
+    def _check_condition(self) -> None:
+        found = self.bucket.head(self.path)
+        if not self._options.overwrite:
+            if found is not None:
+                raise AlreadyExistsError(path=self.path)
+        elif found is None or version_of(found) != self._options.if_version:
+            raise ConflictError(path=self.path)
+
+    def _refusal(self, error: VFSError) -> VFSError:
+        if "IfMatch" in self.condition and isinstance(error, NotFoundError):
+            return ConflictError(path=self.path)
+        if "IfNoneMatch" in self.condition and isinstance(error, ConflictError):
+            contended = failures.code_of(error) == "ConditionalRequestConflict"
+            if not contended or self.bucket.head(self.path):
+                return AlreadyExistsError(path=self.path)
+        return error
+
+    def _landed_despite(self, error: VFSError) -> Entry:
+        with suppress(VFSError):
+            found = self.bucket.head(self.path)
+            metadata = found.get("Metadata", {}) if found else {}
+            if found and self._token in metadata.values():
+                return entry_of(self.path, found)
+        if isinstance(error, StorageError):
+            raise error
+        # It may have landed and been replaced, so no error that means "did not land" will do.
+        reason = f"a reply was lost, so the write may or may not have landed ({error.reason})"
+        raise StorageError(reason, path=self.path) from None
+
+
+def _part_size(parts_done: int) -> int:
+    return PART_SIZE << (parts_done // PARTS_OF_ONE_SIZE)
+
+
+def _parts(chunks: Iterable[bytes]) -> Iterator[io.BytesIO]:
+    """The chunks, cut anew into parts. At least one, and empty only if it is the only one."""
+    part, done = io.BytesIO(), 0
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while rest:
+            if part.tell() == _part_size(done):
+                yield part
+                part, done = io.BytesIO(), done + 1
+            rest = rest[part.write(rest[: _part_size(done) - part.tell()]) :]
+    yield part
+
+
+def abort_abandoned(bucket: Bucket, path: str) -> None:
+    """Abort the multipart uploads below `path` that have shown no life for a day."""
+    prefix = bucket.directory_key(path)
+    with suppress(AccessDeniedError, UnsupportedError):
+        pages = list(_pages(bucket, path, "ListMultipartUploads", Prefix=prefix))
+        if bucket.connection.is_minio:  # It takes a prefix as one whole key.
+            pages = list(_pages(bucket, path, "ListMultipartUploads"))
+        for page in pages:
+            is_old = _older_than_a_day(page)
+            for upload in page.get("Uploads", ()):
+                if upload["Key"].startswith(prefix) and is_old(upload["Initiated"]):
+                    _abort_if_idle(bucket, path, is_old, upload)
+
+
+def _older_than_a_day(reply: Reply) -> Callable[[Any], bool]:
+    now = server_time(reply)  # This machine's clock may be wrong.
+    return lambda moment: now is not None and now - moment.timestamp() > _ABANDONED_SECONDS
+
+
+def _abort_if_idle(bucket: Bucket, path: str, is_old: Callable[[Any], bool], upload: Reply) -> None:
+    named = {"Key": upload["Key"], "UploadId": upload["UploadId"]}
+    try:
+        pages = _pages(bucket, path, "ListParts", **named)
+        if all(is_old(part["LastModified"]) for page in pages for part in page.get("Parts", ())):
+            bucket.send("AbortMultipartUpload", path, **named)
+    except StorageError as error:
+        if failures.code_of(error) != "NoSuchUpload":
+            raise
+
+
+def _pages(bucket: Bucket, path: str, operation: str, **parameters: Any) -> Iterator[Reply]:
+    while True:
+        page = bucket.send(operation, path, **parameters)
+        yield page
+        markers = {name[4:]: page[name] for name in page if name.startswith("Next") and page[name]}
+        if not page.get("IsTruncated") or not markers:
+            return
+        parameters |= markers
