@@ -26,7 +26,7 @@ class ListOutput(Page):
 
 @action()
 def list_contents(params: ListInput, context: ActionContext) -> ListOutput:
-    """List a directory, with sizes in bytes. Paths are relative to the root, which is the default."""
+    """List a directory, with sizes in bytes. All paths are relative to the root, the default."""
     question = ("list_contents", params.path, params.depth)
     (after,) = decode_cursor(params.cursor, question, str) if params.cursor else (None,)
     deepest = params.depth + (params.path.count("/") if params.path else -1)

@@ -9,9 +9,9 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from vfs_actions.context import ActionContext
+from vfs_actions.pages import OutOfTime, version_tag
 from vfs_actions.search.contents import VANISHED, Contents
 from vfs_actions.search.lines import Chunk, Hit, chunks, hits
-from vfs_actions.pages import OutOfTime, version_tag
 from vfs_actions.search.patterns import LinePattern
 from vfs_actions.text.blocks import TextFile
 from vfs_actions.text.decoding import wide_encoding
@@ -88,7 +88,7 @@ class Grep:
             # Lines of context may lie in the chunk before, so that is the place to go on from.
             if not self._context_lines:
                 earlier, earlier_line = Chunk(chunk.offset, b""), line
-            if earlier.offset > offset and time.monotonic() > self._context.deadline:
+            if version and earlier.offset > offset and time.monotonic() > self._context.deadline:
                 stop = Position(path, reported, earlier.offset, earlier_line, version)
                 raise OutOfTime(self._cursor_at(stop))
             neighbours = earlier.text, following.text if following else b""

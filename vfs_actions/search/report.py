@@ -24,7 +24,7 @@ class Report:
         #: For matches and the cut note; the rest is for a line on what could not be searched.
         self.room = max_chars - min(90, max_chars // 10)
         #: Short lines cost far more as `data` than as text.
-        self.max_matches = max_chars // 10
+        self.max_matches = max_chars // 40
 
     def add(self, path: str, hit: Hit) -> tuple[dict[str, Any], str]:
         """The match as data, and the text that it adds to the page."""

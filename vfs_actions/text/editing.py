@@ -7,7 +7,6 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from os.path import commonprefix
 from typing import NamedTuple
 
 from vfs_actions.text.decoding import Decoded, decode, is_binary, line_end_of, with_plain_line_ends
@@ -119,8 +118,8 @@ def _apply(body: bytes, encoding: str, edit: Edit) -> tuple[bytes, int, int]:
         raise _too_much_growth()
 
     # What the two texts share at either end is not rewritten, and so keeps its own line ends.
-    head = len(commonprefix([old, new]))
-    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = _shared_length(old, new)
+    tail = _shared_length(old[head:][::-1], new[head:][::-1])
     new_lines = new[head : len(new) - tail].split("\n")
     usual_end = line_end_of(text) or "\n"
     crlf_places = array("q", (m.start() - i for i, m in enumerate(re.finditer("\r\n", text))))
@@ -140,6 +139,11 @@ def _apply(body: bytes, encoding: str, edit: Edit) -> tuple[bytes, int, int]:
         )
     result += body[done_bytes:]
     return bytes(result), len(starts), plain.count("\n", 0, starts[0]) + 1
+
+
+def _shared_length(one: str, other: str) -> int:
+    differing = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
 
 
 def _join(lines: list[str], replaced_ends: list[str], usual_end: str) -> str:

@@ -31,7 +31,7 @@ def nearest_text(text: str, wanted: str) -> tuple[int, str] | None:
 
 
 def _by_whole_lines(lines: list[str], wanted_lines: list[str]) -> int | None:
-    """Each line that is equal but for whitespace votes, by its length, for where the text starts."""
+    """Each line that is equal but for whitespace votes, by its length, for a start."""
     places = {"".join(line.split()): place for place, line in enumerate(wanted_lines)}
     places.pop("", None)
     votes: Counter[int] = Counter()
