@@ -33,7 +33,7 @@ class Action:
     #: Hints for hosts: whether it can remove or replace data, and whether a repeat is harmless.
     destructive: bool = False
     idempotent: bool = True
-    #: Whether it writes revisions, undo records or `fs.private`, none of which a draft carries over.
+    #: Whether it writes revisions, undo records or `fs.private`, which a draft cannot carry over.
     writes_history: bool = False
     #: Whether its answer can outgrow the budget, so that its schema needs a `cursor`.
     paged: bool = True
@@ -95,6 +95,4 @@ def _input_model(function: Callable[..., object], local_names: dict[str, Any]) -
         model = get_type_hints(function, localns=dict(local_names)).get(parameters[0])
         if isinstance(model, type) and issubclass(model, BaseModel):
             return model
-    raise ConfigError(
-        f"{function.__name__} must take (params, context), with params annotated as a pydantic model"
-    )
+    raise ConfigError(f"{function.__name__} must take (params: a pydantic model, context)")

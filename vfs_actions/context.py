@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from vfs_core import ConfigError, Filesystem
+from vfs_core.paths import is_within
 
 if TYPE_CHECKING:
     from vfs_actions.access import Access
@@ -104,10 +105,17 @@ class ActionContext:
         """One of `filesystems` under the same policy, read-only unless `writing`."""
         return self._running.open(name or DEFAULT_FILESYSTEM, writing)
 
+    def on_success(self, callback: Callable[[], object]) -> None:
+        """Call this once the call has succeeded: not for a dry run, a refusal or a replay.
+
+        An action may run on a draft, or twice, so its effects outside `fs` belong here.
+        """
+        self._running.callbacks.append(callback)
+
     @property
-    def dry_run(self) -> bool:
-        """Whether this call is only a preview, and so must have no effect outside `fs`."""
-        return self._running.dry_run
+    def request_key(self) -> str | None:
+        """For a change with a `request_id`: a digest that is the same each time it is sent."""
+        return self._running.key
 
     @property
     def max_chars(self) -> int:
@@ -127,6 +135,14 @@ class ActionContext:
 
     def known_version(self, path: str) -> str | None:
         return self._running.versions.get(path, self._versions.get(path))
+
+    def known_paths(self, directory: str) -> list[str]:
+        """The files at or below `directory` of which the model knows a version."""
+        return [path for path in list(self._versions) if is_within(path, directory)]
+
+    def note_paths(self, paths: Iterable[str]) -> None:
+        """Add to the paths that are audited, which start as the call's `VirtualPath` arguments."""
+        self._running.paths += paths
 
     def remember(self, key: Hashable, value: object, size: int) -> None:
         """Keep about `size` bytes for later calls on this same view, while there is room.

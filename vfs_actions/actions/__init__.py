@@ -1,0 +1,67 @@
+"""The built-in actions, and the groups by which a host allows them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from vfs_actions.action import Action
+from vfs_actions.actions import (
+    arranging,
+    editing,
+    listing,
+    reading,
+    revisions,
+    searching,
+    undoing,
+    uploading,
+)
+from vfs_actions.hints import nearest
+from vfs_core import ConfigError
+
+_READ = (*reading.ACTIONS, *listing.ACTIONS, *searching.ACTIONS, *revisions.ACTIONS)
+_WRITE = (
+    *_READ,
+    editing.write_file,
+    editing.edit_file,
+    arranging.move_file,
+    arranging.copy_file,
+    arranging.delete_file,
+    arranging.create_directory,
+    arranging.delete_directory,
+    undoing.commit,
+    undoing.undo,
+)
+_ALL = (
+    *_WRITE,
+    uploading.write_stream,
+    arranging.copy_between_filesystems,
+    arranging.set_visibility,
+    undoing.rollback,
+    arranging.clear,
+)
+GROUPS: dict[str, tuple[Action, ...]] = {"read": _READ, "write": _WRITE, "all": _ALL}
+BUILT_IN = {action.name: action for action in _ALL}
+
+
+def select(allow: str | Iterable[str], extra: Iterable[Action], undo: bool) -> dict[str, Action]:
+    """The read actions, the groups and actions named in `allow`, and `extra`."""
+    if not isinstance(allow, Iterable) or not isinstance(extra, Iterable):
+        raise ConfigError("allow takes a group or a list of names, and extra a list of actions")
+    added: dict[str, Action] = {}
+    for action in extra:
+        if not isinstance(action, Action):
+            raise ConfigError("extra takes functions decorated with @action(...)")
+        if action.name in BUILT_IN or action.name in added:
+            raise ConfigError(f"two actions are named {action.name!r}")
+        added[action.name] = action
+    choices = {name: (action,) for name, action in (BUILT_IN | added).items()} | GROUPS
+    allowed = set(_READ)
+    for name in map(str, [allow] if isinstance(allow, str) else allow):
+        if name not in choices:
+            meant = nearest(name, choices)
+            advice = f"did you mean {meant!r}?" if meant else "use 'read', 'write' or 'all'"
+            raise ConfigError(f"allow has no group or action {name!r}; {advice}")
+        allowed.update(choices[name])
+    if not undo:
+        allowed.discard(undoing.undo)
+    return {action.name: action for action in _ALL if action in allowed} | added

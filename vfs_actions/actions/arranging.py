@@ -1,0 +1,202 @@
+"""Actions that move, copy, delete and publish files and directories."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import vfs_core
+from vfs_actions.action import action
+from vfs_actions.actions.changing import (
+    Changed,
+    check_unchanged,
+    entry_at,
+    keeping_current,
+    suggesting_overwrite,
+)
+from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext
+from vfs_actions.errors import ActionError, quoted
+from vfs_actions.hints import explain
+from vfs_actions.models import Input, Output, VirtualPath
+from vfs_core import Filesystem, IsDirectoryError, NotEmptyError, NotFoundError, paths
+
+
+class OnePath(Input):
+    path: VirtualPath
+
+
+class Transfer(Input):
+    source: VirtualPath
+    destination: VirtualPath
+    overwrite: bool = False
+
+
+class Transferred(Output):
+    source: str
+    destination: str
+
+
+@action(mutates=True, paged=False)
+def move_file(params: Transfer, context: ActionContext) -> Transferred:
+    """Move or rename a file or directory. destination is the full new path."""
+    with _transferring(params, context, context.fs, context.fs):
+        context.fs.move(params.source, params.destination, overwrite=params.overwrite)
+    for path in context.known_paths(params.source):
+        context.note_version(path, None)
+    return _transferred("Moved", params)
+
+
+@action(mutates=True, paged=False)
+def copy_file(params: Transfer, context: ActionContext) -> Transferred:
+    """Copy a file or directory. destination is the full path of the copy."""
+    with _transferring(params, context, context.fs, context.fs):
+        context.fs.copy(params.source, params.destination, overwrite=params.overwrite)
+    return _transferred("Copied", params)
+
+
+class TransferBetween(Transfer):
+    source_filesystem: str | None = None
+    destination_filesystem: str | None = None
+
+
+@action(mutates=True, paged=False)
+def copy_between_filesystems(params: TransferBetween, context: ActionContext) -> Transferred:
+    """Copy a file or directory between named filesystems. An omitted name means the default one."""
+    source = context.named(params.source_filesystem)
+    target = context.named(params.destination_filesystem, writing=True)
+    source_name = params.source_filesystem or DEFAULT_FILESYSTEM
+    target_name = params.destination_filesystem or DEFAULT_FILESYSTEM
+    try:
+        with _transferring(params, context, source, target):
+            if source_name == target_name:
+                target.copy(params.source, params.destination, overwrite=params.overwrite)
+            else:
+                vfs_core.copy_between_filesystems(
+                    source, params.source, target, params.destination, overwrite=params.overwrite
+                )
+    except NotFoundError as error:
+        raise explain(error, source) from None
+    return _transferred(
+        "Copied", params, f" in {quoted(source_name)}", f" in {quoted(target_name)}"
+    )
+
+
+@contextmanager
+def _transferring(
+    params: Transfer, context: ActionContext, source: Filesystem, target: Filesystem
+) -> Iterator[None]:
+    replaced = [
+        path
+        for path in (context.known_paths(params.destination) if target is context.fs else ())
+        if source.exists(paths.rebase(path, params.destination, params.source))
+    ]
+    for path in replaced if params.overwrite else ():
+        check_unchanged(context, path)
+    try:
+        with suggesting_overwrite(params.overwrite), keeping_current(context, replaced):
+            yield
+    except (ActionError, IsDirectoryError) as error:
+        # `mv a.txt docs` is what a shell taught the model to send.
+        entry = entry_at(target, params.destination)
+        if (
+            error.code not in ("already_exists", "is_directory")
+            or not entry
+            or entry.kind != "directory"
+        ):
+            raise
+        inside = paths.join(params.destination, paths.name_of(params.source))
+        merging = entry_at(source, params.source)
+        raise ActionError(
+            error.code,
+            f"{quoted(params.destination)} is an existing directory. To put the source inside it,"
+            f" give the destination {quoted(inside)}"
+            + (
+                "; to merge, pass overwrite=true."
+                if merging and merging.kind == "directory"
+                else "."
+            ),
+            [params.destination],
+        ) from None
+
+
+def _transferred(verb: str, params: Transfer, origin: str = "", target: str = "") -> Transferred:
+    return Transferred(
+        text=f"{verb} {quoted(params.source)}{origin} to {quoted(params.destination)}{target}.",
+        source=params.source,
+        destination=params.destination,
+    )
+
+
+@action(mutates=True, idempotent=True, paged=False)
+def delete_file(params: OnePath, context: ActionContext) -> Changed:
+    """Delete one file."""
+    try:
+        context.fs.delete(params.path)
+    except IsDirectoryError:
+        message = f"{quoted(params.path)} is a directory. Use delete_directory."
+        raise ActionError("is_directory", message, [params.path]) from None
+    return Changed(text=f"Deleted {quoted(params.path)}.", path=params.path)
+
+
+@action(mutates=True, destructive=False, idempotent=True, paged=False)
+def create_directory(params: OnePath, context: ActionContext) -> Changed:
+    """Create a directory and its parents."""
+    context.fs.create_directory(params.path)
+    return Changed(text=f"The directory {quoted(params.path)} now exists.", path=params.path)
+
+
+class DeleteDirectory(OnePath):
+    recursive: bool = False
+
+
+@action(mutates=True, idempotent=True, paged=False)
+def delete_directory(params: DeleteDirectory, context: ActionContext) -> Changed:
+    """Delete an empty directory, or with recursive, everything in it too."""
+    path = params.path
+    if not path:
+        raise ActionError("invalid_path", "The root cannot be deleted. Name a directory inside it.")
+    try:
+        context.fs.delete_directory(path, recursive=params.recursive)
+    except NotEmptyError:
+        if params.recursive:
+            raise
+        message = f"{quoted(path)} is not empty. Pass recursive=true to delete what it holds too."
+        raise ActionError("not_empty", message, [path]) from None
+    return Changed(text=f"Deleted the directory {quoted(path)}.", path=path)
+
+
+class SetVisibility(OnePath):
+    visibility: Literal["public", "private"]
+
+
+class VisibilitySet(Changed):
+    visibility: str
+
+
+@action(mutates=True, idempotent=True, paged=False)
+def set_visibility(params: SetVisibility, context: ActionContext) -> VisibilitySet:
+    """Make a file public (readable by anyone) or private."""
+    with keeping_current(context, [params.path]):
+        context.fs.set_visibility(params.path, params.visibility)
+    return VisibilitySet(
+        text=f"{quoted(params.path)} is now {params.visibility}.",
+        path=params.path,
+        visibility=params.visibility,
+    )
+
+
+class Clear(Input):
+    confirm: bool
+
+
+@action(mutates=True, idempotent=True, paged=False)
+def clear(params: Clear, context: ActionContext) -> Output:
+    """Delete every file and directory. confirm must be true."""
+    if not params.confirm:
+        raise ActionError(
+            "invalid_arguments", "This deletes everything. To do so, pass confirm=true."
+        )
+    context.note_paths([""])
+    context.fs.clear()
+    return Output(text="Deleted every file and directory that you can change.")

@@ -1,0 +1,132 @@
+"""Actions that save the tree, and take changes back."""
+
+from __future__ import annotations
+
+from vfs_actions import runs
+from vfs_actions.action import Action, action
+from vfs_actions.actions.changing import counted, keeping_current
+from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext
+from vfs_actions.errors import ActionError, quoted
+from vfs_actions.hints import listed
+from vfs_actions.models import Input, Output, VirtualPath
+from vfs_core import ConflictError, Draft, Recording
+
+_PATHS_IN_DATA = 100
+_SHORT_ID = 12
+
+
+class Commit(Input):
+    message: str
+
+
+class Committed(Output):
+    revision: str
+
+
+@action(mutates=True, destructive=False, idempotent=True, writes_history=True, paged=False)
+def commit(params: Commit, context: ActionContext) -> Committed:
+    """Save all files as a revision in this filesystem's own history. This is not git."""
+    before = [revision.id for revision in context.fs.list_revisions(limit=1)]
+    revision = context.fs.commit(params.message, author=context.actor)
+    done = "Nothing has changed since" if revision.id in before else "Saved"
+    return Committed(text=f"{done} revision {revision.id[:_SHORT_ID]}.", revision=revision.id)
+
+
+class Rollback(Input):
+    revision: str
+    path: VirtualPath = ""
+
+
+@action(mutates=True, idempotent=True, writes_history=True, paged=False)
+def rollback(params: Rollback, context: ActionContext) -> Committed:
+    """Restore all files, or one path, to a revision from list_revisions. The present state is
+    saved as a revision first."""
+    with keeping_current(context, context.known_paths(params.path)):
+        revision = context.fs.rollback(params.revision, path=params.path)
+    what = quoted(params.path) if params.path else "all files"
+    return Committed(
+        text=f"Restored {what} to revision {params.revision[:_SHORT_ID]}."
+        f" The result is revision {revision.id[:_SHORT_ID]}.",
+        revision=revision.id,
+    )
+
+
+class Undo(Input):
+    undo_id: str | None = None
+
+
+class Undone(Output):
+    #: The undo ids of the changes taken back. In a long run, only the newest are listed.
+    undone: list[str]
+    paths: list[str]
+
+
+@action(mutates=True, writes_history=True, paged=False)
+def undo(params: Undo, context: ActionContext) -> Undone:
+    """Take back one of your own changes: by default the newest that is not yet undone."""
+    steps = runs.steps(context, context.undo_group)
+    if not params.undo_id:
+        step = next((step for step in steps if step.in_effect), None)
+        if step is None:
+            raise ActionError("not_found", "You have no change left to undo.")
+        return _take_back(context, [step], step.action)
+    step = next((step for step in steps if step.id == params.undo_id), None)
+    if step is None:
+        recent = [f"{step.id} ({step.action})" for step in steps if step.in_effect][:5]
+        raise ActionError(
+            "not_found",
+            f"None of your changes has the undo_id {quoted(params.undo_id, 60)}. "
+            + (f"The newest are {', '.join(recent)}." if recent else "You have none left to undo."),
+        )
+    if step.undone:
+        raise ActionError("conflict", f"That {step.action} has already been undone.")
+    return _take_back(context, [step], step.action)
+
+
+@action(mutates=True, writes_history=True, paged=False)
+def undo_all(params: Input, context: ActionContext) -> Undone:
+    """Take back every change of this run."""
+    steps = [step for step in runs.steps(context, context.undo_group) if step.in_effect]
+    return _take_back(context, steps, counted(len(steps), "change"))
+
+
+def _take_back(context: ActionContext, steps: list[runs.Step], what: str) -> Undone:
+    restored: dict[str, None] = {}
+    for name in (DEFAULT_FILESYSTEM, *context.filesystems):
+        records = [step.records[name] for step in steps if name in step.records]
+        if not records:
+            continue
+        prefix = "" if name == DEFAULT_FILESYSTEM else f"{name}:"
+        touched = sorted({path for record in records for path in record.paths})
+        try:
+            with keeping_current(context, () if prefix else touched):
+                context.named(name, writing=True).undo([record.id for record in records])
+        except ConflictError as error:
+            clashes = [prefix + path for path in error.paths]
+            raise ActionError(
+                "conflict",
+                f"Nothing was undone, because of later changes to {listed(clashes)}."
+                " Undo those first if they are yours; otherwise edit the files.",
+                clashes,
+            ) from None
+        restored.update(dict.fromkeys(prefix + path for path in touched))
+    context.note_paths(restored)
+    return Undone(
+        text=f"Undid {what}: {listed(restored)}." if restored else "There was no file to put back.",
+        undone=[step.id for step in steps[:_PATHS_IN_DATA]],
+        paths=list(restored)[:_PATHS_IN_DATA],
+    )
+
+
+def applying(draft: Draft, name: str) -> Action:
+    """The action behind `Toolkit.apply`."""
+
+    @action(name=name, mutates=True, paged=False)
+    def apply(params: Input, context: ActionContext) -> Output:
+        """Land a draft."""
+        changed = [change.path for change in draft.changes()]
+        context.note_paths(changed)
+        draft.apply(name, into=context.fs if isinstance(context.fs, Recording) else None)
+        return Output(text=f"Changed {listed(changed)}." if changed else "No file was changed.")
+
+    return apply

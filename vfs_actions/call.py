@@ -1,0 +1,304 @@
+"""One call of one action, from its arguments to its result."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from vfs_actions import budget, previews, runs
+from vfs_actions.access import Access, DraftAccess, WriteAccess
+from vfs_actions.action import Action
+from vfs_actions.arguments import forgive, validate
+from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext, fingerprint
+from vfs_actions.errors import ActionError, quoted
+from vfs_actions.models import Output, PathArguments
+from vfs_actions.policy import Policy
+from vfs_actions.results import Preview, Result
+from vfs_core import AlreadyRecordedError, Draft, NotFoundError, VFSError
+
+logger = logging.getLogger("vfs_actions")
+
+_ODD_NAME = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028\u2029][^/]*")
+
+
+@dataclass
+class Rehearsal:
+    """An action that has run on drafts, which can still be applied."""
+
+    access: DraftAccess
+    output: BaseModel | str
+    preview: Preview
+
+
+@dataclass
+class Call:
+    """Validated arguments, and the steps that can be taken with them. Steps raise on failure."""
+
+    policy: Policy
+    action: Action
+    context: ActionContext
+    paths: PathArguments
+    request_id: str | None
+    params: BaseModel = field(init=False)
+    #: Where to resume, if the cursor is one that the budget made.
+    position: budget.Position | None = None
+    _drafts: dict[str, Draft] | None = None
+
+    def parse(self, arguments: object) -> None:
+        given = forgive(self.action, arguments)
+        cursor = given.pop("cursor", None)
+        has_own = cursor is not None and "cursor" in self.action.input_model.model_fields
+        if has_own and cursor != "" and not str(cursor).startswith(budget.MARK):
+            given["cursor"], cursor = cursor, None
+        self.params = validate(self.action, given, self.paths)
+        if cursor:
+            self.position = budget.position_of(str(cursor), self._id)
+            if has_own and self.position.inner:
+                self.params = self.params.model_copy(update={"cursor": self.position.inner})
+
+    @property
+    def mutates(self) -> bool:
+        return self.action.mutates and self.position is None
+
+    def read(self) -> Result:
+        access = Access(self.policy, self.context)
+        if self.position is not None:
+            answer = self.policy.cache.get(self._cache_key(self.position.digest))
+            if answer is not None:
+                return self._page(answer, self.position)
+            if self.action.mutates:
+                raise ActionError(
+                    "not_found", "The rest of that answer is no longer kept. Its change was made."
+                )
+        result = self._result(self._act(access))
+        self._succeeded(access)
+        return result
+
+    def rehearse(self) -> Rehearsal:
+        """Run on drafts, writing nothing. `close` discards them."""
+        self._drafts = drafts = {}
+        with ExitStack() as recordings:
+            access = DraftAccess(
+                self.policy, self.context, self.action.name, self._key, recordings, drafts
+            )
+            output = self._act(access)
+        arguments = self.params.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        preview = previews.preview(self.action.name, arguments, self._id, access, drafts)
+        return Rehearsal(access, output, preview)
+
+    def prepare(self) -> Rehearsal | Result:
+        """Rehearse, unless the request has landed already: a replay needs no approval."""
+        if self._key is None:
+            return self.rehearse()
+        try:
+            with suppress(_ClaimOnly), self._recorded():
+                rehearsal = self.rehearse()
+                raise _ClaimOnly
+        except AlreadyRecordedError as earlier:
+            return self._replay(earlier.result)
+        return rehearsal
+
+    def land(self, if_preview: str | None, rehearsal: Rehearsal | None) -> Result:
+        """Make the change, as one record. With `rehearsal` or `if_preview`, exactly that change."""
+        try:
+            with self._recorded() as access:
+                result = self._result(self._change(access, if_preview, rehearsal))
+                if access.records:
+                    result.undo_id = access.records[0].undo_id
+                if self._key is not None:
+                    for record in access.records:
+                        record.set_result(self._sealed(result))
+        except AlreadyRecordedError as earlier:
+            return self._replay(earlier.result)
+        self._succeeded(access)
+        return result
+
+    def close(self) -> None:
+        while self._drafts:
+            self._drafts.popitem()[1].discard()
+
+    @contextmanager
+    def _recorded(self) -> Iterator[WriteAccess]:
+        if self._key is not None and not self.policy.undo:
+            raise ActionError(
+                "unsupported", "A request_id is kept in the undo record, and undo is turned off."
+            )
+        with ExitStack() as recordings:
+            yield WriteAccess(self.policy, self.context, self.action.name, self._key, recordings)
+
+    def _act(self, access: Access) -> BaseModel | str:
+        if self.action.mutates:
+            self._refuse_odd_new_names(access)
+        access.paths = self.paths.found
+        output = self.action.function(self.params, self.context._copy(access))
+        if not isinstance(output, BaseModel | str):
+            raise TypeError(f"{self.action.name} must return a pydantic model or a str")
+        return output
+
+    def _change(
+        self, access: WriteAccess, if_preview: str | None, rehearsal: Rehearsal | None
+    ) -> BaseModel | str:
+        if rehearsal is None and if_preview is None:
+            return self._act(access)
+        if rehearsal is None:
+            rehearsal = self._rehearse_again(if_preview)
+        elif self._writes_history(rehearsal):
+            rehearsal = self._rehearse_again(rehearsal.preview.digest)
+        if self._writes_history(rehearsal):
+            return self._act(access)
+        return _apply(rehearsal, access)
+
+    def _rehearse_again(self, digest: str | None) -> Rehearsal:
+        self.close()
+        try:
+            rehearsal = self.rehearse()
+        except (ActionError, VFSError) as error:
+            if error.code in _NOT_ABOUT_THE_FILES:
+                raise
+            raise stale_preview() from error
+        if rehearsal.preview.digest != digest:
+            raise stale_preview()
+        return rehearsal
+
+    def _writes_history(self, rehearsal: Rehearsal) -> bool:
+        """Whether applying the drafts would lose something, such as a revision made in one."""
+        if self.action.writes_history:
+            return True
+        for name, draft in rehearsal.access.drafts.items():
+            for newest in draft.list_revisions(limit=1) if draft.supports("revisions") else ():
+                try:
+                    rehearsal.access.views(name).readable.at(newest.id)
+                except NotFoundError:
+                    return True
+        return False
+
+    def _refuse_odd_new_names(self, access: Access) -> None:
+        for path in self.paths.found:
+            for odd in list(_ODD_NAME.finditer(path))[-1:]:
+                names = (DEFAULT_FILESYSTEM, *self.context.filesystems)
+                if not any(access.open(n, False).exists(path[: odd.end()]) for n in names):
+                    raise ActionError(
+                        "invalid_path",
+                        f"A new name cannot hold a backslash or control character: {quoted(path)}."
+                        " Separate directories with /.",
+                    )
+
+    def _succeeded(self, access: Access) -> None:
+        self.context._keep_versions(access.versions)
+        for callback in access.callbacks:
+            try:
+                callback()
+            except Exception:
+                logger.exception("An on_success callback of %s failed", self.action.name)
+
+    # The budget.
+
+    def _result(self, output: BaseModel | str) -> Result:
+        answer = budget.answer_of(output, self.policy.max_chars, self.action.paged)
+        result = self._fitted(answer)
+        result.output = output
+        if isinstance(output, Output):
+            result.image = output.image
+        return result
+
+    def _fitted(self, answer: budget.Answer) -> Result:
+        fits = len(answer.text) <= self.policy.max_chars
+        if fits and answer.data is not None and self.position is None:
+            return Result(answer.text, answer.data)
+        own_cursor = str(getattr(self.params, "cursor", None) or "")
+        return self._page(answer, self.position or budget.Position(inner=own_cursor))
+
+    def _page(self, answer: budget.Answer, position: budget.Position) -> Result:
+        result, digest = budget.page(answer, position, self._id, self.policy.max_chars)
+        self.policy.cache.put(self._cache_key(digest), answer, 4 * len(answer.text))
+        return result
+
+    def _cache_key(self, digest: str) -> object:
+        view = self.policy.views(self.context.resolve()).id
+        return view, self.context.undo_group, self.context.actor, self._id, digest
+
+    # Request ids.
+
+    @cached_property
+    def _id(self) -> str:
+        """The same for the same action and arguments, however they were spelled."""
+        arguments = self.params.model_dump(
+            mode="json", exclude_unset=True, exclude_defaults=True, exclude={"cursor"}
+        )
+        return fingerprint(self.action.name, json.dumps(arguments, sort_keys=True))
+
+    @property
+    def _key(self) -> str | None:
+        if self.request_id is None:
+            return None
+        context = self.context
+        return fingerprint(context.tenant, context.actor, context.run_id, self.request_id)
+
+    def _sealed(self, result: Result) -> dict[str, Any]:
+        return {
+            "call": self._id,
+            "group": self.context.undo_group,
+            "text": result.text,
+            "data": result.data,
+            "undo_id": result.undo_id,
+        }
+
+    def _replay(self, sealed: dict[str, Any]) -> Result:
+        if sealed["call"] != self._id:
+            raise ActionError(
+                "conflict", "This request_id was already used for a different call. Use a new one."
+            )
+        access = Access(self.policy, self.context)
+        steps = runs.steps(self.context._copy(access), sealed["group"])
+        text, data = sealed["text"], sealed["data"]
+        if any(step.id == sealed["undo_id"] and step.undone for step in steps):
+            text = f"This request ran earlier and has since been undone. Its result was:\n{text}"
+            data = data | {"undone": True}
+        text = budget.clipped(text, self.policy.max_chars)
+        return Result(text, data, undo_id=sealed["undo_id"], replayed=True)
+
+
+_NOT_ABOUT_THE_FILES = ("storage", "corrupt", "config", "unsupported", "access_denied", "limit")
+
+
+class _ClaimOnly(Exception):
+    """Leaves a recording without sealing it, which frees its key."""
+
+
+def stale_preview() -> ActionError:
+    return ActionError(
+        "conflict",
+        "The files have changed since this call was previewed, so nothing was done."
+        " Read them again, then repeat the call.",
+    )
+
+
+def _apply(rehearsal: Rehearsal, access: WriteAccess) -> BaseModel | str:
+    """Land the drafts, and restate the versions that they gave as the real files' versions."""
+    drafted = rehearsal.access
+    contents = {
+        path: previews.content_of(drafted.drafts[DEFAULT_FILESYSTEM], path)
+        for path, version in drafted.versions.items()
+        if version is not None
+    }
+    for name, draft in drafted.drafts.items():
+        target = access.open(name, True)
+        draft.apply(rehearsal.preview.action, into=target if access.records else None)
+    access.callbacks = drafted.callbacks
+    access.versions = dict(drafted.versions)
+    output = rehearsal.output
+    for path, (content, version) in contents.items():
+        landed, real_version = previews.content_of(access.fs, path)
+        if landed == content and version == drafted.versions[path]:
+            access.versions[path] = real_version
+            if isinstance(output, BaseModel) and getattr(output, "version", None) == version:
+                output = output.model_copy(update={"version": real_version})
+    return output

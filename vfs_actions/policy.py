@@ -1,0 +1,68 @@
+"""What a toolkit lets an action see and spend."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from vfs_actions.cache import Cache
+from vfs_core import ConfigError, Filesystem
+from vfs_core.patterns import IgnoreRules
+
+# No line ends in "/": in a worktree or a submodule `.git` is a file, and any may be a link.
+DEFAULT_HIDDEN = (".git", ".env", ".env.*", "!.env.example", ".ssh", ".aws", ".netrc")
+
+_CACHE_BYTES = 64 << 20
+
+
+class Views(NamedTuple):
+    """One filesystem under a policy. `id` keeps its cached work apart from any other's."""
+
+    writable: Filesystem
+    readable: Filesystem
+    id: object
+
+
+class Policy:
+    def __init__(
+        self,
+        hide: Iterable[str],
+        protect: Iterable[str],
+        default_hide: bool,
+        max_chars: int,
+        search_seconds: float,
+        undo: bool,
+        max_undo_bytes: int,
+    ) -> None:
+        self._hide = (DEFAULT_HIDDEN if _flag("default_hide", default_hide) else ()) + (
+            IgnoreRules(hide).lines
+        )
+        self._protect = IgnoreRules(protect).lines
+        self.max_chars = _count("max_chars", max_chars, 200)
+        self.undo = _flag("undo", undo)
+        self.max_undo_bytes = _count("max_undo_bytes", max_undo_bytes, 0)
+        if not isinstance(search_seconds, int | float) or not search_seconds >= 0:
+            raise ConfigError("search_seconds must be a number of seconds")
+        self.search_seconds = search_seconds
+        self.cache = Cache(_CACHE_BYTES)
+        self._views: WeakKeyDictionary[Filesystem, Views] = WeakKeyDictionary()
+
+    def views(self, fs: Filesystem) -> Views:
+        views = self._views.get(fs)
+        if views is None:
+            view = fs.restricted(hide=self._hide, protect=self._protect)
+            views = self._views[fs] = Views(view, view.read_only(), object())
+        return views
+
+
+def _flag(name: str, value: bool) -> bool:
+    if not isinstance(value, bool):
+        raise ConfigError(f"{name} must be True or False")
+    return value
+
+
+def _count(name: str, value: int, minimum: int) -> int:
+    if type(value) is not int or value < minimum:
+        raise ConfigError(f"{name} must be a whole number, at least {minimum}")
+    return value

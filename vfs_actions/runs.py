@@ -1,0 +1,53 @@
+"""A run's changes, read back from the undo records of its filesystems."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from vfs_actions.access import PART_OF
+from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext
+from vfs_core import UndoRecord
+
+
+@dataclass
+class Step:
+    """One call that landed, with its record in each filesystem that it changed."""
+
+    id: str
+    action: str
+    timestamp: datetime
+    is_undo: bool = False
+    undone: bool = False
+    records: dict[str, UndoRecord] = field(default_factory=dict)
+
+    @property
+    def in_effect(self) -> bool:
+        """Whether this is a change, other than an undo, that still stands."""
+        return bool(self.records) and not self.undone and not self.is_undo
+
+
+def steps(context: ActionContext, group: str) -> list[Step]:
+    """Newest first."""
+    found: dict[str, Step] = {}
+    met: set[str] = set()
+    for name in (DEFAULT_FILESYSTEM, *context.filesystems):
+        fs = context.named(name)
+        undone: set[str] = set()
+        for record in fs.list_undo_records(group=group) if fs.supports("revisions") else ():
+            if record.id in met:
+                continue
+            met.add(record.id)
+            if record.id not in undone:
+                undone.update(record.undoes)
+            action, _, whole = record.label.partition(PART_OF)
+            step_id = whole or record.id
+            step = found.setdefault(step_id, Step(step_id, action, record.timestamp))
+            step.is_undo |= bool(record.undoes)
+            step.undone |= record.id in undone
+            if record.paths:
+                step.records[name] = record
+    ordered = list(found.values())
+    if context.filesystems:
+        ordered.sort(key=lambda step: step.timestamp, reverse=True)
+    return ordered
