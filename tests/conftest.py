@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import vfs_core
 from tests.stores import servers
+from tests.stores.proxy import Proxy
 
 servers.isolate_environment()
 
@@ -59,6 +60,20 @@ def open_store(new_store):
         def open_new(kind, **options):
             url, defaults = new_store(kind)
             return opened.enter_context(vfs_core.open_filesystem(url, **defaults | options))
+
+        yield open_new
+
+
+@pytest.fixture
+def open_proxied(new_store):
+    """A function from "s3" or "minio" to `(fs, proxy)`: a new filesystem, behind its own proxy."""
+    with ExitStack() as opened:
+
+        def open_new(kind, **options):
+            url, defaults = new_store(kind)
+            proxy = opened.enter_context(Proxy(defaults["endpoint_url"]))
+            options = defaults | {"endpoint_url": proxy.endpoint} | options
+            return vfs_core.open_filesystem(url, **options), proxy
 
         yield open_new
 

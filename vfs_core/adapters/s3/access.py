@@ -14,7 +14,6 @@ from vfs_core.adapters.s3.bucket import Bucket, Reply
 from vfs_core.entries import Visibility
 from vfs_core.errors import (
     AccessDeniedError,
-    InvalidPathError,
     NotFoundError,
     StorageError,
     UnsupportedError,
@@ -38,8 +37,11 @@ class Access:
         expiry, answer = self._learned.get(question, (0.0, ""))
         if time.monotonic() >= expiry:
             answer = question(self._bucket, path)
-            self._learned[question] = time.monotonic() + _REMEMBERED_SECONDS, answer
+            self._learn(question, answer)
         return answer
+
+    def _learn(self, question: Callable[[Bucket, str], str], answer: str) -> None:
+        self._learned[question] = time.monotonic() + _REMEMBERED_SECONDS, answer
 
     def has_acls(self, path: str) -> bool:
         return not self._recall(_why_acls_are_off, path)
@@ -54,11 +56,13 @@ class Access:
         if not path or not self.has_acls(path):
             return "private"
         try:
-            return _visibility(self._bucket.on_file("GetObjectAcl", path))
-        except NotFoundError:
-            if self._bucket.is_directory(path):
-                return "private"
-            raise
+            acl = self._bucket.fetch("GetObjectAcl", path)
+        except UnsupportedError:
+            self._learn(_why_acls_are_off, "the server has no ACLs")
+            return "private"
+        if acl is None and not self._bucket.is_directory(path):
+            raise NotFoundError(path=path)
+        return _visibility(acl or {})
 
     def set(self, path: str, visibility: Visibility) -> None:
         if not path or self._bucket.head(path) is None:
@@ -106,22 +110,7 @@ def _why_acls_are_off(bucket: Bucket, path: str) -> str:
     rules = [rule.get("ObjectOwnership") for rule in controls.get("Rules", ())]
     if "BucketOwnerEnforced" in rules:
         return "the bucket has ACLs turned off (its object ownership is BucketOwnerEnforced)"
-    if bucket.connection.is_minio:
-        return _IGNORED
-    if rules:
-        return ""
-    # The bucket would not say, so ask for an ACL that is not there: "no such key" means it looked.
-    try:
-        bucket.on_file("GetObjectAcl", paths.STATE_DIRECTORY)
-    except AccessDeniedError as error:
-        if failures.code_of(error) != "AccessDenied":
-            raise
-        return "these credentials may not read ACLs"
-    except UnsupportedError:
-        return "the server has no ACLs"
-    except (NotFoundError, InvalidPathError):
-        pass
-    return ""
+    return _IGNORED if bucket.connection.is_minio else ""
 
 
 def _why_public_is_blocked(bucket: Bucket, path: str) -> str:

@@ -19,7 +19,16 @@ from vfs_core.adapter import (
     ScanOptions,
     WriteOptions,
 )
-from vfs_core.adapters.s3 import copying, deleting, download, failures, hooks, listing, upload
+from vfs_core.adapters.s3 import (
+    copying,
+    deleting,
+    download,
+    failures,
+    hooks,
+    listing,
+    sweeping,
+    upload,
+)
 from vfs_core.adapters.s3.access import Access
 from vfs_core.adapters.s3.bucket import Bucket, entry_of
 from vfs_core.adapters.s3.connection import CONCURRENCY, Settings, connect
@@ -204,4 +213,4 @@ class S3Adapter(Adapter):
         return [paths.join(root.rstrip("/"), path)]
 
     def sweep(self, path: str) -> None:
-        upload.abort_abandoned(self._bucket, path)
+        sweeping.abort_abandoned(self._bucket, path)

@@ -9,9 +9,11 @@ from typing import Any, TypeAlias
 from vfs_core import paths
 from vfs_core.adapters.s3 import failures, hooks
 from vfs_core.adapters.s3.connection import Connection
-from vfs_core.adapters.s3.hooks import Call, Page
+from vfs_core.adapters.s3.hooks import Call
+from vfs_core.adapters.s3.pages import Page, Row
 from vfs_core.entries import Entry
 from vfs_core.errors import (
+    AccessDeniedError,
     ConfigError,
     ConflictError,
     InvalidPathError,
@@ -82,11 +84,25 @@ class Bucket:
     def on_file(self, call: str | Call, path: str, **parameters: Any) -> Reply:
         return self.send(call, path, Key=self.file_key(path), **parameters)
 
-    def head(self, path: str) -> Reply | None:
+    def fetch(self, operation: str, path: str, **parameters: Any) -> Reply | None:
+        """As `on_file`, with `None` for a missing object."""
         try:
-            return self.on_file("HeadObject", path)
+            return self.on_file(operation, path, **parameters)
         except NotFoundError:
             return None
+        except AccessDeniedError:
+            # A missing key is 403 to one who may not list the bucket, but may list this prefix.
+            if self.listed(path) is None:
+                return None
+            raise
+
+    def listed(self, path: str) -> Row | None:
+        key = self.key(path)
+        return next((row for row in self.first_keys(path, key, 1) if row.key == key), None)
+
+    def head(self, path: str) -> Reply | None:
+        try:
+            return self.fetch("HeadObject", path)
         except StorageError as error:
             # The reply to a HEAD has no body to name the cause, such as an expired token.
             if failures.code_of(error) == "400":
@@ -95,19 +111,17 @@ class Bucket:
 
     def page(self, path: str, prefix: str, **parameters: Any) -> Page:
         reply = self.send("ListObjectsV2", path, Prefix=prefix, EncodingType="url", **parameters)
-        page = reply.get("Page")
-        if not isinstance(page, Page):
-            raise StorageError("the server's reply is not an S3 listing", path=path)
-        return page
+        return Page(reply.get("Page", b""), path)
 
-    def first_keys(self, path: str, prefix: str, count: int) -> list[hooks.Row]:
+    def first_keys(self, path: str, prefix: str, count: int) -> list[Row]:
         if len(prefix.encode()) > MAX_KEY_BYTES:
             return []
-        rows, token = self.page(path, prefix, MaxKeys=count)
+        page = self.page(path, prefix, MaxKeys=count)
+        rows = page.rows()
         # A page can be short, even empty, among the delete markers of a versioned bucket.
-        while token and len(rows) < count:
-            more, token = self.page(path, prefix, ContinuationToken=token)
-            rows += more
+        while page.next_token and len(rows) < count:
+            page = self.page(path, prefix, ContinuationToken=page.next_token)
+            rows += page.rows()
         return rows[:count]
 
     def is_directory(self, path: str) -> bool:

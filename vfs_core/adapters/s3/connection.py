@@ -6,6 +6,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from datetime import datetime
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -153,6 +154,8 @@ def _shared(settings: Settings, surroundings: object) -> Connection:
     try:
         session = Session(profile=settings.profile)
         session.register_component("data_loader", _service_models())
+        parsers = session.get_component("response_parser_factory")
+        parsers.set_parser_defaults(timestamp_parser=_moment)
         return Connection(_new_client(session, settings), settings, session)
     except ProfileNotFound as error:
         raise ConfigError(str(error)) from None
@@ -168,6 +171,18 @@ def _service_models() -> Loader:
     from botocore.loaders import create_loader
 
     return create_loader()
+
+
+def _moment(stamp: str) -> datetime:
+    """botocore's own parser for every form of date is a tenth of the cost of a read."""
+    from email.utils import parsedate_to_datetime
+
+    from botocore.utils import parse_timestamp
+
+    try:
+        return parsedate_to_datetime(stamp) if stamp.endswith(" GMT") else parse_timestamp(stamp)
+    except ValueError:
+        return parse_timestamp(stamp)
 
 
 def _new_client(session: Session, settings: Settings) -> Any:

@@ -6,7 +6,6 @@ delete looks first, looks again before any retry, and sends the condition as wel
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -19,6 +18,7 @@ from vfs_core.adapters.s3.listing import start_after
 from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry
 from vfs_core.errors import ConflictError, NotFoundError, StorageError, UnsupportedError, VFSError
+from vfs_core.paths import ancestors, is_within
 
 #: Paths and the versions that they must have; "" for any.
 Versions: TypeAlias = Mapping[str, str]
@@ -69,10 +69,10 @@ def _check(bucket: Bucket, path: str, version: str | None) -> None:
             raise bucket.no_file(path)
         found = version_of(reply)
     else:
-        rows = bucket.first_keys(path, bucket.key(path), 1)
-        if not rows or rows[0].key != bucket.key(path):
+        row = bucket.listed(path)
+        if row is None:
             raise NotFoundError(path=path)
-        found = rows[0].version
+        found = row.version
     if version is not None and found != version:
         raise ConflictError(path=path)
 
@@ -81,13 +81,13 @@ def _check_all(bucket: Bucket, versions: Versions) -> Errors:
     """Check paths that are in order: by the page where they lie close together, else singly."""
     unseen, doubtful = list(versions), []
     while len(unseen) >= _WORTH_A_LISTING:
-        shared = bucket.prefix + os.path.commonprefix([unseen[0], unseen[-1]])
-        directory = shared[: shared.rfind("/") + 1]
+        shared = (above for above in ancestors(unseen[0]) if is_within(unseen[-1], above))
+        directory = bucket.directory_key(next(shared, ""))
         just_before = start_after(directory, _before(bucket.key(unseen[0])))
-        rows, token = bucket.page(unseen[0], directory, **just_before)
-        listed = {row.key[len(bucket.prefix) :]: row.version for row in rows}
+        page = bucket.page(unseen[0], directory, **just_before)
+        listed = {row.key[len(bucket.prefix) :]: row.version for row in page.rows()}
         last = max(listed, default="")
-        covered = [path for path in unseen if token is None or path <= last]
+        covered = [path for path in unseen if not page.next_token or path <= last]
         doubtful += [
             path
             for path in covered
@@ -126,6 +126,8 @@ def _careful_call(operation: str, bucket: Bucket, versions: Versions) -> Call:
 
     def recheck() -> None:
         for error in _check_all(bucket, versions).values():
+            if isinstance(error, ConflictError) and len(versions) > 1:
+                raise StorageError("a file changed during a retry", path=error.path, retryable=True)
             if not isinstance(error, NotFoundError):
                 raise error
 

@@ -58,10 +58,9 @@ def open_reader(bucket: Bucket, path: str) -> tuple[Entry, BinaryIO]:
 def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entry, _Range]:
     # Without a range where possible: an empty object satisfies none.
     wanted = {"Range": f"bytes={start}-{end - 1 if end else ''}"} if start or end else {}
-    try:
-        reply = bucket.on_file("GetObject", path, **wanted)
-    except NotFoundError:
-        raise bucket.no_file(path) from None
+    reply = bucket.fetch("GetObject", path, **wanted)
+    if reply is None:
+        raise bucket.no_file(path)
     entry = entry_of(path, reply)
     first = _Range(bucket, entry, start, min(end or entry.size, entry.size))
     first.take(reply)
@@ -91,7 +90,8 @@ class _Range:
     def read(self, size: int) -> bytes:
         """`size` bytes, or all that are left."""
         size = min(size, self.end - self.position)
-        parts, cuts = [], 0
+        parts: list[bytes] = []
+        cuts = 0
         # The reply for an empty object is read too, or its connection would be lost.
         while size > 0 or (self.end == 0 and self._body is not None and not parts):
             if self._body is None:

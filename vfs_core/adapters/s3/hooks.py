@@ -7,10 +7,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import datetime
-from functools import lru_cache
-from typing import Any, NamedTuple
-from urllib.parse import unquote_plus
+from typing import Any
 
 PRESIGN = "presign"
 # A server that refuses a longer body without reading it hangs up, which hides the refusal.
@@ -22,27 +19,14 @@ class Call:
     """One call, across the tries that botocore makes of it."""
 
     operation: str
-    #: Run before a further try of a call that is in doubt. May raise to stop it.
+    #: Run before each try but the first. May raise to stop it.
     recheck: Callable[[], None] | None = None
     #: A try failed in a way that leaves open whether the server acted on it.
     in_doubt: bool = False
+    tried: bool = False
 
 
 current: ContextVar[Call | None] = ContextVar("vfs_s3_call", default=None)
-
-
-class Row(NamedTuple):
-    """One key in a listing. A common prefix has no version."""
-
-    key: str
-    size: int = 0
-    mtime: float | None = None
-    version: str = ""
-
-
-class Page(NamedTuple):
-    rows: list[Row]
-    next_token: str | None
 
 
 def install(client: Any) -> Any:
@@ -52,7 +36,8 @@ def install(client: Any) -> Any:
         (events.register_last, "before-call.s3.DeleteObjects", _add_md5),
         (events.register_first, "choose-signer.s3.GetObject", _presign_with_v4),
         (events.register_first, "request-created.s3", _recheck),
-        (events.register_first, "before-parse.s3.ListObjectsV2", _parse_page),
+        # The wildcard puts it ahead of botocore's search for an error, which parses the page too.
+        (events.register_first, "before-parse.*.ListObjectsV2", _keep_page),
         (events.register_last, "response-received.s3", _note_doubt),
     ):
         register(event, handler, unique_id=f"vfs-core{handler.__name__}")
@@ -93,7 +78,7 @@ def _presign_with_v4(signature_version: object, **_: object) -> str | None:
 
 def _recheck(event_name: str, **_: object) -> None:
     call = _ours(event_name)
-    if call and call.in_doubt and call.recheck:
+    if call and call.tried and call.recheck:
         call.recheck()
 
 
@@ -107,6 +92,7 @@ def _note_doubt(
     call = _ours(event_name)
     if call is None:
         return
+    call.tried = True
     if parsed_response is None or response_dict is None:
         from botocore.exceptions import ConnectTimeoutError, EndpointConnectionError
 
@@ -119,46 +105,14 @@ def _note_doubt(
         call.in_doubt |= not (refused or throttled)
 
 
-def _parse_page(
+def _keep_page(
     event_name: str,
     response_dict: dict[str, Any],
     customized_response_dict: dict[str, Any],
     **_: object,
 ) -> None:
-    """Read a listing here, in a fraction of the time that botocore's generic parser takes."""
-    if response_dict["status_code"] != 200 or not _ours(event_name):
-        return
-    from xml.etree.ElementTree import fromstring
-
-    root = fromstring(response_dict["body"])
-    space, brace, name = root.tag.rpartition("}")
-    if name != "ListBucketResult":
-        return
-    space += brace
-    key, size, time, etag = (space + tag for tag in ("Key", "Size", "LastModified", "ETag"))
-    decode: Callable[[str], str] = (
-        unquote_plus if root.findtext(space + "EncodingType") == "url" else str
-    )
-    rows = [
-        Row(
-            decode(item.findtext(key, "")),
-            int(item.findtext(size, "0")),
-            _seconds(item.findtext(time, "")[:19]),
-            item.findtext(etag, "").strip('"'),
-        )
-        for item in root.findall(space + "Contents")
-    ]
-    for item in root.findall(space + "CommonPrefixes"):
-        rows += (Row(decode(prefix.text or "")) for prefix in item)
-    rows.sort()
-    token = root.findtext(space + "NextContinuationToken")
-    truncated = root.findtext(space + "IsTruncated") == "true"
-    if token or not truncated:
-        customized_response_dict["Page"] = Page(rows, token if truncated else None)
+    """Hand over a listing unparsed, for `Page`."""
+    body = response_dict["body"]
+    if response_dict["status_code"] == 200 and _ours(event_name) and b"ListBucketResult" in body:
+        customized_response_dict["Page"] = body
         response_dict["body"] = b"<ListBucketResult/>"
-
-
-@lru_cache(1024)
-def _seconds(stamp: str) -> float | None:
-    """In whole seconds, which is all that a HEAD gives."""
-    return datetime.fromisoformat(stamp + "Z").timestamp() if stamp else None

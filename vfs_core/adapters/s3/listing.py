@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from vfs_core import paths
 from vfs_core.adapter import ScanOptions
 from vfs_core.adapters.s3.bucket import MAX_KEY_BYTES, Bucket, can_spell
-from vfs_core.adapters.s3.hooks import Row
+from vfs_core.adapters.s3.pages import Page, Row
 from vfs_core.entries import Entry
 from vfs_core.errors import NotDirectoryError, NotFoundError
 
@@ -34,20 +36,40 @@ class Keys:
         self._unwanted = prefix
 
     def __iter__(self) -> Iterator[Row]:
-        resume = start_after(self._prefix, self._after)
+        page, steady = self._fetch(**start_after(self._prefix, self._after)), False
         while True:
-            rows, token = self._bucket.page(self._path, self._prefix, **self._form, **resume)
+            following: Callable[[], Page] = partial(self._fetch, ContinuationToken=page.next_token)
+            # Only for a caller that has wanted a whole page, and so probably wants the rest.
+            if steady and page.next_token:
+                following = _started(following)
+            rows = page.rows()
             self.any_seen |= bool(rows)
             for row in rows:
                 if self._unwanted is None or not row.key.startswith(self._unwanted):
                     yield row
-            if token is None:
+            if page.next_token is None:
                 return
-            resume = {"ContinuationToken": token}
-            if rows and self._unwanted and not self._form:
-                jump = start_after(self._prefix, self._unwanted + _LAST_CHARACTER)
-                if rows[-1].key < jump.get("StartAfter", ""):
-                    resume = jump
+            jump = self._jump_from(rows[-1].key) if rows else {}
+            page, steady = (self._fetch(**jump), False) if jump else (following(), True)
+
+    def _fetch(self, **start: str | None) -> Page:
+        return self._bucket.page(self._path, self._prefix, **self._form, **start)
+
+    def _jump_from(self, key: str) -> dict[str, str]:
+        if self._form or self._unwanted is None:
+            return {}
+        jump = start_after(self._prefix, self._unwanted + _LAST_CHARACTER)
+        return jump if key < jump.get("StartAfter", "") else {}
+
+
+def _started(fetch: Callable[[], Page]) -> Callable[[], Page]:
+    """Run `fetch` on another thread, and return the way to wait for it."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool, process = ThreadPoolExecutor(1, thread_name_prefix="vfs"), os.getpid()
+    coming = pool.submit(fetch)
+    pool.shutdown(wait=False)
+    return lambda: coming.result() if os.getpid() == process else fetch()
 
 
 def start_after(prefix: str, key: str) -> dict[str, str]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import io
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
+from mmap import ACCESS_COPY, mmap
 from typing import Any
 
 from vfs_core.adapter import Content, WriteOptions, chunks_of
@@ -16,14 +17,12 @@ from vfs_core.adapters.s3.hooks import Call
 from vfs_core.concurrency import attempts, in_parallel
 from vfs_core.entries import Entry, guess_content_type
 from vfs_core.errors import (
-    AccessDeniedError,
     AlreadyExistsError,
     ConfigError,
     ConflictError,
     LimitError,
     NotFoundError,
     StorageError,
-    UnsupportedError,
     VFSError,
 )
 
@@ -34,7 +33,6 @@ PARTS_OF_ONE_SIZE = 1000
 _BYTES_IN_FLIGHT = 40 * MIB
 _TOKEN = "vfs-write"
 _CONTENDED_SECONDS = 5
-_ABANDONED_SECONDS = 24 * 3600
 
 
 class Upload:
@@ -70,21 +68,25 @@ class Upload:
     def write(self, content: Content) -> Entry:
         if isinstance(content, bytes) and len(content) <= PART_SIZE:
             return self._put(content)
-        parts = _parts(chunks_of(content))
+        spare: deque[mmap] = deque()
+        parts = _parts(chunks_of(content), spare)
         first, second = next(parts), next(parts, None)
         if second is None:
-            return self._put(first.getvalue())
+            return self._put(first[: first.tell()])
+        if self.condition:
+            self._check_condition()  # Spares sending all of it only to be refused.
         numbered = enumerate(chain((first, second), parts), 1)
         with self.in_parts() as upload_id:
 
-            def send(item: tuple[int, io.BytesIO]) -> tuple[str, int]:
-                number, body = item
-                with body:
-                    size = body.seek(0, os.SEEK_END)
-                    body.seek(0)
-                    reply = self.bucket.on_file(
-                        "UploadPart", self.path, UploadId=upload_id, PartNumber=number, Body=body
-                    )
+            def send(item: tuple[int, mmap]) -> tuple[str, int]:
+                number, part = item
+                size = part.tell()
+                part.seek(0)
+                body = part if size == len(part) else part[:size]
+                reply = self.bucket.on_file(
+                    "UploadPart", self.path, UploadId=upload_id, PartNumber=number, Body=body
+                )
+                spare.append(part)
                 return reply["ETag"], size
 
             sent: list[tuple[str, int]] = []
@@ -110,8 +112,6 @@ class Upload:
     @contextmanager
     def in_parts(self) -> Iterator[str]:
         """Yield the id of a multipart upload, and abort it if the block raises."""
-        if self.condition:
-            self._check_condition()  # Spares sending all of it only to be refused.
         reply = self.bucket.on_file("CreateMultipartUpload", self.path, **self.headers)
         try:
             yield reply["UploadId"]
@@ -179,54 +179,26 @@ def _part_size(parts_done: int) -> int:
     return PART_SIZE << (parts_done // PARTS_OF_ONE_SIZE)
 
 
-def _parts(chunks: Iterable[bytes]) -> Iterator[io.BytesIO]:
-    """The chunks, cut anew into parts. At least one, and empty only if it is the only one."""
-    part, done = io.BytesIO(), 0
+def _parts(chunks: Iterable[bytes], spare: deque[mmap]) -> Iterator[mmap]:
+    """The chunks, cut anew into at least one part. Each is filled up to its position.
+
+    Parts are mapped memory, which unlike the heap goes back to the system after the upload.
+    """
+
+    def empty_part(size: int) -> mmap:
+        while spare:
+            if len(used := spare.pop()) == size:
+                used.seek(0)
+                return used
+        return mmap(-1, size, access=ACCESS_COPY)
+
+    part, done = empty_part(_part_size(0)), 0
     for chunk in chunks:
         rest = memoryview(chunk)
         while rest:
-            if part.tell() == _part_size(done):
+            if part.tell() == len(part):
                 yield part
-                part, done = io.BytesIO(), done + 1
-            rest = rest[part.write(rest[: _part_size(done) - part.tell()]) :]
+                done += 1
+                part = empty_part(_part_size(done))
+            rest = rest[part.write(rest[: len(part) - part.tell()]) :]
     yield part
-
-
-def abort_abandoned(bucket: Bucket, path: str) -> None:
-    """Abort the multipart uploads below `path` that have shown no life for a day."""
-    prefix = bucket.directory_key(path)
-    with suppress(AccessDeniedError, UnsupportedError):
-        pages = list(_pages(bucket, path, "ListMultipartUploads", Prefix=prefix))
-        if bucket.connection.is_minio:  # It takes a prefix as one whole key.
-            pages = list(_pages(bucket, path, "ListMultipartUploads"))
-        for page in pages:
-            is_old = _older_than_a_day(page)
-            for upload in page.get("Uploads", ()):
-                if upload["Key"].startswith(prefix) and is_old(upload["Initiated"]):
-                    _abort_if_idle(bucket, path, is_old, upload)
-
-
-def _older_than_a_day(reply: Reply) -> Callable[[Any], bool]:
-    now = server_time(reply)  # This machine's clock may be wrong.
-    return lambda moment: now is not None and now - moment.timestamp() > _ABANDONED_SECONDS
-
-
-def _abort_if_idle(bucket: Bucket, path: str, is_old: Callable[[Any], bool], upload: Reply) -> None:
-    named = {"Key": upload["Key"], "UploadId": upload["UploadId"]}
-    try:
-        pages = _pages(bucket, path, "ListParts", **named)
-        if all(is_old(part["LastModified"]) for page in pages for part in page.get("Parts", ())):
-            bucket.send("AbortMultipartUpload", path, **named)
-    except StorageError as error:
-        if failures.code_of(error) != "NoSuchUpload":
-            raise
-
-
-def _pages(bucket: Bucket, path: str, operation: str, **parameters: Any) -> Iterator[Reply]:
-    while True:
-        page = bucket.send(operation, path, **parameters)
-        yield page
-        markers = {name[4:]: page[name] for name in page if name.startswith("Next") and page[name]}
-        if not page.get("IsTruncated") or not markers:
-            return
-        parameters |= markers
