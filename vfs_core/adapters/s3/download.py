@@ -5,10 +5,12 @@ from __future__ import annotations
 import io
 import os
 from collections import deque
+from mmap import mmap
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, version_of
+from vfs_core.adapters.s3.buffers import Buffers
 from vfs_core.entries import Entry
 from vfs_core.errors import ConfigError, ConflictError, NotFoundError, StorageError
 
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _BLOCK = 4 * MIB
-_BLOCKS_AHEAD = 8
+_BLOCKS_AHEAD = 6
 _SMALLEST_FETCH = 256 * 1024
 _RESUMES = 4
 _LARGEST_OFFSET = 2**62
@@ -74,6 +76,7 @@ class _Range:
         self._bucket = bucket
         self._entry = entry
         self._body: Any = None
+        self._cuts = 0
         self.position = start
         self.end = end
 
@@ -91,7 +94,6 @@ class _Range:
         """`size` bytes, or all that are left."""
         size = min(size, self.end - self.position)
         parts: list[bytes] = []
-        cuts = 0
         # The reply for an empty object is read too, or its connection would be lost.
         while size > 0 or (self.end == 0 and self._body is not None and not parts):
             if self._body is None:
@@ -106,8 +108,8 @@ class _Range:
             except Exception as error:
                 self.close()
                 failure = failures.translated(error, self._entry.path)
-                cuts += 1
-                if cuts > _RESUMES or not getattr(failure, "retryable", False):
+                self._cuts += 1
+                if self._cuts > _RESUMES or not getattr(failure, "retryable", False):
                     raise failure from None
             else:
                 parts.append(part)
@@ -151,9 +153,11 @@ class _Reader(io.RawIOBase):
         #: The reply that opened the file. It serves the first block, as that is asked for.
         self._first: _Range | None = first
         self._first_end = min(first.position + _BLOCK, first.end)
-        self._block, self._block_start = b"", first.position
+        self._block: bytes | mmap = b""
+        self._block_start = first.position
+        self._buffers = Buffers()
         #: Blocks on their way, each with its end. They follow on from what is in hand.
-        self._ahead: deque[tuple[int, Future[bytes]]] = deque()
+        self._ahead: deque[tuple[int, Future[mmap]]] = deque()
         self._run_start = first.position
         self._pool: ThreadPoolExecutor | None = None
         self._process = os.getpid()
@@ -222,6 +226,8 @@ class _Reader(io.RawIOBase):
         if not start <= self._position <= coming:
             self._drop_fetches()
             start = self._run_start = self._position
+        if isinstance(self._block, mmap):
+            self._buffers.give_back(self._block)
         self._block, self._block_start = b"", start
         wanted = max(goal - start, start - self._run_start, _SMALLEST_FETCH)
         if self._first is not None:
@@ -251,8 +257,14 @@ class _Reader(io.RawIOBase):
             self._ahead.append((end, self._pool.submit(self._fetch, start, end)))
             start = end
 
-    def _fetch(self, start: int, end: int) -> bytes:
-        return _Range(self._bucket, self._entry, start, end).read(end - start)
+    def _fetch(self, start: int, end: int) -> mmap:
+        source, block = (
+            _Range(self._bucket, self._entry, start, end),
+            self._buffers.take(end - start),
+        )
+        while source.position < end:
+            block.write(source.read(_SMALLEST_FETCH))
+        return block
 
     def _drop_fetches(self) -> None:
         if self._process == os.getpid():
@@ -271,5 +283,5 @@ class _Reader(io.RawIOBase):
         self._drop_fetches()
         if self._pool is not None and self._process == os.getpid():
             self._pool.shutdown(wait=False)
-        self._block, self._pool = b"", None
+        self._block, self._pool, self._buffers = b"", None, Buffers()
         super().close()

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
-from mmap import ACCESS_COPY, mmap
+from mmap import mmap
 from typing import Any
 
 from vfs_core.adapter import Content, WriteOptions, chunks_of
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, server_time, version_of
+from vfs_core.adapters.s3.buffers import Buffers
 from vfs_core.adapters.s3.hooks import Call
 from vfs_core.concurrency import attempts, in_parallel
 from vfs_core.entries import Entry, guess_content_type
@@ -68,8 +68,8 @@ class Upload:
     def write(self, content: Content) -> Entry:
         if isinstance(content, bytes) and len(content) <= PART_SIZE:
             return self._put(content)
-        spare: deque[mmap] = deque()
-        parts = _parts(chunks_of(content), spare)
+        buffers = Buffers()
+        parts = _parts(chunks_of(content), buffers)
         first, second = next(parts), next(parts, None)
         if second is None:
             return self._put(first[: first.tell()])
@@ -86,7 +86,7 @@ class Upload:
                 reply = self.bucket.on_file(
                     "UploadPart", self.path, UploadId=upload_id, PartNumber=number, Body=body
                 )
-                spare.append(part)
+                buffers.give_back(part)
                 return reply["ETag"], size
 
             sent: list[tuple[str, int]] = []
@@ -179,26 +179,15 @@ def _part_size(parts_done: int) -> int:
     return PART_SIZE << (parts_done // PARTS_OF_ONE_SIZE)
 
 
-def _parts(chunks: Iterable[bytes], spare: deque[mmap]) -> Iterator[mmap]:
-    """The chunks, cut anew into at least one part. Each is filled up to its position.
-
-    Parts are mapped memory, which unlike the heap goes back to the system after the upload.
-    """
-
-    def empty_part(size: int) -> mmap:
-        while spare:
-            if len(used := spare.pop()) == size:
-                used.seek(0)
-                return used
-        return mmap(-1, size, access=ACCESS_COPY)
-
-    part, done = empty_part(_part_size(0)), 0
+def _parts(chunks: Iterable[bytes], buffers: Buffers) -> Iterator[mmap]:
+    """The chunks, cut anew into at least one part. Each is filled up to its position."""
+    part, done = buffers.take(_part_size(0)), 0
     for chunk in chunks:
         rest = memoryview(chunk)
         while rest:
             if part.tell() == len(part):
                 yield part
                 done += 1
-                part = empty_part(_part_size(done))
+                part = buffers.take(_part_size(done))
             rest = rest[part.write(rest[: len(part) - part.tell()]) :]
     yield part
