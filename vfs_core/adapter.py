@@ -18,7 +18,7 @@ from __future__ import annotations
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from operator import attrgetter
@@ -30,7 +30,9 @@ from vfs_core.entries import Entry, Kind, Visibility, mode_with, visibility_of
 from vfs_core.errors import (
     ABSENT,
     AccessDeniedError,
+    AlreadyExistsError,
     ConflictError,
+    IsDirectoryError,
     UnsupportedError,
     VFSError,
 )
@@ -90,6 +92,20 @@ class ScanOptions(NamedTuple):
     #: (without going into it), and keys that no path can spell, as kind "other".
     everything: bool = False
 
+    def reaches(self, root: str, entry: Entry) -> bool:
+        """Whether a scan of `root` would yield `entry`, which is below it."""
+        if self.after is not None and entry.sort_key <= self.after:
+            return False
+        return self.enters(root, paths.parent(entry.path))
+
+    def enters(self, root: str, directory: str) -> bool:
+        """Whether a scan of `root` would go into `directory`, which is within it."""
+        while directory != root:
+            if not self.recursive or (self.descend is not None and not self.descend(directory)):
+                return False
+            directory = paths.parent(directory)
+        return True
+
 
 WHOLE_TREE = ScanOptions()
 
@@ -103,6 +119,17 @@ class Intent(NamedTuple):
     #: What will be there; `None` for a removal.
     kind: Kind | None
     size: int = 0
+    #: As in `WriteOptions`.
+    over_quota: bool = False
+    #: Bytes and files that a draft has staged but not yet landed, for each of `Adapter.quotas`.
+    staged: Mapping[object, tuple[int, int]] | None = None
+
+    @property
+    def growth(self) -> tuple[int, int]:
+        """The bytes and files that this adds to a store."""
+        found = self.found if self.found is not None and self.found.kind == "file" else None
+        is_file = self.kind == "file"
+        return self.size * is_file - (found.size if found else 0), is_file - (found is not None)
 
 
 class Origin(NamedTuple):
@@ -241,7 +268,8 @@ class Adapter(ABC):
     ) -> Entry | None:
         """As `write`, from version `source` of a file, without moving its bytes through here.
 
-        Returns `None`, having done nothing, to have it streamed instead.
+        The copy has the source's content type unless `options` gives one. Returns `None`, having
+        done nothing, to have it streamed instead.
         """
         return None
 
@@ -253,6 +281,10 @@ class Adapter(ABC):
 
     def supports(self, capability: Capability, path: str = "") -> bool:
         return capability in self.capabilities
+
+    def new_mode(self, kind: Kind, path: str) -> int:
+        """On a store with modes, the one that a new file or directory gets unless told."""
+        return 0o700 if kind == "directory" else 0o600
 
     def set_mode(self, path: str, mode: int) -> None:
         raise UnsupportedError("this store has no file modes", path=path)
@@ -295,6 +327,10 @@ class Adapter(ABC):
 
         An intent to remove a directory means all that is in it, seen by the caller or not.
         """
+
+    def quotas(self, path: str) -> Sequence[object]:
+        """A token for each quota that `path` counts against."""
+        return ()
 
     def origin(self, path: str) -> Origin:
         """The store that holds a file, once the caller is known to be allowed to read it."""
@@ -346,6 +382,33 @@ class Adapter(ABC):
         if self.find(path) is not None:
             raise ConflictError(path=path)
         return options
+
+
+def require_replaceable(
+    adapter: Adapter, path: str, found: Entry | None, options: WriteOptions
+) -> None:
+    """Raise what a write must raise when `found` is at its path."""
+    if found is None:
+        if options.if_version is not None:
+            raise ConflictError("deleted by someone else", path=path)
+    elif found.kind == "symlink":
+        raise adapter.link_met(path)
+    elif found.kind == "directory":
+        raise IsDirectoryError(path=path)
+    elif not options.overwrite:
+        raise AlreadyExistsError(path=path)
+    elif options.if_version is not None and options.if_version != found.version:
+        raise ConflictError(path=path)
+
+
+def overlap(one: Adapter, one_path: str, other: Adapter, other_path: str) -> bool:
+    """Whether two places are the same storage, or one holds the other."""
+    return any(
+        paths.is_within(a.rstrip("/"), b.rstrip("/"))
+        or paths.is_within(b.rstrip("/"), a.rstrip("/"))
+        for a in one.addresses(one_path)
+        for b in other.addresses(other_path)
+    )
 
 
 def outcome_of(work: Callable[..., _Result]) -> Callable[..., _Result | VFSError]:

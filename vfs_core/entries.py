@@ -138,6 +138,10 @@ class Progress(NamedTuple):
     bytes_total: int
 
 
+def kind_of(entry: Entry | None) -> Kind | None:
+    return None if entry is None else entry.kind
+
+
 def visibility_of(mode: int) -> Visibility:
     return "public" if mode & 0o004 else "private"
 

@@ -17,6 +17,7 @@ class VFSError(Exception):
     code: ClassVar[str] = "error"
     _default_reason: ClassVar[str] = "the operation failed"
     _errno: ClassVar[int | None] = None
+    errno: int | None
 
     def __init__(self, reason: str | None = None, *, path: str | None = None) -> None:
         self.reason = reason or self._default_reason

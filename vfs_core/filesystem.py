@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, overload
 
 from vfs_core import arguments, history, views
-from vfs_core.adapter import PLAIN_WRITE, Adapter, ScanOptions
+from vfs_core.adapter import PLAIN_WRITE, Adapter, Capability, ScanOptions
 from vfs_core.arguments import Data, Duration
 from vfs_core.draft import Staging
 from vfs_core.entries import Change, Entry, Usage, Visibility
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from vfs_core.aio import AsyncFilesystem
 
-Feature = Literal["write", "visibility", "revisions", "conditional_write", "signed_url"]
+Feature = Capability | Literal["revisions"]
 
 
 class Filesystem:
@@ -336,7 +336,7 @@ class Filesystem:
     # Visibility and URLs.
 
     def get_visibility(self, path: PathLike) -> Visibility:
-        return links.follow(self._stack.files.get_visibility, normalize(path))
+        return files.get_visibility(self._stack.files, normalize(path))
 
     def set_visibility(self, path: PathLike, visibility: Visibility) -> None:
         store = self._stack.files
@@ -355,7 +355,7 @@ class Filesystem:
 
     def scoped(self, path: PathLike) -> Filesystem:
         """A view whose root is a directory, which need not exist yet. It has its own history."""
-        directory = links.resolve(self._stack.files, normalize(path), only_with_links=True)
+        directory = links.resolve(self._stack.files, normalize(path))
         return Filesystem._over(views.scoped(self._stack, directory))
 
     def read_only(self) -> Filesystem:
@@ -577,16 +577,22 @@ class Draft(Filesystem):
         """What `apply` would change, in path order."""
         return self._staging.changes()
 
-    def apply(self, label: str = "apply draft", *, actor: str | None = None) -> str:
+    def apply(
+        self, label: str = "apply draft", *, actor: str | None = None, into: Recording | None = None
+    ) -> str:
         """Land the changes as one recording, return its undo id, and leave the draft empty.
 
         If the base has changed one of these paths since the draft first read or touched it, that
-        is a `ConflictError` and nothing is applied. Over a `Recording`, this joins that record.
-        Over a filesystem without history the id is `""`. Revisions and records made inside the
-        draft are not carried over.
+        is a `ConflictError` and nothing is applied. Over a `Recording`, or with `into` a recording
+        of the base, this joins that record. Over a filesystem without history the id is `""`.
+        Revisions and records made inside the draft are not carried over.
         """
+        if into is not None and not isinstance(into, Recording):
+            raise ConfigError("into= must be the view that `recording` yields")
         return self._staging.apply(
-            arguments.note("label", label), arguments.optional_note("actor", actor)
+            arguments.note("label", label),
+            arguments.optional_note("actor", actor),
+            None if into is None else into._stack,
         )
 
     def discard(self) -> None:

@@ -59,7 +59,7 @@ def _positions_after(segments: Sequence[_Segment], names: Iterable[str]) -> set[
     """Every place in the pattern that `names` can lead to."""
     positions = {0, 1} if segments[0] is None else {0}
     for name in names:
-        following = set()
+        following: set[int] = set()
         for position in positions - {len(segments)}:
             segment = segments[position]
             if segment is None:

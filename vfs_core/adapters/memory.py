@@ -1,0 +1,234 @@
+"""A store in this process's memory. It has modes and links, and everything starts private."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import os
+import time
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NoReturn
+
+from vfs_core import paths
+from vfs_core.adapter import (
+    PLAIN_WRITE,
+    WHOLE_TREE,
+    Adapter,
+    Content,
+    Origin,
+    ScanOptions,
+    WriteOptions,
+    require_replaceable,
+)
+from vfs_core.concurrency import new_lock
+from vfs_core.entries import Entry, Kind, mode_with
+from vfs_core.errors import (
+    AlreadyExistsError,
+    ConflictError,
+    InvalidPathError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotEmptyError,
+    NotFoundError,
+    UnsupportedError,
+)
+
+
+class MemoryAdapter(Adapter):
+    capabilities = frozenset({"write", "conditional_write", "visibility", "modes", "links"})
+
+    def __init__(self) -> None:
+        self._lock = new_lock()
+        # Random, so that a version from another store never passes for one of these.
+        self._versions = map(hex, itertools.count(int.from_bytes(os.urandom(7)) << 4))
+        #: The entry of each path, with a file's bytes or a link's target.
+        self._nodes: dict[str, tuple[Entry, bytes]] = {"": (self._stamp("", "directory"), b"")}
+        #: Each directory's entries, by sort key.
+        self._children: dict[str, dict[str, Entry]] = {"": {}}
+
+    def stat(self, path: str) -> Entry:
+        with self._lock:
+            return self._node(path)[0]
+
+    def list(self, path: str) -> Iterable[Entry]:
+        with self._lock:
+            return tuple(self._directory(path).values())
+
+    def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
+        if options.recursive or options.everything or options.after is not None:
+            return super().scan(path, options)
+        with self._lock:
+            children = self._directory(path)
+            entries = [
+                children[key]
+                for key in sorted(children)
+                if ".vfs" not in key.casefold() or not paths.is_reserved(children[key].name)
+            ]
+        return iter(entries)
+
+    def open(self, path: str) -> tuple[Entry, BinaryIO]:
+        entry, data = self.read(path)
+        return entry, io.BytesIO(data)
+
+    def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
+        with self._lock:
+            entry, data = self._node(path)
+            if entry.kind == "symlink":
+                raise self.link_met(path)
+        if entry.kind == "directory":
+            raise IsDirectoryError(path=path)
+        return entry, data[offset : None if length is None else offset + length]
+
+    def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
+        if not isinstance(content, bytes):
+            with self._lock:
+                self._replaceable(path, options)
+            content = b"".join(content)
+        with self._lock:
+            found = self._replaceable(path, options)
+            mode = options.mode
+            if mode is None:
+                mode = (found.mode or 0) if found else 0o600
+            if options.visibility:
+                mode = mode_with(mode, options.visibility)
+            version = next(self._versions)
+            entry = Entry(
+                path, "file", len(content), time.time(), version, mode, options.content_type
+            )
+            self._put(entry, content, options.parent_mode)
+        return entry
+
+    def copy_from(
+        self, origin: Origin, source: Entry, path: str, options: WriteOptions
+    ) -> Entry | None:
+        if not isinstance(origin.adapter, MemoryAdapter):
+            return None
+        entry, data = origin.adapter.read(origin.path)
+        content_type = options.content_type or entry.content_type
+        return self.write(path, data, options._replace(content_type=content_type))
+
+    def delete(self, path: str, if_version: str | None = None) -> None:
+        with self._lock:
+            entry = self._node(path)[0]
+            if entry.kind == "directory":
+                raise IsDirectoryError(path=path)
+            if if_version is not None and entry.version != if_version:
+                raise ConflictError(path=path)
+            self._drop(entry)
+
+    def make_directory(self, path: str, mode: int | None = None) -> None:
+        with self._lock:
+            found = self._find(path)
+            if found is None:
+                self._put(self._stamp(path, "directory", mode), b"")
+            elif found.kind == "symlink":
+                raise self.link_met(path)
+            elif found.kind != "directory":
+                raise AlreadyExistsError(path=path)
+
+    def remove_directory(self, path: str) -> None:
+        with self._lock:
+            entry = self._node(path)[0]
+            if entry.kind != "directory":
+                raise NotDirectoryError(path=path)
+            if self._children[path] or not path:
+                raise NotEmptyError(path=path)
+            del self._children[path]
+            self._drop(entry)
+
+    def move(self, source: str, path: str, overwrite: bool) -> bool:
+        with self._lock:
+            entry = self._node(source)[0]
+            found = self._find(path)
+            if found is not None and not overwrite:
+                raise AlreadyExistsError(path=path)
+            if found is not None and "directory" in (found.kind, entry.kind):
+                return False
+            moving = [entry]
+            for each in moving:
+                moving += self._children.get(each.path, {}).values()
+            for each in moving:
+                self._put(each.at(paths.rebase(each.path, source, path)), self._nodes[each.path][1])
+            for each in reversed(moving):
+                self._children.pop(each.path, None)
+                self._drop(each)
+        return True
+
+    def set_mode(self, path: str, mode: int) -> None:
+        with self._lock:
+            old, data = self._node(path)
+            if old.kind == "symlink":
+                raise self.link_met(path)
+            version = next(self._versions)
+            entry = Entry(path, old.kind, old.size, old.mtime, version, mode, old.content_type)
+            self._put(entry, data)
+
+    def read_link(self, path: str) -> str:
+        with self._lock:
+            entry, target = self._node(path)
+        if entry.kind != "symlink":
+            raise InvalidPathError("not a symbolic link", path=path)
+        return paths.decode(target)
+
+    def make_link(self, path: str, target: str) -> Entry:
+        with self._lock:
+            if self._find(path) is not None:
+                raise AlreadyExistsError(path=path)
+            entry = self._stamp(path, "symlink", 0o777)
+            self._put(entry, paths.encode(target))
+        return entry
+
+    def __repr__(self) -> str:
+        return "MemoryAdapter()"
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("a memory filesystem cannot be pickled: the copy would be separate")
+
+    def _stamp(self, path: str, kind: Kind, mode: int | None = None) -> Entry:
+        mode = self.new_mode(kind, path) if mode is None else mode
+        return Entry(path, kind, 0, time.time(), next(self._versions), mode)
+
+    def _find(self, path: str) -> Entry | None:
+        """What is at `path`. Raises if something above it is not a directory."""
+        if node := self._nodes.get(path):
+            return node[0]
+        above = path
+        while (above := above.rpartition("/")[0]) not in self._children:
+            if node := self._nodes.get(above):
+                is_link = node[0].kind == "symlink"
+                raise self.link_met(above) if is_link else NotDirectoryError(path=path)
+        return None
+
+    def _node(self, path: str) -> tuple[Entry, bytes]:
+        if node := self._nodes.get(path):
+            return node
+        self._find(path)
+        raise NotFoundError(path=path)
+
+    def _directory(self, path: str) -> dict[str, Entry]:
+        if path in self._children:
+            return self._children[path]
+        is_link = self._node(path)[0].kind == "symlink"
+        raise self.link_met(path) if is_link else NotDirectoryError(path=path)
+
+    def _replaceable(self, path: str, options: WriteOptions) -> Entry | None:
+        found = self._find(path)
+        require_replaceable(self, path, found, options)
+        return found
+
+    def _put(self, entry: Entry, data: bytes, parent_mode: int | None = None) -> None:
+        path = entry.path
+        parent = path.rpartition("/")[0]
+        if parent not in self._children:
+            missing = [above for above in paths.ancestors(path) if above not in self._children]
+            for directory in reversed(missing):
+                self._put(self._stamp(directory, "directory", parent_mode), b"")
+        if entry.kind == "directory":
+            self._children.setdefault(path, {})
+        if path:
+            self._children[parent][entry.sort_key] = entry
+        self._nodes[path] = entry, data
+
+    def _drop(self, entry: Entry) -> None:
+        del self._nodes[entry.path]
+        del self._children[paths.parent(entry.path)][entry.sort_key]

@@ -1,0 +1,207 @@
+"""Checks on what callers pass. Each returns the value to use, or raises `ConfigError`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeAlias, TypeVar
+
+from vfs_core.adapter import Write, WriteOptions
+from vfs_core.entries import Visibility
+from vfs_core.errors import ConfigError, LimitError
+from vfs_core.paths import PathLike, normalize
+
+Data: TypeAlias = bytes | bytearray | memoryview | str
+Duration: TypeAlias = timedelta | float
+
+MAX_NOTE_CHARACTERS = 65_536
+MAX_RESULT_BYTES = 16 * 2**20
+_LONGEST = timedelta(days=365_000)
+_READ_SIZE = 2**20
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _refusal(name: str, expected: str, value: object) -> ConfigError:
+    # Only the type of anything that could be a secret or a file's content.
+    is_small = value is None or (isinstance(value, int | float) and abs(value) < 1e20)
+    shown = repr(value) if is_small else type(value).__name__
+    return ConfigError(f"{name} must be {expected}, not {shown}")
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise _refusal(name, "True or False", value)
+    return value
+
+
+def text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise _refusal(name, "a str", value)
+    if not value:
+        raise ConfigError(f"{name} must not be empty")
+    return value
+
+
+def optional_text(name: str, value: object) -> str | None:
+    return None if value is None else text(name, value)
+
+
+def note(name: str, value: object) -> str:
+    """Free text that is kept in the history."""
+    if not isinstance(value, str):
+        raise _refusal(name, "a str", value)
+    if len(value) > MAX_NOTE_CHARACTERS:
+        raise LimitError(f"{name} is over {MAX_NOTE_CHARACTERS:,} characters")
+    return value
+
+
+def optional_note(name: str, value: object) -> str | None:
+    return None if value is None else note(name, value)
+
+
+def one_or_more(name: str, value: object) -> list[str]:
+    values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if unique := list(dict.fromkeys(text(name, each) for each in values)):
+        return unique
+    raise ConfigError(f"{name} must not be empty")
+
+
+def count(name: str, value: object, minimum: int = 0) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or not minimum <= value < 2**63:
+        raise _refusal(name, f"a whole number, {minimum} or more", value)
+    return value
+
+
+def optional_count(name: str, value: object) -> int | None:
+    return None if value is None else count(name, value)
+
+
+def byte_range(offset: object, length: object) -> None:
+    count("offset", offset)
+    optional_count("length", length)
+
+
+def age(name: str, value: object) -> timedelta:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if (
+        not isinstance(seconds, int | float)
+        or isinstance(seconds, bool)
+        or not 0 <= seconds <= _LONGEST.total_seconds()
+    ):
+        raise _refusal(name, "a timedelta or seconds, from 0 to 1,000 years", seconds)
+    return timedelta(seconds=seconds)
+
+
+def duration(name: str, value: object) -> timedelta:
+    if length := age(name, value):
+        return length
+    raise ConfigError(f"{name} must be longer than zero")
+
+
+def optional_moment(name: str, value: object) -> datetime | None:
+    """A naive time is taken as UTC, like every time that this library gives out."""
+    if value is None:
+        return None
+    if not isinstance(value, datetime):
+        raise _refusal(name, "a datetime", value)
+    return value if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+def function(name: str, value: _Function) -> _Function:
+    if not callable(value):
+        raise _refusal(name, "callable", value)
+    return value
+
+
+def visibility(value: object) -> Visibility:
+    if value == "public":
+        return "public"
+    if value == "private":
+        return "private"
+    raise ConfigError('visibility must be "public" or "private"')
+
+
+def write_options(
+    overwrite: object, if_version: object, wanted: object, content_type: object
+) -> WriteOptions:
+    if overwrite is False and if_version is not None:
+        raise ConfigError("if_version replaces a file, so it cannot go with overwrite=False")
+    media_type = optional_text("content_type", content_type)
+    if media_type and not (media_type.isascii() and media_type.isprintable()):
+        raise ConfigError("content_type must be printable ASCII, such as 'text/plain'")
+    if media_type and len(media_type) > 255:
+        raise ConfigError("content_type is over 255 characters")
+    return WriteOptions(
+        flag("overwrite", overwrite),
+        optional_text("if_version", if_version),
+        None if wanted is None else visibility(wanted),
+        media_type,
+    )
+
+
+def as_bytes(data: object) -> bytes:
+    if isinstance(data, str):
+        try:
+            return data.encode()
+        except UnicodeEncodeError as error:
+            raise ConfigError(f"the text is not valid Unicode at index {error.start}") from None
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise _refusal("data", "bytes or a str", data)
+    return bytes(data)
+
+
+def as_chunks(source: Any) -> Iterator[bytes]:
+    if isinstance(source, Data):
+        return iter((as_bytes(source),))
+    if hasattr(source, "read"):
+        return _read_through(source)
+    if not isinstance(source, Iterable):
+        raise _refusal("chunks", "an iterable of bytes or a binary file", source)
+    return map(as_bytes, source)
+
+
+def _read_through(file: Any) -> Iterator[bytes]:
+    while chunk := as_bytes(file.read(_READ_SIZE)):
+        yield chunk
+
+
+def decoded(data: bytes, encoding: str, path: str) -> str:
+    try:
+        return data.decode(text("encoding", encoding))
+    except UnicodeError as error:
+        raise ConfigError(
+            f"not {encoding} text, so pass its encoding ({error})", path=path
+        ) from None
+    except (LookupError, ValueError) as error:
+        raise ConfigError(str(error)) from None
+
+
+def path_list(paths: Iterable[PathLike]) -> list[str]:
+    if isinstance(paths, str) or not isinstance(paths, Iterable):
+        raise _refusal("paths", "a list of paths", paths)
+    return list(dict.fromkeys(map(normalize, paths)))
+
+
+def writes(mapping: Mapping[str, Data]) -> list[Write]:
+    if not isinstance(mapping, Mapping):
+        raise _refusal("mapping", "a mapping from paths to data", mapping)
+    by_path: dict[str, Write] = {}
+    for path, data in mapping.items():
+        if (name := normalize(path)) in by_path:
+            raise ConfigError("two keys name the same file", path=name)
+        by_path[name] = Write(name, as_bytes(data))
+    return list(by_path.values())
+
+
+def json_value(name: str, value: object) -> Any:
+    """A copy of `value` as it will read back."""
+    import json
+
+    try:
+        encoded = json.dumps(value)
+    except (TypeError, ValueError, RecursionError):
+        raise _refusal(name, "made of JSON values", value) from None
+    if len(encoded) > MAX_RESULT_BYTES:
+        raise LimitError(f"{name} is over {MAX_RESULT_BYTES:,} bytes as JSON")
+    return json.loads(encoded)

@@ -1,0 +1,117 @@
+"""Drafts: changes staged over a filesystem, to be reviewed and then applied or dropped."""
+
+from __future__ import annotations
+
+from vfs_core import history
+from vfs_core.adapter import Content, LinkMet, WriteOptions
+from vfs_core.adapters.memory import MemoryAdapter
+from vfs_core.concurrency import in_parallel
+from vfs_core.draft.overlay import Overlay, Staged
+from vfs_core.entries import Change, Entry, kind_of
+from vfs_core.errors import ABSENT, ConfigError, ConflictError, IsDirectoryError
+from vfs_core.operations import files
+from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, apply, describe
+from vfs_core.stack import Cache, Stack
+
+
+class Staging:
+    """A draft's two overlays, and what it takes to land the one over the files."""
+
+    def __init__(self, base: Stack) -> None:
+        self._base = base
+        self._files = Overlay(base.files)
+        self._state = None if base.state is None else Overlay(base.state)
+        self.stack = base.viewed(
+            "draft", files=self._files, state=self._state, cache=Cache(base.cache), journal=None
+        )
+
+    def changes(self) -> list[Change]:
+        with self._files.lock:
+            steps = self._steps()
+        return describe((path, kind_of(old), new and new.kind) for path, old, new, _ in steps)
+
+    def apply(self, label: str, actor: str | None, into: Stack | None) -> str:
+        base = into or self._base
+        if base.state is not self._base.state:
+            raise ConfigError("into= must be a recording of the filesystem that this is a draft of")
+        if base.state is None:
+            # A record that lasts only this call still lets a failure be put back.
+            base = base._replace(state=Overlay(MemoryAdapter()), cache=Cache())
+        with self._files.lock:
+            steps = self._steps()
+            stale = in_parallel(self._is_stale, steps, files.readers(base.files))
+            if conflicts := sorted(
+                s.path for s, is_stale in zip(steps, stale, strict=True) if is_stale
+            ):
+                raise ConflictError("changed since the draft first saw it", paths=conflicts)
+            with history.joined(base, label, actor=actor) as (tracked, journal):
+                apply(tracked.files, steps)
+            self.discard()
+        return "" if self._base.state is None else journal.id
+
+    def discard(self) -> None:
+        self._files.reset()
+        if self._state is not None:
+            self._state.reset()
+        self.stack.cache.clear()
+
+    def _steps(self) -> list[Step]:
+        seen = self._files.seen
+        return [
+            Step(path, seen[path], staged and self._wanted(staged, seen[path]))
+            for path, staged in self._files.staged.items()
+            if not self._is_as_it_was(seen[path], staged)
+        ]
+
+    def _wanted(self, staged: Staged, found: Entry | None) -> Wanted:
+        entry, held = staged.entry, staged.content
+
+        def load() -> tuple[Content, WriteOptions]:
+            assert held is not None
+            chunks = files.stream(entry, held.open())
+            visibility = staged.visibility if entry.mode is None else None
+            options = WriteOptions(visibility=visibility, content_type=entry.content_type)
+            return b"".join(chunks) if entry.size <= SMALL_FILE else chunks, options
+
+        # A mode that the store would give anyway is left to the store.
+        if found is not None and found.kind == entry.kind:
+            usual = found.mode
+        else:
+            usual = entry.mode and self._files.new_mode(entry.kind, entry.path)
+        mode = None if entry.mode == usual else entry.mode
+        return Wanted(entry.kind, entry.size, mode, load, target=staged.target)
+
+    def _is_as_it_was(self, found: Entry | None, staged: Staged | None) -> bool:
+        if found is None or staged is None:
+            return False
+        entry, base = staged.entry, self._base.files
+        if (found.kind, found.mode) != (entry.kind, entry.mode):
+            return False
+        if staged.content is None:
+            return entry.kind == "directory"
+        if (found.size, found.content_type) != (entry.size, entry.content_type):
+            return False
+        try:
+            now, reader = base.open(entry.path)
+            with reader:
+                visibility = files.visibility_to_restate(base, entry.path)
+                if entry.mode is None and (visibility or "private") != (
+                    staged.visibility or "private"
+                ):
+                    return False
+                old, new = files.stream(now, reader), files.stream(entry, staged.content.open())
+                return now.version == found.version and all(map(bytes.__eq__, old, new))
+        except (*ABSENT, IsDirectoryError, LinkMet, ConflictError):
+            return False
+
+    def _is_stale(self, step: Step) -> bool:
+        try:
+            now = self._base.files.find(step.path)
+        except LinkMet:
+            # Below a link that the draft replaces; if not, the write itself is refused.
+            now = None
+        if all(each is None or each.kind == "directory" for each in (now, step.found, step.wanted)):
+            return False
+        return (now and (now.kind, now.version)) != (
+            step.found and (step.found.kind, step.found.version)
+        )

@@ -1,0 +1,1 @@
+"""Revisions: whole trees, stored once by content."""

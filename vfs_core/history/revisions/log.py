@@ -1,0 +1,286 @@
+"""The log: a numbered sequence of segments, the newest of which is the state of the history.
+
+A segment holds revisions, the places of objects, and hints, and names the older segments that it
+stands on. A new one absorbs the small ones under it, so that a handful describe any history.
+Publishing is one create-if-absent on the next number.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from vfs_core import paths
+from vfs_core.adapter import Adapter, WriteOptions
+from vfs_core.concurrency import in_parallel
+from vfs_core.entries import Entry
+from vfs_core.errors import AlreadyExistsError, ConfigError, NotFoundError, VFSError
+from vfs_core.history import storage
+from vfs_core.history.frames import damaged, frame, natural, parsing, require, typed, unframe
+from vfs_core.history.revisions.records import Recorded, Revision, is_id_prefix
+from vfs_core.operations.files import readers
+from vfs_core.stack import Stack
+
+DIRECTORY = "log"
+_is_segment_name = re.compile("[0-9]{12}").fullmatch
+_ROW = struct.Struct(">32s16sII")
+#: A segment is absorbed when it is smaller than this, or than `_GROWTH` times the one over it.
+_SMALL_SEGMENT = 16_384
+_GROWTH = 3
+#: An absorbed segment stays for this many more, so that no listing made meanwhile finds nothing.
+_LINGER = 8
+
+
+class Place(NamedTuple):
+    pack: bytes
+    offset: int
+    length: int
+
+
+class Additions(NamedTuple):
+    """What one segment has to say."""
+
+    #: `Recorded.encode()` of each, oldest first.
+    revisions: bytes
+    places: Mapping[bytes, Place]
+    #: For a path, a file version followed by the digest in hex of that version's content.
+    hints: Mapping[str, str]
+
+
+def segment_path(number: int) -> str:
+    return f"{DIRECTORY}/{number:012d}"
+
+
+class Segment:
+    def __init__(self, number: int, data: bytes) -> None:
+        self.number = number
+        self.size = len(data)
+        header, body = unframe(data, segment_path(number))
+        with parsing(segment_path(number)):
+            require(header["number"] == number)
+            #: Tells this segment from any other that has had its number.
+            self.token = typed(header["token"], str)
+            #: The number of the segment that the last prune published, or 0.
+            self.epoch = natural(header["epoch"])
+            self.below = [(natural(n), typed(token, str)) for n, token in header["below"]]
+            revisions_end, rows_end = map(natural, header["sections"])
+            self.revisions = body[:revisions_end]
+            self._table = body[revisions_end:rows_end]
+            self._hint_text = body[rows_end:]
+            numbers = [number, *(n for n, _ in self.below)]
+            require(numbers == sorted(set(numbers), reverse=True) and len(numbers) < 100)
+            require(len(self._table) % _ROW.size == 0 and self.revisions[:1] in b"\n")
+            require(self.epoch <= number < 2**40 - 1)
+
+    def place_of(self, digest: bytes) -> Place | None:
+        table, width = self._table, _ROW.size
+        starts = range(0, len(table), width)
+        start = bisect_left(starts, digest, key=lambda at: table[at : at + 32]) * width
+        if table[start : start + 32] != digest:
+            return None
+        return Place(*_ROW.unpack_from(table, start)[1:])
+
+    def rows(self) -> list[bytes]:
+        return [self._table[at : at + _ROW.size] for at in range(0, len(self._table), _ROW.size)]
+
+    def places(self) -> Iterator[tuple[bytes, Place]]:
+        return ((digest, Place(*place)) for digest, *place in _ROW.iter_unpack(self._table))
+
+    @cached_property
+    def hints(self) -> dict[str, str]:
+        fields = paths.decode(self._hint_text).split("\0")[:-1]
+        with parsing(segment_path(self.number)):
+            hints = dict(zip(fields[::2], fields[1::2], strict=True))
+            digests = bytes.fromhex("".join([hint[-64:] for hint in hints.values()]))
+            require(len(digests) == 32 * len(hints))
+        return hints
+
+
+class Log(NamedTuple):
+    """The history at one moment."""
+
+    #: Newest first.
+    segments: Sequence[Segment] = ()
+    #: The numbers of all the segment files there were, absorbed ones included.
+    listed: frozenset[int] = frozenset()
+    head_version: str = ""
+
+    @property
+    def number(self) -> int:
+        return self.segments[0].number if self.segments else 0
+
+    @property
+    def epoch(self) -> int:
+        return self.segments[0].epoch if self.segments else 0
+
+    def place_of(self, digest: bytes) -> Place | None:
+        for segment in self.segments:
+            if place := segment.place_of(digest):
+                return place
+        return None
+
+    def hints(self) -> Mapping[str, str]:
+        return _merged_hints(self.segments)
+
+    def revisions(self) -> Iterator[Recorded]:
+        """Newest first, each parsed only when it is reached."""
+        for segment in self.segments:
+            lines, end = segment.revisions, len(segment.revisions)
+            while end:
+                start = lines.rindex(b"\n", 0, end)
+                yield Recorded.decode(lines[start + 1 : end])
+                end = start
+
+    def newest(self) -> Recorded | None:
+        return next(self.revisions(), None)
+
+    def matching(self, prefix: str) -> Iterator[Recorded]:
+        for segment in self.segments:
+            lines, start = segment.revisions, -1
+            while (start := lines.find(b"\n" + prefix.encode(), start + 1)) >= 0:
+                end = lines.find(b"\n", start + 1)
+                yield Recorded.decode(lines[start + 1 : end if end > 0 else None])
+
+    def resolve(self, revision: Revision | str) -> Recorded:
+        name = revision.id if isinstance(revision, Revision) else revision
+        if not isinstance(name, str) or not name:
+            raise ConfigError("give a revision as a Revision, its id, or the start of its id")
+        prefix = name.strip().lower()
+        found = self.matching(prefix) if is_id_prefix(prefix) else iter(())
+        if (first := next(found, None)) is None:
+            raise NotFoundError(f"there is no revision {name[:50]!r}")
+        if next(found, None) is not None:
+            raise ConfigError(f"several revisions start with {prefix!r}; give more of the id")
+        return first
+
+
+def _merged_hints(segments: Sequence[Segment]) -> dict[str, str]:
+    merged: dict[str, str] = {}
+    for segment in reversed(segments):
+        merged.update(segment.hints)
+    return merged
+
+
+def load(stack: Stack, *, trust_cache: bool = True) -> Log:
+    """The history as it is now. Segments never change, so only unseen ones are read."""
+    state = stack.history()
+    known: Log = stack.cache.get("log", Log()) if trust_cache else Log()
+    doubted = None
+    while True:
+        listed = _listed(state)
+        log = _assemble(state, listed, known) if listed else Log()
+        # A listing made during a prune can miss segments, so bad news is believed the second time.
+        if log is not None and (log.number >= max(known.number, 1) or doubted is not None):
+            stack.cache["log"] = log
+            return log
+        if listed.keys() == doubted:
+            raise damaged("a segment of the log", "is missing")
+        doubted = listed.keys()
+
+
+def _listed(state: Adapter) -> dict[int, Entry]:
+    entries = storage.files_in(state, DIRECTORY)
+    return {int(entry.name): entry for entry in entries if _is_segment_name(entry.name)}
+
+
+def _assemble(state: Adapter, listed: Mapping[int, Entry], known: Log) -> Log | None:
+    def read(number: int) -> Segment | None:
+        found = storage.read_if_there(state, segment_path(number))
+        return found and Segment(number, found[1])
+
+    number = max(listed)
+    version = listed[number].version
+    is_known = (known.number, known.head_version) == (number, version)
+    head = known.segments[0] if is_known else read(number)
+    if head is None:
+        return None
+    at_hand = {(segment.number, segment.token): segment for segment in known.segments}
+    unseen = [n for n, token in head.below if (n, token) not in at_hand]
+    for segment in filter(None, in_parallel(read, unseen, readers(state))):
+        at_hand[segment.number, segment.token] = segment
+    if not all(name in at_hand and name[0] in listed for name in head.below):
+        return None
+    return Log((head, *(at_hand[name] for name in head.below)), frozenset(listed), version)
+
+
+def extend(stack: Stack, log: Log, additions: Additions) -> Log:
+    """Try to publish `additions` after `log`, and return the history as it then is.
+
+    Only that history says whether it worked.
+    """
+    size = len(additions.revisions) + _ROW.size * len(additions.places) + 160 * len(additions.hints)
+    count = 0
+    for segment in log.segments:
+        if segment.size >= max(_SMALL_SEGMENT, _GROWTH * size):
+            break
+        size += segment.size
+        count += 1
+    absorbed, below = log.segments[:count], log.segments[count:]
+    now = _publish(stack, log, log.epoch, additions, absorbed, below, storage.CREATE)
+    if len(stale := absorbed_paths(now)) >= _LINGER:
+        with suppress(VFSError):
+            storage.remove(stack.history(), stale)
+    return now
+
+
+def replace(stack: Stack, log: Log, everything: Additions) -> Log:
+    """As `extend`, but the new segment stands alone and starts an epoch."""
+    return _publish(stack, log, log.number + 1, everything, (), (), storage.CREATE_FOR_UPKEEP)
+
+
+def absorbed_paths(log: Log) -> list[str]:
+    """The segments that can go: all from before the last prune, and others after a while."""
+    unused = log.listed - {segment.number for segment in log.segments}
+    limit = max(log.epoch, log.number - _LINGER)
+    return [segment_path(number) for number in sorted(unused) if number < limit]
+
+
+def _publish(
+    stack: Stack,
+    log: Log,
+    epoch: int,
+    additions: Additions,
+    absorbed: Sequence[Segment],
+    below: Sequence[Segment],
+    options: WriteOptions,
+) -> Log:
+    number = log.number + 1
+    revisions = b"".join([*(each.revisions for each in reversed(absorbed)), additions.revisions])
+    rows = [_ROW.pack(digest, *place) for digest, place in additions.places.items()]
+    for segment in absorbed:
+        rows += segment.rows()
+    table = b"".join(sorted(rows))
+    hints = _merged_hints(absorbed) | dict(additions.hints)
+    hint_text = paths.encode("".join([f"{path}\0{hint}\0" for path, hint in hints.items()]))
+    header = {
+        "number": number,
+        "token": os.urandom(8).hex(),
+        "epoch": epoch,
+        "below": [[segment.number, segment.token] for segment in below],
+        "sections": [len(revisions), len(revisions) + len(table)],
+    }
+    data = frame(header, revisions, table, hint_text)
+    state = stack.history()
+    try:
+        written = state.write(segment_path(number), data, options)
+    except AlreadyExistsError:
+        return load(stack)
+    # The number may have been free only because its segment was absorbed and removed long ago,
+    # or because the history was erased. Then the one before it has gone too.
+    listed = frozenset(_listed(state))
+    if max(listed, default=0) != number:
+        return load(stack)
+    if log.number and log.number not in listed and epoch != number:
+        if load(stack).number == number and state.find(segment_path(log.number)) is None:
+            storage.remove(state, [segment_path(number)])
+        return load(stack)
+    mine = Segment(number, data)
+    mine.__dict__["hints"] = hints
+    stack.cache["log"] = now = Log((mine, *below), listed, written.version)
+    return now

@@ -1,0 +1,75 @@
+"""One revision: what callers see of it, and its line in the log."""
+
+from __future__ import annotations
+
+import json
+import re
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from vfs_core.history import clock
+from vfs_core.history.frames import natural, optional, parsing, require, to_json, typed
+from vfs_core.history.revisions.trees import MAX_ENTRIES, Node
+from vfs_core.rules import Rule, Rules, compiled
+
+ID_LENGTH = 20
+is_id_prefix = re.compile(f"[0-9a-f]{{1,{ID_LENGTH}}}").fullmatch
+
+
+class Revision(NamedTuple):
+    id: str
+    #: The revision before this one, which may since have been pruned.
+    parent: str | None
+    message: str
+    author: str | None
+    timestamp: datetime
+
+
+class Recorded(NamedTuple):
+    revision: Revision
+    root: Node
+    #: Paths that these match are unknown to the revision, which is not the same as absent.
+    left_out: Rules
+
+    def encode(self) -> bytes:
+        revision = self.revision
+        fields = {
+            "parent": revision.parent,
+            "message": revision.message,
+            "author": revision.author,
+            "time": clock.from_datetime(revision.timestamp),
+            "tree": self.root.digest.hex(),
+            "entries": self.root.size,
+            "left_out": [
+                [patterns.lines, patterns.folded, base, under, outside]
+                for patterns, base, under, outside in self.left_out
+            ],
+        }
+        return b"\n" + revision.id.encode() + b" " + to_json(fields)
+
+    @classmethod
+    def decode(cls, line: bytes) -> Recorded:
+        """`line` comes without the line break that `encode` starts with."""
+        with parsing("a revision"):
+            name, fields = line[:ID_LENGTH].decode(), json.loads(line[ID_LENGTH:])
+            revision = Revision(
+                name,
+                optional(fields["parent"], str),
+                typed(fields["message"], str),
+                optional(fields["author"], str),
+                clock.to_datetime(natural(fields["time"])),
+            )
+            root = Node(
+                "directory", None, natural(fields["entries"]), bytes.fromhex(fields["tree"])
+            )
+            require(is_id_prefix(name) and len(root.digest) == 32 and root.size <= MAX_ENTRIES)
+            return cls(revision, root, Rules(_rule(*each) for each in fields["left_out"]))
+
+
+def _rule(lines: Any, folded: Any, base: Any, under: Any, outside: Any) -> Rule:
+    return Rule(
+        compiled(tuple(typed(line, str) for line in lines), folded=typed(folded, bool)),
+        typed(base, str),
+        typed(under, str),
+        tuple(typed(path, str) for path in outside),
+    )

@@ -1,0 +1,183 @@
+"""Hashing the live tree, reading only the files whose version has not been seen before."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from vfs_core import paths
+from vfs_core.adapter import Adapter, LinkMet, ScanOptions
+from vfs_core.concurrency import attempts, in_parallel
+from vfs_core.entries import Entry
+from vfs_core.errors import ABSENT, ConflictError, InvalidPathError, IsDirectoryError, LimitError
+from vfs_core.history.revisions.log import Log
+from vfs_core.history.revisions.packs import PackWriter
+from vfs_core.history.revisions.trees import (
+    BLOCK,
+    BLOCK_LIST,
+    BLOCK_SIZE,
+    MAX_ENTRIES,
+    TREE,
+    Node,
+    digest_of,
+    encode_row,
+)
+from vfs_core.operations import files
+from vfs_core.operations.apply import SMALL_FILE
+from vfs_core.stack import Stack
+
+#: What was listed has since gone, or become something else.
+_GONE = (*ABSENT, IsDirectoryError, LinkMet)
+
+
+class Snapshot(NamedTuple):
+    root: Node
+    #: Each path's entry, at the version that was hashed.
+    entries: dict[str, Entry]
+    trees: dict[bytes, bytes]
+    #: For the log: versions hashed now that no later edit can share.
+    hints: dict[str, str]
+
+
+def take(stack: Stack, log: Log, packs: PackWriter | None = None, within: str = "") -> Snapshot:
+    """Hash the live tree, or the part `within` a path. What `log` lacks goes to `packs`."""
+    return _Hashing(stack.files, log, packs).run(_listing(stack, within))
+
+
+def _listing(stack: Stack, within: str) -> dict[str, Entry]:
+    is_excluded = stack.excluded.matches_last
+
+    def is_wanted(path: str) -> bool:
+        return paths.is_within(path, within) or paths.is_within(within, path)
+
+    def descend(path: str) -> bool:
+        return not is_excluded(path, True) and is_wanted(path)
+
+    entries = {}
+    for entry in stack.files.scan("", ScanOptions(descend=descend)):
+        path, kind = entry.path, entry.kind
+        if kind == "other" or is_excluded(path, kind == "directory"):
+            continue
+        if len(path) > paths.MAX_PATH_BYTES:
+            raise LimitError("the path is too long to record", path=path)
+        if not within or is_wanted(path):
+            entries[path] = entry
+    if len(entries) > MAX_ENTRIES:
+        raise LimitError(f"a revision holds at most {MAX_ENTRIES:,} files and directories")
+    return entries
+
+
+class _Hashing:
+    def __init__(self, store: Adapter, log: Log, packs: PackWriter | None) -> None:
+        self._store = store
+        self._log = log
+        self._packs = packs
+        self._contents: dict[str, tuple[int, bytes]] = {}
+        self._hints: dict[str, str] = {}
+
+    def run(self, entries: dict[str, Entry]) -> Snapshot:
+        known = self._log.hints()
+        small: list[Entry] = []
+        others: list[Entry] = []
+        for path, entry in entries.items():
+            if entry.kind == "file":
+                hint = known.get(path)
+                if hint is not None and hint[:-64] == entry.version:
+                    self._contents[path] = entry.size, bytes.fromhex(hint[-64:])
+                else:
+                    (small if entry.size <= SMALL_FILE else others).append(entry)
+            elif entry.kind == "symlink":
+                others.append(entry)
+        started = time.time()
+        for entry, data in in_parallel(self._read_small, small, files.readers(self._store)):
+            if data is None or len(data) > BLOCK_SIZE:
+                others.append(entry)
+            else:
+                entries[entry.path] = self._hash_file(entry, (data,), started)
+        for entry in others:
+            entries[entry.path] = self._hash_other(entry)
+        return self._hash_directories(entries)
+
+    def _read_small(self, entry: Entry) -> tuple[Entry, bytes | None]:
+        try:
+            return self._store.read(entry.path)
+        except (*_GONE, ConflictError):
+            return entry, None
+
+    def _hash_other(self, entry: Entry) -> Entry:
+        """A link, or a file that is large or changing. One that has gone gets no content."""
+        for _ in attempts(1):
+            started = time.time()
+            try:
+                if entry.kind == "symlink":
+                    target = paths.encode(self._store.read_link(entry.path))
+                    self._contents[entry.path] = len(target), self._keep(BLOCK, target)
+                    return entry
+                entry, reader = self._store.open(entry.path)
+            except (*_GONE, InvalidPathError):
+                return entry
+            try:
+                return self._hash_file(entry, files.stream(entry, reader, BLOCK_SIZE), started)
+            except ConflictError:
+                continue
+        raise ConflictError("the file kept changing while it was read", path=entry.path)
+
+    def _hash_file(self, entry: Entry, blocks: Iterable[bytes], read_started: float) -> Entry:
+        size, digests = 0, []
+        for block in blocks:
+            size += len(block)
+            digests.append(self._keep(BLOCK, block))
+        if len(digests) == 1:
+            digest = digests[0]
+        else:
+            digest = self._keep(BLOCK_LIST if digests else BLOCK, b"".join(digests))
+        self._contents[entry.path] = size, digest
+        if size == entry.size and entry.version and entry.is_settled(read_started):
+            self._hints[entry.path] = entry.version + digest.hex()
+        return entry
+
+    def _keep(self, role: bytes, data: bytes) -> bytes:
+        digest = digest_of(role, data)
+        if self._packs is not None and self._is_new(self._packs, digest):
+            self._packs.add(digest, data)
+        return digest
+
+    def _is_new(self, packs: PackWriter, digest: bytes) -> bool:
+        return digest not in packs.places and self._log.place_of(digest) is None
+
+    def _hash_directories(self, entries: dict[str, Entry]) -> Snapshot:
+        rows: dict[str, list[bytes]] = {}
+        below: dict[str, list[tuple[int, bytes]]] = {}
+        trees: dict[bytes, bytes] = {}
+        subtrees: dict[bytes, list[tuple[int, bytes]]] = {}
+
+        def finish(directory: str) -> tuple[int, bytes]:
+            own, inner = rows.pop(directory, []), below.pop(directory, [])
+            data = b"".join(reversed(own))
+            digest = digest_of(TREE, data)
+            trees[digest], subtrees[digest] = data, inner
+            return len(own) + sum([count for count, _ in inner]), digest
+
+        # Backwards through a listing, a directory comes right after all that is in it.
+        for path, entry in reversed(entries.items()):
+            parent, _, name = path.rpartition("/")
+            kind, mode = entry.kind, entry.mode
+            if kind == "directory":
+                content = finish(path)
+                below.setdefault(parent, []).append(content)
+            elif (found := self._contents.get(path)) is not None:
+                content = found
+                mode = None if mode is None or kind == "symlink" else mode & 0o777
+            else:
+                continue
+            rows.setdefault(parent, []).append(encode_row(name, kind, mode, *content))
+        root = Node("directory", None, *finish(""))
+
+        # A stored directory has all of its contents stored, so only new ones are looked into.
+        waiting = [root.digest]
+        while self._packs is not None and waiting:
+            if self._is_new(self._packs, digest := waiting.pop()):
+                self._packs.add(digest, trees[digest])
+                waiting += (child for _, child in subtrees[digest])
+        return Snapshot(root, entries, trees, self._hints)

@@ -1,0 +1,40 @@
+"""The few things that every part of history asks of the state directory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from vfs_core.adapter import Adapter, ScanOptions, WriteOptions
+from vfs_core.entries import Entry
+from vfs_core.errors import ABSENT, IsDirectoryError, NotFoundError
+from vfs_core.history.frames import damaged
+
+CREATE = WriteOptions(overwrite=False)
+#: For what finishes or frees: a full history must still be able to seal, expire and prune.
+UPKEEP = WriteOptions(over_quota=True)
+CREATE_FOR_UPKEEP = WriteOptions(overwrite=False, over_quota=True)
+
+
+def files_in(state: Adapter, directory: str, *, details: bool = True) -> list[Entry]:
+    with suppress(*ABSENT):
+        entries = state.scan(directory, ScanOptions(recursive=False, details=details))
+        return [entry for entry in entries if entry.kind == "file"]
+    return []
+
+
+def read_if_there(state: Adapter, path: str) -> tuple[Entry, bytes] | None:
+    try:
+        return state.read(path)
+    except ABSENT:
+        return None
+    except IsDirectoryError:
+        raise damaged(path, "is not a file") from None
+
+
+def remove(state: Adapter, paths: Iterable[str]) -> None:
+    """Delete files that others may be deleting too."""
+    if entries := [Entry(path, "file") for path in paths]:
+        for error in state.delete_many(entries):
+            if error is not None and not isinstance(error, NotFoundError):
+                raise error

@@ -1,0 +1,1 @@
+"""Undo: the earlier state of just the paths that a recording changed."""

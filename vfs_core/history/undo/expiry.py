@@ -1,0 +1,87 @@
+"""Removing records whose time is up."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+
+from vfs_core.adapter import Adapter
+from vfs_core.concurrency import in_parallel
+from vfs_core.errors import ABSENT, CorruptError, NotEmptyError, VFSError
+from vfs_core.history import clock, storage
+from vfs_core.history.undo import keys, liveness, records
+from vfs_core.operations.files import readers
+from vfs_core.stack import Stack
+
+_LOOK_EVERY_SECONDS = 600.0
+#: So that no one recording pays for a long backlog.
+_MOST_AT_ONCE = 20
+
+
+def expire_when_due(stack: Stack) -> None:
+    if time.monotonic() < stack.cache.get("next expiry", 0.0):
+        return
+    pause = min(stack.undo_ttl.total_seconds(), _LOOK_EVERY_SECONDS)
+    stack.cache["next expiry"] = time.monotonic() + pause
+    # Housekeeping must not fail the change that happened to come first.
+    with suppress(VFSError):
+        old = records.stored(stack.history(), older_than=_cutoff(stack))
+        if _expire(stack, islice(old, _MOST_AT_ONCE)) == _MOST_AT_ONCE:
+            stack.cache["next expiry"] = 0.0
+
+
+def expire_all(stack: Stack) -> None:
+    state = stack.history()
+    _expire(stack, records.stored(state))
+    for entry in storage.files_in(state, keys.DIRECTORY, details=False):
+        with suppress(CorruptError):
+            claim = keys.read(state, entry.name)
+            if claim is not None and claim.header.expires <= clock.now():
+                holder = records.read(state, claim.record_id, claim.header)
+                if holder is None or holder.outcome != "open":
+                    keys.release(state, claim)
+
+
+def _cutoff(stack: Stack) -> int:
+    return clock.now() - stack.undo_ttl // clock.MICROSECOND
+
+
+def _expire(stack: Stack, stored: Iterable[tuple[str, list[str]]]) -> int:
+    state, cutoff = stack.history(), _cutoff(stack)
+
+    def remove_if_expired(found: tuple[str, list[str]]) -> str | None:
+        name, parts = found
+        try:
+            record = records.read(state, name)
+        except CorruptError:
+            record = None
+        if record is None:
+            # Nothing says when it expires, so this filesystem's own limit does.
+            if records.moment_of(name) > cutoff or _is_recent(state, parts):
+                return None
+        elif record.outcome == "open" or not record.is_expired:
+            return None
+        elif record.header.key is not None:
+            claim = keys.read(state, record.header.key)
+            if claim is not None and claim.record_id == name:
+                keys.release(state, claim)
+        # The seal goes last, so that what a crash leaves is not taken for an interrupted record.
+        end = records.part_path(name, records.END)
+        storage.remove(state, (part for part in parts if part != end))
+        storage.remove(state, [end])
+        return name
+
+    removed = list(filter(None, in_parallel(remove_if_expired, list(stored), readers(state))))
+    # Not the current directory, which a recording may be about to write in.
+    for shard in set(map(records.shard_of, removed)) - {records.shard_of(records.new_id(None))}:
+        with suppress(*ABSENT, NotEmptyError):
+            state.remove_directory(shard)
+    return len(removed)
+
+
+def _is_recent(state: Adapter, parts: Iterable[str]) -> bool:
+    """A recording that is saving its first large file has no step to show yet."""
+    entries = filter(None, map(state.find, parts))
+    return any(time.time() - (entry.mtime or 0) < liveness.LEASE_SECONDS for entry in entries)

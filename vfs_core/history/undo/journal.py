@@ -1,0 +1,135 @@
+"""Writing one undo record, ahead of the changes that it describes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from typing import Any, NoReturn
+
+from vfs_core.adapter import PLAIN_WRITE, Adapter
+from vfs_core.concurrency import new_lock
+from vfs_core.errors import AlreadyExistsError, LimitError, UnsupportedError
+from vfs_core.history import storage
+from vfs_core.history.frames import BODY_OFFSET, frame
+from vfs_core.history.undo import records
+from vfs_core.history.undo.records import Header, Record, part_path
+from vfs_core.history.undo.states import State, Transition
+
+
+class Journal:
+    """Callers hold `lock` from saving a path's state until its change has been settled."""
+
+    def __init__(
+        self, files: Adapter, state: Adapter, header: Header, max_bytes: int | None
+    ) -> None:
+        self.id = records.new_id(header.group)
+        #: The tree, below the recorder.
+        self.files = files
+        self.state = state
+        self.header = header
+        self.lock = new_lock()
+        self.is_open = True
+        self.result: Any = None
+        self.undoes: list[str] = []
+        #: By number, without those known not to have landed.
+        self.transitions: dict[int, Transition] = {}
+        self.written: list[str] = []
+        self._max_bytes = max_bytes
+        self._saved_bytes = 0
+        self._count = 0
+        self._parts = itertools.count()
+        self._saving_large = new_lock()
+        self._void: list[int] = []
+
+    @property
+    def next_number(self) -> int:
+        return self._count
+
+    def require_room(self, size: int, path: str) -> None:
+        if self._max_bytes is not None and self._saved_bytes + size > self._max_bytes:
+            reason = f"too large to undo: it would have to save over {self._max_bytes:,} bytes"
+            raise LimitError(reason, path=path)
+
+    def save_large(self, state: State, chunks: Iterable[bytes], over_quota: bool) -> State:
+        """Stream a file's bytes into a part of their own."""
+        hasher = sha256()
+
+        def hashed() -> Iterator[bytes]:
+            for chunk in chunks:
+                hasher.update(chunk)
+                yield chunk
+
+        # A batch is saved from several threads, but one large file at a time is enough.
+        with self._saving_large:
+            part = f"{next(self._parts)}.data"
+            size = self._write(part, hashed(), over_quota)
+            self._saved_bytes += size
+        return state._replace(content=hasher.hexdigest(), size=size, saved=(part, 0))
+
+    def announce(
+        self, changes: Sequence[tuple[Transition, bytes | None]], over_quota: bool
+    ) -> range:
+        """Write one step: changes about to be made, each with the small file that it replaces."""
+        part, offset = str(next(self._parts)), BODY_OFFSET
+        transitions, body = [], []
+        for transition, data in changes:
+            if data is not None and transition.before is not None:
+                transition = transition._replace(
+                    before=transition.before._replace(saved=(part, offset))
+                )
+                body.append(data)
+                offset += len(data)
+            transitions.append(transition._replace(uncertain=True))
+        numbers = range(self._count, self._count + len(transitions))
+        # Taken even if the write fails, since a failed write may still land.
+        self._count = numbers.stop
+        fields = {
+            "header": self.header,
+            "first": numbers.start,
+            "transitions": transitions,
+            "void": self._void,
+        }
+        try:
+            self._write(part, frame(fields, *body), over_quota)
+        except BaseException:
+            self._void += numbers
+            raise
+        self._void = []
+        self._saved_bytes += offset - BODY_OFFSET
+        self.transitions.update(zip(numbers, transitions, strict=True))
+        return numbers
+
+    def _write(self, part: str, content: bytes | Iterable[bytes], over_quota: bool) -> int:
+        self.written.append(path := part_path(self.id, part))
+        return self.state.write(path, content, storage.UPKEEP if over_quota else PLAIN_WRITE).size
+
+    def landed(self, number: int) -> None:
+        self.transitions[number] = self.transitions[number]._replace(uncertain=False)
+
+    def void(self, number: int) -> None:
+        del self.transitions[number]
+        self._void.append(number)
+
+    def beat(self) -> None:
+        self.state.write(part_path(self.id, records.BEAT), b"", storage.UPKEEP)
+
+    def record(self, outcome: str) -> Record:
+        if outcome == "put back":
+            return Record(self.id, self.header, outcome)
+        transitions = list(self.transitions.values())
+        if outcome == "interrupted":
+            return Record(self.id, self.header, outcome, transitions)
+        return Record(self.id, self.header, outcome, transitions, self.undoes, self.result)
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("a recording cannot be pickled; record in the process that writes")
+
+
+def seal(state: Adapter, record: Record) -> bool:
+    """Whether this was the first seal. The owner and whoever takes it for dead race for it."""
+    try:
+        state.write(part_path(record.id, records.END), record.encode(), storage.CREATE_FOR_UPKEEP)
+    except AlreadyExistsError:
+        return False
+    return True

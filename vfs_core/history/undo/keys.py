@@ -1,0 +1,65 @@
+"""Claims: which recording, if any, has a key."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from vfs_core.adapter import Adapter
+from vfs_core.errors import AlreadyExistsError, ConflictError, NotFoundError
+from vfs_core.history import storage
+from vfs_core.history.frames import frame, parsing, require, unframe
+from vfs_core.history.undo.records import Header, UndoRecord, is_id
+
+DIRECTORY = "keys"
+
+
+class AlreadyRecordedError(AlreadyExistsError):
+    """A recording with this key has already run to its end. `result` is what it sealed."""
+
+    _default_reason = "a recording with this key has already finished"
+    record: UndoRecord
+    result: Any
+
+
+class Claim(NamedTuple):
+    key: str
+    record_id: str
+    header: Header
+    version: str
+
+
+def name_of(key: str, purpose: str = "caller") -> str:
+    return sha256(f"{purpose}:{key}".encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def read(state: Adapter, key: str) -> Claim | None:
+    path = f"{DIRECTORY}/{key}"
+    if (found := storage.read_if_there(state, path)) is None:
+        return None
+    fields = unframe(found[1], path)[0]
+    with parsing(path):
+        require(is_id(fields["id"]))
+        return Claim(key, fields["id"], Header.decode(fields["header"]), found[0].version)
+
+
+def take(
+    state: Adapter, key: str, record_id: str, header: Header, replacing: Claim | None
+) -> Claim | None:
+    """The new claim, or `None` if someone else has the key."""
+    options = storage.UPKEEP._replace(
+        overwrite=replacing is not None, if_version=replacing and replacing.version
+    )
+    try:
+        entry = state.write(
+            f"{DIRECTORY}/{key}", frame({"id": record_id, "header": header}), options
+        )
+    except (AlreadyExistsError, ConflictError):
+        return None
+    return Claim(key, record_id, header, entry.version)
+
+
+def release(state: Adapter, claim: Claim) -> None:
+    with suppress(NotFoundError, ConflictError):
+        state.delete(f"{DIRECTORY}/{claim.key}", claim.version)

@@ -1,0 +1,116 @@
+"""Telling a running recording from one whose process has died.
+
+On the same machine the answer is immediate. Elsewhere it rests on a heartbeat, and a recording that
+is wrongly given up for dead finds that out when it tries to seal, and takes its changes back.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from vfs_core.concurrency import new_lock
+from vfs_core.errors import VFSError
+
+#: A recording that has written nothing for this long is taken for dead.
+LEASE_SECONDS = 60.0
+_BEAT_SECONDS = 10.0
+
+
+class Owner(NamedTuple):
+    #: The same for processes that can see each other's ids; empty where that cannot be known.
+    machine: str
+    pid: int
+    process: str
+
+
+@cache
+def this_process() -> Owner:
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink(
+            "/proc/self/ns/pid"
+        )
+    except OSError:
+        boot = ""
+    machine = (
+        sha256(f"{os.uname().nodename} {boot}".encode()).hexdigest()[:16]
+        if os.name == "posix"
+        else ""
+    )
+    return Owner(machine, os.getpid(), os.urandom(8).hex())
+
+
+_lock = new_lock()
+#: For each running recording: when it is next due to beat, and how.
+_running: dict[str, tuple[float, Callable[[], object]]] = {}
+_beater: threading.Thread | None = None
+
+
+def started(name: str, beat: Callable[[], object]) -> None:
+    global _beater
+    with _lock:
+        _running[name] = time.monotonic() + _BEAT_SECONDS, beat
+        if _beater is None:
+            _beater = threading.Thread(target=_keep_beating, name="vfs-heartbeat", daemon=True)
+            _beater.start()
+
+
+def ended(name: str) -> None:
+    with _lock:
+        _running.pop(name, None)
+
+
+def _keep_beating() -> None:
+    global _beater
+    while True:
+        time.sleep(_BEAT_SECONDS / 4)
+        with _lock:
+            if not _running:
+                _beater = None
+                return
+            now = time.monotonic()
+            due = {name: beat for name, (when, beat) in _running.items() if when <= now}
+            _running.update((name, (now + _BEAT_SECONDS, beat)) for name, beat in due.items())
+        for beat in due.values():
+            with suppress(VFSError):
+                beat()
+
+
+def is_running(name: str, owner: Owner, last_heard: Callable[[], float]) -> bool:
+    me = this_process()
+    if owner.process == me.process:
+        return name in _running
+    if me.machine and owner.machine == me.machine and not _process_exists(owner.pid):
+        return False
+    return time.time() - last_heard() < LEASE_SECONDS
+
+
+def _process_exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (ProcessLookupError, OverflowError):
+        return False
+    except PermissionError:
+        return True
+    with suppress(OSError):
+        # Killed, but not yet waited for by its parent.
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] != b"Z"
+    return True
+
+
+def _forget_the_parent() -> None:
+    global _beater
+    this_process.cache_clear()
+    _running.clear()
+    _beater = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parent)

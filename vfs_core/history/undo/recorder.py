@@ -1,0 +1,348 @@
+"""The view that saves what it is about to change."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from hashlib import sha256
+from typing import BinaryIO, NamedTuple, TypeVar, cast
+
+from vfs_core import paths
+from vfs_core.adapter import (
+    PLAIN_WRITE,
+    Content,
+    Intent,
+    LinkMet,
+    Origin,
+    Write,
+    WriteOptions,
+    outcome_of,
+    read_fully,
+    require_replaceable,
+)
+from vfs_core.concurrency import attempts, in_parallel
+from vfs_core.entries import Entry, Visibility
+from vfs_core.errors import (
+    AccessDeniedError,
+    AlreadyExistsError,
+    ConflictError,
+    NotDirectoryError,
+    NotEmptyError,
+    NotFoundError,
+    StorageError,
+    UnsupportedError,
+    VFSError,
+)
+from vfs_core.history.undo.journal import Journal
+from vfs_core.history.undo.states import DIRECTORY, State, Transition
+from vfs_core.operations import files
+from vfs_core.operations.apply import SMALL_FILE, in_batches
+from vfs_core.views.wrapper import Wrapper
+
+_Result = TypeVar("_Result")
+
+
+class _Saved(NamedTuple):
+    """A path as it is now. `data` is a small file's bytes, which go into the next step."""
+
+    entry: Entry | None = None
+    state: State | None = None
+    data: bytes | None = None
+
+
+class Recorder(Wrapper):
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(journal.files)
+        self._journal = journal
+        self._last_read: tuple[Entry, bytes] | None = None
+
+    def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
+        entry, data = self.inner.read(path, offset, length)
+        # An edit reads and then writes, so this is usually what has to be saved next.
+        if len(data) == entry.size <= SMALL_FILE:
+            self._last_read = entry, data
+        return entry, data
+
+    def admit(self, intents: Sequence[Intent]) -> None:
+        self.inner.admit(intents)
+        replaced = [each.found for each in intents if each.found is not None]
+        for entry in replaced:
+            if entry.kind == "other":
+                raise UnsupportedError("this could not be saved for undo", path=entry.path)
+        if replaced:
+            largest = max(replaced, key=lambda entry: entry.size)
+            self._journal.require_room(sum(entry.size for entry in replaced), largest.path)
+
+    def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
+        if not isinstance(content, bytes):
+            return self._write_stream(path, content, options)
+        return _or_raise(self.write_many([Write(path, content, options)])[0])
+
+    def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
+        outcomes: dict[int, Entry | VFSError] = {}
+        waiting = list(range(len(writes)))
+        with self._changing():
+            for _ in attempts(files.CONTENTION_SECONDS):
+                outcomes.update(
+                    zip(waiting, self._try_writes([writes[i] for i in waiting]), strict=True)
+                )
+                # Someone got in between the saving and the writing, and the caller did not mind.
+                waiting = [
+                    index
+                    for index in waiting
+                    if isinstance(outcomes[index], ConflictError | AlreadyExistsError)
+                    and writes[index].options[:2] == (True, None)
+                ]
+                if not waiting:
+                    break
+        return [outcomes[index] for index in range(len(writes))]
+
+    def _try_writes(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
+        def prepare(write: Write) -> _Saved:
+            return self._save_for_write(write.path, len(write.data), write.options)
+
+        outcomes: dict[int, Entry | VFSError] = {}
+        prepared = enumerate(in_parallel(outcome_of(prepare), writes, files.readers(self.inner)))
+        for batch in in_batches(prepared, lambda item: _held_bytes(item[1])):
+            outcomes.update((i, error) for i, error in batch if isinstance(error, VFSError))
+            ready = {i: saved for i, saved in batch if isinstance(saved, _Saved)}
+            if not ready:
+                continue
+            changes = [
+                _writing(
+                    writes[i].path, saved, sha256(writes[i].data).hexdigest(), writes[i].options
+                )
+                for i, saved in ready.items()
+            ]
+            conditional = [
+                writes[i]._replace(
+                    options=self.inner.expecting(writes[i].path, saved.entry, writes[i].options)
+                )
+                for i, saved in ready.items()
+            ]
+            over_quota = all(write.options.over_quota for write in conditional)
+            results = self._land(changes, partial(self.inner.write_many, conditional), over_quota)
+            outcomes.update(zip(ready, results, strict=True))
+        return [outcomes[index] for index in range(len(writes))]
+
+    def _write_stream(self, path: str, chunks: Iterable[bytes], options: WriteOptions) -> Entry:
+        announced: list[tuple[range, int]] = []
+
+        def announced_at_the_end(saved: _Saved) -> Iterator[bytes]:
+            # What the file will hold is known only now, which is still before it is published.
+            hasher = sha256()
+            for chunk in chunks:
+                hasher.update(chunk)
+                yield chunk
+            change = _writing(path, saved, hasher.hexdigest(), options)
+            announced.append(self._announce([change], options.over_quota))
+
+        with self._changing():
+            saved = self._save_for_write(path, 0, options)
+            conditional = self.inner.expecting(path, saved.entry, options)
+            outcome = outcome_of(self.inner.write)(path, announced_at_the_end(saved), conditional)
+            for numbers, parents in announced:
+                self._settle(numbers, parents, [outcome])
+        if isinstance(outcome, AlreadyExistsError) and options.overwrite:
+            raise ConflictError("created by someone else during the write", path=path)
+        return _or_raise(outcome)
+
+    def copy_from(
+        self, origin: Origin, source: Entry, path: str, options: WriteOptions
+    ) -> Entry | None:
+        return None
+
+    def move(self, source: str, path: str, overwrite: bool) -> bool:
+        return False
+
+    def delete(self, path: str, if_version: str | None = None) -> None:
+        for _ in attempts(files.CONTENTION_SECONDS):
+            error = self.delete_many([Entry(path, "file", version=if_version or "")])[0]
+            if if_version is not None or not isinstance(error, ConflictError):
+                break
+        _or_raise(error)
+
+    def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        def prepare(listed: Entry) -> _Saved:
+            saved = self._save(listed.path, None, over_quota=True)
+            if saved.entry is None:
+                raise NotFoundError(path=listed.path)
+            if listed.version not in ("", saved.entry.version):
+                raise ConflictError(path=listed.path)
+            return saved
+
+        outcomes: dict[int, VFSError | None] = {}
+        with self._changing():
+            self.inner.admit([Intent(entry.path, None, None) for entry in entries])
+            prepared = enumerate(
+                in_parallel(outcome_of(prepare), entries, files.readers(self.inner))
+            )
+            for batch in in_batches(prepared, lambda item: _held_bytes(item[1])):
+                outcomes.update((i, error) for i, error in batch if isinstance(error, VFSError))
+                if ready := {i: saved for i, saved in batch if isinstance(saved, _Saved)}:
+                    changes = [
+                        (Transition(entries[i].path, saved.state, None, True), saved.data)
+                        for i, saved in ready.items()
+                    ]
+                    found = [saved.entry for saved in ready.values() if saved.entry]
+                    results = self._land(changes, partial(self.inner.delete_many, found), True)
+                    outcomes.update(zip(ready, results, strict=True))
+        return [outcomes[index] for index in range(len(entries))]
+
+    def make_directory(self, path: str, mode: int | None = None) -> None:
+        with self._changing():
+            if self.inner.find(path) is not None:
+                return self.inner.make_directory(path, mode)
+            self.inner.admit([Intent(path, None, "directory")])
+            change = Transition(path, None, DIRECTORY)
+            return self._land_one(change, None, lambda: self.inner.make_directory(path, mode))
+
+    def remove_directory(self, path: str) -> None:
+        with self._changing():
+            entry = self.inner.stat(path)
+            if entry.kind != "directory" or any(self.inner.list(path)):
+                raise (NotEmptyError if entry.kind == "directory" else NotDirectoryError)(path=path)
+            change = Transition(path, DIRECTORY._replace(mode=entry.mode), None, True)
+            self._land_one(change, None, lambda: self.inner.remove_directory(path))
+
+    def make_link(self, path: str, target: str) -> Entry:
+        with self._changing():
+            if self.inner.find(path) is not None:
+                raise AlreadyExistsError(path=path)
+            change = Transition(path, None, State("symlink", target))
+            return self._land_one(change, None, lambda: self.inner.make_link(path, target))
+
+    def set_mode(self, path: str, mode: int) -> None:
+        self._set_access(path, lambda: self.inner.set_mode(path, mode))
+
+    def set_visibility(self, path: str, visibility: Visibility) -> None:
+        self._set_access(path, lambda: self.inner.set_visibility(path, visibility))
+
+    def _set_access(self, path: str, act: Callable[[], None]) -> None:
+        with self._changing():
+            entry = self.inner.stat(path)
+            if entry.kind == "symlink":
+                raise self.inner.link_met(path)
+            self.inner.admit([Intent(path, entry, entry.kind, entry.size)])
+            if entry.kind == "directory":
+                saved = _Saved(entry, DIRECTORY._replace(mode=entry.mode))
+            else:
+                saved = self._save(path, None, over_quota=False)
+            after = saved.state and State(*saved.state[:2])
+            self._land_one(Transition(path, saved.state, after, True), saved.data, act)
+
+    # Saving.
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._journal.lock:
+            if not self._journal.is_open:
+                raise AccessDeniedError("the recording has ended")
+            yield
+
+    def _save_for_write(self, path: str, size: int, options: WriteOptions) -> _Saved:
+        def check(found: Entry | None) -> None:
+            require_replaceable(self.inner, path, found, options)
+            self.inner.admit([Intent(path, found, "file", size, options.over_quota)])
+
+        return self._save(path, options.if_version, options.over_quota, check)
+
+    def _save(
+        self,
+        path: str,
+        if_version: str | None,
+        over_quota: bool,
+        check: Callable[[Entry | None], None] = lambda found: None,
+    ) -> _Saved:
+        """Save a file or link, once `check` has passed it: a refused change saves nothing."""
+        recent = self._last_read
+        if recent is not None and (recent[0].path, recent[0].version) == (path, if_version):
+            entry, reader = recent[0], cast(BinaryIO, io.BytesIO(recent[1]))
+        else:
+            try:
+                entry, reader = self.inner.open(path)
+            except NotFoundError:
+                check(None)
+                return _Saved()
+            except LinkMet as signal:
+                if signal.link != path:
+                    raise
+                check(entry := self.inner.stat(path))
+                return _Saved(entry, State("symlink", self.inner.read_link(path)))
+        with reader:
+            check(entry)
+            self._journal.require_room(entry.size, path)
+            visibility = files.visibility_to_restate(self.inner, path)
+            state = State("file", "", entry.size, entry.mode, visibility, entry.content_type)
+            if entry.size > SMALL_FILE:
+                chunks = files.stream(entry, reader)
+                return _Saved(entry, self._journal.save_large(state, chunks, over_quota))
+            data = read_fully(reader, entry.size)
+        return _Saved(entry, state._replace(content=sha256(data).hexdigest(), size=len(data)), data)
+
+    # Landing.
+
+    def _land_one(
+        self, change: Transition, data: bytes | None, act: Callable[[], _Result]
+    ) -> _Result:
+        outcomes = self._land([(change, data)], lambda: [outcome_of(act)()], change.after is None)
+        return _or_raise(outcomes[0])
+
+    def _land(
+        self,
+        changes: Sequence[tuple[Transition, bytes | None]],
+        act: Callable[[], Sequence[_Result]],
+        over_quota: bool,
+    ) -> Sequence[_Result]:
+        """Announce `changes`, make them by `act`, and note how each one went."""
+        numbers, parents = self._announce(changes, over_quota)
+        try:
+            outcomes = act()
+        except VFSError as refusal:
+            self._settle(numbers, parents, [refusal] * len(changes))
+            raise
+        self._settle(numbers, parents, outcomes)
+        return outcomes
+
+    def _announce(
+        self, changes: Sequence[tuple[Transition, bytes | None]], over_quota: bool
+    ) -> tuple[range, int]:
+        """The numbers of the step's transitions, and how many of the first are new parents."""
+        missing: dict[str, bool] = {}
+        for change, _ in changes:
+            if change.before is None and not self.supports("implicit_directories", change.path):
+                for directory in paths.ancestors(change.path):
+                    if directory in missing:
+                        break
+                    missing[directory] = self.inner.find(directory) is None
+                    if not missing[directory]:
+                        break
+        parents = [(Transition(path, None, DIRECTORY), None) for path in missing if missing[path]]
+        return self._journal.announce([*parents, *changes], over_quota), len(parents)
+
+    def _settle(self, numbers: range, parents: int, outcomes: Sequence[object]) -> None:
+        # New parents stay uncertain: even a failed write may have made them.
+        for number, outcome in zip(numbers[parents:], outcomes, strict=True):
+            if not isinstance(outcome, VFSError):
+                self._journal.landed(number)
+            elif not isinstance(outcome, StorageError):
+                self._journal.void(number)
+
+
+def _writing(
+    path: str, saved: _Saved, digest: str, options: WriteOptions
+) -> tuple[Transition, bytes | None]:
+    sets_access = options.mode is not None or options.visibility is not None
+    return Transition(path, saved.state, State("file", digest), sets_access), saved.data
+
+
+def _held_bytes(prepared: _Saved | VFSError) -> int:
+    return len(prepared.data or b"") if isinstance(prepared, _Saved) else 0
+
+
+def _or_raise(outcome: _Result | VFSError) -> _Result:
+    if isinstance(outcome, VFSError):
+        raise outcome
+    return outcome

@@ -1,0 +1,80 @@
+"""Listing records, and undoing them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from vfs_core.concurrency import in_parallel
+from vfs_core.errors import ConflictError, CorruptError, NotFoundError
+from vfs_core.history.undo import records, reversing
+from vfs_core.history.undo.recording import fenced, joined, require_visible, summary
+from vfs_core.history.undo.records import Record, UndoRecord
+from vfs_core.operations.apply import apply
+from vfs_core.operations.files import readers
+from vfs_core.stack import Stack
+
+
+def undo(stack: Stack, names: Sequence[str], force: bool) -> str:
+    state = stack.writable_history()
+    oldest_first = sorted((name.strip().lower() for name in names), reverse=True)
+    found = list(in_parallel(lambda name: _undoable(stack, name), oldest_first, readers(state)))
+    links = [(record.id, each) for record in found for each in record.transitions]
+    reversal = reversing.plan(stack.files, state, links, force)
+    if reversal.conflicts:
+        raise ConflictError("changed since it was recorded", paths=sorted(reversal.conflicts))
+    first = found[0].header
+    label = f"undo: {first.label}"[:200] if len(found) == 1 else f"undo: {len(found)} records"
+    group = first.group if all(each.header.group == first.group for each in found) else None
+    with joined(stack, label, group=group) as (tracked, journal):
+        apply(tracked.files, reversal.steps, workers=readers(state))
+        journal.undoes += (record.id for record in found)
+    return journal.id
+
+
+def _undoable(stack: Stack, name: str) -> Record:
+    record = records.read(stack.history(), name) if records.is_id(name) else None
+    if record is not None and record.outcome == "interrupted":
+        require_visible(stack, record)
+        record = fenced(stack, record)
+    if record is None or record.outcome == "put back" or record.is_expired:
+        raise NotFoundError(f"there is no undo record {name[:50]!r}; it may have expired")
+    if record.outcome == "open":
+        raise ConflictError("that recording is still running")
+    require_visible(stack, record)
+    return record
+
+
+def current_records(
+    stack: Stack, group: str | None = None, at_once: int = 1000
+) -> Iterator[Record]:
+    """Every record that can be undone, newest first."""
+    state, tag = stack.history(), records.group_tag(group)
+    names = (name for name, _ in records.stored(state) if group is None or name[13:21] == tag)
+    workers = min(readers(state), at_once)
+    for record in in_parallel(lambda name: records.read(state, name), names, workers):
+        if record is None or record.outcome not in ("done", "interrupted") or record.is_expired:
+            continue
+        if group is None or record.header.group == group:
+            yield record
+
+
+def list_undo_records(stack: Stack, limit: int | None, group: str | None) -> list[UndoRecord]:
+    pairs = ((each, summary(stack, each)) for each in current_records(stack, group, limit or 1000))
+    # The label of a record that changed only hidden paths is likely to name them.
+    shown = (seen for record, seen in pairs if seen.paths or not record.transitions)
+    return list(islice(shown, limit))
+
+
+def verify_records(stack: Stack) -> None:
+    state = stack.history()
+    for record in current_records(stack):
+        try:
+            for transition in record.transitions:
+                if transition.before is not None and transition.before.kind == "file":
+                    for _ in records.saved_content(state, record.id, transition.before):
+                        pass
+        except CorruptError:
+            # Unless it expired, or was erased, while it was being checked.
+            if not record.is_expired and records.read(state, record.id) is not None:
+                raise

@@ -1,0 +1,1 @@
+"""What is written once over the adapter contract: links, files, listings, trees, transfers."""

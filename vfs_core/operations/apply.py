@@ -1,0 +1,297 @@
+"""The one routine that lands a set of changes: for trees, mirrors, rollbacks, undos and drafts.
+
+A path is changed only while it still holds what the planner found there; otherwise that is a
+`ConflictError`. Links are never followed. Whatever can wait is deleted last, so a failure part-way
+leaves too much, never too little.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, TypeVar
+
+from vfs_core import paths
+from vfs_core.adapter import (
+    PLAIN_WRITE,
+    Adapter,
+    Content,
+    Intent,
+    LinkMet,
+    Write,
+    WriteOptions,
+)
+from vfs_core.concurrency import in_parallel
+from vfs_core.entries import Change, Entry, Kind, Progress
+from vfs_core.errors import (
+    ABSENT,
+    AlreadyExistsError,
+    ConflictError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotEmptyError,
+    NotFoundError,
+    UnsupportedError,
+    VFSError,
+)
+from vfs_core.views.quota import metered
+
+#: A file up to this size is handled whole, many at a time. A larger one is streamed.
+SMALL_FILE = 2**20
+_BATCH_BYTES = 16 * 2**20
+_BATCH_FILES = 1000
+
+_Item = TypeVar("_Item")
+
+
+class Wanted(NamedTuple):
+    """What a path should hold."""
+
+    kind: Kind
+    size: int = 0
+    mode: int | None = None
+    #: A file's content, with its visibility and content type. Called when its turn comes.
+    load: Callable[[], tuple[Content, WriteOptions]] | None = None
+    #: Tried before `load`: puts the file at a path without reading it, or returns `None`.
+    copy: Callable[[str, WriteOptions], Entry | None] | None = None
+    #: A link's target.
+    target: str = ""
+
+
+class Step(NamedTuple):
+    path: str
+    found: Entry | None
+    wanted: Wanted | None
+    #: Write the file over whichever version is there by then.
+    unconditional: bool = False
+
+
+def apply(
+    store: Adapter,
+    steps: Iterable[Step],
+    *,
+    whole_directories: bool = False,
+    over_quota: bool = False,
+    workers: int = 1,
+    progress: Callable[[Progress], object] | None = None,
+    on_written: Callable[[Entry], object] | None = None,
+) -> None:
+    """Land `steps`, after the store has admitted all of them.
+
+    A directory that is not empty when its turn comes stays, unless `whole_directories` asks for it
+    to be refused. `workers` is how many `load` calls to make at once.
+    """
+    ordered = sorted(steps, key=lambda step: step.path)
+    _admit(store, ordered, whole_directories, over_quota)
+    in_the_way, leaving = _removals(ordered)
+    frees_space = bool(in_the_way or leaving)
+    options = PLAIN_WRITE._replace(durable=frees_space, over_quota=over_quota or frees_space)
+    cleared = {entry.path for entry in in_the_way}
+    arriving = [
+        (step._replace(found=None) if step.path in cleared else step, step.wanted)
+        for step in ordered
+        if step.wanted is not None
+    ]
+    directories = [(step, wanted) for step, wanted in arriving if wanted.kind == "directory"]
+    with _as_conflicts():
+        _remove(store, in_the_way, must_go=True)
+        for step, wanted in directories:
+            if wanted.mode is not None and store.supports("modes", step.path):
+                # Writable while it fills, and never more open to others than it will end up.
+                _give_directory_mode(store, step.path, step.found, wanted.mode | 0o700)
+        files = [(step, wanted) for step, wanted in arriving if wanted.kind == "file"]
+        _Writing(store, files, options, progress, on_written).run(workers)
+        for step, wanted in arriving:
+            if wanted.kind == "symlink":
+                store.make_link(step.path, wanted.target)
+        _remove(store, leaving, must_go=whole_directories)
+        _finish_directories(store, directories, {paths.parent(step.path) for step, _ in arriving})
+
+
+def _admit(
+    store: Adapter, steps: Sequence[Step], whole_directories: bool, over_quota: bool
+) -> None:
+    intents = []
+    for path, found, wanted, _ in steps:
+        if wanted is None:
+            if whole_directories or (found and found.kind != "directory"):
+                intents.append(Intent(path, found, None))
+            continue
+        if wanted.kind == "other":
+            raise UnsupportedError("only files, directories and links can be copied", path=path)
+        intents.append(Intent(path, found, wanted.kind, wanted.size, over_quota))
+    store.admit(intents)
+    for intent in intents:
+        if intent.kind == "symlink" and not store.supports("links", intent.path):
+            raise UnsupportedError("this store cannot hold a symbolic link", path=intent.path)
+
+
+def _removals(steps: Sequence[Step]) -> tuple[list[Entry], list[Entry]]:
+    """What must go before anything is written, and what can go after."""
+    in_the_way: dict[str, Entry] = {}
+    leaving = []
+    for path, found, wanted, _ in steps:
+        if found is None or (wanted and wanted.kind == found.kind != "symlink"):
+            continue
+        if wanted is not None or paths.parent(path) in in_the_way:
+            in_the_way[path] = found
+        else:
+            leaving.append(found)
+    return list(in_the_way.values()), leaving
+
+
+@contextmanager
+def _as_conflicts() -> Iterator[None]:
+    """Each of these means that the tree is no longer as the planner found it."""
+    try:
+        yield
+    except (
+        AlreadyExistsError,
+        IsDirectoryError,
+        NotDirectoryError,
+        NotEmptyError,
+        LinkMet,
+    ) as error:
+        reason = f"something else is in the way ({error.reason})"
+        raise ConflictError(reason, path=error.path) from error
+
+
+def _remove(store: Adapter, entries: Sequence[Entry], must_go: bool) -> None:
+    if files := [entry for entry in entries if entry.kind != "directory"]:
+        for error in store.delete_many(files):
+            if error is not None and not isinstance(error, NotFoundError):
+                raise error
+
+    def remove(path: str) -> None:
+        with suppress(*ABSENT) if must_go else suppress(*ABSENT, NotEmptyError):
+            store.remove_directory(path)
+
+    by_depth: dict[int, list[str]] = {}
+    for entry in entries:
+        if entry.kind == "directory":
+            by_depth.setdefault(entry.path.count("/"), []).append(entry.path)
+    for depth in sorted(by_depth, reverse=True):
+        list(in_parallel(remove, by_depth[depth], store.concurrency))
+
+
+def _give_directory_mode(store: Adapter, path: str, found: Entry | None, mode: int) -> None:
+    if found is None:
+        store.make_directory(path, mode)
+    if store.stat(path).mode != mode:
+        store.set_mode(path, mode)
+
+
+def _finish_directories(
+    store: Adapter, directories: Sequence[tuple[Step, Wanted]], filled: set[str]
+) -> None:
+    for step, wanted in reversed(directories):
+        if wanted.mode is not None and store.supports("modes", step.path):
+            if wanted.mode & 0o700 != 0o700:
+                store.set_mode(step.path, wanted.mode)
+        elif step.path not in filled:
+            # After the deletes, which on S3 take an implicit directory with them.
+            store.make_directory(step.path)
+
+
+def in_batches(items: Iterable[_Item], size_of: Callable[[_Item], int]) -> Iterator[list[_Item]]:
+    """Runs of small files that fit in memory together, and each large file alone."""
+    batch: list[_Item] = []
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if size > SMALL_FILE:
+            yield [item]
+            continue
+        batch.append(item)
+        total += size
+        if total >= _BATCH_BYTES or len(batch) >= _BATCH_FILES:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
+
+
+class _Writing:
+    """The files of one `apply`."""
+
+    def __init__(
+        self,
+        store: Adapter,
+        files: Sequence[tuple[Step, Wanted]],
+        options: WriteOptions,
+        progress: Callable[[Progress], object] | None,
+        on_written: Callable[[Entry], object] | None,
+    ) -> None:
+        self._store = store
+        self._files = files
+        self._options = options
+        self._progress = progress
+        self._on_written = on_written
+        self._files_done = self._bytes_done = 0
+        self._bytes_total = sum(wanted.size for _, wanted in files)
+
+    def run(self, workers: int) -> None:
+        for batch in in_batches(self._files, lambda file: file[1].size):
+            started = list(in_parallel(self._start, batch, workers))
+            writes = [each for each in started if isinstance(each, Write)]
+            outcomes: list[Entry | VFSError] = [each for each in started if isinstance(each, Entry)]
+            outcomes += self._store.write_many(writes) if writes else ()
+            for outcome in outcomes:
+                if isinstance(outcome, Entry):
+                    self._finished(outcome)
+            for outcome in outcomes:
+                if isinstance(outcome, VFSError):
+                    raise outcome
+
+    def _start(self, file: tuple[Step, Wanted]) -> Entry | Write:
+        """Land a file now, or return the write that will."""
+        (path, found, _, unconditional), wanted = file
+        # Never setuid or setgid: the file's new owner is whoever is running this.
+        options = self._options._replace(mode=None if wanted.mode is None else wanted.mode & 0o777)
+        if not unconditional:
+            options = self._store.expecting(path, found, options)
+        if wanted.copy is not None and (entry := wanted.copy(path, options)):
+            return entry
+        assert wanted.load is not None
+        content, own = wanted.load()
+        options = options._replace(visibility=own.visibility, content_type=own.content_type)
+        if isinstance(content, bytes):
+            return Write(path, content, options)
+        return self._store.write(path, metered(content, lambda n: self._report(path, n)), options)
+
+    def _finished(self, entry: Entry) -> None:
+        self._files_done += 1
+        self._bytes_done += entry.size
+        if self._on_written is not None:
+            self._on_written(entry)
+        self._report(entry.path, 0)
+
+    def _report(self, path: str, under_way: int) -> None:
+        if self._progress is not None:
+            done = self._bytes_done + under_way
+            total = max(self._bytes_total, done)
+            self._progress(Progress(path, self._files_done, len(self._files), done, total))
+
+
+def describe(differences: Iterable[tuple[str, Kind | None, Kind | None]]) -> list[Change]:
+    """The `Change` list for paths that differ, each given with its kind before and after."""
+    changes = []
+    for path, old, new in differences:
+        if old and new and (old == "directory") == (new == "directory"):
+            changes.append(Change(path, "modified", new))
+            continue
+        if old:
+            changes.append(Change(path, "deleted", old))
+        if new:
+            changes.append(Change(path, "added", new))
+    implied = {(paths.parent(change.path), change.kind) for change in changes}
+    return sorted(
+        (
+            change
+            for change in changes
+            if change.entry_kind != "directory"
+            or change.kind == "modified"
+            or (change.path, change.kind) not in implied
+        ),
+        key=lambda change: change.path,
+    )

@@ -1,0 +1,205 @@
+"""Reading and changing single files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import BinaryIO, cast
+
+from vfs_core.adapter import Adapter, Content, Intent, LinkMet, Write, WriteOptions, read_fully
+from vfs_core.concurrency import attempts, in_parallel
+from vfs_core.entries import Entry, Visibility
+from vfs_core.errors import (
+    ABSENT,
+    AccessDeniedError,
+    AlreadyExistsError,
+    ConflictError,
+    LimitError,
+    NotFoundError,
+    UnsupportedError,
+    VFSError,
+)
+from vfs_core.operations import links
+from vfs_core.views.quota import metered
+
+CHUNK_SIZE = 2**20
+#: How long, in pauses, a change keeps trying while others get in first.
+CONTENTION_SECONDS = 120
+
+
+def open_version(store: Adapter, path: str, if_version: str | None) -> tuple[Entry, BinaryIO]:
+    entry, reader = links.follow(store.open, path)
+    if if_version is not None and entry.version != if_version:
+        reader.close()
+        raise ConflictError(path=path)
+    return entry if entry.path == path else entry.at(path), reader
+
+
+def read_stream(
+    store: Adapter,
+    path: str,
+    chunk_size: int,
+    offset: int,
+    length: int | None,
+    if_version: str | None,
+) -> Iterator[bytes]:
+    return stream(*open_version(store, path, if_version), chunk_size, offset, length)
+
+
+def stream(
+    entry: Entry,
+    reader: BinaryIO,
+    chunk_size: int = CHUNK_SIZE,
+    offset: int = 0,
+    length: int | None = None,
+) -> Iterator[bytes]:
+    """An open file's chunks, up to the size it was opened at. The iterator owns the reader."""
+
+    def chunks() -> Iterator[bytes | None]:
+        with reader:
+            yield None
+            remaining = entry.size - offset if length is None else min(entry.size - offset, length)
+            try:
+                if offset and remaining > 0:
+                    reader.seek(offset)
+                while chunk := read_fully(reader, min(chunk_size, remaining)):
+                    remaining -= len(chunk)
+                    yield chunk
+            except VFSError as error:
+                # A reader knows only its store's own path.
+                error.path = entry.path
+                raise
+
+    started = chunks()
+    # Once started, closing or dropping the generator closes the reader.
+    next(started)
+    return cast(Iterator[bytes], started)
+
+
+def read_many(store: Adapter, paths: Sequence[str]) -> dict[str, bytes]:
+    contents = in_parallel(lambda path: links.follow(store.read, path)[1], paths, readers(store))
+    return dict(zip(paths, contents, strict=True))
+
+
+def readers(store: Adapter) -> int:
+    """How many reads to make at once. Without a round trip to hide, threads only cost."""
+    return store.concurrency if store.supports("remote") else 1
+
+
+def write(store: Adapter, path: str, content: Content, options: WriteOptions) -> Entry:
+    if options.if_version is not None or not options.overwrite:
+        _require_conditions(store, path)
+    entry = links.follow(store.write, path, content, options)
+    return entry if entry.path == path else entry.at(path)
+
+
+def _require_conditions(store: Adapter, path: str) -> None:
+    # A read-only store has a better reason to give.
+    if not store.supports("conditional_write", path) and store.supports("write", path):
+        raise UnsupportedError("this store cannot make a change conditional", path=path)
+
+
+def bounded(chunks: Iterator[bytes], max_bytes: int | None, path: str) -> Iterator[bytes]:
+    def check(size: int) -> None:
+        if max_bytes is not None and size > max_bytes:
+            raise LimitError(f"the stream is over {max_bytes:,} bytes", path=path)
+
+    return metered(chunks, check)
+
+
+def write_many(store: Adapter, writes: Sequence[Write]) -> list[Entry]:
+    # Only a quota cares what is there, and finding out may cost a request for each.
+    store.admit(
+        [
+            Intent(
+                path,
+                links.locate(store, path)[1] if store.quotas(path) else None,
+                "file",
+                len(data),
+            )
+            for path, data, _ in writes
+        ]
+    )
+    entries = []
+    for each, outcome in zip(writes, store.write_many(writes), strict=True):
+        if isinstance(outcome, LinkMet):
+            outcome = write(store, *each)
+        if isinstance(outcome, VFSError):
+            raise outcome
+        entries.append(outcome)
+    return entries
+
+
+def append(store: Adapter, path: str, data: bytes) -> Entry:
+    def extended(current: str) -> tuple[Entry, Content]:
+        entry, reader = store.open(current)
+        old = stream(entry, reader)
+        if entry.size <= CHUNK_SIZE:
+            return entry, b"".join((*old, data))
+        return entry, (chunk for part in (old, (data,)) for chunk in part)
+
+    return _rewrite(store, path, extended, lambda: data)
+
+
+def update(
+    store: Adapter, path: str, change: Callable[[bytes], bytes], default: bytes | None
+) -> Entry:
+    def changed(current: str) -> tuple[Entry, Callable[[], Content]]:
+        entry, old = store.read(current)
+        return entry, lambda: change(old)
+
+    return _rewrite(store, path, changed, None if default is None else lambda: change(default))
+
+
+def _rewrite(
+    store: Adapter,
+    path: str,
+    read: Callable[[str], tuple[Entry, Content | Callable[[], Content]]],
+    first_content: Callable[[], bytes] | None,
+) -> Entry:
+    """Write what `read` makes of a file over the version that it read, until that succeeds."""
+    _require_conditions(store, path)
+    for _ in attempts(CONTENTION_SECONDS):
+        try:
+            entry, content = links.follow(read, path)
+            visibility = links.follow(lambda at: visibility_to_restate(store, at), path)
+            options = WriteOptions(True, entry.version, visibility, entry.content_type)
+        except NotFoundError:
+            if first_content is None:
+                raise
+            content, options = first_content, WriteOptions(overwrite=False)
+        except ConflictError:
+            continue
+        # Outside the `try`, so that the caller's own errors are never taken for contention.
+        ready = content() if callable(content) else content
+        try:
+            return write(store, path, ready, options)
+        except (ConflictError, AlreadyExistsError):
+            continue
+    raise ConflictError("others kept changing the file first", path=path)
+
+
+def get_visibility(store: Adapter, path: str) -> Visibility:
+    # A store where all is private may say so without looking.
+    links.stat(store, path)
+    return links.follow(store.get_visibility, path)
+
+
+def visibility_to_restate(store: Adapter, path: str) -> Visibility | None:
+    """What a write must ask for to leave a file as visible as it is. A mode stays by itself."""
+    if store.supports("modes", path):
+        return None
+    try:
+        return "public" if store.get_visibility(path) == "public" else None
+    except (UnsupportedError, AccessDeniedError):
+        # Not allowed to ask: private is the safe side to be wrong on.
+        return None
+
+
+def delete(store: Adapter, path: str, missing_ok: bool, if_version: str | None) -> None:
+    if if_version is not None:
+        _require_conditions(store, path)
+    try:
+        links.follow(store.delete, path, if_version)
+    except ABSENT:
+        if not missing_ok:
+            raise

@@ -1,0 +1,230 @@
+"""The `io` objects that `Filesystem.open` returns."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
+
+from vfs_core.adapter import Adapter, Content, Intent, WriteOptions, require_replaceable
+from vfs_core.entries import Entry
+from vfs_core.errors import ConfigError, StorageError, VFSError
+from vfs_core.operations import files, links
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer, WriteableBuffer
+
+_BUFFER_SIZE = 2**16
+_SPILL_SIZE = 8 * 2**20
+
+
+class TextOptions(NamedTuple):
+    encoding: str
+    errors: str | None
+    newline: str | None
+
+
+def parse_mode(
+    mode: str, encoding: str | None, errors: str | None, newline: str | None
+) -> tuple[str, TextOptions | None]:
+    """`"r"`, `"w"` or `"x"`, and how to code the text unless the mode is binary."""
+    if mode not in ("r", "rt", "rb", "w", "wt", "wb", "x", "xt", "xb"):
+        raise ConfigError("mode must be r, w or x, with b for binary; to add to a file use append")
+    if mode.endswith("b"):
+        if (encoding, errors, newline) != (None, None, None):
+            raise ConfigError("a binary mode takes no encoding, errors or newline")
+        return mode[0], None
+    text = TextOptions("utf-8" if encoding is None else encoding, errors, newline)
+    try:
+        io.TextIOWrapper(io.BytesIO(), *text)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ConfigError(str(error)) from None
+    return mode[0], text
+
+
+def open_reader(
+    store: Adapter, path: str, text: TextOptions | None, if_version: str | None
+) -> BinaryReader | TextReader:
+    reader = BinaryReader(*files.open_version(store, path, if_version))
+    return reader if text is None else TextReader(reader, text)
+
+
+def open_writer(
+    store: Adapter, path: str, text: TextOptions | None, options: WriteOptions
+) -> BinaryWriter | TextWriter:
+    # Refuse now what would be refused at the end, before the caller has done its work.
+    target, found = links.locate(store, path)
+    store.admit([Intent(target, found, "file")])
+    require_replaceable(store, path, found, options)
+    writer = BinaryWriter(path, lambda content: files.write(store, path, content, options))
+    return writer if text is None else TextWriter(writer, text)
+
+
+class _Source(io.RawIOBase):
+    """An adapter's reader, with its errors in the caller's path and no descriptor to leak."""
+
+    def __init__(self, path: str, reader: BinaryIO) -> None:
+        self._path = path
+        self._reader = reader
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._reader.tell()
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._reader.seek(offset, whence)
+
+    def readall(self) -> bytes:
+        return self._read(-1)
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self._read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def _read(self, size: int) -> bytes:
+        try:
+            return self._reader.read(size)
+        except VFSError as error:
+            error.path = self._path
+            raise
+
+    def close(self) -> None:
+        self._reader.close()
+        super().close()
+
+
+class BinaryReader(io.BufferedReader):
+    def __init__(self, entry: Entry, reader: BinaryIO) -> None:
+        super().__init__(_Source(entry.path, reader), _BUFFER_SIZE)
+        self.entry = entry
+
+
+class TextReader(io.TextIOWrapper):
+    def __init__(self, reader: BinaryReader, text: TextOptions) -> None:
+        super().__init__(reader, *text)
+        self.entry = reader.entry
+
+
+class BinaryWriter(io.BufferedIOBase):
+    """Collects bytes aside, so that it can seek, and publishes them whole as `entry`."""
+
+    mode = "wb"
+
+    def __init__(self, path: str, publish: Callable[[Content], Entry]) -> None:
+        from tempfile import SpooledTemporaryFile
+
+        self.entry: Entry | None = None
+        self._path = path
+        self._publish = publish
+        self._held: IO[bytes] = SpooledTemporaryFile(_SPILL_SIZE)  # noqa: SIM115
+        self._in_with = False
+        self._failure: StorageError | None = None
+
+    def writable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        with self._holding() as held:
+            return held.seek(offset, whence)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._holding() as held:
+            held.truncate(size)
+            return held.tell() if size is None else size
+
+    def write(self, buffer: ReadableBuffer) -> int:
+        with self._holding() as held:
+            return held.write(buffer)
+
+    @contextmanager
+    def _holding(self) -> Iterator[IO[bytes]]:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        try:
+            yield self._held
+        except OSError as error:
+            # Remembered: a caller that carries on must not publish a file with a hole in it.
+            reason = f"cannot hold the data until it is published: {error.strerror}"
+            self._failure = StorageError(reason, path=self._path)
+            raise self._failure from None
+
+    def close(self) -> None:
+        super().close()
+        if not self._in_with:
+            self._finish()
+
+    def discard(self) -> None:
+        """Close without publishing."""
+        super().close()
+        with suppress(OSError):
+            self._held.close()
+
+    def _finish(self) -> None:
+        if self._held.closed:
+            return
+        try:
+            if self._failure is not None:
+                raise self._failure
+            size = self._held.seek(0, io.SEEK_END)
+            self._held.seek(0)
+            chunks = iter(lambda: self._held.read(files.CHUNK_SIZE), b"")
+            self.entry = self._publish(self._held.read() if size <= _SPILL_SIZE else chunks)
+        finally:
+            self.discard()
+
+    def __enter__(self) -> Self:
+        self._in_with = True
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
+        if kind is None:
+            self._finish()
+        self.discard()
+
+    def __del__(self) -> None:
+        self.discard()
+
+    def _dealloc_warn(self, source: object) -> None:
+        """A caller's `TextIOWrapper` calls this before `close` when it is only being collected."""
+        if not self._in_with:
+            self.discard()
+
+
+class TextWriter(io.TextIOWrapper):
+    def __init__(self, writer: BinaryWriter, text: TextOptions) -> None:
+        self._writer = writer
+        super().__init__(writer, *text)  # type: ignore[arg-type]
+
+    @property
+    def entry(self) -> Entry | None:
+        return self._writer.entry
+
+    def discard(self) -> None:
+        """Close without publishing."""
+        self._writer.discard()
+
+    def __enter__(self) -> Self:
+        self._writer.__enter__()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
+        try:
+            if kind is None:
+                self.close()
+                self._writer.__exit__(None)
+        finally:
+            self.discard()
+
+    def __del__(self) -> None:
+        self.discard()

@@ -1,0 +1,82 @@
+"""Following symbolic links as virtual paths, so that every view judges the target afresh."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from vfs_core import paths
+from vfs_core.adapter import Adapter, LinkMet
+from vfs_core.entries import Entry
+from vfs_core.errors import ABSENT, AccessDeniedError, InvalidPathError, VFSError
+
+MAX_LINKS = 40
+
+_Result = TypeVar("_Result")
+
+
+def follow(operation: Callable[..., _Result], path: str, *arguments: Any) -> _Result:
+    """`operation(path, *arguments)`, started again on the target of each link that it meets.
+
+    An error names the path that was asked for: a link's target may be hidden.
+    """
+    try:
+        return operation(path, *arguments)
+    except LinkMet as first:
+        signal = first
+    current = path
+    for _ in range(MAX_LINKS):
+        current = _redirect(current, signal, path)
+        try:
+            return operation(current, *arguments)
+        except LinkMet as another:
+            signal = another
+        except VFSError as error:
+            error.path = path
+            raise
+    raise InvalidPathError("too many levels of symbolic links", path=path)
+
+
+def _redirect(current: str, signal: LinkMet, asked: str) -> str:
+    if signal.target is not None and paths.is_within(current, signal.link):
+        try:
+            return paths.normalize(paths.rebase(current, signal.link, signal.target))
+        except InvalidPathError:
+            pass
+    raise AccessDeniedError("a symbolic link leads out of the root", path=asked)
+
+
+def _stat_through(path: str, store: Adapter) -> Entry:
+    entry = store.stat(path)
+    if entry.kind == "symlink":
+        raise store.link_met(path)
+    return entry
+
+
+def stat(store: Adapter, path: str, follow_last: bool = True) -> Entry:
+    entry = follow(_stat_through, path, store) if follow_last else follow(store.stat, path)
+    return entry if entry.path == path else entry.at(path)
+
+
+def read_link(store: Adapter, path: str) -> str:
+    entry = follow(store.stat, path)
+    if entry.kind != "symlink":
+        raise InvalidPathError("not a symbolic link", path=path)
+    return store.read_link(entry.path)
+
+
+def locate(store: Adapter, path: str, follow_last: bool = True) -> tuple[str, Entry | None]:
+    """The path that `path` leads to, and what is there."""
+
+    def look(current: str) -> tuple[str, Entry | None]:
+        try:
+            return current, _stat_through(current, store) if follow_last else store.stat(current)
+        except ABSENT:
+            return current, None
+
+    return follow(look, path)
+
+
+def resolve(store: Adapter, path: str) -> str:
+    """The path that `path` leads to. Costs nothing on a store without links."""
+    return locate(store, path)[0] if store.supports("links", path) else path

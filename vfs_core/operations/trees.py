@@ -1,0 +1,203 @@
+"""Copying, moving and deleting files and whole trees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+from vfs_core import paths
+from vfs_core.adapter import Adapter, Content, Intent, ScanOptions, WriteOptions, overlap
+from vfs_core.entries import Entry, Progress, Visibility
+from vfs_core.errors import (
+    AccessDeniedError,
+    AlreadyExistsError,
+    ConflictError,
+    InvalidPathError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotEmptyError,
+    NotFoundError,
+)
+from vfs_core.operations import files, links
+from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, apply
+from vfs_core.stack import Stack
+
+
+def copy(
+    source: Adapter,
+    src: str,
+    target: Adapter,
+    dst: str,
+    overwrite: bool,
+    *,
+    between_filesystems: bool = False,
+    progress: Callable[[Progress], object] | None = None,
+) -> None:
+    top = _existing(source, src, follow_last=True)
+    dst, found = links.locate(target, dst)
+    _require_apart(source, top, target, dst, found)
+    contents = [top, *source.scan(top.path)] if top.kind == "directory" else [top]
+    steps = _copies(source, contents, target, dst, found, overwrite, not between_filesystems)
+    _land(target, steps, max(files.readers(source), files.readers(target)), progress)
+
+
+def move(store: Adapter, src: str, dst: str, overwrite: bool) -> None:
+    top = _existing(store, src, follow_last=False)
+    dst, found = links.locate(store, dst, follow_last=False)
+    if not top.path:
+        raise InvalidPathError("the root cannot be moved", path="")
+    _require_apart(store, top, store, dst, found)
+    if found is not None and "symlink" in (top.kind, found.kind):
+        with suppress(AccessDeniedError):
+            if links.resolve(store, top.path) == links.resolve(store, dst):
+                raise InvalidPathError("a link and its target are the same file", path=dst)
+    if dst and store.move(top.path, dst, overwrite):
+        return
+    contents = _with_everything_below(store, top)
+    steps = _copies(store, contents, store, dst, found, overwrite, keep_public=True)
+    steps += (Step(entry.path, entry, None) for entry in contents)
+    _land(store, steps, files.readers(store), None)
+
+
+def _existing(store: Adapter, path: str, follow_last: bool) -> Entry:
+    entry = links.locate(store, path, follow_last)[1]
+    if entry is None:
+        raise NotFoundError(path=path)
+    return entry
+
+
+def _require_apart(
+    source: Adapter, top: Entry, target: Adapter, dst: str, found: Entry | None
+) -> None:
+    if found is not None and found.kind == "directory" and top.kind != "directory":
+        raise IsDirectoryError("is a directory; give the final name of the file", path=dst)
+    if overlap(source, top.path, target, dst):
+        raise InvalidPathError("the source and the destination overlap", path=dst)
+
+
+def _copies(
+    source: Adapter,
+    contents: list[Entry],
+    target: Adapter,
+    dst: str,
+    found: Entry | None,
+    overwrite: bool,
+    keep_public: bool,
+) -> list[Step]:
+    """The steps that put `contents`, whose first is the top of the tree, at `dst`."""
+    # The root always exists, so a tree can be copied there without `overwrite`.
+    if found is not None and dst and not overwrite:
+        raise AlreadyExistsError(path=dst)
+    present = {} if found is None else {dst: found}
+    if found is not None and found.kind == "directory":
+        present.update((entry.path, entry) for entry in target.scan(dst))
+    steps = []
+    for entry in contents:
+        path = paths.rebase(entry.path, contents[0].path, dst)
+        there = present.get(path)
+        if there is not None:
+            if there.kind == entry.kind == "directory":
+                continue
+            if not overwrite:
+                raise AlreadyExistsError(path=path)
+            if "directory" in (there.kind, entry.kind):
+                raise (IsDirectoryError if there.kind == "directory" else NotDirectoryError)(
+                    path=path
+                )
+        steps.append(
+            Step(path, there, copy_of(source, entry, target, path, keep_public), overwrite)
+        )
+    return steps
+
+
+def copy_of(source: Adapter, entry: Entry, target: Adapter, path: str, keep_public: bool) -> Wanted:
+    """What puts a copy of `entry` at `path`: with its mode if it has one, else private.
+
+    With `keep_public`, a public file stays so within one store that has visibility but no modes.
+    """
+    if entry.kind == "symlink":
+        return Wanted("symlink", target=source.read_link(entry.path))
+    if entry.kind != "file":
+        return Wanted(entry.kind, mode=entry.mode)
+
+    @cache
+    def visibility() -> Visibility | None:
+        if target.supports("modes", path):
+            return "private" if entry.mode is None else None
+        if keep_public and source.origin(entry.path).adapter is target.origin(path).adapter:
+            return files.visibility_to_restate(source, entry.path)
+        return None
+
+    def load() -> tuple[Content, WriteOptions]:
+        content: Content
+        if entry.size <= SMALL_FILE:
+            opened, content = source.read(entry.path)
+        else:
+            opened, reader = source.open(entry.path)
+            content = files.stream(opened, reader)
+        return content, WriteOptions(visibility=visibility(), content_type=opened.content_type)
+
+    def copy_in_place(to: str, options: WriteOptions) -> Entry | None:
+        origin = source.origin(entry.path)
+        return target.copy_from(origin, entry, to, options._replace(visibility=visibility()))
+
+    return Wanted("file", entry.size, entry.mode, load, copy_in_place)
+
+
+def _land(
+    store: Adapter,
+    steps: list[Step],
+    workers: int,
+    progress: Callable[[Progress], object] | None,
+) -> None:
+    try:
+        apply(store, steps, whole_directories=True, workers=workers, progress=progress)
+    except ConflictError as conflict:
+        # The caller did not plan against a listing, so the plain reason serves it better.
+        cause = conflict.__cause__
+        if isinstance(cause, AlreadyExistsError | IsDirectoryError | NotDirectoryError):
+            raise cause from None
+        raise
+
+
+def _with_everything_below(store: Adapter, top: Entry) -> list[Entry]:
+    contents = [top]
+    if top.kind == "directory":
+        contents += store.scan(top.path, ScanOptions(everything=True))
+    for entry in contents:
+        if paths.is_reserved(entry.name):
+            reason = "the directory holds another filesystem's history; delete that history first"
+            raise AccessDeniedError(reason, path=paths.parent(entry.path))
+    return contents
+
+
+def delete_directory(store: Adapter, path: str, recursive: bool) -> None:
+    if not path:
+        raise InvalidPathError("the root cannot be deleted; to empty it use clear", path="")
+    top = links.follow(store.stat, path)
+    if top.kind != "directory":
+        raise NotDirectoryError("not a directory", path=path)
+    if recursive:
+        contents = _with_everything_below(store, top)
+        apply(store, (Step(entry.path, entry, None) for entry in contents), whole_directories=True)
+        return
+    if any(store.scan(top.path, ScanOptions(recursive=False, details=False))):
+        store.admit([Intent(top.path, None, None)])
+        raise NotEmptyError(path=path)
+    store.admit([Intent(top.path, top, None)])
+    store.remove_directory(top.path)
+
+
+def clear(stack: Stack) -> None:
+    store, protected = stack.files, stack.protected
+    if not store.supports("write"):
+        raise AccessDeniedError("the filesystem is read-only", path="")
+    options = ScanOptions(descend=lambda path: not protected.matches(path, True), everything=True)
+    steps = (
+        Step(entry.path, entry, None)
+        for entry in store.scan("", options)
+        if not paths.is_reserved(entry.name)
+        and not protected.matches(entry.path, entry.kind == "directory")
+    )
+    apply(store, steps)

@@ -1,0 +1,96 @@
+"""Gitignore lines that keep their meaning as views move the root."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from vfs_core import paths
+from vfs_core.errors import ConfigError
+from vfs_core.patterns import IgnoreRules
+
+compiled = lru_cache(maxsize=256)(IgnoreRules)
+
+
+class Rule(NamedTuple):
+    patterns: IgnoreRules
+    #: Where `under` is, as seen from the root that the lines were written for.
+    base: str = ""
+    #: The rule binds only within this directory,
+    under: str = ""
+    #: and not within these, where something else is mounted.
+    outside: tuple[str, ...] = ()
+
+    def locate(self, path: str) -> str:
+        """`path` as the lines know it, or `""`, which nothing matches."""
+        if not (self.base or self.under or self.outside):
+            return path
+        if not paths.is_within(path, self.under):
+            return ""
+        if any(paths.is_within(path, other) for other in self.outside):
+            return ""
+        return paths.rebase(path, self.under, self.base)
+
+
+class Rules(tuple[Rule, ...]):
+    """Rules that each apply on their own: one's `!` line cannot undo another's match."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, lines: Iterable[str], *, folded: bool) -> Rules:
+        if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
+            raise ConfigError("give the patterns as a list of strings")
+        listed = tuple(lines)
+        if not all(isinstance(line, str) for line in listed):
+            raise ConfigError("every pattern must be a str")
+        return cls([Rule(compiled(listed, folded=folded))] if listed else [])
+
+    def plus(self, *others: Rules) -> Rules:
+        return Rules(dict.fromkeys(rule for rules in (self, *others) for rule in rules))
+
+    def matches(self, path: str, is_directory: bool) -> bool:
+        return any(rule.patterns.matches(rule.locate(path), is_directory) for rule in self)
+
+    def mentions(self, path: str) -> bool:
+        """A quick test: False means that `matches` is False for either kind."""
+        for rule in self:  # noqa: SIM110 (a generator costs as much as the test)
+            if rule.patterns.mentions(rule.locate(path)):
+                return True
+        return False
+
+    def matches_last(self, path: str, is_directory: bool) -> bool:
+        """`matches`, for a walk that has already passed the directories above."""
+        for rule in self:
+            located = rule.locate(path)
+            if located and rule.patterns.verdict(located, is_directory):
+                return True
+        return False
+
+    def scoped(self, root: str) -> Rules:
+        kept = []
+        for patterns, base, under, outside in self:
+            if any(paths.is_within(root, other) for other in outside):
+                continue
+            holes = tuple(paths.relative(o, root) for o in outside if paths.is_within(o, root))
+            if paths.is_within(root, under):
+                kept.append(Rule(patterns, paths.rebase(root, under, base), "", holes))
+            elif paths.is_within(under, root):
+                kept.append(Rule(patterns, base, paths.relative(under, root), holes))
+        return Rules(kept)
+
+    def mounted(self, point: str, covered: Sequence[str]) -> Rules:
+        """These rules at `point`, where other mounts cover the directories in `covered`."""
+        return Rules(
+            Rule(
+                patterns,
+                base,
+                paths.join(point, under),
+                (*covered, *(paths.join(point, other) for other in outside)),
+            )
+            for patterns, base, under, outside in self
+        )
+
+
+NO_RULES = Rules()

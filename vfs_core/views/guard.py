@@ -1,0 +1,120 @@
+"""The one check behind `read_only` and `restricted`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from vfs_core import paths
+from vfs_core.adapter import WHOLE_TREE, Adapter, Capability, Intent, LinkMet, ScanOptions
+from vfs_core.entries import Entry, Kind
+from vfs_core.errors import AccessDeniedError
+from vfs_core.rules import NO_RULES, Rules
+from vfs_core.views.wrapper import Wrapper
+
+
+class Guard(Wrapper):
+    def __init__(
+        self,
+        inner: Adapter,
+        hidden: Rules = NO_RULES,
+        protected: Rules = NO_RULES,
+        *,
+        read_only: bool = False,
+    ) -> None:
+        super().__init__(inner)
+        self._hidden = hidden
+        self._protected = protected
+        self._read_only = read_only
+
+    def _to_read(self, path: str) -> Adapter:
+        if self._hidden and self._binds(self._hidden, path, None):
+            raise AccessDeniedError(path=path)
+        return self.inner
+
+    def _to_change(self, path: str, kind: Kind | None = None) -> Adapter:
+        if self._read_only:
+            raise AccessDeniedError("the filesystem is read-only", path=path)
+        if self._binds(self._hidden, path, kind):
+            raise AccessDeniedError(path=path)
+        if self._binds(self._protected, path, kind):
+            raise AccessDeniedError("protected from changes", path=path)
+        return self.inner
+
+    def _binds(self, rules: Rules, path: str, creating: Kind | None) -> bool:
+        if not rules.mentions(path):
+            return False
+        as_directory, as_file = rules.matches(path, True), rules.matches(path, False)
+        if as_directory == as_file:
+            return as_file
+        try:
+            found = self.inner.find(path)
+        except LinkMet:
+            found = None
+        if found is None:
+            # The same answer as if the hidden thing were there, so that its absence is no clue.
+            return as_directory or creating != "directory"
+        kinds = {found.kind, creating or found.kind}
+        return any(as_directory if kind == "directory" else as_file for kind in kinds)
+
+    def list(self, path: str) -> Iterable[Entry]:
+        return self._visible(super().list(path))
+
+    def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
+        if not self._hidden:
+            return self.inner.scan(path, options)
+        is_hidden, wanted = self._hidden.matches_last, options.descend
+
+        def descend(directory: str) -> bool:
+            return not is_hidden(directory, True) and (wanted is None or wanted(directory))
+
+        return self._visible(super().scan(path, options._replace(descend=descend)))
+
+    def _visible(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        is_hidden = self._hidden.matches_last
+        return (each for each in entries if not is_hidden(each.path, each.kind == "directory"))
+
+    def move(self, source: str, path: str, overwrite: bool) -> bool:
+        entry = self._to_change(source).stat(source)
+        self._to_change(path, entry.kind)
+        if entry.kind == "directory":
+            for below in self._unguarded_contents(source):
+                self._to_change(paths.rebase(below.path, source, path), below.kind)
+        return self.inner.move(source, path, overwrite)
+
+    def admit(self, intents: Sequence[Intent]) -> None:
+        emptied: set[str] = set()
+        for intent in sorted(intents, key=lambda intent: len(intent.path)):
+            path, found = intent.path, intent.found
+            self._to_change(path, intent.kind)
+            if found is not None and found.kind == "directory" and intent.kind != "directory":
+                if paths.parent(path) not in emptied and self._is_directory(path):
+                    self._unguarded_contents(path)
+                emptied.add(path)
+        self.inner.admit(intents)
+
+    def _is_directory(self, path: str) -> bool:
+        """A draft may ask about a directory that only it has."""
+        try:
+            found = self.inner.find(path)
+        except LinkMet:
+            return False
+        return found is not None and found.kind == "directory"
+
+    def _unguarded_contents(self, directory: str) -> Sequence[Entry]:
+        guarded = self._hidden.plus(self._protected)
+        contents = []
+        for entry in self.inner.scan(directory, ScanOptions(details=False, everything=True)):
+            if guarded.matches_last(entry.path, entry.kind == "directory"):
+                reason = "the directory holds something hidden or protected"
+                raise AccessDeniedError(reason, path=directory)
+            contents.append(entry)
+        return contents
+
+    def sweep(self, path: str) -> None:
+        if not self._read_only:
+            self.inner.sweep(path)
+
+    def supports(self, capability: Capability, path: str = "") -> bool:
+        if self._read_only and capability in ("write", "conditional_write"):
+            return False
+        return self.inner.supports(capability, path)

@@ -1,0 +1,118 @@
+"""The directory that history is kept in: checked before it is read, made before it is written."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from vfs_core.adapter import (
+    PLAIN_WRITE,
+    WHOLE_TREE,
+    Adapter,
+    Content,
+    Origin,
+    ScanOptions,
+    Write,
+    WriteOptions,
+)
+from vfs_core.entries import Entry, Visibility
+from vfs_core.errors import (
+    ABSENT,
+    AlreadyExistsError,
+    ConfigError,
+    CorruptError,
+    UnsupportedError,
+    VFSError,
+)
+from vfs_core.views.router import Route, Router
+from vfs_core.views.wrapper import Wrapper
+
+FORMAT_VERSION = 1
+_FORMAT_FILE = "format"
+_OWNER_ONLY = WriteOptions(overwrite=False, mode=0o600, parent_mode=0o700, durable=True)
+
+
+def require_known_format(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise UnsupportedError(
+            f"the history is in format {version}, and this vfs-core reads up to format "
+            f"{FORMAT_VERSION}; upgrade vfs-core"
+        )
+
+
+class StateDirectory(Wrapper):
+    """Everything written here is durable and readable by its owner alone."""
+
+    def __init__(self, store: Adapter, directory: str) -> None:
+        super().__init__(Router([Route("", store, directory)]))
+        self._format_checked = False
+        self._prepared = False
+
+    def _to_read(self, path: str) -> Adapter:
+        if not self._format_checked:
+            self._check_format()
+        return self.inner
+
+    def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
+        # Measuring or erasing the whole directory needs no knowledge of its format.
+        return (self._to_read(path) if path else self.inner).scan(path, options)
+
+    def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
+        self._prepare()
+        options = options._replace(mode=0o600, parent_mode=0o700, durable=True, visibility=None)
+        return self.inner.write(path, content, options)
+
+    def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
+        return Adapter.write_many(self, writes)
+
+    def copy_from(
+        self, origin: Origin, source: Entry, path: str, options: WriteOptions
+    ) -> Entry | None:
+        return None
+
+    def make_directory(self, path: str, mode: int | None = None) -> None:
+        self._prepare()
+        self.inner.make_directory(path, 0o700)
+
+    def set_visibility(self, path: str, visibility: Visibility) -> None:
+        raise UnsupportedError("what is kept with the history is always private", path=path)
+
+    def _check_format(self) -> bool:
+        """Whether the directory has been made."""
+        try:
+            marker = self.inner.read(_FORMAT_FILE, 0, 100)[1]
+        except ABSENT:
+            return False
+        found = re.fullmatch(rb"vfs history (\d+)\r?\n", marker)
+        if found is None:
+            raise CorruptError("the history's format file is damaged")
+        require_known_format(int(found[1]))
+        self._format_checked = True
+        return True
+
+    def _prepare(self) -> None:
+        # Someone may have removed the directory since. Where looking is cheap, look.
+        if self._prepared and (self.supports("remote") or self.inner.find(_FORMAT_FILE)):
+            return
+        if not self.supports("conditional_write"):
+            raise UnsupportedError(
+                "this store cannot hold history; pass history= to keep it elsewhere"
+            )
+        if self.inner.is_public():
+            raise ConfigError("the bucket is public, so history in it would be too; pass history=")
+        is_made = self._check_format()
+        if self._create(".gitignore", b"*\n") and self._create(".gitignore", b"*\n"):
+            raise UnsupportedError(
+                "this store ignores create-if-absent, so it could lose revisions; "
+                "pass history= to keep them elsewhere"
+            )
+        if not is_made:
+            self._create(_FORMAT_FILE, b"vfs history %d\n" % FORMAT_VERSION)
+        self._prepared = self._format_checked = True
+
+    def _create(self, path: str, data: bytes) -> bool:
+        with suppress(AlreadyExistsError):
+            self.inner.write(path, data, _OWNER_ONLY)
+            return True
+        return False
