@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import sys
@@ -26,6 +27,7 @@ from vfs_core.adapters.local import listing, moving
 from vfs_core.adapters.local.directories import Closing, Locked, flush
 from vfs_core.adapters.local.entry import LocalEntry, version_of
 from vfs_core.adapters.local.failures import Landed, Translating, translated
+from vfs_core.adapters.local.permissions import umask
 from vfs_core.adapters.local.reading import Reader, not_a_file, read_range
 from vfs_core.adapters.local.root import (
     DIRECTORY,
@@ -39,7 +41,7 @@ from vfs_core.adapters.local.root import (
 from vfs_core.adapters.local.temporary import Sweeper, remove_leftovers
 from vfs_core.adapters.local.writing import PendingWrite
 from vfs_core.concurrency import in_parallel
-from vfs_core.entries import Entry
+from vfs_core.entries import Entry, Kind
 from vfs_core.errors import (
     ABSENT,
     AlreadyExistsError,
@@ -55,6 +57,9 @@ from vfs_core.errors import (
 )
 
 _Outcome = TypeVar("_Outcome")
+
+# Threads pay only while they wait for the disk. Everything else is faster on one.
+_FLUSHES_AT_ONCE = 4
 
 
 class LocalAdapter(Adapter):
@@ -107,7 +112,7 @@ class LocalAdapter(Adapter):
             return LocalEntry(path, self._root.status(path))
         except OSError as error:
             if self._is_unmade_root(path, error):
-                return Entry("", "directory", mode=0o700)
+                return Entry("", "directory", mode=self.new_mode("directory", ""))
             raise translated(error, path) from None
 
     def _is_unmade_root(self, path: str, error: OSError) -> bool:
@@ -155,7 +160,7 @@ class LocalAdapter(Adapter):
         own_errors = Translating(path)
         durable = self._durable or options.durable
         with own_errors:
-            pending = PendingWrite(self._root, path, options, durable, self._sweeper)
+            pending = PendingWrite(self, self._root, path, options, durable, self._sweeper)
         try:
             for chunk in (content,) if isinstance(content, bytes) else content:
                 with own_errors:
@@ -174,7 +179,8 @@ class LocalAdapter(Adapter):
         def write(each: Write) -> Entry:
             return self._write(*each, flush_directory=not self._durable)
 
-        outcomes = in_parallel(outcome_of(write), writes, self.concurrency)
+        workers = _FLUSHES_AT_ONCE if self._durable and len(writes) > 2 * _FLUSHES_AT_ONCE else 1
+        outcomes = in_parallel(outcome_of(write), writes, workers)
         return self._flushed([each.path for each in writes], tuple(outcomes))
 
     def _flushed(
@@ -245,7 +251,7 @@ class LocalAdapter(Adapter):
     def make_directory(self, path: str, mode: int | None = None) -> None:
         with Translating(path):
             try:
-                os.close(self._root.made(path, mode, self._durable))
+                os.close(self._root.made(path, self._durable, mode=mode))
             except (NotADirectoryError, PermissionError) as error:
                 found = None if isinstance(error, LinkMet) else self.find(path)
                 if found is None:
@@ -269,11 +275,14 @@ class LocalAdapter(Adapter):
 
     # Modes and links.
 
+    def new_mode(self, kind: Kind, path: str) -> int:
+        return (0o777 if kind == "directory" else 0o666) & ~umask()
+
     def set_mode(self, path: str, mode: int) -> None:
         parent, name = split(path)
         with Translating(path):
             if not path:
-                with Closing(self._root.made("", None, self._durable)) as root:
+                with Closing(self._root.made("", self._durable)) as root:
                     os.fchmod(root, mode)
                     _confirm(root, path, self._durable)
                 return
@@ -303,14 +312,22 @@ class LocalAdapter(Adapter):
             _confirm(descriptor, path, self._durable)
 
     def read_link(self, path: str) -> str:
-        if self.stat(path).kind != "symlink":
-            raise InvalidPathError("not a symbolic link", path=path)
         parent, name = split(path)
         with Translating(path), Closing(self._root.open(parent, PASSAGE)) as directory:
-            return paths.decode(os.readlink(name, dir_fd=directory))
+            try:
+                return paths.decode(os.readlink(name or b".", dir_fd=directory))
+            except OSError as error:
+                if error.errno == errno.EINVAL:
+                    raise InvalidPathError("not a symbolic link") from None
+                raise
 
     def link_met(self, path: str) -> LinkMet:
-        return self._root.link_met(path, paths.encode(self.read_link(path)))
+        try:
+            text = self.read_link(path)
+        except (InvalidPathError, NotFoundError):
+            # It was a link a moment ago. Pointing at itself makes the caller look again.
+            text = paths.name_of(path)
+        return self._root.link_met(path, paths.encode(text))
 
     def make_link(self, path: str, target: str) -> Entry:
         if not path:
@@ -320,7 +337,7 @@ class LocalAdapter(Adapter):
         parent, name = split(path)
         with Translating(path):
             check_names(path)
-            with Closing(self._root.made(parent, None, self._durable)) as directory:
+            with Closing(self._root.made(parent, self._durable)) as directory:
                 with Locked(directory):
                     os.symlink(paths.encode(target), name, dir_fd=directory)
                     with Landed(path):

@@ -30,7 +30,7 @@ def move(root: Root, source: str, path: str, overwrite: bool, durable: bool) -> 
                 if os.fstat(nearest).st_dev != device:
                     return False
             for _ in range(RETRIES):
-                with Closing(root.made(parent, None, durable)) as destination:
+                with Closing(root.made(parent, durable)) as destination:
                     try:
                         return _rename(origin, source_name, destination, path, overwrite, durable)
                     except FileNotFoundError:

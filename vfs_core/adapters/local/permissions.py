@@ -10,10 +10,22 @@ from contextlib import suppress
 from vfs_core.adapter import WriteOptions
 from vfs_core.adapters.local.directories import Closing
 from vfs_core.adapters.local.root import READING
+from vfs_core.concurrency import new_lock
 from vfs_core.entries import mode_with
 from vfs_core.errors import UnsupportedError
 
 _ACL = "system.posix_acl_access"
+_umask_lock = new_lock()
+
+
+def umask() -> int:
+    with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
+        return int(status.read().split(b"\nUmask:")[1].split()[0], 8)
+    # Elsewhere it can be read only by setting it. A file made meanwhile errs towards private.
+    with _umask_lock:
+        mask = os.umask(0o077)
+        os.umask(mask)
+    return mask
 
 
 def may_write(directory: int, name: bytes, found: os.stat_result) -> bool:

@@ -148,7 +148,9 @@ class Root:
             ):
                 flush(above)
 
-    def made(self, path: str, mode: int | None, durable: bool) -> int:
+    def made(
+        self, path: str, durable: bool, *, mode: int | None = None, parent_mode: int | None = None
+    ) -> int:
         """The descriptor of a directory, after creating as much of it as is missing."""
         with suppress(FileNotFoundError):
             return self.open(path, DIRECTORY)
@@ -158,9 +160,10 @@ class Root:
             missing = paths.relative(path, reached).split("/") if reached != path else []
             # Someone may remove a directory, or put a link there, between two steps.
             with suppress(FileNotFoundError, _Link):
-                for name in missing:
+                for depth, name in enumerate(missing, 1):
+                    wanted = mode if depth == len(missing) else parent_mode
                     with Closing(current) as above:
-                        current = self._make_in(above, paths.encode(name), mode, durable)
+                        current = self._make_in(above, paths.encode(name), wanted, durable)
                 return current
         raise kept_changing()
 

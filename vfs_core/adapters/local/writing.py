@@ -8,9 +8,9 @@ import time
 from contextlib import suppress
 
 from vfs_core import paths
-from vfs_core.adapter import WriteOptions
+from vfs_core.adapter import Adapter, WriteOptions, require_replaceable
 from vfs_core.adapters.local.directories import Closing, Locked, flush, look
-from vfs_core.adapters.local.entry import LocalEntry, version_of
+from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.adapters.local.failures import NOT_A_FILE, Landed
 from vfs_core.adapters.local.permissions import may_write, same_permissions, set_permissions
 from vfs_core.adapters.local.root import (
@@ -24,7 +24,6 @@ from vfs_core.adapters.local.root import (
 from vfs_core.adapters.local.temporary import Sweeper, TemporaryFile
 from vfs_core.errors import (
     AccessDeniedError,
-    AlreadyExistsError,
     ConflictError,
     IsDirectoryError,
     NotFoundError,
@@ -44,6 +43,7 @@ class PendingWrite:
     """
 
     __slots__ = (
+        "_adapter",
         "_directory",
         "_durable",
         "_found",
@@ -57,10 +57,17 @@ class PendingWrite:
     )
 
     def __init__(
-        self, root: Root, path: str, options: WriteOptions, durable: bool, sweeper: Sweeper
+        self,
+        adapter: Adapter,
+        root: Root,
+        path: str,
+        options: WriteOptions,
+        durable: bool,
+        sweeper: Sweeper,
     ) -> None:
         if not path:
             raise IsDirectoryError()
+        self._adapter = adapter
         self._root = root
         self._path = path
         self._options = options
@@ -94,7 +101,8 @@ class PendingWrite:
         return self._parent, self._made_parent()
 
     def _made_parent(self) -> int:
-        return self._root.made(self._parent, self._options.parent_mode, self._durable)
+        mode = self._options.parent_mode
+        return self._root.made(self._parent, self._durable, mode=mode, parent_mode=mode)
 
     def _first_mode(self) -> int:
         """Owner-only, unless the file is to get what the umask gives any new file."""
@@ -104,32 +112,17 @@ class PendingWrite:
 
     def _check(self, directory: int) -> os.stat_result | None:
         """The file that would be replaced, if the write may go ahead."""
-        options = self._options
         found = look(directory, self._name)
+        entry = None if found is None else LocalEntry(self._path, found)
+        require_replaceable(self._adapter, self._path, entry, self._options)
         if found is None:
-            if options.if_version is not None:
-                raise ConflictError()
             return None
         if not stat.S_ISREG(found.st_mode):
-            raise self._not_a_file(directory, found)
-        if not options.overwrite:
-            raise AlreadyExistsError()
-        if options.if_version is not None and version_of(found) != options.if_version:
-            raise ConflictError()
+            raise UnsupportedError(NOT_A_FILE)
         # A write that brings its own mode restores or copies a whole file, as `cp -f` does.
-        if options.mode is None and not may_write(directory, self._name, found):
+        if self._options.mode is None and not may_write(directory, self._name, found):
             raise AccessDeniedError("the file is read-only")
         return found
-
-    def _not_a_file(self, directory: int, found: os.stat_result) -> OSError:
-        if stat.S_ISDIR(found.st_mode):
-            return IsDirectoryError()
-        if not stat.S_ISLNK(found.st_mode):
-            return UnsupportedError(NOT_A_FILE)
-        try:
-            return self._root.link_met(self._path, os.readlink(self._name, dir_fd=directory))
-        except OSError:
-            return kept_changing()
 
     def publish(self, *, streamed: bool, flush_directory: bool) -> LocalEntry:
         """Give the file its name. After a stream, which can take long, the path is found anew."""

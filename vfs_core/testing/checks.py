@@ -1,0 +1,87 @@
+"""What the checks share: the differences that a store may declare, and ways to look at one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import pytest
+
+from vfs_core.errors import VFSError
+
+if TYPE_CHECKING:
+    from vfs_core.entries import Entry
+    from vfs_core.filesystem import Filesystem
+
+
+class Checks:
+    #: A directory that was never created explicitly goes with its last file.
+    implicit_directories = False
+    #: A plain write looks at nothing: it cannot see that `a` and `a/b` clash, and makes the file
+    #: private.
+    blind_writes = False
+    #: A content type that is given is kept. Otherwise it may be guessed from the name.
+    stores_content_types = False
+    #: Two quick writes of one size may get the same version.
+    coarse_versions = False
+    #: Names that must be taken literally.
+    odd_names: Sequence[str] = (
+        "[1]",
+        "*",
+        "?",
+        "{a,b}",
+        "#x",
+        "%20",
+        "a b",
+        "a+b",
+        "a::b",
+        "a..b",
+        "...",
+        "back\\slash",
+        " lead",
+        "trail ",
+        "-rf",
+        "~",
+        "<&'\">",
+        "new\nline",
+        "caf\u00e9",
+        "cafe\u0301",
+        "\uff5e",
+        "\U0001f600",
+        "Case",
+        "case",
+        ".vfsx",
+        "n" * 200,
+    )
+
+
+def paths_of(entries: Iterable[Entry]) -> list[str]:
+    return [entry.path for entry in entries]
+
+
+def tree_of(fs: Filesystem) -> dict[str, bytes | None]:
+    """Each file's bytes, and `None` for each directory."""
+    entries = list(fs.list_contents(recursive=True))
+    files = fs.read_many([entry.path for entry in entries if entry.kind == "file"])
+    return {entry.path: files.get(entry.path) for entry in entries}
+
+
+def files_of(fs: Filesystem) -> dict[str, bytes]:
+    return {path: data for path, data in tree_of(fs).items() if data is not None}
+
+
+@contextmanager
+def unchanged(fs: Filesystem) -> Iterator[None]:
+    before = tree_of(fs)
+    yield
+    assert tree_of(fs) == before
+
+
+@contextmanager
+def refused(kind: type[VFSError] | tuple[type[VFSError], ...], path: str = "") -> Iterator[None]:
+    """The block raises `kind`, and about `path` if that is given."""
+    with pytest.raises(kind) as caught:
+        yield
+    if path:
+        assert caught.value.path == path

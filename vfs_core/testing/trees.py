@@ -1,0 +1,107 @@
+"""Directories, and deleting, copying and moving."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from vfs_core.errors import (
+    AlreadyExistsError,
+    InvalidPathError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotEmptyError,
+    NotFoundError,
+)
+from vfs_core.testing.checks import Checks, files_of, refused, tree_of, unchanged
+
+if TYPE_CHECKING:
+    from vfs_core.filesystem import Filesystem
+
+
+class TreeChecks(Checks):
+    def test_a_directory_that_was_created_stays(self, fs: Filesystem) -> None:
+        for path in ("a/b", "a/b", ""):
+            fs.create_directory(path)
+        fs.write_many({"a/b/f": b"", "implied/f": b""})
+        fs.delete("a/b/f")
+        fs.delete("implied/f")
+        implied = {} if self.implicit_directories else {"implied": None}
+        assert tree_of(fs) == {"a": None, "a/b": None} | implied
+        assert fs.exists("implied") == bool(implied)
+
+    def test_deleting_a_file(self, fs: Filesystem) -> None:
+        fs.write_many({"a": b"1", "ab": b"2"})
+        fs.delete("a")
+        fs.delete("a", missing_ok=True)
+        with refused(NotFoundError, "a"):
+            fs.delete("a")
+        assert tree_of(fs) == {"ab": b"2"}
+
+    def test_deleting_a_directory(self, fs: Filesystem) -> None:
+        fs.write_many({"d/e/f": b"1", "d/g": b"2", "d-sibling/f": b"3", "d0": b"4"})
+        fs.create_directory("d/empty")
+        fs.create_directory("empty")
+        with refused(NotEmptyError, "d"):
+            fs.delete_directory("d")
+        fs.delete_directory("empty")
+        fs.delete_directory("d", recursive=True)
+        fs.delete_directory("d", missing_ok=True)
+        with refused(NotFoundError, "d"):
+            fs.delete_directory("d", recursive=True)
+        assert tree_of(fs) == {"d-sibling": None, "d-sibling/f": b"3", "d0": b"4"}
+
+    def test_clear_empties_the_root(self, fs: Filesystem) -> None:
+        fs.write_many({".dot": b"", "d/e/f": b""})
+        fs.create_directory("empty")
+        fs.clear()
+        assert tree_of(fs) == {}
+        fs.write("d", b"now a file")
+        assert tree_of(fs) == {"d": b"now a file"}
+
+    def test_copying_and_moving_a_file(self, fs: Filesystem) -> None:
+        fs.write_many({"a": b"1", "taken": b"2"})
+        fs.copy("a", "new/copy")
+        fs.write("a", b"changed")
+        fs.move("a", "other/moved")
+        assert files_of(fs) == {"new/copy": b"1", "other/moved": b"changed", "taken": b"2"}
+        fs.copy("new/copy", "taken", overwrite=True)
+        fs.move("other/moved", "new/copy", overwrite=True)
+        assert files_of(fs) == {"new/copy": b"changed", "taken": b"1"}
+
+    def test_copying_and_moving_a_tree(self, fs: Filesystem) -> None:
+        fs.write_many({"d/f": b"1", "d/e/g": b"2", "d2/f": b"3"})
+        fs.create_directory("d/empty")
+        fs.copy("d", "x/copy")
+        fs.move("d", "d-moved")
+        inside = {"": None, "/f": b"1", "/e": None, "/e/g": b"2", "/empty": None}
+        assert tree_of(fs) == {"d2": None, "d2/f": b"3", "x": None} | {
+            top + path: data for top in ("x/copy", "d-moved") for path, data in inside.items()
+        }
+
+    def test_overwriting_merges_two_trees(self, fs: Filesystem) -> None:
+        fs.write_many({"s/both": b"s", "s/e/new": b"s", "d/both": b"d", "d/own": b"d"})
+        fs.copy("s", "d", overwrite=True)
+        assert fs.read("d/both") == b"s"
+        fs.write("s/both", b"later")
+        fs.move("s", "d", overwrite=True)
+        assert files_of(fs) == {"d/both": b"later", "d/e/new": b"s", "d/own": b"d"}
+        assert not fs.exists("s")
+
+    def test_a_refused_copy_or_move_changes_nothing(self, fs: Filesystem) -> None:
+        fs.write_many({"a": b"1", "b": b"2", "d/f": b"3", "d/z": b"4", "e/z/g": b"5"})
+        with unchanged(fs):
+            for transfer in (fs.copy, fs.move):
+                with refused(NotFoundError, "missing"):
+                    transfer("missing", "new/b", overwrite=True)
+                for src, dst in (("a", "b"), ("d", "e")):
+                    with refused(AlreadyExistsError, dst):
+                        transfer(src, dst)
+                for src, dst in (("a", "./a"), ("d", "d"), ("d", "d/inner"), ("", "new")):
+                    with refused(InvalidPathError):
+                        transfer(src, dst, overwrite=True)
+                with refused(IsDirectoryError, "d"):
+                    transfer("a", "d", overwrite=True)
+                with refused(NotDirectoryError):
+                    transfer("d", "a", overwrite=True)
+                with refused(IsDirectoryError, "e/z"):
+                    transfer("d", "e", overwrite=True)
