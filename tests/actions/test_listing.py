@@ -20,7 +20,7 @@ def test_a_listing_goes_as_deep_as_asked(fs, run):
 
 
 def test_cursors_reach_every_entry_once(fs):
-    fs.write_many({f"d{n % 3}{'/e' * (n % 4)}/file-{n}": "" for n in range(40)} | {"d0.txt": ""})
+    fs.write_many({f"d{n % 3}{'/e' * (n % 4)}/file-{n}": "" for n in range(60)} | {"d0.txt": ""})
     everything = [entry.path for entry in fs.list_contents(recursive=True)]
     for depth in (2, 3, 99):
         results = pages(fs, "list_contents", depth=depth, options={"max_chars": 200}, replicas=True)

@@ -41,7 +41,7 @@ def test_a_range_of_lines(fs, run):
         (b"a\nb\n", 9, "[The file ends at line 2]"),
         (b"a\nb", 3, "[The file ends at line 2]"),
         (b"a\rb\r", 2, "2\tb"),
-        ("café\n".encode("cp1252"), 1, "[Read as windows-1252]\n1\tcafé"),
+        ("Très bien, à Noël".encode("cp1252"), 1, "[Read as windows-1252]\n1\tTrès bien, à Noël"),
     ],
 )
 def test_edges_are_spelled_out(content, start_line, text):

@@ -241,11 +241,11 @@ def test_a_repeated_grep_on_s3_costs_only_the_listing(moto_server):
         assert toolkit.run("grep", {"pattern": "needle"}, context).data["matches"] == []
         with proxy.counting() as requests:
             assert len(toolkit.run("grep", {"pattern": "t.xt"}, context).data["matches"]) == 30
-        assert [request.operation for request in requests] == ["ListObjectsV2"]
+        assert requests == ["ListObjectsV2"]
         fs.write("d3/b", "needle")
         with proxy.counting() as requests:
             assert toolkit.run("grep", {"pattern": "needle"}, context).data["paths"] == ["d3/b"]
-        assert [request.operation for request in requests] == ["ListObjectsV2", "GetObject"]
+        assert requests == ["ListObjectsV2", "GetObject"]
 
 
 FUZZED = {"a.py": "ab\n\né(b\n", "d/b": "b a\r\n*", ".env": "secret"}

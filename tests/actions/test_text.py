@@ -124,6 +124,7 @@ def test_windows_code_pages(encoding, text):
         (b"a\r\nb\nc\r\n", Edit("a\nb\nc", "x\ny\nz"), b"x\r\ny\nz\r\n"),
         (b"a\rb\r", Edit("a\nb", "a\nx\nb"), b"a\rx\rb\r"),
         (b"50%\r99%\nb", Edit("b", "c"), b"50%\r99%\nc"),
+        (b"caf\xe9\r\n", Edit("\n", " crème\n"), b"caf\xe9 cr\xe8me\r\n"),
         (b"aaaa", Edit("aa", "b", True), b"bb"),
     ],
 )

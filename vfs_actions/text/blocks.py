@@ -59,8 +59,9 @@ class TextFile:
         """A place inside a very long line that splits neither a character nor a CRLF."""
         if self.is_wide:
             unit = raw[-len(self._lf) :]
-            is_whole = unit != self._cr and unit.decode(self._units, "ignore")
-            return len(raw) if is_whole else len(raw) - len(unit)
+            last = int.from_bytes(unit, "little" if self._lf[0] else "big")
+            is_first_half = unit == self._cr or 0xD800 <= last < 0xDC00
+            return len(raw) - len(unit) * is_first_half
         tail = range(len(raw) - 1, len(raw) - 1024, -1)
         # No code page uses a byte below "0" inside a character; UTF-8 uses only 0x80 to 0xBF.
         plain = (place for place in tail if raw[place] < 0x30)

@@ -49,7 +49,7 @@ def apply_edits(data: bytes, edits: Iterable[Edit]) -> Edited:
     if is_binary(data):
         raise TextError("This file is binary, so it cannot be edited as text.")
     edits = list(edits)
-    _, encoding, bom = decode(data)
+    _, encoding, bom = _saved_as(data)
     body, replacements, lines = data[len(bom) :], 0, []
     for number, edit in enumerate(edits, 1):
         try:
@@ -70,15 +70,23 @@ def encode_like(old: bytes | None, content: str) -> bytes:
     """`content` in the encoding, mark and line ends of the file that it replaces."""
     if not old or is_binary(old):
         return _encode(content, "utf-8")
-    saved = decode(old)
+    saved = _saved_as(old)
     return saved.bom + _in_style_of(saved, content.removeprefix("\ufeff") if saved.bom else content)
 
 
 def appended(old: bytes, content: str) -> bytes:
     """The whole of `old`, then `content` in its encoding and line ends."""
     return old + (
-        _encode(content, "utf-8") if is_binary(old) else _in_style_of(decode(old), content)
+        _encode(content, "utf-8") if is_binary(old) else _in_style_of(_saved_as(old), content)
     )
+
+
+def _saved_as(data: bytes) -> Decoded:
+    """Text that several code pages spell alike, such as "café", is added to in the commonest."""
+    saved = decode(data)
+    if not saved.encoding.startswith("utf") and saved.text == data.decode("cp1252", "replace"):
+        return saved._replace(encoding="windows-1252")
+    return saved
 
 
 def _in_style_of(saved: Decoded, content: str) -> bytes:

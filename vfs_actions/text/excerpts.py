@@ -53,7 +53,7 @@ def read_excerpt(
             if line + ends < start_line:
                 line, character = line + ends, 0
                 is_last = block.offset + len(block.raw) >= file.size
-                mid_line = is_last and block.text()[-1:] not in ("", "\n")
+                mid_line = int(is_last and block.text()[-1:] not in ("", "\n"))
                 continue
         text = block.text()
         if line < start_line:
@@ -66,7 +66,7 @@ def read_excerpt(
             len(content) > max_lines and content.count("\n", 0, -1) >= max_lines
         ):
             break
-    return Excerpt(content, Place(0, 0, line, int(mid_line)), sources)
+    return Excerpt(content, Place(0, 0, line, mid_line), sources)
 
 
 def numbered(excerpt: Excerpt, max_lines: int) -> list[str]:
