@@ -28,7 +28,7 @@ from vfs_core.history import AlreadyRecordedError, Revision, UndoRecord
 from vfs_core.opening import mount, open_filesystem
 from vfs_core.paths import normalize as normalize_path
 from vfs_core.patterns import GlobPattern, IgnoreRules
-from vfs_core.transfer import copy_between_filesystems
+from vfs_core.transfer import copy_between_filesystems, mirror
 
 if TYPE_CHECKING:
     from vfs_core.adapters.local import LocalAdapter
@@ -88,6 +88,7 @@ __all__ = [
     "Write",
     "WriteOptions",
     "copy_between_filesystems",
+    "mirror",
     "mount",
     "normalize_path",
     "open_filesystem",

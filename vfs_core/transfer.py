@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from vfs_core import arguments
-from vfs_core.entries import Progress
+from vfs_core.entries import Change, Progress
 from vfs_core.errors import ConfigError
 from vfs_core.filesystem import Filesystem
 from vfs_core.operations import trees
@@ -34,6 +34,32 @@ def copy_between_filesystems(
         arguments.flag("overwrite", overwrite),
         between_filesystems=True,
         progress=None if progress is None else arguments.function("progress", progress),
+    )
+
+
+def mirror(
+    src_fs: Filesystem,
+    dst_fs: Filesystem,
+    *,
+    delete: bool = False,
+    dry_run: bool = False,
+    progress: Callable[[Progress], object] | None = None,
+    allow_empty: bool = False,
+) -> list[Change]:
+    """Make `dst_fs` hold what `src_fs` holds, copying only what differs, and return the changes.
+
+    `delete` also removes what the source lacks; if it has no files at all, that needs
+    `allow_empty`. What the source hides, and what the destination hides or protects, is left alone.
+    """
+    from vfs_core.operations import mirroring
+
+    return mirroring.mirror(
+        _stack_of("src_fs", src_fs),
+        _stack_of("dst_fs", dst_fs),
+        delete=arguments.flag("delete", delete),
+        dry_run=arguments.flag("dry_run", dry_run),
+        progress=None if progress is None else arguments.function("progress", progress),
+        allow_empty=arguments.flag("allow_empty", allow_empty),
     )
 
 
