@@ -42,10 +42,19 @@ class OnS3(FilesystemConformance):
     implicit_directories = blind_writes = stores_content_types = True
 
 
-class TestS3(OnS3):
-    @pytest.fixture(params=["s3", "minio"])
-    def fs(self, request, open_store):
-        return open_store(request.param)
+class TestMinIO(OnS3):
+    @pytest.fixture
+    def fs(self, open_store):
+        return open_store("minio")
+
+
+class TestMoto(OnS3):
+    # Its web server has no route for a key with a line break.
+    odd_names = tuple(name for name in OnS3.odd_names if "\n" not in name)
+
+    @pytest.fixture
+    def fs(self, open_store):
+        return open_store("s3")
 
 
 class TestDocumentedAdapter(FilesystemConformance):

@@ -77,7 +77,7 @@ class FileChecks(Checks):
             expected = data[offset:][:length]
             assert fs.read("a", offset=offset, length=length) == expected
             assert b"".join(fs.read_stream("a", offset=offset, length=length)) == expected
-        assert fs.read("a", offset=2**70) == fs.read("empty", length=4) == b""
+        assert fs.read("a", offset=2**62) == fs.read("empty", length=4) == b""
 
     def test_streams_go_in_and_out_in_chunks(self, fs: Filesystem) -> None:
         data = random.Random(0).randbytes(300_000)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import time
 from contextlib import suppress
+from itertools import takewhile
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter, WriteOptions, require_replaceable
@@ -47,11 +49,11 @@ class PendingWrite:
         "_directory",
         "_durable",
         "_found",
-        "_in_place",
         "_name",
         "_options",
         "_parent",
         "_path",
+        "_reached",
         "_root",
         "file",
     )
@@ -74,11 +76,11 @@ class PendingWrite:
         self._durable = durable
         self._parent, self._name = split(path)
         for _ in range(RETRIES):
-            reached, self._directory = self._open_directory()
+            self._reached, self._directory = self._open_directory()
             try:
-                self._in_place = reached == self._parent
-                self._found = self._check(self._directory) if self._in_place else None
-                sweeper.visit(reached, self._directory)
+                in_place = self._reached == self._parent
+                self._found = self._check(self._directory) if in_place else None
+                sweeper.visit(self._reached, self._directory)
                 self.file = TemporaryFile(self._directory, self._first_mode())
                 return
             except BaseException as error:
@@ -132,7 +134,7 @@ class PendingWrite:
             flush(self.file.descriptor)
         for attempt in range(RETRIES):
             try:
-                if self._in_place and not streamed and not attempt:
+                if self._reached == self._parent and not streamed and not attempt:
                     return self._land(self._directory, True, flush_directory)
                 with Closing(self._parent_now()) as directory:
                     return self._land(directory, not streamed, flush_directory)
@@ -141,7 +143,17 @@ class PendingWrite:
                     raise ConflictError("the directory was removed during the write") from None
                 if isinstance(error, NotFoundError):
                     raise
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    self._remove_new_parents()
+                raise
         raise kept_changing()
+
+    def _remove_new_parents(self) -> None:
+        for path in takewhile(self._reached.__ne__, paths.ancestors(self._path)):
+            parent, name = split(path)
+            with suppress(OSError), Closing(self._root.open(parent, DIRECTORY)) as directory:
+                os.rmdir(name, dir_fd=directory)
 
     def _parent_now(self) -> int:
         if self._options.if_version is None and self.file.is_there():
