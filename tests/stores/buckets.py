@@ -44,7 +44,15 @@ class WatchedBucket:
 
     def uploads(self):
         listed = self.raw.list_multipart_uploads(Bucket=self.name).get("Uploads", ())
-        return [upload["Key"] for upload in listed]
+        return [upload["Key"] for upload in listed if self._holds(upload)]
+
+    def _holds(self, upload):
+        """MinIO lists the uploads of every bucket."""
+        try:
+            self.raw.list_parts(Bucket=self.name, Key=upload["Key"], UploadId=upload["UploadId"])
+        except self.raw.exceptions.NoSuchUpload:
+            return False
+        return True
 
     def inject(self, operation, fault, **how):
         return self.proxy.inject(fault, when=lambda request: request.operation == operation, **how)

@@ -14,7 +14,7 @@ from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import PAGE_SIZE, Bucket, can_spell, etag, version_of
 from vfs_core.adapters.s3.connection import CONCURRENCY
 from vfs_core.adapters.s3.hooks import Call
-from vfs_core.adapters.s3.listing import start_after
+from vfs_core.adapters.s3.listing import start_before
 from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry
 from vfs_core.errors import ConflictError, NotFoundError, StorageError, UnsupportedError, VFSError
@@ -83,7 +83,7 @@ def _check_all(bucket: Bucket, versions: Versions) -> Errors:
     while len(unseen) >= _WORTH_A_LISTING:
         shared = (above for above in ancestors(unseen[0]) if is_within(unseen[-1], above))
         directory = bucket.directory_key(next(shared, ""))
-        just_before = start_after(directory, _before(bucket.key(unseen[0])))
+        just_before = start_before(directory, bucket.key(unseen[0]))
         page = bucket.page(unseen[0], directory, **just_before)
         listed = {row.key[len(bucket.prefix) :]: row.version for row in page.rows()}
         last = max(listed, default="")
@@ -97,10 +97,6 @@ def _check_all(bucket: Bucket, versions: Versions) -> Errors:
         if len(covered) < min(CONCURRENCY, len(unseen)):
             break
     return _each(lambda path: _check(bucket, path, versions[path] or None), doubtful + unseen)
-
-
-def _before(key: str) -> str:
-    return key[:-1] + (chr(ord(key[-1]) - 1) if "0" < key[-1] <= "~" else "")
 
 
 def _each(work: Callable[[str], None], paths: Sequence[str]) -> Errors:

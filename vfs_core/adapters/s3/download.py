@@ -37,7 +37,7 @@ def read(bucket: Bucket, path: str, offset: int, length: int | None) -> tuple[En
         else:
             if first.end - offset <= 2 * _BLOCK:
                 return entry, first.read(first.end - offset)
-            with _Reader(bucket, entry, first) as reader:
+            with _Reader(bucket, entry, offset, first.end, first.head()) as reader:
                 return entry, reader.readall()
     reply = bucket.head(path)
     if reply is None:
@@ -45,8 +45,8 @@ def read(bucket: Bucket, path: str, offset: int, length: int | None) -> tuple[En
     entry = entry_of(path, reply)
     if length != 0 and offset < entry.size:
         # It has grown into the range since.
-        with _Reader(bucket, entry, _Range(bucket, entry, offset, entry.size)) as reader:
-            return entry, reader.readall() if length is None else reader.read(length)
+        with _Reader(bucket, entry, offset, entry.size, b"") as reader:
+            return entry, reader.read(length)
     return entry, b""
 
 
@@ -54,7 +54,7 @@ def open_reader(bucket: Bucket, path: str) -> tuple[Entry, BinaryIO]:
     entry, first = _begin(bucket, path, 0, None)
     if entry.size <= MIB:
         return entry, io.BytesIO(first.read(entry.size))
-    return entry, cast(BinaryIO, _Reader(bucket, entry, first))
+    return entry, cast(BinaryIO, _Reader(bucket, entry, 0, entry.size, first.head()))
 
 
 def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entry, _Range]:
@@ -119,6 +119,13 @@ class _Range:
             self.close()
         return b"".join(parts)
 
+    def head(self) -> bytes:
+        """The first bytes, and then hang up: MinIO keeps writers waiting while a reply is open."""
+        try:
+            return self.read(MIB)
+        finally:
+            self.close()
+
     def _request(self) -> None:
         path = self._entry.path
         try:
@@ -145,20 +152,15 @@ class _Range:
 class _Reader(io.RawIOBase):
     """Fetches further ahead the longer it is read in order, and only what is asked after a seek."""
 
-    def __init__(self, bucket: Bucket, entry: Entry, first: _Range) -> None:
+    def __init__(self, bucket: Bucket, entry: Entry, start: int, end: int, head: bytes) -> None:
         self._bucket = bucket
         self._entry = entry
-        self._end = first.end
-        self._position = first.position
-        #: The reply that opened the file. It serves the first block, as that is asked for.
-        self._first: _Range | None = first
-        self._first_end = min(first.position + _BLOCK, first.end)
-        self._block: bytes | mmap = b""
-        self._block_start = first.position
+        self._end = end
+        self._position = self._block_start = self._run_start = start
+        self._block: bytes | mmap = head
         self._buffers = Buffers()
         #: Blocks on their way, each with its end. They follow on from what is in hand.
         self._ahead: deque[tuple[int, Future[mmap]]] = deque()
-        self._run_start = first.position
         self._pool: ThreadPoolExecutor | None = None
         self._process = os.getpid()
 
@@ -218,8 +220,8 @@ class _Reader(io.RawIOBase):
     def _load(self, goal: int) -> None:
         """Replace the block in hand with the one at the position, or one on the way to it."""
         if self._process != os.getpid():
-            # The threads, and the right to the connection, stayed with the parent.
-            self._first, self._pool, self._ahead = None, None, deque()
+            # The threads stayed with the parent.
+            self._pool, self._ahead = None, deque()
             self._process = os.getpid()
         start = self._block_start + len(self._block)
         coming = self._ahead[-1][0] if self._ahead else start
@@ -229,17 +231,11 @@ class _Reader(io.RawIOBase):
         if isinstance(self._block, mmap):
             self._buffers.give_back(self._block)
         self._block, self._block_start = b"", start
-        wanted = max(goal - start, start - self._run_start, _SMALLEST_FETCH)
-        if self._first is not None:
-            self._fetch_ahead(self._first_end, goal)
-            self._block = self._first.read(min(wanted, self._first_end - start))
-            if self._first.position == self._first_end:
-                self._first.close()
-                self._first = None
-        elif self._ahead:
+        if self._ahead:
             self._block = self._ahead[0][1].result()
             self._fetch_ahead(self._ahead.popleft()[0], goal)
         else:
+            wanted = max(goal - start, start - self._run_start, _SMALLEST_FETCH)
             end = min(start + min(wanted, _BLOCK), self._end)
             self._fetch_ahead(end, goal)
             self._block = self._fetch(start, end)
@@ -270,10 +266,7 @@ class _Reader(io.RawIOBase):
         if self._process == os.getpid():
             for _, fetch in self._ahead:
                 fetch.cancel()
-            if self._first is not None:
-                self._first.close()
         self._ahead.clear()
-        self._first = None
 
     def _check_open(self) -> None:
         if self.closed:

@@ -15,6 +15,10 @@ from vfs_core.entries import Entry
 from vfs_core.errors import NotDirectoryError, NotFoundError
 
 _LAST_CHARACTER = "\U0010ffff"
+# Started inside `lib/`, MinIO counts the keys of `lib-old/` against the page, and may call the
+# listing complete too soon. This tag, which ends its own markers, prevents that. To any other
+# server it is only the end of a name that no key has.
+_WALK_TO_THE_END = "[minio_cache:v2,return:]"
 
 
 class Keys:
@@ -36,7 +40,7 @@ class Keys:
         self._unwanted = prefix
 
     def __iter__(self) -> Iterator[Row]:
-        page, steady = self._fetch(**start_after(self._prefix, self._after)), False
+        page, steady = self._fetch(**start_before(self._prefix, self._after)), False
         while True:
             following: Callable[[], Page] = partial(self._fetch, ContinuationToken=page.next_token)
             # Only for a caller that has wanted a whole page, and so probably wants the rest.
@@ -58,7 +62,7 @@ class Keys:
     def _jump_from(self, key: str) -> dict[str, str]:
         if self._form or self._unwanted is None:
             return {}
-        jump = start_after(self._prefix, self._unwanted + _LAST_CHARACTER)
+        jump = start_before(self._prefix, self._unwanted + _LAST_CHARACTER)
         return jump if key < jump.get("StartAfter", "") else {}
 
 
@@ -72,13 +76,18 @@ def _started(fetch: Callable[[], Page]) -> Callable[[], Page]:
     return lambda: coming.result() if os.getpid() == process else fetch()
 
 
-def start_after(prefix: str, key: str) -> dict[str, str]:
-    """The parameter that starts a listing after `key`, or a little sooner if it cannot be sent."""
-    key = re.split("[\0\ud800-\udfff]", key, maxsplit=1)[0]
-    key = key.encode()[:MAX_KEY_BYTES].decode(errors="ignore")
-    # MinIO refuses a marker that it could not store, and one outside the prefix.
-    key = re.split(r"(?<=/)/|(?<![^/])\.\.?(?:/|$)", key, maxsplit=1)[0]
-    return {"StartAfter": key} if key.startswith(prefix) and key != prefix else {}
+def start_before(prefix: str, key: str) -> dict[str, str]:
+    """The parameter that starts a listing as close before `key` as can safely be said."""
+    # Some server or other refuses each of these in a marker.
+    key = re.split("[\0-\x1f\ud800-\udfff\ufffe\uffff]|(?<![^/])[.][.]?/", key, maxsplit=1)[0]
+    key = key.encode()[: MAX_KEY_BYTES - 2 * len(_WALK_TO_THE_END)].decode(errors="ignore")
+    key = key.rstrip(" ")
+    lower = (chr(code) for code in range(ord(key[-1:] or " ") - 1, 31, -1))
+    sendable = (each for each in lower if each > "\uffff" or (each.isprintable() and each != "/"))
+    key = key[:-1] + next(sendable, "")
+    if key == prefix or not key.startswith(prefix):
+        return {}
+    return {"StartAfter": key + _LAST_CHARACTER + _WALK_TO_THE_END}
 
 
 def scan(

@@ -1,0 +1,110 @@
+"""Directories from flat keys, page by page, whoever wrote them."""
+
+import pytest
+
+from tests.stores.buckets import bucket_fixture
+from vfs_core import NotDirectoryError, NotFoundError, StorageError, open_filesystem
+
+bucket = bucket_fixture("moto_server", "minio")
+moto = bucket_fixture("moto_server")
+NAMES = ["a b", "a+b", "a-b/c", "a.b", "a/%41", "a/b/c", "a/b0", "a/é/<&>", "a0", "b\x01\r", "😀/x"]
+UNSPELLABLE = ["d//x", "d/./y", "d/../keep", "d//", "d/e/../../keep"]
+
+
+def with_pages_of(size, bucket):
+    client = bucket.server.new_client(endpoint_url=bucket.proxy.endpoint)
+    client.meta.events.register(
+        "provide-client-params.s3.ListObjectsV2",
+        lambda params, **_: params.update(MaxKeys=min(size, params.get("MaxKeys", size))),
+    )
+    return open_filesystem(bucket.url, client=client)
+
+
+def listed(fs, path="", **options):
+    return [entry.sort_key for entry in fs.list_contents(path, **options)]
+
+
+@pytest.mark.parametrize("page_size", [2, 1000])
+def test_listings_agree_with_memory_from_every_starting_point(bucket, page_size):
+    fs, model = with_pages_of(page_size, bucket), open_filesystem("memory://")
+    for store in (fs, model):
+        store.write_many(dict.fromkeys(NAMES, b""))
+        for directory in ("a/b", "a/empty", "a/empty-too"):
+            store.create_directory(directory)
+    bucket.put("a/.VFS/hidden")
+    bucket.raw.put_object(Bucket=bucket.name, Key="root-beside/a", Body=b"")
+    for after in [None, "a/b/gone", "zz", *model.list_contents(recursive=True)]:
+        for path, options in (
+            ("", {}),
+            ("a", {}),
+            ("", {"recursive": True}),
+            ("", {"recursive": True, "descend": lambda path: path != "a"}),
+        ):
+            options["after"] = after
+            assert listed(fs, path, **options) == listed(model, path, **options), (path, options)
+
+
+def test_a_listing_is_lazy_and_jumps_over_what_it_does_not_want(bucket):
+    for number in range(12):
+        for directory in (".vfs", "skip"):
+            bucket.put(f"{directory}/{number}")
+    for name in ("a", "skip0"):
+        bucket.put(name)
+    fs = with_pages_of(2, bucket)
+    with bucket.proxy.counting() as requests:
+        assert listed(fs, recursive=True, descend=lambda path: False) == ["a", "skip/", "skip0"]
+    assert requests == ["ListObjectsV2"] * 3
+    with bucket.proxy.counting() as requests:
+        next(fs.list_contents("skip"))
+    assert requests == ["ListObjectsV2"]
+
+
+def test_a_resumed_listing_misses_nothing_beside_a_directory_of_a_similar_name(bucket):
+    names = [f"{folder}/{number}" for folder in ("lib-old", "lib") for number in range(10)]
+    bucket.other.write_many(dict.fromkeys([*names, "lib0", "z/0", "z/1"], b""))
+    fs, rest = with_pages_of(2, bucket), ["lib0", "z/", "z/0", "z/1"]
+    assert listed(fs, recursive=True, after="lib/7") == ["lib/8", "lib/9", *rest]
+    assert listed(fs, recursive=True, descend=lambda path: path != "lib")[-5:] == ["lib/", *rest]
+
+
+def test_only_a_created_directory_outlives_its_last_file(bucket):
+    bucket.fs.create_directory("made")
+    bucket.fs.write_many({"made/a": b"", "implied/a": b""})
+    with pytest.raises(NotDirectoryError):
+        listed(bucket.fs, "made/a")
+    bucket.fs.delete("made/a")
+    bucket.fs.delete("implied/a")
+    assert bucket.keys() == listed(bucket.fs) == ["made/"]
+    with pytest.raises(NotFoundError):
+        listed(bucket.fs, "implied")
+
+
+def test_keys_that_no_path_spells_are_reported_and_deleted_as_themselves(moto, caplog):
+    for key in ["keep", "d/x", *UNSPELLABLE]:
+        moto.put(key)
+    assert listed(moto.fs, recursive=True) == ["d/", "d/e/", "d/x", "keep"]
+    assert all(repr(key) in caplog.text for key in UNSPELLABLE)
+    assert listed(moto.fs, "d") == ["d/e/", "d/x"]
+    moto.fs.delete_directory("d", recursive=True)
+    assert moto.keys() == ["keep"]
+
+
+def test_names_that_xml_cannot_carry_are_deleted_too(bucket):
+    bucket.fs.write_many({f"d/{name}": b"" for name in NAMES})
+    bucket.fs.delete_directory("d", recursive=True)
+    assert bucket.keys() == []
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"",
+        b"<html>Sign in</html>",
+        b"<ListBucketResult><Contents>",
+        b"<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>",
+    ],
+)
+def test_a_reply_that_is_no_whole_listing_is_not_an_empty_one(moto, body):
+    moto.inject("ListObjectsV2", lambda exchange: exchange.answer(200, body), times=None)
+    with pytest.raises(StorageError):
+        listed(moto.through_client(retries={"total_max_attempts": 1}))
