@@ -84,7 +84,8 @@ class Call:
 
     def rehearse(self) -> Rehearsal:
         """Run on drafts, writing nothing. `close` discards them."""
-        self._drafts = drafts = {}
+        drafts: dict[str, Draft] = {}
+        self._drafts = drafts
         with ExitStack() as recordings:
             access = DraftAccess(
                 self.policy, self.context, self.action.name, self._key, recordings, drafts

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from vfs_actions.access import PART_OF
 from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext
+from vfs_actions.errors import quoted
 from vfs_core import UndoRecord
 
 
@@ -25,6 +26,11 @@ class Step:
     def in_effect(self) -> bool:
         """Whether this is a change, other than an undo, that still stands."""
         return bool(self.records) and not self.undone and not self.is_undo
+
+    def __str__(self) -> str:
+        paths = [path for record in self.records.values() for path in record.paths]
+        more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+        return f"{self.id} ({' '.join([self.action, *map(quoted, paths[:1])])}{more})"
 
 
 def steps(context: ActionContext, group: str) -> list[Step]:

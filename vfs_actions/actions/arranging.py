@@ -19,7 +19,14 @@ from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.errors import ActionError, quoted
 from vfs_actions.hints import explain
 from vfs_actions.models import Input, Output, VirtualPath
-from vfs_core import Filesystem, IsDirectoryError, NotEmptyError, NotFoundError, paths
+from vfs_core import (
+    Filesystem,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotEmptyError,
+    NotFoundError,
+    paths,
+)
 
 
 class OnePath(Input):
@@ -158,6 +165,11 @@ def delete_directory(params: DeleteDirectory, context: ActionContext) -> Changed
         raise ActionError("invalid_path", "The root cannot be deleted. Name a directory inside it.")
     try:
         context.fs.delete_directory(path, recursive=params.recursive)
+    except NotDirectoryError:
+        if entry_at(context.fs, path) is None:
+            raise
+        message = f"{quoted(path)} is not a directory. Use delete_file."
+        raise ActionError("not_directory", message, [path]) from None
     except NotEmptyError:
         if params.recursive:
             raise

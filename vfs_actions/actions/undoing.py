@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pydantic import Field
+
 from vfs_actions import runs
 from vfs_actions.action import Action, action
 from vfs_actions.actions.changing import counted, keeping_current
@@ -33,7 +35,7 @@ def commit(params: Commit, context: ActionContext) -> Committed:
 
 
 class Rollback(Input):
-    revision: str
+    revision: str = Field(min_length=1)
     path: VirtualPath = ""
 
 
@@ -63,7 +65,8 @@ class Undone(Output):
 
 @action(mutates=True, writes_history=True, paged=False)
 def undo(params: Undo, context: ActionContext) -> Undone:
-    """Take back one of your own changes: by default the newest that is not yet undone."""
+    """Take back one of your own changes: by default the newest not yet undone.
+    undo_id="?" lists the others."""
     steps = runs.steps(context, context.undo_group)
     if not params.undo_id:
         step = next((step for step in steps if step.in_effect), None)
@@ -72,7 +75,7 @@ def undo(params: Undo, context: ActionContext) -> Undone:
         return _take_back(context, [step], step.action)
     step = next((step for step in steps if step.id == params.undo_id), None)
     if step is None:
-        recent = [f"{step.id} ({step.action})" for step in steps if step.in_effect][:5]
+        recent = [str(step) for step in steps if step.in_effect][:5]
         raise ActionError(
             "not_found",
             f"None of your changes has the undo_id {quoted(params.undo_id, 60)}. "
