@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from vfs_actions.cursors import cut_note
+from vfs_actions.errors import quoted
 from vfs_core import Entry
 
 _Item = TypeVar("_Item")
@@ -59,6 +60,17 @@ def fill_page(
         items.pop()
         size -= len(lines.pop()) + 1
     return Filled(items, "\n".join(lines) + note, cursor)
+
+
+def room_for_items(max_chars: int) -> int:
+    """What is left of a page once `refusal_note`, or a line like it, has its place."""
+    return max_chars - min(90, max_chars // 10)
+
+
+def refusal_note(refused: list[str]) -> str:
+    """A page's first line if something could not be read, so that silence is not absence."""
+    more = f" and {len(refused) - 1:,} more" if len(refused) > 1 else ""
+    return f"[No access to {quoted(min(refused), 40)}{more}]\n" if refused else ""
 
 
 def shown(name: str) -> str:

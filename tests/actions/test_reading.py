@@ -27,7 +27,7 @@ def test_lines_are_numbered(fs, run):
 def test_a_range_of_lines(fs, run):
     fs.write("a", "".join(f"line {n}\n" for n in range(1, 6)))
     first = run("read_file", path="a", start_line=2, max_lines=2)
-    assert first.text.startswith("2\tline 2\n3\tline 3\n[Cut.")
+    assert first.text.startswith("2\tline 2\n3\tline 3\n[Lines in the file: 5]\n[Cut.")
     last = run("read_file", path="a", start_line=2, max_lines=2, cursor=first.data["next_cursor"])
     assert (last.text, last.data["next_cursor"]) == ("4\tline 4\n5\tline 5", None)
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 
 import pytest
 from hypothesis import given, settings
@@ -182,6 +183,8 @@ def test_patterns_that_backtrack_elsewhere_answer():
     fs = memory({"a" * 250: "a" * 100_000 + "!", ".gitignore": "*a*a*a*a*a*a*a*b"})
     assert matches(fs, "(a+)+$") == matches(fs, "a", glob="*a*a*a*a*a*a*a*b") == []
     assert globbed(fs, "*a*a*a*a*a*a*a*b") == []
+    assert len(matches(fs, ".{1000,}")) == 1
+    assert answer(fs, "grep", pattern="[ab]{900}" * 20).error.code == "limit"
 
 
 def test_matches_and_context_are_exact_across_blocks_and_deadlines():
@@ -231,6 +234,39 @@ def test_links_are_listed_but_not_searched_through(tmp_path):
     assert len(matches(fs, "x", path="alias", options={"max_chars": 400})) == 50
 
 
+def test_what_cannot_be_read_is_named_and_the_rest_is_searched():
+    with tempfile.TemporaryDirectory() as folder:
+        fs = open_filesystem(folder)
+        fs.write_many(dict.fromkeys(["a", "b", "locked/c", "shut/d", "z"], "x"))
+        assert len(matches(fs, "x")) == 5
+        for name, mode in {
+            "": 0o755,
+            "a": 0o644,
+            "z": 0o644,
+            "b": 0,
+            "locked": 0,
+            "shut": 0,
+        }.items():
+            os.chmod(os.path.join(folder, name), mode)
+        user = os.geteuid()
+        os.seteuid(user or 65534)
+        try:
+            found = answer(fs, "grep", pattern="x")
+            listed = answer(fs, "list_contents", depth=2)
+            stepwise = globbed(fs, "**", options={"search_seconds": 1e-9})
+        finally:
+            os.seteuid(user)
+    assert found.text == "[No access to 'b' and 2 more]\na\n1:x\n\nz\n1:x"
+    assert listed.text == "[No access to 'locked' and 1 more]\na\t1\nb\t1\nlocked/\nshut/\nz\t1"
+    assert stepwise == ["a", "b", "z"]
+
+
+def test_an_accent_is_found_however_it_was_typed():
+    fs = memory({"a": "caf\u00e9.\ncafe\u0301.\ncafe.\n"})
+    for literal in (False, True):
+        assert [line for _, line, _ in matches(fs, "caf\u00e9.", literal=literal)] == [1, 2]
+
+
 def test_a_repeated_grep_on_s3_costs_only_the_listing(moto_server):
     with Proxy(moto_server.endpoint) as proxy:
         options = moto_server.options | {"endpoint_url": proxy.endpoint}
@@ -266,9 +302,30 @@ def test_any_pattern_gives_an_answer_or_a_typed_error(pattern, glob, literal, ig
         assert "secret" not in result.text
 
 
+ATOMS = [
+    "a",
+    "b",
+    "ab",
+    "é",
+    " ",
+    ".",
+    r"\.",
+    r"\s",
+    r"\w",
+    r"\x61",
+    "[^a]",
+    "[|(]",
+    "(a|bb)",
+    "(?i:A)",
+]
+REPEATS = ["", "", "", "?", "*", "+", "{0,2}", "{2}", "+?"]
+TERMS = st.tuples(st.sampled_from(ATOMS), st.sampled_from(REPEATS)).map("".join)
+
+
+@settings(max_examples=400)
 @given(
-    st.text("ab \n", max_size=30),
-    st.sampled_from(["", "^", "$", "^$", "a*", "b$", r"\s", "[^a]", r"a\s*b", r"\ba", "^ *$"]),
+    st.text("abé .\n", max_size=20),
+    st.lists(TERMS | st.sampled_from("^$|"), max_size=4).map("".join),
 )
 def test_grep_equals_a_search_of_each_line(text, pattern):
     lines = enumerate(text.splitlines(), 1)

@@ -10,7 +10,8 @@ from vfs_actions.action import action
 from vfs_actions.context import ActionContext
 from vfs_actions.cursors import decode_cursor, encode_cursor
 from vfs_actions.models import Input, Output, Page, VirtualPath
-from vfs_actions.pages import fill_page, shown
+from vfs_actions.pages import fill_page, refusal_note, room_for_items, shown
+from vfs_actions.search.walk import readable_entries
 from vfs_core import Entry, NotDirectoryError, NotFoundError
 
 
@@ -26,23 +27,30 @@ class ListOutput(Page):
 
 @action()
 def list_contents(params: ListInput, context: ActionContext) -> ListOutput:
-    """List a directory, with sizes in bytes. All paths are relative to the root, the default."""
+    """List a directory, with sizes. All paths are relative to the root."""
     question = ("list_contents", params.path, params.depth)
-    (after,) = decode_cursor(params.cursor, question, str) if params.cursor else (None,)
+    (after,) = decode_cursor(params.cursor, question, str) if params.cursor else ("",)
     deepest = params.depth + (params.path.count("/") if params.path else -1)
-    listing = context.fs.list_contents(
-        params.path,
-        recursive=params.depth > 1,
-        after=after,
-        descend=lambda directory: directory.count("/") < deepest,
-    )
+    refused: list[str] = []
+    if params.depth == 1:
+        listing = context.fs.list_contents(params.path, after=after or None)
+    else:
+        listing = readable_entries(
+            context.fs,
+            params.path,
+            refused,
+            after=after,
+            descend=lambda directory: directory.count("/") < deepest,
+            details=True,
+        )
     entries, text, cursor = fill_page(
         ((entry, _line(entry)) for entry in listing),
         lambda entry: encode_cursor(question, entry.sort_key),
-        context.max_chars,
+        room_for_items(context.max_chars),
     )
+    text = text or ("No more entries." if after else "The directory is empty.")
     return ListOutput(
-        text=text or ("No more entries." if after else "The directory is empty."),
+        text=refusal_note(refused) + text,
         entries=[{"path": e.path, "kind": e.kind, "size": e.size} for e in entries],
         next_cursor=cursor,
     )
@@ -69,7 +77,7 @@ class StatOutput(Output):
 
 @action(paged=False)
 def stat(params: PathInput, context: ActionContext) -> StatOutput:
-    """Get a path's kind, size, modification time and version."""
+    """Get kind, size, modified time and version."""
     entry = context.fs.stat(params.path)
     modified = entry.modified
     facts: list[str] = [entry.kind]
@@ -98,7 +106,7 @@ class ExistsOutput(Output):
 
 @action(paged=False)
 def file_exists(params: PathInput, context: ActionContext) -> ExistsOutput:
-    """Check whether a file or directory exists."""
+    """Check whether a path exists."""
     try:
         kind = context.fs.stat(params.path).kind
     except (NotFoundError, NotDirectoryError):
@@ -113,7 +121,7 @@ class VisibilityOutput(Output):
 
 @action(paged=False)
 def get_visibility(params: PathInput, context: ActionContext) -> VisibilityOutput:
-    """Check whether a file is public or private."""
+    """Get whether a file is public or private."""
     visibility = context.fs.get_visibility(params.path)
     return VisibilityOutput(text=visibility, path=params.path, visibility=visibility)
 

@@ -122,9 +122,10 @@ def _text_page(
         elif len(text) > max_chars or content.count("\n", 0, -1) >= len(lines):
             end = excerpt.place_at(len(content))
             longest = encode_cursor(question, version_tag(entry), entry.size, 2**21, end.line, 1)
-            lines, length = _fitted(lines, max_chars - len(heading) - len(cut_note(longest)))
+            extent = _extent(excerpt, entry)
+            lines, length = _fitted(lines, max_chars - len(heading + extent + cut_note(longest)))
             cursor = encode_cursor(question, version_tag(entry), *excerpt.place_at(length))
-            text, content = heading + "\n".join(lines) + cut_note(cursor), content[:length]
+            text, content = heading + "\n".join(lines) + extent + cut_note(cursor), content[:length]
     return ReadOutput(
         text=text,
         path=params.path,
@@ -148,6 +149,15 @@ def _resumed(cursor: str, question: object, entry: Entry) -> Place:
             [entry.path],
         )
     return place
+
+
+def _extent(excerpt: Excerpt, entry: Entry) -> str:
+    """How long the file is: in lines if that is known without reading on."""
+    block = excerpt.sources[0][1]
+    if len(block.raw) < entry.size:
+        return f"\n[Bytes in the file: {entry.size:,}]"
+    count = block.text().count("\n", 0, -1) + 1
+    return f"\n[Lines in the file: {count}]"
 
 
 def _past_the_end(excerpt: Excerpt) -> str:

@@ -35,7 +35,7 @@ class RevisionsOutput(Page):
 
 @action()
 def list_revisions(params: RevisionsInput, context: ActionContext) -> RevisionsOutput:
-    """List the revisions that changed a path, newest first. These are not git commits."""
+    """List revisions, newest first. This is not git."""
     question = ("list_revisions", params.path)
     (before,) = decode_cursor(params.cursor, question, str) if params.cursor else (None,)
     limit = min(params.limit, context.max_chars // 30)
@@ -107,8 +107,8 @@ def _at(context: ActionContext, revision: str) -> Filesystem:
 
 
 class DiffInput(Input):
-    old: str = Field(default="", description="Revision; by default the newest")
-    new: str = Field(default="", description="Revision; by default the current files")
+    old: str = Field(default="", description="Revision (default newest)")
+    new: str = Field(default="", description="Revision (default live files)")
     path: VirtualPath = ""
     cursor: str | None = None
 
@@ -131,7 +131,7 @@ class _Piece(NamedTuple):
 
 @action()
 def diff(params: DiffInput, context: ActionContext) -> DiffOutput:
-    """Show a unified diff between revisions, or since the newest one. This is not git."""
+    """Show a unified diff between revisions. This is not git."""
     question = ("diff", params.old, params.new, params.path)
     old, last, done, checksum = params.old, "", 0, 0
     if params.cursor:

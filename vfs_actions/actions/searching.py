@@ -14,7 +14,7 @@ from vfs_actions.context import ActionContext
 from vfs_actions.cursors import decode_cursor, encode_cursor
 from vfs_actions.errors import ActionError, quoted
 from vfs_actions.models import Input, Page, VirtualPath, relative_path
-from vfs_actions.pages import OutOfTime, fill_page, shown
+from vfs_actions.pages import OutOfTime, fill_page, refusal_note, room_for_items, shown
 from vfs_actions.search.contents import VANISHED
 from vfs_actions.search.grep import Grep, Position
 from vfs_actions.search.lines import MAX_LINE_BYTES
@@ -27,8 +27,8 @@ _IGNORED_NOTE = " Paths in .gitignore were skipped: set include_ignored to searc
 
 
 class GlobInput(Input):
-    pattern: str = Field(description="Such as **/*.py or src/*.{js,ts}")
-    path: VirtualPath = Field(default="", description="Directory that the pattern starts from")
+    pattern: str = Field(description="Such as **/*.{js,ts}")
+    path: VirtualPath = Field(default="", description="Start directory")
     include_ignored: bool = False
     cursor: str | None = None
 
@@ -53,7 +53,7 @@ def glob(params: GlobInput, context: ActionContext) -> GlobOutput:
         descend=lambda directory: pattern.may_match_below(directory[skip:]),
     )
     wants_directories = params.pattern.endswith("/")
-    passed_over = []
+    passed_over: list[Entry] = []
 
     def found() -> Iterator[tuple[Entry, str]]:
         try:
@@ -71,7 +71,9 @@ def glob(params: GlobInput, context: ActionContext) -> GlobOutput:
             raise OutOfTime(encode_cursor(question, walk.stopped_at))
 
     entries, text, cursor = fill_page(
-        found(), lambda entry: encode_cursor(question, entry.sort_key), context.max_chars
+        found(),
+        lambda entry: encode_cursor(question, entry.sort_key),
+        room_for_items(context.max_chars),
     )
     if not text:
         text = "No more matches." if after else "No matches."
@@ -80,6 +82,7 @@ def glob(params: GlobInput, context: ActionContext) -> GlobOutput:
         elif "/" not in params.pattern.rstrip("/") and params.pattern[:2] != "**" and not after:
             text += f" To look in subdirectories too, use {quoted('**/' + params.pattern, 40)}."
         text += _IGNORED_NOTE if walk.met_ignored else ""
+    text = refusal_note(walk.contents.unreadable) + text
     return GlobOutput(text=text, paths=[entry.path for entry in entries], next_cursor=cursor)
 
 
@@ -95,9 +98,9 @@ def _glob_pattern(text: str, context: ActionContext) -> GlobPattern:
 
 
 class GrepInput(Input):
-    pattern: str = Field(description="Regular expression (RE2), matched within one line")
+    pattern: str = Field(description="RE2 regex, within one line")
     path: VirtualPath = Field(default="", description="File or directory")
-    glob: str = Field(default="", description="Only these files, such as *.py")
+    glob: str = Field(default="", description="Such as *.py")
     literal: bool = False
     ignore_case: bool = False
     context_lines: int = Field(default=0, ge=0, le=100)
@@ -204,7 +207,7 @@ def _file_filter(
 def _why_nothing(params: GrepInput, searcher: Grep, walk: Walk, named: Entry | None) -> str:
     count = searcher.files_searched
     text = f"No matches in {count:,} file{'' if count == 1 else 's'}."
-    if named and named.kind == "file" and named.size and walk.contents.of(named) == b"":
+    if named and named.kind == "file" and named.size and walk.contents.fetch(named)[1] == b"":
         text = "Not searched: this file is binary. read_stream gives its bytes."
     elif params.glob and not count:
         text = f"No file matches the glob {quoted(params.glob, 40)}."
@@ -216,13 +219,8 @@ def _why_nothing(params: GrepInput, searcher: Grep, walk: Walk, named: Entry | N
 
 
 def _gaps(searcher: Grep, walk: Walk) -> str:
-    """What was not fully searched, so that silence is not taken for absence."""
-    if unreadable := walk.contents.unreadable:
-        more = f" and {len(unreadable) - 1:,} more" if len(unreadable) > 1 else ""
-        return f"[No access to {quoted(min(unreadable), 40)}{more}]\n"
-    if searcher.split_a_line:
-        return f"[A line of over {MAX_LINE_BYTES >> 20} MiB was searched in pieces]\n"
-    return ""
+    split = f"[A line of over {MAX_LINE_BYTES >> 20} MiB was searched in pieces]\n"
+    return refusal_note(walk.contents.unreadable) + (split if searcher.split_a_line else "")
 
 
 ACTIONS = (glob, grep)

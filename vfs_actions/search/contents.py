@@ -24,30 +24,33 @@ VANISHED = (NotFoundError, NotDirectoryError, IsDirectoryError)
 
 _WORKERS = 16
 _LARGEST_REMEMBERED = 2 * BLOCK_SIZE
+# Less than the cache holds: a tree too large for it must not push out its own first files.
+_REMEMBERED_PER_CALL = 48 * 2**20
+_BYTES_PER_ENTRY = 400
 
 
 class Contents:
     def __init__(self, context: ActionContext) -> None:
         self._context = context
         self._fs = context.fs
+        self._room = _REMEMBERED_PER_CALL
         self.is_remote = self._fs.supports("remote")
         self.unreadable: list[str] = []
 
-    def each(self, entries: Iterable[Entry]) -> Generator[tuple[Entry, bytes | None], None, None]:
-        workers = _WORKERS if self.is_remote else 1
-        return in_parallel(lambda entry: (entry, self.of(entry)), entries, workers)
+    def each(self, entries: Iterable[Entry]) -> Generator[tuple[str, bytes | None], None, None]:
+        return in_parallel(self.fetch, entries, _WORKERS if self.is_remote else 1)
 
-    def of(self, entry: Entry) -> bytes | None:
-        """A file's bytes; none for one that is binary, gone or refused; `None` if it is large."""
+    def fetch(self, entry: Entry) -> tuple[str, bytes | None]:
+        """A path and its bytes: empty if it is binary, gone or refused; `None` if it is large."""
+        path = entry.path
         try:
-            if self.is_remote:
-                return self._remembered(entry)
-            return self._read(entry.path, BLOCK_SIZE)
+            # On disk, the `stat` that a cache needs costs nearly as much as the read it saves.
+            return path, self._remembered(entry) if self.is_remote else self._read(path, BLOCK_SIZE)
         except VANISHED:
-            return b""
+            return path, b""
         except AccessDeniedError:
-            self.unreadable.append(entry.path)
-            return b""
+            self.unreadable.append(path)
+            return path, b""
 
     def _read(self, path: str, limit: int, version: str | None = None) -> bytes | None:
         data = self._fs.read(path, length=limit + 1, if_version=version)
@@ -60,11 +63,11 @@ class Contents:
         # The version comes from this call's own listing, so what is recalled cannot be stale.
         key = ("content", entry.path, entry.version)
         known: tuple[bytes | None] | None = self._context.recall(key)
-        if known is not None:
-            return known[0]
-        if entry.version and entry.is_settled(time.time()):
+        if known is None and self._room > 0 and entry.version and entry.is_settled(time.time()):
             with suppress(ConflictError):
-                data = self._read(entry.path, limit, entry.version)
-                self._context.remember(key, (data,), len(data or b"") + len(entry.path))
-                return data
-        return self._read(entry.path, limit)
+                known = (self._read(entry.path, limit, entry.version),)
+                self._context.remember(key, known, len(known[0] or b"") + len(entry.path))
+        if known is None:
+            return self._read(entry.path, limit)
+        self._room -= len(known[0] or b"") + _BYTES_PER_ENTRY
+        return known[0]

@@ -14,7 +14,6 @@ from vfs_actions.search.contents import VANISHED, Contents
 from vfs_actions.search.lines import Chunk, Hit, chunks, hits
 from vfs_actions.search.patterns import LinePattern
 from vfs_actions.text.blocks import TextFile
-from vfs_actions.text.decoding import wide_encoding
 from vfs_core import Entry
 
 
@@ -54,17 +53,15 @@ class Grep:
         self, files: Iterable[Entry], start: Position
     ) -> Generator[tuple[Position, Hit], None, None]:
         """Each match, with the position just past it."""
-        deadline, needle = self._context.deadline, self._pattern.needle
-        # Every encoding but the wide ones spells ASCII alike, so most files need no decoding.
-        must_hold = needle if needle and needle.isascii() else b""
+        deadline, may_match = self._context.deadline, self._pattern.may_match
         previous = ""
         with closing(self._contents.each(files)) as fetched:
-            for entry, data in fetched:
+            for path, data in fetched:
                 if time.monotonic() > deadline and previous:
                     raise OutOfTime(self._cursor_at(Position(previous)))
-                previous = path = entry.path
+                previous = path
                 self.files_searched += 1
-                if data is None or (data and (must_hold in data or wide_encoding(data))):
+                if data is None or (data and may_match(data)):
                     yield from self._in(path, data, start if path == start.path else Position(path))
 
     def _in(self, path: str, data: bytes | None, start: Position) -> Iterator[tuple[Position, Hit]]:

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from functools import cached_property
 from typing import Any
 
 from vfs_actions.errors import ActionError
+from vfs_actions.text.decoding import wide_encoding
 
 MAX_PATTERN_LENGTH = 4096
+# At worst each byte searched costs one step for each instruction.
+_MAX_INSTRUCTIONS = 12_000
 
 _SPECIAL = frozenset(r"\.+*?()|[]{}^$")
-_PUNCTUATION_ESCAPE = re.compile(r"\\([ -/:-@\[-`{-~])")
-_TOKEN = re.compile(r"\\Q.*?(?:\\E|$)|\\w\+|\\.|\[\^?+\]?+(?:\[:\^?[a-z]+:\]|\\.|[^\]])*+\]|.")
+_PUNCTUATION = re.compile(r"[ -/:-@\[-`{-~]")
+_PUNCTUATION_ESCAPE = re.compile(rf"\\({_PUNCTUATION.pattern})")
+_TOKEN = re.compile(
+    r"\\Q.*?(?:\\E|$)|\{[0-9,]+\}|\\w\+|\\.|\[\^?+\]?+(?:\[:\^?[a-z]+:\]|\\.|[^\]])*+\]|."
+)
 _WORD = r"\pL\pM\pN_"
 
 
@@ -24,29 +31,37 @@ class LinePattern:
             raise ActionError("limit", f"Shorten the pattern to {MAX_PATTERN_LENGTH:,} characters.")
         if "\n" in pattern:
             raise _refusal("grep matches one line at a time. Search for one of these lines.")
-        self._pattern = pattern
+        self._pattern = pattern = _PUNCTUATION.sub(r"\\\g<0>", pattern) if literal else pattern
         self._ignore_case = ignore_case
-        exact = pattern if literal else _exact_text(pattern)
-        self._is_literal = literal
+        exact = _exact_text(pattern)
+        has_one_spelling = not ignore_case and unicodedata.is_normalized("NFD", pattern)
         try:
-            #: The bytes to look for, when that is all there is to the pattern.
-            self.needle = None if exact is None or ignore_case else exact.encode()
-            self._regex = None if self.needle is not None else self._compile(pattern)
+            self._needle = exact.encode() if exact is not None and has_one_spelling else None
+            self._regex = self._compile(pattern)
         except UnicodeEncodeError:
             raise _refusal("The pattern is not valid Unicode.") from None
+        if self._regex.programsize > _MAX_INSTRUCTIONS:
+            raise ActionError("limit", "The pattern repeats too much. Use * or + for large counts.")
+        runs = [] if ignore_case else _required_runs(pattern)
+        plain = (part for run in runs for part in re.findall("[ -~]+", run))
+        self._required = max(plain, key=len, default="").encode()
+
+    def may_match(self, data: bytes) -> bool:
+        """A quick test of a file as stored. All encodings but the wide ones spell ASCII alike."""
+        if self._required not in data:
+            return wide_encoding(data) is not None
+        return b"\r" in data or not data.isascii() or self.find(data, is_ascii=True) >= 0
 
     def find(self, text: bytes, start: int = 0, *, is_ascii: bool = False) -> int:
         """Where the first match at or after `start` begins, or -1."""
-        if self.needle is not None:
-            return text.find(self.needle, start)
-        found = (self._regex if is_ascii else self._any_script).search(text, start)  # type: ignore[union-attr]
+        if self._needle is not None:
+            return text.find(self._needle, start)
+        found = (self._regex if is_ascii else self._any_script).search(text, start)
         return -1 if found is None else int(found.start())
 
     @cached_property
     def _any_script(self) -> Any:
-        """RE2's word characters are ASCII. Other text gets a larger program that knows them all."""
-        if self._is_literal:
-            return self._regex
+        """A larger program, for text beyond ASCII: it knows all letters, and split accents."""
         try:
             return self._compile(_for_any_script(self._pattern))
         except ActionError:
@@ -59,11 +74,8 @@ class LinePattern:
         options.log_errors = False
         options.never_nl = options.never_capture = True
         options.case_sensitive = not self._ignore_case
-        options.literal = self._is_literal
         try:
-            return re2.compile(
-                (pattern if self._is_literal else f"(?m){pattern}").encode(), options
-            )
+            return re2.compile(f"(?m){pattern}".encode(), options)
         except re2.error as error:
             cause = error.args[0]
             cause = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
@@ -84,6 +96,25 @@ def _exact_text(pattern: str) -> str | None:
     return None
 
 
+def _required_runs(pattern: str) -> list[str]:
+    """Pieces of text that every match holds. Any doubt about the syntax gives none."""
+    if re.search(r"\(\?[^:]|\\[0-9xpPQ]", pattern):
+        return []
+    runs, depth = [""], 0
+    for token in _TOKEN.findall(pattern):
+        depth += (token == "(") - (token == ")")
+        if depth == 0 and token == "|":
+            return []
+        if depth == 0 and token[0] in "*?{":
+            runs[-1] = runs[-1][:-1]
+        exact = None if depth else _exact_text(token)
+        if exact is None:
+            runs.append("")
+        else:
+            runs[-1] += exact
+    return runs
+
+
 def _for_any_script(pattern: str) -> str:
     tokens = ["|", *_TOKEN.findall(pattern), "|"]
     wider = []
@@ -94,6 +125,8 @@ def _for_any_script(pattern: str) -> str:
             token = f"[^{_WORD}]"
         elif token[0] == "[":
             token = re.sub(r"\\.", lambda m: _WORD if m[0] == r"\w" else m[0], token)
+        elif len(token) == 1 and (decomposed := unicodedata.normalize("NFD", token)) != token:
+            token = f"(?:{token}|{decomposed})"
         # A boundary at either end of an alternative can take a character, since only lines count.
         elif token == r"\b" and before == "|" and _is_word(after):
             token = f"(?:^|[^{_WORD}])"

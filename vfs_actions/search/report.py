@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from vfs_actions.pages import shown
+from vfs_actions.pages import room_for_items, shown
 from vfs_actions.search.lines import Hit
 from vfs_actions.search.patterns import LinePattern
 
@@ -21,8 +21,7 @@ class Report:
         self._width = min(MAX_LINE_WIDTH, max_chars // 4)
         self._path = ""
         self._last_shown = 0
-        #: For matches and the cut note; the rest is for a line on what could not be searched.
-        self.room = max_chars - min(90, max_chars // 10)
+        self.room = room_for_items(max_chars)
         #: Short lines cost far more as `data` than as text.
         self.max_matches = max_chars // 40
 

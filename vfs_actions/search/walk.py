@@ -10,7 +10,7 @@ from itertools import chain, islice
 from vfs_actions.context import ActionContext
 from vfs_actions.search.contents import VANISHED, Contents
 from vfs_actions.text.decoding import decode, with_plain_line_ends
-from vfs_core import AccessDeniedError, Entry, IgnoreRules, paths
+from vfs_core import AccessDeniedError, Entry, Filesystem, IgnoreRules, paths
 
 _GITIGNORE = ".gitignore"
 _LOOKAHEAD = 1000
@@ -18,6 +18,35 @@ _MAX_RULES = 5000
 
 # The rules that bind one directory, nearest first, each with the length of its directory's prefix.
 _Rules = tuple[tuple[int, IgnoreRules], ...]
+
+
+def readable_entries(
+    fs: Filesystem,
+    root: str,
+    refused: list[str],
+    *,
+    after: str,
+    descend: Callable[[str], bool],
+    details: bool,
+) -> Iterator[Entry]:
+    """A recursive listing that goes on past a directory it may not read, and notes it."""
+    closed = None
+    while True:
+        try:
+            yield from fs.list_contents(
+                root,
+                recursive=True,
+                after=after or None,
+                descend=lambda path: path != closed and descend(path),  # noqa: B023
+                details=details,
+            )
+            return
+        except AccessDeniedError as error:
+            path = error.path or root
+            if path in (root, closed) or not paths.is_within(path, root) or path + "/" < after:
+                raise
+            closed, after = path, path + "/"
+            refused.append(path)
 
 
 class Walk:
@@ -47,19 +76,16 @@ class Walk:
         self.stopped_at: str | None = None
 
     def __iter__(self) -> Iterator[Entry]:
-        self._listing = self._context.fs.list_contents(
+        self._listing = readable_entries(
+            self._context.fs,
             self._root,
-            recursive=True,
-            after=self._after or None,
+            self.contents.unreadable,
+            after=self._after,
             descend=self._descend,
             details=self.contents.is_remote,
         )
-        deadline, now, ahead, listing = (
-            self._context.deadline,
-            time.monotonic,
-            self._ahead,
-            self._listing,
-        )
+        deadline, now = self._context.deadline, time.monotonic
+        ahead, listing = self._ahead, self._listing
         open_directories = self._rules_above()
         directory, rules = "/", open_directories[-1][1]
         previous = None
@@ -139,7 +165,7 @@ class Walk:
     def _with(self, ignore_file: Entry | None, outer: _Rules) -> _Rules:
         if ignore_file is None or ignore_file.kind != "file":
             return outer
-        data = self.contents.of(ignore_file) or b""
+        data = self.contents.fetch(ignore_file)[1] or b""
         rules = self._context.recall((_GITIGNORE, data))
         if rules is None:
             lines = with_plain_line_ends(decode(data).text).split("\n")[:_MAX_RULES]

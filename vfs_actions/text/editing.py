@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
@@ -190,8 +191,12 @@ def _no_match(text: str, old: str) -> str:
     if nearest is None:
         return "old_text is not in the file, nor is anything like it. Read the file again."
     line, excerpt = nearest
-    spacing = " It differs only in whitespace." if excerpt.split() == old.split() else ""
+    cause = ""
+    if excerpt.split() == old.split():
+        cause = " It differs only in whitespace."
+    elif unicodedata.normalize("NFC", old) in unicodedata.normalize("NFC", excerpt):
+        cause = " Its accents are in another Unicode form, so try a part without them."
     return (
-        f"old_text is not in the file. The nearest text is at line {line}.{spacing}"
+        f"old_text is not in the file. The nearest text is at line {line}.{cause}"
         f" Copy it exactly:\n{excerpt.encode('utf-8', 'replace').decode()}"
     )
