@@ -33,9 +33,11 @@ from vfs_core.transfer import copy_between_filesystems, mirror
 if TYPE_CHECKING:
     from vfs_core.adapters.local import LocalAdapter
     from vfs_core.adapters.s3 import S3Adapter
+    from vfs_core.registry import Registry
 
 _ON_FIRST_USE = {
     "LocalAdapter": "vfs_core.adapters.local",
+    "Registry": "vfs_core.registry",
     "S3Adapter": "vfs_core.adapters.s3",
 }
 
@@ -76,6 +78,7 @@ __all__ = [
     "NotFoundError",
     "Progress",
     "Recording",
+    "Registry",
     "Revision",
     "S3Adapter",
     "ScanOptions",

@@ -1,0 +1,208 @@
+"""Named and per-tenant filesystems, from a config or from code."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Self
+
+from vfs_core import arguments
+from vfs_core.errors import ConfigError, NotDirectoryError, NotFoundError
+from vfs_core.filesystem import Filesystem
+from vfs_core.paths import PathLike
+from vfs_core.registry.assembly import Assembly
+from vfs_core.registry.cache import OpenFilesystems
+from vfs_core.registry.definitions import Config, reached
+from vfs_core.registry.separation import require_separate
+from vfs_core.registry.settings import Setting, nearest
+from vfs_core.registry.tenants import checked_id
+
+__all__ = ["Registry"]
+
+MAX_CONFIG_BYTES = 16 * 2**20
+_MAX_OPEN = 1024
+
+
+class Registry:
+    """Filesystems by name and tenant. Thread-safe.
+
+    It keeps the `max_open` that were used last, and every one that lives in memory.
+    """
+
+    def __init__(self, *, max_open: int = _MAX_OPEN) -> None:
+        self._config = Config(Setting({}, ""), "")
+        self._registered: dict[str, Filesystem | Callable[[str], Filesystem]] = {}
+        self._open = OpenFilesystems(arguments.count("max_open", max_open, minimum=1))
+        self._assembly = Assembly()
+
+    @classmethod
+    def from_file(cls, path: PathLike, *, max_open: int = _MAX_OPEN) -> Self:
+        """Read a TOML config, whose relative folders start from its own. Nothing is opened yet."""
+        if not isinstance(path, str | os.PathLike):
+            raise ConfigError(f"give the path of a config file, not {type(path).__name__}")
+        file = os.path.expanduser(os.fsdecode(path))
+        document = _read(Setting(None, file if file.isprintable() else repr(file)), file)
+        return cls(max_open=max_open)._load(document, os.path.dirname(os.path.abspath(file)))
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], *, max_open: int = _MAX_OPEN) -> Self:
+        """As `from_file`. Relative folders start from the current one, as it is now."""
+        return cls(max_open=max_open)._load(Setting(data, "config"), os.getcwd())
+
+    def _load(self, document: Setting, folder: str) -> Self:
+        self._config = Config(document, folder)
+        require_separate(self._config)
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        """The names that `get` takes, sorted."""
+        return sorted((*self._config.defaults, *self._registered))
+
+    def needs_tenant(self, name: str) -> bool:
+        """Whether `get` refuses this name without a tenant."""
+        self._require_known(name)
+        if name in self._registered:
+            return not isinstance(self._registered[name], Filesystem)
+        return self._is_template(name, None)
+
+    def get(
+        self, name: str, *, tenant: str | None = None, unrestricted: bool = False
+    ) -> Filesystem:
+        """A filesystem as one tenant has it. Closing it closes nothing that others share.
+
+        `unrestricted` leaves out the config's `hide`, `protect` and `read_only`, for the service's
+        own work. The quota still binds.
+        """
+        is_plain = type(name) is str and (tenant is None or type(tenant) is str)
+        if is_plain and unrestricted is False and (found := self._open.find((name, tenant, False))):
+            return found
+        self._require_known(name)
+        arguments.flag("unrestricted", unrestricted)
+        tenant = None if tenant is None else checked_id(tenant)
+        if tenant is None and self.needs_tenant(name):
+            raise ConfigError(f"the filesystem {name!r} is one per tenant, so pass a tenant")
+        if name in self._registered:
+            key = name, tenant if self.needs_tenant(name) else None, False
+            return self._open.get(key, partial(self._open_registered, name, tenant))
+        if not self._varies(name, tenant):
+            tenant = None
+        key = name, tenant, unrestricted
+        return self._open.get(key, partial(self._open_configured, *key))
+
+    def register(self, name: str, fs_or_factory: Filesystem | Callable[[str], Filesystem]) -> None:
+        """Add a filesystem that all tenants share, or a function from a tenant id to its own.
+
+        Registering a name again replaces it. The registry closes neither.
+        """
+        if arguments.text("name", name) in self._config.defaults:
+            raise ConfigError(f"the config already has a filesystem {name!r}")
+        if not isinstance(fs_or_factory, Filesystem) and not callable(fs_or_factory):
+            raise ConfigError("register takes a Filesystem, or a function from a tenant id to one")
+        self._registered[name] = fs_or_factory
+        self._open.forget(name, None)
+
+    def invalidate(self, *, tenant: str | None = None) -> None:
+        """Open a tenant's filesystems, or everyone's, afresh at the next `get`.
+
+        Factories are called again. The config's memory stores keep their files.
+        """
+        self._open.forget(None, None if tenant is None else checked_id(tenant))
+
+    def delete_tenant(self, tenant: str, *, names: Iterable[str] | None = None) -> None:
+        """Erase a tenant's own files and history for good, whatever hides or protects them.
+
+        That is every location in the config, or in `names`, that has `{tenant}` or comes from the
+        tenant's overrides. What is shared stays, and so does what a factory opened.
+        """
+        tenant = checked_id(tenant)
+        defaults = self._config.defaults
+        chosen = list(defaults) if names is None else arguments.one_or_more("names", names)
+        for name in chosen:
+            self._require_known(name)
+            if name not in defaults:
+                raise ConfigError(f"the registry cannot tell what in {name!r} is a tenant's own")
+        definitions = self._config.of(tenant)
+        try:
+            self._assembly.erase([definitions[name] for name in chosen], tenant)
+        finally:
+            self._assembly.forget_counts(tenant)
+            self._open.forget(None, tenant)
+
+    def close(self) -> None:
+        """Release the connections of all that the config opened. A later `get` opens anew."""
+        for name in self._config.defaults:
+            self._open.forget(name, None)
+        self._assembly.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Registry {', '.join(map(repr, self.names))}>"
+
+    def _require_known(self, name: str) -> None:
+        arguments.note("name", name)
+        if name not in self._config.defaults and name not in self._registered:
+            raise ConfigError(f"unknown filesystem {name[:100]!r}; {nearest(name, self.names)}")
+
+    def _is_template(self, name: str, tenant: str | None) -> bool:
+        members = reached(self._config.of(tenant), name)
+        return any(store.is_template for _, member in members for store in member.stores)
+
+    def _varies(self, name: str, tenant: str | None) -> bool:
+        """Whether this tenant gets anything but the one filesystem that all others share."""
+        own = self._config.overrides.get(tenant or "", ())
+        members = reached(self._config.of(tenant), name)
+        return any(member in own for member, _ in members) or self._is_template(name, tenant)
+
+    def _open_configured(
+        self, name: str, tenant: str | None, unrestricted: bool
+    ) -> tuple[Filesystem, bool]:
+        definition = self._config.of(tenant)[name]
+        members = {
+            point: self.get(member, tenant=tenant, unrestricted=unrestricted)
+            for point, member in definition.mounts.items()
+        }
+        try:
+            return self._assembly.build(definition, tenant, members, unrestricted), False
+        except (ConfigError, NotFoundError, NotDirectoryError) as error:
+            error.reason = f"cannot open the filesystem {name!r}: {error.reason}"
+            raise
+
+    def _open_registered(self, name: str, tenant: str | None) -> tuple[Filesystem, bool]:
+        source = self._registered[name]
+        opened = source if isinstance(source, Filesystem) else source(checked_id(tenant))
+        if not isinstance(opened, Filesystem):
+            kind = type(opened).__name__
+            raise ConfigError(f"the factory of {name!r} must return a Filesystem, not {kind}")
+        stack = opened._stack
+        stores = filter(None, (stack.files, stack.state))
+        # A store that has no address but its own identity could not be opened a second time.
+        is_in_memory = any(at.startswith("object:") for s in stores for at in s.addresses(""))
+        return Filesystem._over(stack), is_in_memory
+
+
+def _read(blank: Setting, file: str) -> Setting:
+    try:
+        with open(file, "rb") as source:
+            data = source.read(MAX_CONFIG_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise blank.error(getattr(error, "strerror", None) or "not a valid path") from None
+    if len(data) > MAX_CONFIG_BYTES:
+        raise blank.error(f"the file is over {MAX_CONFIG_BYTES:,} bytes")
+    try:
+        return blank._replace(value=tomllib.loads(data.decode("utf-8-sig")))
+    except UnicodeDecodeError:
+        problem = "the file is not UTF-8, as TOML must be; save it as UTF-8"
+    except tomllib.TOMLDecodeError as error:
+        problem = f"not valid TOML: {error}"
+    except (ValueError, RecursionError):
+        problem = "not valid TOML: a value is too long or too deeply nested"
+    # Raised out here, so that the error does not carry the file's text as its context.
+    raise blank.error(problem)

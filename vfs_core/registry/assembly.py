@@ -1,0 +1,131 @@
+"""Turning definitions into filesystems, with what must outlive the cache kept here."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+
+from vfs_core.adapter import Adapter
+from vfs_core.adapters.memory import MemoryAdapter
+from vfs_core.concurrency import new_lock
+from vfs_core.filesystem import Filesystem
+from vfs_core.opening import mount
+from vfs_core.registry.definitions import Definition
+from vfs_core.registry.stores import Store
+
+
+class Assembly:
+    def __init__(self) -> None:
+        self._lock = new_lock()
+        self._memory: dict[tuple[str, str | None], Adapter] = {}
+        self._opened: weakref.WeakSet[Adapter] = weakref.WeakSet()
+        self._quotas: weakref.WeakValueDictionary[Hashable, Adapter] = weakref.WeakValueDictionary()
+
+    def build(
+        self,
+        definition: Definition,
+        tenant: str | None,
+        members: Mapping[str, Filesystem],
+        unrestricted: bool,
+    ) -> Filesystem:
+        store = definition.store
+        history = definition.history
+        kept = self._history(history, tenant) if isinstance(history, Store) else history
+        if store is None:
+            filesystem = mount(members, None if isinstance(kept, bool) else kept)
+        else:
+            public = definition.public_base_url
+            filesystem = Filesystem(
+                self._adapter(store, tenant),
+                history=kept,
+                history_exclude=definition.history_exclude,
+                undo_ttl=definition.undo_ttl,
+                public_base_url=public and store.fill(public, tenant),
+            )
+        # Below `hide`, so that hidden files count.
+        if definition.quota:
+            filesystem = self._with_quota(filesystem, definition, tenant, unrestricted)
+        if not unrestricted:
+            filesystem = filesystem.restricted(hide=definition.hide, protect=definition.protect)
+            if definition.read_only:
+                filesystem = filesystem.read_only()
+        return Filesystem._over(filesystem._stack)
+
+    def _history(self, store: Store, tenant: str | None) -> Filesystem:
+        return Filesystem(self._adapter(store, tenant, is_history=True), history=False)
+
+    def _adapter(self, store: Store, tenant: str | None, is_history: bool = False) -> Adapter:
+        adapter = store.open(tenant, is_history=is_history)
+        with self._lock:
+            if store.scheme == "memory":
+                key = store.setting.key, tenant if store.is_private else None
+                return self._memory.setdefault(key, adapter)
+            self._opened.add(adapter)
+        return adapter
+
+    def _with_quota(
+        self, filesystem: Filesystem, definition: Definition, tenant: str | None, unrestricted: bool
+    ) -> Filesystem:
+        """While any view still counts against a quota, every new one shares its count."""
+        bare, limited = filesystem._stack, filesystem.with_quota(**definition.quota)._stack
+        store = definition.store
+        is_shared = store is not None and not store.is_private
+        # The members of unrestricted mounts are other views, which the count must not swap.
+        mounts = definition.mounts and unrestricted
+        tree = store or definition, None if is_shared else tenant, definition.public_base_url
+        limits = *sorted(definition.quota.items()), bool(mounts)
+        files, state = limited.files, limited.state
+        with self._lock:
+            if files is not bare.files:
+                files = self._quotas.setdefault((tree, limits), files)
+            if state is not None and state is not bare.state:
+                history = definition.history
+                whose = tenant if isinstance(history, Store) and history.is_private else None
+                state = self._quotas.setdefault((tree, limits, history, whose), state)
+        return Filesystem._over(limited._replace(files=files, state=state))
+
+    def erase(self, definitions: list[Definition], tenant: str) -> None:
+        """Delete what is the tenant's own in these, below every view."""
+        trees = dict.fromkeys(d.store for d in definitions if d.store and d.store.is_private)
+        histories = dict.fromkeys(
+            d.history for d in definitions if isinstance(d.history, Store) and d.history.is_private
+        )
+        for store in histories:
+            Filesystem(MemoryAdapter(), history=self._history(store, tenant)).delete_history()
+        opened = [Filesystem(self._adapter(store, tenant)) for store in trees]
+        # Every history first: one tree may hold another, whose `.vfs` it would leave alone.
+        for filesystem in opened:
+            if filesystem.supports("revisions"):
+                filesystem.delete_history()
+        for filesystem in opened:
+            filesystem.clear()
+        for store in (*histories, *trees):
+            with self._lock:
+                self._memory.pop((store.setting.key, tenant), None)
+            if store.scheme == "file":
+                _remove_empty_folders(store, tenant)
+
+    def forget_counts(self, tenant: str) -> None:
+        with self._lock:
+            for key in list(self._quotas):
+                if isinstance(key, tuple) and tenant in (key[0][1], key[-1]):
+                    self._quotas.pop(key, None)
+
+    def close(self) -> None:
+        with self._lock:
+            opened = list(self._opened)
+            self._opened.clear()
+            self._quotas.clear()
+        for adapter in opened:
+            adapter.close()
+
+
+def _remove_empty_folders(store: Store, tenant: str) -> None:
+    """The root, and the folders above it that are there only for this tenant."""
+    template = store.location
+    with suppress(OSError):
+        while (folder := store.fill(template, tenant)) != template:
+            os.rmdir(folder)
+            template = os.path.dirname(template)

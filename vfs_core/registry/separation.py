@@ -1,0 +1,133 @@
+"""The proof, at load, that no choice of tenant ids can make two locations meet.
+
+Each location is a list of names, some of which may hold the tenant. Two meet if, name by name, one
+can be made the start of the other. Where that cannot be ruled out, the config is refused.
+"""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, combinations, product
+from typing import NamedTuple
+
+from vfs_core.registry.definitions import Config, Definition
+from vfs_core.registry.stores import Store
+from vfs_core.registry.tenants import SLOT, SPELLED
+from vfs_core.views import SEPARATE_STATE_DIRECTORY
+
+Names = tuple[str, ...]
+
+
+class _Place(NamedTuple):
+    store: Store
+    names: Names
+    #: For a history, the name of its filesystem and the place of that one's files, if it has one.
+    keeps: tuple[str, Names | None] | None = None
+
+    @property
+    def is_template(self) -> bool:
+        return any(SLOT in name for name in self.names)
+
+
+def require_separate(config: Config) -> None:
+    places: dict[object, _Place] = {}
+    for definitions in (config.defaults, *config.overrides.values()):
+        for name, definition in definitions.items():
+            for place in _places(name, definition):
+                # A location that overrides inherit is still one place.
+                places.setdefault((place.store.setting.key, place.names), place)
+    for one, other in _candidates(list(places.values())):
+        if problem := _problem(one, other):
+            raise other.store.setting.error(problem.format(one.store.setting.key))
+
+
+def _places(name: str, definition: Definition) -> Iterator[_Place]:
+    store, history = definition.store, definition.history
+    if store and store.scheme != "memory":
+        yield _Place(store, _names(store))
+    if isinstance(history, Store) and history.scheme != "memory":
+        tree = _names(store) if store and store.scheme != "memory" else None
+        yield _Place(history, (*_names(history), SEPARATE_STATE_DIRECTORY), (name, tree))
+
+
+def _names(store: Store) -> Names:
+    location = store.fill(store.location, store.owner)
+    if store.scheme != "file":
+        location = location.partition("://")[2]
+    names = [name for name in location.split("/") if name not in ("", ".")]
+    if store.scheme != "s3":
+        names = [_folded(name) for name in names]
+    if store.scheme not in ("file", "s3") and "@" in store.authority:
+        names[0] = names[0].rpartition("@")[2]
+    return store.service(), *names
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _candidates(places: list[_Place]) -> Iterator[tuple[_Place, _Place]]:
+    """The pairs that might meet. Overrides can be many, so they are not tried two by two."""
+    templates = [place for place in places if place.is_template]
+    fixed = defaultdict(list)
+    for place in places:
+        if not place.is_template:
+            fixed[place.names].append(place)
+    yield from combinations(templates, 2)
+    yield from product(templates, chain.from_iterable(fixed.values()))
+    for names, alike in fixed.items():
+        yield from combinations(alike, 2)
+        for depth in range(1, len(names)):
+            yield from product(fixed.get(names[:depth], ()), alike)
+
+
+def _problem(one: _Place, other: _Place) -> str | None:
+    """What is wrong with having both, with `{}` for the key of `one`."""
+    pairs = list(zip(one.names, other.names, strict=False))
+    if not all(_can_match(a, b) for a, b in pairs):
+        return None
+    if not _is_one_tenants(one, other, pairs):
+        return (
+            "can overlap {} for some tenant id, and so give one tenant what is another's or "
+            "shared; give each a parent folder or prefix of its own"
+        )
+    if (one.keeps is None) != (other.keeps is None):
+        return "overlaps {}, but a history must lie outside every tree"
+    if one.keeps and other.keeps:
+        (name, tree), (other_name, other_tree) = one.keeps, other.keeps
+        if name != other_name and (tree is None or tree != other_tree):
+            return "overlaps {}, but two trees cannot share a history"
+    return None
+
+
+def _is_one_tenants(one: _Place, other: _Place, pairs: list[tuple[str, str]]) -> bool:
+    """Whether the two meet only for one and the same tenant, or are both shared."""
+    if not one.is_template:
+        return one.store.owner == other.store.owner
+    if other.is_template:
+        return any(SLOT in a and a == b for a, b in pairs)
+    owner = other.store.owner
+    if owner is None:
+        return False
+    fold = str if one.store.scheme == "s3" else _folded
+    return any(SLOT in a and fold(one.store.fill(a, owner)) == b for a, b in pairs)
+
+
+def _can_match(a: str, b: str) -> bool:
+    """False only if no two ids make these names equal."""
+    if SLOT not in a:
+        a, b = b, a
+    if SLOT not in a:
+        return a == b
+    head, *between, tail = a.split(SLOT)
+    if SLOT not in b:
+        middle = b[len(head) : len(b) - len(tail)]
+        fits = b.startswith(head) and b.endswith(tail) and len(b) > len(head) + len(tail)
+        is_id = SPELLED.fullmatch(middle) and middle.strip(".") == middle
+        return fits and bool(between or is_id)
+    other_head, *_, other_tail = b.split(SLOT)
+    return (head.startswith(other_head) or other_head.startswith(head)) and (
+        tail.endswith(other_tail) or other_tail.endswith(tail)
+    )

@@ -1,0 +1,200 @@
+"""A location with its options: checked when the config is read, and opened for a tenant later."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+from vfs_core import paths
+from vfs_core.adapter import Adapter
+from vfs_core.adapters import _URL, _folder_in_url, open_adapter
+from vfs_core.errors import AccessDeniedError, ConfigError
+from vfs_core.registry.settings import Setting, nearest
+from vfs_core.registry.tenants import SLOT, case_proof
+
+_BUCKET_SCHEMES = ("s3", "gs", "gcs")
+_BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Store:
+    #: `"file"` for a folder.
+    scheme: str
+    #: An absolute folder or a URL, with `SLOT` where the tenant goes.
+    location: str
+    options: Mapping[str, Any]
+    #: The tenant whose override names this location.
+    owner: str | None
+    setting: Setting
+
+    @property
+    def is_template(self) -> bool:
+        return SLOT in self.location
+
+    @property
+    def is_private(self) -> bool:
+        """Whether no two tenants get the same one."""
+        return self.is_template or self.owner is not None
+
+    @property
+    def authority(self) -> str:
+        """The bucket or host."""
+        return "" if self.scheme == "file" else self.location.partition("://")[2].partition("/")[0]
+
+    def fill(self, template: str, tenant: str | None) -> str:
+        if tenant is None:
+            return template
+        return template.replace(SLOT, tenant if self.scheme == "s3" else case_proof(tenant))
+
+    def open(self, tenant: str | None, *, is_history: bool = False) -> Adapter:
+        if self.scheme == "memory":
+            return open_adapter("memory://")
+        location = self.fill(self.location, tenant)
+        if self.is_template:
+            self._require_own_place(location, tenant)
+        options = dict(self.options)
+        if is_history:
+            options.pop("create", None)
+        return open_adapter(location, on_first_write=is_history or self.is_private, **options)
+
+    def _require_own_place(self, location: str, tenant: str | None) -> None:
+        if SLOT in self.authority and not _BUCKET_NAME.fullmatch(self.fill(self.authority, tenant)):
+            raise ConfigError(
+                "the tenant id goes in a bucket's name, which takes 3 to 63 lower-case letters, "
+                "digits, dots and hyphens"
+            )
+        templates, names = self.location.split("/"), location.split("/")
+        slots = [index for index, template in enumerate(templates) if SLOT in template]
+        if any(paths.is_reserved(names[index]) for index in slots):
+            raise ConfigError("the tenant id would make a reserved name")
+        if self.scheme == "file":
+            # Whoever can write in the tenant's folder could have put a link there.
+            for depth in range(slots[0] + 2, len(names) + 1):
+                if os.path.islink("/".join(names[:depth])):
+                    raise AccessDeniedError("a symbolic link is on the way to the tenant's root")
+
+    def service(self) -> str:
+        """Equal for two stores in which equal names are the same storage."""
+        if self.scheme != "s3":
+            return self.scheme
+        from vfs_core.adapters.s3.connection import _service_at
+
+        client = self.options.get("client")
+        endpoint = (
+            (client and client.meta.endpoint_url)
+            or self.options.get("endpoint_url")
+            or os.environ.get("AWS_ENDPOINT_URL_S3")
+            or os.environ.get("AWS_ENDPOINT_URL")
+        )
+        with self.setting.blamed():
+            try:
+                return f"s3:{_service_at(endpoint) if endpoint else 'aws'}"
+            except ValueError:
+                raise ConfigError("endpoint_url must look like https://host:port") from None
+
+
+def read_store(url: Setting, folder: str, owner: str | None) -> Store:
+    """The store that `url` names, without options. A relative path starts from `folder`."""
+    location = url.template()
+    found = _URL.fullmatch(location)
+    scheme, rest = (found[1].lower(), found[2]) if found else ("", location)
+    if scheme in ("", "file"):
+        with url.blamed():
+            path = _folder_in_url(rest) if scheme else os.path.expanduser(rest)
+        if path.count(SLOT) != location.count(SLOT) or not path:
+            raise url.error("does not name a folder")
+        scheme, location = "file", _absolute(url, folder, path)
+    elif scheme == "memory":
+        if rest.strip("/") and SLOT not in rest:
+            raise url.error("write memory://, or memory://{tenant} for a store per tenant")
+    else:
+        _check_url(url, scheme, location)
+    return Store(scheme, location, {}, owner, url)
+
+
+def _absolute(url: Setting, folder: str, path: str) -> str:
+    if "\\" in path or re.match("[A-Za-z]:/|[A-Za-z][A-Za-z0-9]+:/", path):
+        raise url.error("write a folder with forward slashes and no drive, or a URL with '://'")
+    if not path.replace(SLOT, "").isprintable():
+        raise url.error("the folder's name holds a character that cannot be printed")
+    names = os.path.join(folder, path).split("/")
+    first = next((index for index, name in enumerate(names) if SLOT in name), len(names))
+    if ".." in names[first:]:
+        raise url.error("'..' cannot come after {tenant}")
+    above = os.path.realpath("/".join(names[:first]) or "/")
+    return os.path.join(above, *(name for name in names[first:] if name not in ("", ".")))
+
+
+def _check_url(url: Setting, scheme: str, location: str) -> None:
+    authority, _, path = location.partition("://")[2].partition("/")
+    if scheme == "s3":
+        from vfs_core.adapters.s3.bucket import Bucket
+
+        if "@" in authority:
+            raise url.error("pass S3 credentials as options, not in the URL")
+        with url.blamed():
+            Bucket(cast(Any, None), authority.replace(SLOT, "x"), path.replace(SLOT, "x"))
+        return
+    if scheme not in (known := _other_schemes()):
+        raise url.error(f"unknown scheme; {nearest(scheme, {*known, 's3', 'memory', 'file'})}")
+    try:
+        urlsplit(location)
+    except ValueError:
+        raise url.error("is not a valid URL") from None
+    if SLOT not in location:
+        return
+    if SLOT in authority and scheme not in _BUCKET_SCHEMES:
+        raise url.error("{tenant} cannot choose the host, since credentials are sent there")
+    if re.search(r"::|[?#%]", authority * (scheme in _BUCKET_SCHEMES) + path) or (
+        "::" in location.partition("://")[0] or ".." in path.split("/") or authority.endswith(":")
+    ):
+        raise url.error("{tenant} needs a plain URL, with no '::', '?', '#', '%' or '..'")
+
+
+def _other_schemes() -> set[str]:
+    from importlib.metadata import entry_points
+
+    import fsspec
+
+    plugins = entry_points(group="vfs_core.adapters").names
+    return {*plugins, *fsspec.available_protocols(), *fsspec.registry}
+
+
+def read_options(setting: Setting, scheme: str) -> dict[str, Any]:
+    """Those of an fsspec store or a plugin are known only to it, and are checked on opening."""
+    if scheme == "s3":
+        return _s3_options(setting)
+    if scheme != "file":
+        given = setting.table(() if scheme == "memory" else None, "option")
+        if "on_first_write" in given:
+            raise given["on_first_write"].error("unknown option")
+        return {name: each.plain() for name, each in given.items()}
+    from vfs_core.adapters.local import LocalAdapter
+
+    options = _built_in_options(setting, LocalAdapter)
+    with setting.blamed():
+        # On a root that is sure to exist, so that nothing is made.
+        LocalAdapter("/", **options)
+    return options
+
+
+def _s3_options(setting: Setting) -> dict[str, Any]:
+    from vfs_core.adapters.s3 import S3Adapter
+    from vfs_core.adapters.s3.connection import Settings, connect
+
+    options = _built_in_options(setting, S3Adapter)
+    with setting.blamed():
+        # Making a client can ask the network for credentials, so that waits for the first use.
+        settings = Settings(**{name: each for name, each in options.items() if name != "client"})
+        if options.get("client") is not None:
+            connect(settings, options["client"])
+    return options
+
+
+def _built_in_options(setting: Setting, adapter: type[Adapter]) -> dict[str, Any]:
+    given = setting.table(adapter.__init__.__kwdefaults__ or (), "option")
+    return {name: each.plain() for name, each in given.items()}
