@@ -69,7 +69,7 @@ def one_or_more(name: str, value: object) -> list[str]:
 
 def count(name: str, value: object, minimum: int = 0) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or not minimum <= value < 2**63:
-        raise _refusal(name, f"a whole number, {minimum} or more", value)
+        raise _refusal(name, f"a whole number from {minimum} to 2**63", value)
     return value
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from vfs_core.errors import InvalidPathError
@@ -111,6 +111,14 @@ def ancestors(path: str) -> Iterator[str]:
     """The directories above `path`, nearest first, without the root."""
     while path := parent(path):
         yield path
+
+
+def all_ancestors(paths: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    for path in paths:
+        while (path := parent(path)) and path not in found:
+            found.add(path)
+    return found
 
 
 def is_within(path: str, directory: str) -> bool:

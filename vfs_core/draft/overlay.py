@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from itertools import takewhile
 from operator import attrgetter
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, NoReturn, TypeVar
 
 from vfs_core import paths
 from vfs_core.adapter import (
@@ -341,6 +341,9 @@ class Overlay(Adapter):
     def origin(self, path: str) -> Origin:
         self.base.origin(path)
         return Origin(self, path)
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("a draft cannot be pickled: the copy would be separate")
 
 
 def _new_entry(

@@ -7,11 +7,11 @@ import os
 import weakref
 from collections.abc import Iterable
 from itertools import chain
-from typing import BinaryIO, NoReturn
+from typing import BinaryIO
 
 from vfs_core.blocks import in_blocks, open_blocks
 from vfs_core.concurrency import new_lock
-from vfs_core.errors import StorageError, UnsupportedError
+from vfs_core.errors import StorageError
 
 _PAGE_SIZE = 2**20
 _MEMORY_BUDGET = 16 * 2**20
@@ -65,9 +65,6 @@ class Spool:
     def _forget(self, size: int) -> None:
         with self._lock:
             self._in_memory -= size
-
-    def __reduce__(self) -> NoReturn:
-        raise UnsupportedError("a draft cannot be pickled: the copy would be separate")
 
 
 class _Pages:

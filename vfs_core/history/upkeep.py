@@ -51,14 +51,14 @@ def delete_history(stack: Stack) -> None:
             raise AccessDeniedError("a view that hides paths cannot erase the history of scopes")
     stack.cache.clear()
     for _ in attempts(5):
-        entries = list(state.scan("", ScanOptions(everything=True)))
-        # The log goes first, so that what a crash leaves is unused and not damaged.
-        storage.remove(state, (e.path for e in entries if paths.parent(e.path) == logs.DIRECTORY))
-        with suppress(ConflictError, NotEmptyError):
-            apply(state, (Step(entry.path, entry, None) for entry in entries))
-            with suppress(*ABSENT):
+        if not (entries := list(state.scan("", ScanOptions(everything=True)))):
+            with suppress(*ABSENT, NotEmptyError):
                 state.remove_directory("")
             return
+        # The log goes first, so that what a crash leaves is unused and not damaged.
+        storage.remove(state, (e.path for e in entries if paths.parent(e.path) == logs.DIRECTORY))
+        with suppress(ConflictError):
+            apply(state, (Step(entry.path, entry, None) for entry in entries))
     raise ConflictError("the history kept being written while it was erased")
 
 

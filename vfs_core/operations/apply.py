@@ -130,10 +130,12 @@ def _removals(steps: Sequence[Step]) -> tuple[list[Entry], list[Entry]]:
     """What must go before anything is written, and what can go after."""
     in_the_way: dict[str, Entry] = {}
     leaving = []
+    needed = paths.all_ancestors(step.path for step in steps if step.wanted)
     for path, found, wanted, _ in steps:
         if found is None or (wanted and wanted.kind == found.kind != "symlink"):
             continue
-        if wanted is not None or paths.parent(path) in in_the_way:
+        blocks_a_path = path in needed and found.kind != "directory"
+        if wanted or blocks_a_path or not in_the_way.keys().isdisjoint(paths.ancestors(path)):
             in_the_way[path] = found
         else:
             leaving.append(found)

@@ -93,7 +93,7 @@ class Router(Adapter):
     def __init__(self, routes: Iterable[Route]) -> None:
         self._routes = sorted(routes, key=lambda route: -len(route.point))
         points = [route.point for route in self._routes]
-        self._fixed = {"", *points, *(above for p in points for above in paths.ancestors(p))}
+        self._fixed = {"", *points, *paths.all_ancestors(points)}
         self.concurrency = max(route.adapter.concurrency for route in self._routes)
 
     def _route(self, path: str) -> Route:

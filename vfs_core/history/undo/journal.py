@@ -30,6 +30,8 @@ class Journal:
         self.header = header
         self.lock = new_lock()
         self.is_open = True
+        #: Set by an undo, which a full history must not stand in the way of.
+        self.over_quota = False
         self.result: Any = None
         self.undoes: list[str] = []
         #: By number, without those known not to have landed.
@@ -101,6 +103,7 @@ class Journal:
         return numbers
 
     def _write(self, part: str, content: bytes | Iterable[bytes], over_quota: bool) -> int:
+        over_quota = over_quota or self.over_quota
         self.written.append(path := part_path(self.id, part))
         return self.state.write(path, content, storage.UPKEEP if over_quota else PLAIN_WRITE).size
 

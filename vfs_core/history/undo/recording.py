@@ -49,7 +49,7 @@ def recording(
         except BaseException as error:
             with journal.lock:
                 journal.is_open = False
-            if stuck := _abort(journal, claim):
+            if stuck := _abort(stack, journal, claim):
                 reason = "the recording failed, and someone else has since changed what it wrote"
                 raise ConflictError(reason, paths=stuck) from error
             raise
@@ -114,7 +114,7 @@ def _seal_as_done(journal: Journal) -> None:
             raise ConflictError("the recording was silent for so long that it was taken for dead")
 
 
-def _abort(journal: Journal, claim: Claim | None) -> Sequence[str]:
+def _abort(stack: Stack, journal: Journal, claim: Claim | None) -> Sequence[str]:
     """Put back a failed recording, and return the paths that others have changed since.
 
     If the store fails again, the record is left unsealed for `recover`.
@@ -124,6 +124,8 @@ def _abort(journal: Journal, claim: Claim | None) -> Sequence[str]:
         sealed = records.read_sealed(state, journal.id) if journal.written else None
         if sealed is not None and sealed.outcome == "done":
             return []  # Its seal landed after all, so its changes must stay.
+        if sealed is not None:
+            return _abort_after_takeover(stack, journal, sealed)
         stuck = _put_back(journal, 0)
         if stuck:
             seal(state, journal.record("interrupted"))
@@ -133,6 +135,15 @@ def _abort(journal: Journal, claim: Claim | None) -> Sequence[str]:
         if claim is not None:
             keys.release(state, claim)
     return stuck
+
+
+def _abort_after_takeover(stack: Stack, journal: Journal, sealed: Record) -> Sequence[str]:
+    """What the other side knew of is put back only once: it may since have done the same again."""
+    known = {transition[:3] for transition in sealed.transitions}
+    for number, transition in list(journal.transitions.items()):
+        if transition[:3] in known:
+            journal.void(number)
+    return [*_put_back(journal, 0), *(_recover(stack, sealed)[1] or ())]
 
 
 def _put_back(journal: Journal, first: int) -> list[str]:

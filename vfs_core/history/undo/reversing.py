@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from vfs_core import paths
 from vfs_core.adapter import Adapter, Content, WriteOptions
 from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry
 from vfs_core.history.undo.records import saved_content
-from vfs_core.history.undo.states import State, Transition, observe, same_content
+from vfs_core.history.undo.states import DIRECTORY, State, Transition, observe, same_content
 from vfs_core.operations.apply import SMALL_FILE, Step, Wanted
 from vfs_core.operations.files import readers
 
@@ -35,11 +36,19 @@ def plan(store: Adapter, state: Adapter, links: Iterable[Link], force: bool = Fa
     chains: dict[str, list[Link]] = {}
     for link in links:
         chains.setdefault(link[1].path, []).append(link)
+    parents = paths.all_ancestors(chains)
     reversal = Reversal([], [], set())
     observed = in_parallel(lambda path: observe(store, path), chains, readers(store))
     for (path, chain), (entry, now) in zip(chains.items(), observed, strict=True):
-        earliest, is_whole = _walk_back(chain, now)
         states = [each for _, link in chain for each in (link.before, link.after)]
+        if (
+            now == DIRECTORY
+            and path in parents
+            and not any(s and s.kind == "directory" for s in states)
+        ):
+            # Made, unrecorded, by the files written below it; it goes when they do.
+            now = None if store.supports("implicit_directories", path) else now
+        earliest, is_whole = _walk_back(chain, now)
         is_known = any(same_content(now, each) for each in states)
         if all(each is None or each.kind == "directory" for each in (now, *states)):
             # Others may fill, empty or remake a directory without losing anything by its undo.

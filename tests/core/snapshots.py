@@ -1,0 +1,32 @@
+"""Plain pictures of a tree, to compare before and after."""
+
+import os
+from pathlib import Path
+
+
+def picture(fs, modes=True):
+    """{path: (kind, bytes or link target, mode)} of everything that a filesystem shows."""
+
+    def describe(entry):
+        if entry.kind == "symlink":
+            return entry.kind, fs.read_link(entry.path), None
+        data = fs.read(entry.path) if entry.kind == "file" else None
+        return entry.kind, data, entry.mode if modes else None
+
+    return {entry.path: describe(entry) for entry in fs.list_contents(recursive=True)}
+
+
+def on_disk(root):
+    """Every name under a folder, history included, with its bytes, mode and change time."""
+    found = {}
+    for directory, directories, files in os.walk(root):
+        for name in directories + files:
+            path = Path(directory, name)
+            status = path.lstat()
+            data = path.read_bytes() if name in files and not path.is_symlink() else None
+            found[str(path.relative_to(root))] = data, status.st_mode, status.st_ctime_ns
+    return found
+
+
+def changes(found):
+    return [(change.path, change.kind) for change in found]
