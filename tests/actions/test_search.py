@@ -282,6 +282,12 @@ def test_a_repeated_grep_on_s3_costs_only_the_listing(moto_server):
         with proxy.counting() as requests:
             assert toolkit.run("grep", {"pattern": "needle"}, context).data["paths"] == ["d3/b"]
         assert requests == ["ListObjectsV2", "GetObject"]
+        fs.write("d0/x/y/long", "hit\n" * 600)
+        first = toolkit.run("grep", {"pattern": "hit"}, context)
+        with proxy.counting() as requests:
+            toolkit.run("grep", {"pattern": "hit", "cursor": first.data["next_cursor"]}, context)
+        # The file, the listing, and the ignore file of each directory above.
+        assert sorted(requests) == ["HeadObject"] + ["ListObjectsV2"] * 5
 
 
 FUZZED = {"a.py": "ab\n\né(b\n", "d/b": "b a\r\n*", ".env": "secret"}

@@ -11,7 +11,7 @@ from vfs_actions.context import ActionContext
 from vfs_actions.cursors import decode_cursor, encode_cursor
 from vfs_actions.models import Input, Output, Page, VirtualPath
 from vfs_actions.pages import fill_page, refusal_note, room_for_items, shown
-from vfs_actions.search.walk import readable_entries
+from vfs_actions.search.walk import readable_entries, resume_point
 from vfs_core import Entry, NotDirectoryError, NotFoundError
 
 
@@ -33,7 +33,7 @@ def list_contents(params: ListInput, context: ActionContext) -> ListOutput:
     deepest = params.depth + (params.path.count("/") if params.path else -1)
     refused: list[str] = []
     if params.depth == 1:
-        listing = context.fs.list_contents(params.path, after=after or None)
+        listing = context.fs.list_contents(params.path, after=resume_point(after))
     else:
         listing = readable_entries(
             context.fs,

@@ -20,6 +20,12 @@ _MAX_RULES = 5000
 _Rules = tuple[tuple[int, IgnoreRules], ...]
 
 
+def resume_point(sort_key: str) -> Entry | None:
+    """For `after=`, which would look a bare path up to learn its kind."""
+    path = paths.normalize(sort_key)
+    return Entry(path, "directory" if sort_key.endswith("/") else "file") if path else None
+
+
 def readable_entries(
     fs: Filesystem,
     root: str,
@@ -36,7 +42,7 @@ def readable_entries(
             yield from fs.list_contents(
                 root,
                 recursive=True,
-                after=after or None,
+                after=resume_point(after),
                 descend=lambda path: path != closed and descend(path),  # noqa: B023
                 details=details,
             )
@@ -157,8 +163,14 @@ class Walk:
             yield entry
 
     def _look_up(self, prefix: str) -> Entry | None:
+        fs, wanted = self._context.fs, prefix + _GITIGNORE
         try:
-            return self._context.fs.stat(prefix + _GITIGNORE, follow_links=False)
+            if not self.contents.is_remote:
+                return fs.stat(wanted, follow_links=False)
+            # One request, where asking about a missing name takes two.
+            near = fs.list_contents(prefix, after=resume_point(wanted[:-1]))
+            found = next((entry for entry in near if entry.sort_key >= wanted), None)
+            return found if found and found.path == wanted else None
         except (*VANISHED, AccessDeniedError):
             return None
 
