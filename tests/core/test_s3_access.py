@@ -27,6 +27,7 @@ def test_no_acl_is_sent_unless_public_is_asked_for(moto):
     moto.fs.write("a", b"", visibility="private")
     moto.fs.append("a", b"more")
     moto.fs.copy("a", "b")
+    assert moto.fs.get_visibility("b") == "private"
     assert not any("x-amz-acl" in request.headers for request in moto.proxy.requests)
 
 

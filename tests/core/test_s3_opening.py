@@ -182,7 +182,9 @@ for _ in range(2):
         fs.append("a/b", "text")
         fs.write("empty", "")
         fs.commit()
-        fs.move("a", "c")
+        fs.move("a", "b")
+        fs.move("b", "c")
+        assert fs.get_visibility("c/b") == "private"
         assert fs.read_many(["c/b", "empty"]) == {"c/b": b"text", "empty": b""}
 """
     subprocess.run([sys.executable, "-c", script], check=True)

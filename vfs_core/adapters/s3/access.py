@@ -11,6 +11,7 @@ from typing import Any
 from vfs_core import paths
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import Bucket, Reply
+from vfs_core.adapters.s3.hooks import Call
 from vfs_core.entries import Visibility
 from vfs_core.errors import (
     AccessDeniedError,
@@ -56,13 +57,22 @@ class Access:
         if not path or not self.has_acls(path):
             return "private"
         try:
-            acl = self._bucket.fetch("GetObjectAcl", path)
+            acl = self._bucket.fetch(Call("GetObjectAcl", self._spare_moto), path)
         except UnsupportedError:
             self._learn(_why_acls_are_off, "the server has no ACLs")
             return "private"
+        except StorageError as error:
+            # moto, which users test on, crashes when asked of a copy that was given no ACL.
+            if self._bucket.connection.is_moto and failures.code_of(error) in ("", "500"):
+                return "private"
+            raise
         if acl is None and not self._bucket.is_directory(path):
             raise NotFoundError(path=path)
         return _visibility(acl or {})
+
+    def _spare_moto(self) -> None:
+        if self._bucket.connection.is_moto:
+            raise StorageError("not worth another try")
 
     def set(self, path: str, visibility: Visibility) -> None:
         if not path or self._bucket.head(path) is None:

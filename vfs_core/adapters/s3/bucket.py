@@ -78,16 +78,18 @@ class Bucket:
         return reply
 
     def _note_server(self, reply: Reply) -> None:
-        if server := header(reply, "server"):
+        if header(reply, "x-amzn-requestid") and not header(reply, "x-amz-request-id"):
+            self.connection.server = "moto"  # It does not name itself, but has this header wrong.
+        elif server := header(reply, "server"):
             self.connection.server = server
 
     def on_file(self, call: str | Call, path: str, **parameters: Any) -> Reply:
         return self.send(call, path, Key=self.file_key(path), **parameters)
 
-    def fetch(self, operation: str, path: str, **parameters: Any) -> Reply | None:
+    def fetch(self, call: str | Call, path: str, **parameters: Any) -> Reply | None:
         """As `on_file`, with `None` for a missing object."""
         try:
-            return self.on_file(operation, path, **parameters)
+            return self.on_file(call, path, **parameters)
         except NotFoundError:
             return None
         except AccessDeniedError:

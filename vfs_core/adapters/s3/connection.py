@@ -102,6 +102,10 @@ class Connection:
     def is_minio(self) -> bool:
         return self.server.startswith("MinIO")
 
+    @property
+    def is_moto(self) -> bool:
+        return self.server == "moto"
+
     def acts_as(self, other: Connection) -> bool:
         """Whether both reach one service with the same credentials."""
         return self.client is other.client or (

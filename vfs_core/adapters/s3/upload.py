@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
@@ -143,7 +144,8 @@ class Upload:
         if not version:
             return self._landed_despite(StorageError("the reply was incomplete", path=self.path))
         content_type = self.headers["ContentType"]
-        return Entry(self.path, "file", size, server_time(reply), version, None, content_type)
+        mtime = server_time(reply) or int(time.time())
+        return Entry(self.path, "file", size, mtime, version, None, content_type)
 
     def _check_condition(self) -> None:
         found = self.bucket.head(self.path)
