@@ -110,7 +110,9 @@ def run_with_fault(bucket, operation, name, position):
     scene, after = Scene(bucket.other), AFTER[operation]
     fs = bucket.fs
     if name == "timeout":
-        fs = bucket.through_client(read_timeout=0.5, retries={"mode": "standard"})
+        fs = bucket.through_client(
+            read_timeout=0.5, retries={"mode": "standard", "max_attempts": 9}
+        )
     fault, times = FAULTS[name]
     if name == "denied key":
         hit = bucket.inject("DeleteObjects", fault, skip=position)

@@ -15,7 +15,7 @@ import socketserver
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -99,12 +99,17 @@ class Exchange(socketserver.StreamRequestHandler):
     rbufsize = 1 << 16
 
     def handle(self):
-        proxy = self.server.proxy
-        with suppress(OSError), socket.create_connection(proxy.upstream) as self._upstream:
-            self._upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            with self._upstream.makefile("rb", self.rbufsize) as self._replies:
-                while True:
-                    self._serve(proxy)
+        with suppress(OSError), ExitStack() as self._opened:
+            self._connect()
+            while True:
+                self._serve(self.server.proxy)
+
+    def _connect(self):
+        self._opened.close()
+        upstream = socket.create_connection(self.server.proxy.upstream)
+        self._upstream = self._opened.enter_context(upstream)
+        self._replies = self._opened.enter_context(upstream.makefile("rb", self.rbufsize))
+        upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _serve(self, proxy):
         (method, target, _), headers, lines = _read_head(self.rfile)
@@ -123,6 +128,11 @@ class Exchange(socketserver.StreamRequestHandler):
 
     def forward(self):
         """Send the request on. Returns the reply's head, and its body in blocks."""
+        # The server hangs up on an idle connection, which the client cannot see from its side.
+        with suppress(BlockingIOError):
+            with suppress(ConnectionResetError):
+                self._upstream.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+            self._connect()
         # A server may refuse, and stop reading, before the body has all arrived.
         with suppress(BrokenPipeError, ConnectionResetError):
             self._upstream.sendall(self._head)
