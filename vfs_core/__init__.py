@@ -31,11 +31,13 @@ from vfs_core.patterns import GlobPattern, IgnoreRules
 from vfs_core.transfer import copy_between_filesystems, mirror
 
 if TYPE_CHECKING:
+    from vfs_core.adapters.fsspec import FsspecAdapter
     from vfs_core.adapters.local import LocalAdapter
     from vfs_core.adapters.s3 import S3Adapter
     from vfs_core.registry import Registry
 
 _ON_FIRST_USE = {
+    "FsspecAdapter": "vfs_core.adapters.fsspec",
     "LocalAdapter": "vfs_core.adapters.local",
     "Registry": "vfs_core.registry",
     "S3Adapter": "vfs_core.adapters.s3",
@@ -62,6 +64,7 @@ __all__ = [
     "Draft",
     "Entry",
     "Filesystem",
+    "FsspecAdapter",
     "GlobPattern",
     "IgnoreRules",
     "Intent",

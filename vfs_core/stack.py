@@ -30,6 +30,8 @@ class Stack(NamedTuple):
     #: `files` enforces these two. They are here for history, and for `clear`.
     hidden: Rules = NO_RULES
     protected: Rules = NO_RULES
+    #: What `files` has no word on, so that its absence means nothing: a revision's gaps.
+    unknown: Rules = NO_RULES
     #: The journal of the recording that `files` passes through, if it belongs to `state`.
     journal: object | None = None
 

@@ -82,7 +82,7 @@ def apply(
     to be refused. `workers` is how many `load` calls to make at once.
     """
     ordered = sorted(steps, key=lambda step: step.path)
-    _admit(store, ordered, whole_directories, over_quota)
+    admit(store, ordered, whole_directories, over_quota)
     in_the_way, leaving = _removals(ordered)
     frees_space = bool(in_the_way or leaving)
     options = PLAIN_WRITE._replace(durable=frees_space, over_quota=over_quota or frees_space)
@@ -108,9 +108,8 @@ def apply(
         _finish_directories(store, directories, {paths.parent(step.path) for step, _ in arriving})
 
 
-def _admit(
-    store: Adapter, steps: Sequence[Step], whole_directories: bool, over_quota: bool
-) -> None:
+def admit(store: Adapter, steps: Sequence[Step], whole_directories: bool, over_quota: bool) -> None:
+    """Raise what `apply` would raise before changing anything."""
     intents = []
     for path, found, wanted, _ in steps:
         if wanted is None:

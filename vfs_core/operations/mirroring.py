@@ -22,7 +22,7 @@ from vfs_core.errors import (
     NotDirectoryError,
 )
 from vfs_core.operations import files, trees
-from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, _admit, apply, describe
+from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, admit, apply, describe
 from vfs_core.operations.mirror_memo import COPY_OF, DIGEST_SIZE, HASH, Memo, key_of
 from vfs_core.rules import Rules
 from vfs_core.stack import Stack
@@ -61,7 +61,7 @@ def mirror(
         steps = removals + list(filter(None, in_parallel(arrival, sides.wanted.values(), workers)))
         changes = describe((path, kind_of(old), new and new.kind) for path, old, new, _ in steps)
         if dry_run:
-            _admit(target.files, steps, False, False)
+            admit(target.files, steps, False, False)
         else:
             steps += sides.directories_to_restate(steps)
             apply(

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from typing import Any
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter, overlap
-from vfs_core.errors import AccessDeniedError, ConfigError
+from vfs_core.errors import AccessDeniedError, ConfigError, UnsupportedError
 from vfs_core.rules import NO_RULES, Rules
 from vfs_core.stack import Cache, Stack
 from vfs_core.views.guard import Guard
@@ -35,7 +36,7 @@ def bare(
 
         files = PublicUrls(files, public_base_url)
     if not adapter.supports("write"):
-        files = Guard(files, read_only=True)
+        files = Guard(files, read_only=UnsupportedError)
     if history is True:
         can_hold = adapter.supports("conditional_write")
         state: Adapter | None = StateDirectory(adapter, paths.STATE_DIRECTORY) if can_hold else None
@@ -76,6 +77,7 @@ def scoped(stack: Stack, directory: str) -> Stack:
         excluded=_exclusions(DEFAULT_EXCLUDED) if is_excluded else stack.excluded.scoped(directory),
         hidden=stack.hidden.scoped(directory),
         protected=stack.protected.scoped(directory),
+        unknown=stack.unknown.scoped(directory),
         journal=None,
     )
 
@@ -95,8 +97,8 @@ def private(stack: Stack, name: str) -> Stack:
 def read_only(stack: Stack) -> Stack:
     return stack.viewed(
         "read-only",
-        files=Guard(stack.files, read_only=True),
-        state=stack.state and Guard(stack.state, read_only=True),
+        files=Guard(stack.files, read_only=AccessDeniedError),
+        state=stack.state and Guard(stack.state, read_only=AccessDeniedError),
         protected=Rules.of(["*"], folded=False),
     )
 
@@ -126,12 +128,11 @@ def with_quota(
 
 def mounted(members: Mapping[str, Stack], history: Adapter | None) -> Stack:
     files = Router(Route(point, member.files) for point, member in members.items())
-    excluded = hidden = protected = NO_RULES
+    rules: dict[str, Any] = dict.fromkeys(("excluded", "hidden", "protected", "unknown"), NO_RULES)
     for point, member in members.items():
         covered = [other for other in members if other != point and paths.is_within(other, point)]
-        excluded = excluded.plus(member.excluded.mounted(point, covered))
-        hidden = hidden.plus(member.hidden.mounted(point, covered))
-        protected = protected.plus(member.protected.mounted(point, covered))
+        for name in rules:
+            rules[name] = rules[name].plus(getattr(member, name).mounted(point, covered))
     state = history and _separate_state(files, history)
     undo_ttl = max(member.undo_ttl for member in members.values())
-    return Stack(files, state, Cache(), "mounts", undo_ttl, excluded, hidden, protected)
+    return Stack(files, state, Cache(), "mounts", undo_ttl, **rules)

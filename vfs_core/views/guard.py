@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from vfs_core import paths
 from vfs_core.adapter import WHOLE_TREE, Adapter, Capability, Intent, LinkMet, ScanOptions
 from vfs_core.entries import Entry, Kind
-from vfs_core.errors import AccessDeniedError
+from vfs_core.errors import AccessDeniedError, VFSError
 from vfs_core.rules import NO_RULES, Rules
 from vfs_core.views.wrapper import Wrapper
 
@@ -19,8 +19,9 @@ class Guard(Wrapper):
         hidden: Rules = NO_RULES,
         protected: Rules = NO_RULES,
         *,
-        read_only: bool = False,
+        read_only: type[VFSError] | None = None,
     ) -> None:
+        """`read_only` is the error that every change then gives."""
         super().__init__(inner)
         self._hidden = hidden
         self._protected = protected
@@ -33,7 +34,7 @@ class Guard(Wrapper):
 
     def _to_change(self, path: str, kind: Kind | None = None) -> Adapter:
         if self._read_only:
-            raise AccessDeniedError("the filesystem is read-only", path=path)
+            raise self._read_only("the filesystem is read-only", path=path)
         if self._binds(self._hidden, path, kind):
             raise AccessDeniedError(path=path)
         if self._binds(self._protected, path, kind):

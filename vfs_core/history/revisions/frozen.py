@@ -30,9 +30,8 @@ MAX_WHOLE_READ = 2 * 2**30
 def at(stack: Stack, revision: Revision | str) -> Stack:
     frozen = RevisionAdapter(stack, revision)
     files = Guard(frozen, stack.hidden) if stack.hidden else frozen
-    return read_only(
-        Stack(files, None, Cache(), f"revision {frozen.id}", stack.undo_ttl, hidden=stack.hidden)
-    )
+    bare = Stack(files, None, Cache(), f"revision {frozen.id}", stack.undo_ttl)
+    return read_only(bare._replace(hidden=stack.hidden, unknown=frozen.left_out))
 
 
 class RevisionAdapter(Adapter):
@@ -42,6 +41,7 @@ class RevisionAdapter(Adapter):
         self._recorded = log.resolve(revision)
         self._objects = Objects(stack, log)
         self.id = self._recorded.revision.id
+        self.left_out = self._recorded.left_out
         shared = (name for name in ("modes", "remote") if stack.supports(name))
         self.capabilities = frozenset({"links", *shared})  # type: ignore[arg-type]
         if "modes" in self.capabilities:
