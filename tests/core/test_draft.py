@@ -91,13 +91,14 @@ def test_apply_refuses_a_path_that_changed_since_the_draft_saw_it(fs, path):
     assert contents(fs) == expected
 
 
-def test_a_file_added_to_a_directory_that_the_draft_deletes_stays(fs):
+def test_a_file_added_to_a_directory_that_the_draft_deletes_is_a_conflict(fs):
     fs.write("d/old", "1")
     draft = fs.draft()
     draft.delete_directory("d", recursive=True)
     fs.write("d/theirs", "2")
-    draft.apply()
-    assert contents(fs) == {"d/theirs": b"2"}
+    with pytest.raises(ConflictError, match="d/theirs"):
+        draft.apply()
+    assert contents(fs) == {"d/old": b"1", "d/theirs": b"2"}
 
 
 @pytest.mark.parametrize("history", [True, False])

@@ -19,8 +19,8 @@ from vfs_core import Entry, Filesystem, VFSError, open_filesystem
 CONTENT, NAME = "s3cr3t", "unsayable"
 METHODS = sorted(name for name in dir(Filesystem) if not name.startswith("_"))
 PATHS = [
-    "", "open.txt", "d", "d/.env", "D/.ENV", "vault", "vault/key", "locked.txt", "to-env", "to-vault",
-    "to-vault/key", "to-locked", "to-outside", "../outside", "new/.env", ".vfs/format",
+    "", "open.txt", "d", "d/.env", "D/.ENV", "vault", "vault/key", "locked.txt", "to-env",
+    "to-vault", "to-vault/key", "to-locked", "to-outside", "../outside", "new/.env", ".vfs/format",
 ]  # fmt: skip
 
 VIEWS = {

@@ -1,5 +1,6 @@
 """Paths, globs and gitignore lines, against fuzzed input and against git."""
 
+import shutil
 import subprocess
 from contextlib import suppress
 
@@ -77,12 +78,15 @@ FILES = [
 ]
 LINES = [
     "a", "/a", "d/", "d/a", "*.py", "!*.py", "d/*", "!d/e", "**/e", "d/**", "d/**/a", "?b", "[ab]",
-    "[!a]*", "[^a].py", "\\#a", "#a", "a b ", "\\[a\\]", "e/", "*/", "*", "!a", "[[:upper:]][0-9]", "**/d/a",
+    "[!a]*", "[^a].py", "\\#a", "#a", "a b ", "\\[a\\]", "e/", "*/", "*", "!a",
+    "[[:upper:]][0-9]", "**/d/a",
 ]  # fmt: skip
 
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
+    if shutil.which("git") is None:
+        pytest.skip("git is not on PATH")
     root = tmp_path_factory.mktemp("repository")
     open_filesystem(root).write_many(dict.fromkeys(FILES, ""))
     subprocess.run(["git", "init", "-q", root], check=True)

@@ -133,6 +133,7 @@ def test_modes_links_and_odd_names_come_back(tmp_path, disk):
         disk.at(first).read("away")
 
 
+@pytest.mark.skipif(shutil.which("git") is None, reason="git is not on PATH")
 def test_git_ignored_files_come_back_and_repositories_are_untouched(tmp_path, disk):
     disk.write_many({".gitignore": "*.log\n", "run.log": "ignored by git", "sub/code.py": "1"})
     disk.write("node_modules/old.js", "1")

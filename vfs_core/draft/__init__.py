@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from vfs_core import history
-from vfs_core.adapter import Content, LinkMet, WriteOptions
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import compress
+
+from vfs_core import history, paths
+from vfs_core.adapter import Content, LinkMet, ScanOptions, WriteOptions
 from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.concurrency import in_parallel
 from vfs_core.draft.overlay import Overlay, Staged
@@ -39,10 +43,7 @@ class Staging:
             base = base._replace(state=Overlay(MemoryAdapter()), cache=Cache())
         with self._files.lock:
             steps = self._steps()
-            stale = in_parallel(self._is_stale, steps, files.readers(base.files))
-            if conflicts := sorted(
-                s.path for s, is_stale in zip(steps, stale, strict=True) if is_stale
-            ):
+            if conflicts := sorted(set(self._conflicts(steps))):
                 raise ConflictError("changed since the draft first saw it", paths=conflicts)
             with history.joined(base, label, actor=actor) as (tracked, journal):
                 apply(tracked.files, steps)
@@ -103,6 +104,21 @@ class Staging:
                 return now.version == found.version and all(map(bytes.__eq__, old, new))
         except (*ABSENT, IsDirectoryError, LinkMet, ConflictError):
             return False
+
+    def _conflicts(self, steps: Sequence[Step]) -> Iterator[str]:
+        base = self._base.files
+        stale = in_parallel(self._is_stale, steps, files.readers(base))
+        yield from (step.path for step in compress(steps, stale))
+        removed = {
+            path
+            for path, found, wanted, _ in steps
+            if kind_of(found) == "directory" and not (wanted and wanted.kind == "directory")
+        }
+        for directory in removed:
+            if paths.parent(directory) not in removed:
+                with suppress(*ABSENT, LinkMet):
+                    inside = base.scan(directory, ScanOptions(details=False))
+                    yield from (e.path for e in inside if not self._files.seen.get(e.path))
 
     def _is_stale(self, step: Step) -> bool:
         try:

@@ -5,15 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
-from vfs_core.adapter import Adapter, ScanOptions, WriteOptions
+from vfs_core.adapter import Adapter, Content, ScanOptions, WriteOptions
 from vfs_core.entries import Entry
-from vfs_core.errors import ABSENT, IsDirectoryError, NotFoundError
+from vfs_core.errors import ABSENT, IsDirectoryError, NotFoundError, VFSError
 from vfs_core.history.frames import damaged
 
 CREATE = WriteOptions(overwrite=False)
 #: For what finishes or frees: a full history must still be able to seal, expire and prune.
 UPKEEP = WriteOptions(over_quota=True)
 CREATE_FOR_UPKEEP = WriteOptions(overwrite=False, over_quota=True)
+
+
+def write(state: Adapter, path: str, content: Content, options: WriteOptions) -> Entry:
+    try:
+        return state.write(path, content, options)
+    except VFSError as error:
+        if error.path == path:
+            # A caller would take this path for one of its own.
+            error.reason, error.path = f"cannot write the history: {error.reason}", None
+        raise
 
 
 def files_in(state: Adapter, directory: str, *, details: bool = True) -> list[Entry]:

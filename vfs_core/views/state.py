@@ -101,7 +101,7 @@ class StateDirectory(Wrapper):
             )
         if self.inner.is_public():
             raise ConfigError("the bucket is public, so history in it would be too; pass history=")
-        is_made = self._check_format()
+        is_made = (self._format_checked and self.supports("remote")) or self._check_format()
         if self._create(".gitignore", b"*\n") and self._create(".gitignore", b"*\n"):
             raise UnsupportedError(
                 "this store ignores create-if-absent, so it could lose revisions; "

@@ -268,7 +268,7 @@ def _publish(
     data = frame(header, revisions, table, hint_text)
     state = stack.history()
     try:
-        written = state.write(segment_path(number), data, options)
+        written = storage.write(state, segment_path(number), data, options)
     except AlreadyExistsError:
         return load(stack)
     # The number may have been free only because its segment was absorbed and removed long ago,

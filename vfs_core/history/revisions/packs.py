@@ -59,7 +59,7 @@ class PackWriter:
 
     def flush(self) -> None:
         if self._parts:
-            self._state.write(pack_path(self._pack), b"".join(self._parts), self._options)
+            storage.write(self._state, pack_path(self._pack), b"".join(self._parts), self._options)
             self._start_pack()
 
     def abandon(self) -> None:

@@ -105,7 +105,9 @@ class Journal:
     def _write(self, part: str, content: bytes | Iterable[bytes], over_quota: bool) -> int:
         over_quota = over_quota or self.over_quota
         self.written.append(path := part_path(self.id, part))
-        return self.state.write(path, content, storage.UPKEEP if over_quota else PLAIN_WRITE).size
+        return storage.write(
+            self.state, path, content, storage.UPKEEP if over_quota else PLAIN_WRITE
+        ).size
 
     def landed(self, number: int) -> None:
         self.transitions[number] = self.transitions[number]._replace(uncertain=False)
@@ -115,7 +117,7 @@ class Journal:
         self._void.append(number)
 
     def beat(self) -> None:
-        self.state.write(part_path(self.id, records.BEAT), b"", storage.UPKEEP)
+        storage.write(self.state, part_path(self.id, records.BEAT), b"", storage.UPKEEP)
 
     def record(self, outcome: str) -> Record:
         if outcome == "put back":
@@ -132,7 +134,9 @@ class Journal:
 def seal(state: Adapter, record: Record) -> bool:
     """Whether this was the first seal. The owner and whoever takes it for dead race for it."""
     try:
-        state.write(part_path(record.id, records.END), record.encode(), storage.CREATE_FOR_UPKEEP)
+        storage.write(
+            state, part_path(record.id, records.END), record.encode(), storage.CREATE_FOR_UPKEEP
+        )
     except AlreadyExistsError:
         return False
     return True

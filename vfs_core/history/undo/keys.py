@@ -52,8 +52,8 @@ def take(
         overwrite=replacing is not None, if_version=replacing and replacing.version
     )
     try:
-        entry = state.write(
-            f"{DIRECTORY}/{key}", frame({"id": record_id, "header": header}), options
+        entry = storage.write(
+            state, f"{DIRECTORY}/{key}", frame({"id": record_id, "header": header}), options
         )
     except (AlreadyExistsError, ConflictError):
         return None
