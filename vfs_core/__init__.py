@@ -34,9 +34,11 @@ if TYPE_CHECKING:
     from vfs_core.adapters.fsspec import FsspecAdapter
     from vfs_core.adapters.local import LocalAdapter
     from vfs_core.adapters.s3 import S3Adapter
+    from vfs_core.aio import AsyncFilesystem
     from vfs_core.registry import Registry
 
 _ON_FIRST_USE = {
+    "AsyncFilesystem": "vfs_core.aio",
     "FsspecAdapter": "vfs_core.adapters.fsspec",
     "LocalAdapter": "vfs_core.adapters.local",
     "Registry": "vfs_core.registry",
@@ -56,6 +58,7 @@ __all__ = [
     "Adapter",
     "AlreadyExistsError",
     "AlreadyRecordedError",
+    "AsyncFilesystem",
     "Change",
     "ConfigError",
     "ConflictError",

@@ -1,0 +1,214 @@
+"""`as_fsspec`: fsspec's own suite, and the data tools through views and revisions."""
+
+import gc
+import gzip
+import pickle
+
+import fsspec.core
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+from fsspec.tests import abstract
+
+from tests.stores.proxy import refuse
+from tests.stores.trees import contents
+from vfs_core import (
+    AccessDeniedError,
+    AlreadyExistsError,
+    InvalidPathError,
+    LimitError,
+    NotEmptyError,
+    NotFoundError,
+    StorageError,
+    UnsupportedError,
+    open_filesystem,
+)
+
+SALES = pd.DataFrame({"year": [2023, 2023, 2024], "amount": [1.5, 2.5, 4.0]})
+
+
+class TestFsspecsOwnSuite(
+    abstract.AbstractCopyTests,
+    abstract.AbstractGetTests,
+    abstract.AbstractPutTests,
+    abstract.AbstractOpenTests,
+    abstract.AbstractPipeTests,
+    abstract.AbstractFixtures,
+):
+    @pytest.fixture
+    def fs(self, open_store):
+        return open_store("local", durable=False).as_fsspec()
+
+    @pytest.fixture
+    def fs_path(self):
+        return "top"
+
+
+@pytest.fixture
+def memory():
+    return open_filesystem("memory://")
+
+
+def amounts(filesystem, path="sales"):
+    return sorted(pd.read_parquet(path, filesystem=filesystem.as_fsspec()).amount)
+
+
+def test_pandas_writes_partitions_and_reads_them_from_an_old_revision(fs):
+    SALES.to_parquet("sales", partition_cols=["year"], filesystem=fs.as_fsspec())
+    assert [entry.name for entry in fs.list_contents("sales")] == ["year=2023", "year=2024"]
+    before = fs.commit()
+    fs.as_fsspec().rm("sales/year=2023", recursive=True)
+    assert amounts(fs) == [4.0]
+    assert amounts(fs.at(before)) == [1.5, 2.5, 4.0]
+
+
+def test_pyarrow_works_through_views(memory):
+    tenant = memory.scoped("acme").with_quota(max_files=4)
+
+    def write(filesystem, **how):
+        table, bridge = pa.table(SALES), filesystem.as_fsspec()
+        pq.write_to_dataset(table, "sales", ["year"], filesystem=bridge, **how)
+
+    write(tenant)
+    with tenant.draft() as draft:
+        write(draft)
+        assert (len(amounts(draft)), len(amounts(tenant))) == (6, 3)
+    write(tenant, existing_data_behavior="delete_matching")
+    assert amounts(memory, "acme/sales") == [1.5, 2.5, 4.0]
+    assert amounts(tenant.restricted(hide=["year=2023/"])) == [4.0]
+    dataset = ds.dataset("sales", filesystem=tenant.as_fsspec(), partitioning="hive")
+    assert dataset.count_rows(filter=ds.field("year") == 2023) == 2
+    with pytest.raises(AccessDeniedError):
+        write(tenant.read_only())
+    with pytest.raises(LimitError):
+        write(tenant.with_quota(max_files=2))
+
+
+@pytest.mark.parametrize("path", ["sales", "sales/", "/sales", "./sales", "vfs://sales"])
+def test_every_spelling_of_a_dataset_reads(memory, path):
+    SALES.to_parquet("sales", partition_cols=["year"], filesystem=memory.as_fsspec())
+    assert amounts(memory, path) == [1.5, 2.5, 4.0]
+    assert [amounts(memory.scoped("sales"), root) for root in "/."] == [[1.5, 2.5, 4.0]] * 2
+
+
+def parquet_writer(bridge):
+    return pq.ParquetWriter("a", pa.table(SALES).schema, filesystem=bridge)
+
+
+@pytest.mark.parametrize(
+    "opened",
+    [
+        lambda bridge: bridge.open("a", "wb"),
+        lambda bridge: bridge.open("a", "w"),
+        lambda bridge: bridge.open("a", "ab"),
+        lambda bridge: bridge.open("a", "w", compression="gzip"),
+        lambda bridge: fsspec.core.OpenFile(bridge, "a", "wt", compression="gzip"),
+        parquet_writer,
+    ],
+)
+def test_a_failed_writer_publishes_nothing(memory, opened):
+    memory.write("a", b"old")
+    with pytest.raises(KeyError), opened(memory.as_fsspec()):
+        raise KeyError
+    gc.collect(1)
+    assert contents(memory) == {"a": b"old"}
+    with opened(memory.as_fsspec()):
+        version = memory.stat("a").version
+    assert memory.stat("a").version != version
+
+
+def test_a_dropped_writer_publishes_nothing_and_a_deliberate_close_does(memory):
+    bridge = memory.as_fsspec()
+    bridge.open("dropped", "wb").write(b"1")
+    bridge.open("dropped", "w").write("1")
+    gc.collect(1)
+    writer = bridge.open("kept", "wb")
+    try:
+        writer.write(b"1")
+        next(iter(()))
+    except StopIteration:
+        writer.close()
+    assert contents(memory) == {"kept": b"1"}
+
+
+def test_compression_and_appending(memory):
+    bridge = memory.as_fsspec()
+    for mode in "wa":
+        with bridge.open("a.gz", mode, compression="infer") as writer:
+            writer.write("text")
+    assert gzip.decompress(memory.read("a.gz")) == b"texttext"
+    assert bridge.read_text("a.gz", compression="infer") == "texttext"
+    with pytest.raises(UnsupportedError):
+        bridge.open("a.gz", "r+b")
+
+
+def test_a_transaction_publishes_at_its_end_or_never(memory):
+    bridge = memory.as_fsspec()
+    with bridge.transaction:
+        bridge.pipe({"a": b"1", "b": b"2"})
+        assert contents(memory) == {}
+    with pytest.raises(KeyError), bridge.transaction:
+        bridge.write_text("a", "lost")
+        raise KeyError
+    assert contents(memory) == {"a": b"1", "b": b"2"}
+
+
+def test_ranges_are_slices(memory):
+    data = b"0123456789"
+    memory.write("a", data)
+    for start in (None, -20, -3, 0, 4, 20):
+        for end in (None, -20, -3, 0, 4, 20):
+            assert memory.as_fsspec().cat_file("a", start, end) == data[start:end]
+
+
+def test_a_refusal_or_an_outage_is_never_taken_for_absence(memory, open_proxied):
+    hiding = memory.restricted(hide=[".env"]).as_fsspec()
+    remote, proxy = open_proxied("s3")
+    proxy.inject(refuse(400, "Broken"), times=None)
+    for bridge, error in ((hiding, AccessDeniedError), (remote.as_fsspec(), StorageError)):
+        for call in (bridge.exists, bridge.isfile, bridge.isdir, bridge.find, bridge.walk):
+            with pytest.raises(error):
+                list(call(".env"))
+    with pytest.raises(InvalidPathError):
+        hiding.cat("../up")
+
+
+def test_moving_and_removing(fs):
+    bridge = fs.as_fsspec()
+    bridge.pipe({"a.txt": b"1", "b.txt": b"2", "d/a.txt": b"3", "d/e/f": b"4"})
+    bridge.mv("a.txt", "./a.txt")
+    with pytest.raises(AlreadyExistsError):
+        bridge.mv("**/a.txt", "all/")
+    bridge.mv("d", "moved", recursive=True)
+    bridge.mv("*.txt", "moved/e")
+    assert bridge.find("") == ["moved/a.txt", "moved/e/a.txt", "moved/e/b.txt", "moved/e/f"]
+    with pytest.raises(NotEmptyError):
+        bridge.rm("moved")
+    with pytest.raises(NotFoundError):
+        bridge.rm("missing", recursive=True)
+    bridge.rm("moved", recursive=True, maxdepth=1)
+    bridge.rm("moved/**/*.txt")
+    assert contents(fs) == {"moved/e/f": b"4"}
+
+
+def test_a_link_to_a_file_is_read_and_a_link_to_a_directory_is_only_unlinked(tmp_path):
+    fs = open_filesystem(tmp_path)
+    SALES.to_parquet("real/a.parquet", filesystem=fs.as_fsspec())
+    fs.create_directory("sales")
+    (tmp_path / "sales/a.parquet").symlink_to("../real/a.parquet")
+    (tmp_path / "alias").symlink_to("real")
+    assert amounts(fs) == [1.5, 2.5, 4.0]
+    fs.as_fsspec().rm(["alias", "sales"], recursive=True)
+    assert list(contents(fs)) == ["real/a.parquet"]
+
+
+def test_bridges_are_equal_only_over_one_filesystem_and_stay_so_when_pickled(tmp_path):
+    one, other = (open_filesystem(tmp_path).scoped(name) for name in "ab")
+    one.write("f", b"1")
+    copy = pickle.loads(pickle.dumps(one.as_fsspec()))
+    assert copy == one.as_fsspec() != other.as_fsspec()
+    assert copy.__dask_tokenize__() == one.as_fsspec().__dask_tokenize__()
+    assert copy.__dask_tokenize__() != other.as_fsspec().__dask_tokenize__()
+    assert (copy.cat("f"), other.as_fsspec().exists("f")) == (b"1", False)

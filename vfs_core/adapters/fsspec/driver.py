@@ -1,0 +1,193 @@
+"""The few plain steps that `FsspecAdapter` asks of each family of stores."""
+
+from __future__ import annotations
+
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, cast
+
+from vfs_core.adapter import Capability, Content
+from vfs_core.adapters.fsspec.failures import translating
+from vfs_core.concurrency import new_lock
+from vfs_core.entries import Entry
+from vfs_core.errors import ConflictError, UnsupportedError
+
+#: One tick of the server's clock, and how far that clock may be behind this machine's.
+_SETTLING_SECONDS = 120
+
+
+class TimedEntry(Entry):
+    """An entry whose version rests on a modification time."""
+
+    __slots__ = ()
+
+    def at(self, path: str) -> Entry:
+        return type(self)(
+            path, self.kind, self.size, self.mtime, self.version, self.mode, self._content_type
+        )
+
+    def is_settled(self, read_started: float) -> bool:
+        return self.mtime is not None and self.mtime + _SETTLING_SECONDS < read_started
+
+
+class UnconfirmedEntry(TimedEntry):
+    """What was found just after a write, and so may be a later writer's."""
+
+    __slots__ = ()
+
+    def is_settled(self, read_started: float) -> bool:
+        return False
+
+
+class Driver(ABC):
+    """Paths are the adapter's own. Any exception may come out, and no method checks its path."""
+
+    capabilities: frozenset[Capability] = frozenset({"remote"})
+    concurrency = 1
+    #: Names are only keys: nothing has to stand above a file, and a `put` is atomic.
+    is_flat = False
+    #: Whether `rename` takes a directory or a link.
+    renames_anything = False
+
+    def __init__(self, fs: Any, root: str, is_owner: bool) -> None:
+        self._fs = fs
+        self._root = root
+        self._is_owner = is_owner
+        self._lock = new_lock()
+        self._process = os.getpid()
+        self._inherited: list[object] = []
+
+    @property
+    def fs(self) -> Any:
+        """The fsspec filesystem, made again in the child of a `fork`."""
+        if self._process != os.getpid():
+            with self._lock:
+                if self._process != os.getpid():
+                    # Kept, because collecting it would say goodbye on the parent's connection.
+                    self._inherited.append(dict(vars(self)))
+                    self._renew()
+                    self._process = os.getpid()
+        return self._fs
+
+    def _renew(self) -> None:
+        old = self._fs
+        self._fs = type(old)(*old.storage_args, **old.storage_options, skip_instance_cache=True)
+        self._is_owner = True
+
+    @abstractmethod
+    def describe(self, paths: Sequence[str]) -> Iterator[Entry | None]:
+        """What is at each path, a link being a link. The caller may stop early."""
+
+    @abstractmethod
+    def list(self, path: str) -> Iterable[Entry]: ...
+
+    @abstractmethod
+    def open(self, entry: Entry) -> tuple[Entry, BinaryIO]: ...
+
+    @abstractmethod
+    def addresses(self) -> Sequence[str]:
+        """Names for the root's storage, as in `Adapter.addresses`."""
+
+    def prepare(self, create: bool) -> None:  # noqa: B027
+        """Check the root, or make it."""
+
+    def put(self, path: str, content: Content, mode: int | None, old: Entry | None) -> Entry:
+        """Write a file that will take the place of `old`."""
+        raise UnsupportedError
+
+    def rename(self, source: str, path: str) -> None:
+        """Replaces a file at `path` where the store can."""
+        raise UnsupportedError
+
+    def renamed(self, entry: Entry, path: str) -> Entry:
+        """The entry of a file that was just `put` as `entry`, and then renamed."""
+        return entry.at(path)
+
+    def restamp(self, entry: Entry) -> None:
+        """Give a file a version that no file had before."""
+        raise UnsupportedError
+
+    def remove(self, path: str) -> None:
+        raise UnsupportedError
+
+    def make_directory(self, path: str, mode: int | None) -> None:
+        raise UnsupportedError
+
+    def remove_directory(self, path: str) -> None:
+        raise UnsupportedError
+
+    def set_mode(self, path: str, mode: int) -> None:
+        raise UnsupportedError("this store has no file modes")
+
+    def read_link(self, path: str) -> str:
+        raise UnsupportedError("this store has no symbolic links")
+
+    def make_link(self, path: str, target: str) -> None:
+        raise UnsupportedError("this store cannot hold a symbolic link")
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+def reader_of(
+    entry: Entry,
+    fetch: Callable[[int, int], bytes],
+    release: Callable[[], object] | None = None,
+    block: int = 0,
+) -> tuple[Entry, BinaryIO]:
+    """A file whose bytes come from `fetch(offset, size)`, at least `block` of them at a time."""
+    return entry, cast(BinaryIO, _Reader(entry, fetch, release, block))
+
+
+class _Reader(io.RawIOBase):
+    def __init__(
+        self,
+        entry: Entry,
+        fetch: Callable[[int, int], bytes],
+        release: Callable[[], object] | None,
+        block: int,
+    ) -> None:
+        self._entry = entry
+        self._fetch = fetch
+        self._release = release
+        self._block = block
+        self._position = self._held_from = 0
+        self._held = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._entry.size)[whence]
+        if position < 0:
+            raise ValueError("negative seek position")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        left = self._entry.size - self._position
+        size = left if size < 0 else min(size, left)
+        if size <= 0:
+            return b""
+        start = self._position - self._held_from
+        if start < 0 or start + size > len(self._held):
+            wanted = min(max(size, self._block), left)
+            with translating(self._entry.path):
+                fetched = self._fetch(self._position, wanted)
+            if len(fetched) != wanted:
+                raise ConflictError("changed while it was read", path=self._entry.path)
+            self._held, self._held_from, start = fetched, self._position, 0
+        self._position += size
+        return self._held[start : start + size]
+
+    def close(self) -> None:
+        release, self._release = self._release, None
+        super().close()
+        if release is not None:
+            with translating(self._entry.path):
+                release()

@@ -1,0 +1,205 @@
+"""Stores that are reached through fsspec's own calls: GCS, Azure, FTP, SMB and the rest.
+
+Only calls on one literal path are used. `exists`, `rm`, `copy` and `cat` swallow errors or expand
+patterns.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from datetime import UTC, datetime
+from tempfile import NamedTemporaryFile
+from typing import Any, BinaryIO
+
+from fsspec import AbstractFileSystem
+from fsspec.asyn import AsyncFileSystem
+
+from vfs_core import paths
+from vfs_core.adapter import Content
+from vfs_core.adapters.fsspec.driver import Driver, TimedEntry, UnconfirmedEntry, reader_of
+from vfs_core.entries import Entry
+from vfs_core.errors import ConfigError, ConflictError, InvalidPathError, StorageError
+
+_BLOCK = 4 * 2**20
+#: What drivers call these things, in lower case.
+_TAGS = ("etag", "generation", "md5hash", "sha", "hex", "blob_id", "content_hash", "checksum")
+_TIMES = ("mtime", "lastmodified", "last_modified", "updated", "modified", "modify", "created")
+_PLACES = ("host", "port", "url", "account_name", "endpoint_url", "org", "repo")
+
+
+def _implements(fs: Any, *methods: str) -> bool:
+    bases = (AbstractFileSystem, AsyncFileSystem)
+    return any(
+        name in vars(kind) for kind in type(fs).__mro__ if kind not in bases for name in methods
+    )
+
+
+class GenericDriver(Driver):
+    def __init__(self, fs: Any, root: str, is_owner: bool) -> None:
+        super().__init__(fs, root, is_owner)
+        # The drivers built on asyncio are those of object stores, and are safe to share.
+        self.is_flat = bool(fs.async_impl)
+        self.concurrency = 16 if self.is_flat else 1
+        self._turn = nullcontext() if self.is_flat else self._lock
+        if _implements(fs, "_rm", "rm_file", "_rm_file"):
+            self.capabilities |= {"write"}
+        if self.is_flat:
+            self.capabilities |= {"implicit_directories"}
+
+    def _renew(self) -> None:
+        if self._fs.protocol != "memory":
+            super()._renew()
+
+    def _full(self, path: str) -> str:
+        if not path:
+            return self._root
+        fs = self.fs
+        full = f"{self._root.rstrip('/')}/{path}" if self._root else fs.root_marker + path
+        # Some drivers take "?" or "#" for the start of a version.
+        key = fs.split_path(full)[1] if "/" in full and hasattr(fs, "split_path") else full
+        if fs._strip_protocol(full) != full or not key.endswith(paths.name_of(path)):
+            raise InvalidPathError("this store would take the name for another", path=path)
+        return full
+
+    def _call(self, method: str, *arguments: object, **options: object) -> Any:
+        with self._turn:
+            self.fs.invalidate_cache()
+            return getattr(self.fs, method)(*arguments, **options)
+
+    def _info(self, path: str) -> Mapping[str, Any] | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return dict(self._call("info", self._full(path)))
+        return None
+
+    def prepare(self, create: bool) -> None:
+        if self.is_flat or not self._root.strip("/"):
+            return
+        if create:
+            self._call("makedirs", self._root, exist_ok=True)
+        if (self._info("") or {}).get("type") != "directory":
+            raise ConfigError("the root is not a directory; create=True makes a missing one")
+
+    def describe(self, paths: Sequence[str]) -> Iterator[Entry | None]:
+        for path in paths:
+            info = self._info(path)
+            yield None if info is None else _entry(path, info)
+
+    def list(self, path: str) -> Iterable[Entry]:
+        full = self._full(path)
+        try:
+            rows = self._call("ls", full, detail=True)
+        except FileNotFoundError:
+            if path:
+                raise
+            return
+        prefix = paths.join(full.strip("/"), " ")[:-1]
+        for row in rows:
+            # Object stores also list the directory's own marker.
+            name = row["name"].strip("/")
+            if name.startswith(prefix) and is_name(name := name.removeprefix(prefix)):
+                yield _entry(paths.join(path, name), row)
+
+    def open(self, entry: Entry) -> tuple[Entry, BinaryIO]:
+        def fetch(offset: int, size: int) -> bytes:
+            span = {} if size == entry.size else {"start": offset, "end": offset + size}
+            data = bytes(self._call("cat_file", self._full(entry.path), **span))
+            if next(self.describe([entry.path])) != entry:
+                raise ConflictError("changed while it was read")
+            return data
+
+        return reader_of(entry, fetch, block=_BLOCK)
+
+    def put(self, path: str, content: Content, mode: int | None, old: Entry | None) -> Entry:
+        full, md5 = self._full(path), hashlib.md5(usedforsecurity=False)
+        if isinstance(content, bytes):
+            size = len(content)
+            md5.update(content)
+            self._call("pipe_file", full, content)
+        else:
+            # Held aside first: a driver's own writer publishes whatever it has when it is closed.
+            with NamedTemporaryFile() as held:
+                for chunk in content:
+                    md5.update(chunk)
+                    held.write(chunk)
+                held.flush()
+                size = held.tell()
+                self._call("put_file", held.name, full)
+        if not self.is_flat:
+            return Entry(path, "file", size)
+        return self._written(path, size, (md5.hexdigest(), b64encode(md5.digest()).decode()))
+
+    def renamed(self, entry: Entry, path: str) -> Entry:
+        return self._written(path, entry.size, ())
+
+    def _written(self, path: str, size: int, checksums: Sequence[str]) -> Entry:
+        # The file has landed, so no failure to describe it may say otherwise.
+        with suppress(Exception):
+            info = self._info(path) or {}
+            if (found := _entry(path, info)).size == size:
+                if any(str(value).strip('"') in checksums for value in info.values()):
+                    return found
+                return UnconfirmedEntry(path, "file", size, found.mtime, found.version)
+        return Entry(path, "file", size)
+
+    def rename(self, source: str, path: str) -> None:
+        if not _implements(self.fs, "mv"):
+            self._call("cp_file", self._full(source), self._full(path))
+            self.remove(source)
+            return
+        self._call("mv", self._full(source), self._full(path))
+        if self._info(source) is not None:
+            raise StorageError("the store did not rename the file")
+
+    def remove(self, path: str) -> None:
+        self._call("rm_file", self._full(path))
+
+    def make_directory(self, path: str, mode: int | None) -> None:
+        self._call("mkdir", self._full(path), create_parents=False)
+
+    def remove_directory(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self._call("rmdir", self._full(path))
+
+    def addresses(self) -> Sequence[str]:
+        fs = self._fs
+        protocol = fs.protocol if isinstance(fs.protocol, str) else fs.protocol[0]
+        place = [id(fs.store)] if protocol == "memory" else [vars(fs).get(n) for n in _PLACES]
+        service = hashlib.sha256(repr(place).encode()).hexdigest()
+        return [paths.join(f"{protocol}:{service}", self._root.strip("/"))]
+
+
+def is_name(name: str) -> bool:
+    """Whether a path can spell what a store has listed."""
+    return name not in ("", ".", "..") and "/" not in name and "\0" not in name
+
+
+def _entry(path: str, info: Mapping[str, Any]) -> Entry:
+    facts = {key.lower(): value for key, value in info.items() if value is not None}
+    if facts.get("islink") or facts["type"] not in ("file", "directory"):
+        return Entry(path, "other")
+    if facts["type"] == "directory":
+        return Entry(path, "directory")
+    size = int(facts["size"])
+    mtime = next((_seconds(facts[key]) for key in _TIMES if key in facts), None)
+    if tag := next((str(facts[key]).strip('"') for key in _TAGS if facts.get(key)), None):
+        return Entry(path, "file", size, mtime, tag)
+    return TimedEntry(path, "file", size, mtime, f"{size:x}-{mtime}")
+
+
+def _seconds(moment: object) -> float | None:
+    if isinstance(moment, int | float):
+        return float(moment)
+    if isinstance(moment, str):
+        try:
+            # FTP's form, 20240131120000, is ISO but for the "T".
+            moment = datetime.fromisoformat(
+                f"{moment[:8]}T{moment[8:]}" if moment[:14].isdigit() else moment
+            )
+        except ValueError:
+            return None
+    if not isinstance(moment, datetime):
+        return None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

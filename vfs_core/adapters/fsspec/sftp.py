@@ -1,0 +1,294 @@
+"""SFTP, with the modes and links that fsspec's driver does not show."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import paramiko
+from fsspec.implementations.sftp import SFTPFileSystem
+from paramiko import sftp as wire
+
+from vfs_core import paths
+from vfs_core.adapter import Content, chunks_of
+from vfs_core.adapters.fsspec.driver import Driver, TimedEntry, reader_of
+from vfs_core.adapters.fsspec.generic import is_name
+from vfs_core.adapters.fsspec.sftp_channel import TIMEOUT_SECONDS, Channel
+from vfs_core.entries import Entry, Kind
+from vfs_core.errors import (
+    AccessDeniedError,
+    ConfigError,
+    ConflictError,
+    NotFoundError,
+    UnsupportedError,
+    VFSError,
+)
+
+#: The most that every server takes in one request, and how much is in flight at once.
+_PACKET = 2**15
+_WINDOW = 2**20
+_MOST_SECONDS_AHEAD = 30
+_CREATE = wire.SFTP_FLAG_WRITE | wire.SFTP_FLAG_CREATE | wire.SFTP_FLAG_EXCL
+_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
+
+
+class _RefuseUnknownHost(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
+    def missing_host_key(self, client: object, hostname: str, key: object) -> None:
+        raise AccessDeniedError(
+            "the server's host key is unknown: connect once with ssh, pass known_hosts=, "
+            "or trust any server with host_key_policy='auto_add'"
+        )
+
+
+class CheckedSFTPFileSystem(SFTPFileSystem):  # type: ignore[misc]
+    """fsspec's driver, which would otherwise give the password to any server that answers."""
+
+    def __init__(
+        self, host: str, known_hosts: Any = None, host_key_policy: Any = "reject", **options: Any
+    ) -> None:
+        named = {"reject": _RefuseUnknownHost(), "auto_add": paramiko.AutoAddPolicy()}
+        self._policy = named.get(host_key_policy, host_key_policy)
+        if not isinstance(self._policy, paramiko.MissingHostKeyPolicy):
+            raise ConfigError("host_key_policy must be 'reject', 'auto_add' or a paramiko policy")
+        if known_hosts is not None and not os.path.isfile(known_hosts):
+            raise ConfigError("known_hosts must name a file")
+        self._known_hosts = known_hosts
+        super().__init__(host, **{"timeout": TIMEOUT_SECONDS} | options)
+
+    def _connect(self) -> None:
+        self.client = paramiko.SSHClient()
+        self.client.load_system_host_keys(self._known_hosts)
+        self.client.set_missing_host_key_policy(self._policy)
+        try:
+            self.client.connect(self.host, **self.ssh_kwargs)
+            self.ftp = self.client.open_sftp()
+        except Exception as error:
+            self.client.close()
+            if isinstance(error, paramiko.BadHostKeyException):
+                raise AccessDeniedError("the server's host key is not the known one") from None
+            if isinstance(error, paramiko.AuthenticationException):
+                raise AccessDeniedError("the server refused the credentials") from None
+            raise
+
+
+class SftpDriver(Driver):
+    capabilities = frozenset({"write", "remote", "modes", "visibility", "links"})
+    concurrency = 8
+    renames_anything = True
+
+    def __init__(self, fs: Any, root: str, is_owner: bool) -> None:
+        super().__init__(fs, root, is_owner)
+        self._open_channel = Channel(fs.ftp if is_owner else fs.client.open_sftp())
+        self._server = "{}:{}".format(*fs.client.get_transport().getpeername())
+        self._user = fs.client.get_transport().get_username()
+
+    def _renew(self) -> None:
+        super()._renew()
+        self._open_channel = Channel(self._fs.ftp)
+
+    @property
+    def _channel(self) -> Channel:
+        if self.fs and not self._open_channel.is_open:
+            with self._lock:
+                if not self._open_channel.is_open:
+                    self.close()
+                    self._renew()
+        return self._open_channel
+
+    def _full(self, path: str) -> bytes:
+        return paths.encode(f"{self._root.rstrip('/')}/{path}" if path else self._root)
+
+    def prepare(self, create: bool) -> None:
+        root = self._root or "."
+        for directory in reversed([root, *paths.ancestors(root)] if create else []):
+            with suppress(VFSError):
+                self._channel.ask(wire.CMD_MKDIR, paths.encode(directory), _attributes())
+        with suppress(NotFoundError):
+            if _entry("", self._channel.ask(wire.CMD_STAT, paths.encode(root))).kind == "directory":
+                self._root = _first_name(self._channel.ask(wire.CMD_REALPATH, paths.encode(root)))
+                return
+        raise ConfigError("the root is not a directory; create=True makes a missing one")
+
+    def describe(self, paths: Sequence[str]) -> Iterator[Entry | None]:
+        replies = self._channel.ask_all([(wire.CMD_LSTAT, self._full(path)) for path in paths])
+        for path, reply in zip(paths, replies, strict=True):
+            try:
+                yield _entry(path, reply.result())
+            except NotFoundError:
+                yield None
+
+    def list(self, path: str) -> Iterable[Entry]:
+        channel = self._channel
+        handle = channel.ask(wire.CMD_OPENDIR, self._full(path)).get_binary()
+        try:
+            while page := channel.ask(wire.CMD_READDIR, handle):
+                for _ in range(page.get_int()):
+                    name, _long_name = paths.decode(page.get_binary()), page.get_binary()
+                    entry = _entry(paths.join(path, name), page)
+                    if is_name(name):
+                        yield entry
+        finally:
+            channel.finished_handles.append(handle)
+
+    def open(self, entry: Entry) -> tuple[Entry, BinaryIO]:
+        channel, path = self._channel, entry.path
+        request = (wire.CMD_OPEN, self._full(path), wire.SFTP_FLAG_READ, _attributes())
+        handle = channel.ask(*request).get_binary()
+        try:
+            opened = _entry(path, channel.ask(wire.CMD_FSTAT, handle))
+        except VFSError:
+            channel.finished_handles.append(handle)
+            raise
+
+        def fetch(offset: int, size: int) -> bytes:
+            data, end = bytearray(), offset + size
+            while (at := offset + len(data)) < end:
+                starts = range(at, min(at + _WINDOW, end), _PACKET)
+                reads = [
+                    (wire.CMD_READ, handle, wire.int64(n), min(_PACKET, end - n)) for n in starts
+                ]
+                *replies, status = channel.ask_all([*reads, (wire.CMD_FSTAT, handle)])
+                now = _entry(path, status.result())
+                # Growth is an append, which leaves these bytes as they were.
+                if now.size <= opened.size and now.version != opened.version:
+                    raise ConflictError("changed while it was read")
+                for start, reply in zip(starts, replies, strict=True):
+                    # After a short read the rest is asked for again.
+                    if start == offset + len(data) and (part := reply.result()):
+                        data += part.get_binary()
+                if offset + len(data) == at:
+                    break
+            return bytes(data)
+
+        return reader_of(opened, fetch, lambda: channel.finished_handles.append(handle))
+
+    def put(self, path: str, content: Content, mode: int | None, old: Entry | None) -> Entry:
+        channel = self._channel
+        # For its owner alone, until it has its group.
+        first = _attributes(st_mode=None if mode is None else mode & 0o700)
+        handle = channel.ask(wire.CMD_OPEN, self._full(path), _CREATE, first).get_binary()
+        try:
+            if mode is not None:
+                self._give_mode(channel, handle, mode, old)
+            _send(channel, handle, content)
+        except BaseException:
+            channel.finished_handles.append(handle)
+            raise
+        channel.ask(wire.CMD_CLOSE, handle)
+        entry = _entry(path, channel.ask(wire.CMD_LSTAT, self._full(path)))
+        # Times are in whole seconds, so a quick rewrite would have the version that it replaces.
+        if old and old.size == entry.size and old.mtime and entry.mtime:  # noqa: SIM102
+            if 0 <= old.mtime - entry.mtime < _MOST_SECONDS_AHEAD:
+                with suppress(AccessDeniedError, UnsupportedError):
+                    self._stamp(path, old.mtime + 1)
+                entry = _entry(path, channel.ask(wire.CMD_LSTAT, self._full(path)))
+        return entry
+
+    def _give_mode(self, channel: Channel, handle: bytes, mode: int, old: Entry | None) -> None:
+        if old is not None:
+            both = [(wire.CMD_LSTAT, self._full(old.path)), (wire.CMD_FSTAT, handle)]
+            was, now = (_parsed(reply.result()) for reply in channel.ask_all(both))
+            for owner in dict.fromkeys((was.st_uid, now.st_uid)):
+                with suppress(AccessDeniedError, UnsupportedError):
+                    if (owner, was.st_gid) != (now.st_uid, now.st_gid):
+                        owners = _attributes(st_uid=owner, st_gid=was.st_gid)
+                        channel.ask(wire.CMD_FSETSTAT, handle, owners)
+                    break
+            else:
+                # Another group gets no more than everyone has.
+                mode &= ~0o070 | (mode & 0o007) << 3
+        # Gateways to object storage have no modes to set.
+        with suppress(UnsupportedError):
+            channel.ask(wire.CMD_FSETSTAT, handle, _attributes(st_mode=mode))
+
+    def restamp(self, entry: Entry) -> None:
+        self._stamp(entry.path, max(time.time(), (entry.mtime or 0) + 1))
+
+    def _stamp(self, path: str, moment: float) -> None:
+        times = _attributes(st_atime=int(moment), st_mtime=int(moment))
+        self._channel.ask(wire.CMD_SETSTAT, self._full(path), times)
+
+    def rename(self, source: str, path: str) -> None:
+        names = self._full(source), self._full(path)
+        try:
+            self._channel.ask(wire.CMD_EXTENDED, "posix-rename@openssh.com", *names)
+        except UnsupportedError:
+            self._channel.ask(wire.CMD_RENAME, *names)
+
+    def remove(self, path: str) -> None:
+        self._channel.ask(wire.CMD_REMOVE, self._full(path))
+
+    def make_directory(self, path: str, mode: int | None) -> None:
+        self._channel.ask(wire.CMD_MKDIR, self._full(path), _attributes(st_mode=mode))
+
+    def remove_directory(self, path: str) -> None:
+        self._channel.ask(wire.CMD_RMDIR, self._full(path))
+
+    def set_mode(self, path: str, mode: int) -> None:
+        self._channel.ask(wire.CMD_SETSTAT, self._full(path), _attributes(st_mode=mode))
+
+    def read_link(self, path: str) -> str:
+        return _first_name(self._channel.ask(wire.CMD_READLINK, self._full(path)))
+
+    def make_link(self, path: str, target: str) -> None:
+        # In OpenSSH's order, which servers follow in place of the specification's.
+        self._channel.ask(wire.CMD_SYMLINK, paths.encode(target), self._full(path))
+
+    def addresses(self) -> Sequence[str]:
+        # Two users of one server may share a tree, or each be shut in their own.
+        root = self._root.rstrip("/")
+        return [f"sftp:{user}{self._server}{root}" for user in ("", f"{self._user}@")]
+
+    def close(self) -> None:
+        if self._process == os.getpid():
+            self._open_channel.close()
+            if self._is_owner:
+                self._fs.client.close()
+
+
+def _send(channel: Channel, handle: bytes, content: Content) -> None:
+    writes: list[Sequence[object]] = []
+    offset = 0
+
+    def flush() -> None:
+        for reply in channel.ask_all(writes):
+            reply.result()
+        writes.clear()
+
+    for chunk in chunks_of(content):
+        for start in range(0, len(chunk), _PACKET):
+            part = chunk[start : start + _PACKET]
+            writes.append((wire.CMD_WRITE, handle, wire.int64(offset), part))
+            offset += len(part)
+            if len(writes) * _PACKET >= _WINDOW:
+                flush()
+    flush()
+
+
+def _attributes(**given: int | None) -> Any:
+    attributes = paramiko.SFTPAttributes()
+    vars(attributes).update(given)
+    return attributes
+
+
+def _parsed(message: Any) -> Any:
+    return paramiko.SFTPAttributes._from_msg(message)
+
+
+def _first_name(message: Any) -> str:
+    message.get_int()
+    return paths.decode(message.get_binary())
+
+
+def _entry(path: str, message: Any) -> Entry:
+    found = _parsed(message)
+    bits = found.st_mode or 0
+    kind = _KINDS.get(stat.S_IFMT(bits), "other")
+    if kind == "directory":
+        return Entry(path, kind, 0, found.st_mtime, "", bits & 0o7777)
+    size = found.st_size or 0
+    return TimedEntry(path, kind, size, found.st_mtime, f"{size:x}-{found.st_mtime}", bits & 0o777)
