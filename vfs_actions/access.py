@@ -26,7 +26,7 @@ class Access:
     def __init__(self, policy: Policy, context: ActionContext) -> None:
         self.policy = policy
         self.context = context
-        views = policy.views(context.resolve())
+        views = policy.views(context)
         self.fs = views.readable
         self.view_id = views.id
         self.deadline = time.monotonic() + policy.search_seconds
@@ -45,7 +45,7 @@ class Access:
         if name != DEFAULT_FILESYSTEM and name not in self.context.filesystems:
             known = listed([DEFAULT_FILESYSTEM, *self.context.filesystems])
             raise ActionError("not_found", f"No filesystem is named {quoted(name)}. Use {known}.")
-        return self.policy.views(self.context.resolve(name))
+        return self.policy.views(self.context, name)
 
 
 class WriteAccess(Access):

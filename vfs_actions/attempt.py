@@ -10,9 +10,9 @@ from typing import NamedTuple
 from vfs_actions import audit, budget, hints
 from vfs_actions.action import Action
 from vfs_actions.actions import BUILT_IN
-from vfs_actions.call import Call, Rehearsal, logger, stale_preview
+from vfs_actions.call import Call, Rehearsal, stale_preview
 from vfs_actions.context import ActionContext
-from vfs_actions.errors import ActionError, quoted
+from vfs_actions.errors import ActionError, logger, quoted
 from vfs_actions.models import PathArguments
 from vfs_actions.policy import Policy
 from vfs_actions.results import Event, Preview, Result
@@ -133,7 +133,7 @@ class Attempt:
         elif isinstance(cause, VFSError):
             fs = None
             with suppress(Exception):
-                fs = self._setup.policy.views(self._context.resolve()).readable
+                fs = self._setup.policy.views(self._context).readable
             error = hints.explain(cause, fs)
         else:
             # Its message may hold anything, such as a host path or a secret, so only logs get it.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,15 +17,14 @@ from vfs_actions.access import Access, DraftAccess, WriteAccess
 from vfs_actions.action import Action
 from vfs_actions.arguments import forgive, validate
 from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext, fingerprint
-from vfs_actions.errors import ActionError, quoted
+from vfs_actions.errors import ActionError, logger, quoted
+from vfs_actions.hints import explain
 from vfs_actions.models import Output, PathArguments
 from vfs_actions.policy import Policy
 from vfs_actions.results import Preview, Result
-from vfs_core import AlreadyRecordedError, Draft, NotFoundError, VFSError
+from vfs_core import AlreadyRecordedError, ConfigError, Draft, NotFoundError, Recording, VFSError
 
-logger = logging.getLogger("vfs_actions")
-
-_ODD_NAME = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028\u2029][^/]*")
+_ODD_NAME = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028\u2029][^/]*|^~(?![^/])")
 
 
 @dataclass
@@ -139,7 +137,13 @@ class Call:
         if self.action.mutates:
             self._refuse_odd_new_names(access)
         access.paths = self.paths.found
-        output = self.action.function(self.params, self.context._copy(access))
+        try:
+            output = self.action.function(self.params, self.context._copy(access))
+        except ConfigError as error:
+            if isinstance(error, ImportError):
+                raise
+            # The storage library's word for a bad argument, which here came from the model.
+            raise ActionError("invalid_arguments", explain(error, None).message) from error
         if not isinstance(output, BaseModel | str):
             raise TypeError(f"{self.action.name} must return a pydantic model or a str")
         return output
@@ -188,8 +192,8 @@ class Call:
                 if not any(access.open(n, False).exists(path[: odd.end()]) for n in names):
                     raise ActionError(
                         "invalid_path",
-                        f"A new name cannot hold a backslash or control character: {quoted(path)}."
-                        " Separate directories with /.",
+                        f"Cannot use {quoted(path)}: a new name cannot be ~, or hold a backslash or"
+                        " control character. Give a path from the root, separated with /.",
                     )
 
     def _succeeded(self, access: Access) -> None:
@@ -223,7 +227,7 @@ class Call:
         return result
 
     def _cache_key(self, digest: str) -> object:
-        view = self.policy.views(self.context.resolve()).id
+        view = self.policy.views(self.context).id
         return view, self.context.undo_group, self.context.actor, self._id, digest
 
     # Request ids.
@@ -258,9 +262,11 @@ class Call:
                 "conflict", "This request_id was already used for a different call. Use a new one."
             )
         access = Access(self.policy, self.context)
-        steps = runs.steps(self.context._copy(access), sealed["group"])
+        step = runs.newest(
+            self.context._copy(access), sealed["group"], lambda step: step.id == sealed["undo_id"]
+        )
         text, data = sealed["text"], sealed["data"]
-        if any(step.id == sealed["undo_id"] and step.undone for step in steps):
+        if step is not None and step.undone:
             text = f"This request ran earlier and has since been undone. Its result was:\n{text}"
             data = data | {"undone": True}
         text = budget.clipped(text, self.policy.max_chars)
@@ -292,7 +298,9 @@ def _apply(rehearsal: Rehearsal, access: WriteAccess) -> BaseModel | str:
     }
     for name, draft in drafted.drafts.items():
         target = access.open(name, True)
-        draft.apply(rehearsal.preview.action, into=target if access.records else None)
+        draft.apply(
+            rehearsal.preview.action, into=target if isinstance(target, Recording) else None
+        )
     access.callbacks = drafted.callbacks
     access.versions = dict(drafted.versions)
     output = rehearsal.output

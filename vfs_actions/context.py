@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from vfs_core import ConfigError, Filesystem
@@ -24,6 +24,7 @@ class ActionContext:
     `filesystem`, and each of the other `filesystems` that a copy may reach, is a `Filesystem` or
     a name in `registry`. Contexts with the same `tenant` and `run_id` are one run; without a
     `run_id` the run is this object. Absolute paths below `absolute_root` are taken as relative.
+    `versions` holds which version of each file the model has read; contexts may share one.
 
     An action is handed a copy whose `fs` is under the toolkit's policy.
     """
@@ -41,6 +42,7 @@ class ActionContext:
         run_id: str | None = None,
         deps: Any = None,
         absolute_root: str | None = None,
+        versions: MutableMapping[str, str] | None = None,
     ) -> None:
         self.filesystem = filesystem
         self.filesystems = dict(filesystems or {})
@@ -53,7 +55,7 @@ class ActionContext:
         self._check()
         #: The `group` of this run's undo records.
         self.undo_group = fingerprint(tenant, os.urandom(16) if run_id is None else run_id)
-        self._versions: dict[str, str] = {}
+        self._versions = {} if versions is None else versions
 
     def _check(self) -> None:
         for name in ("tenant", "actor", "run_id", "absolute_root"):
@@ -134,7 +136,8 @@ class ActionContext:
         self._running.versions[path] = version
 
     def known_version(self, path: str) -> str | None:
-        return self._running.versions.get(path, self._versions.get(path))
+        noted = self._running.versions
+        return noted[path] if path in noted else self._versions.get(path)
 
     def known_paths(self, directory: str) -> list[str]:
         """The files at or below `directory` of which the model knows a version."""

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 from typing import Any
+
+#: For what the host must know and the model must not.
+logger = logging.getLogger("vfs_actions")
 
 
 class ActionError(Exception):

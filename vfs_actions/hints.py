@@ -19,7 +19,7 @@ _SELDOM_MEANT = ("node_modules", ".venv", "__pycache__")
 _ADVICE = {
     "already_exists": "Choose another name.",
     "is_directory": "Name a file; list_contents shows what is inside.",
-    "not_directory": "Check the path with stat.",
+    "not_directory": "Check each part of the path with stat.",
     "access_denied": "Trying again will not help.",
     "conflict": "Read it again before you change it.",
 }
@@ -30,9 +30,9 @@ def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
     named = error.paths if isinstance(error, ConflictError) else ()
     if not named and error.path is not None:
         named = (error.path,)
-    message = (
-        error.reason[:1].upper() + error.reason[1:] if error.reason[1:2].islower() else error.reason
-    )
+    message = error.reason
+    if "_" not in message.partition(" ")[0]:  # an argument's name keeps its spelling
+        message = message[:1].upper() + message[1:]
     if named:
         message += f": {listed(named)}"
     if "\n" not in message and not message.endswith((".", "?")):
@@ -40,6 +40,8 @@ def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
     advice = _ADVICE.get(error.code) if named else None
     if isinstance(error, StorageError) and error.retryable:
         advice = "Try again."
+    elif isinstance(error, NotFoundError) and not named and "revision" in message:
+        advice = "list_revisions shows their ids."
     elif isinstance(error, NotFoundError) and error.path and fs is not None:
         with suppress(VFSError):
             advice = _where_to_look(fs, error.path)
@@ -52,10 +54,10 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + (f" and {others:,} more" * (others > 0))
 
 
-def nearest(name: str, candidates: Iterable[str]) -> str | None:
+def nearest(name: str, candidates: Iterable[str], likeness: float = 0.6) -> str | None:
     """The candidate that `name` is most likely a slip for."""
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
-    matches = difflib.get_close_matches(name[:255].casefold(), by_folded, n=1, cutoff=0.6)
+    matches = difflib.get_close_matches(name[:255].casefold(), by_folded, n=1, cutoff=likeness)
     return by_folded[matches[0]] if matches else None
 
 
@@ -85,7 +87,7 @@ def _respelled(fs: Filesystem, names: list[str]) -> str | None:
 def _nearest_in(fs: Filesystem, directory: str, name: str, directories_only: bool) -> str | None:
     entries = islice(fs.list_contents(directory, details=False), _ENTRIES_SEARCHED)
     names = [e.name for e in entries if e.kind == "directory" or not directories_only]
-    found = name if directories_only and name in names else nearest(name, names)
+    found = name if directories_only and name in names else nearest(name, names, 0.75)
     return None if found is None else paths.join(directory, found)
 
 

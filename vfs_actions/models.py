@@ -64,13 +64,15 @@ VirtualPath = Annotated[str, AfterValidator(_validate_path)]
 class Input(BaseModel):
     """An action's arguments. Any pydantic model will do; this one is frozen."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, ser_json_bytes="base64"
+    )
 
 
 class Output(BaseModel):
     """An action's answer: `text` and `image` for the model, and the other fields as `data`."""
 
-    model_config = ConfigDict(defer_build=True)
+    model_config = ConfigDict(defer_build=True, ser_json_bytes="base64")
 
     text: str = Field(default="", exclude=True)
     image: Image | None = Field(default=None, exclude=True)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from vfs_actions.cache import Cache
+from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext
+from vfs_actions.errors import ActionError, logger
 from vfs_core import ConfigError, Filesystem
 from vfs_core.patterns import IgnoreRules
 
@@ -48,7 +50,14 @@ class Policy:
         self.cache = Cache(_CACHE_BYTES)
         self._views: WeakKeyDictionary[Filesystem, Views] = WeakKeyDictionary()
 
-    def views(self, fs: Filesystem) -> Views:
+    def views(self, context: ActionContext, name: str = DEFAULT_FILESYSTEM) -> Views:
+        try:
+            fs = context.resolve(name)
+        except ConfigError as error:
+            # Its message may name a config file, or other tenants' filesystems.
+            logger.error("The filesystem of %r cannot be opened: %s", context, error)
+            message = "The host has not set this filesystem up correctly. Its log has the cause."
+            raise ActionError("config", message) from error
         views = self._views.get(fs)
         if views is None:
             view = fs.restricted(hide=self._hide, protect=self._protect)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,9 @@ from pydantic import BaseModel
 from vfs_actions.errors import ActionError
 from vfs_actions.models import Image
 from vfs_core import Change
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxstring = 1, 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +33,9 @@ class Preview:
     def text(self) -> str:
         """The action, its changes and their diff, for a person. Control characters are escaped."""
         lines = [f"  {change.kind} {printable(change.path)}" for change in self.changes]
-        heading = f"{self.action} would change:" if lines else f"{self.action} changes no file."
+        shown = (f"{name}={_BRIEF.repr(value)}" for name, value in self.arguments.items())
+        call = printable(f"{self.action}({', '.join(shown)})")
+        heading = f"{call} would change:" if lines else f"{call} changes no file."
         diff = [printable(line.removesuffix("\r")) for line in self.diff.split("\n")]
         return "\n".join([heading, *lines, "", *diff]).rstrip("\n")
 

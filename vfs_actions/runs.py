@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -27,20 +28,38 @@ class Step:
         """Whether this is a change, other than an undo, that still stands."""
         return bool(self.records) and not self.undone and not self.is_undo
 
+    def only_changed(self, paths: Collection[str]) -> bool:
+        return all(
+            name == DEFAULT_FILESYSTEM and set(record.paths).issubset(paths)
+            for name, record in self.records.items()
+        )
+
     def __str__(self) -> str:
         paths = [path for record in self.records.values() for path in record.paths]
         more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
         return f"{self.id} ({' '.join([self.action, *map(quoted, paths[:1])])}{more})"
 
 
-def steps(context: ActionContext, group: str) -> list[Step]:
+def newest(context: ActionContext, group: str, fits: Callable[[Step], bool]) -> Step | None:
+    """The newest step that fits, without reading all of a long run if it is a recent one."""
+    for limit in (None,) if context.filesystems else (8, 256, None):
+        found = steps(context, group, limit)
+        step = next(filter(fits, found), None)
+        if step is not None or limit is None or len(found) < limit:
+            break
+    return step
+
+
+def steps(context: ActionContext, group: str, limit: int | None = None) -> list[Step]:
     """Newest first."""
     found: dict[str, Step] = {}
     met: set[str] = set()
     for name in (DEFAULT_FILESYSTEM, *context.filesystems):
         fs = context.named(name)
+        if not fs.supports("revisions"):
+            continue
         undone: set[str] = set()
-        for record in fs.list_undo_records(group=group) if fs.supports("revisions") else ():
+        for record in fs.list_undo_records(group=group, limit=limit):
             if record.id in met:
                 continue
             met.add(record.id)

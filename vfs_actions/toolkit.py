@@ -16,8 +16,8 @@ from vfs_actions.action import Action
 from vfs_actions.actions import select
 from vfs_actions.actions.undoing import applying, undo_all
 from vfs_actions.attempt import Attempt, Setup
-from vfs_actions.call import logger
 from vfs_actions.context import ActionContext
+from vfs_actions.errors import logger
 from vfs_actions.policy import Policy
 from vfs_actions.results import Event, Preview, Result
 from vfs_actions.schemas import Provider, Schema, tool_definition

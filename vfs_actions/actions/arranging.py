@@ -10,8 +10,10 @@ import vfs_core
 from vfs_actions.action import action
 from vfs_actions.actions.changing import (
     Changed,
+    TargetPath,
     check_unchanged,
     entry_at,
+    file_path,
     keeping_current,
     suggesting_overwrite,
 )
@@ -35,7 +37,7 @@ class OnePath(Input):
 
 class Transfer(Input):
     source: VirtualPath
-    destination: VirtualPath
+    destination: TargetPath
     overwrite: bool = False
 
 
@@ -93,10 +95,13 @@ def copy_between_filesystems(params: TransferBetween, context: ActionContext) ->
 def _transferring(
     params: Transfer, context: ActionContext, source: Filesystem, target: Filesystem
 ) -> Iterator[None]:
+    destination = params.destination.removesuffix("/")
+    if destination != params.destination and source.stat(params.source).kind != "directory":
+        file_path(params.destination, paths.name_of(params.source))
     replaced = [
         path
-        for path in (context.known_paths(params.destination) if target is context.fs else ())
-        if source.exists(paths.rebase(path, params.destination, params.source))
+        for path in (context.known_paths(destination) if target is context.fs else ())
+        if source.exists(paths.rebase(path, destination, params.source))
     ]
     for path in replaced if params.overwrite else ():
         check_unchanged(context, path)
@@ -105,25 +110,25 @@ def _transferring(
             yield
     except (ActionError, IsDirectoryError) as error:
         # `mv a.txt docs` is what a shell taught the model to send.
-        entry = entry_at(target, params.destination)
+        entry = entry_at(target, destination)
         if (
             error.code not in ("already_exists", "is_directory")
             or not entry
             or entry.kind != "directory"
         ):
             raise
-        inside = paths.join(params.destination, paths.name_of(params.source))
+        inside = paths.join(destination, paths.name_of(params.source))
         merging = entry_at(source, params.source)
         raise ActionError(
             error.code,
-            f"{quoted(params.destination)} is an existing directory. To put the source inside it,"
+            f"{quoted(destination)} is an existing directory. To put the source inside it,"
             f" give the destination {quoted(inside)}"
             + (
                 "; to merge, pass overwrite=true."
                 if merging and merging.kind == "directory"
                 else "."
             ),
-            [params.destination],
+            [destination],
         ) from None
 
 
@@ -131,7 +136,7 @@ def _transferred(verb: str, params: Transfer, origin: str = "", target: str = ""
     return Transferred(
         text=f"{verb} {quoted(params.source)}{origin} to {quoted(params.destination)}{target}.",
         source=params.source,
-        destination=params.destination,
+        destination=params.destination.removesuffix("/"),
     )
 
 

@@ -4,11 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Annotated, Any
+
+from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
 from vfs_actions.context import ActionContext
 from vfs_actions.errors import ActionError, quoted
-from vfs_actions.models import Output
+from vfs_actions.models import Output, VirtualPath
 from vfs_core import AlreadyExistsError, Entry, Filesystem, NotDirectoryError, NotFoundError
+
+
+def _keeping_last_slash(given: Any, validate: ValidatorFunctionWrapHandler) -> str:
+    path: str = validate(given)
+    return path + "/" if path and isinstance(given, str) and given.endswith("/") else path
+
+
+#: A path to write to. It keeps a last `/`, which says that the model means a directory.
+TargetPath = Annotated[VirtualPath, WrapValidator(_keeping_last_slash)]
+
+
+def file_path(target: str, name: str = "NAME") -> str:
+    if target.endswith("/"):
+        message = f"That is a directory's path. Give the file's own: {quoted(target + name)}."
+        raise ActionError("invalid_path", message)
+    return target
 
 
 class Changed(Output):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Callable
 
 from pydantic import Field
@@ -9,10 +10,12 @@ from pydantic import Field
 from vfs_actions import text
 from vfs_actions.action import action
 from vfs_actions.actions.changing import (
+    TargetPath,
     Written,
     changed_since_read,
     counted,
     entry_at,
+    file_path,
     suggesting_overwrite,
 )
 from vfs_actions.context import ActionContext
@@ -27,7 +30,7 @@ _LINES_SHOWN = 10
 
 
 class WriteFile(Input):
-    path: VirtualPath
+    path: TargetPath
     content: str
     overwrite: bool = False
     append: bool = False
@@ -38,7 +41,7 @@ class WriteFile(Input):
 def write_file(params: WriteFile, context: ActionContext) -> Written:
     """Create a text file and its parent directories. An existing file needs overwrite or append;
     to change part of one, use edit_file."""
-    path = params.path
+    path = file_path(params.path)
     if params.append and params.overwrite:
         raise ActionError("invalid_arguments", "Pass either overwrite or append, not both.")
     expected = params.if_version or None
@@ -76,7 +79,8 @@ def _overwrite(
         return _update(context, path, lambda old: text.encode_like(old, content), expected)
     sample = fs.read(path, length=_SAMPLE_BYTES)
     whole_lines = sample[: sample.rfind(b"\n") + 1] or sample
-    whole_lines += sample[len(whole_lines) :][:1] if sample[:2] == b"\xff\xfe" else b""
+    if sample.startswith(codecs.BOM_UTF16_LE):
+        whole_lines = sample[: len(whole_lines) + len(whole_lines) % 2]
     try:
         return fs.write(
             path,

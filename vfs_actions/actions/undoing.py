@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from pydantic import Field
 
 from vfs_actions import runs
@@ -15,6 +17,7 @@ from vfs_core import ConflictError, Draft, Recording
 
 _PATHS_IN_DATA = 100
 _SHORT_ID = 12
+_CALLS_AT_ONCE = 64
 
 
 class Commit(Input):
@@ -67,23 +70,31 @@ class Undone(Output):
 def undo(params: Undo, context: ActionContext) -> Undone:
     """Take back one of your own changes: by default the newest not yet undone.
     undo_id="?" lists the others."""
-    steps = runs.steps(context, context.undo_group)
-    if not params.undo_id:
-        step = next((step for step in steps if step.in_effect), None)
-        if step is None:
-            raise ActionError("not_found", "You have no change left to undo.")
-        return _take_back(context, [step], step.action)
-    step = next((step for step in steps if step.id == params.undo_id), None)
+    wanted, group = params.undo_id, context.undo_group
+    step = runs.newest(context, group, lambda step: step.id == wanted if wanted else step.in_effect)
     if step is None:
+        if not wanted:
+            raise ActionError("not_found", "You have no change left to undo.")
+        steps = runs.steps(context, group)
         recent = [str(step) for step in steps if step.in_effect][:5]
         raise ActionError(
             "not_found",
-            f"None of your changes has the undo_id {quoted(params.undo_id, 60)}. "
+            f"None of your changes has the undo_id {quoted(wanted, 60)}. "
             + (f"The newest are {', '.join(recent)}." if recent else "You have none left to undo."),
         )
     if step.undone:
         raise ActionError("conflict", f"That {step.action} has already been undone.")
-    return _take_back(context, [step], step.action)
+    try:
+        return _take_back(context, [step], step.action)
+    except ActionError as error:
+        if wanted or len(step.records) > 1:
+            raise
+        # Of calls made at once, the last to begin need not be the last to have landed.
+        for rival in runs.steps(context, group, _CALLS_AT_ONCE):
+            if rival.in_effect and rival.id != step.id and rival.only_changed(error.paths):
+                with suppress(ActionError):
+                    return _take_back(context, [rival], rival.action)
+        raise
 
 
 @action(mutates=True, writes_history=True, paged=False)

@@ -12,22 +12,28 @@ from itertools import chain, takewhile
 from pydantic import Field
 
 from vfs_actions.action import action
-from vfs_actions.actions.changing import check_unchanged, counted, suggesting_overwrite
+from vfs_actions.actions.changing import (
+    TargetPath,
+    check_unchanged,
+    counted,
+    file_path,
+    suggesting_overwrite,
+)
 from vfs_actions.context import ActionContext, fingerprint
 from vfs_actions.errors import ActionError, quoted
-from vfs_actions.models import Input, Output, VirtualPath
+from vfs_actions.models import Input, Output
 from vfs_core import AlreadyExistsError, Entry, Filesystem, NotFoundError
 
 UPLOAD_SECONDS = 24 * 3600
 
 # When it began, a random part, and whether it may overwrite.
-_UPLOAD_ID = re.compile(r"[0-9a-f]{10}[0-9a-f]{12}[01]")
+_UPLOAD_ID = re.compile(r"[0-9a-f]{22}[01]")
 # Each stored chunk starts with its request's key, so that a request resent after a crash finds it.
 _NO_KEY = "-" * 32
 
 
 class WriteStream(Input):
-    path: VirtualPath
+    path: TargetPath
     chunk: str
     base64: bool = False
     upload_id: str | None = Field(None, description="From the first call's result")
@@ -48,6 +54,7 @@ class Uploaded(Output):
 def write_stream(params: WriteStream, context: ActionContext) -> Uploaded:
     """Write a large or binary file in chunks of text or base64. The file appears with the chunk
     that has final=true."""
+    file_path(params.path)
     chunk = _decoded(params)
     if not params.upload_id:
         if params.offset:

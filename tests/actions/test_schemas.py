@@ -1,0 +1,95 @@
+import json
+from enum import Enum
+from typing import Literal
+
+import jsonschema
+import pytest
+from pydantic import BaseModel
+
+from vfs_actions import ActionContext, Toolkit, action
+from vfs_core import ConfigError
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+class Label(BaseModel):
+    title: str
+    colour: Colour = Colour.RED
+
+
+class Tag(BaseModel):
+    label: Label | None = None
+    labels: list[Label] = []
+    size: Literal[1, 2] | None = None
+
+
+@action()
+def tag(params: Tag, context: ActionContext) -> Tag:
+    """Echo."""
+    return params
+
+
+TOOLKIT = Toolkit(allow="all", extra=[tag])
+
+
+def objects_in(schema):
+    if isinstance(schema, dict) and schema.get("type") == "object":
+        yield schema
+    for inner in schema.values() if isinstance(schema, dict) else schema:
+        if isinstance(inner, dict | list):
+            yield from objects_in(inner)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "mcp"])
+@pytest.mark.parametrize(("group", "limit"), [("read", 5000), ("write", 9000)])
+def test_schemas_are_small(provider, group, limit):
+    assert len(json.dumps(Toolkit(allow=group).schemas(provider)).encode()) < limit
+
+
+def test_schemas_are_flat_and_valid():
+    for tool in TOOLKIT.schemas("anthropic"):
+        jsonschema.Draft202012Validator.check_schema(tool["input_schema"])
+        assert tool["input_schema"]["type"] == "object"
+        assert "$ref" not in json.dumps(tool)
+    assert "title" in tag.input_schema["properties"]["label"]["properties"]
+
+
+def test_strict_schemas_are_closed_and_take_null_for_a_default(open_store):
+    tools = {t["function"]["name"]: t["function"] for t in TOOLKIT.schemas("openai", strict=True)}
+    for name, tool in tools.items():
+        schema = tool["parameters"]
+        assert tool["strict"] is True
+        assert '"default":' not in json.dumps(schema)
+        for inner in objects_in(schema):
+            assert inner["additionalProperties"] is False
+            assert inner["required"] == list(inner["properties"])
+        required = TOOLKIT.actions[name].input_schema.get("required", [])
+        for field, shape in schema["properties"].items():
+            assert jsonschema.Draft202012Validator(shape).is_valid(None) == (field not in required)
+    sent = {"label": {"title": "a", "colour": None}, "labels": None, "size": None, "cursor": None}
+    jsonschema.validate(sent, tools["tag"]["parameters"])
+    result = TOOLKIT.run("tag", sent, ActionContext(open_store("memory")))
+    assert result.data == {"label": {"title": "a", "colour": "red"}, "labels": [], "size": None}
+
+
+def test_strict_mode_names_the_action_that_it_cannot_describe():
+    class Free(BaseModel):
+        values: dict[str, int]
+
+    @action()
+    def free(params: Free, context: ActionContext) -> str:
+        """Take anything."""
+        return ""
+
+    with pytest.raises(ConfigError, match="free: "):
+        Toolkit(extra=[free]).schemas("openai", strict=True)
+
+
+def test_mcp_definitions_carry_hints():
+    tools = {tool["name"]: tool for tool in TOOLKIT.schemas("mcp")}
+    assert tools["read_file"]["annotations"] == {"readOnlyHint": True}
+    assert tools["delete_file"]["annotations"]["destructiveHint"] is True
+    assert tools["create_directory"]["annotations"]["destructiveHint"] is False
+    assert "not git" in tools["commit"]["description"]
