@@ -1,9 +1,13 @@
 """Links on disk: inside the root they work, and none leads out, even if swapped in mid-call."""
 
+import itertools
 import multiprocessing
 import os
+import shutil
+import sys
 import time
 from collections import Counter
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -165,6 +169,63 @@ def test_a_stream_cannot_be_carried_out_of_the_root(fs, root):
     assert os.listdir(root.parent / "taken") == ["f"]
 
 
+def calls_through_d(fs):
+    def committed():
+        revision = fs.at(fs.commit())
+        return [entry.path for entry in revision.glob("*/only-outside")], [
+            revision.read(entry.path) for entry in revision.glob("**/f")
+        ]
+
+    return {
+        "write": lambda: fs.write("d/f", b"inside"),
+        "read": lambda: fs.read("d/f"),
+        "stream": lambda: fs.write_stream("d/new/g", fs.read_stream("d/f")),
+        "list": lambda: [entry.name for entry in fs.list_contents(recursive=True)],
+        "private": lambda: fs.set_visibility("d/f", "private"),
+        "move": lambda: fs.move("d/f", "d/moved", overwrite=True),
+        "delete": lambda: fs.delete("d/only-outside", missing_ok=True),
+        "delete tree": lambda: fs.delete_directory("d/new", recursive=True, missing_ok=True),
+        "commit": committed,
+    }
+
+
+def shows_outside(result):
+    return repr(SECRET) in repr(result) or "only-outside" in repr(result)
+
+
+@contextmanager
+def swapped_after(system_calls, real, outside):
+    """Puts a link to `outside` in place of `real` after so many system calls, if there are any."""
+    swapped = []
+
+    def count(frame, event, function):
+        nonlocal system_calls
+        if event == "c_return" and function.__module__ == "posix":
+            system_calls -= 1
+            if system_calls == 0 and real.exists():
+                swapped.append(real.rename(real.with_name("parked")))
+                real.symlink_to(outside)
+
+    sys.setprofile(count)
+    try:
+        yield swapped
+    finally:
+        sys.setprofile(None)
+
+
+def test_a_link_swapped_in_at_any_step_never_leads_outside(fs, root, outside):
+    for name, call in calls_through_d(fs).items():
+        for step in itertools.count(1):
+            shutil.rmtree(root)
+            (root / "d/new").mkdir(parents=True)
+            (root / "d/f").write_bytes(b"inside")
+            with swapped_after(step, root / "d", outside) as swapped, suppress(VFSError):
+                assert not shows_outside(call()), (name, step)
+            if not swapped:
+                break
+        assert step > 1, name
+
+
 def keep_swapping(real, parked, link, stop):
     while not stop.value:
         for source, destination in ((real, parked), (link, real), (real, link), (parked, real)):
@@ -188,38 +249,24 @@ def test_swapping_a_directory_for_a_link_never_leads_outside(fs, root, outside):
         target=keep_swapping, args=(root / "d", root / "parked", root / "link", stop)
     )
 
-    def committed():
-        revision = fs.at(fs.commit())
-        return [entry.path for entry in revision.glob("*/only-outside")], [
-            revision.read(entry.path) for entry in revision.glob("**/f")
-        ]
-
-    calls = {
-        "write": lambda: fs.write("d/f", b"inside"),
-        "read": lambda: fs.read("d/f"),
-        "stream": lambda: fs.write_stream("d/new/g", fs.read_stream("d/f")),
-        "list": lambda: [entry.name for entry in fs.list_contents(recursive=True)],
-        "private": lambda: fs.set_visibility("d/f", "private"),
-        "move": lambda: fs.move("d/f", "d/moved", overwrite=True),
-        "delete": lambda: fs.delete("d/only-outside", missing_ok=True),
-        "delete tree": lambda: fs.delete_directory("d/new", recursive=True, missing_ok=True),
-        "commit": committed,
-    }
+    calls = calls_through_d(fs)
     succeeded, denied = Counter(), Counter()
     swapper.start()
     try:
-        deadline = time.monotonic() + 20
+        deadline = time.monotonic() + 10
         # Until both sides of the race have been seen often, however busy the machine is.
-        while (denied.total() < 150 or len(succeeded) < len(calls)) and time.monotonic() < deadline:
+        while (
+            denied.total() < 1500 or len(succeeded) < len(calls)
+        ) and time.monotonic() < deadline:
             for name, call in calls.items():
                 for _ in range(1 if name in ("commit", "list") else 10):
                     try:
-                        result = repr(call())
+                        result = call()
                     except VFSError as error:
                         denied[name] += isinstance(error, AccessDeniedError)
                     else:
                         succeeded[name] += 1
-                        assert repr(SECRET) not in result and "only-outside" not in result
+                        assert not shows_outside(result)
     finally:
         stop.value = 1
         swapper.join()

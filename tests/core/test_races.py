@@ -13,7 +13,7 @@ PROCESSES = 6
 @pytest.fixture(scope="module")
 def race():
     """Runs `work(fs, number, ...)` in six processes that start together, and gives the results."""
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("fork")
     barrier = context.Barrier(PROCESSES)
     with ProcessPoolExecutor(PROCESSES, context, keep_barrier, (barrier,)) as pool:
 

@@ -44,7 +44,13 @@ class ConditionChecks(Checks):
             fs.write("a", b"1", overwrite=False)
         with refused(exists, "a"):
             fs.write_stream("a", iter([b"2"]), overwrite=False)
+        with refused(exists, "a"), fs.open("a", "x") as text:
+            text.write("3")
         assert fs.read("a") == b"1"
+        if exists is AlreadyExistsError:
+            with fs.open("b", "xb") as writer:
+                writer.write(b"4")
+            assert fs.read("b") == b"4"
 
     def test_a_condition_holds_to_the_end_of_a_stream(self, fs: Filesystem) -> None:
         def overtaken(path: str) -> Iterator[bytes]:

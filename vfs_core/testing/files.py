@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from vfs_core.errors import AlreadyExistsError, LimitError, NotFoundError, UnsupportedError
+from vfs_core.errors import LimitError, NotFoundError, UnsupportedError
 from vfs_core.testing.checks import Checks, files_of, paths_of, refused, unchanged
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ class FileChecks(Checks):
             csv.writer(table).writerows(rows)
         with fs.open("t.zip", "wb") as raw, zipfile.ZipFile(raw, "w") as archive:
             archive.writestr("inner", b"zipped")
-        with fs.open("t.pickle", "xb") as raw:
+        with fs.open("t.pickle", "wb") as raw:
             pickle.dump(rows, raw)
         with fs.open("t.csv", "r", newline="") as lines:
             assert list(csv.reader(lines)) == rows
@@ -133,8 +133,6 @@ class FileChecks(Checks):
             assert archive.read("inner") == b"zipped"
         with fs.open("t.pickle") as reader:
             assert pickle.load(reader) == rows
-        with refused(AlreadyExistsError, "t.csv"), fs.open("t.csv", "x") as table:
-            table.write("again")
 
     def test_a_writer_publishes_only_when_it_ends_well(self, fs: Filesystem) -> None:
         writer = fs.open("a", "wb")

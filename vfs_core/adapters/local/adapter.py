@@ -21,6 +21,7 @@ from vfs_core.adapter import (
     ScanOptions,
     Write,
     WriteOptions,
+    chunks_of,
     outcome_of,
 )
 from vfs_core.adapters.local import listing, moving
@@ -152,54 +153,56 @@ class LocalAdapter(Adapter):
     # Writing.
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
-        return self._write(path, content, options, flush_directory=True)
+        entry = self._write(path, content, options, flush_directory=self._durable)
+        if options.durable and not self._durable:
+            with Landed(path):
+                self._root.flush_all(self._to_flush(path, options))
+        return entry
 
     def _write(
-        self, path: str, content: Content, options: WriteOptions, *, flush_directory: bool
+        self, path: str, content: Content, options: WriteOptions, flush_directory: bool = False
     ) -> Entry:
         own_errors = Translating(path)
         durable = self._durable or options.durable
         with own_errors:
             pending = PendingWrite(self, self._root, path, options, durable, self._sweeper)
         try:
-            for chunk in (content,) if isinstance(content, bytes) else content:
+            for chunk in chunks_of(content):
                 with own_errors:
                     pending.file.write(chunk)
             with own_errors:
-                entry = pending.publish(
-                    streamed=not isinstance(content, bytes), flush_directory=flush_directory
-                )
+                streamed = not isinstance(content, bytes)
+                return pending.publish(streamed=streamed, flush_directory=flush_directory)
         finally:
             pending.close()
-        if durable and not self._durable:
-            pending.flush_ancestors()
-        return entry
 
     def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
-        def write(each: Write) -> Entry:
-            return self._write(*each, flush_directory=not self._durable)
+        flushes = sum(self._durable or each.options.durable for each in writes)
+        workers = _FLUSHES_AT_ONCE if flushes > 2 * _FLUSHES_AT_ONCE else 1
+        outcomes = tuple(in_parallel(outcome_of(lambda each: self._write(*each)), writes, workers))
+        return self._flushed([(each.path, each.options) for each in writes], outcomes)
 
-        workers = _FLUSHES_AT_ONCE if self._durable and len(writes) > 2 * _FLUSHES_AT_ONCE else 1
-        outcomes = in_parallel(outcome_of(write), writes, workers)
-        return self._flushed([each.path for each in writes], tuple(outcomes))
+    def _to_flush(self, path: str, options: WriteOptions) -> Sequence[str]:
+        if self._durable:
+            return [paths.parent(path)]
+        # All the way up, since the directories may have been made without flushing.
+        return [*paths.ancestors(path), ""] if options.durable else []
 
     def _flushed(
-        self, changed: Sequence[str], outcomes: Sequence[_Outcome | VFSError]
+        self, changes: Sequence[tuple[str, WriteOptions]], outcomes: Sequence[_Outcome | VFSError]
     ) -> Sequence[_Outcome | VFSError]:
         """A batch's outcomes, once each directory that it changed has been flushed, just once."""
-        if not self._durable:
-            return outcomes
         flushed: set[str] = set()
 
-        def confirm(path: str, outcome: _Outcome | VFSError) -> _Outcome | VFSError:
-            parent = paths.parent(path)
-            if parent not in flushed and not isinstance(outcome, VFSError):
-                with Landed(path):
-                    self._root.flush_all([parent])
-                flushed.add(parent)
+        def confirm(change: tuple[str, WriteOptions], outcome: _Outcome) -> _Outcome:
+            if not isinstance(outcome, VFSError):
+                waiting = [path for path in self._to_flush(*change) if path not in flushed]
+                with Landed(change[0]):
+                    self._root.flush_all(waiting)
+                flushed.update(waiting)
             return outcome
 
-        return tuple(map(outcome_of(confirm), changed, outcomes))
+        return tuple(map(outcome_of(confirm), changes, outcomes))
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
         return moving.move(self._root, source, path, overwrite, self._durable)
@@ -232,7 +235,7 @@ class LocalAdapter(Adapter):
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         delete = outcome_of(self._delete)
         outcomes = [delete(entry.path, entry.version or None, False) for entry in entries]
-        return self._flushed([entry.path for entry in entries], outcomes)
+        return self._flushed([(entry.path, PLAIN_WRITE) for entry in entries], outcomes)
 
     def sweep(self, path: str) -> None:
         waiting = [path]

@@ -8,8 +8,9 @@ from typing import Any
 
 from vfs_core.entries import Entry, Kind
 
-_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
-_FORMAT_BITS = 0o170000
+_KNOWN: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
+#: By the top four bits of a mode.
+_KINDS: list[Kind] = [_KNOWN.get(bits << 12, "other") for bits in range(16)]
 _TICK_SECONDS = 0.02
 _COARSE_TICK_SECONDS = 2.0
 
@@ -21,7 +22,7 @@ class LocalEntry(Entry):
     def __init__(self, path: str, status: os.stat_result) -> None:
         self._path = path
         self._status = status
-        self._kind = kind = _KINDS.get(status.st_mode & _FORMAT_BITS, "other")
+        self._kind = kind = _KINDS[status.st_mode >> 12]
         self._size = 0 if kind == "directory" else status.st_size
 
     @property

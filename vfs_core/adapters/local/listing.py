@@ -7,6 +7,7 @@ import sys
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import chain
+from stat import S_ISDIR
 
 from vfs_core import paths
 from vfs_core.adapter import LinkMet, ScanOptions
@@ -114,10 +115,9 @@ def _described(directory: int, prefix: str, keys: list[str]) -> list[Entry]:
             status = os.lstat(name if _NAMES_ARE_UTF8 else paths.encode(name), dir_fd=directory)
         except FileNotFoundError:
             continue
-        entry = LocalEntry(prefix + name, status)
         # What has just become a directory, or stopped being one, has lost its place in the order.
-        if (entry._kind == "directory") == (name != key):
-            entries.append(entry)
+        if S_ISDIR(status.st_mode) == (name != key):
+            entries.append(LocalEntry(prefix + name, status))
     return entries
 
 

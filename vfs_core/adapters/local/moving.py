@@ -14,10 +14,12 @@ from vfs_core.adapters.local.failures import Landed, Translating
 from vfs_core.adapters.local.root import DIRECTORY, RETRIES, Root, check_names, kept_changing, split
 from vfs_core.errors import AlreadyExistsError, InvalidPathError, NotFoundError
 
+_ONTO_ITSELF = "cannot move something onto or into itself"
+
 
 def move(root: Root, source: str, path: str, overwrite: bool, durable: bool) -> bool:
     if paths.is_within(path, source):
-        raise InvalidPathError("cannot move onto or into itself", path=path)
+        raise InvalidPathError(_ONTO_ITSELF, path=path)
     if not path:
         return False
     source_parent, source_name = split(source)
@@ -50,15 +52,20 @@ def _rename(
         for _, directory in sorted(directories.items()):
             locks.enter_context(Locked(directory, conditional=not overwrite))
         moved, found = os.lstat(source, dir_fd=origin), look(destination, name)
+        same = found is not None and _identity(found) == _identity(moved)
+        if same and len(directories) == 1:
+            # On a disk that folds case, two paths can spell one name.
+            if source == name:
+                raise InvalidPathError(_ONTO_ITSELF)
+            if not {source, name} <= set(map(os.fsencode, os.listdir(origin))):
+                same, found, overwrite = False, None, True
         if found is not None and not overwrite:
             raise AlreadyExistsError()
         if found is not None and stat.S_ISDIR(found.st_mode) and stat.S_ISDIR(moved.st_mode):
             return False
         try:
-            if _are_hard_links(moved, found) and (
-                len(directories) > 1 or _both_listed(origin, source, name)
-            ):
-                # `rename` would succeed and leave both names.
+            if same and moved.st_nlink > 1:
+                # Between two hard links, `rename` succeeds and leaves both.
                 os.unlink(source, dir_fd=origin)
             else:
                 syscalls.rename(origin, source, destination, name, replace=overwrite)
@@ -75,12 +82,3 @@ def _rename(
 
 def _identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
-
-
-def _are_hard_links(one: os.stat_result, other: os.stat_result | None) -> bool:
-    return other is not None and one.st_nlink > 1 and _identity(one) == _identity(other)
-
-
-def _both_listed(directory: int, one: bytes, other: bytes) -> bool:
-    """False for two spellings of one name on a disk that folds case."""
-    return {one, other} <= set(map(os.fsencode, os.listdir(directory)))

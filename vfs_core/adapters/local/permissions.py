@@ -97,7 +97,12 @@ def _take_attributes(descriptor: int, directory: int, name: bytes, *, with_acl: 
             }
     except OSError:
         return
-    if _ACL not in kept and _ACL in os.listxattr(descriptor):
-        os.removexattr(descriptor, _ACL)
+    acl = kept.pop(_ACL, None)
     for key, value in kept.items():
-        os.setxattr(descriptor, key, value)
+        with suppress(PermissionError):
+            os.setxattr(descriptor, key, value)
+    if acl is not None:
+        os.setxattr(descriptor, _ACL, acl)
+    elif _ACL in os.listxattr(descriptor):
+        # Inherited from the directory, though the old file had none.
+        os.removexattr(descriptor, _ACL)

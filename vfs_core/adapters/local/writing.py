@@ -188,12 +188,6 @@ class PendingWrite:
                     flush(directory)
         return entry
 
-    def flush_ancestors(self) -> None:
-        """Make the way to the file last too, in case earlier writes did not."""
-        if self._parent:
-            with Landed(self._path):
-                self._root.flush_all([*paths.ancestors(self._parent), ""])
-
     def close(self) -> None:
         with Landed(self._path), Closing(self._directory):
             self.file.close()
