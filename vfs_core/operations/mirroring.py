@@ -79,7 +79,8 @@ class _Sides:
     def __init__(self, source: Stack, target: Stack) -> None:
         self._store = target.files
         guarded = target.hidden.plus(target.protected)
-        untouchable = guarded.plus(source.hidden)
+        unseen = source.hidden.plus(source.unknown)
+        untouchable = guarded.plus(unseen)
         options = ScanOptions(descend=lambda path: not untouchable.matches(path, True))
         listings = ((source.files, options), (target.files, options._replace(everything=True)))
         at_once = 2 if any(store.supports("remote") for store, _ in listings) else 1
@@ -91,9 +92,9 @@ class _Sides:
         self.source_has_files = any(entry.kind != "directory" for entry in self.wanted.values())
         #: Directories of the destination that hold something which stays.
         self._occupied: set[str] = set()
-        self._leave_alone(untouchable)
+        self._leave_alone(guarded, unseen)
 
-    def _leave_alone(self, untouchable: Rules) -> None:
+    def _leave_alone(self, guarded: Rules, unseen: Rules) -> None:
         for path in self.wanted.keys() | self.present.keys():
             wanted, found = self.wanted.get(path), self.present.get(path)
             # On a side that does not list the path, it may be a hidden directory.
@@ -101,7 +102,8 @@ class _Sides:
             if (
                 paths.is_reserved(paths.name_of(path))
                 or (wanted is None and kind_of(found) == "other")
-                or any(untouchable.matches(path, each) for each in as_directory)
+                or any(guarded.matches(path, each) for each in as_directory)
+                or (found and any(unseen.matches(path, each) for each in as_directory))
             ):
                 self.wanted.pop(path, None)
                 if self.present.pop(path, None):
