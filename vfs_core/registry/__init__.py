@@ -6,7 +6,8 @@ import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Self
+from types import NoneType
+from typing import TYPE_CHECKING, Any, Self
 
 from vfs_core import arguments
 from vfs_core.errors import ConfigError, NotDirectoryError, NotFoundError
@@ -18,6 +19,9 @@ from vfs_core.registry.definitions import Config, reached
 from vfs_core.registry.separation import require_separate
 from vfs_core.registry.settings import Setting, nearest
 from vfs_core.registry.tenants import checked_id
+
+if TYPE_CHECKING:
+    from vfs_core.aio import AsyncFilesystem
 
 __all__ = ["Registry"]
 
@@ -36,6 +40,8 @@ class Registry:
         self._registered: dict[str, Filesystem | Callable[[str], Filesystem]] = {}
         self._open = OpenFilesystems(arguments.count("max_open", max_open, minimum=1))
         self._assembly = Assembly()
+        #: The names whose filesystem is one for every tenant without overrides.
+        self._shared: set[str] = set()
 
     @classmethod
     def from_file(cls, path: PathLike, *, max_open: int = _MAX_OPEN) -> Self:
@@ -54,6 +60,7 @@ class Registry:
     def _load(self, document: Setting, folder: str) -> Self:
         self._config = Config(document, folder)
         require_separate(self._config)
+        self._shared = {name for name in self.names if not self.needs_tenant(name)}
         return self
 
     @property
@@ -76,8 +83,7 @@ class Registry:
         `unrestricted` leaves out the config's `hide`, `protect` and `read_only`, for the service's
         own work. The quota still binds.
         """
-        is_plain = type(name) is str and (tenant is None or type(tenant) is str)
-        if is_plain and unrestricted is False and (found := self._open.find((name, tenant, False))):
+        if found := self._warm(name, tenant, unrestricted):
             return found
         self._require_known(name)
         arguments.flag("unrestricted", unrestricted)
@@ -91,6 +97,17 @@ class Registry:
             tenant = None
         key = name, tenant, unrestricted
         return self._open.get(key, partial(self._open_configured, *key))
+
+    async def aget(
+        self, name: str, *, tenant: str | None = None, unrestricted: bool = False
+    ) -> AsyncFilesystem:
+        """`get` for asyncio: what has to be opened first is opened off the loop."""
+        from vfs_core.aio.calls import look
+
+        found = self._warm(name, tenant, unrestricted) or await look(
+            partial(self.get, name, tenant=tenant, unrestricted=unrestricted)
+        )
+        return found.aio
 
     def register(self, name: str, fs_or_factory: Filesystem | Callable[[str], Filesystem]) -> None:
         """Add a filesystem that all tenants share, or a function from a tenant id to its own.
@@ -145,6 +162,15 @@ class Registry:
 
     def __repr__(self) -> str:
         return f"<Registry {', '.join(map(repr, self.names))}>"
+
+    def _warm(self, name: str, tenant: str | None, unrestricted: bool) -> Filesystem | None:
+        """A key in the cache has passed every check already."""
+        if (type(name), type(unrestricted)) != (str, bool) or type(tenant) not in (str, NoneType):
+            return None
+        if name in self._shared and tenant is not None and tenant not in self._config.overrides:
+            checked_id(tenant)
+            tenant = None
+        return self._open.find((name, tenant, unrestricted))
 
     def _require_known(self, name: str) -> None:
         arguments.note("name", name)

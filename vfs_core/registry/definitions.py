@@ -25,7 +25,7 @@ _PLAIN_KEYS = {
 }
 _QUOTA_KEYS = {
     "max_bytes": Setting.size,
-    "max_files": Setting.count,
+    "max_files": Setting.number,
     "max_history_bytes": Setting.size,
 }
 _NOT_FOR_MOUNTS = ("options", "history_exclude", "undo_ttl", "public_base_url")
@@ -62,7 +62,7 @@ def reached(definitions: Definitions, name: str) -> Iterator[tuple[str, Definiti
     names = [name]
     for each in names:
         yield each, definitions[each]
-        names += [member for member in set(definitions[each].mounts.values()) - set(names)]
+        names += sorted(set(definitions[each].mounts.values()) - set(names))
 
 
 class Config:

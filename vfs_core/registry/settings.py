@@ -162,7 +162,7 @@ class Setting(NamedTuple):
             Rules.of(lines, folded=True)
         return lines
 
-    def count(self) -> int:
+    def number(self) -> int:
         return self._whole({"": 1}, "a whole number, 0 or more")
 
     def size(self) -> int:

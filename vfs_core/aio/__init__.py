@@ -1,0 +1,126 @@
+"""The library for asyncio. All logic is the blocking code's, run a whole operation at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from vfs_core import arguments, opening, transfer
+from vfs_core.aio.calls import Call
+from vfs_core.aio.filesystem import AsyncDraft, AsyncFilesystem, AsyncRecording
+from vfs_core.aio.handles import AsyncReader, AsyncWriter
+from vfs_core.arguments import Duration
+from vfs_core.entries import Change, Progress
+from vfs_core.filesystem import Filesystem
+from vfs_core.paths import PathLike
+
+__all__ = [
+    "AsyncDraft",
+    "AsyncFilesystem",
+    "AsyncReader",
+    "AsyncRecording",
+    "AsyncWriter",
+    "copy_between_filesystems",
+    "mirror",
+    "mount",
+    "open_filesystem",
+]
+
+
+async def open_filesystem(
+    location: PathLike,
+    /,
+    *,
+    history: AsyncFilesystem | Filesystem | PathLike | bool = True,
+    history_exclude: Iterable[str] | None = None,
+    undo_ttl: Duration = timedelta(days=7),
+    public_base_url: str | None = None,
+    **options: Any,
+) -> AsyncFilesystem:
+    """As `vfs_core.open_filesystem`, which blocks while it makes a client or connects."""
+    work = partial(
+        opening.open_filesystem,
+        location,
+        history=_blocking(history),
+        history_exclude=history_exclude,
+        undo_ttl=undo_ttl,
+        public_base_url=public_base_url,
+        **options,
+    )
+    return (await Call[Filesystem]("leave", Filesystem.close).run(work)).aio
+
+
+async def mount(
+    mounts: Mapping[str, AsyncFilesystem | Filesystem],
+    history: AsyncFilesystem | Filesystem | PathLike | bool | None = None,
+) -> AsyncFilesystem:
+    """As `vfs_core.mount`."""
+    members: Any = mounts
+    if isinstance(mounts, Mapping):
+        members = {point: _blocking(member) for point, member in mounts.items()}
+    work = partial(opening.mount, members, _blocking(history))
+    return (await Call[Filesystem]("leave", Filesystem.close).run(work)).aio
+
+
+async def copy_between_filesystems(
+    src_fs: AsyncFilesystem | Filesystem,
+    src: PathLike,
+    dst_fs: AsyncFilesystem | Filesystem,
+    dst: PathLike,
+    *,
+    overwrite: bool = False,
+    progress: Callable[[Progress], object] | None = None,
+) -> None:
+    """As `vfs_core.copy_between_filesystems`. `progress` runs in this task, and may be async."""
+    call = Call[None]()
+    await call.run(
+        partial(
+            transfer.copy_between_filesystems,
+            _blocking(src_fs),
+            src,
+            _blocking(dst_fs),
+            dst,
+            overwrite=overwrite,
+            progress=_reporter(call, progress),
+        )
+    )
+
+
+async def mirror(
+    src_fs: AsyncFilesystem | Filesystem,
+    dst_fs: AsyncFilesystem | Filesystem,
+    *,
+    delete: bool = False,
+    dry_run: bool = False,
+    progress: Callable[[Progress], object] | None = None,
+    allow_empty: bool = False,
+) -> list[Change]:
+    """As `vfs_core.mirror`. `progress` runs in this task, and may be async."""
+    call = Call[list[Change]]()
+    return await call.run(
+        partial(
+            transfer.mirror,
+            _blocking(src_fs),
+            _blocking(dst_fs),
+            delete=delete,
+            dry_run=dry_run,
+            progress=_reporter(call, progress),
+            allow_empty=allow_empty,
+        )
+    )
+
+
+def _blocking(given: object) -> Any:
+    return given.sync if isinstance(given, AsyncFilesystem) else given
+
+
+def _reporter(
+    call: Call[Any], progress: Callable[[Progress], object] | None
+) -> Callable[[Progress], object]:
+    """Each report is also where a cancelled transfer stops."""
+    if progress is None:
+        return lambda _: call.stop_if_cancelled()
+    arguments.function("progress", progress)
+    return lambda report: call.ask(partial(progress, report))

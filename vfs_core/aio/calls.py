@@ -1,0 +1,189 @@
+"""One blocking operation on a thread, awaited from a loop, and what cancelling it means."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+
+from vfs_core.aio.threads import STALL_SECONDS, THREADS
+from vfs_core.errors import LimitError
+
+_Result = TypeVar("_Result")
+_Reply: TypeAlias = SimpleQueue[tuple[Any, BaseException | None]]
+
+#: What cancelling does to a call that has started. One that has not is dropped, unless "finish".
+#: "leave": raise at once, and let it end unseen. "wait" and "finish": raise once it has ended, so
+#: that nothing changes behind the caller's back.
+OnCancel: TypeAlias = Literal["leave", "wait", "finish"]
+
+
+class Call(Generic[_Result]):
+    """`release` is given a result that its caller is no longer there to take."""
+
+    _result: _Result
+
+    def __init__(
+        self, on_cancel: OnCancel = "wait", release: Callable[[_Result], object] | None = None
+    ) -> None:
+        self._on_cancel = on_cancel
+        self._release = release
+        self._loop = asyncio.get_running_loop()
+        self._questions: deque[tuple[Callable[[], Any], _Reply]] = deque()
+        self._news: asyncio.Future[None] | None = None
+        self._error: BaseException | None = None
+        self._has_ended = self._is_cancelled = self._is_left = False
+
+    # On the loop.
+
+    def start(self, work: Callable[[], _Result]) -> None:
+        self._context, self._work = contextvars.copy_context(), work
+        THREADS.submit(self)
+
+    async def run(self, work: Callable[[], _Result]) -> _Result:
+        self.start(work)
+        try:
+            while not self._has_ended:
+                if self._questions:
+                    await self._answer()
+                else:
+                    self._news = self._loop.create_future()
+                    await self._news
+        except asyncio.CancelledError:
+            await self._cancel()
+            raise
+        if self._error is None:
+            return self._result
+        try:
+            raise self._error
+        finally:
+            self._error = None
+
+    async def _answer(self) -> None:
+        """In the caller's own task, so with its context, its timeouts and its cancellation."""
+        question, reply = self._questions[0]
+        timer: asyncio.TimerHandle
+
+        def watch() -> None:
+            nonlocal timer
+            THREADS.relieve()
+            timer = self._loop.call_later(STALL_SECONDS, watch)
+
+        timer = self._loop.call_later(STALL_SECONDS, watch)
+        try:
+            answer = question()
+            reply.put((await answer if inspect.isawaitable(answer) else answer, None))
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:
+            reply.put((None, error))
+            if isinstance(error, GeneratorExit):
+                raise
+        finally:
+            timer.cancel()
+        self._questions.popleft()
+
+    async def _cancel(self) -> None:
+        self._is_cancelled = True
+        if self._on_cancel != "finish" and THREADS.withdraw(self):
+            return
+        self._turn_away_questions()
+        if self._on_cancel == "leave":
+            self._is_left = True
+            if self._has_ended:
+                self._end()
+            return
+        while not self._has_ended:
+            self._news = self._loop.create_future()
+            with suppress(asyncio.CancelledError):
+                await self._news
+        self._error, failed = None, self._error is not None
+        if self._release and not failed:
+            await finish(partial(self._release, self._result))
+
+    def _turn_away_questions(self) -> None:
+        while self._questions:
+            self._questions.popleft()[1].put((None, asyncio.CancelledError()))
+
+    def _hear(self, question: Callable[[], Any], reply: _Reply) -> None:
+        self._questions.append((question, reply))
+        if self._is_cancelled:
+            self._turn_away_questions()
+        self._wake()
+
+    def _end(self) -> None:
+        self._has_ended = True
+        if self._is_left and self._release and self._error is None:
+            Call[object]().start(partial(self._release, self._result))
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._news is not None and not self._news.done():
+            self._news.set_result(None)
+
+    # On the thread.
+
+    def execute(self) -> Callable[[], object]:
+        try:
+            self._result = self._context.run(self._work)
+        except BaseException as error:
+            self._error = error
+        del self._work
+        return self._announce
+
+    def refuse(self, error: Exception) -> None:
+        self._error = LimitError(f"too many calls at once: {error}")
+        self._announce()
+
+    def _announce(self) -> None:
+        try:
+            self._loop.call_soon_threadsafe(self._end)
+        except RuntimeError:  # The loop has closed.
+            if self._release and self._error is None:
+                with suppress(Exception):
+                    self._release(self._result)
+
+    def unseat(self) -> None:
+        """Say that this call may wait for others, and so must not keep them from starting."""
+        THREADS.unseat(self)
+
+    def stop_if_cancelled(self) -> None:
+        if self._is_cancelled or self._loop.is_closed():
+            raise asyncio.CancelledError
+
+    def ask(self, question: Callable[[], object]) -> Any:
+        """Have the caller's task call `question`, and await its result if need be."""
+        self.stop_if_cancelled()
+        self.unseat()
+        reply: _Reply = SimpleQueue()
+        self._loop.call_soon_threadsafe(self._hear, question, reply)
+        while True:
+            try:
+                answer, error = reply.get(timeout=1)
+            except Empty:
+                self.stop_if_cancelled()
+                continue
+            if error is not None:
+                raise error
+            self.stop_if_cancelled()
+            return answer
+
+
+async def look(work: Callable[[], _Result]) -> _Result:
+    """Run what changes nothing."""
+    return await Call[_Result]("leave").run(work)
+
+
+async def change(work: Callable[[], _Result]) -> _Result:
+    return await Call[_Result]("wait").run(work)
+
+
+async def finish(work: Callable[[], _Result]) -> _Result:
+    """Run what closes something, and so must happen whether or not it is cancelled."""
+    return await Call[_Result]("finish").run(work)

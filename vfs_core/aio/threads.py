@@ -1,0 +1,108 @@
+"""The threads that every event loop in the process shares.
+
+The loop's own executor has a few threads, which DNS lookups need too, and a fixed pool deadlocks
+once all its threads wait for work that is queued behind them. Here such a job gives up its seat.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import Protocol
+
+#: As many as one S3 client keeps connections for.
+SEATS = 64
+STALL_SECONDS = 0.5
+_IDLE_SECONDS = 30
+
+
+class Job(Protocol):
+    def execute(self) -> Callable[[], object]:
+        """Do the work, and return what announces it. Neither raises."""
+
+    def refuse(self, error: Exception) -> None:
+        """There is no thread to be had."""
+
+
+class Threads:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._queued: OrderedDict[Job, None] = OrderedDict()
+        self._seated: set[Job] = set()
+        #: The inboxes of idle threads. The last to finish is the first to be used again.
+        self._idle: dict[SimpleQueue[Job], None] = {}
+        self._moved_at = 0.0
+
+    def submit(self, job: Job) -> None:
+        with self._lock:
+            self._queued[job] = None
+            self._seat_queued()
+
+    def withdraw(self, job: Job) -> bool:
+        """Whether it had not started, and so never will."""
+        with self._lock:
+            return self._queued.pop(job, True) is None
+
+    def unseat(self, job: Job) -> None:
+        """Let another job start, since this one may be waiting for it."""
+        with self._lock:
+            self._seated.discard(job)
+            self._seat_queued()
+
+    def relieve(self) -> None:
+        """If the queue has stalled, unseat every job: they may wait for an unseated one's lock."""
+        with self._lock:
+            if self._queued and time.monotonic() - self._moved_at >= STALL_SECONDS:
+                self._seated.clear()
+                self._seat_queued()
+
+    def _seat_queued(self) -> None:
+        while self._queued and len(self._seated) < SEATS:
+            job, _ = self._queued.popitem(last=False)
+            inbox = self._idle.popitem()[0] if self._idle else self._start_thread(job)
+            if inbox is not None:
+                self._seated.add(job)
+                self._moved_at = time.monotonic()
+                inbox.put(job)
+
+    def _start_thread(self, job: Job) -> SimpleQueue[Job] | None:
+        inbox: SimpleQueue[Job] = SimpleQueue()
+        try:
+            # A daemon, since a change is always awaited to its end and a read need not end.
+            threading.Thread(target=self._serve, args=(inbox,), name="vfs-aio", daemon=True).start()
+        except RuntimeError as error:
+            job.refuse(error)
+            return None
+        return inbox
+
+    def _serve(self, inbox: SimpleQueue[Job]) -> None:
+        while self._serve_one(inbox):
+            pass
+
+    def _serve_one(self, inbox: SimpleQueue[Job]) -> bool:
+        try:
+            job = inbox.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            with self._lock:
+                return self._idle.pop(inbox, True) is not None
+        announce = job.execute()
+        # Idle before the caller hears, so that its next call finds this thread.
+        with self._lock:
+            self._idle[inbox] = None
+            self._seated.discard(job)
+            self._seat_queued()
+        announce()
+        return True
+
+
+THREADS = Threads()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=THREADS.reset)
