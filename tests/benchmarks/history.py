@@ -1,0 +1,113 @@
+"""Commits and undoable edits, beside git."""
+
+import itertools
+import os
+import shutil
+import subprocess
+
+from tests.benchmarks.inputs import typical_source
+from tests.benchmarks.timing import OURS, Side, compare
+from vfs_actions import ActionContext, Toolkit
+from vfs_core import open_filesystem
+
+
+class Git:
+    def __init__(self, root):
+        self.root = root
+
+    def __call__(self, *arguments):
+        settings = ["-c", "user.name=b", "-c", "user.email=b@b.example", "-c", "gc.auto=0"]
+        plain = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        return subprocess.check_output(["git", *settings, *arguments], cwd=self.root, env=plain)
+
+    def start_afresh(self):
+        shutil.rmtree(self.root / ".git", ignore_errors=True)
+        self("init", "-q")
+        os.sync()
+
+    def checkpoint(self):
+        self("add", "-A")
+        self("commit", "-qm", "checkpoint")
+
+    def files(self):
+        return set(os.fsdecode(self("ls-tree", "-rz", "--name-only", "HEAD")).split("\0")[:-1])
+
+
+class Counting:
+    """A file whose last line holds a number that each edit raises."""
+
+    def __init__(self, file):
+        self._file, self._start, self._numbers = file, file.read_bytes(), itertools.count()
+        self.edit()
+
+    def edit(self):
+        self._file.write_bytes(self._start + b"# edit %d\n" % next(self._numbers))
+
+    def edit_arguments(self):
+        number = next(self._numbers)
+        return [{"old_text": f"# edit {number - 1}\n", "new_text": f"# edit {number}\n"}]
+
+    def remove(self):
+        self._file.write_bytes(self._start)
+
+
+def history(bench):
+    root, git = bench.copy(), Git(bench.copy())
+    path = typical_source(root)
+
+    def forget():
+        shutil.rmtree(root / ".vfs", ignore_errors=True)
+        os.sync()
+
+    def recorded(revision):
+        entries = open_filesystem(root).at(revision).list_contents(recursive=True)
+        return {entry.path for entry in entries if entry.kind == "file"}
+
+    yield compare(
+        "first commit of the tree",
+        {
+            OURS: Side(lambda: open_filesystem(root).commit(), recorded, forget),
+            "git": Side(git.checkpoint, lambda _: git.files(), git.start_afresh),
+        },
+        {"git": 4},
+        rounds=5,
+    )
+
+    ours, theirs = Counting(root / path), Counting(git.root / path)
+    checkpoint = Side(git.checkpoint, lambda _: git("show", f"HEAD:{path}"), theirs.edit)
+    fs = open_filesystem(root)
+    for work, opened in (
+        ("commit after one edit", lambda: fs),
+        ("the same, newly opened", lambda: open_filesystem(root)),
+    ):
+        commit = Side(
+            lambda opened=opened: opened().commit(), lambda r: fs.read_revision(path, r), ours.edit
+        )
+        yield compare(work, {OURS: commit, "git": checkpoint}, {"git": 0.8}, rounds=15)
+
+    ours.remove()
+    theirs.remove()
+    yield _undoable_edit("`edit_file` with its undo record", root, git, path, 0)
+    work = "the same with 10,000 records, on ten times the tree (git on one)"
+    yield _undoable_edit(work, bench.copy(times=10), git, path, 10_000)
+
+
+def _undoable_edit(work, root, git, path, records):
+    fs = open_filesystem(root)
+    for number in range(records):
+        with fs.recording("earlier") as tracked:
+            tracked.write("earlier.txt", str(number))
+    toolkit, context = Toolkit(allow="write"), ActionContext(fs)
+    ours, theirs = Counting(root / path), Counting(git.root / path)
+
+    def edit():
+        result = toolkit.run("edit_file", {"path": path, "edits": ours.edit_arguments()}, context)
+        assert result.undo_id, result.text
+
+    sides = {
+        OURS: Side(edit, lambda _: fs.read(path), os.sync),
+        "git": Side(git.checkpoint, lambda _: git("show", f"HEAD:{path}"), theirs.edit),
+    }
+    row = compare(work, sides, {"git": 20}, rounds=25)
+    theirs.remove()
+    return row

@@ -1,0 +1,64 @@
+"""The trees that are measured on."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+_DOWNLOADS = Path(__file__).parents[2] / ".tools"
+
+
+def default_tree():
+    """The Django 5.2 source distribution, fetched with pip on first use."""
+    folder = _DOWNLOADS / "tree"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory() as download:
+            fetch = ["download", "-q", "--no-deps", "--no-binary", "django", "django==5.2"]
+            subprocess.run([sys.executable, "-m", "pip", *fetch], cwd=download, check=True)
+            with tarfile.open(next(Path(download).iterdir())) as archive:
+                archive.extractall(folder, filter="data")
+    return next(folder.iterdir())
+
+
+class Workbench:
+    """Scratch space with copies of one real tree."""
+
+    def __init__(self, original, scratch):
+        self._original, self._scratch = original, scratch
+        self._shared = None
+
+    def folder(self):
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+    def copy(self, times=1):
+        """A new copy, without what git or a commit would leave out, so that all see the same."""
+        root = self.folder()
+        left_out = (".git", ".gitignore", ".vfs", ".venv", "node_modules", "__pycache__", ".env*")
+
+        def unwanted(folder, names):
+            links = {name for name in names if Path(folder, name).is_symlink()}
+            return links | shutil.ignore_patterns(*left_out)(folder, names)
+
+        for target in [root, *(root / f"copy{number}" for number in range(1, times))]:
+            shutil.copytree(self._original, target, ignore=unwanted, dirs_exist_ok=True)
+        os.sync()
+        return root
+
+    @property
+    def tree(self):
+        """A copy for the rows that only read."""
+        self._shared = self._shared or self.copy()
+        return self._shared
+
+
+def typical_source(root):
+    """The path of a middling Python file that is deep in the tree."""
+    sources = sorted(
+        (len(path.parts), path.relative_to(root).as_posix())
+        for path in root.rglob("*.py")
+        if 5000 < path.stat().st_size < 20_000
+    )
+    return sources[len(sources) * 3 // 4][1]
