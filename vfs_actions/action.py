@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, TypeVar, get_type_hints
 
 from pydantic import BaseModel
@@ -90,9 +91,12 @@ def action(
 def _input_model(function: Callable[..., object], local_names: dict[str, Any]) -> type[BaseModel]:
     if inspect.iscoroutinefunction(function):
         raise ConfigError(f"{function.__name__} must not be async: `arun` gives it a thread")
-    parameters = list(inspect.signature(function).parameters)
+    parameters = list(inspect.signature(function).parameters.values())
     if len(parameters) == 2:
-        model = get_type_hints(function, localns=dict(local_names)).get(parameters[0])
+        # Only this annotation is resolved: the others may name what only a type checker imports.
+        only_first = SimpleNamespace(__annotations__={"params": parameters[0].annotation})
+        module_names = getattr(inspect.unwrap(function), "__globals__", {})
+        model = get_type_hints(only_first, module_names, dict(local_names))["params"]
         if isinstance(model, type) and issubclass(model, BaseModel):
             return model
     raise ConfigError(f"{function.__name__} must take (params: a pydantic model, context)")

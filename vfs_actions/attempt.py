@@ -95,8 +95,7 @@ class Attempt:
             "changed": len(preview.changes),
             "changes": [change._asdict() for change in preview.changes[:_CHANGES_IN_DATA]],
         }
-        result = Result(budget.clipped(text, self._setup.policy.max_chars), data)
-        return self._finish(result, "dry_run")
+        return self._finish(call.fitted(budget.Answer(text, data)), "dry_run")
 
     def close(self) -> None:
         if self._call is not None:

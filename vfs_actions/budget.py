@@ -46,29 +46,32 @@ def answer_of(output: BaseModel | str, max_chars: int, may_be_long: bool) -> Ans
     return Answer(encodable(text or as_json), data)
 
 
-def page(answer: Answer, position: Position, question: str, max_chars: int) -> tuple[Result, str]:
-    """The part of `answer` that starts at `position`, and the answer's digest."""
-    text, start = answer.text, position.offset
-    digest = fingerprint(text)[:10]
+def pinned(answer: Answer, position: Position) -> Position:
+    """`position`, tied to this very answer."""
+    digest = fingerprint(answer.text)[:10]
     if position.digest not in ("", digest):
         raise ActionError(
             "conflict", "The answer has changed since that page. Repeat the call without a cursor."
         )
+    return position._replace(digest=digest)
+
+
+def page(answer: Answer, position: Position, question: str, max_chars: int) -> Result:
+    """The part of `answer` that starts at `position`. Its data comes with the first part."""
+    text, start, whole_data = answer.text, position.offset, answer.data or {}
 
     def cursor_at(offset: int) -> str:
-        return MARK + encode_cursor(question, offset, digest, position.inner)
+        return MARK + encode_cursor(question, *position._replace(offset=offset))
 
-    end, cursor = len(text), None
+    end, cursor, note = len(text), whole_data.get("next_cursor"), ""
     if end - start > max_chars:
         end = start + max(1, max_chars - len(cut_note(cursor_at(len(text)))))
         line_end = text.rfind("\n", (start + end) // 2, end)
         end = line_end + 1 if line_end >= 0 else end
         cursor = cursor_at(end)
-    data = {"text": text[start:end]} | (answer.data or {})
-    if cursor is None:
-        return Result(text[start:], {"next_cursor": None} | data), digest
-    shown = text[start:end] + cut_note(cursor)
-    return Result(clipped(shown, max_chars), data | {"next_cursor": cursor}), digest
+        note = cut_note(cursor)
+    data = {"text": text[start:end]} | ({} if start else whole_data) | {"next_cursor": cursor}
+    return Result(clipped(text[start:end] + note, max_chars), data)
 
 
 def position_of(cursor: str, question: str) -> Position:

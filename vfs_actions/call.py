@@ -71,10 +71,10 @@ class Call:
         if self.position is not None:
             answer = self.policy.cache.get(self._cache_key(self.position.digest))
             if answer is not None:
-                return self._page(answer, self.position)
+                return budget.page(answer, self.position, self._id, self.policy.max_chars)
             if self.action.mutates:
                 raise ActionError(
-                    "not_found", "The rest of that answer is no longer kept. Its change was made."
+                    "not_found", "The rest of that answer is gone. Do not repeat the call."
                 )
         result = self._result(self._act(access))
         self._succeeded(access)
@@ -208,23 +208,23 @@ class Call:
 
     def _result(self, output: BaseModel | str) -> Result:
         answer = budget.answer_of(output, self.policy.max_chars, self.action.paged)
-        result = self._fitted(answer)
+        if self.action.mutates and not self.action.paged:
+            # Its schema has no cursor, so a model told to repeat the call would act twice.
+            answer = answer._replace(text=budget.clipped(answer.text, self.policy.max_chars))
+        result = self.fitted(answer)
         result.output = output
         if isinstance(output, Output):
             result.image = output.image
         return result
 
-    def _fitted(self, answer: budget.Answer) -> Result:
+    def fitted(self, answer: budget.Answer) -> Result:
         fits = len(answer.text) <= self.policy.max_chars
         if fits and answer.data is not None and self.position is None:
             return Result(answer.text, answer.data)
         own_cursor = str(getattr(self.params, "cursor", None) or "")
-        return self._page(answer, self.position or budget.Position(inner=own_cursor))
-
-    def _page(self, answer: budget.Answer, position: budget.Position) -> Result:
-        result, digest = budget.page(answer, position, self._id, self.policy.max_chars)
-        self.policy.cache.put(self._cache_key(digest), answer, 4 * len(answer.text))
-        return result
+        position = budget.pinned(answer, self.position or budget.Position(inner=own_cursor))
+        self.policy.cache.put(self._cache_key(position.digest), answer, 4 * len(answer.text))
+        return budget.page(answer, position, self._id, self.policy.max_chars)
 
     def _cache_key(self, digest: str) -> object:
         view = self.policy.views(self.context).id

@@ -227,3 +227,15 @@ def test_calls_staged_on_a_draft_land_as_one_change_of_the_run(fs, toolkit, cont
     assert contents(fs) == {"a.txt": b"x", "b.txt": b"x"}
     assert toolkit.run("undo", {}, context).text == "Undid task: 'a.txt', 'b.txt'."
     assert contents(fs) == {}
+
+
+def test_a_long_dry_run_comes_in_pages(memory):
+    toolkit, context = Toolkit(allow="write", max_chars=300), ActionContext(memory)
+    arguments = {"path": "b.txt", "content": "line\n" * 200}
+    result = first = toolkit.run("write_file", arguments, context, dry_run=True)
+    text = first.data["text"]
+    while cursor := result.data["next_cursor"]:
+        result = toolkit.run("write_file", arguments | {"cursor": cursor}, context)
+        text += result.data["text"]
+    assert text.endswith(first.preview.text)
+    assert not memory.exists("b.txt")

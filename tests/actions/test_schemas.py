@@ -93,3 +93,25 @@ def test_mcp_definitions_carry_hints():
     assert tools["delete_file"]["annotations"]["destructiveHint"] is True
     assert tools["create_directory"]["annotations"]["destructiveHint"] is False
     assert "not git" in tools["commit"]["description"]
+
+
+def test_annotations_may_be_strings_and_a_bad_definition_is_refused():
+    class Local(BaseModel):
+        size: int
+
+    @action()
+    def measure(params: "Local", context: "OnlyForTypeCheckers") -> str:  # noqa: F821
+        """Measure."""
+
+    async def awaited(params: Local, context):
+        """Is async."""
+
+    def untyped(params, context):
+        """Has no model."""
+
+    def undescribed(params: Local, context): ...
+
+    assert measure.input_model is Local
+    for function in (awaited, untyped, undescribed):
+        with pytest.raises(ConfigError, match=function.__name__):
+            action()(function)

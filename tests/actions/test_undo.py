@@ -140,4 +140,5 @@ def test_without_history_the_host_must_give_up_undo(toolkit):
     assert "undo" not in reckless.actions
     assert write(reckless, context, "a.txt").undo_id is None
     assert write(Toolkit(allow="write", undo=False, approve=lambda p: True), context, "b.txt").ok
+    assert reckless.undo_all(context).error.code == "unsupported"
     assert contents(fs) == {"a.txt": b"x", "b.txt": b"x"}

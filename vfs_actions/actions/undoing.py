@@ -100,6 +100,8 @@ def undo(params: Undo, context: ActionContext) -> Undone:
 @action(mutates=True, writes_history=True, paged=False)
 def undo_all(params: Input, context: ActionContext) -> Undone:
     """Take back every change of this run."""
+    if context.fs.supports("write") and not isinstance(context.fs, Recording):
+        raise ActionError("unsupported", "Undo is turned off, so no change was recorded.")
     steps = [step for step in runs.steps(context, context.undo_group) if step.in_effect]
     return _take_back(context, steps, counted(len(steps), "change"))
 
