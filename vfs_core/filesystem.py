@@ -563,6 +563,12 @@ class Recording(Filesystem):
     def undo_id(self) -> str:
         return self._journal.id
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """What has been changed so far, as `UndoRecord.paths` will give it."""
+        with self._journal.lock:
+            return history.summary(self._stack, self._journal.record("done")).paths
+
     def set_result(self, result: Any) -> None:
         """Seal a JSON value with the record, for `AlreadyRecordedError.result` to hand back."""
         self._journal.result = arguments.json_value("result", result)

@@ -173,15 +173,15 @@ class IgnoreRules:
         self.lines = tuple(lines)
         self.folded = folded
         self._parsed: list[_IgnoreLine] = []
-        last_names = []
+        self._last_names: list[str] = []
         for line in self.lines:
             if not isinstance(line, str):
                 raise ConfigError(f"a pattern must be a str, not {type(line).__name__}")
             if len(line) > paths.MAX_PATH_BYTES:
                 raise LimitError(f"a pattern is over {paths.MAX_PATH_BYTES:,} characters")
             for text in line.removeprefix("\ufeff").split("\n"):
-                last_names += self._add(fold(text) if folded else text)
-        self._could_end_with = _any_name(last_names)
+                self._last_names += self._add(fold(text) if folded else text)
+        self._could_end_with = _any_name(self._last_names)
 
     def _add(self, line: str) -> list[str]:
         text = line.rstrip("\r").rstrip(" ")
@@ -227,6 +227,17 @@ class IgnoreRules:
 
     def __reduce__(self) -> tuple[object, ...]:
         return _rebuild, (self.lines, self.folded)
+
+
+def could_end_any(rules: Sequence[IgnoreRules]) -> Callable[[str], object]:
+    """A quick test of a path's last name: false means that none of `rules` has a verdict on it."""
+    exact = _any_name(name for each in rules if not each.folded for name in each._last_names)
+    if not any(each.folded for each in rules):
+        return exact
+    loose = _any_name(name for each in rules if each.folded for name in each._last_names)
+    if all(each.folded for each in rules):
+        return lambda name: loose(name.lower() if name.isascii() else fold(name))
+    return lambda name: exact(name) or loose(fold(name))
 
 
 def _rebuild(lines: tuple[str, ...], folded: bool) -> IgnoreRules:

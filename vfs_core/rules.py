@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from vfs_core import paths
 from vfs_core.errors import ConfigError
-from vfs_core.patterns import IgnoreRules
+from vfs_core.patterns import IgnoreRules, could_end_any
 
 compiled = lru_cache(maxsize=256)(IgnoreRules)
 
@@ -60,13 +60,18 @@ class Rules(tuple[Rule, ...]):
                 return True
         return False
 
-    def matches_last(self, path: str, is_directory: bool) -> bool:
-        """`matches`, for a walk that has already passed the directories above."""
-        for rule in self:
-            located = rule.locate(path)
-            if located and rule.patterns.verdict(located, is_directory):
-                return True
-        return False
+    @lru_cache(maxsize=256)  # noqa: B019 (rules are small values)
+    def for_walk(self) -> Callable[[str, bool], bool]:
+        """A quicker `matches`, for a walk that has already passed the directories above."""
+        could_match = could_end_any([rule.patterns for rule in self])
+
+        def matches(path: str, is_directory: bool) -> bool:
+            if not could_match(path.rpartition("/")[2]):
+                return False
+            located = ((rule.patterns, rule.locate(path)) for rule in self)
+            return any(at and patterns.verdict(at, is_directory) for patterns, at in located)
+
+        return matches
 
     def scoped(self, root: str) -> Rules:
         kept = []

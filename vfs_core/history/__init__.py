@@ -7,7 +7,7 @@ from vfs_core.history.revisions.records import Revision
 from vfs_core.history.revisions.rollback import rollback
 from vfs_core.history.undo.journal import Journal
 from vfs_core.history.undo.keys import AlreadyRecordedError
-from vfs_core.history.undo.recording import joined, recording, recover
+from vfs_core.history.undo.recording import joined, recording, recover, summary
 from vfs_core.history.undo.records import UndoRecord
 from vfs_core.history.undo.undoing import list_undo_records, undo
 from vfs_core.history.upkeep import delete_history, prune, verify
@@ -28,6 +28,7 @@ __all__ = [
     "recording",
     "recover",
     "rollback",
+    "summary",
     "undo",
     "verify",
 ]

@@ -72,6 +72,6 @@ def _require_nothing_hidden(stack: Stack, revisions: Iterable[Recorded]) -> None
         for path, _, node in differences(
             objects.children, cleared, recorded.root, "", lambda *_: False
         ):
-            if node is not None and stack.hidden.matches_last(path, node.kind == "directory"):
+            if node is not None and stack.hidden.for_walk()(path, node.kind == "directory"):
                 raise AccessDeniedError("the history holds something that this view cannot reach")
         cleared = recorded.root

@@ -7,7 +7,7 @@ from typing import BinaryIO, cast
 
 from vfs_core.adapter import Adapter, Content, Intent, LinkMet, Write, WriteOptions, read_fully
 from vfs_core.concurrency import attempts, in_parallel
-from vfs_core.entries import Entry, Visibility
+from vfs_core.entries import Entry, Visibility, kind_of
 from vfs_core.errors import (
     ABSENT,
     AccessDeniedError,
@@ -87,12 +87,12 @@ def readers(store: Adapter) -> int:
 
 def write(store: Adapter, path: str, content: Content, options: WriteOptions) -> Entry:
     if options.if_version is not None or not options.overwrite:
-        _require_conditions(store, path)
+        require_conditions(store, path)
     entry = links.follow(store.write, path, content, options)
     return entry if entry.path == path else entry.at(path)
 
 
-def _require_conditions(store: Adapter, path: str) -> None:
+def require_conditions(store: Adapter, path: str) -> None:
     # A read-only store has a better reason to give.
     if not store.supports("conditional_write", path) and store.supports("write", path):
         raise UnsupportedError("this store cannot make a change conditional", path=path)
@@ -106,19 +106,17 @@ def bounded(chunks: Iterator[bytes], max_bytes: int | None, path: str) -> Iterat
     return metered(chunks, check)
 
 
+def file_or_none(found: Entry | None) -> Entry | None:
+    """What a plain write would replace: never a directory."""
+    return found if kind_of(found) == "file" else None
+
+
 def write_many(store: Adapter, writes: Sequence[Write]) -> list[Entry]:
-    # Only a quota cares what is there, and finding out may cost a request for each.
-    store.admit(
-        [
-            Intent(
-                path,
-                links.locate(store, path)[1] if store.quotas(path) else None,
-                "file",
-                len(data),
-            )
-            for path, data, _ in writes
-        ]
-    )
+    def replaced(path: str) -> Entry | None:
+        # Only a quota cares what is there, and finding out may cost a request for each.
+        return file_or_none(links.locate(store, path)[1]) if store.quotas(path) else None
+
+    store.admit([Intent(path, replaced(path), "file", len(data)) for path, data, _ in writes])
     entries = []
     for each, outcome in zip(writes, store.write_many(writes), strict=True):
         if isinstance(outcome, LinkMet):
@@ -157,7 +155,7 @@ def _rewrite(
     first_content: Callable[[], bytes] | None,
 ) -> Entry:
     """Write what `read` makes of a file over the version that it read, until that succeeds."""
-    _require_conditions(store, path)
+    require_conditions(store, path)
     for _ in attempts(CONTENTION_SECONDS):
         try:
             entry, content = links.follow(read, path)
@@ -197,7 +195,7 @@ def visibility_to_restate(store: Adapter, path: str) -> Visibility | None:
 
 def delete(store: Adapter, path: str, missing_ok: bool, if_version: str | None) -> None:
     if if_version is not None:
-        _require_conditions(store, path)
+        require_conditions(store, path)
     try:
         links.follow(store.delete, path, if_version)
     except ABSENT:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
 from vfs_core.adapter import Adapter, Content, Intent, WriteOptions, require_replaceable
-from vfs_core.entries import Entry, kind_of
+from vfs_core.entries import Entry
 from vfs_core.errors import ConfigError, StorageError, VFSError
 from vfs_core.operations import files, links
 
@@ -54,8 +54,10 @@ def open_writer(
     store: Adapter, path: str, text: TextOptions | None, options: WriteOptions
 ) -> BinaryWriter | TextWriter:
     # Refuse now what would be refused at the end, before the caller has done its work.
+    if options.if_version is not None or not options.overwrite:
+        files.require_conditions(store, path)
     target, found = links.locate(store, path)
-    store.admit([Intent(target, found if kind_of(found) == "file" else None, "file")])
+    store.admit([Intent(target, files.file_or_none(found), "file")])
     require_replaceable(store, path, found, options)
     writer = BinaryWriter(path, lambda content: files.write(store, path, content, options))
     return writer if text is None else TextWriter(writer, text)

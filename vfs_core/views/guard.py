@@ -63,7 +63,7 @@ class Guard(Wrapper):
     def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
         if not self._hidden:
             return self.inner.scan(path, options)
-        is_hidden, wanted = self._hidden.matches_last, options.descend
+        is_hidden, wanted = self._hidden.for_walk(), options.descend
 
         def descend(directory: str) -> bool:
             return not is_hidden(directory, True) and (wanted is None or wanted(directory))
@@ -71,7 +71,7 @@ class Guard(Wrapper):
         return self._visible(super().scan(path, options._replace(descend=descend)))
 
     def _visible(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        is_hidden = self._hidden.matches_last
+        is_hidden = self._hidden.for_walk()
         return (each for each in entries if not is_hidden(each.path, each.kind == "directory"))
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
@@ -102,10 +102,10 @@ class Guard(Wrapper):
         return found is not None and found.kind == "directory"
 
     def _unguarded_contents(self, directory: str) -> Sequence[Entry]:
-        guarded = self._hidden.plus(self._protected)
+        is_guarded = self._hidden.plus(self._protected).for_walk()
         contents = []
         for entry in self.inner.scan(directory, ScanOptions(details=False, everything=True)):
-            if guarded.matches_last(entry.path, entry.kind == "directory"):
+            if is_guarded(entry.path, entry.kind == "directory"):
                 reason = "the directory holds something hidden or protected"
                 raise AccessDeniedError(reason, path=directory)
             contents.append(entry)

@@ -84,7 +84,7 @@ def _differs(stack: Stack, log: Log, newest: Recorded, snapshot: Snapshot) -> bo
         return True
     objects = Objects(stack, log)
     objects.unsaved_trees = snapshot.trees
-    found = differences(objects.children, newest.root, snapshot.root, "", left_out.matches_last)
+    found = differences(objects.children, newest.root, snapshot.root, "", left_out.for_walk())
     try:
         return any(difference.is_change for difference in found)
     except NotFoundError:

@@ -41,7 +41,7 @@ def _changes(
 ) -> Iterator[Difference]:
     """A path that either side leaves out has not changed, as far as anyone can tell."""
     unknown = unknown.plus(before.left_out if before else NO_RULES)
-    found = differences(objects.children, before and before.root, root, path, unknown.matches_last)
+    found = differences(objects.children, before and before.root, root, path, unknown.for_walk())
     return (each for each in found if each.is_change and paths.is_within(each.path, path))
 
 

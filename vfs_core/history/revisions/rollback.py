@@ -69,7 +69,7 @@ def _plan(
     is_in_target = not within or _node_at(objects, target.root, within) is not None
     planned = []
     for each in differences(
-        objects.children, live.root, target.root, within, untouchable.matches_last
+        objects.children, live.root, target.root, within, untouchable.for_walk()
     ):
         if not paths.is_within(each.path, within):
             # A directory on the way comes back with its mode, which may be what kept it private.

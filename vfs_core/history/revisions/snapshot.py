@@ -46,13 +46,13 @@ def take(stack: Stack, log: Log, packs: PackWriter | None = None, within: str = 
 
 
 def _listing(stack: Stack, within: str) -> dict[str, Entry]:
-    is_excluded = stack.excluded.matches_last
+    is_excluded = stack.excluded.for_walk()
 
     def is_wanted(path: str) -> bool:
         return paths.is_within(path, within) or paths.is_within(within, path)
 
     def descend(path: str) -> bool:
-        return not is_excluded(path, True) and is_wanted(path)
+        return not is_excluded(path, True) and (not within or is_wanted(path))
 
     entries = {}
     for entry in stack.files.scan("", ScanOptions(descend=descend)):

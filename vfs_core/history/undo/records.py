@@ -56,6 +56,7 @@ class UndoRecord(NamedTuple):
     undoes: tuple[str, ...] = ()
     #: Its process died, or it failed and could not put everything back.
     interrupted: bool = False
+    group: str | None = None
 
 
 def new_id(group: str | None) -> str:
@@ -129,11 +130,18 @@ class Record(NamedTuple):
         named -= {path.rpartition("/")[0] for path in named} - {
             each.path for each in self.transitions if not _is_about_a_directory(each)
         }
-        label, actor = self.header[:2]
+        label, actor, group = self.header[:3]
         when = clock.to_datetime(moment_of(self.id))
-        is_interrupted = self.outcome != "done"
+        stopped = self.outcome != "done"
         return UndoRecord(
-            self.id, label, actor, when, tuple(sorted(named)), tuple(self.undoes), is_interrupted
+            self.id,
+            label,
+            actor,
+            when,
+            tuple(sorted(named)),
+            tuple(self.undoes),
+            is_interrupted,
+            group,
         )
 
 
