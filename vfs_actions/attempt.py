@@ -16,7 +16,7 @@ from vfs_actions.errors import ActionError, logger, quoted
 from vfs_actions.models import PathArguments
 from vfs_actions.policy import Policy
 from vfs_actions.results import Event, Preview, Result
-from vfs_core import ConfigError, VFSError
+from vfs_core import ConfigError, Draft, VFSError
 
 _CHANGES_IN_DATA = 100
 
@@ -149,13 +149,21 @@ class Attempt:
     def _name(self) -> str:
         return self._action.name if isinstance(self._action, Action) else str(self._action)[:64]
 
+    def _is_drafted(self) -> bool:
+        mutates = self._call is not None and self._call.mutates
+        return mutates and isinstance(self._context.filesystem, Draft)
+
     def _finish(self, result: Result, outcome: str = "ok") -> Result:
         self.close()
         if self._rehearsal is not None:
             result.preview = self._rehearsal.preview
         if audit.is_wanted(self._setup.on_event):
+            undo_id = result.undo_id
             if result.error is not None:
                 outcome = result.error.code
+            elif outcome == "ok" and self._is_drafted():
+                # Nothing has reached the store, and the record ends with the draft.
+                outcome, undo_id = "drafted", None
             event = Event(
                 tenant=self._context.tenant,
                 actor=self._context.actor,
@@ -164,7 +172,7 @@ class Attempt:
                 paths=tuple(dict.fromkeys(self._paths.found)),
                 outcome="replayed" if result.replayed else outcome,
                 duration=time.perf_counter() - self._started,
-                undo_id=result.undo_id,
+                undo_id=undo_id,
                 request_id=self._request_id,
             )
             audit.report(event, self._setup.on_event)

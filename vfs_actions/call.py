@@ -112,6 +112,9 @@ class Call:
                 result = self._result(self._change(access, if_preview, rehearsal))
                 if access.records:
                     result.undo_id = access.records[0].undo_id
+                if not any(self.paths.found):
+                    # The arguments named no path, so the audit trail gets those that changed.
+                    self.paths.found[:] = [p for record in access.records for p in record.paths]
                 if self._key is not None:
                     for record in access.records:
                         record.set_result(self._sealed(result))

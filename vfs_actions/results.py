@@ -69,7 +69,7 @@ class Event:
     run_id: str | None
     action: str
     paths: tuple[str, ...]
-    #: `"ok"`, `"dry_run"`, `"replayed"`, or the error's code.
+    #: `"ok"`, `"dry_run"`, `"replayed"`, `"drafted"` (made on a draft), or the error's code.
     outcome: str
     #: In seconds.
     duration: float

@@ -217,7 +217,9 @@ def test_a_preview_cannot_drive_a_terminal(memory, toolkit):
     assert text.replace("\n", "").isprintable()
 
 
-def test_calls_staged_on_a_draft_land_as_one_change_of_the_run(fs, toolkit, context):
+def test_calls_staged_on_a_draft_land_as_one_change_of_the_run(fs, context):
+    events = []
+    toolkit = Toolkit(allow="write", on_event=events.append)
     with fs.draft() as draft:
         staged = context.over(draft)
         for path in ("a.txt", "b.txt"):
@@ -225,6 +227,9 @@ def test_calls_staged_on_a_draft_land_as_one_change_of_the_run(fs, toolkit, cont
         assert contents(fs) == {}
         assert toolkit.apply(draft, context, label="task").ok
     assert contents(fs) == {"a.txt": b"x", "b.txt": b"x"}
+    assert [(e.outcome, bool(e.undo_id)) for e in events] == [("drafted", False)] * 2 + [
+        ("ok", True)
+    ]
     assert toolkit.run("undo", {}, context).text == "Undid task: 'a.txt', 'b.txt'."
     assert contents(fs) == {}
 

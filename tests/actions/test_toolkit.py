@@ -277,6 +277,13 @@ def test_every_call_is_audited_without_contents(fs, caplog):
     assert "SECRET" not in caplog.text + repr(events)
 
 
+def test_a_change_that_names_no_path_is_audited_with_those_it_changed(fs, context):
+    events = []
+    fs.write_many({"a": "", "b": "", ".env": ""})
+    Toolkit(allow="all", on_event=events.append).run("clear", {"confirm": True}, context)
+    assert events[0].paths == ("a", "b")
+
+
 def test_a_failing_audit_sink_does_not_hide_a_change(fs, context):
     toolkit = Toolkit(allow="write", on_event=lambda event: 1 / 0)
     assert toolkit.run("write_file", {"path": "a", "content": ""}, context).undo_id

@@ -214,6 +214,5 @@ def clear(params: Clear, context: ActionContext) -> Output:
         raise ActionError(
             "invalid_arguments", "This deletes everything. To do so, pass confirm=true."
         )
-    context.note_paths([""])
     context.fs.clear()
     return Output(text="Deleted every file and directory that you can change.")
