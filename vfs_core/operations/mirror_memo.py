@@ -15,7 +15,7 @@ from hashlib import sha256
 from vfs_core.adapter import Adapter, ScanOptions
 from vfs_core.concurrency import new_lock
 from vfs_core.entries import Entry
-from vfs_core.errors import VFSError
+from vfs_core.errors import NotFoundError, VFSError
 
 _DIRECTORY = "mirrors"
 _HEADER = b"vfs mirror 1\n"
@@ -44,6 +44,7 @@ class Memo:
 
     def __init__(self, state: Adapter | None, source: Adapter, *, read_only: bool) -> None:
         self._path = f"{_DIRECTORY}/{_digest(source.addresses('')).hex()}"
+        self._is_new = True
         self._saved = {} if state is None else self._load(state)
         self._state = None if read_only else state
         #: What this run has used or learned. The rest describes versions that are gone.
@@ -52,10 +53,14 @@ class Memo:
         self._next_save = time.monotonic() + _SAVE_EVERY_SECONDS
 
     def _load(self, state: Adapter) -> dict[bytes, bytes]:
-        try:
-            data = state.read(self._path)[1]
-        except VFSError:
-            return {}
+        data = b""
+        with suppress(VFSError):
+            try:
+                data, self._is_new = state.read(self._path)[1], False
+            except NotFoundError:
+                # What another source's mirror knew of the destination holds for this one too.
+                for newest in _oldest_first(state)[-1:]:
+                    data = state.read(newest.path)[1]
         body, checksum = data[:-_CHECKSUM_SIZE], data[-_CHECKSUM_SIZE:]
         if not body.startswith(_HEADER) or sha256(body).digest() != checksum:
             return {}
@@ -86,14 +91,13 @@ class Memo:
             if self._state is not None and facts != self._saved:
                 body = _HEADER + b"".join(key + fact for key, fact in facts.items())
                 self._state.write(self._path, body + sha256(body).digest())
-                is_first, self._saved = not self._saved, facts
-                if is_first:
-                    _forget_old_sources(self._state)
+                is_new, self._is_new, self._saved = self._is_new, False, facts
+                if is_new and (old := _oldest_first(self._state)[:-_SOURCES_KEPT]):
+                    self._state.delete_many(old)
         now = time.monotonic()
         self._next_save = now + max(_SAVE_EVERY_SECONDS, (now - started) * _WORK_PER_SAVE)
 
 
-def _forget_old_sources(state: Adapter) -> None:
+def _oldest_first(state: Adapter) -> list[Entry]:
     memos = state.scan(_DIRECTORY, ScanOptions(recursive=False))
-    if old := sorted(memos, key=lambda memo: memo.mtime or 0)[:-_SOURCES_KEPT]:
-        state.delete_many(old)
+    return sorted(memos, key=lambda memo: memo.mtime or 0)

@@ -140,7 +140,7 @@ class Record(NamedTuple):
             when,
             tuple(sorted(named)),
             tuple(self.undoes),
-            is_interrupted,
+            stopped,
             group,
         )
 
