@@ -1,0 +1,24 @@
+"""The `vfs` command."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import NoReturn
+
+from vfs_core import MissingExtraError
+
+__all__ = ["main"]
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run one command and exit."""
+    if not all(map(find_spec, ("click", "rich", "bs4"))):
+        sys.exit(f"vfs: {MissingExtraError.naming('cli', 'the command line')}")
+    from vfs_actions.cli.program import run
+
+    # Unwinding, as after Ctrl-C, removes temporary files and aborts uploads.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    sys.exit(run(sys.argv[1:] if arguments is None else arguments))

@@ -1,0 +1,3 @@
+from vfs_actions.cli import main
+
+main()

@@ -1,0 +1,248 @@
+"""`ls`, `cat`, `cp`, `mv`, `rm` and `mirror`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+import click
+
+import vfs_core
+from vfs_actions.cli.progress import progress_bar
+from vfs_actions.cli.session import Location, Session, with_session
+from vfs_actions.cli.terminal import Printer, counted, local_time, note
+from vfs_core import (
+    AlreadyExistsError,
+    Entry,
+    Filesystem,
+    InvalidPathError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotFoundError,
+    UnsupportedError,
+    VFSError,
+)
+
+STANDARD_INPUT = "-"
+
+_KIND_COLOURS = {"directory": "blue", "symlink": "cyan"}
+
+_overwrite = click.option("--overwrite", is_flag=True, help="Replace files that are there.")
+
+
+@click.command()
+@click.argument("location", default=".")
+@click.option("-l", "--long", is_flag=True, help="Show sizes and times.")
+@click.option("-r", "-R", "--recursive", is_flag=True, help="Everything below, too.")
+@with_session
+def ls(session: Session, location: str, long: bool, recursive: bool) -> None:
+    """List a directory."""
+    fs, path, _ = session.locate(location)
+    out = Printer(session.json)
+    top = fs.stat(path)
+    if top.kind == "directory":
+        entries = fs.list_contents(path, recursive=recursive, details=long or session.json)
+        skip = len(path) + 1 if path else 0
+    else:
+        entries, skip = iter([top]), len(path) - len(top.name)
+    if session.json:
+        out.json_list(
+            {"path": e.path[skip:], "kind": e.kind, "size": e.size, "modified": e.modified}
+            for e in entries
+        )
+        return
+    for entry in entries:
+        name = entry.sort_key[skip:], _KIND_COLOURS.get(entry.kind)
+        out.line(*(_size_and_time(entry), name) if long else (name,))
+
+
+def _size_and_time(entry: Entry) -> str:
+    size = f"{entry.size:,}" if entry.kind == "file" else "-"
+    return f"{size:>14}  {local_time(entry.modified):<19}  "
+
+
+@click.command()
+@click.argument("locations", metavar="LOCATION...", nargs=-1, required=True)
+@with_session
+def cat(session: Session, locations: Sequence[str]) -> None:
+    """Write files to standard output.
+
+    A pipe or a file gets the exact bytes. A terminal gets text, with control characters escaped.
+    """
+    for fs, path, _ in map(session.locate, locations):
+        if sys.stdout.isatty():
+            _show_text(fs, path)
+        else:
+            sys.stdout.buffer.writelines(fs.read_stream(path))
+
+
+def _show_text(fs: Filesystem, path: str) -> None:
+    from vfs_actions.text.blocks import TextFile
+
+    out = Printer(as_json=False)
+    with fs.open(path) as reader:
+        file = TextFile(reader, reader.entry.size)
+        if file.is_binary:
+            raise UnsupportedError("a binary file; send it to a file or a pipe", path=path)
+        for block in file.blocks():
+            out.text(block.text())
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("destination")
+@_overwrite
+@click.option("-r", "-R", is_flag=True, hidden=True, expose_value=False)
+@with_session
+def cp(session: Session, sources: Sequence[str], destination: str, overwrite: bool) -> None:
+    """Copy files and directories, within a store or between two.
+
+    Sources go into DESTINATION if it is a directory or ends in /. The source - is standard input.
+    """
+    if list(sources) == [STANDARD_INPUT]:
+        target = session.locate(destination)
+        if destination.endswith("/"):
+            raise IsDirectoryError("give the name of the file", path=target.path)
+        target.fs.write_stream(target.path, sys.stdin.buffer, overwrite=overwrite)
+        _report(session, [(Location(target.fs, "", STANDARD_INPUT), target)])
+        return
+    pairs = _pairs(session, sources, destination, overwrite, follow_link=True)
+    with progress_bar("Copying") as progress:
+        for source, target in pairs:
+            vfs_core.copy_between_filesystems(
+                *source[:2], *target[:2], overwrite=overwrite, progress=progress
+            )
+    _report(session, pairs)
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("destination")
+@_overwrite
+@with_session
+def mv(session: Session, sources: Sequence[str], destination: str, overwrite: bool) -> None:
+    """Move files and directories, within a store or between two.
+
+    Sources go into DESTINATION if it is a directory or ends in /.
+    """
+    pairs = _pairs(session, sources, destination, overwrite, follow_link=False)
+    for source, _ in pairs:
+        _require_removable(source)
+    with progress_bar("Moving"):
+        for source, target in pairs:
+            if source.fs is target.fs:
+                source.fs.move(source.path, target.path, overwrite=overwrite)
+            else:
+                _move_between(source, target, overwrite)
+    _report(session, pairs)
+
+
+def _move_between(source: Location, target: Location, overwrite: bool) -> None:
+    """A move across mounts deletes only the versions that it has safely copied."""
+    both = vfs_core.mount({"from": source.fs, "to": target.fs})
+    try:
+        both.move(f"from/{source.path}", f"to/{target.path}", overwrite=overwrite)
+    except VFSError as error:
+        error.path = error.path and error.path.partition("/")[2]
+        raise
+
+
+def _pairs(
+    session: Session, sources: Sequence[str], destination: str, overwrite: bool, follow_link: bool
+) -> list[tuple[Location, Location]]:
+    """Each source with its final name. What can be refused now is, before anything changes."""
+    found = [session.locate(text, follow_link=follow_link) for text in sources]
+    for source in found:
+        source.fs.stat(source.path, follow_links=follow_link)
+    target = session.locate(destination)
+    if destination.endswith("/") or _kind(target) == "directory":
+        # A link gives its own name, not its target's; `dir/.` stands for what is in `dir`.
+        names = (session.locate(text, follow_link=False).name for text in sources)
+        targets = [
+            target.below("" if _is_dots(text) else name)
+            for text, name in zip(sources, names, strict=True)
+        ]
+    elif len(found) > 1:
+        raise NotDirectoryError("several sources need a directory, or a final /", path=target.path)
+    else:
+        targets = [session.locate(destination, follow_link=follow_link)]
+    taken = set()
+    for each in targets:
+        if each.path in taken:
+            raise AlreadyExistsError("two sources would get the same name", path=each.path)
+        taken.add(each.path)
+        if not overwrite and each.path and _kind(each) is not None:
+            raise AlreadyExistsError("already exists (--overwrite replaces it)", path=each.path)
+    return list(zip(found, targets, strict=True))
+
+
+def _kind(location: Location, follow_links: bool = True) -> str | None:
+    with suppress(NotFoundError, NotDirectoryError):
+        return location.fs.stat(location.path, follow_links=follow_links).kind
+    return None
+
+
+def _is_dots(text: str) -> bool:
+    return text.rstrip("/").rpartition("/")[2] in (".", "..")
+
+
+def _require_removable(location: Location) -> None:
+    if not location.path or _is_dots(location.text):
+        raise InvalidPathError("a root, '.' and '..' cannot be removed", path=location.text)
+
+
+def _report(session: Session, pairs: Sequence[tuple[Location, Location]]) -> None:
+    if session.json:
+        Printer(True).json_list({"source": a.text, "destination": b.text} for a, b in pairs)
+
+
+@click.command()
+@click.argument("locations", metavar="LOCATION...", nargs=-1, required=True)
+@click.option("-r", "-R", "--recursive", is_flag=True, help="Directories too, with all they hold.")
+@click.option("-f", "--missing-ok", is_flag=True, help="Pass over what is not there.")
+@with_session
+def rm(session: Session, locations: Sequence[str], recursive: bool, missing_ok: bool) -> None:
+    """Delete files, and with -r directories."""
+    doomed = []
+    for location in (session.locate(text, follow_link=False) for text in locations):
+        _require_removable(location)
+        kind = _kind(location, follow_links=False)
+        if kind is None and not missing_ok:
+            raise NotFoundError(path=location.path)
+        if kind == "directory" and not recursive:
+            raise IsDirectoryError("is a directory (-r deletes it)", path=location.path)
+        if kind is not None:
+            doomed.append((location, kind))
+    with progress_bar("Deleting"):
+        for (fs, path, _), kind in doomed:
+            if kind == "directory":
+                fs.delete_directory(path, recursive=True, missing_ok=True)
+            else:
+                fs.delete(path, missing_ok=True)
+    if session.json:
+        Printer(True).json_list({"deleted": location.text} for location, _ in doomed)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("destination")
+@click.option("--delete", is_flag=True, help="Also remove what SOURCE lacks.")
+@click.option("--allow-empty", is_flag=True, help="Let an empty SOURCE empty DESTINATION.")
+@click.option("-n", "--dry-run", is_flag=True, help="Only list what would change.")
+@with_session
+def mirror(
+    session: Session, source: str, destination: str, delete: bool, allow_empty: bool, dry_run: bool
+) -> None:
+    """Make one directory match another, copying only what differs."""
+    sides = session.root(source), session.root(destination, create=True)
+    with progress_bar("Mirroring") as progress:
+        changes = vfs_core.mirror(
+            *sides, delete=delete, dry_run=dry_run, progress=progress, allow_empty=allow_empty
+        )
+    Printer(session.json).changes(changes)
+    if not session.json:
+        note(f"{counted(len(changes), 'change')}{' would be made' * dry_run}.")
+
+
+COMMANDS = (ls, cat, cp, mv, rm, mirror)

@@ -1,0 +1,275 @@
+"""`commit`, `log`, `diff`, `rollback` and `undo`."""
+
+from __future__ import annotations
+
+import getpass
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vfs_actions.cli import records
+from vfs_actions.cli.progress import progress_bar
+from vfs_actions.cli.records import SHORT_ID, run_of, short_id
+from vfs_actions.cli.session import Session, folder_of, with_session
+from vfs_actions.cli.terminal import Printer, counted, local_time, note
+from vfs_core import (
+    ConflictError,
+    Filesystem,
+    NotFoundError,
+    Revision,
+    UndoRecord,
+    normalize_path,
+)
+from vfs_core.paths import STATE_DIRECTORY, is_within
+
+_PATHS_SHOWN = 3
+
+_root = click.argument("root", default=".")
+_path = click.option("-p", "--path", default="", help="Only this file or directory in ROOT.")
+_run = click.option("--run", metavar="RUN", help="Every change of one run, as log names it.")
+_dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would change.")
+
+
+@click.command()
+@_root
+@click.option("-m", "--message", default="", help="What this revision is.")
+@click.option("--author", help="Who made it, if not you.")
+@with_session
+def commit(session: Session, root: str, message: str, author: str | None) -> None:
+    """Save all files as a revision."""
+    fs = session.root(root)
+    if author is None:
+        with suppress(KeyError, OSError):
+            author = getpass.getuser()
+    with progress_bar("Committing"):
+        before = fs.list_revisions(limit=1)
+        revision = fs.commit(message, author=author)
+    is_new = revision not in before
+    done = "Saved" if is_new else "Nothing has changed since"
+    Printer(session.json).result(
+        revision._asdict() | {"new": is_new}, f"{done} revision {revision.id[:SHORT_ID]}."
+    )
+
+
+@click.command()
+@_root
+@_path
+@_run
+@click.option("-n", "--limit", type=click.IntRange(1), default=50, help="At most this many (50).")
+@click.option("--all", "is_whole", is_flag=True, help="No limit.")
+@with_session
+def log(
+    session: Session, root: str, path: str, run: str | None, limit: int, is_whole: bool
+) -> None:
+    """List revisions and undoable changes, newest first."""
+    fs, path = session.root(root), normalize_path(path)
+    wanted = None if is_whole else limit + 1
+
+    def matching(some: Iterable[UndoRecord]) -> list[UndoRecord]:
+        return [
+            record
+            for record in some
+            if (run is None or run_of(record) == run.lower())
+            and any(is_within(changed, path) for changed in record.paths)
+        ]
+
+    with progress_bar("Reading the history"):
+        read = records.read_until(fs, lambda some: wanted and len(matching(some)) >= wanted)
+        revisions = fs.list_revisions(path, limit=wanted) if run is None else []
+    events: list[Revision | UndoRecord] = [*revisions, *matching(read)]
+    events.sort(key=lambda event: event.timestamp, reverse=True)
+    shown = events if is_whole else events[:limit]
+    out, undone = Printer(session.json), records.undone_among(read)
+    if session.json:
+        out.json_list(_as_data(event, event.id in undone) for event in shown)
+    else:
+        _print_log(out, shown, undone)
+    if len(shown) < len(events):
+        note(f"These are the newest {limit:,}; --all shows the rest.")
+    elif not events and not session.json:
+        note("Nothing in the history matches." if path or run else _no_history(root))
+
+
+def _as_data(event: Revision | UndoRecord, is_undone: bool) -> dict[str, Any]:
+    if isinstance(event, Revision):
+        return {"kind": "revision", **event._asdict()}
+    return {"kind": "change", **event._asdict(), "run": run_of(event), "undone": is_undone}
+
+
+def _print_log(out: Printer, events: Sequence[Revision | UndoRecord], undone: set[str]) -> None:
+    people = [(e.author if isinstance(e, Revision) else e.actor) or "-" for e in events]
+    width = min(max(map(len, people), default=0), 20)
+    for event, person in zip(events, people, strict=True):
+        when_and_who = f"  {local_time(event.timestamp)}  {person:<{width}}  "
+        if isinstance(event, Revision):
+            subject = event.message.strip().partition("\n")[0].strip()
+            kind = "revision      ", "yellow"
+            out.line((event.id[:SHORT_ID], "yellow"), when_and_who, kind, subject)
+            continue
+        run = run_of(event)
+        # The marks come before the label and paths, which could be written to look like one.
+        out.line(
+            (short_id(event), "cyan"),
+            when_and_who,
+            (f"run {run}  " if run else "change        ", "cyan"),
+            ("[interrupted] " * event.interrupted, "red"),
+            ("[undone] " * (event.id in undone), "magenta"),
+            f"{event.label}  {_listed(event.paths)}",
+        )
+
+
+def _listed(paths: Sequence[str]) -> str:
+    others = len(paths) - _PATHS_SHOWN
+    return ", ".join(paths[:_PATHS_SHOWN]) + (f" and {others:,} more" if others > 0 else "")
+
+
+def _no_history(root: str) -> str:
+    folder = folder_of(root)
+    for above in Path(folder).resolve().parents if folder else ():
+        if (above / STATE_DIRECTORY).is_dir():
+            return f"{root} has no history of its own, but {above} has: give that as ROOT."
+    return f"{root} has no history yet."
+
+
+@click.command()
+@_root
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@_path
+@_run
+@click.option("--name-only", is_flag=True, help="List the paths, without their contents.")
+@with_session
+def diff(
+    session: Session, root: str, ids: Sequence[str], path: str, run: str | None, name_only: bool
+) -> None:
+    """Show what changed.
+
+    \b
+    vfs diff ROOT                     since the newest revision
+    vfs diff ROOT REVISION            since that revision
+    vfs diff ROOT REVISION REVISION   from one to the other
+    vfs diff ROOT CHANGE...           what those changes did
+    vfs diff ROOT --run RUN           what a whole run did
+    """
+    fs, path = session.root(root), normalize_path(path)
+    mixed: Sequence[str] = ()
+    with progress_bar("Comparing"):
+        if run is None and (not ids or _is_revision(fs, ids[0])):
+            if len(ids) > 2:
+                raise click.UsageError("Give at most two revisions.")
+            names = ids or [_newest_revision(fs)]
+            old, new = fs.at(names[0]), fs.at(names[1]) if len(names) > 1 else fs
+            changes = fs.diff(*names, path=path)
+        else:
+            selection = records.select(fs, ids, run)
+            old, new, changes, mixed = session.enter_context(records.effect_of(fs, selection))
+            changes = [change for change in changes if is_within(change.path, path)]
+    if name_only:
+        Printer(session.json).changes(changes)
+    else:
+        Printer(session.json).diff(old, new, changes)
+    if mixed:
+        note(f"Note: this includes what others have changed since in {_listed(mixed)}.")
+
+
+def _is_revision(fs: Filesystem, name: str) -> bool:
+    try:
+        fs.at(name)
+    except NotFoundError:
+        return False
+    return True
+
+
+def _newest_revision(fs: Filesystem) -> str:
+    for revision in fs.list_revisions(limit=1):
+        return revision.id
+    raise NotFoundError("there is no revision to compare with; commit, or give an id from the log")
+
+
+@click.command()
+@click.argument("root")
+@click.argument("revision")
+@_path
+@_dry_run
+@with_session
+def rollback(session: Session, root: str, revision: str, path: str, dry_run: bool) -> None:
+    """Restore the files of a revision.
+
+    The present state is saved as a revision first, so a rollback can be rolled back.
+    """
+    fs, out = session.root(root), Printer(session.json)
+    if dry_run:
+        with fs.draft() as draft:
+            with progress_bar("Comparing"):
+                draft.rollback(revision, path=path)
+            out.diff(fs, draft, draft.changes())
+        return
+    with progress_bar("Rolling back"):
+        differs = fs.diff(revision, path=path)
+        result = fs.rollback(revision, path=path)
+    if not differs or result.parent is None:
+        out.result(result._asdict(), "The files are as in that revision already.")
+    else:
+        way_back = f"The state before is revision {result.parent[:SHORT_ID]}."
+        out.result(result._asdict(), f"Restored {path or 'all files'}. {way_back}")
+
+
+@click.command()
+@_root
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@_run
+@click.option("--interrupted", is_flag=True, help="Put back all that crashes left half done.")
+@click.option("--force", is_flag=True, help="Overwrite later changes too; the undo keeps them.")
+@_dry_run
+@with_session
+def undo(
+    session: Session,
+    root: str,
+    ids: Sequence[str],
+    run: str | None,
+    interrupted: bool,
+    force: bool,
+    dry_run: bool,
+) -> None:
+    """Take back a change, or a whole run.
+
+    Without an ID, the newest change that still stands. Other files are left alone, and an undo
+    can itself be undone.
+    """
+    if interrupted and (ids or run or force):
+        raise click.UsageError("--interrupted takes no ID, --run or --force.")
+    fs, out = session.root(root), Printer(session.json)
+    draft = session.enter_context(fs.draft()) if dry_run else None
+    with progress_bar("Undoing"):
+        if interrupted:
+            undone, undo_id = (draft or fs).recover(), None
+        else:
+            selection = records.select(fs, ids, run)
+            undone, undo_id = selection.records, _take_back(draft or fs, selection, force)
+    if draft is not None:
+        out.diff(fs, draft, draft.changes())
+        return
+    paths = sorted({path for record in undone for path in record.paths})
+    what = undone[0].label if len(undone) == 1 else counted(len(undone), "change")
+    text = f"Undid {what}: {_listed(paths)}." if undone else "Nothing was left half done."
+    out.result(
+        {"undo_id": undo_id, "undone": [record.id for record in undone], "paths": paths},
+        text + (f" To redo, undo {undo_id[-SHORT_ID:]}." if undo_id else ""),
+    )
+
+
+def _take_back(fs: Filesystem, selection: records.Selection, force: bool) -> str:
+    undone = records.undone_among([*selection.later, *selection.records])
+    if not force and (again := [r for r in selection.records if r.id in undone]):
+        raise ConflictError(f"{short_id(again[0])} has been undone already")
+    try:
+        return fs.undo(selection.ids, force=force)
+    except ConflictError as conflict:
+        if conflict.paths and not force:
+            conflict.reason = "nothing was undone, because of later changes (see --force)"
+        raise
+
+
+COMMANDS = (commit, log, diff, rollback, undo)

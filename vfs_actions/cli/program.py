@@ -1,0 +1,113 @@
+"""The group of commands, and how every one of them ends."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from copy import copy
+
+import click
+
+from vfs_actions.cli import files, history, serving, upkeep
+from vfs_actions.cli.session import Session, shared_options
+from vfs_actions.cli.terminal import escaped
+from vfs_core import ConflictError, VFSError
+
+FAILED = 1
+# As a shell reports a program that the signal ended.
+INTERRUPTED, PIPE_CLOSED = 128 + signal.SIGINT, 128 + 13
+
+_PYTHON_ADVICE = re.compile(r"pass (\w+)=True")
+
+
+class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> None:
+        # Caught here because click would turn either into the status of a failure.
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:
+            ctx.exit(PIPE_CLOSED)
+
+
+@click.group(
+    cls=_Program,
+    commands=[*files.COMMANDS, *history.COMMANDS, *upkeep.COMMANDS, serving.mcp],
+    context_settings={"help_option_names": ["-h", "--help"]},
+    invoke_without_command=True,
+    subcommand_metavar="COMMAND [ARGS]...",
+)
+@click.version_option(package_name="vfs-core", message="vfs %(version)s")
+@shared_options
+@click.pass_context
+def vfs(context: click.Context) -> None:
+    """Files, revisions and undo on disk and on S3.
+
+    \b
+    Wherever a command takes a location, give one of:
+      docs/a.txt            a path on this machine
+      s3://bucket/a.txt     a URL
+      workspace:a.txt       a filesystem named in vfs.toml, then a path in it
+
+    History commands start with ROOT, the location whose history it is: the folder, URL or name:
+    that the program or agent was given.
+    """
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
+    session = Session()
+    try:
+        with session:
+            status = vfs.main(list(arguments), "vfs", standalone_mode=False, obj=session)
+        return status or 0
+    except click.ClickException as error:
+        return _fail(session, {"code": "usage", "message": _usage(error)}, error.exit_code)
+    except VFSError as error:
+        return _fail(session, _explained(session, error), FAILED)
+    except OSError as error:
+        return _fail(session, {"code": "storage", "message": error.strerror or str(error)}, FAILED)
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    finally:
+        _flush()
+
+
+def _usage(error: click.ClickException) -> str:
+    message = " ".join(error.format_message().split())
+    context = getattr(error, "ctx", None)
+    return f"{message} (see '{context.command_path} --help')" if context else message
+
+
+def _explained(session: Session, error: VFSError) -> dict[str, object]:
+    restated = copy(error)
+    restated.reason = _PYTHON_ADVICE.sub(lambda m: f"pass --{m[1].replace('_', '-')}", error.reason)
+    restated.path = None if error.path is None else session.as_typed(error.path)
+    paths = error.paths if isinstance(error, ConflictError) else filter(None, [error.path])
+    return {"code": error.code, "message": str(restated), "paths": [*map(session.as_typed, paths)]}
+
+
+def _fail(session: Session, error: dict[str, object], status: int) -> int:
+    line = json.dumps({"error": error}) if session.json else escaped(f"vfs: {error['message']}")
+    _flush()
+    print(line, file=sys.stderr)
+    return status
+
+
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python flushes once more as it exits, and would complain of the same fault.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,194 @@
+"""What all commands share: their options, and how a location names a filesystem and a path."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import click
+
+import vfs_core
+from vfs_core import (
+    ConfigError,
+    Filesystem,
+    InvalidPathError,
+    NotDirectoryError,
+    VFSError,
+    normalize_path,
+    open_filesystem,
+)
+
+if TYPE_CHECKING:
+    from vfs_core import Registry
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+DEFAULT_CONFIG = "vfs.toml"
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?:://|::(?=.*://))(.*)", re.DOTALL)
+_NAMED = re.compile(r"(\w[\w.-]*):(.*)", re.DOTALL)
+_PASSWORD = re.compile(r"://[^/@:]*:[^/]*@|^s3://[^/]*:", re.IGNORECASE)
+
+
+class Location(NamedTuple):
+    fs: Filesystem
+    path: str
+    #: As the user typed it.
+    text: str
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def below(self, name: str) -> Location:
+        return Location(self.fs, f"{self.path}/{name}".strip("/"), _joined(self.text, name))
+
+
+class Session(ExitStack):
+    """One run of the program. It closes what it opened."""
+
+    config: str | None = None
+    tenant: str | None = None
+    json = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stores: dict[str, Filesystem] = {}
+        self._located: list[Location] = []
+
+    @cached_property
+    def registry(self) -> Registry:
+        return self.enter_context(vfs_core.Registry.from_file(self.config or DEFAULT_CONFIG))
+
+    def locate(self, text: str, *, follow_link: bool = True) -> Location:
+        """A file or directory, as a path in its whole disk, bucket or named filesystem."""
+        name, path = self.split(text)
+        if name is not None:
+            fs = self._named(name)
+        else:
+            store, path = _store_and_path(text, follow_link)
+            if store not in self._stores:
+                self._stores[store] = self._open(store, text)
+            fs = self._stores[store]
+        try:
+            self._located.append(Location(fs, normalize_path(path.lstrip("/")), text))
+        except VFSError as error:
+            error.path = text
+            raise
+        return self._located[-1]
+
+    def root(self, text: str, *, create: bool = False) -> Filesystem:
+        """A directory as a filesystem of its own, with its own history."""
+        name, path = self.split(text)
+        if name is None:
+            is_new = create and folder_of(text) is not None
+            return self._open(text, text, **{"create": "on_write"} if is_new else {})
+        fs = self._named(name)
+        if path and not create and fs.stat(path).kind != "directory":
+            raise NotDirectoryError("not a directory", path=text)
+        return fs.scoped(path) if path else fs
+
+    def split(self, text: str) -> tuple[str | None, str]:
+        """The config's name in a location, if it has one, and the rest."""
+        if not text:
+            raise InvalidPathError("a location is empty; the current folder is '.'")
+        if _URL.fullmatch(text):
+            if _PASSWORD.search(text):
+                raise ConfigError(
+                    "other users can see a command line, so a URL here cannot hold a password;"
+                    " keep credentials in the environment or a config"
+                )
+        elif named := _NAMED.fullmatch(text):
+            if self.config is None and not os.path.exists(DEFAULT_CONFIG):
+                raise ConfigError(
+                    f"{named[1]}: names a filesystem, but there is no {DEFAULT_CONFIG} here;"
+                    f" pass --config, or for a file write ./{text}"
+                )
+            return named[1], named[2].lstrip("/")
+        elif self.config and not os.path.lexists(text) and text in self.registry.names:
+            raise ConfigError(f"write {text}: for the filesystem, or ./{text} for a file")
+        return None, text
+
+    def as_typed(self, path: str) -> str:
+        """A path from an error, in the user's own spelling where it lies in a location."""
+        for known in sorted(self._located, key=lambda each: -len(each.path)):
+            if path == known.path:
+                return known.text
+            if path.startswith(known.path + "/"):
+                return _joined(known.text, path[len(known.path) + 1 :])
+        return path
+
+    def _named(self, name: str) -> Filesystem:
+        if self.tenant is None and self.registry.needs_tenant(name):
+            raise ConfigError(f"the filesystem {name!r} is one per tenant; pass --tenant")
+        return self.registry.get(name, tenant=self.tenant)
+
+    def _open(self, location: str, text: str, **options: Any) -> Filesystem:
+        try:
+            return self.enter_context(open_filesystem(location, **options))
+        except VFSError as error:
+            error.path = None if isinstance(error, ImportError) else text
+            raise
+
+
+def folder_of(text: str) -> str | None:
+    """The path on this machine that a location names, if it names one."""
+    if (url := _URL.fullmatch(text)) is None:
+        return None if _NAMED.fullmatch(text) else os.path.expanduser(text)
+    if not (local := re.fullmatch(r"file://(?:localhost)?(/.*)", url[0], re.I | re.DOTALL)):
+        return None
+    from urllib.parse import unquote
+
+    return unquote(local[1], errors="surrogateescape")
+
+
+def _store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
+    if (local := folder_of(text)) is not None:
+        # These links are the user's own, so they lead wherever they do for any other command.
+        directory, name = os.path.split(local.rstrip("/") or "/")
+        if follow_link or name in (".", ".."):
+            return "/", os.path.realpath(local)
+        return "/", os.path.join(os.path.realpath(directory), name)
+    scheme, _, rest = text.partition("://")
+    if "::" in text:
+        return text, ""
+    # A server may have nothing to show at its top, or keep users out of it.
+    is_whole = scheme.lower() == "s3" or rest.endswith("/") or "/" not in rest
+    server, _, path = rest.partition("/") if is_whole else rest.rpartition("/")
+    return f"{scheme}://{server}{'/' * bool(path)}", path
+
+
+def _joined(text: str, below: str) -> str:
+    return text + below if text.endswith(("/", ":")) or not below else f"{text}/{below}"
+
+
+def _keep(context: click.Context, option: click.Parameter, value: object) -> None:
+    """These options may come before the command or after it, and outrank the environment."""
+    assert option.name is not None
+    is_typed = context.get_parameter_source(option.name) is click.core.ParameterSource.COMMANDLINE
+    if is_typed or (value and context.parent is None):
+        setattr(context.obj, option.name, value)
+
+
+def shared_options(command: _Command) -> _Command:
+    options: dict[str, dict[str, Any]] = {
+        "--json": {"is_flag": True, "help": "Write results and errors as JSON."},
+        "--tenant": {"metavar": "ID", "envvar": "VFS_TENANT", "help": "Whose named filesystems."},
+        "--config": {
+            "metavar": "FILE",
+            "envvar": "VFS_CONFIG",
+            "help": f"Where names are defined, if not in ./{DEFAULT_CONFIG}.",
+        },
+    }
+    for flag, settings in options.items():
+        command = click.option(flag, expose_value=False, callback=_keep, **settings)(command)
+    return command
+
+
+def with_session(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the shared options, and the `Session` as its first argument."""
+    return shared_options(click.pass_obj(command))

@@ -1,0 +1,110 @@
+"""Writing for a person or a program. Text from a store never reaches a terminal unescaped."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+import click
+
+from vfs_core import Change, Filesystem
+
+# Control characters but the tab, those that reorder a line, and bytes that were not UTF-8.
+_UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+_UNSAFE_IN_LINE = re.compile(rf"[\n{_UNSAFE}]")
+_UNSAFE_IN_TEXT = re.compile(rf"[{_UNSAFE}]")
+_CHANGE_COLOURS = {"added": "green", "modified": "yellow", "deleted": "red"}
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan", "[": "yellow"}
+
+
+def escaped(line: str) -> str:
+    """Also for a pipe, which as a rule ends in `head` or `grep` and so on a terminal."""
+    return _UNSAFE_IN_LINE.sub(_as_escape, line)
+
+
+def _as_escape(found: re.Match[str]) -> str:
+    return ascii(found[0])[1:-1]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def local_time(moment: datetime | None) -> str:
+    return "" if moment is None else moment.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def note(text: str) -> None:
+    """A remark for the person, kept out of the results."""
+    sys.stdout.flush()
+    print(escaped(text), file=sys.stderr, flush=True)
+
+
+class Printer:
+    """Standard output, as lines or as one JSON value."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        is_capable = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        is_forced = bool(os.environ.get("FORCE_COLOR"))
+        self._has_colour = (is_capable or is_forced) and not os.environ.get("NO_COLOR")
+        if reconfigure := getattr(sys.stdout, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+
+    def line(self, *parts: str | tuple[str, str | None]) -> None:
+        """Each part is text, or text and its colour."""
+        sys.stdout.write("".join(map(self._shown, parts)) + "\n")
+
+    def text(self, lines: str) -> None:
+        sys.stdout.write(_UNSAFE_IN_TEXT.sub(_as_escape, lines))
+
+    def result(self, data: dict[str, Any], text: str | None) -> None:
+        if self.as_json:
+            sys.stdout.write(_encoded(data) + "\n")
+        elif text is not None:
+            self.line(text)
+
+    def json_list(self, items: Iterable[dict[str, Any]]) -> None:
+        """Written as it comes. After a failure it stays open, so no parser takes it as whole."""
+        opening = "["
+        for item in items:
+            sys.stdout.write(f"{opening}\n{_encoded(item)}")
+            opening = ","
+        sys.stdout.write("[]\n" if opening == "[" else "\n]\n")
+
+    def changes(self, changes: Iterable[Change]) -> None:
+        if self.as_json:
+            self.json_list(change._asdict() for change in changes)
+            return
+        for path, kind, entry_kind in changes:
+            self.line(
+                (f"{kind:<9}", _CHANGE_COLOURS[kind]), path, "/" * (entry_kind == "directory")
+            )
+
+    def diff(self, old: Filesystem, new: Filesystem, changes: Iterable[Change]) -> None:
+        from vfs_actions.text.changes import describe_change
+
+        diffs = ((change, describe_change(old, new, change)) for change in changes)
+        if self.as_json:
+            self.json_list(change._asdict() | {"diff": diff} for change, diff in diffs)
+            return
+        for _, diff in diffs:
+            for number, line in enumerate(diff.split("\n")[:-1]):
+                self.line((line, "bold" if number < 2 else _DIFF_COLOURS.get(line[:1])))
+
+    def _shown(self, part: str | tuple[str, str | None]) -> str:
+        text, colour = (part, None) if isinstance(part, str) else part
+        if colour is None or not self._has_colour:
+            return escaped(text)
+        if colour == "bold":
+            return click.style(escaped(text), bold=True)
+        return click.style(escaped(text), fg=colour)
+
+
+def _encoded(data: dict[str, Any]) -> str:
+    return json.dumps(data, default=datetime.isoformat)

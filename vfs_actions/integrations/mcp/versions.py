@@ -1,0 +1,97 @@
+"""Which version of each file a run has seen, kept in the store so that every replica knows."""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+from collections.abc import Iterator, MutableMapping
+from contextlib import suppress
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from vfs_actions.context import ActionContext, fingerprint
+from vfs_core import Filesystem, NotFoundError, VFSError
+
+logger = logging.getLogger("vfs_actions")
+
+_WEEK_SECONDS = 7 * 24 * 3600
+_swept_in_week: WeakKeyDictionary[Filesystem, int] = WeakKeyDictionary()
+
+
+class StoredVersions(MutableMapping[str, str]):
+    """Notes are filed by week, and those of this week and the last count. Older ones are removed.
+
+    Where there is no history to keep them in, it is always empty.
+    """
+
+    def __init__(self, context: ActionContext, run_id: str) -> None:
+        self._resolve = context.resolve
+        self._run = fingerprint(context.tenant, run_id)
+        self._week = int(time.time() // _WEEK_SECONDS)
+
+    def __getitem__(self, path: str) -> str:
+        for week in (self._week, self._week - 1):
+            if (note := self._read(self._name(week, path))) is not None:
+                if note[1] is None:
+                    break
+                return note[1]
+        raise KeyError(path)
+
+    def __setitem__(self, path: str, version: str) -> None:
+        self._write(path, version)
+
+    def __delitem__(self, path: str) -> None:
+        self._write(path, None)
+
+    def __iter__(self) -> Iterator[str]:
+        if (notes := self._notes) is None:
+            return iter(())
+        listings = (notes.glob(f"{week}/{self._run}/*") for week in (self._week - 1, self._week))
+        stored = notes.read_many(entry.path for listing in listings for entry in listing)
+        known = dict(map(json.loads, stored.values()))
+        return (path for path, version in known.items() if version is not None)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def pop(self, path: str, default: object = None) -> None:  # type: ignore[override]
+        """Forget a path without reading first: this follows a change, so it must not fail."""
+        del self[path]
+
+    @cached_property
+    def _notes(self) -> Filesystem | None:
+        fs = self._resolve()
+        can_hold = fs.supports("revisions") and fs.supports("write")
+        return fs.private("mcp-versions") if can_hold else None
+
+    def _name(self, week: int, path: str) -> str:
+        return f"{week}/{self._run}/{fingerprint(path)}"
+
+    def _read(self, name: str) -> tuple[str, str | None] | None:
+        if self._notes is not None:
+            with suppress(NotFoundError):
+                path, version = json.loads(self._notes.read(name))
+                return path, version
+        return None
+
+    def _write(self, path: str, version: str | None) -> None:
+        if (notes := self._notes) is None:
+            return
+        name = self._name(self._week, path)
+        try:
+            # On disk a look is far cheaper than a flush; elsewhere it is one more round trip.
+            if notes.supports("remote") or self._read(name) != (path, version):
+                notes.write(name, json.dumps([path, version]))
+                self._sweep(notes)
+        except VFSError as error:
+            # The call itself has succeeded by now, so its caller must still get the result.
+            logger.warning("Could not note which version of a file a run has seen: %s", error.code)
+
+    def _sweep(self, notes: Filesystem) -> None:
+        fs = self._resolve()
+        if _swept_in_week.get(fs) != self._week:
+            _swept_in_week[fs] = self._week
+            for week in list(notes.list_contents()):
+                if week.name.isdecimal() and int(week.name) < self._week - 1:
+                    notes.delete_directory(week.path, recursive=True, missing_ok=True)
