@@ -128,6 +128,7 @@ class Crafted:
         header = {
             "number": 1,
             "token": "t",
+            "origin": "t",
             "epoch": 0,
             "below": [],
             "sections": [len(line), len(line + table)],

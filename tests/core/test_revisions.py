@@ -325,12 +325,21 @@ def test_a_commit_during_a_prune_keeps_what_it_shares_with_dropped_revisions():
     fs.verify()
 
 
-def test_a_commit_survives_the_history_being_erased_under_it():
+@pytest.mark.parametrize("others", [0, 1, 2])
+def test_a_commit_survives_the_history_being_erased_under_it(others):
     store, fs, other = two_users()
     fs.write("a", "1")
     fs.commit()
     fs.write("b", "2")
-    store.before("write", ".vfs/log", other.delete_history)
+
+    def start_again():
+        other.delete_history()
+        for number in range(others):
+            other.restricted(hide=["a", "b"]).write("c", str(number))
+            other.restricted(hide=["a", "b"]).commit()
+        other.delete("c", missing_ok=True)
+
+    store.before("write", ".vfs/log", start_again)
     assert contents(other.at(fs.commit())) == {"a": b"1", "b": b"2"}
 
 

@@ -16,9 +16,9 @@ from vfs_core.history.revisions import pruning
 from vfs_core.history.revisions.packs import Objects
 from vfs_core.history.revisions.records import Recorded
 from vfs_core.history.revisions.trees import differences
-from vfs_core.history.undo import expiry
+from vfs_core.history.undo import expiry, records
 from vfs_core.history.undo.recording import require_visible
-from vfs_core.history.undo.undoing import current_records, verify_records
+from vfs_core.history.undo.undoing import verify_records
 from vfs_core.operations.apply import Step, apply
 from vfs_core.stack import Stack
 from vfs_core.views import SCOPES
@@ -45,7 +45,7 @@ def delete_history(stack: Stack) -> None:
     state = stack.writable_history()
     if stack.hidden:
         _require_nothing_hidden(stack, logs.load(stack).revisions())
-        for record in current_records(stack):
+        for record in records.current(state):
             require_visible(stack, record)
         if state.find(SCOPES) is not None:
             raise AccessDeniedError("a view that hides paths cannot erase the history of scopes")

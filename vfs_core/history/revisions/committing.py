@@ -69,7 +69,7 @@ def _publish(
             raise
         if any(log.matching(name)):
             return revision
-        if log.epoch != start.epoch or log.number <= start.number:
+        if not log.continues(start):
             # Not abandoned: the revision may have landed and been pruned, with its packs still
             # in use. If not, they are of a past epoch and the next prune removes them.
             return None

@@ -66,6 +66,8 @@ class Segment:
             require(header["number"] == number)
             #: Tells this segment from any other that has had its number.
             self.token = typed(header["token"], str)
+            #: The token of the history's first segment: an erased history starts with another.
+            self.origin = typed(header["origin"], str)
             #: The number of the segment that the last prune published, or 0.
             self.epoch = natural(header["epoch"])
             self.below = [(natural(n), typed(token, str)) for n, token in header["below"]]
@@ -118,6 +120,11 @@ class Log(NamedTuple):
     @property
     def epoch(self) -> int:
         return self.segments[0].epoch if self.segments else 0
+
+    def continues(self, earlier: Log) -> bool:
+        """Whether this is later than `earlier`, with no prune or erasure between."""
+        origins = {log.segments[0].origin for log in (self, earlier) if log.segments}
+        return self.number > earlier.number and self.epoch == earlier.epoch and len(origins) == 1
 
     def place_of(self, digest: bytes) -> Place | None:
         for segment in self.segments:
@@ -229,6 +236,10 @@ def extend(stack: Stack, log: Log, additions: Additions) -> Log:
     return now
 
 
+def _is_head_of(log: Log, entry: Entry | None) -> bool:
+    return entry is not None and entry.version == log.head_version
+
+
 def replace(stack: Stack, log: Log, everything: Additions) -> Log:
     """As `extend`, but the new segment stands alone and starts an epoch."""
     return _publish(stack, log, log.number + 1, everything, (), (), storage.CREATE_FOR_UPKEEP)
@@ -258,9 +269,11 @@ def _publish(
     table = b"".join(sorted(rows))
     hints = _merged_hints(absorbed) | dict(additions.hints)
     hint_text = paths.encode("".join([f"{path}\0{hint}\0" for path, hint in hints.items()]))
+    token = os.urandom(8).hex()
     header = {
         "number": number,
-        "token": os.urandom(8).hex(),
+        "token": token,
+        "origin": log.segments[0].origin if log.segments else token,
         "epoch": epoch,
         "below": [[segment.number, segment.token] for segment in below],
         "sections": [len(revisions), len(revisions) + len(table)],
@@ -273,14 +286,16 @@ def _publish(
         return load(stack)
     # The number may have been free only because its segment was absorbed and removed long ago,
     # or because the history was erased. Then the one before it has gone too.
-    listed = frozenset(_listed(state))
+    listed = _listed(state)
     if max(listed, default=0) != number:
         return load(stack)
-    if log.number and log.number not in listed and epoch != number:
-        if load(stack).number == number and state.find(segment_path(log.number)) is None:
+    if log.number and epoch != number and not _is_head_of(log, listed.get(log.number)):
+        # Looked at in this order, since a later segment is the one good reason for it to be gone.
+        is_gone = not _is_head_of(log, state.find(segment_path(log.number)))
+        if is_gone and max(_listed(state), default=0) == number:
             storage.remove(state, [segment_path(number)])
         return load(stack)
     mine = Segment(number, data)
     mine.__dict__["hints"] = hints
-    stack.cache["log"] = now = Log((mine, *below), listed, written.version)
+    stack.cache["log"] = now = Log((mine, *below), frozenset(listed), written.version)
     return now

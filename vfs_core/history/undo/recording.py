@@ -243,10 +243,7 @@ def _recover(stack: Stack, record: Record) -> tuple[bool, Sequence[str] | None]:
 def recover(stack: Stack) -> list[UndoRecord]:
     state = stack.writable_history()
     recovered = []
-    for name, _ in list(records.stored(state)):
-        record = records.read(state, name)
-        if record is None or record.outcome != "interrupted" or record.is_expired:
-            continue
+    for record in [each for each in records.current(state) if each.outcome == "interrupted"]:
         with suppress(AccessDeniedError):
             if _recover(stack, record)[0]:
                 recovered.append(summary(stack, record))

@@ -16,6 +16,7 @@ from itertools import groupby, takewhile
 from typing import Any, NamedTuple
 
 from vfs_core.adapter import Adapter, ScanOptions
+from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, IsDirectoryError
 from vfs_core.history import clock, storage
@@ -224,6 +225,18 @@ def stored(state: Adapter, older_than: int | None = None) -> Iterator[tuple[str,
         for name, found in groupby(parts, lambda path: path[start : start + ID_LENGTH]):
             if is_id(name):
                 yield name, list(found)
+
+
+def current(state: Adapter, group: str | None = None, at_once: int = 1000) -> Iterator[Record]:
+    """Every record that can be undone, newest first."""
+    tag = group_tag(group)
+    names = (name for name, _ in stored(state) if group is None or name[13:21] == tag)
+    workers = min(files.readers(state), at_once)
+    for record in in_parallel(lambda name: read(state, name), names, workers):
+        if record is None or record.outcome not in ("done", "interrupted") or record.is_expired:
+            continue
+        if group is None or record.header.group == group:
+            yield record
 
 
 def saved_content(state: Adapter, name: str, saved: State) -> Iterator[bytes]:

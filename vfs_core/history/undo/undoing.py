@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 from vfs_core.concurrency import in_parallel
@@ -46,22 +46,11 @@ def _undoable(stack: Stack, name: str) -> Record:
     return record
 
 
-def current_records(
-    stack: Stack, group: str | None = None, at_once: int = 1000
-) -> Iterator[Record]:
-    """Every record that can be undone, newest first."""
-    state, tag = stack.history(), records.group_tag(group)
-    names = (name for name, _ in records.stored(state) if group is None or name[13:21] == tag)
-    workers = min(readers(state), at_once)
-    for record in in_parallel(lambda name: records.read(state, name), names, workers):
-        if record is None or record.outcome not in ("done", "interrupted") or record.is_expired:
-            continue
-        if group is None or record.header.group == group:
-            yield record
-
-
 def list_undo_records(stack: Stack, limit: int | None, group: str | None) -> list[UndoRecord]:
-    pairs = ((each, summary(stack, each)) for each in current_records(stack, group, limit or 1000))
+    pairs = (
+        (each, summary(stack, each))
+        for each in records.current(stack.history(), group, limit or 1000)
+    )
     # The label of a record that changed only hidden paths is likely to name them.
     shown = (seen for record, seen in pairs if seen.paths or not record.transitions)
     return list(islice(shown, limit))
@@ -69,7 +58,7 @@ def list_undo_records(stack: Stack, limit: int | None, group: str | None) -> lis
 
 def verify_records(stack: Stack) -> None:
     state = stack.history()
-    for record in current_records(stack):
+    for record in records.current(state):
         try:
             for transition in record.transitions:
                 if transition.before is not None and transition.before.kind == "file":
