@@ -122,6 +122,16 @@ def test_an_interrupted_mirror_resumes_without_reading_what_landed(open_store):
     assert (mirror(source, Filesystem(store)), store.reads) == ([Change("c", "added")], 0)
 
 
+def test_publishing_one_revision_after_another_reads_nothing_back(open_store):
+    source, store = open_store("local"), Counting()
+    source.write_many(FILES)
+    for data in (b"2", b"3", b"4"):
+        source.write("a", data)
+        mirror(source.at(source.commit()), Filesystem(store))
+    assert store.reads == 0
+    assert contents(Filesystem(store)) == FILES | {"a": b"4"}
+
+
 def test_the_memo_is_saved_while_the_mirror_runs(open_store, monkeypatch):
     monkeypatch.setattr("vfs_core.operations.mirror_memo._SAVE_EVERY_SECONDS", 0)
     source, target, saved = memory(FILES), open_store("local"), []

@@ -81,7 +81,8 @@ class FsspecAdapter(Adapter):
 
     def _start(self, fs: Any, root: str, create: bool, is_owner: bool) -> None:
         with translating(None):
-            self._driver = connecting.driver_for(*connecting.unwrapped(fs, root), is_owner)
+            inner, root = connecting.unwrapped(fs, root)
+            self._driver = connecting.driver_for(inner, root, is_owner and inner is fs)
             try:
                 self._driver.prepare(create)
             except BaseException:
