@@ -293,12 +293,16 @@ def stale_preview() -> ActionError:
 
 def _apply(rehearsal: Rehearsal, access: WriteAccess) -> BaseModel | str:
     """Land the drafts, and restate the versions that they gave as the real files' versions."""
-    drafted = rehearsal.access
-    contents = {
-        path: previews.content_of(drafted.drafts[DEFAULT_FILESYSTEM], path)
-        for path, version in drafted.versions.items()
-        if version is not None
-    }
+    drafted, output = rehearsal.access, rehearsal.output
+    given = {path: version for path, version in drafted.versions.items() if version}
+    reported_path, reported = getattr(output, "path", None), getattr(output, "version", None)
+    if isinstance(reported_path, str) and isinstance(reported, str):
+        given[reported_path] = reported
+    contents = {}
+    for path in given if DEFAULT_FILESYSTEM in drafted.drafts else ():
+        # A host's action may mean something else by `path` and `version`.
+        with suppress(VFSError):
+            contents[path] = previews.content_of(drafted.drafts[DEFAULT_FILESYSTEM], path)
     for name, draft in drafted.drafts.items():
         target = access.open(name, True)
         draft.apply(
@@ -306,11 +310,12 @@ def _apply(rehearsal: Rehearsal, access: WriteAccess) -> BaseModel | str:
         )
     access.callbacks = drafted.callbacks
     access.versions = dict(drafted.versions)
-    output = rehearsal.output
     for path, (content, version) in contents.items():
         landed, real_version = previews.content_of(access.fs, path)
-        if landed == content and version == drafted.versions[path]:
+        if (landed, given[path]) != (content, version):
+            continue
+        if access.versions.get(path) == version:
             access.versions[path] = real_version
-            if isinstance(output, BaseModel) and getattr(output, "version", None) == version:
-                output = output.model_copy(update={"version": real_version})
+        if isinstance(output, BaseModel) and reported == version:
+            output = output.model_copy(update={"version": real_version})
     return output

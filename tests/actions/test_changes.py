@@ -132,6 +132,8 @@ def test_a_models_own_changes_are_no_conflict(fs, context, approve):
         result = toolkit.run(name, arguments, context)
         assert result.ok, result.text
     assert result.data["version"] == fs.stat("a.txt").version
+    unread = toolkit.run("write_file", {"path": "log", "content": "x", "append": True}, context)
+    assert unread.data["version"] == fs.stat("log").version
 
 
 def test_if_version_carries_the_check_to_another_context(fs, run):

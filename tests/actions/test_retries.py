@@ -119,6 +119,7 @@ def test_a_request_sent_several_times_at_once_acts_once(open_store, kind, approv
     with ThreadPoolExecutor(4) as pool:
         for request_id in "abc":
             results = list(pool.map(race, request_id * 4))
+            assert [result.text for result in results if not result.ok] == []
             assert sorted(result.replayed for result in results) == [False, True, True, True]
             assert len({result.undo_id for result in results}) == 1
     assert fs.read("log.txt") == b"sent\n" * 3
