@@ -255,6 +255,7 @@ def test_a_killed_recording_is_recovered(shared_store, way):
         assert (fs.recover(), fs.recover()) == ([record], [])
     elif way == "undo":
         fs.undo(record.id)
+        assert fs.recover() == []
     else:
         recorded(fs, lambda tracked: None, key="k")
     assert contents(fs) == {"log": b"", "other": b"1"}

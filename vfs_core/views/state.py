@@ -22,6 +22,7 @@ from vfs_core.errors import (
     AlreadyExistsError,
     ConfigError,
     CorruptError,
+    StorageError,
     UnsupportedError,
     VFSError,
 )
@@ -113,6 +114,10 @@ class StateDirectory(Wrapper):
 
     def _create(self, path: str, data: bytes) -> bool:
         with suppress(AlreadyExistsError):
-            self.inner.write(path, data, _OWNER_ONLY)
+            try:
+                self.inner.write(path, data, _OWNER_ONLY)
+            except StorageError:
+                # It may or may not have landed, and either is as good: every writer's is the same.
+                self.inner.write(path, data, _OWNER_ONLY)
             return True
         return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from vfs_core.concurrency import attempts
@@ -230,6 +230,8 @@ def _recover(stack: Stack, record: Record) -> tuple[bool, Sequence[str] | None]:
             group=group,
             key_purpose="recover",
         ) as (tracked, journal):
+            if record.id in _undone(records.current(journal.state, group)):
+                return False, []
             links = ((record.id, each) for each in record.transitions)
             reversal = reversing.plan(stack.files, journal.state, links)
             apply(tracked.files, reversal.steps, over_quota=True, workers=readers(journal.state))
@@ -240,10 +242,23 @@ def _recover(stack: Stack, record: Record) -> tuple[bool, Sequence[str] | None]:
     return True, reversal.overtaken
 
 
+def _undone(newest_first: Iterable[Record]) -> set[str]:
+    """The records that have been taken back, by an undo that still stands."""
+    undone: set[str] = set()
+    for record in newest_first:
+        if record.id not in undone:
+            undone.update(record.undoes)
+    return undone
+
+
 def recover(stack: Stack) -> list[UndoRecord]:
     state = stack.writable_history()
     recovered = []
-    for record in [each for each in records.current(state) if each.outcome == "interrupted"]:
+    found = [each for each in records.current(state) if each.outcome != "done" or each.undoes]
+    undone = _undone(found)
+    for record in found:
+        if record.outcome == "done" or record.id in undone:
+            continue
         with suppress(AccessDeniedError):
             if _recover(stack, record)[0]:
                 recovered.append(summary(stack, record))
