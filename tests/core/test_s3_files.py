@@ -87,6 +87,13 @@ def test_of_writers_with_equal_bytes_exactly_one_creates_a_file(real, how):
         assert [sum(pool.map(create, [path] * 6)) for path in "abcde"] == [1] * 5
 
 
+def test_one_refusal_after_another_is_never_taken_for_a_lost_reply(real):
+    real.other.write("a", b"first")
+    for _ in range(150):
+        with pytest.raises(AlreadyExistsError):
+            real.other.write("a", b"later", overwrite=False)
+
+
 def test_a_large_file_goes_in_parts_and_reads_back_every_way(bucket):
     fs = bucket.fs
     with bucket.proxy.counting() as requests:

@@ -103,6 +103,10 @@ class Connection:
         return self.server.startswith("MinIO")
 
     @property
+    def may_be_minio(self) -> bool:
+        return self.is_minio or (not self.server and self.service != "aws")
+
+    @property
     def is_moto(self) -> bool:
         return self.server == "moto"
 

@@ -21,6 +21,8 @@ class Call:
     operation: str
     #: Run before each try but the first. May raise to stop it.
     recheck: Callable[[], None] | None = None
+    #: Do not use the connection again.
+    hang_up: bool = False
     #: A try failed in a way that leaves open whether the server acted on it.
     in_doubt: bool = False
     tried: bool = False
@@ -36,6 +38,7 @@ def install(client: Any) -> Any:
         (events.register_last, "before-call.s3.DeleteObjects", _add_md5),
         (events.register_first, "choose-signer.s3.GetObject", _presign_with_v4),
         (events.register_first, "request-created.s3", _recheck),
+        (events.register_first, "before-send.s3", _hang_up),
         # The wildcard puts it ahead of botocore's search for an error, which parses the page too.
         (events.register_first, "before-parse.*.ListObjectsV2", _keep_page),
         (events.register_last, "response-received.s3", _note_doubt),
@@ -80,6 +83,12 @@ def _recheck(event_name: str, **_: object) -> None:
     call = _ours(event_name)
     if call and call.tried and call.recheck:
         call.recheck()
+
+
+def _hang_up(event_name: str, request: Any, **_: object) -> None:
+    call = _ours(event_name)
+    if call and call.hang_up:
+        request.headers["Connection"] = "close"
 
 
 def _note_doubt(

@@ -134,6 +134,9 @@ class Upload:
         if unsure:
             self._check_condition()
         call = Call(operation, self._check_condition if unsure else None)
+        # MinIO drops the connection after a refusal without saying so. The next write on it would
+        # look like one whose reply was lost.
+        call.hang_up = bool(self.condition) and self.bucket.connection.may_be_minio
         try:
             reply = self.bucket.on_file(call, self.path, **parameters, **self.condition)
         except VFSError as error:
