@@ -1,0 +1,53 @@
+"""Requests from a conversation, which the caller may correct or cancel while they run."""
+
+# First, so that a missing extra is named before anything asks for pydantic.
+from vfs_actions import Toolkit as _Toolkit  # noqa: F401
+from vfs_actions.tasks.agent import Agent, AgentContext, AgentState, RequestInput, stop
+from vfs_actions.tasks.backend import AgentBackend
+from vfs_actions.tasks.conversation import Conversation
+from vfs_actions.tasks.decisions import (
+    ContextChange,
+    ContextPolicy,
+    Decision,
+    Delegation,
+    Snapshot,
+    Task,
+    Trigger,
+    Utterance,
+    Verdict,
+    no_action,
+    request_clarification,
+    start_task,
+    supersede_task,
+)
+from vfs_actions.tasks.handle import Cancellation, Handle
+from vfs_actions.tasks.messages import Outcome, Report, Request, Signal
+
+__all__ = [
+    "Agent",
+    "AgentBackend",
+    "AgentContext",
+    "AgentState",
+    "Cancellation",
+    "ContextChange",
+    "ContextPolicy",
+    "Conversation",
+    "Decision",
+    "Delegation",
+    "Handle",
+    "Outcome",
+    "Report",
+    "Request",
+    "RequestInput",
+    "Signal",
+    "Snapshot",
+    "Task",
+    "Trigger",
+    "Utterance",
+    "Verdict",
+    "no_action",
+    "request_clarification",
+    "start_task",
+    "stop",
+    "supersede_task",
+]

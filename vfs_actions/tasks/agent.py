@@ -1,0 +1,209 @@
+"""`Agent`: a state, and the actions that signals lead to. Each request gets a fresh one."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from types import MappingProxyType
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from vfs_actions.action import Action, action
+from vfs_actions.actions import BUILT_IN
+from vfs_actions.context import ActionContext
+from vfs_actions.models import Input
+from vfs_actions.tasks.messages import Request, Signal
+from vfs_actions.toolkit import Toolkit
+from vfs_core import ConfigError, Filesystem, LimitError, arguments
+
+MAX_WAITING_SIGNALS = 1000
+
+
+class AgentState(BaseModel):
+    """Subclass it to add fields, each with a default. Any status but `working` is terminal."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
+
+    status: Literal["working", "completed", "failed", "cancelled"] = "working"
+    #: The `text` and the `data` of the last action that succeeded.
+    last_answer: str | None = None
+    data: dict[str, Any] = {}
+    error: str | None = None
+
+
+class RequestInput(Input):
+    """The data of the default signal. An action may as well declare just the fields it needs."""
+
+    input: Any = None
+    request_id: str
+    task_id: str
+    task_revision: int
+
+
+class Agent:
+    """A declaration, which holds nothing of any request.
+
+    `routes` leads from a signal type to an action, or to the name of one that `toolkit` allows.
+    `name` is the `provider` of each outcome.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        routes: Mapping[str, str | Action],
+        *,
+        state: type[AgentState] = AgentState,
+        toolkit: Toolkit | None = None,
+    ) -> None:
+        self.name = arguments.text("name", name)
+        self.state = _checked_state(state)
+        self.toolkit = Toolkit() if toolkit is None else toolkit
+        if not isinstance(self.toolkit, Toolkit):
+            raise ConfigError("toolkit must be a Toolkit")
+        if not isinstance(routes, Mapping) or not routes:
+            raise ConfigError("routes must be a mapping from signal types to actions")
+        self.routes: Mapping[str, Action] = MappingProxyType(
+            {arguments.text("a signal type", k): self._routable(to) for k, to in routes.items()}
+        )
+        self.mutates = any(routed.mutates for routed in self.routes.values())
+
+    def _routable(self, target: str | Action) -> Action:
+        name = target.name if isinstance(target, Action) else str(target)
+        allowed = self.toolkit.actions
+        if name not in allowed and (name in BUILT_IN or not isinstance(target, Action)):
+            raise ConfigError(f"the agent's toolkit does not allow an action {name!r}")
+        routed = target if isinstance(target, Action) else allowed[name]
+        if routed.writes_history:
+            raise ConfigError(
+                f"{name} cannot be routed to: what it writes to the history would end with the"
+                " request's draft. Run it through the toolkit once the request has completed"
+            )
+        return routed
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name}>"
+
+
+def _checked_state(state: type[AgentState]) -> type[AgentState]:
+    if not (isinstance(state, type) and issubclass(state, AgentState)):
+        raise ConfigError("state must be a subclass of AgentState")
+    try:
+        status = state().status
+    except ValidationError:
+        raise ConfigError(f"every field of {state.__name__} needs a default") from None
+    if status != "working":
+        raise ConfigError(f"{state.__name__} must start with the status 'working'")
+    return state
+
+
+class Instance:
+    """The agent of one request. Its state moves until it is terminal or the request has ended."""
+
+    def __init__(self, agent: Agent, request: Request) -> None:
+        self.request = request
+        self.state = agent.state()
+        self.ended = threading.Event()
+        #: `None` only wakes the thread that waits here.
+        self.signals: SimpleQueue[Signal | None] = SimpleQueue()
+        self._lock = threading.Lock()
+
+    def send(self, signal: Signal) -> None:
+        if not isinstance(signal, Signal):
+            raise ConfigError("send takes a Signal")
+        if self.signals.qsize() >= MAX_WAITING_SIGNALS:
+            raise LimitError(f"{MAX_WAITING_SIGNALS:,} signals are already waiting for this agent")
+        self.signals.put(signal)
+
+    def changed(self, fields: Mapping[str, Any]) -> AgentState:
+        return self.state.model_validate({**vars(self.state), **fields})
+
+    def advance(self, fields: Mapping[str, Any]) -> bool:
+        """Change the state, and tell whether it was this change that made it terminal."""
+        with self._lock:
+            if self.ended.is_set():
+                return False
+            self.state = self.changed(fields)
+            if self.state.status == "working":
+                return False
+            self.end()
+            return True
+
+    def end(self) -> None:
+        self.ended.set()
+        self.signals.put(None)
+
+
+@dataclass(slots=True)
+class Step:
+    """What one action asked of its agent, kept only if it succeeded."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    signals: list[Signal] = field(default_factory=list)
+    callbacks: list[Callable[[], object]] = field(default_factory=list)
+
+
+class AgentContext(ActionContext):
+    """The context of an action that runs for a request. It has no way to the host's filesystem."""
+
+    _instance: Instance
+    _step: Step
+
+    @classmethod
+    def _for(
+        cls, instance: Instance, host: ActionContext, fs: Filesystem, step: Step
+    ) -> AgentContext:
+        context = cls(
+            fs,
+            filesystems={name: host.resolve(name).read_only() for name in host.filesystems},
+            tenant=host.tenant,
+            actor=host.actor,
+            run_id=host.run_id,
+            deps=host.deps,
+            absolute_root=host.absolute_root,
+        )
+        context._instance, context._step = instance, step
+        return context
+
+    @property
+    def request(self) -> Request:
+        return self._instance.request
+
+    @property
+    def state(self) -> Any:
+        """The agent's state as it is now, without this action's own `update`."""
+        return self._instance.state
+
+    @property
+    def ended(self) -> threading.Event:
+        """Set once nothing that this action does can count. A long action should watch it."""
+        return self._instance.ended
+
+    def update(self, **fields: Any) -> None:
+        """Set fields of the state once this action has succeeded.
+
+        Unless it sets `status` or sends a signal, its success completes the request.
+        """
+        self._instance.changed(fields)
+        super().on_success(lambda: self._step.fields.update(fields))
+
+    def send(self, signal: Signal) -> None:
+        """Go on with another signal once this action has succeeded."""
+        if not isinstance(signal, Signal):
+            raise ConfigError("send takes a Signal")
+        super().on_success(lambda: self._step.signals.append(signal))
+
+    def on_success(self, callback: Callable[[], object]) -> None:
+        """Call this once the whole request has completed and its files have landed."""
+        super().on_success(lambda: self._step.callbacks.append(callback))
+
+
+@action(paged=False)
+def stop(params: Input, context: ActionContext) -> str:
+    """Agree to a cancellation."""
+    if not isinstance(context, AgentContext):
+        raise ConfigError("stop is for the routes of an Agent")
+    context.update(status="cancelled")
+    return "Cancelled."

@@ -1,0 +1,277 @@
+"""`AgentBackend`: admits requests, keeps their deadlines, and settles each of them once."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import Context, copy_context
+from dataclasses import replace
+from typing import Any, Self
+
+from vfs_actions.context import ActionContext, fingerprint
+from vfs_actions.tasks.agent import Agent
+from vfs_actions.tasks.handle import Cancellation, Handle
+from vfs_actions.tasks.landing import Gate
+from vfs_actions.tasks.ledger import Ledger
+from vfs_actions.tasks.messages import REQUEST_SIGNAL, Outcome, Request, Signal, encoded_input
+from vfs_actions.tasks.work import Setup, Work, logger
+from vfs_core import ConfigError, ConflictError, LimitError, arguments
+
+MAX_ID_CHARACTERS = 256
+_LONGEST_WAIT = 365 * 86_400
+
+
+class AgentBackend:
+    """Runs each request on a fresh `agent`, in a draft of the context's filesystem.
+
+    `result(state)` gives a `Report`, or a dict of its fields. `signal(request)` and
+    `cancel_signal(request)` give a `Signal`. Each may be sync or async. Use a backend from one
+    event loop.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        context: ActionContext,
+        *,
+        result: Callable[[Any], object],
+        signal: Callable[[Request], object] | None = None,
+        cancel_signal: Callable[[Request], object] | None = None,
+        timeout: float = 60.0,
+        cancel_timeout: float = 2.0,
+        max_running: int = 8,
+        max_queued: int = 64,
+        max_remembered: int = 256,
+    ) -> None:
+        if not isinstance(agent, Agent) or not isinstance(context, ActionContext):
+            raise ConfigError("a backend takes an Agent and an ActionContext")
+        if signal is None and REQUEST_SIGNAL not in agent.routes:
+            raise ConfigError(f"give the agent a route for {REQUEST_SIGNAL!r}, or pass signal=")
+        self._setup = Setup(
+            agent,
+            context,
+            arguments.function("result", result),
+            None if signal is None else arguments.function("signal", signal),
+            None if cancel_signal is None else arguments.function("cancel_signal", cancel_signal),
+        )
+        self._timeout = seconds("timeout", timeout)
+        self._cancel_timeout = seconds("cancel_timeout", cancel_timeout)
+        self._max_running = arguments.count("max_running", max_running, minimum=1)
+        self._max_queued = arguments.count("max_queued", max_queued)
+        self._ledger = Ledger(arguments.count("max_remembered", max_remembered))
+        self._workers = ThreadPoolExecutor(max_running, "vfs-request")
+        self._cancellers = ThreadPoolExecutor(max_running, "vfs-cancel")
+        #: The open request of each task's newest revision.
+        self._current: dict[str, Handle] = {}
+        self._queued: dict[Handle, Context] = {}
+        #: Those that have a thread, which an action can hold after its request has ended.
+        self._running: set[Handle] = set()
+        self._timers: dict[Handle, asyncio.TimerHandle] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._is_closed = False
+
+    def submit(
+        self,
+        input: Any = None,
+        *,
+        request_id: str | None = None,
+        task_id: str | None = None,
+        task_revision: int = 1,
+        timeout: float | None = None,
+    ) -> Handle:
+        """Admit a request, and return at once. A repeated `request_id` gives the first handle.
+
+        The next `task_revision` of an open task supersedes its request. Any other revision is a
+        `ConflictError`, overload is a `LimitError`, and after either nothing has changed.
+        """
+        loop = self._own_loop()
+        if self._is_closed:
+            raise ConfigError("this backend is closed")
+        encoded = encoded_input(input)
+        arguments.count("task_revision", task_revision, minimum=1)
+        wait = self._timeout if timeout is None else seconds("timeout", timeout)
+        is_named = request_id is not None
+        request_id = _checked_id("request_id", request_id) if is_named else os.urandom(16).hex()
+        task_id = request_id if task_id is None else _checked_id("task_id", task_id)
+        request = Request(json.loads(encoded), request_id, task_id, task_revision)
+        content = json.dumps(request.input, sort_keys=True)
+        digest = fingerprint(self._setup.agent.name, task_id, task_revision, content)
+        if is_named and (first := self._ledger.find(request_id)):
+            if first._digest != digest:
+                raise ConflictError("this request id was already used for a different request")
+            return first
+
+        earlier = self._replaced_by(request)
+        waiting = len(self._queued) - (earlier in self._queued)
+        if len(self._running) + waiting >= self._max_running + self._max_queued:
+            raise LimitError("too many requests are running and queued; try again later")
+        self._ledger.make_room()
+        gate = Gate(time.monotonic() + wait, earlier._work.gate if earlier else None)
+        handle = Handle(self, Work(self._setup, request, digest, gate, is_named), digest)
+        if earlier is not None:
+            self._supersede(earlier, handle)
+        self._ledger.open[request_id] = self._current[task_id] = handle
+        self._timers[handle] = loop.call_later(wait, self._give_up, handle, "missed its deadline")
+        self._queued[handle] = copy_context()
+        self._start_queued()
+        return handle
+
+    async def close(self, *, grace: float = 0.0) -> list[Outcome]:
+        """Admit no more, wait up to `grace` seconds, end the rest, and list what is uncertain."""
+        self._own_loop()
+        wait = arguments.age("grace", grace).total_seconds()
+        self._is_closed = True
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    for handle in list(self._ledger.open.values()):
+                        await handle
+        finally:
+            for handle in list(self._queued):
+                self._withdraw(handle, "The backend closed before the request started.")
+            for handle in list(self._ledger.open.values()):
+                self._give_up(handle, "was still running when the backend closed")
+            self._workers.shutdown(wait=False)
+            self._cancellers.shutdown(wait=False)
+            self._ledger.close()
+        known = dict.fromkeys([*self._ledger.ended.values(), *self._running])
+        return [h.outcome for h in known if h.outcome and h.outcome.status == "uncertain"]
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if not self._is_closed and (uncertain := await self.close()):
+            logger.warning("Closed with uncertain requests: %r", [o.request_id for o in uncertain])
+
+    def _own_loop(self) -> asyncio.AbstractEventLoop:
+        with suppress(RuntimeError):
+            loop = asyncio.get_running_loop()
+            if self._loop in (None, loop):
+                self._loop = loop
+                return loop
+        raise ConfigError("use a backend inside a running event loop, and always the same one")
+
+    # Corrections.
+
+    def _replaced_by(self, request: Request) -> Handle | None:
+        earlier = self._current.get(request.task_id)
+        if earlier is None and request.task_revision > 1:
+            raise ConflictError("this task has ended, so it cannot be corrected")
+        if earlier is not None and request.task_revision != earlier.request.task_revision + 1:
+            raise ConflictError(f"this task is at revision {earlier.request.task_revision}")
+        return earlier
+
+    def _supersede(self, handle: Handle, successor: Handle) -> None:
+        work = handle._work
+        if not work.gate.shut():
+            raise ConflictError("this task has completed, so it cannot be corrected")
+        handle._successor = successor
+        # One that is writing settles once its thread knows whether everything was put back.
+        if work.gate.phase == "open":
+            self._settle(handle, work.outcome("superseded"))
+
+    # Running.
+
+    def _start_queued(self) -> None:
+        while self._queued and len(self._running) < self._max_running:
+            handle = next(iter(self._queued))
+            self._running.add(handle)
+            self._workers.submit(self._queued.pop(handle).run, self._run, handle)
+
+    def _run(self, handle: Handle) -> None:
+        self._on_loop(self._ran, handle, handle._work.run())
+
+    def _ran(self, handle: Handle, outcome: Outcome | None) -> None:
+        self._running.discard(handle)
+        if outcome is not None:
+            self._settle(handle, outcome)
+        self._start_queued()
+
+    def _on_loop(self, callback: Callable[..., object], *values: object) -> None:
+        assert self._loop is not None
+        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            self._loop.call_soon_threadsafe(callback, *values)
+
+    # Ending.
+
+    def _give_up(self, handle: Handle, reason: str) -> None:
+        work = handle._work
+        work.gate.shut()
+        files = "none" if work.gate.phase == "open" else "unknown"
+        self._settle(handle, work.outcome("uncertain", error=f"The request {reason}.", files=files))
+
+    def _withdraw(self, handle: Handle, reason: str) -> None:
+        self._settle(handle, handle._work.outcome("cancelled", summary=reason))
+
+    def _settle(self, handle: Handle, outcome: Outcome) -> None:
+        if handle.outcome is not None:
+            return
+        work = handle._work
+        if handle._successor is None:
+            del self._current[handle.request.task_id]
+        elif outcome.files == "none":
+            outcome = work.outcome("superseded", current=False)
+        else:
+            outcome = replace(outcome, current=False)
+            logger.warning("The superseded request %r may have left files", outcome.request_id)
+        work.gate.shut()
+        work.end()
+        self._timers.pop(handle).cancel()
+        self._queued.pop(handle, None)
+        self._ledger.end(handle.request.request_id)
+        handle.outcome = outcome
+        handle._settled.set()
+
+    async def _cancel(self, handle: Handle) -> Cancellation:
+        loop, work = self._own_loop(), handle._work
+        if self._setup.cancel_signal is None:
+            return "unsupported"
+        if work.instance.ended.is_set():
+            return "too_late"
+        if handle in self._queued:
+            self._withdraw(handle, "Cancelled before it started.")
+            return "requested"
+        answer: Cancellation = "timed_out"
+        try:
+            async with asyncio.timeout(self._cancel_timeout):
+                # In two steps, so that a mapping that comes back late is never delivered.
+                signal = await loop.run_in_executor(
+                    self._cancellers, copy_context().run, work.cancel_signal, self._cancel_timeout
+                )
+                if work.instance.ended.is_set():
+                    return "too_late"
+                answer = "requested"
+                delivery = loop.run_in_executor(
+                    self._cancellers, copy_context().run, self._deliver, handle, signal
+                )
+                return "requested" if await asyncio.shield(delivery) else "failed"
+        except TimeoutError:
+            return answer
+        except Exception:
+            if work.instance.ended.is_set():
+                return "too_late"
+            logger.exception("Cancelling %r failed", handle.request.request_id)
+            return "failed"
+
+    def _deliver(self, handle: Handle, signal: Signal) -> bool:
+        answer = handle._work.ask_to_cancel(signal)
+        if isinstance(answer, Outcome):
+            self._on_loop(self._settle, handle, answer)
+        return bool(answer)
+
+
+def seconds(name: str, value: float) -> float:
+    return min(arguments.duration(name, value).total_seconds(), _LONGEST_WAIT)
+
+
+def _checked_id(name: str, value: object) -> str:
+    checked = arguments.text(name, value)
+    if len(checked) > MAX_ID_CHARACTERS:
+        raise LimitError(f"{name} is over {MAX_ID_CHARACTERS} characters")
+    return checked

@@ -1,0 +1,170 @@
+"""`Conversation`: asks a policy what to do, and carries out the decisions that still hold."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import os
+from collections import deque
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from types import MappingProxyType
+from typing import Any
+
+from vfs_actions.tasks.backend import AgentBackend, seconds
+from vfs_actions.tasks.decisions import (
+    ContextChange,
+    ContextPolicy,
+    Decision,
+    Delegation,
+    Snapshot,
+    Task,
+    Trigger,
+    Utterance,
+    Verdict,
+    no_action,
+    request_clarification,
+    start_task,
+    supersede_task,
+)
+from vfs_actions.tasks.handle import Cancellation, Handle
+from vfs_actions.tasks.messages import Outcome, encoded_input
+from vfs_core import ConfigError, ConflictError, LimitError, NotFoundError, arguments
+
+MAX_UTTERANCES = 1000
+MAX_PENDING_DELEGATIONS = 100
+MAX_ENDED_TASKS = 100
+
+
+class Conversation:
+    """One caller's transcripts, application context and tasks.
+
+    `hear`, `delegate` and `update` each note something, ask the policy, and return the verdicts
+    on its decisions. The policy is asked about one thing at a time, for up to `timeout` seconds.
+    """
+
+    def __init__(
+        self,
+        backend: AgentBackend,
+        policy: ContextPolicy,
+        *,
+        application: Mapping[str, Any] | None = None,
+        timeout: float = 30.0,
+    ) -> None:
+        if not isinstance(backend, AgentBackend) or not hasattr(policy, "interpret"):
+            raise ConfigError("a conversation takes an AgentBackend and a ContextPolicy")
+        self._backend = backend
+        self._policy = policy
+        self._timeout = seconds("timeout", timeout)
+        self._application = dict(application or {})
+        self._transcripts: deque[Utterance] = deque(maxlen=MAX_UTTERANCES)
+        self._pending: dict[str, Delegation] = {}
+        #: The handle of each task's newest revision.
+        self._tasks: dict[str, Handle] = {}
+        self._turn = asyncio.Lock()
+
+    async def hear(self, text: str, *, speaker: str = "caller") -> list[Verdict]:
+        utterance = Utterance(arguments.note("text", text), arguments.text("speaker", speaker))
+        self._transcripts.append(utterance)
+        return await self._interpret(utterance)
+
+    async def delegate(self, hint: Any = None) -> list[Verdict]:
+        """Add a pending delegation, which one task can claim."""
+        if len(self._pending) >= MAX_PENDING_DELEGATIONS:
+            raise LimitError(f"{MAX_PENDING_DELEGATIONS} delegations are already pending")
+        delegation = Delegation(os.urandom(16).hex(), hint)
+        self._pending[delegation.id] = delegation
+        return await self._interpret(delegation)
+
+    async def update(self, **application: Any) -> list[Verdict]:
+        """Change the application context."""
+        self._application |= application
+        return await self._interpret(ContextChange(tuple(application)))
+
+    def snapshot(self) -> Snapshot:
+        tasks = (
+            Task(task_id, h.request.task_revision, deepcopy(h.request.input), h.outcome)
+            for task_id, h in self._tasks.items()
+        )
+        application = MappingProxyType(dict(self._application))
+        pending = tuple(self._pending.values())
+        return Snapshot(tuple(self._transcripts), application, pending, tuple(tasks))
+
+    def decide(self, decision: Decision) -> Verdict:
+        """Carry out one decision, unless the conversation has moved past it."""
+        _check(decision)
+        if isinstance(decision, supersede_task):
+            if (handle := self._tasks.get(decision.task_id)) is None:
+                return Verdict(decision, "unknown_task")
+            if decision.revision != handle.request.task_revision:
+                return Verdict(decision, "stale")
+            return self._submit(decision, decision.task_id, handle.request.task_revision + 1)
+        if decision.delegation_id is not None and decision.delegation_id not in self._pending:
+            return Verdict(decision, "not_pending")
+        if isinstance(decision, start_task):
+            return self._submit(decision, decision.delegation_id, 1)
+        if isinstance(decision, no_action) and decision.delegation_id is not None:
+            del self._pending[decision.delegation_id]
+        return Verdict(decision)
+
+    async def result(self, task_id: str) -> Outcome:
+        """The outcome of a task's last revision, however often it is corrected meanwhile."""
+        handle = self._handle(task_id)
+        outcome = await handle
+        while handle._successor is not None:
+            handle = handle._successor
+            outcome = await handle
+        return outcome
+
+    async def cancel(self, task_id: str) -> Cancellation:
+        return await self._handle(task_id).cancel()
+
+    def _handle(self, task_id: str) -> Handle:
+        if task_id not in self._tasks:
+            raise NotFoundError("this conversation has no such task")
+        return self._tasks[task_id]
+
+    async def _interpret(self, trigger: Trigger) -> list[Verdict]:
+        async with self._turn:
+            async with asyncio.timeout(self._timeout):
+                decisions = await self._ask(self.snapshot(), trigger)
+            if not isinstance(decisions, Iterable):
+                raise ConfigError("interpret must return a list of decisions")
+            # All are checked first, so that a bad one cannot lose the verdicts on the others.
+            return [self.decide(decision) for decision in [_check(each) for each in decisions]]
+
+    async def _ask(self, snapshot: Snapshot, trigger: Trigger) -> object:
+        def ask() -> object:
+            answer = self._policy.interpret(snapshot, trigger)
+            return list(answer) if inspect.isgenerator(answer) else answer
+
+        answer = await asyncio.to_thread(ask)
+        return await answer if inspect.isawaitable(answer) else answer
+
+    def _submit(
+        self, decision: start_task | supersede_task, task_id: str, revision: int
+    ) -> Verdict:
+        try:
+            handle = self._backend.submit(decision.input, task_id=task_id, task_revision=revision)
+        except ConflictError:
+            return Verdict(decision, "too_late")
+        except LimitError:
+            return Verdict(decision, "overloaded")
+        self._pending.pop(task_id, None)
+        self._tasks[task_id] = handle
+        ended = [key for key, each in self._tasks.items() if each.outcome is not None]
+        for key in ended[:-MAX_ENDED_TASKS]:
+            del self._tasks[key]
+        return Verdict(decision, handle=handle)
+
+
+def _check(decision: object) -> Decision:
+    if not isinstance(decision, start_task | supersede_task | request_clarification | no_action):
+        raise ConfigError(f"not a decision: {type(decision).__name__}")
+    if isinstance(decision, supersede_task):
+        arguments.text("task_id", decision.task_id)
+    elif isinstance(decision, start_task) or decision.delegation_id is not None:
+        arguments.text("delegation_id", decision.delegation_id)
+    if isinstance(decision, start_task | supersede_task):
+        encoded_input(decision.input)
+    return decision

@@ -1,0 +1,125 @@
+"""The one way from a request's draft to the filesystem, and its race with whatever ends it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Literal
+
+from vfs_actions.action import action
+from vfs_actions.context import ActionContext
+from vfs_actions.errors import ActionError
+from vfs_actions.models import Input, Output
+from vfs_actions.results import Result
+from vfs_actions.tasks.messages import Report
+from vfs_actions.toolkit import Toolkit
+from vfs_core import Draft, Recording, VFSError
+
+_RECORDS_CHECKED = 1000
+
+
+class Gate:
+    """Decides, once, between a request completing and its being superseded or given up on.
+
+    A draft is written in "writing", where it can still be put back. Only "committed" is final.
+    """
+
+    def __init__(self, deadline: float, earlier: Gate | None) -> None:
+        self.deadline = deadline
+        self.phase: Literal["open", "writing", "committed"] = "open"
+        self.is_shut = False
+        #: Held while any revision of the task has files in the store that may yet be put back.
+        self.turn: threading.Lock = threading.Lock() if earlier is None else earlier.turn
+        self._lock = threading.Lock()
+
+    def advance(self, phase: Literal["writing", "committed"]) -> bool:
+        with self._lock:
+            # The clock is read here too, since a busy loop fires its timer late.
+            if self.is_shut or time.monotonic() >= self.deadline:
+                return False
+            self.phase = phase
+            return True
+
+    def shut(self) -> bool:
+        """Let nothing more pass. False if the request has committed."""
+        with self._lock:
+            self.is_shut = self.phase != "committed"
+            return self.is_shut
+
+
+class _Landed(Input):
+    #: Of the agent, the task and the input, so that an id cannot stand for another request.
+    digest: str
+
+
+class _Sealed(Output):
+    report: Report
+
+
+class Landing:
+    """Applies a draft as one change of the host's run, with its report sealed in the record."""
+
+    def __init__(self, toolkit: Toolkit, host: ActionContext, request_id: str, digest: str) -> None:
+        self._toolkit = toolkit
+        self._host = host
+        self._key = request_id if toolkit.undo else None
+        self._arguments = {"digest": digest}
+        self._record_id: str | None = None
+
+    def earlier(self) -> Result | None:
+        """The result of this request id, if some other backend has landed it."""
+        fs = self._host.resolve()
+        if self._key is None or not (fs.supports("write") and fs.supports("revisions")):
+            return None
+        found = self._toolkit.prepare(
+            apply_request, self._arguments, self._context(None), request_id=self._key
+        )
+        return found if isinstance(found, Result) else None
+
+    def land(self, draft: Draft, gate: Gate, report: Report) -> Result:
+        def write(context: ActionContext) -> _Sealed:
+            context.note_paths(change.path for change in draft.changes())
+            if isinstance(record := context.fs, Recording):
+                self._record_id = record.undo_id
+                draft.apply(into=record)
+                # Decided after the writes, so that a correction during them still wins.
+                _commit(gate)
+            else:
+                _commit(gate)
+                draft.apply(apply_request.name, actor=context.actor)
+            return _Sealed(text="Applied the request.", report=report)
+
+        return self._toolkit.land(
+            apply_request, self._arguments, self._context(write), request_id=self._key
+        )
+
+    def left_nothing(self, error: ActionError) -> bool:
+        """Whether a landing that failed is known to have been put back whole."""
+        if error.code in ("storage", "internal"):
+            return False
+        if self._record_id is None:
+            return True
+        try:
+            records = self._host.resolve().list_undo_records(
+                group=self._host.undo_group, limit=_RECORDS_CHECKED
+            )
+        except VFSError:
+            return False
+        return all(record.id != self._record_id for record in records)
+
+    def _context(self, write: object) -> ActionContext:
+        context = self._host.over(self._host.resolve())
+        context.deps = write
+        return context
+
+
+def _commit(gate: Gate) -> None:
+    if not gate.advance("committed"):
+        raise ActionError("conflict", "The request ended while its files were being written.")
+
+
+# Defined once, with the work in `deps`: making an action for each request costs more than landing.
+@action(mutates=True, paged=False)
+def apply_request(params: _Landed, context: ActionContext) -> _Sealed | str:
+    """Land the draft of a completed request."""
+    return "" if context.deps is None else context.deps(context)

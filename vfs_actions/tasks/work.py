@@ -1,0 +1,300 @@
+"""One request, from its first signal to its outcome. All of it runs off the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import inspect
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from math import inf
+from queue import Empty
+from typing import Any
+
+from vfs_actions.context import ActionContext
+from vfs_actions.errors import ActionError, quoted
+from vfs_actions.results import Preview, Result
+from vfs_actions.tasks.agent import Agent, AgentContext, Instance, Step
+from vfs_actions.tasks.landing import Gate, Landing
+from vfs_actions.tasks.messages import REQUEST_SIGNAL, Outcome, Report, Request, Signal, Status
+from vfs_actions.toolkit import Toolkit
+from vfs_core import Draft, Filesystem, NotFoundError, VFSError
+
+logger = logging.getLogger("vfs_actions.tasks")
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What the requests of one backend share."""
+
+    agent: Agent
+    context: ActionContext
+    result: Callable[[Any], object]
+    signal: Callable[[Request], object] | None
+    cancel_signal: Callable[[Request], object] | None
+    #: Kept from one request to the next, since a toolkit builds its policy once for each view.
+    read_only: Callable[[Filesystem], Filesystem] = field(
+        default_factory=lambda: lru_cache(1)(Filesystem.read_only)
+    )
+
+
+class Work:
+    """Methods that give `None` for an outcome leave it to whoever ended the request."""
+
+    def __init__(
+        self, setup: Setup, request: Request, digest: str, gate: Gate, may_be_repeat: bool
+    ) -> None:
+        self.request = request
+        self.gate = gate
+        self.instance = Instance(setup.agent, request)
+        self._setup = setup
+        self._may_be_repeat = may_be_repeat
+        self._landing = Landing(setup.agent.toolkit, setup.context, request.request_id, digest)
+        self._loop = asyncio.get_running_loop()
+        self._callbacks: list[Callable[[], object]] = []
+        self._waiting_on: set[Future[object]] = set()
+
+    def outcome(self, status: Status, **details: Any) -> Outcome:
+        request = self.request
+        identities = request.request_id, request.task_id, request.task_revision
+        return Outcome(*identities, self._setup.agent.name, status, **details)
+
+    def end(self) -> None:
+        """Wake this request's thread from whatever wait is ours to end."""
+        self.instance.end()
+        for future in list(self._waiting_on):
+            future.cancel()
+
+    def run(self) -> Outcome | None:
+        try:
+            # A revision before this one may still be putting its files back.
+            if not self.gate.turn.acquire(timeout=self._seconds_left):
+                return None
+            self.gate.turn.release()
+            base = self._setup.context.resolve()
+            if not self._setup.agent.mutates:
+                return self._drive(self._setup.read_only(base), None)
+            if self._may_be_repeat and (earlier := self._landing.earlier()):
+                return self._landed(earlier)
+            with base.draft() as draft:
+                return self._drive(draft, draft)
+        except BaseException as error:
+            # Unlike a mapper, the store cannot leave it open what the agent has done.
+            is_clean = isinstance(error, VFSError) and self.gate.phase == "open"
+            return self._broken("The request", error, "failed" if is_clean else "uncertain")
+
+    def _drive(self, fs: Filesystem, draft: Draft | None) -> Outcome | None:
+        instance = self.instance
+        try:
+            signal: Signal | None = self._first_signal()
+        except Exception as error:
+            return self._broken("The signal mapper", error)
+        context = AgentContext._for(instance, self._setup.context, fs, Step())
+        toolkit = self._toolkit()
+        while signal is not None and not instance.ended.is_set():
+            step = context._step = Step()
+            result = self._act(toolkit, signal, context)
+            if result.ok:
+                self._callbacks += step.callbacks
+                status = "working" if step.signals else "completed"
+                fields = {"status": status, "last_answer": result.text, "data": result.data}
+                fields |= step.fields
+            else:
+                fields = {"status": "failed", "error": result.text}
+            if instance.advance(fields):
+                return self._conclude(draft)
+            for following in step.signals:
+                instance.send(following)
+            try:
+                signal = instance.signals.get(timeout=self._seconds_left)
+            except Empty:
+                break
+        return None
+
+    def _first_signal(self) -> Signal:
+        if self._setup.signal is not None:
+            return self._mapped_signal(self._setup.signal)
+        wanted = self._setup.agent.routes[REQUEST_SIGNAL].input_schema["properties"]
+        names = (name for name in Request.__slots__ if name in wanted)
+        return Signal(REQUEST_SIGNAL, {name: getattr(self.request, name) for name in names})
+
+    def _mapped_signal(self, mapper: Callable[[Request], object], seconds: float = inf) -> Signal:
+        signal = self._awaited(mapper(self.request), seconds)
+        if not isinstance(signal, Signal):
+            raise TypeError(f"the mapper must return a Signal, not {type(signal).__name__}")
+        return signal
+
+    def _act(self, toolkit: Toolkit, signal: Signal, context: AgentContext) -> Result:
+        action = self._setup.agent.routes.get(signal.type)
+        if action is None:
+            message = f"The agent has no route for the signal {quoted(signal.type, 60)}."
+            return Result(message, error=ActionError("unknown_action", message))
+        return toolkit.run(action, signal.data, context)
+
+    def _toolkit(self) -> Toolkit:
+        """The agent's, with an async `approve` on the host's loop, where it ends with the work."""
+        toolkit = self._setup.agent.toolkit
+        if (approve := toolkit.approve) is None:
+            return toolkit
+
+        def ask(preview: Preview) -> object:
+            try:
+                return not self.instance.ended.is_set() and self._awaited(approve(preview))
+            except Exception:
+                if self._is_over:
+                    return False
+                raise
+
+        toolkit = copy.copy(toolkit)
+        toolkit.approve = ask
+        return toolkit
+
+    # Cancelling, on a thread beside the one that runs the request.
+
+    def cancel_signal(self, seconds: float) -> Signal:
+        assert self._setup.cancel_signal is not None
+        return self._mapped_signal(self._setup.cancel_signal, seconds)
+
+    def ask_to_cancel(self, signal: Signal) -> Outcome | bool:
+        """The outcome if the agent has cancelled, or else whether its action succeeded.
+
+        The draft is in use, so this action reads the host's files and may not change any.
+        """
+        step, host = Step(), self._setup.context
+        context = AgentContext._for(
+            self.instance, host, self._setup.read_only(host.resolve()), step
+        )
+        result = self._act(self._setup.agent.toolkit, signal, context)
+        if not result.ok:
+            return False
+        if step.fields.get("status") == "cancelled":
+            step.fields = {"last_answer": result.text, "data": result.data} | step.fields
+        else:
+            # To complete from here would land work that is half done.
+            step.fields.pop("status", None)
+        has_cancelled = self.instance.advance(step.fields)
+        for following in step.signals:
+            self.instance.send(following)
+        _call_all(step.callbacks)
+        return (has_cancelled and self._conclude(None)) or True
+
+    # From a terminal state to an outcome.
+
+    def _conclude(self, draft: Draft | None) -> Outcome | None:
+        state = self.instance.state
+        try:
+            mapped = self._awaited(self._setup.result(state))
+            report = Report.model_validate(dict(mapped) if isinstance(mapped, Mapping) else mapped)
+            if report.status not in (state.status, "failed"):
+                raise ValueError(f"a state that is {state.status} was mapped to {report.status}")
+        except Exception as error:
+            return self._broken("The result mapper", error)
+        outcome = self.outcome(
+            report.status, facts=report.facts, summary=report.summary, error=state.error
+        )
+        if report.status != "completed":
+            return outcome
+        if draft is not None and self._has_own_revision(draft):
+            error_text = "An action made a revision, which would end with the request's draft."
+            return self.outcome("failed", error=error_text)
+        if draft is not None and draft.changes():
+            return self._land(draft, report)
+        if not self.gate.advance("committed"):
+            return None
+        _call_all(self._callbacks)
+        return outcome
+
+    def _has_own_revision(self, draft: Draft) -> bool:
+        for newest in draft.list_revisions(limit=1) if draft.supports("revisions") else ():
+            try:
+                self._setup.context.resolve().at(newest.id)
+            except NotFoundError:
+                return True
+        return False
+
+    def _land(self, draft: Draft, report: Report) -> Outcome | None:
+        with self.gate.turn:
+            if not self.gate.advance("writing"):
+                return None
+            result = self._landing.land(draft, self.gate, report)
+        if result.error is None and not result.replayed:
+            _call_all(self._callbacks)
+            details = {"facts": report.facts, "summary": report.summary}
+            return self.outcome("completed", **details, files="applied", undo_id=result.undo_id)
+        if result.error is not None and not self._landing.left_nothing(result.error):
+            error = f"Some of the request's files may be in the store. {result.text}"
+            return self.outcome("uncertain", error=error, files="unknown")
+        return self._landed(result)
+
+    def _landed(self, result: Result) -> Outcome | None:
+        """From a landing that was refused, or that another backend has made."""
+        if result.error is not None:
+            if self._seconds_left == 0:
+                return self.missed_deadline(files="none")
+            return self.outcome("failed", error=result.text)
+        report = result.data["report"]
+        outcome = self.outcome(
+            "completed",
+            facts=report["facts"],
+            summary=report["summary"],
+            files="none" if result.data.get("undone") else "applied",
+            undo_id=result.undo_id,
+            replayed=True,
+        )
+        if self.gate.advance("committed"):
+            return outcome
+        return replace(outcome, status="uncertain", error="This request id had already landed.")
+
+    def missed_deadline(self, **details: Any) -> Outcome:
+        return self.outcome("uncertain", error="The request missed its deadline.", **details)
+
+    def _broken(
+        self, what: str, cause: BaseException, status: Status = "uncertain"
+    ) -> Outcome | None:
+        is_open = self.gate.phase == "open"
+        if is_open and self._is_over:
+            return None
+        # Its message may hold anything, so only logs get it.
+        logger.error("%s failed for %r", what, self.request.request_id, exc_info=cause)
+        error = f"{what} failed ({type(cause).__name__})."
+        return self.outcome(status, error=error, files="none" if is_open else "unknown")
+
+    # Waiting.
+
+    @property
+    def _seconds_left(self) -> float:
+        return max(0.0, self.gate.deadline - time.monotonic())
+
+    @property
+    def _is_over(self) -> bool:
+        return self.gate.is_shut or self._seconds_left == 0
+
+    def _awaited(self, value: object, seconds: float = inf) -> object:
+        """What a host's function returned, or if it is async, what it gives on the host's loop."""
+        if not inspect.isawaitable(value):
+            return value
+        future = asyncio.run_coroutine_threadsafe(_result_of(value), self._loop)
+        self._waiting_on.add(future)
+        try:
+            return future.result(0 if self._is_over else min(seconds, self._seconds_left))
+        finally:
+            self._waiting_on.discard(future)
+            with suppress(RuntimeError):  # The loop has closed.
+                future.cancel()
+
+
+async def _result_of(awaitable: Awaitable[object]) -> object:
+    return await awaitable
+
+
+def _call_all(callbacks: list[Callable[[], object]]) -> None:
+    for callback in callbacks:
+        try:
+            callback()
+        except Exception:
+            logger.exception("An on_success callback failed")
