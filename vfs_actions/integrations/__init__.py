@@ -1,0 +1,1 @@
+"""Hosts for the toolkit. Each module needs its own extra, so none is imported here."""

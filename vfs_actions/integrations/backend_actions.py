@@ -1,0 +1,159 @@
+"""Whole files and whole listings, for backends that serve a program and not a model.
+
+Each bears a built-in's name, so `allow`, approval and the audit trail treat it as that action.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from vfs_actions.action import Action, action
+from vfs_actions.actions import arranging
+from vfs_actions.actions.arranging import OnePath
+from vfs_actions.actions.changing import check_unchanged
+from vfs_actions.context import ActionContext
+from vfs_actions.errors import ActionError, quoted
+from vfs_actions.models import Input, Output
+from vfs_actions.results import Result
+from vfs_core import AccessDeniedError, Entry, Filesystem, VFSError, paths
+from vfs_core.errors import ABSENT
+
+_LINKS_FOLLOWED = 40
+
+
+class Found(Output):
+    text: str = Field(default="Done.", exclude=True)
+    #: Outside `data`, and so outside the budget.
+    value: Any = Field(default=None, exclude=True)
+
+
+def value_of(result: Result) -> Any:
+    assert isinstance(result.output, Found)
+    return result.output.value
+
+
+def inside(path: str) -> str:
+    """A backend's paths start with `/`, which is the filesystem's root."""
+    return path.lstrip("/")
+
+
+class ReadBytes(OnePath):
+    max_bytes: int | None = None
+
+
+@action(name="read_file", paged=False)
+def read_bytes(params: ReadBytes, context: ActionContext) -> Found:
+    """Read a whole file."""
+    with context.fs.open(params.path) as reader:
+        if params.max_bytes is not None and reader.entry.size > params.max_bytes:
+            message = f"{quoted(params.path)} is too large to show: {reader.entry.size:,} bytes."
+            raise ActionError("limit", message, [params.path])
+        context.note_version(params.path, reader.entry.version)
+        return Found(value=reader.read())
+
+
+class WriteBytes(OnePath):
+    content: bytes = Field(exclude=True)
+    #: Stands for `content` in a preview's arguments and in a request's identity.
+    sha256: str
+
+
+@action(name="write_file", mutates=True, paged=False)
+def _write_bytes(params: WriteBytes, context: ActionContext) -> Found:
+    """Create or replace a file."""
+
+    def replaced(_old: bytes) -> bytes:
+        check_unchanged(context, params.path)
+        return params.content
+
+    entry = context.fs.update(params.path, replaced, default=b"")
+    context.note_version(params.path, entry.version)
+    return Found()
+
+
+def writing(path: str, content: bytes) -> tuple[Action, dict[str, Any]]:
+    digest = hashlib.sha256(content).hexdigest()
+    return _write_bytes, {"path": inside(path), "content": bytes(content), "sha256": digest}
+
+
+class Stat(OnePath):
+    follow_links: bool = True
+
+
+@action(name="stat", paged=False)
+def stat(params: Stat, context: ActionContext) -> Found:
+    """Get an entry."""
+    return Found(value=context.fs.stat(params.path, follow_links=params.follow_links))
+
+
+def removing(path: str, found: Result) -> tuple[str, dict[str, Any]]:
+    """The call that deletes whatever `stat`, not following links, has `found` at a path."""
+    if found.ok and value_of(found).kind == "directory":
+        return "delete_directory", {"path": inside(path), "recursive": True}
+    return "delete_file", {"path": inside(path)}
+
+
+@action(name="list_contents", paged=False)
+def list_directory(params: OnePath, context: ActionContext) -> Found:
+    """List a directory, with each link that can be followed shown as what it leads to."""
+    return Found(value=[_followed(context.fs, e) for e in context.fs.list_contents(params.path)])
+
+
+def _followed(fs: Filesystem, entry: Entry) -> Entry:
+    if entry.kind == "symlink":
+        with suppress(VFSError):
+            return fs.stat(entry.path).at(entry.path)
+    return entry
+
+
+def _replacing_links(transfer: Action) -> Action:
+    """As a rename does, replace a link at the destination, not the file that it leads to."""
+
+    def function(params: arranging.Transfer, context: ActionContext) -> BaseModel | str:
+        if params.source != params.destination and _link_at(context.fs, params.destination):
+            context.fs.delete(params.destination)
+        return transfer.function(params, context)
+
+    return replace(transfer, function=function)
+
+
+move = _replacing_links(arranging.move_file)
+copy = _replacing_links(arranging.copy_file)
+
+
+class RealPath(Input):
+    #: Not normalised, since `..` after a link climbs from the link's target.
+    path: str
+
+
+@action(name="stat", paged=False)
+def real_path(params: RealPath, context: ActionContext) -> Found:
+    """Resolve every link in a path. What is missing stays as it is written."""
+    resolved, links = "", 0
+    pending = params.path.split("/")[::-1]
+    while pending:
+        name = pending.pop()
+        if name == ".." and links and not resolved:
+            raise AccessDeniedError("a link leads outside the root", path=params.path)
+        if name in ("", ".", ".."):
+            resolved = paths.parent(resolved) if name == ".." else resolved
+        elif (target := _link_at(context.fs, paths.join(resolved, name))) is None:
+            resolved = paths.join(resolved, name)
+        elif target.startswith("/") or (links := links + 1) > _LINKS_FOLLOWED:
+            raise AccessDeniedError("a link is absolute or part of a loop", path=params.path)
+        else:
+            pending += target.split("/")[::-1]
+    context.note_paths([resolved])
+    return Found(value=resolved)
+
+
+def _link_at(fs: Filesystem, path: str) -> str | None:
+    with suppress(*ABSENT):
+        if fs.stat(path, follow_links=False).kind == "symlink":
+            return fs.read_link(path)
+    return None

@@ -1,0 +1,295 @@
+"""A filesystem, under a toolkit's policy, as the backend of deepagents' own file tools."""
+
+from __future__ import annotations
+
+import asyncio
+import mimetypes
+import time
+from collections.abc import Callable
+from typing import Any
+
+from vfs_actions.integrations.extras import needing
+
+with needing("deepagents", __name__):
+    from deepagents.backends import CompositeBackend, StateBackend
+    from deepagents.backends import protocol as backends
+    from deepagents.backends.utils import _get_backend_read_file_type, compile_grep_include_glob
+
+    from vfs_actions.budget import encodable
+    from vfs_actions.integrations import backend_actions
+    from vfs_actions.integrations.backend_actions import inside, value_of
+    from vfs_actions.integrations.binding import ContextSource, as_base64, flagged_text
+    from vfs_actions.integrations.graph import GraphCalls
+    from vfs_actions.results import Result
+    from vfs_actions.toolkit import Toolkit
+    from vfs_core import Entry
+
+__all__ = ["FileBackend", "file_backend"]
+
+#: A reserved name, so that it can never cover a file of the user's.
+_SCRATCH = "/.vfs"
+_MAX_MEDIA_BYTES = 20 << 20
+_MAX_FOUND = 10_000
+#: No further page of a search is started after this, since deepagents soon gives up waiting.
+_SEARCH_SECONDS = 5.0
+_LINE_CUT = " [The rest of this line is too long to show.]"
+_TRANSFER_ERRORS = {
+    "not_found": backends.FILE_NOT_FOUND,
+    "not_directory": backends.FILE_NOT_FOUND,
+    "is_directory": backends.IS_DIRECTORY,
+    "invalid_path": backends.INVALID_PATH,
+    "access_denied": backends.PERMISSION_DENIED,
+    "not_enabled": backends.PERMISSION_DENIED,
+    "not_approved": backends.PERMISSION_DENIED,
+}
+
+
+def file_backend(
+    toolkit: Toolkit, *, context: ContextSource = None, approval: bool = False
+) -> CompositeBackend:
+    """A `FileBackend`, with what deepagents saves for itself kept in the graph's state.
+
+    Transcripts and long tool results would otherwise be written among the user's files.
+    """
+    files = FileBackend(toolkit, context=context, approval=approval)
+    return CompositeBackend(files, {f"{_SCRATCH}/": StateBackend()}, artifacts_root=_SCRATCH)
+
+
+class FileBackend(backends.BackendProtocol):
+    """The files of the run's context, or of `context(the run's)`, with `/` as their root.
+
+    With `approval`, a change interrupts the graph with a review request that shows its diff.
+    """
+
+    def __init__(
+        self, toolkit: Toolkit, *, context: ContextSource = None, approval: bool = False
+    ) -> None:
+        self._calls = GraphCalls(toolkit, context, approval)
+
+    def ls(self, path: str) -> backends.LsResult:
+        result = self._calls.run(backend_actions.list_directory, {"path": inside(path)})
+        if result.error is None:
+            return backends.LsResult(entries=list(map(_file_info, value_of(result))))
+        # The middleware looks for this word to tell a file from a directory.
+        is_file = result.error.code == "not_directory"
+        return backends.LsResult(error="not_a_directory: " * is_file + result.text)
+
+    def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> backends.ReadResult:
+        # The middleware goes by the name alone, and takes any content of such a file for base64.
+        kind = _get_backend_read_file_type(file_path)
+        path = inside(file_path)
+        if kind not in ("text", "image"):
+            arguments = {"path": path, "max_bytes": _MAX_MEDIA_BYTES}
+            result = self._calls.run(backend_actions.read_bytes, arguments)
+            return _media(value_of(result)) if result.ok else backends.ReadResult(error=result.text)
+        if kind == "text" and limit <= 0:
+            return backends.ReadResult(file_data=_text(""), no_lines_requested=True)
+        window = {"start_line": max(offset, 0) + 1, "max_lines": max(limit, 1)}
+        result = self._calls.run("read_file", {"path": path} | window)
+        if not result.ok:
+            return backends.ReadResult(error=result.text)
+        if result.image and result.image.media_type == mimetypes.guess_type(file_path)[0]:
+            return _media(result.image.content)
+        if kind == result.data["kind"] == "text":
+            return _lines(result)
+        found = result.data["content_type"] or "text"
+        return backends.ReadResult(
+            error=f"This file cannot be shown: it holds {found}, {result.data['size']:,} bytes."
+        )
+
+    def glob(self, pattern: str, path: str | None = None) -> backends.GlobResult:
+        arguments = {"pattern": _pattern(pattern), "path": inside(path or "")}
+        found, error, gap = self._search("glob", arguments, pattern, _MAX_FOUND, _globbed)
+        if error:
+            return backends.GlobResult(error=error)
+        return backends.GlobResult(None, found, gap is not None, gap)
+
+    def grep(
+        self,
+        pattern: str,
+        path: str | None = None,
+        glob: str | None = None,
+        *,
+        max_count: int | None = None,
+    ) -> backends.GrepResult:
+        arguments = {"pattern": pattern, "literal": True, "path": inside(path or "")}
+        arguments["glob"] = glob and _pattern(glob)
+        most = _MAX_FOUND if max_count is None else max(max_count, 0)
+        found, error, gap = self._search("grep", arguments, glob, most, _matched)
+        return backends.GrepResult(error, None if error else found, gap is not None)
+
+    def _search(
+        self,
+        action: str,
+        arguments: dict[str, Any],
+        pattern: str | None,
+        most: int,
+        items_of: Callable[[Result], list[dict[str, Any]]],
+    ) -> tuple[list[Any], str | None, backends.GlobTruncationReason | None]:
+        """What was found, or an error, and why it is not everything."""
+        found: list[dict[str, Any]] = []
+        gap: backends.GlobTruncationReason | None = None
+        deadline = time.monotonic() + _SEARCH_SECONDS
+        # The protocol could not say that paths in .gitignore were skipped.
+        arguments = arguments | {"include_ignored": True}
+        while True:
+            page = self._calls.run(action, arguments)
+            if not page.ok:
+                return [], page.text, None
+            try:
+                found += (
+                    item | {"path": _shown(item["path"])}
+                    for item in items_of(page)
+                    if _allows_dots(pattern, item["path"].removeprefix(arguments["path"]))
+                )
+            except ValueError as error:
+                return [], str(error), None
+            if page.text.startswith("[No access to "):
+                gap = "unreadable"
+            cursor = arguments["cursor"] = page.data["next_cursor"]
+            if len(found) > most or (cursor and time.monotonic() > deadline):
+                return found[:most], None, "budget"
+            if cursor is None:
+                return found, None, gap
+
+    def download_files(self, paths: list[str]) -> list[backends.FileDownloadResponse]:
+        results = (self._calls.run(backend_actions.read_bytes, {"path": inside(p)}) for p in paths)
+        return [
+            backends.FileDownloadResponse(path, value_of(r) if r.ok else None, _transfer_error(r))
+            for path, r in zip(paths, results, strict=True)
+        ]
+
+    # Each change has its own async form, so that an async `approve` runs on the caller's loop.
+
+    def write(self, file_path: str, content: str) -> backends.WriteResult:
+        result = self._calls.run("write_file", _writing(file_path, content))
+        return backends.WriteResult(*_outcome(file_path, result))
+
+    async def awrite(self, file_path: str, content: str) -> backends.WriteResult:
+        result = await self._calls.arun("write_file", _writing(file_path, content))
+        return backends.WriteResult(*_outcome(file_path, result))
+
+    def edit(
+        self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
+    ) -> backends.EditResult:
+        arguments = _editing(file_path, old_string, new_string, replace_all)
+        return _edited(file_path, self._calls.run("edit_file", arguments))
+
+    async def aedit(
+        self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
+    ) -> backends.EditResult:
+        arguments = _editing(file_path, old_string, new_string, replace_all)
+        return _edited(file_path, await self._calls.arun("edit_file", arguments))
+
+    def delete(self, file_path: str) -> backends.DeleteResult:
+        result = self._calls.run(*self._removing(file_path))
+        return backends.DeleteResult(*_outcome(file_path, result))
+
+    async def adelete(self, file_path: str) -> backends.DeleteResult:
+        result = await self._calls.arun(*await asyncio.to_thread(self._removing, file_path))
+        return backends.DeleteResult(*_outcome(file_path, result))
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[backends.FileUploadResponse]:
+        return [
+            _uploaded(path, self._calls.run(*backend_actions.writing(path, content)))
+            for path, content in files
+        ]
+
+    async def aupload_files(
+        self, files: list[tuple[str, bytes]]
+    ) -> list[backends.FileUploadResponse]:
+        return [
+            _uploaded(path, await self._calls.arun(*backend_actions.writing(path, content)))
+            for path, content in files
+        ]
+
+    def _removing(self, path: str) -> tuple[str, dict[str, Any]]:
+        arguments = {"path": inside(path), "follow_links": False}
+        return backend_actions.removing(path, self._calls.run(backend_actions.stat, arguments))
+
+
+def _shown(path: str) -> str:
+    return "/" + encodable(path)
+
+
+def _file_info(entry: Entry) -> backends.FileInfo:
+    is_directory = entry.kind == "directory"
+    info = backends.FileInfo(path=_shown(entry.sort_key), is_dir=is_directory, size=entry.size)
+    if entry.modified:
+        info["modified_at"] = entry.modified.isoformat()
+    return info
+
+
+def _text(content: str) -> backends.FileData:
+    return backends.FileData(content=content, encoding="utf-8")
+
+
+def _media(content: bytes) -> backends.ReadResult:
+    return backends.ReadResult(
+        file_data=backends.FileData(content=as_base64(content), encoding="base64")
+    )
+
+
+def _lines(page: Result) -> backends.ReadResult:
+    content, start, more = (page.data[key] for key in ("content", "start_line", "next_cursor"))
+    if not content:
+        is_empty = start == 1 and not more
+        return backends.ReadResult(None, _text("")) if is_empty else backends.ReadResult(page.text)
+    end = start + content.count("\n", 0, -1)
+    if more and not content.endswith("\n"):
+        content += _LINE_CUT
+    return backends.ReadResult(
+        file_data=_text(content),
+        start_line=start,
+        end_line=end,
+        total_lines=None if more else end,
+        next_offset=end if more else None,
+    )
+
+
+def _pattern(pattern: str) -> str:
+    """There, one without a slash matches at any depth, and a leading slash anchors it."""
+    return "./" + inside(pattern) if "/" in pattern else "**/" + pattern
+
+
+def _allows_dots(pattern: str | None, path: str) -> bool:
+    """There, a wildcard does not match a name's leading dot. Here it does."""
+    if not pattern or "/." not in "/" + path:
+        return True
+    return compile_grep_include_glob(pattern)(inside(path))
+
+
+def _globbed(page: Result) -> list[dict[str, Any]]:
+    return [{"path": path, "is_dir": False} for path in page.data["paths"]]
+
+
+def _matched(page: Result) -> list[dict[str, Any]]:
+    return [{key: m[key] for key in ("path", "line", "text")} for m in page.data["matches"]]
+
+
+def _writing(path: str, content: str) -> dict[str, Any]:
+    return {"path": inside(path), "content": content, "overwrite": True}
+
+
+def _editing(path: str, old: str, new: str, replace_all: bool) -> dict[str, Any]:
+    edit = {"old_text": old, "new_text": new, "replace_all": replace_all}
+    return {"path": inside(path), "edits": [edit]}
+
+
+def _outcome(path: str, result: Result) -> tuple[str | None, str | None]:
+    """An error or a path, as each kind of result begins."""
+    if result.data.get("undone") or not result.ok:
+        return flagged_text(result), None
+    return None, path
+
+
+def _edited(path: str, result: Result) -> backends.EditResult:
+    return backends.EditResult(*_outcome(path, result), result.data.get("replacements"))
+
+
+def _uploaded(path: str, result: Result) -> backends.FileUploadResponse:
+    return backends.FileUploadResponse(path, _transfer_error(result))
+
+
+def _transfer_error(result: Result) -> str | None:
+    return None if result.error is None else _TRANSFER_ERRORS.get(result.error.code, result.text)

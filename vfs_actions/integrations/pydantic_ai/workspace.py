@@ -1,0 +1,129 @@
+"""A filesystem, under a toolkit's policy, as a pydantic-ai workspace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_ai import RunContext, ToolFailed
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.workspaces import FileEntry, WorkspaceRef
+
+import vfs_core
+from vfs_actions.action import Action
+from vfs_actions.context import ActionContext, fingerprint
+from vfs_actions.errors import ActionError
+from vfs_actions.integrations import backend_actions
+from vfs_actions.integrations.backend_actions import inside, value_of
+from vfs_actions.integrations.binding import Binding, ContextSource
+from vfs_actions.results import Result
+from vfs_actions.toolkit import Toolkit
+from vfs_core import Entry, paths
+
+# Each is also the builtin error that the workspace protocol asks for.
+_ERRORS: dict[str, type[vfs_core.VFSError]] = {
+    "not_enabled": vfs_core.AccessDeniedError,
+    "not_approved": vfs_core.AccessDeniedError,
+    "invalid_arguments": vfs_core.ConfigError,
+} | {error.code: error for error in vfs_core.VFSError.__subclasses__() if error.code != "error"}
+
+
+class FileWorkspaceBackend:
+    """One context's files, with `/` as their root. It runs no commands."""
+
+    def __init__(self, toolkit: Toolkit, context: ActionContext) -> None:
+        self._toolkit = toolkit
+        self._context = Binding(toolkit, None).context(context)
+
+    @property
+    def ref(self) -> WorkspaceRef:
+        return WorkspaceRef(provider="vfs", id=fingerprint(self._context.tenant))
+
+    async def working_dir(self) -> str:
+        return "/"
+
+    async def read_bytes(self, path: str) -> bytes:
+        content: bytes = await self._find(backend_actions.read_bytes, path)
+        return content
+
+    async def write_bytes(self, path: str, data: bytes) -> None:
+        await self._run(*backend_actions.writing(path, data))
+
+    async def stat(self, path: str) -> FileEntry:
+        return _file_entry((await self._find(backend_actions.stat, path)).at(inside(path)))
+
+    async def list_dir(self, path: str) -> Sequence[FileEntry]:
+        return list(map(_file_entry, await self._find(backend_actions.list_directory, path)))
+
+    async def make_dir(self, path: str) -> None:
+        await self._run("create_directory", {"path": inside(path)})
+
+    async def remove(self, path: str) -> None:
+        arguments = {"path": inside(path), "follow_links": False}
+        found = await self._run(backend_actions.stat, arguments)
+        await self._run(*backend_actions.removing(path, found))
+
+    async def exists(self, path: str) -> bool:
+        return bool((await self._run("file_exists", {"path": inside(path)})).data["exists"])
+
+    async def realpath(self, path: str) -> str:
+        return f"/{await self._find(backend_actions.real_path, path)}"
+
+    async def move(self, src: str, dst: str) -> None:
+        await self._transfer(backend_actions.move, src, dst)
+
+    async def copy(self, src: str, dst: str) -> None:
+        await self._transfer(backend_actions.copy, src, dst)
+
+    async def _transfer(self, action: Action, source: str, destination: str) -> None:
+        await self._run(
+            action,
+            {"source": inside(source), "destination": inside(destination), "overwrite": True},
+        )
+
+    async def _find(self, action: Action, path: str) -> Any:
+        return value_of(await self._run(action, {"path": inside(path)}))
+
+    async def _run(self, action: str | Action, arguments: dict[str, Any]) -> Result:
+        result = await self._toolkit.arun(action, arguments, self._context)
+        if result.error is not None:
+            raise _ERRORS.get(result.error.code, vfs_core.VFSError)(result.text) from result.error
+        return result
+
+
+class FileWorkspace(AbstractCapability[Any]):
+    """Gives each run a workspace on the files of its `deps`, or of `context(deps)`.
+
+    A failure of that workspace which a tool does not catch goes to the model as the tool's result.
+    """
+
+    def __init__(self, toolkit: Toolkit, *, context: ContextSource = None) -> None:
+        super().__init__()
+        self._binding = Binding(toolkit, context)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        """A toolkit cannot be written in an agent's spec."""
+
+    def get_workspace(
+        self, ctx: RunContext[Any], *, ref: WorkspaceRef | None
+    ) -> FileWorkspaceBackend | None:
+        # A ref comes from the message history, which a client can forge: it never picks the tenant.
+        backend = FileWorkspaceBackend(self._binding.toolkit, self._binding.context(ctx.deps))
+        return backend if ref in (None, backend.ref) else None
+
+    async def on_tool_execute_error(
+        self, ctx: RunContext[Any], *, error: Exception, **_call: Any
+    ) -> Any:
+        if isinstance(error, vfs_core.VFSError) and isinstance(error.__cause__, ActionError):
+            raise ToolFailed(error.reason) from error
+        raise error
+
+
+def _file_entry(entry: Entry) -> FileEntry:
+    return FileEntry(
+        name=paths.name_of(entry.path),
+        path=f"/{entry.path}",
+        is_dir=entry.kind == "directory",
+        size=entry.size if entry.kind == "file" else None,
+    )
