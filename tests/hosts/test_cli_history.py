@@ -1,8 +1,12 @@
 """Reviewing and taking back an agent's work from the shell."""
 
+import io
 import json
 import multiprocessing
 import os
+import re
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -198,3 +202,30 @@ def test_nothing_from_the_store_can_drive_a_terminal(vfs, folder):
     for output in outputs:
         assert "title" in output and "\nforged" not in output
         assert output.replace("\n", "").isprintable()
+
+
+def test_the_sessions_in_the_manual_print_what_they_show(vfs, moto_server, monkeypatch):
+    """Ids, times and people differ, so each id in the page is mapped to the one really printed."""
+    page = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    page = page.replace("my-bucket", moto_server.new_bucket())
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_server.endpoint)
+    monkeypatch.setenv("LOGNAME", "me")
+    an_id, a_time, ids = r"\b[0-9a-f]{8}\b", r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", {}
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "toml":
+            Path("vfs.toml").write_text(block)
+        elif language == "python":
+            exec(block, {})
+        for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", block, re.MULTILINE):
+            *echo, arguments = re.sub(an_id, lambda found: ids[found[0]], command).split("vfs ")
+            piped = shlex.split(echo[0])[1:2]
+            monkeypatch.setattr(
+                sys, "stdin", io.TextIOWrapper(io.BytesIO(f"{''.join(piped)}\n".encode()))
+            )
+            printed = vfs(*shlex.split(arguments))
+            if shown:
+                assert re.sub(f"{an_id}|{a_time}", "", printed) == re.sub(
+                    f"{an_id}|{a_time}", "", shown
+                )
+                ids |= zip(re.findall(an_id, shown), re.findall(an_id, printed), strict=True)
+    assert len(ids) == 5

@@ -126,6 +126,26 @@ def test_stdio_is_read_only_by_default_and_ends_on_ctrl_c(fs, tmp_path):
     assert not (tmp_path / ".vfs").exists()
 
 
+NOISY_HOST = """
+import asyncio, os
+from vfs_actions import ActionContext, Toolkit
+from vfs_actions.integrations.mcp import create_server, serve_stdio
+from vfs_core import open_filesystem
+
+toolkit = Toolkit(allow="write", on_event=lambda event: os.write(1, b"stray"))
+asyncio.run(serve_stdio(create_server(toolkit, ActionContext(open_filesystem(".")))))
+"""
+
+
+def test_stdio_carries_large_messages_and_no_stray_output(fs, tmp_path):
+    content, image = "é\u2028" * 200_000, PNG + bytes(2_000_000)
+    fs.write("big.png", image)
+    host = StdioServerParameters(command=sys.executable, args=["-c", NOISY_HOST], cwd=tmp_path)
+    write = "write_file", {"path": "big", "content": content}
+    _, read = calls(host, "2026-07-28", write, ("read_file", {"path": "big.png"}))
+    assert (fs.read_text("big"), base64.b64decode(read.content[1].data)) == (content, image)
+
+
 @both_protocols
 def test_failures_are_results(fs, protocol):
     results = calls(

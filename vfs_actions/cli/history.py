@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import posixpath
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -122,8 +123,11 @@ def _print_log(out: Printer, events: Sequence[Revision | UndoRecord], undone: se
 
 
 def _listed(paths: Sequence[str]) -> str:
-    others = len(paths) - _PATHS_SHOWN
-    return ", ".join(paths[:_PATHS_SHOWN]) + (f" and {others:,} more" if others > 0 else "")
+    if len(paths) <= _PATHS_SHOWN:
+        return ", ".join(paths)
+    if directory := posixpath.commonpath(paths):
+        return f"{len(paths):,} paths in {directory}/"
+    return f"{paths[0]}, {paths[1]} and {len(paths) - 2:,} more"
 
 
 def _no_history(root: str) -> str:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from vfs_actions import ActionContext
 
 DEFAULT_ACTOR = "mcp"
+#: Calls mostly wait for the store, so asyncio's one thread for each core or so is far too few.
+_CALLS_AT_ONCE = 64
 
 
 def _address(
@@ -183,19 +185,21 @@ def _serve_stdio(server: Server[Any]) -> None:
         await asyncio.wait((serving, stopped), return_when=asyncio.FIRST_COMPLETED)
         if serving.done():
             return serving.result()
-        # Changes under way land whole first. The SDK's read of standard input cannot be
+        # Changes under way land whole first. A read from a terminal cannot be
         # cancelled, so an orderly exit would wait for one more line.
         await loop.shutdown_default_executor()
         os._exit(128 + stopped.result())
 
     try:
         asyncio.run(serve())
-    except* BrokenPipeError:
+    except* ConnectionError:
         pass  # The client has gone, which is how a server's life ends.
 
 
 def _serve_http(app: Starlette, host: str, port: int) -> None:
+    import asyncio
     import socket
+    from concurrent.futures import ThreadPoolExecutor
 
     import uvicorn
 
@@ -213,4 +217,6 @@ def _serve_http(app: Starlette, host: str, port: int) -> None:
         config = uvicorn.Config(
             app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10
         )
-        uvicorn.Server(config).run([listener])
+        with asyncio.Runner() as runner:
+            runner.get_loop().set_default_executor(ThreadPoolExecutor(_CALLS_AT_ONCE))
+            runner.run(uvicorn.Server(config).serve([listener]))

@@ -17,6 +17,7 @@ from vfs_core import (
     Filesystem,
     InvalidPathError,
     NotDirectoryError,
+    NotFoundError,
     VFSError,
     normalize_path,
     open_filesystem,
@@ -31,6 +32,7 @@ DEFAULT_CONFIG = "vfs.toml"
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?:://|::(?=.*://))(.*)", re.DOTALL)
 _NAMED = re.compile(r"(\w[\w.-]*):(.*)", re.DOTALL)
+_ID = re.compile("[0-9a-f]{8,}")
 _PASSWORD = re.compile(r"://[^/@:]*:[^/]*@|^s3://[^/]*:", re.IGNORECASE)
 
 
@@ -85,6 +87,8 @@ class Session(ExitStack):
         """A directory as a filesystem of its own, with its own history."""
         name, path = self.split(text)
         if name is None:
+            if not create and _ID.fullmatch(text) and not os.path.lexists(text):
+                raise NotFoundError(f"no such folder; an id comes after ROOT, as in '. {text}'")
             is_new = create and folder_of(text) is not None
             return self._open(text, text, **{"create": "on_write"} if is_new else {})
         fs = self._named(name)

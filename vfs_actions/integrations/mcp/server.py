@@ -8,7 +8,6 @@ from typing import Any
 
 import mcp_types as types
 from mcp.server import Server, ServerRequestContext
-from mcp.server.stdio import stdio_server
 from pydantic_core import PydanticSerializationError, to_json
 
 from vfs_actions.budget import encodable
@@ -67,12 +66,6 @@ def create_server(
         # No argument travels in a header. Without this, each HTTP call would list every tool.
         get_tool_input_schema=lambda name: None,
     )
-
-
-async def serve_stdio(server: Server[Any]) -> None:
-    """Serve one client on standard input and output, until it closes them."""
-    async with stdio_server() as (incoming, outgoing):
-        await server.run(incoming, outgoing, server.create_initialization_options())
 
 
 def _version() -> str:
