@@ -21,6 +21,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from itertools import groupby
 from operator import attrgetter
 from typing import BinaryIO, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -263,6 +264,21 @@ class Adapter(ABC):
 
         return tuple(in_parallel(outcome_of(delete), entries, self.concurrency))
 
+    def make_directories(self, modes: Mapping[str, int | None]) -> None:
+        """Make each directory with its mode. Parents come before what is in them."""
+        for path, mode in modes.items():
+            self.make_directory(path, mode)
+
+    def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        """Try to remove directories that were just listed, deepest first; give each one's error."""
+        errors: dict[str, VFSError | None] = {}
+        deepest_first = sorted((entry.path for entry in entries), key=_depth, reverse=True)
+        for _, same_depth in groupby(deepest_first, _depth):
+            level = tuple(same_depth)
+            outcomes = in_parallel(outcome_of(self.remove_directory), level, self.concurrency)
+            errors.update(zip(level, outcomes, strict=True))
+        return [errors[entry.path] for entry in entries]
+
     def copy_from(
         self, origin: Origin, source: Entry, path: str, options: WriteOptions
     ) -> Entry | None:
@@ -382,6 +398,10 @@ class Adapter(ABC):
         if self.find(path) is not None:
             raise ConflictError(path=path)
         return options
+
+
+def _depth(path: str) -> int:
+    return path.count("/")
 
 
 def require_replaceable(

@@ -236,6 +236,8 @@ def test_views_pickle_and_closing_one_leaves_its_base_open(shared_store):
 
 
 CONVENIENCES = {"find", "condition_on", "expecting", "close"}
+#: Only the recorder gains from these; every other view takes the directories one by one.
+CONVENIENCES |= {"make_directories", "remove_directories"}
 CHANGES = {
     "write", "write_many", "copy_from", "move", "delete", "delete_many", "make_directory",
     "remove_directory", "make_link", "set_mode", "set_visibility",

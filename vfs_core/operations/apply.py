@@ -7,8 +7,8 @@ leaves too much, never too little.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 from vfs_core import paths
@@ -95,17 +95,26 @@ def apply(
     directories = [(step, wanted) for step, wanted in arriving if wanted.kind == "directory"]
     with _as_conflicts():
         _remove(store, in_the_way, must_go=True)
-        for step, wanted in directories:
-            if wanted.mode is not None and store.supports("modes", step.path):
-                # Writable while it fills, and never more open to others than it will end up.
-                _give_directory_mode(store, step.path, step.found, wanted.mode | 0o700)
+        modes = {
+            step.path: wanted.mode
+            for step, wanted in directories
+            if wanted.mode is not None and store.supports("modes", step.path)
+        }
+        _open_directories(store, modes, {step.path for step, _ in directories if step.found})
         files = [(step, wanted) for step, wanted in arriving if wanted.kind == "file"]
         _Writing(store, files, options, progress, on_written).run(workers)
         for step, wanted in arriving:
             if wanted.kind == "symlink":
                 store.make_link(step.path, wanted.target)
         _remove(store, leaving, must_go=whole_directories)
-        _finish_directories(store, directories, {paths.parent(step.path) for step, _ in arriving})
+        for path, mode in reversed(modes.items()):
+            if mode & 0o700 != 0o700:
+                store.set_mode(path, mode)
+        # Last, since on S3 the deletes take an implicit directory with them.
+        made = modes.keys() | {paths.parent(step.path) for step, _ in arriving}
+        store.make_directories(
+            {step.path: None for step, _ in directories if step.path not in made}
+        )
 
 
 def admit(store: Adapter, steps: Sequence[Step], whole_directories: bool, over_quota: bool) -> None:
@@ -158,40 +167,28 @@ def _as_conflicts() -> Iterator[None]:
 
 
 def _remove(store: Adapter, entries: Sequence[Entry], must_go: bool) -> None:
-    if files := [entry for entry in entries if entry.kind != "directory"]:
-        for error in store.delete_many(files):
-            if error is not None and not isinstance(error, NotFoundError):
-                raise error
-
-    def remove(path: str) -> None:
-        with suppress(*ABSENT) if must_go else suppress(*ABSENT, NotEmptyError):
-            store.remove_directory(path)
-
-    by_depth: dict[int, list[str]] = {}
-    for entry in entries:
-        if entry.kind == "directory":
-            by_depth.setdefault(entry.path.count("/"), []).append(entry.path)
-    for depth in sorted(by_depth, reverse=True):
-        list(in_parallel(remove, by_depth[depth], store.concurrency))
+    files = [entry for entry in entries if entry.kind != "directory"]
+    for error in store.delete_many(files) if files else ():
+        if error is not None and not isinstance(error, NotFoundError):
+            raise error
+    harmless = ABSENT if must_go else (*ABSENT, NotEmptyError)
+    for error in store.remove_directories([e for e in entries if e.kind == "directory"]):
+        if error is not None and not isinstance(error, harmless):
+            raise error
 
 
-def _give_directory_mode(store: Adapter, path: str, found: Entry | None, mode: int) -> None:
-    if found is None:
-        store.make_directory(path, mode)
-    if store.stat(path).mode != mode:
-        store.set_mode(path, mode)
+def _open_directories(store: Adapter, modes: Mapping[str, int], existing: set[str]) -> None:
+    """Writable while they fill, and never more open to others than they will end up."""
 
+    def settle(directories: Iterable[str]) -> None:
+        for path in directories:
+            if store.stat(path).mode != modes[path] | 0o700:
+                store.set_mode(path, modes[path] | 0o700)
 
-def _finish_directories(
-    store: Adapter, directories: Sequence[tuple[Step, Wanted]], filled: set[str]
-) -> None:
-    for step, wanted in reversed(directories):
-        if wanted.mode is not None and store.supports("modes", step.path):
-            if wanted.mode & 0o700 != 0o700:
-                store.set_mode(step.path, wanted.mode)
-        elif step.path not in filled:
-            # After the deletes, which on S3 take an implicit directory with them.
-            store.make_directory(step.path)
+    settle(path for path in modes if path in existing)
+    new = {path: mode | 0o700 for path, mode in modes.items() if path not in existing}
+    store.make_directories(new)
+    settle(new)
 
 
 def in_batches(items: Iterable[_Item], size_of: Callable[[_Item], int]) -> Iterator[list[_Item]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from hashlib import sha256
@@ -29,7 +29,6 @@ from vfs_core.errors import (
     AlreadyExistsError,
     ConflictError,
     NotDirectoryError,
-    NotEmptyError,
     NotFoundError,
     StorageError,
     UnsupportedError,
@@ -41,6 +40,7 @@ from vfs_core.operations import files
 from vfs_core.operations.apply import SMALL_FILE, in_batches
 from vfs_core.views.wrapper import Wrapper
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
@@ -100,32 +100,36 @@ class Recorder(Wrapper):
         return [outcomes[index] for index in range(len(writes))]
 
     def _try_writes(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
-        def prepare(write: Write) -> _Saved:
+        def save(write: Write) -> _Saved:
             return self._save_for_write(write.path, len(write.data), write.options)
 
-        outcomes: dict[int, Entry | VFSError] = {}
-        prepared = enumerate(in_parallel(outcome_of(prepare), writes, files.readers(self.inner)))
-        for batch in in_batches(prepared, lambda item: _held_bytes(item[1])):
-            outcomes.update((i, error) for i, error in batch if isinstance(error, VFSError))
-            ready = {i: saved for i, saved in batch if isinstance(saved, _Saved)}
-            if not ready:
-                continue
-            changes = [
-                _writing(
-                    writes[i].path, saved, sha256(writes[i].data).hexdigest(), writes[i].options
+        def land(ready: Sequence[tuple[Write, _Saved]]) -> Sequence[Entry | VFSError]:
+            changes, conditional = [], []
+            for (path, data, options), saved in ready:
+                changes.append(_writing(path, saved, sha256(data).hexdigest(), options))
+                conditional.append(
+                    Write(path, data, self.inner.expecting(path, saved.entry, options))
                 )
-                for i, saved in ready.items()
-            ]
-            conditional = [
-                writes[i]._replace(
-                    options=self.inner.expecting(writes[i].path, saved.entry, writes[i].options)
-                )
-                for i, saved in ready.items()
-            ]
             over_quota = all(write.options.over_quota for write in conditional)
-            results = self._land(changes, partial(self.inner.write_many, conditional), over_quota)
-            outcomes.update(zip(ready, results, strict=True))
-        return [outcomes[index] for index in range(len(writes))]
+            return self._land(changes, partial(self.inner.write_many, conditional), over_quota)
+
+        return self._in_steps(writes, save, land)
+
+    def _in_steps(
+        self,
+        items: Sequence[_Item],
+        save: Callable[[_Item], _Saved],
+        land: Callable[[Sequence[tuple[_Item, _Saved]]], Sequence[_Result]],
+    ) -> Sequence[_Result | VFSError]:
+        """Each item's outcome, after saving and then landing as many at a time as fit in memory."""
+        outcomes: dict[int, _Result | VFSError] = {}
+        prepared = enumerate(in_parallel(outcome_of(save), items, files.readers(self.inner)))
+        for batch in in_batches(prepared, lambda each: _held_bytes(each[1])):
+            outcomes.update((index, error) for index, error in batch if isinstance(error, VFSError))
+            if ready := {index: saved for index, saved in batch if isinstance(saved, _Saved)}:
+                landed = land([(items[index], saved) for index, saved in ready.items()])
+                outcomes.update(zip(ready, landed, strict=True))
+        return [outcomes[index] for index in range(len(items))]
 
     def _write_stream(self, path: str, chunks: Iterable[bytes], options: WriteOptions) -> Entry:
         announced: list[tuple[range, int]] = []
@@ -165,7 +169,7 @@ class Recorder(Wrapper):
         _or_raise(error)
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
-        def prepare(listed: Entry) -> _Saved:
+        def save(listed: Entry) -> _Saved:
             saved = self._save(listed.path, None, over_quota=True)
             if saved.entry is None:
                 raise NotFoundError(path=listed.path)
@@ -173,39 +177,42 @@ class Recorder(Wrapper):
                 raise ConflictError(path=listed.path)
             return saved
 
-        outcomes: dict[int, VFSError | None] = {}
+        def land(ready: Sequence[tuple[Entry, _Saved]]) -> Sequence[VFSError | None]:
+            changes = [
+                (Transition(e.path, saved.state, None, True), saved.data) for e, saved in ready
+            ]
+            found = [saved.entry for _, saved in ready if saved.entry]
+            return self._land(changes, partial(self.inner.delete_many, found), over_quota=True)
+
         with self._changing():
             self.inner.admit([Intent(entry.path, None, None) for entry in entries])
-            prepared = enumerate(
-                in_parallel(outcome_of(prepare), entries, files.readers(self.inner))
-            )
-            for batch in in_batches(prepared, lambda item: _held_bytes(item[1])):
-                outcomes.update((i, error) for i, error in batch if isinstance(error, VFSError))
-                if ready := {i: saved for i, saved in batch if isinstance(saved, _Saved)}:
-                    changes = [
-                        (Transition(entries[i].path, saved.state, None, True), saved.data)
-                        for i, saved in ready.items()
-                    ]
-                    found = [saved.entry for saved in ready.values() if saved.entry]
-                    results = self._land(changes, partial(self.inner.delete_many, found), True)
-                    outcomes.update(zip(ready, results, strict=True))
-        return [outcomes[index] for index in range(len(entries))]
+            return self._in_steps(entries, save, land)
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
+        self.make_directories({path: mode})
+
+    def make_directories(self, modes: Mapping[str, int | None]) -> None:
         with self._changing():
-            if self.inner.find(path) is not None:
-                return self.inner.make_directory(path, mode)
-            self.inner.admit([Intent(path, None, "directory")])
-            change = Transition(path, None, DIRECTORY)
-            return self._land_one(change, None, lambda: self.inner.make_directory(path, mode))
+            self.inner.admit([Intent(path, None, "directory") for path in modes])
+            new = [path for path in modes if self.inner.find(path) is None]
+            if new:
+                # Left uncertain, like new parents: an undo minds neither way for a directory.
+                self._announce([(Transition(path, None, DIRECTORY), None) for path in new], False)
+            self.inner.make_directories(modes)
 
     def remove_directory(self, path: str) -> None:
+        if (entry := self.inner.stat(path)).kind != "directory":
+            raise NotDirectoryError(path=path)
+        _or_raise(self.remove_directories([entry])[0])
+
+    def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        changes = [
+            (Transition(entry.path, DIRECTORY._replace(mode=entry.mode), None, True), None)
+            for entry in entries
+        ]
         with self._changing():
-            entry = self.inner.stat(path)
-            if entry.kind != "directory" or any(self.inner.list(path)):
-                raise (NotEmptyError if entry.kind == "directory" else NotDirectoryError)(path=path)
-            change = Transition(path, DIRECTORY._replace(mode=entry.mode), None, True)
-            self._land_one(change, None, lambda: self.inner.remove_directory(path))
+            act = partial(self.inner.remove_directories, entries)
+            return self._land(changes, act, over_quota=True) if entries else ()
 
     def make_link(self, path: str, target: str) -> Entry:
         with self._changing():
@@ -287,7 +294,7 @@ class Recorder(Wrapper):
     def _land_one(
         self, change: Transition, data: bytes | None, act: Callable[[], _Result]
     ) -> _Result:
-        outcomes = self._land([(change, data)], lambda: [outcome_of(act)()], change.after is None)
+        outcomes = self._land([(change, data)], lambda: [outcome_of(act)()], over_quota=False)
         return _or_raise(outcomes[0])
 
     def _land(
@@ -310,7 +317,7 @@ class Recorder(Wrapper):
         self, changes: Sequence[tuple[Transition, bytes | None]], over_quota: bool
     ) -> tuple[range, int]:
         """The numbers of the step's transitions, and how many of the first are new parents."""
-        missing: dict[str, bool] = {}
+        missing = dict.fromkeys((change.path for change, _ in changes), False)
         for change, _ in changes:
             if change.before is None and not self.supports("implicit_directories", change.path):
                 for directory in paths.ancestors(change.path):
