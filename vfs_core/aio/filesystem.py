@@ -282,6 +282,11 @@ class AsyncRecording(AsyncFilesystem):
     def undo_id(self) -> str:
         return self.sync.undo_id
 
+    @property
+    async def paths(self) -> tuple[str, ...]:
+        """What has been changed so far. Awaited, since it waits for any change in progress."""
+        return await look(lambda: self.sync.paths)
+
 
 class AsyncDraft(AsyncFilesystem):
     """Changes staged over another filesystem."""

@@ -6,6 +6,7 @@ once all its threads wait for work that is queued behind them. Here such a job g
 
 from __future__ import annotations
 
+import _thread
 import os
 import threading
 import time
@@ -75,12 +76,20 @@ class Threads:
     def _start_thread(self, job: Job) -> SimpleQueue[Job] | None:
         inbox: SimpleQueue[Job] = SimpleQueue()
         try:
-            # A daemon, since a change is always awaited to its end and a read need not end.
-            threading.Thread(target=self._serve, args=(inbox,), name="vfs-aio", daemon=True).start()
+            # `Thread.start` waits for the thread to run, which takes long while others are busy.
+            _thread.start_new_thread(self._launch, (inbox,))
         except RuntimeError as error:
             job.refuse(error)
             return None
         return inbox
+
+    def _launch(self, inbox: SimpleQueue[Job]) -> None:
+        """Hand over to a thread that debuggers and profilers know, if one can be had."""
+        try:
+            # A daemon, since a change is always awaited to its end and a read need not end.
+            threading.Thread(target=self._serve, args=(inbox,), name="vfs-aio", daemon=True).start()
+        except RuntimeError:
+            self._serve(inbox)
 
     def _serve(self, inbox: SimpleQueue[Job]) -> None:
         while self._serve_one(inbox):

@@ -8,17 +8,21 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 
 from vfs_core.adapter import Adapter
+from vfs_core.adapters import open_adapter
 from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.concurrency import new_lock
+from vfs_core.errors import ABSENT, NotEmptyError
 from vfs_core.filesystem import Filesystem
 from vfs_core.opening import mount
 from vfs_core.registry.definitions import Definition
 from vfs_core.registry.stores import Store
+from vfs_core.views.router import Route, Router
 
 
 class Assembly:
     def __init__(self) -> None:
-        self._lock = new_lock()
+        self._lock, self._connecting = new_lock(), new_lock()
+        self._parents: weakref.WeakValueDictionary[Store, Adapter] = weakref.WeakValueDictionary()
         self._memory: dict[tuple[str, str | None], Adapter] = {}
         self._opened: weakref.WeakSet[Adapter] = weakref.WeakSet()
         self._quotas: weakref.WeakValueDictionary[Hashable, Adapter] = weakref.WeakValueDictionary()
@@ -57,6 +61,8 @@ class Assembly:
         return Filesystem(self._adapter(store, tenant, is_history=True), history=False)
 
     def _adapter(self, store: Store, tenant: str | None, is_history: bool = False) -> Adapter:
+        if store.above is not None:
+            return Router([Route("", self._parent(store, store.above), store.directory(tenant))])
         adapter = store.open(tenant, is_history=is_history)
         with self._lock:
             if store.scheme == "memory":
@@ -64,6 +70,14 @@ class Assembly:
                 return self._memory.setdefault(key, adapter)
             self._opened.add(adapter)
         return adapter
+
+    def _parent(self, store: Store, url: str) -> Adapter:
+        with self._connecting:
+            if (adapter := self._parents.get(store)) is None:
+                adapter = self._parents[store] = open_adapter(url, **store.options)
+                with self._lock:
+                    self._opened.add(adapter)
+            return adapter
 
     def _with_quota(
         self, filesystem: Filesystem, definition: Definition, tenant: str | None, unrestricted: bool
@@ -106,6 +120,9 @@ class Assembly:
                 self._memory.pop((store.setting.key, tenant), None)
             if store.scheme == "file":
                 _remove_empty_folders(store, tenant)
+            elif store.above is not None:
+                with suppress(*ABSENT, NotEmptyError):
+                    self._parent(store, store.above).remove_directory(store.directory(tenant))
 
     def forget_counts(self, tenant: str) -> None:
         with self._lock:
@@ -117,6 +134,7 @@ class Assembly:
         with self._lock:
             opened = list(self._opened)
             self._opened.clear()
+            self._parents.clear()
             self._quotas.clear()
         for adapter in opened:
             adapter.close()

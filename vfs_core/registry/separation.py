@@ -38,9 +38,19 @@ def require_separate(config: Config) -> None:
             for place in _places(name, definition):
                 # A location that overrides inherit is still one place.
                 places.setdefault((place.store.setting.key, place.names), place)
-    for one, other in _candidates(list(places.values())):
+    pairs = chain(_candidates(list(places.values())), _inherited_histories(config))
+    for one, other in pairs:
         if problem := _problem(one, other):
             raise other.store.setting.error(problem.format(one.store.setting.key))
+
+
+def _inherited_histories(config: Config) -> Iterator[tuple[_Place, _Place]]:
+    """Two names may share a tree and its history, until an override moves the tree of one."""
+    for tenant, own in config.overrides.items():
+        if any(isinstance(definition.history, Store) for definition in own.values()):
+            every = config.of(tenant).items()
+            kept = [place for each in every for place in _places(*each) if place.keeps]
+            yield from ((a, b) for a, b in combinations(kept, 2) if a.names == b.names)
 
 
 def _places(name: str, definition: Definition) -> Iterator[_Place]:

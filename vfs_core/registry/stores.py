@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -57,9 +58,28 @@ class Store:
         if self.is_template:
             self._require_own_place(location, tenant)
         options = dict(self.options)
-        if is_history:
+        if is_history and self.scheme == "file":
             options.pop("create", None)
         return open_adapter(location, on_first_write=is_history or self.is_private, **options)
+
+    @cached_property
+    def above(self) -> str | None:
+        """For a template on an fsspec store, the directory that holds every tenant.
+
+        Opening that once saves a connection for each tenant, and needs no folder to exist yet.
+        """
+        is_built_in = self.scheme in ("file", "memory", "s3")
+        if is_built_in or not self.is_template or SLOT in self.authority:
+            return None
+        if self.scheme in _plugins():
+            return None
+        return self.location.partition(SLOT)[0].rpartition("/")[0] + "/"
+
+    def directory(self, tenant: str | None) -> str:
+        """The tenant's root, within `above`."""
+        location = self.fill(self.location, tenant)
+        self._require_own_place(location, tenant)
+        return paths.normalize(location[len(self.above or "") :])
 
     def _require_own_place(self, location: str, tenant: str | None) -> None:
         if SLOT in self.authority and not _BUCKET_NAME.fullmatch(self.fill(self.authority, tenant)):
@@ -139,8 +159,12 @@ def _check_url(url: Setting, scheme: str, location: str) -> None:
         with url.blamed():
             Bucket(cast(Any, None), authority.replace(SLOT, "x"), path.replace(SLOT, "x"))
         return
-    if scheme not in (known := _other_schemes()):
-        raise url.error(f"unknown scheme; {nearest(scheme, {*known, 's3', 'memory', 'file'})}")
+    # Plugins last: finding them reads every installed package's metadata.
+    if scheme not in _fsspec_schemes() and scheme not in _plugins():
+        known = {*_fsspec_schemes(), *_plugins(), "s3", "memory", "file"}
+        raise url.error(f"unknown scheme; {nearest(scheme, known)}")
+    if scheme == "local":
+        raise url.error("write a folder as its path, or as file://")
     try:
         urlsplit(location)
     except ValueError:
@@ -149,19 +173,21 @@ def _check_url(url: Setting, scheme: str, location: str) -> None:
         return
     if SLOT in authority and scheme not in _BUCKET_SCHEMES:
         raise url.error("{tenant} cannot choose the host, since credentials are sent there")
-    if re.search(r"::|[?#%]", authority * (scheme in _BUCKET_SCHEMES) + path) or (
-        "::" in location.partition("://")[0] or ".." in path.split("/") or authority.endswith(":")
-    ):
+    is_chained = "::" in re.sub(r"\[.*?]", "", location)
+    if is_chained or re.search("[?#%]", path) or ".." in path.split("/"):
         raise url.error("{tenant} needs a plain URL, with no '::', '?', '#', '%' or '..'")
 
 
-def _other_schemes() -> set[str]:
-    from importlib.metadata import entry_points
-
+def _fsspec_schemes() -> set[str]:
     import fsspec
 
-    plugins = entry_points(group="vfs_core.adapters").names
-    return {*plugins, *fsspec.available_protocols(), *fsspec.registry}
+    return {*fsspec.available_protocols(), *fsspec.registry}
+
+
+def _plugins() -> set[str]:
+    from importlib.metadata import entry_points
+
+    return entry_points(group="vfs_core.adapters").names
 
 
 def read_options(setting: Setting, scheme: str) -> dict[str, Any]:
