@@ -64,6 +64,15 @@ def test_a_prefixed_toolset_runs_the_same_actions(files, context):
     assert contents(files) == {"a": b"1"}
 
 
+def test_a_history_resumed_twice_gets_the_first_result_on_any_store(fs):
+    append = Call("write_file", {"path": "log", "content": "x", "append": True})
+    agent, context = PydanticAI(WRITE, [[append]], approval=True), ActionContext(fs)
+    paused = agent.start(context)
+    first, second = agent.resume(paused, context), agent.resume(paused, context)
+    assert first.told == second.told == ["Appended to 'log' (1 byte)."]
+    assert contents(fs) == {"log": b"x"}
+
+
 def test_a_reviewer_can_rewrite_the_call(files, context):
     agent = PydanticAI(WRITE, [[PydanticAI.write("a", "the model's")]], approval=True)
     rewritten = ToolApproved(override_args={"path": "a", "content": "the reviewer's"})

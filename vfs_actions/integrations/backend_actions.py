@@ -20,8 +20,15 @@ from vfs_actions.context import ActionContext
 from vfs_actions.errors import ActionError, quoted
 from vfs_actions.models import Input, Output
 from vfs_actions.results import Result
-from vfs_core import AccessDeniedError, Entry, Filesystem, VFSError, paths
-from vfs_core.errors import ABSENT
+from vfs_core import (
+    AccessDeniedError,
+    Entry,
+    Filesystem,
+    NotDirectoryError,
+    NotFoundError,
+    VFSError,
+    paths,
+)
 
 _LINKS_FOLLOWED = 40
 
@@ -153,7 +160,7 @@ def real_path(params: RealPath, context: ActionContext) -> Found:
 
 
 def _link_at(fs: Filesystem, path: str) -> str | None:
-    with suppress(*ABSENT):
+    with suppress(NotFoundError, NotDirectoryError):
         if fs.stat(path, follow_links=False).kind == "symlink":
             return fs.read_link(path)
     return None

@@ -25,7 +25,11 @@ _ERRORS: dict[str, type[vfs_core.VFSError]] = {
     "not_enabled": vfs_core.AccessDeniedError,
     "not_approved": vfs_core.AccessDeniedError,
     "invalid_arguments": vfs_core.ConfigError,
-} | {error.code: error for error in vfs_core.VFSError.__subclasses__() if error.code != "error"}
+} | {
+    error.code: error
+    for error in vfs_core.VFSError.__subclasses__()
+    if error.__name__ in vfs_core.__all__
+}
 
 
 class FileWorkspaceBackend:
