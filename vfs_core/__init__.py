@@ -1,7 +1,6 @@
 """One filesystem API over local disk, memory and S3, with revisions, views and undo."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vfs_core.adapter import Adapter, Content, Intent, LinkMet, ScanOptions, Write, WriteOptions
 from vfs_core.adapters.memory import MemoryAdapter
@@ -24,7 +23,7 @@ from vfs_core.errors import (
     VFSError,
 )
 from vfs_core.filesystem import Draft, Filesystem, Recording
-from vfs_core.history import AlreadyRecordedError, Revision, UndoRecord
+from vfs_core.lazy import on_first_use
 from vfs_core.opening import mount, open_filesystem
 from vfs_core.paths import normalize as normalize_path
 from vfs_core.patterns import GlobPattern, IgnoreRules
@@ -35,23 +34,22 @@ if TYPE_CHECKING:
     from vfs_core.adapters.local import LocalAdapter
     from vfs_core.adapters.s3 import S3Adapter
     from vfs_core.aio import AsyncFilesystem
+    from vfs_core.history import AlreadyRecordedError, Revision, UndoRecord
     from vfs_core.registry import Registry
-
-_ON_FIRST_USE = {
-    "AsyncFilesystem": "vfs_core.aio",
-    "FsspecAdapter": "vfs_core.adapters.fsspec",
-    "LocalAdapter": "vfs_core.adapters.local",
-    "Registry": "vfs_core.registry",
-    "S3Adapter": "vfs_core.adapters.s3",
-}
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _ON_FIRST_USE:
-            raise AttributeError(f"module 'vfs_core' has no attribute {name!r}")
-        return getattr(import_module(_ON_FIRST_USE[name]), name)
-
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "AlreadyRecordedError": ".history",
+            "AsyncFilesystem": ".aio",
+            "FsspecAdapter": ".adapters.fsspec",
+            "LocalAdapter": ".adapters.local",
+            "Registry": ".registry",
+            "Revision": ".history",
+            "S3Adapter": ".adapters.s3",
+            "UndoRecord": ".history",
+        },
+    )
 
 __all__ = [
     "AccessDeniedError",

@@ -14,7 +14,6 @@ from vfs_core.arguments import Data, Duration
 from vfs_core.draft import Staging
 from vfs_core.entries import Change, Entry, Usage, Visibility
 from vfs_core.errors import ABSENT, ConfigError, ConflictError, NotFoundError
-from vfs_core.history import Revision, UndoRecord
 from vfs_core.operations import files, handles, links, listing, trees
 from vfs_core.operations.handles import BinaryReader, BinaryWriter, TextReader, TextWriter
 from vfs_core.paths import PathLike, normalize
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
     from vfs_core.aio import AsyncFilesystem
+    from vfs_core.history import Revision, UndoRecord
 
 Feature = Capability | Literal["revisions"]
 
@@ -482,7 +482,7 @@ class Filesystem:
         `Recording`, this joins that record and returns its id.
         """
         ids = arguments.one_or_more("undo_id", undo_id)
-        return history.undo(self._stack, ids, arguments.flag("force", force))
+        return history.undo_records(self._stack, ids, arguments.flag("force", force))
 
     def list_undo_records(
         self, *, limit: int | None = None, group: str | None = None

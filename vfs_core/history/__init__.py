@@ -1,16 +1,45 @@
 """Revisions and undo: one engine over the adapter contract, for every writable store."""
 
-from vfs_core.history.revisions.committing import commit
-from vfs_core.history.revisions.comparing import diff, list_revisions
-from vfs_core.history.revisions.frozen import at
-from vfs_core.history.revisions.records import Revision
-from vfs_core.history.revisions.rollback import rollback
-from vfs_core.history.undo.journal import Journal
-from vfs_core.history.undo.keys import AlreadyRecordedError
-from vfs_core.history.undo.recording import joined, recording, recover, summary
-from vfs_core.history.undo.records import UndoRecord
-from vfs_core.history.undo.undoing import list_undo_records, undo
-from vfs_core.history.upkeep import delete_history, prune, verify
+from typing import TYPE_CHECKING
+
+from vfs_core.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from vfs_core.history.revisions.committing import commit
+    from vfs_core.history.revisions.comparing import diff, list_revisions
+    from vfs_core.history.revisions.frozen import at
+    from vfs_core.history.revisions.records import Revision
+    from vfs_core.history.revisions.rollback import rollback
+    from vfs_core.history.undo.journal import Journal
+    from vfs_core.history.undo.keys import AlreadyRecordedError
+    from vfs_core.history.undo.recording import joined, recording, recover, summary
+    from vfs_core.history.undo.records import UndoRecord
+    from vfs_core.history.undo.undoing import list_undo_records, undo_records
+    from vfs_core.history.upkeep import delete_history, prune, verify
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "AlreadyRecordedError": ".undo.keys",
+            "Journal": ".undo.journal",
+            "Revision": ".revisions.records",
+            "UndoRecord": ".undo.records",
+            "at": ".revisions.frozen",
+            "commit": ".revisions.committing",
+            "delete_history": ".upkeep",
+            "diff": ".revisions.comparing",
+            "joined": ".undo.recording",
+            "list_revisions": ".revisions.comparing",
+            "list_undo_records": ".undo.undoing",
+            "prune": ".upkeep",
+            "recording": ".undo.recording",
+            "recover": ".undo.recording",
+            "rollback": ".revisions.rollback",
+            "summary": ".undo.recording",
+            "undo_records": ".undo.undoing",
+            "verify": ".upkeep",
+        },
+    )
 
 __all__ = [
     "AlreadyRecordedError",
@@ -29,6 +58,6 @@ __all__ = [
     "recover",
     "rollback",
     "summary",
-    "undo",
+    "undo_records",
     "verify",
 ]

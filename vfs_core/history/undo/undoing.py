@@ -15,7 +15,7 @@ from vfs_core.operations.files import readers
 from vfs_core.stack import Stack
 
 
-def undo(stack: Stack, names: Sequence[str], force: bool) -> str:
+def undo_records(stack: Stack, names: Sequence[str], force: bool) -> str:
     state = stack.writable_history()
     oldest_first = sorted((name.strip().lower() for name in names), reverse=True)
     found = list(in_parallel(lambda name: _undoable(stack, name), oldest_first, readers(state)))
