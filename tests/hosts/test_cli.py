@@ -4,6 +4,7 @@ import io
 import json
 import os
 import sys
+import zipfile
 from typing import NamedTuple
 
 import pytest
@@ -232,6 +233,20 @@ def test_links_are_followed_to_read_and_left_alone_to_delete(vfs, folder, tmp_pa
     vfs("rm", "-r", "moved/")
     assert sorted(os.listdir()) == ["out", "project"]
     assert os.listdir("out/shortcut") == os.listdir("project/docs") == ["a"]
+
+
+def test_a_broken_link_is_listed_and_not_written_through(vfs, folder):
+    folder.fs.write("a", "text")
+    os.symlink("nowhere", "link")
+    assert vfs.json("ls", "link")[0]["kind"] == "symlink"
+    assert "already exists" in vfs.error("cp", "project/a", "link")
+    assert sorted(os.listdir()) == ["link", "project"]
+
+
+def test_a_file_is_read_from_an_archive(vfs):
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("docs/a", "text")
+    assert vfs("cat", "zip://docs/a::a.zip") == "text"
 
 
 def test_cp_reads_standard_input(vfs, folder, monkeypatch):

@@ -227,5 +227,5 @@ def test_the_sessions_in_the_manual_print_what_they_show(vfs, moto_server, monke
                 assert re.sub(f"{an_id}|{a_time}", "", printed) == re.sub(
                     f"{an_id}|{a_time}", "", shown
                 )
-                ids |= zip(re.findall(an_id, shown), re.findall(an_id, printed), strict=True)
+                ids.update(zip(re.findall(an_id, shown), re.findall(an_id, printed), strict=True))
     assert len(ids) == 5

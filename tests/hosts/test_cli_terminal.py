@@ -96,6 +96,11 @@ def test_cat_gives_a_terminal_only_text():
         assert error.startswith("vfs: a binary file")
 
 
+def test_a_closed_output_is_no_failure():
+    subprocess.run(["sh", "-c", '"$@" >&-', "sh", *VFS, "commit"], check=True)
+    assert open_filesystem(".").list_revisions()
+
+
 def test_cat_into_head_ends_quietly():
     open_filesystem(".").write("big", b"line\n" * 1_000_000)
     with subprocess.Popen([*VFS, "cat", "big"], **PIPES) as process:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.exit(f"vfs: {MissingExtraError.naming('cli', 'the command line')}")
     from vfs_actions.cli.program import run
 
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller, as in `vfs commit >&-`
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     # Unwinding, as after Ctrl-C, removes temporary files and aborts uploads.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     sys.exit(run(sys.argv[1:] if arguments is None else arguments))

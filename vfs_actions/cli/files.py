@@ -38,9 +38,11 @@ _overwrite = click.option("--overwrite", is_flag=True, help="Replace files that 
 @with_session
 def ls(session: Session, location: str, long: bool, recursive: bool) -> None:
     """List a directory."""
-    fs, path, _ = session.locate(location)
+    found = session.locate(location)
+    is_directory = _kind(found) == "directory"
+    fs, path, _ = found if is_directory else session.locate(location, follow_link=False)
     out = Printer(session.json)
-    top = fs.stat(path)
+    top = fs.stat(path, follow_links=is_directory)
     if top.kind == "directory":
         entries = fs.list_contents(path, recursive=recursive, details=long or session.json)
         skip = len(path) + 1 if path else 0
@@ -101,7 +103,7 @@ def cp(session: Session, sources: Sequence[str], destination: str, overwrite: bo
     Sources go into DESTINATION if it is a directory or ends in /. The source - is standard input.
     """
     if list(sources) == [STANDARD_INPUT]:
-        target = session.locate(destination)
+        target = session.locate(destination, follow_link=overwrite)
         if destination.endswith("/"):
             raise IsDirectoryError("give the name of the file", path=target.path)
         target.fs.write_stream(target.path, sys.stdin.buffer, overwrite=overwrite)
@@ -166,13 +168,13 @@ def _pairs(
     elif len(found) > 1:
         raise NotDirectoryError("several sources need a directory, or a final /", path=target.path)
     else:
-        targets = [session.locate(destination, follow_link=follow_link)]
+        targets = [session.locate(destination, follow_link=follow_link and overwrite)]
     taken = set()
     for each in targets:
         if each.path in taken:
             raise AlreadyExistsError("two sources would get the same name", path=each.path)
         taken.add(each.path)
-        if not overwrite and each.path and _kind(each) is not None:
+        if not overwrite and each.path and _kind(each, follow_links=False) is not None:
             raise AlreadyExistsError("already exists (--overwrite replaces it)", path=each.path)
     return list(zip(found, targets, strict=True))
 

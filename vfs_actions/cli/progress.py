@@ -71,6 +71,8 @@ class _Bar:
             return row
 
         console = Console(stderr=True)
+        # Room for the terminal's own "^C", which would otherwise wrap and leave the bar behind.
+        console.width = max(console.width - 4, 1)
         with Live(
             console=console,
             get_renderable=frame,

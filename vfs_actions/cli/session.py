@@ -32,6 +32,7 @@ DEFAULT_CONFIG = "vfs.toml"
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?:://|::(?=.*://))(.*)", re.DOTALL)
 _NAMED = re.compile(r"(\w[\w.-]*):(.*)", re.DOTALL)
+_ARCHIVES = ("zip", "tar", "libarchive")
 _ID = re.compile("[0-9a-f]{8,}")
 _PASSWORD = re.compile(r"://[^/@:]*:[^/]*@|^s3://[^/]*:", re.IGNORECASE)
 
@@ -158,8 +159,11 @@ def _store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
             return "/", os.path.realpath(local)
         return "/", os.path.join(os.path.realpath(directory), name)
     scheme, _, rest = text.partition("://")
-    if "::" in text:
+    if "::" in scheme:
         return text, ""
+    if scheme.lower() in _ARCHIVES and "::" in rest:
+        path, _, container = rest.partition("::")
+        return f"{scheme}://::{container}", path
     # A server may have nothing to show at its top, or keep users out of it.
     is_whole = scheme.lower() == "s3" or rest.endswith("/") or "/" not in rest
     server, _, path = rest.partition("/") if is_whole else rest.rpartition("/")

@@ -16,6 +16,7 @@ from vfs_core import Filesystem, NotFoundError, VFSError
 logger = logging.getLogger("vfs_actions")
 
 _WEEK_SECONDS = 7 * 24 * 3600
+_notes_of: WeakKeyDictionary[Filesystem, Filesystem | None] = WeakKeyDictionary()
 _swept_in_week: WeakKeyDictionary[Filesystem, int] = WeakKeyDictionary()
 
 
@@ -62,8 +63,10 @@ class StoredVersions(MutableMapping[str, str]):
     @cached_property
     def _notes(self) -> Filesystem | None:
         fs = self._resolve()
-        can_hold = fs.supports("revisions") and fs.supports("write")
-        return fs.private("mcp-versions") if can_hold else None
+        if fs not in _notes_of:
+            can_hold = fs.supports("revisions") and fs.supports("write")
+            _notes_of[fs] = fs.private("mcp-versions") if can_hold else None
+        return _notes_of[fs]
 
     def _name(self, week: int, path: str) -> str:
         return f"{week}/{self._run}/{fingerprint(path)}"
@@ -89,9 +92,8 @@ class StoredVersions(MutableMapping[str, str]):
             logger.warning("Could not note which version of a file a run has seen: %s", error.code)
 
     def _sweep(self, notes: Filesystem) -> None:
-        fs = self._resolve()
-        if _swept_in_week.get(fs) != self._week:
-            _swept_in_week[fs] = self._week
+        if _swept_in_week.get(notes) != self._week:
+            _swept_in_week[notes] = self._week
             for week in list(notes.list_contents()):
                 if week.name.isdecimal() and int(week.name) < self._week - 1:
                     notes.delete_directory(week.path, recursive=True, missing_ok=True)
