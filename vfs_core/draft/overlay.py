@@ -70,6 +70,8 @@ class Overlay(Adapter):
             self._children: dict[str, set[str]] = {}
             self._growth: dict[object, tuple[int, int]] = {}
             self._spool = Spool()
+            #: Replaced at every change.
+            self._changes = object()
 
     # Looking things up.
 
@@ -193,12 +195,15 @@ class Overlay(Adapter):
             self.admit([Intent(path, found, "file", size, options.over_quota)])
 
         self.admit([Intent(path, None, "file", over_quota=True)])
+        looked_at = self._changes
         require_replaceable(self, path, found := self._found(path), options)
         self._require_visibility(path, options.visibility)
         chunks = chunks_of(content)
         held = self._spool.hold(metered(chunks, check) if self.quotas(path) else chunks)
         with self.lock:
-            require_replaceable(self, path, found := self._found(path), options)
+            # The base need not be asked again: `apply` checks it against what was first seen.
+            if self._changes is not looked_at:
+                require_replaceable(self, path, found := self._found(path), options)
             check(held.size)
             mode = self._mode(
                 path, "file", found.mode if found and options.mode is None else options.mode
@@ -287,7 +292,7 @@ class Overlay(Adapter):
         self, path: str, found: Entry | None, staged: Staged | None, parent_mode: int | None = None
     ) -> None:
         if staged is not None and found is None:
-            missing = list(takewhile(lambda above: not self._found(above), paths.ancestors(path)))
+            missing = list(takewhile(self._is_missing, paths.ancestors(path)))
             for directory in reversed(missing):
                 mode = self._mode(directory, "directory", parent_mode)
                 self._put(directory, Staged(_new_entry(directory, "directory", 0, mode)))
@@ -298,7 +303,13 @@ class Overlay(Adapter):
             size_so_far, count_so_far = self._growth.get(quota, (0, 0))
             self._growth[quota] = size_so_far + size, count_so_far + count
 
+    def _is_missing(self, directory: str) -> bool:
+        if directory in self.staged:
+            return self.staged[directory] is None
+        return not self._base_has_directory(directory) and self._found(directory) is None
+
     def _put(self, path: str, staged: Staged | None) -> None:
+        self._changes = object()
         siblings = self._children.setdefault(paths.parent(path), set())
         if self.seen.setdefault(path, None) is None and staged is None:
             del self.staged[path]

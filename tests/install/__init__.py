@@ -1,0 +1,1 @@
+"""Installing outside the checkout. `python -m tests.install` tries every extra."""
