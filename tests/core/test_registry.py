@@ -133,7 +133,7 @@ def test_a_link_in_a_tenants_folder_cannot_move_its_root(tmp_path):
 def test_tenants_on_an_fsspec_store_get_their_folders_on_first_write(tmp_path):
     (root := tmp_path / "tenants").mkdir()
     with sftp_server(tmp_path) as server:
-        url = server.url("tenants") + "/{tenant}"
+        url = server.url(root) + "/{tenant}"
         with registry_of(url, options=server.options) as registry:
             assert contents(registry.get("w", tenant="idle")) == {}
             for tenant in ("acme", "Acme", "gone"):

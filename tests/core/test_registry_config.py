@@ -6,6 +6,7 @@ import tomllib
 import traceback
 from contextlib import suppress
 from datetime import timedelta
+from itertools import permutations
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -211,6 +212,9 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause(load, tmp_path):
     with pytest.raises(ConfigError, match=r"vfs\.toml: not valid TOML: .*line 3") as caught:
         load(f"{LOCAL}password = {SECRET}")
     assert SECRET not in str(caught.value) and caught.value.__context__ is None
+    for text, cause in {"": "defines nothing", LOCAL.replace(" ", "\xa0"): "no-break"}.items():
+        with pytest.raises(ConfigError, match=cause):
+            load(text)
     with pytest.raises(ConfigError, match=r"other\.toml: No such file"):
         Registry.from_file(tmp_path / "other.toml")
 
@@ -267,3 +271,30 @@ def test_a_damaged_config_loads_or_is_a_config_error(data):
     with suppress(ConfigError):
         Registry.from_dict(config)
     assert json.dumps(config) == before
+
+
+SEGMENTS = st.sampled_from(["a", "A", "b", "{tenant}", "a{tenant}", "{tenant}a", "b-{tenant}"])
+PLACES = st.lists(SEGMENTS, min_size=1, max_size=3).map("/".join)
+
+
+@settings(max_examples=150)
+@given(PLACES, PLACES, PLACES)
+def test_in_any_config_that_loads_no_tenant_reaches_anothers_place(first, second, own):
+    config = {
+        "filesystems": {"v": {"url": f"/absent/{first}"}, "w": {"url": f"/absent/{second}"}},
+        "tenants": {"a": {"w": {"url": f"/absent/{own}"}}},
+    }
+    for table in config["filesystems"].values():
+        table["options"] = {"create": "on_write"}
+    try:
+        registry = Registry.from_dict(config)
+    except ConfigError:
+        return
+    places = set()
+    for tenant in ("a", "A", "b", "aa", "ab", "ba", "b-a", "b-b"):
+        for name, url in {"v": first, "w": second}.items():
+            is_own = "{tenant}" in url or (tenant, name) == ("a", "w")
+            [address] = registry.get(name, tenant=tenant)._stack.files.addresses("")
+            places.add((tenant if is_own else None, address.casefold() + "/"))
+    for (owner, place), (other_owner, other) in permutations(places, 2):
+        assert owner == other_owner or not place.startswith(other)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
 
 from vfs_core.aio.threads import STALL_SECONDS, THREADS
 from vfs_core.errors import LimitError
@@ -24,6 +25,33 @@ _Reply: TypeAlias = SimpleQueue[tuple[Any, BaseException | None]]
 OnCancel: TypeAlias = Literal["leave", "wait", "finish"]
 
 
+class _Mailbox:
+    """Wakes a loop once for any number of calls that end.
+
+    A loop reads its wake-ups until there are none, so one for each call would keep it from its
+    other work for as long as calls kept ending.
+    """
+
+    def __init__(self) -> None:
+        self._letters: deque[Callable[[], None]] = deque()
+        self._is_ringing = False
+
+    def post(self, loop: asyncio.AbstractEventLoop, letter: Callable[[], None]) -> None:
+        self._letters.append(letter)
+        if not self._is_ringing or loop.is_closed():
+            self._is_ringing = True
+            loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._is_ringing = False
+        for _ in range(len(self._letters)):
+            self._letters.popleft()()
+
+
+# Only calls in progress keep one, so that it never keeps a loop.
+_mailboxes: WeakValueDictionary[int, _Mailbox] = WeakValueDictionary()
+
+
 class Call(Generic[_Result]):
     """`release` is given a result that its caller is no longer there to take."""
 
@@ -35,6 +63,7 @@ class Call(Generic[_Result]):
         self._on_cancel = on_cancel
         self._release = release
         self._loop = asyncio.get_running_loop()
+        self._mailbox = _mailboxes.setdefault(id(self._loop), _Mailbox())
         self._questions: deque[tuple[Callable[[], Any], _Reply]] = deque()
         self._news: asyncio.Future[None] | None = None
         self._error: BaseException | None = None
@@ -143,7 +172,7 @@ class Call(Generic[_Result]):
 
     def _announce(self) -> None:
         try:
-            self._loop.call_soon_threadsafe(self._end)
+            self._mailbox.post(self._loop, self._end)
         except RuntimeError:  # The loop has closed.
             if self._release and self._error is None:
                 with suppress(Exception):
@@ -162,7 +191,7 @@ class Call(Generic[_Result]):
         self.stop_if_cancelled()
         self.unseat()
         reply: _Reply = SimpleQueue()
-        self._loop.call_soon_threadsafe(self._hear, question, reply)
+        self._mailbox.post(self._loop, partial(self._hear, question, reply))
         while True:
             try:
                 answer, error = reply.get(timeout=1)

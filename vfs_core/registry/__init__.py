@@ -50,6 +50,8 @@ class Registry:
             raise ConfigError(f"give the path of a config file, not {type(path).__name__}")
         file = os.path.expanduser(os.fsdecode(path))
         document = _read(Setting(None, file if file.isprintable() else repr(file)), file)
+        if not document.value:
+            raise document.error("the file defines nothing; add a [filesystems.NAME] table")
         return cls(max_open=max_open)._load(document, os.path.dirname(os.path.abspath(file)))
 
     @classmethod
@@ -228,6 +230,8 @@ def _read(blank: Setting, file: str) -> Setting:
         problem = "the file is not UTF-8, as TOML must be; save it as UTF-8"
     except tomllib.TOMLDecodeError as error:
         problem = f"not valid TOML: {error}"
+        if "\N{NO-BREAK SPACE}".encode() in data:
+            problem += "; the file has a no-break space, which TOML does not take for a space"
     except (ValueError, RecursionError):
         problem = "not valid TOML: a value is too long or too deeply nested"
     # Raised out here, so that the error does not carry the file's text as its context.
