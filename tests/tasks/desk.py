@@ -17,7 +17,7 @@ PATIENCE = 20
 def on_a_loop(test):
     @functools.wraps(test)
     def run(*arguments, **fixtures):
-        asyncio.run(asyncio.wait_for(test(*arguments, **fixtures), 6 * PATIENCE))
+        asyncio.run(asyncio.wait_for(test(*arguments, **fixtures), 120))
 
     return run
 

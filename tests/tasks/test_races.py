@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.core.meddling import Meddling, fail
-from tests.tasks.desk import Desk, Pause, cancel_signal, on_a_loop
+from tests.tasks.desk import Desk, Named, Pause, cancel_signal, file_note, on_a_loop
 from vfs_actions import ActionError, Input, action
 from vfs_actions.tasks import AgentContext, AgentState, Report, Signal
 from vfs_core import ConflictError, Filesystem, StorageError
@@ -22,19 +22,27 @@ async def test_a_superseded_request_that_finishes_late_leaves_nothing(fs):
     assert desk.files() == desk.effects == ["new"]
 
 
+@action()
+def announce(params: Named, context: AgentContext) -> str:
+    """Have an effect, and change no file."""
+    context.on_success(lambda: context.deps.effects.append(params.input))
+    return params.input
+
+
+@pytest.mark.parametrize(("work", "files"), [(file_note, ["new"]), (announce, [])])
 @on_a_loop
-async def test_a_correction_while_the_result_is_being_mapped_wins():
+async def test_a_correction_while_the_result_is_being_mapped_wins(work, files):
     def result(state):
-        if state.data["name"] == "old":
+        if "old" in state.last_answer:
             desk.held["mapping"]()
         return Report.of(state)
 
-    async with Desk(result=result) as desk:
+    async with Desk(result=result, routes={"vfs.request": work}) as desk:
         pause = desk.held["mapping"]
         old = desk.backend.submit("old")
         await pause.reached()
         await desk.correct(old, "new")
-    assert (old.outcome.status, desk.files(), desk.effects) == ("superseded", ["new"], ["new"])
+    assert (old.outcome.status, desk.files(), desk.effects) == ("superseded", files, ["new"])
 
 
 @on_a_loop

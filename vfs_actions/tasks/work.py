@@ -80,7 +80,7 @@ class Work:
             if not self._setup.agent.mutates:
                 return self._drive(self._setup.read_only(base), None)
             if self._may_be_repeat and (earlier := self._landing.earlier()):
-                return self._landed(earlier)
+                return self._refused_or_replayed(earlier)
             with base.draft() as draft:
                 return self._drive(draft, draft)
         except BaseException as error:
@@ -229,13 +229,12 @@ class Work:
         if result.error is not None and not self._landing.left_nothing(result.error):
             error = f"Some of the request's files may be in the store. {result.text}"
             return self.outcome("uncertain", error=error, files="unknown")
-        return self._landed(result)
+        return self._refused_or_replayed(result)
 
-    def _landed(self, result: Result) -> Outcome | None:
-        """From a landing that was refused, or that another backend has made."""
+    def _refused_or_replayed(self, result: Result) -> Outcome:
         if result.error is not None:
             if self._seconds_left == 0:
-                return self.missed_deadline(files="none")
+                return self.outcome("uncertain", error="The request missed its deadline.")
             return self.outcome("failed", error=result.text)
         report = result.data["report"]
         outcome = self.outcome(
@@ -249,9 +248,6 @@ class Work:
         if self.gate.advance("committed"):
             return outcome
         return replace(outcome, status="uncertain", error="This request id had already landed.")
-
-    def missed_deadline(self, **details: Any) -> Outcome:
-        return self.outcome("uncertain", error="The request missed its deadline.", **details)
 
     def _broken(
         self, what: str, cause: BaseException, status: Status = "uncertain"
