@@ -10,7 +10,7 @@ from typing import Any
 from vfs_core.adapter import Adapter
 from vfs_core.errors import ConfigError
 
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?:://|::(?=.*://))(.*)", re.DOTALL)
+URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?:://|::(?=.*://))(.*)", re.DOTALL)
 _FILESYSTEM_OPTIONS = ("history", "history_exclude", "undo_ttl", "public_base_url")
 
 
@@ -20,7 +20,7 @@ def open_adapter(location: object, /, *, on_first_write: bool = False, **options
         scheme, rest = "", os.fsdecode(location)
     elif not isinstance(location, str):
         raise ConfigError(f"give a folder or a URL, not {type(location).__name__}")
-    elif url := _URL.fullmatch(location):
+    elif url := URL.fullmatch(location):
         scheme, rest = url[1].lower(), url[2]
     else:
         scheme, rest = "", location
@@ -30,7 +30,7 @@ def open_adapter(location: object, /, *, on_first_write: bool = False, **options
 
         if on_first_write:
             options.setdefault("create", "on_write")
-        root = _folder_in_url(rest) if scheme else os.path.expanduser(rest)
+        root = folder_in_url(rest) if scheme else os.path.expanduser(rest)
         if not root:
             raise ConfigError("the location is empty; the current folder is '.'")
         return _build(LocalAdapter, (root,), options)
@@ -50,7 +50,7 @@ def open_adapter(location: object, /, *, on_first_write: bool = False, **options
     return _open_other(scheme, str(location), options)
 
 
-def _folder_in_url(rest: str) -> str:
+def folder_in_url(rest: str) -> str:
     from urllib.parse import unquote
 
     host, slash, path = rest.partition("/")

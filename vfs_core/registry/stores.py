@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter
-from vfs_core.adapters import _URL, _folder_in_url, open_adapter
+from vfs_core.adapters import URL, folder_in_url, open_adapter
 from vfs_core.errors import AccessDeniedError, ConfigError
 from vfs_core.registry.settings import Setting, nearest
 from vfs_core.registry.tenants import SLOT, case_proof
@@ -101,7 +101,7 @@ class Store:
         """Equal for two stores in which equal names are the same storage."""
         if self.scheme != "s3":
             return self.scheme
-        from vfs_core.adapters.s3.connection import _service_at
+        from vfs_core.adapters.s3.connection import service_at
 
         client = self.options.get("client")
         endpoint = (
@@ -112,7 +112,7 @@ class Store:
         )
         with self.setting.blamed():
             try:
-                return f"s3:{_service_at(endpoint) if endpoint else 'aws'}"
+                return f"s3:{service_at(endpoint) if endpoint else 'aws'}"
             except ValueError:
                 raise ConfigError("endpoint_url must look like https://host:port") from None
 
@@ -120,11 +120,11 @@ class Store:
 def read_store(url: Setting, folder: str, owner: str | None) -> Store:
     """The store that `url` names, without options. A relative path starts from `folder`."""
     location = url.template()
-    found = _URL.fullmatch(location)
+    found = URL.fullmatch(location)
     scheme, rest = (found[1].lower(), found[2]) if found else ("", location)
     if scheme in ("", "file"):
         with url.blamed():
-            path = _folder_in_url(rest) if scheme else os.path.expanduser(rest)
+            path = folder_in_url(rest) if scheme else os.path.expanduser(rest)
         if path.count(SLOT) != location.count(SLOT) or not path:
             raise url.error("does not name a folder")
         scheme, location = "file", _absolute(url, folder, path)

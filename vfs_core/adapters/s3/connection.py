@@ -68,7 +68,7 @@ class Connection:
         self._session = session
         self._process = os.getpid()
         #: The same for every spelling of the endpoint, and for all of Amazon's regions.
-        self.service = _service_at(client.meta.endpoint_url)
+        self.service = service_at(client.meta.endpoint_url)
         #: The `Server` header of the latest reply.
         self.server = ""
 
@@ -224,10 +224,10 @@ def _new_client(session: Session, settings: Settings) -> Any:
         request_checksum_calculation="when_required", response_checksum_validation="when_required"
     )
     # Amazon wants them for a bucket with Object Lock.
-    return create() if _service_at(client.meta.endpoint_url) == "aws" else client
+    return create() if service_at(client.meta.endpoint_url) == "aws" else client
 
 
-def _service_at(endpoint: str) -> str:
+def service_at(endpoint: str) -> str:
     url = urlsplit(endpoint)
     host = url.hostname or ""
     if host.endswith((".amazonaws.com", ".amazonaws.com.cn")):
