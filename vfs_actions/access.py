@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from vfs_actions.context import DEFAULT_FILESYSTEM
 from vfs_actions.errors import ActionError, quoted
-from vfs_actions.hints import listed
 from vfs_actions.policy import Policy, Views
+from vfs_actions.wording import listed
 from vfs_core import AccessDeniedError, Draft, Filesystem, Recording
 
 if TYPE_CHECKING:

@@ -18,6 +18,7 @@ from vfs_actions.schemas import Schema, flat_schema
 from vfs_core import ConfigError
 
 _Params = TypeVar("_Params", bound=BaseModel)
+_Context = TypeVar("_Context", bound=ActionContext)
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -28,7 +29,7 @@ class Action:
 
     name: str
     description: str
-    function: Callable[[Any, ActionContext], BaseModel | str]
+    function: Callable[[Any, Any], BaseModel | str]
     input_model: type[BaseModel]
     mutates: bool = False
     #: Hints for hosts: whether it can remove or replace data, and whether a repeat is harmless.
@@ -53,6 +54,10 @@ class Action:
             schema["properties"].setdefault("cursor", {"type": "string"})
         return schema
 
+    @cached_property
+    def is_from_host(self) -> bool:
+        return not self.input_model.__module__.startswith("vfs_actions.")
+
     def __repr__(self) -> str:
         return f"<Action {self.name}>"
 
@@ -65,14 +70,14 @@ def action(
     idempotent: bool | None = None,
     writes_history: bool = False,
     paged: bool = True,
-) -> Callable[[Callable[[_Params, ActionContext], BaseModel | str]], Action]:
+) -> Callable[[Callable[[_Params, _Context], BaseModel | str]], Action]:
     """Define an action from `fn(params, context)`, with its docstring as the description.
 
     `params` is annotated with a pydantic model. The function returns an `Output`, any other
     pydantic model, or a string.
     """
 
-    def define(function: Callable[[_Params, ActionContext], BaseModel | str]) -> Action:
+    def define(function: Callable[[_Params, _Context], BaseModel | str]) -> Action:
         return Action(
             name=function.__name__ if name is None else name,
             description=re.sub(r"(?<=\S)\n(?=\w)", " ", inspect.getdoc(function) or ""),

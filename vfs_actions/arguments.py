@@ -12,10 +12,11 @@ from pydantic import BaseModel, ValidationError
 from vfs_actions.action import Action
 from vfs_actions.errors import ActionError, quoted
 from vfs_actions.hints import nearest
-from vfs_actions.models import PathArguments
+from vfs_actions.path_arguments import PATH_NAMES, PathArguments, with_last_slash
 from vfs_actions.schemas import Schema
 
 _PROBLEMS_SHOWN = 4
+_FIXED_FORMS = ("pattern", "enum", "const")
 _NOTHING = re.compile(r"\s*(null|None)?\s*")
 
 
@@ -64,12 +65,30 @@ def _forgiven(schema: Schema, value: Any) -> Any:
     return kept
 
 
+def _with_plain_paths_taken(schema: Schema, value: Any, paths: PathArguments, name: str) -> Any:
+    """Do for a host's `path: str` what `VirtualPath` does. A pattern or a choice opts out."""
+    if isinstance(value, str):
+        is_free_text = schema.get("type") == "string" and schema.keys().isdisjoint(_FIXED_FORMS)
+        if name in PATH_NAMES and is_free_text:
+            return with_last_slash(paths.take(value), value)
+    elif type(value) is list and "items" in schema:
+        return [_with_plain_paths_taken(schema["items"], item, paths, name) for item in value]
+    elif type(value) is dict and "properties" in schema:
+        return {
+            key: _with_plain_paths_taken(schema["properties"].get(key, {}), item, paths, key)
+            for key, item in value.items()
+        }
+    return value
+
+
 def validate(action: Action, arguments: dict[str, Any], paths: PathArguments) -> BaseModel:
     schema = action.input_schema
     fields = schema["properties"]
     if not arguments.keys() <= fields.keys() and not schema.get("additionalProperties"):
         problems = [_unknown(str(name), fields) for name in arguments if name not in fields]
     else:
+        if action.is_from_host:
+            arguments = _with_plain_paths_taken(schema, arguments, paths, "")
         try:
             return action.input_model.model_validate(arguments, context=paths)
         except ValidationError as error:

@@ -10,15 +10,15 @@ from typing import NamedTuple
 from vfs_actions import audit, budget, hints
 from vfs_actions.action import Action
 from vfs_actions.actions import BUILT_IN
-from vfs_actions.call import Call, Rehearsal, stale_preview
+from vfs_actions.call import Call
 from vfs_actions.context import ActionContext
 from vfs_actions.errors import ActionError, logger, quoted
-from vfs_actions.models import PathArguments
+from vfs_actions.path_arguments import PathArguments
 from vfs_actions.policy import Policy
+from vfs_actions.previews import Rehearsal, stale_preview
 from vfs_actions.results import Event, Preview, Result
+from vfs_actions.wording import LISTED_IN_DATA, encodable, encodable_data
 from vfs_core import ConfigError, Draft, VFSError
-
-_CHANGES_IN_DATA = 100
 
 
 class Setup(NamedTuple):
@@ -89,11 +89,11 @@ class Attempt:
         except Exception as error:
             return self._finish(self._failure(error))
         preview = self._rehearsal.preview
-        text = budget.encodable(f"Dry run; nothing was changed. {preview.text}")
+        text = encodable(f"Dry run; nothing was changed. {preview.text}")
         data = {
             "digest": preview.digest,
             "changed": len(preview.changes),
-            "changes": [change._asdict() for change in preview.changes[:_CHANGES_IN_DATA]],
+            "changes": [change._asdict() for change in preview.changes[:LISTED_IN_DATA]],
         }
         return self._finish(call.fitted(budget.Answer(text, data)), "dry_run")
 
@@ -139,10 +139,10 @@ class Attempt:
             logger.error("%s raised an exception", quoted(self._name), exc_info=cause)
             code = "storage" if isinstance(cause, OSError) else "internal"
             error = ActionError(code, f"The action failed unexpectedly ({type(cause).__name__}).")
-        message = budget.clipped(budget.encodable(error.message), self._setup.policy.max_chars)
+        message = budget.clipped(encodable(error.message), self._setup.policy.max_chars)
         reported = ActionError(error.code, message, error.paths)
         reported.__cause__ = cause
-        data = {"paths": list(error.paths[:_CHANGES_IN_DATA])} if error.paths else {}
+        data = {"paths": list(error.paths[:LISTED_IN_DATA])} if error.paths else {}
         return Result(message, data, reported)
 
     @property
@@ -155,6 +155,7 @@ class Attempt:
 
     def _finish(self, result: Result, outcome: str = "ok") -> Result:
         self.close()
+        result.data = encodable_data(result.data)
         if self._rehearsal is not None:
             result.preview = self._rehearsal.preview
         if audit.is_wanted(self._setup.on_event):

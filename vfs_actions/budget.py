@@ -12,6 +12,7 @@ from vfs_actions.cursors import cut_note, decode_cursor, encode_cursor
 from vfs_actions.errors import ActionError
 from vfs_actions.models import Output, Page
 from vfs_actions.results import Result
+from vfs_actions.wording import encodable as encodable
 
 #: Begins a cursor made here, and no cursor that an action makes for itself.
 MARK = "~"
@@ -82,8 +83,3 @@ def clipped(text: str, max_chars: int) -> str:
     """For text that has no next page."""
     note = "\n[Cut.]"
     return text if len(text) <= max_chars else text[: max_chars - len(note)] + note
-
-
-def encodable(text: str) -> str:
-    """A name on disk may hold bytes that are not UTF-8, which no provider's JSON can carry."""
-    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()

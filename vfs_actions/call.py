@@ -3,37 +3,26 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from pydantic import BaseModel
 
-from vfs_actions import budget, previews, runs
+from vfs_actions import budget, replays
 from vfs_actions.access import Access, DraftAccess, WriteAccess
 from vfs_actions.action import Action
 from vfs_actions.arguments import forgive, validate
 from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext, fingerprint
-from vfs_actions.errors import ActionError, logger, quoted
+from vfs_actions.errors import ActionError, logger
 from vfs_actions.hints import explain
-from vfs_actions.models import Output, PathArguments
+from vfs_actions.models import Output
+from vfs_actions.path_arguments import PathArguments
 from vfs_actions.policy import Policy
-from vfs_actions.results import Preview, Result
-from vfs_core import AlreadyRecordedError, ConfigError, Draft, NotFoundError, Recording, VFSError
-
-_ODD_NAME = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028\u2029][^/]*|^~(?![^/])")
-
-
-@dataclass
-class Rehearsal:
-    """An action that has run on drafts, which can still be applied."""
-
-    access: DraftAccess
-    output: BaseModel | str
-    preview: Preview
+from vfs_actions.previews import Rehearsal, stale_preview
+from vfs_actions.results import Result
+from vfs_core import AlreadyRecordedError, ConfigError, Draft, VFSError
 
 
 @dataclass
@@ -90,8 +79,7 @@ class Call:
             )
             output = self._act(access)
         arguments = self.params.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        preview = previews.preview(self.action.name, arguments, self._id, access, drafts)
-        return Rehearsal(access, output, preview)
+        return Rehearsal(self.action, arguments, self._id, access, output)
 
     def prepare(self) -> Rehearsal | Result:
         """Rehearse, unless the request has landed already: a replay needs no approval."""
@@ -102,7 +90,7 @@ class Call:
                 rehearsal = self.rehearse()
                 raise _ClaimOnly
         except AlreadyRecordedError as earlier:
-            return self._replay(earlier.result)
+            return self._replay(earlier)
         return rehearsal
 
     def land(self, if_preview: str | None, rehearsal: Rehearsal | None) -> Result:
@@ -117,9 +105,9 @@ class Call:
                     self.paths.found[:] = [p for record in access.records for p in record.paths]
                 if self._key is not None:
                     for record in access.records:
-                        record.set_result(self._sealed(result))
+                        record.set_result(replays.sealed(result, self._id, self.context))
         except AlreadyRecordedError as earlier:
-            return self._replay(earlier.result)
+            return self._replay(earlier)
         self._succeeded(access)
         return result
 
@@ -138,7 +126,10 @@ class Call:
 
     def _act(self, access: Access) -> BaseModel | str:
         if self.action.mutates:
-            self._refuse_odd_new_names(access)
+            names = (DEFAULT_FILESYSTEM, *self.context.filesystems)
+            self.paths.refuse_odd_new_names(
+                lambda path: any(access.open(name, False).exists(path) for name in names)
+            )
         access.paths = self.paths.found
         try:
             output = self.action.function(self.params, self.context._copy(access))
@@ -158,11 +149,13 @@ class Call:
             return self._act(access)
         if rehearsal is None:
             rehearsal = self._rehearse_again(if_preview)
-        elif self._writes_history(rehearsal):
+        elif rehearsal.writes_history:
             rehearsal = self._rehearse_again(rehearsal.preview.digest)
-        if self._writes_history(rehearsal):
-            return self._act(access)
-        return _apply(rehearsal, access)
+        if not rehearsal.writes_history:
+            return rehearsal.apply(access)
+        output = self._act(access)
+        rehearsal.require_same_changes(access)
+        return output
 
     def _rehearse_again(self, digest: str | None) -> Rehearsal:
         self.close()
@@ -175,29 +168,6 @@ class Call:
         if rehearsal.preview.digest != digest:
             raise stale_preview()
         return rehearsal
-
-    def _writes_history(self, rehearsal: Rehearsal) -> bool:
-        """Whether applying the drafts would lose something, such as a revision made in one."""
-        if self.action.writes_history:
-            return True
-        for name, draft in rehearsal.access.drafts.items():
-            for newest in draft.list_revisions(limit=1) if draft.supports("revisions") else ():
-                try:
-                    rehearsal.access.views(name).readable.at(newest.id)
-                except NotFoundError:
-                    return True
-        return False
-
-    def _refuse_odd_new_names(self, access: Access) -> None:
-        for path in self.paths.found:
-            for odd in list(_ODD_NAME.finditer(path))[-1:]:
-                names = (DEFAULT_FILESYSTEM, *self.context.filesystems)
-                if not any(access.open(n, False).exists(path[: odd.end()]) for n in names):
-                    raise ActionError(
-                        "invalid_path",
-                        f"Cannot use {quoted(path)}: a new name cannot be ~, or hold a backslash or"
-                        " control character. Give a path from the root, separated with /.",
-                    )
 
     def _succeeded(self, access: Access) -> None:
         self.context._keep_versions(access.versions)
@@ -250,30 +220,9 @@ class Call:
         context = self.context
         return fingerprint(context.tenant, context.actor, context.run_id, self.request_id)
 
-    def _sealed(self, result: Result) -> dict[str, Any]:
-        return {
-            "call": self._id,
-            "group": self.context.undo_group,
-            "text": result.text,
-            "data": result.data,
-            "undo_id": result.undo_id,
-        }
-
-    def _replay(self, sealed: dict[str, Any]) -> Result:
-        if sealed["call"] != self._id:
-            raise ActionError(
-                "conflict", "This request_id was already used for a different call. Use a new one."
-            )
-        access = Access(self.policy, self.context)
-        step = runs.newest(
-            self.context._copy(access), sealed["group"], lambda step: step.id == sealed["undo_id"]
-        )
-        text, data = sealed["text"], sealed["data"]
-        if step is not None and step.undone:
-            text = f"This request ran earlier and has since been undone. Its result was:\n{text}"
-            data = data | {"undone": True}
-        text = budget.clipped(text, self.policy.max_chars)
-        return Result(text, data, undo_id=sealed["undo_id"], replayed=True)
+    def _replay(self, earlier: AlreadyRecordedError) -> Result:
+        reading = self.context._copy(Access(self.policy, self.context))
+        return replays.replay(earlier.result, self._id, reading)
 
 
 _NOT_ABOUT_THE_FILES = ("storage", "corrupt", "config", "unsupported", "access_denied", "limit")
@@ -281,41 +230,3 @@ _NOT_ABOUT_THE_FILES = ("storage", "corrupt", "config", "unsupported", "access_d
 
 class _ClaimOnly(Exception):
     """Leaves a recording without sealing it, which frees its key."""
-
-
-def stale_preview() -> ActionError:
-    return ActionError(
-        "conflict",
-        "The files have changed since this call was previewed, so nothing was done."
-        " Read them again, then repeat the call.",
-    )
-
-
-def _apply(rehearsal: Rehearsal, access: WriteAccess) -> BaseModel | str:
-    """Land the drafts, and restate the versions that they gave as the real files' versions."""
-    drafted, output = rehearsal.access, rehearsal.output
-    given = {path: version for path, version in drafted.versions.items() if version}
-    reported_path, reported = getattr(output, "path", None), getattr(output, "version", None)
-    if isinstance(reported_path, str) and isinstance(reported, str):
-        given[reported_path] = reported
-    contents = {}
-    for path in given if DEFAULT_FILESYSTEM in drafted.drafts else ():
-        # A host's action may mean something else by `path` and `version`.
-        with suppress(VFSError):
-            contents[path] = previews.content_of(drafted.drafts[DEFAULT_FILESYSTEM], path)
-    for name, draft in drafted.drafts.items():
-        target = access.open(name, True)
-        draft.apply(
-            rehearsal.preview.action, into=target if isinstance(target, Recording) else None
-        )
-    access.callbacks = drafted.callbacks
-    access.versions = dict(drafted.versions)
-    for path, (content, version) in contents.items():
-        landed, real_version = previews.content_of(access.fs, path)
-        if (landed, given[path]) != (content, version):
-            continue
-        if access.versions.get(path) == version:
-            access.versions[path] = real_version
-        if isinstance(output, BaseModel) and reported == version:
-            output = output.model_copy(update={"version": real_version})
-    return output

@@ -9,11 +9,11 @@ from contextlib import suppress
 from itertools import islice
 
 from vfs_actions.errors import ActionError, quoted
+from vfs_actions.wording import listed
 from vfs_core import ConflictError, Filesystem, NotFoundError, StorageError, VFSError, paths
 
 _ENTRIES_SEARCHED = 5000
 _SECONDS_SEARCHED = 0.25
-_NAMES_SHOWN = 10
 _SELDOM_MEANT = ("node_modules", ".venv", "__pycache__")
 
 _ADVICE = {
@@ -40,18 +40,14 @@ def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
     advice = _ADVICE.get(error.code) if named else None
     if isinstance(error, StorageError) and error.retryable:
         advice = "Try again."
+    elif error.code == "invalid_path" and error.path and error.path.startswith("/"):
+        advice = f"Try {quoted(error.path.lstrip('/'))}."
     elif isinstance(error, NotFoundError) and not named and "revision" in message:
         advice = "list_revisions shows their ids."
     elif isinstance(error, NotFoundError) and error.path and fs is not None:
         with suppress(VFSError):
             advice = _where_to_look(fs, error.path)
     return ActionError(error.code, f"{message} {advice}" if advice else message, named)
-
-
-def listed(names: Iterable[str]) -> str:
-    names = list(names)
-    others = len(names) - _NAMES_SHOWN
-    return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + (f" and {others:,} more" * (others > 0))
 
 
 def nearest(name: str, candidates: Iterable[str], likeness: float = 0.6) -> str | None:

@@ -2,25 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
-from vfs_actions.errors import ActionError, quoted
-from vfs_core import InvalidPathError
-from vfs_core.paths import normalize
-
-_WINDOWS_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
-
-
-@dataclass(slots=True)
-class PathArguments:
-    """What validating one call's paths needs, and the paths that it met."""
-
-    absolute_root: str | None = None
-    found: list[str] = field(default_factory=list)
+from vfs_actions.path_arguments import PathArguments, relative_path
 
 
 class Image(NamedTuple):
@@ -28,33 +14,9 @@ class Image(NamedTuple):
     media_type: str
 
 
-def relative_path(path: str, absolute_root: str | None = None) -> str:
-    """A model's path, normalised. `/` is the root, and so is `absolute_root` where there is one."""
-    if path[:1] == "/" and absolute_root is not None:
-        prefix = absolute_root.rstrip("/") + "/"
-        if (path + "/").startswith(prefix):
-            path = path[len(prefix) :].lstrip("/")
-    if path == "/":
-        return ""
-    if path[:1] == "/" or (path[1:2] == ":" and _WINDOWS_DRIVE.match(path)):
-        suggestion = path.lstrip("/") if path[0] == "/" else path[3:].replace("\\", "/")
-        raise ActionError(
-            "invalid_path",
-            f"Paths are relative to the root, not absolute. Try {quoted(suggestion)}.",
-        )
-    try:
-        return normalize(path)
-    except InvalidPathError as error:
-        raise ActionError("invalid_path", f"Cannot use {quoted(path)}: {error.reason}.") from None
-
-
 def _validate_path(path: str, info: ValidationInfo) -> str:
     call = info.context
-    if not isinstance(call, PathArguments):
-        return relative_path(path)
-    path = relative_path(path, call.absolute_root)
-    call.found.append(path)
-    return path
+    return call.take(path) if isinstance(call, PathArguments) else relative_path(path)
 
 
 #: A path argument. It reaches the action normalised, with `""` for the root, and is audited.
@@ -67,6 +29,10 @@ class Input(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, ser_json_bytes="base64"
     )
+
+
+class OnePath(Input):
+    path: VirtualPath
 
 
 class Output(BaseModel):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import zlib
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
@@ -71,11 +70,6 @@ def refusal_note(refused: list[str]) -> str:
     """A page's first line if something could not be read, so that silence is not absence."""
     more = f" and {len(refused) - 1:,} more" if len(refused) > 1 else ""
     return f"[No access to {quoted(min(refused), 40)}{more}]\n" if refused else ""
-
-
-def shown(name: str) -> str:
-    """A name on one line: as it is, or as a JSON string where it holds something unprintable."""
-    return name if name.isprintable() else json.dumps(name)
 
 
 def version_tag(entry: Entry) -> int:

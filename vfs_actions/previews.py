@@ -1,34 +1,107 @@
-"""From the drafts that an action ran on to a `Preview`."""
+"""An action that has run on drafts: its `Preview`, and landing exactly that."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
-from vfs_actions.access import Access
+from pydantic import BaseModel
+
+from vfs_actions.access import DraftAccess, WriteAccess
+from vfs_actions.action import Action
 from vfs_actions.context import DEFAULT_FILESYSTEM, fingerprint
+from vfs_actions.errors import ActionError
+from vfs_actions.lookup import entry_at
 from vfs_actions.results import Preview
 from vfs_actions.text.changes import describe_change
-from vfs_core import Change, Draft, Filesystem, NotDirectoryError, NotFoundError
+from vfs_core import Change, Draft, Filesystem, NotFoundError, Recording, VFSError
 from vfs_core.concurrency import in_parallel
 
 MAX_DIFF_CHARS = 1_000_000
 _READERS = 8
 
 
-def preview(
-    action: str,
-    arguments: dict[str, Any],
-    call_id: str,
-    access: Access,
-    drafts: Mapping[str, Draft],
-) -> Preview:
+class Rehearsal:
+    def __init__(
+        self,
+        action: Action,
+        arguments: dict[str, Any],
+        call_id: str,
+        access: DraftAccess,
+        output: BaseModel | str,
+    ) -> None:
+        self._action = action
+        self._access = access
+        self._output = output
+        self.preview = _preview(action.name, arguments, call_id, access)
+
+    @cached_property
+    def writes_history(self) -> bool:
+        """Whether applying the drafts would lose something, such as a revision made in one."""
+        if self._action.writes_history:
+            return True
+        for name, draft in self._access.drafts.items():
+            for newest in draft.list_revisions(limit=1) if draft.supports("revisions") else ():
+                try:
+                    self._access.views(name).readable.at(newest.id)
+                except NotFoundError:
+                    return True
+        return False
+
+    def apply(self, access: WriteAccess) -> BaseModel | str:
+        """Land the drafts, and restate the versions that they gave as the real files' versions."""
+        drafted, output = self._access, self._output
+        given = {path: version for path, version in drafted.versions.items() if version}
+        reported_path, reported = getattr(output, "path", None), getattr(output, "version", None)
+        if isinstance(reported_path, str) and isinstance(reported, str):
+            given[reported_path] = reported
+        contents = {}
+        for path in given if DEFAULT_FILESYSTEM in drafted.drafts else ():
+            # A host's action may mean something else by `path` and `version`.
+            with suppress(VFSError):
+                contents[path] = _content_of(drafted.drafts[DEFAULT_FILESYSTEM], path)
+        for name, draft in drafted.drafts.items():
+            target = access.open(name, True)
+            draft.apply(self._action.name, into=target if isinstance(target, Recording) else None)
+        access.callbacks = drafted.callbacks
+        access.versions = dict(drafted.versions)
+        for path, (content, version) in contents.items():
+            landed, real_version = _content_of(access.fs, path)
+            if (landed, given[path]) != (content, version):
+                continue
+            if access.versions.get(path) == version:
+                access.versions[path] = real_version
+            if isinstance(output, BaseModel) and reported == version:
+                output = output.model_copy(update={"version": real_version})
+        return output
+
+    def require_same_changes(self, access: WriteAccess) -> None:
+        """For an action that had to run again for real. Raising puts its recordings back."""
+        if _files_changed(access) != _files_changed(self._access):
+            raise stale_preview()
+
+
+def stale_preview() -> ActionError:
+    return ActionError(
+        "conflict",
+        "The files have changed since this call was previewed, so nothing was done."
+        " Read them again, then repeat the call.",
+    )
+
+
+def _files_changed(access: WriteAccess) -> list[dict[str, str | None]]:
+    return [{path: _state(record, path) for path in record.paths} for record in access.records]
+
+
+def _preview(action: str, arguments: dict[str, Any], call_id: str, access: DraftAccess) -> Preview:
     changes: list[Change] = []
     diffs: list[str] = []
     digest = hashlib.sha256(fingerprint(call_id, access.context.tenant).encode())
     room = MAX_DIFF_CHARS
-    for name, draft in drafts.items():
+    for name, draft in access.drafts.items():
         base = access.views(name).readable
         prefix = "" if name == DEFAULT_FILESYSTEM else f"{name}:"
         for change, before, after in _states(base, draft):
@@ -62,16 +135,14 @@ def _states(base: Filesystem, draft: Draft) -> Iterator[tuple[Change, str | None
 
 
 def _state(fs: Filesystem, path: str) -> str | None:
-    try:
-        kind = fs.stat(path, follow_links=False).kind
-    except (NotFoundError, NotDirectoryError):
-        return None
+    entry = entry_at(fs, path, follow_links=False)
+    kind = None if entry is None else entry.kind
     if kind == "symlink":
         return f"link to {fs.read_link(path)}"
-    return content_of(fs, path)[0] if kind == "file" else kind
+    return _content_of(fs, path)[0] if kind == "file" else kind
 
 
-def content_of(fs: Filesystem, path: str) -> tuple[str, str]:
+def _content_of(fs: Filesystem, path: str) -> tuple[str, str]:
     """The hash of a file's bytes, and the version that held them."""
     content = hashlib.sha256()
     with fs.open(path) as reader:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from vfs_actions.action import Action
 from vfs_actions.actions import (
     arranging,
+    comparing,
     editing,
     listing,
     reading,
@@ -18,7 +19,7 @@ from vfs_actions.actions import (
 from vfs_actions.hints import nearest
 from vfs_core import ConfigError
 
-_READ = (*reading.ACTIONS, *listing.ACTIONS, *searching.ACTIONS, *revisions.ACTIONS)
+_READ = (*reading.ACTIONS, *listing.ACTIONS, *searching.ACTIONS, *revisions.ACTIONS, comparing.diff)
 _WRITE = (
     *_READ,
     editing.write_file,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Literal
 
 import vfs_core
@@ -11,16 +11,17 @@ from vfs_actions.action import action
 from vfs_actions.actions.changing import (
     Changed,
     TargetPath,
-    check_unchanged,
-    entry_at,
     file_path,
     keeping_current,
+    replacing,
     suggesting_overwrite,
 )
 from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.errors import ActionError, quoted
 from vfs_actions.hints import explain
+from vfs_actions.lookup import entry_at
 from vfs_actions.models import Input, Output, VirtualPath
+from vfs_actions.models import OnePath as OnePath
 from vfs_core import (
     Filesystem,
     IsDirectoryError,
@@ -29,10 +30,6 @@ from vfs_core import (
     NotFoundError,
     paths,
 )
-
-
-class OnePath(Input):
-    path: VirtualPath
 
 
 class Transfer(Input):
@@ -49,8 +46,8 @@ class Transferred(Output):
 @action(mutates=True, paged=False)
 def move_file(params: Transfer, context: ActionContext) -> Transferred:
     """Move or rename a file or directory. destination is the full new path."""
-    with _transferring(params, context, context.fs, context.fs):
-        context.fs.move(params.source, params.destination, overwrite=params.overwrite)
+    with _transferring(params, context, context.fs, context.fs) as fs:
+        fs.move(params.source, params.destination, overwrite=params.overwrite)
     for path in context.known_paths(params.source):
         context.note_version(path, None)
     return _transferred("Moved", params)
@@ -59,8 +56,8 @@ def move_file(params: Transfer, context: ActionContext) -> Transferred:
 @action(mutates=True, paged=False)
 def copy_file(params: Transfer, context: ActionContext) -> Transferred:
     """Copy a file or directory. destination is the full path of the copy."""
-    with _transferring(params, context, context.fs, context.fs):
-        context.fs.copy(params.source, params.destination, overwrite=params.overwrite)
+    with _transferring(params, context, context.fs, context.fs) as fs:
+        fs.copy(params.source, params.destination, overwrite=params.overwrite)
     return _transferred("Copied", params)
 
 
@@ -77,12 +74,12 @@ def copy_between_filesystems(params: TransferBetween, context: ActionContext) ->
     source_name = params.source_filesystem or DEFAULT_FILESYSTEM
     target_name = params.destination_filesystem or DEFAULT_FILESYSTEM
     try:
-        with _transferring(params, context, source, target):
+        with _transferring(params, context, source, target) as fs:
             if source_name == target_name:
-                target.copy(params.source, params.destination, overwrite=params.overwrite)
+                fs.copy(params.source, params.destination, overwrite=params.overwrite)
             else:
                 vfs_core.copy_between_filesystems(
-                    source, params.source, target, params.destination, overwrite=params.overwrite
+                    source, params.source, fs, params.destination, overwrite=params.overwrite
                 )
     except NotFoundError as error:
         raise explain(error, source) from None
@@ -94,7 +91,8 @@ def copy_between_filesystems(params: TransferBetween, context: ActionContext) ->
 @contextmanager
 def _transferring(
     params: Transfer, context: ActionContext, source: Filesystem, target: Filesystem
-) -> Iterator[None]:
+) -> Iterator[Filesystem]:
+    """Yields the view of `target` to write to."""
     destination = params.destination.removesuffix("/")
     if destination != params.destination and source.stat(params.source).kind != "directory":
         file_path(params.destination, paths.name_of(params.source))
@@ -103,11 +101,10 @@ def _transferring(
         for path in (context.known_paths(destination) if target is context.fs else ())
         if source.exists(paths.rebase(path, destination, params.source))
     ]
-    for path in replaced if params.overwrite else ():
-        check_unchanged(context, path)
+    view = replacing(context, replaced) if replaced and params.overwrite else nullcontext(target)
     try:
-        with suggesting_overwrite(params.overwrite), keeping_current(context, replaced):
-            yield
+        with suggesting_overwrite(params.overwrite), keeping_current(context, replaced), view as fs:
+            yield fs
     except (ActionError, IsDirectoryError) as error:
         # `mv a.txt docs` is what a shell taught the model to send.
         entry = entry_at(target, destination)

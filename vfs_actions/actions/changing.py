@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -10,13 +10,14 @@ from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
 from vfs_actions.context import ActionContext
 from vfs_actions.errors import ActionError, quoted
+from vfs_actions.lookup import entry_at
 from vfs_actions.models import Output, VirtualPath
-from vfs_core import AlreadyExistsError, Entry, Filesystem, NotDirectoryError, NotFoundError
+from vfs_actions.path_arguments import with_last_slash
+from vfs_core import AlreadyExistsError, ConflictError, Filesystem
 
 
 def _keeping_last_slash(given: Any, validate: ValidatorFunctionWrapHandler) -> str:
-    path: str = validate(given)
-    return path + "/" if path and isinstance(given, str) and given.endswith("/") else path
+    return with_last_slash(validate(given), str(given))
 
 
 #: A path to write to. It keeps a last `/`, which says that the model means a directory.
@@ -39,13 +40,6 @@ class Written(Changed):
     version: str
 
 
-def entry_at(fs: Filesystem, path: str) -> Entry | None:
-    try:
-        return fs.stat(path)
-    except (NotFoundError, NotDirectoryError):
-        return None
-
-
 def changed_since_read(path: str) -> ActionError:
     return ActionError(
         "conflict",
@@ -54,11 +48,32 @@ def changed_since_read(path: str) -> ActionError:
     )
 
 
-def check_unchanged(context: ActionContext, path: str) -> None:
-    """Refuse to replace a file that the model knows only an older version of."""
+def check_unchanged(context: ActionContext, path: str, fs: Filesystem | None = None) -> str | None:
+    """Refuse to replace a file that the model knows only an older version of.
+
+    Returns the version that the model knows, if the file is there.
+    """
     known = context.known_version(path)
-    if known is not None and (entry := entry_at(context.fs, path)) and entry.version != known:
+    if known is None or (entry := entry_at(fs or context.fs, path)) is None:
+        return None
+    if entry.version != known:
         raise changed_since_read(path)
+    return known
+
+
+@contextmanager
+def replacing(context: ActionContext, paths: Sequence[str]) -> Iterator[Filesystem]:
+    """A view whose changes land only while `paths` are as the model knows them."""
+    with context.fs.draft() as draft:
+        for path in paths:
+            check_unchanged(context, path, draft)
+        yield draft
+        try:
+            draft.apply()
+        except ConflictError as conflict:
+            for path in set(paths).intersection(conflict.paths):
+                raise changed_since_read(path) from None
+            raise
 
 
 @contextmanager
@@ -88,7 +103,3 @@ def suggesting_overwrite(overwrite: bool, advice: str = "") -> Iterator[None]:
             f"{quoted(error.path)} already exists. Pass overwrite=true to replace it{advice}.",
             [error.path],
         ) from None
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)

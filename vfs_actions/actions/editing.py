@@ -13,14 +13,14 @@ from vfs_actions.actions.changing import (
     TargetPath,
     Written,
     changed_since_read,
-    counted,
-    entry_at,
     file_path,
     suggesting_overwrite,
 )
 from vfs_actions.context import ActionContext
 from vfs_actions.errors import ActionError, quoted
+from vfs_actions.lookup import entry_at
 from vfs_actions.models import Input, VirtualPath
+from vfs_actions.wording import counted
 from vfs_core import ConflictError, Entry
 
 #: Editing holds a file in memory several times over.

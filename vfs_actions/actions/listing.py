@@ -9,10 +9,12 @@ from pydantic import Field
 from vfs_actions.action import action
 from vfs_actions.context import ActionContext
 from vfs_actions.cursors import decode_cursor, encode_cursor
-from vfs_actions.models import Input, Output, Page, VirtualPath
-from vfs_actions.pages import fill_page, refusal_note, room_for_items, shown
+from vfs_actions.lookup import entry_at
+from vfs_actions.models import Input, OnePath, Output, Page, VirtualPath
+from vfs_actions.pages import fill_page, refusal_note, room_for_items
 from vfs_actions.search.walk import readable_entries, resume_point
-from vfs_core import Entry, NotDirectoryError, NotFoundError
+from vfs_actions.wording import shown
+from vfs_core import Entry
 
 
 class ListInput(Input):
@@ -62,10 +64,6 @@ def _line(entry: Entry) -> str:
     return f"{shown(entry.path)}\t{entry.size if entry.kind == 'file' else entry.kind}"
 
 
-class PathInput(Input):
-    path: VirtualPath
-
-
 class StatOutput(Output):
     path: str
     kind: str
@@ -76,7 +74,7 @@ class StatOutput(Output):
 
 
 @action(paged=False)
-def stat(params: PathInput, context: ActionContext) -> StatOutput:
+def stat(params: OnePath, context: ActionContext) -> StatOutput:
     """Get kind, size, modified time and version."""
     entry = context.fs.stat(params.path)
     modified = entry.modified
@@ -105,13 +103,12 @@ class ExistsOutput(Output):
 
 
 @action(paged=False)
-def file_exists(params: PathInput, context: ActionContext) -> ExistsOutput:
+def file_exists(params: OnePath, context: ActionContext) -> ExistsOutput:
     """Check whether a path exists."""
-    try:
-        kind = context.fs.stat(params.path).kind
-    except (NotFoundError, NotDirectoryError):
+    entry = entry_at(context.fs, params.path)
+    if entry is None:
         return ExistsOutput(text="No.", path=params.path, exists=False)
-    return ExistsOutput(text=f"Yes ({kind}).", path=params.path, exists=True, kind=kind)
+    return ExistsOutput(text=f"Yes ({entry.kind}).", path=params.path, exists=True, kind=entry.kind)
 
 
 class VisibilityOutput(Output):
@@ -120,7 +117,7 @@ class VisibilityOutput(Output):
 
 
 @action(paged=False)
-def get_visibility(params: PathInput, context: ActionContext) -> VisibilityOutput:
+def get_visibility(params: OnePath, context: ActionContext) -> VisibilityOutput:
     """Get whether a file is public or private."""
     visibility = context.fs.get_visibility(params.path)
     return VisibilityOutput(text=visibility, path=params.path, visibility=visibility)

@@ -1,12 +1,8 @@
-"""`list_revisions`, `read_revision` and `diff`."""
+"""`list_revisions` and `read_revision`."""
 
 from __future__ import annotations
 
-import time
-import zlib
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import Field
 
@@ -16,11 +12,9 @@ from vfs_actions.context import ActionContext
 from vfs_actions.cursors import decode_cursor, encode_cursor
 from vfs_actions.errors import ActionError, quoted
 from vfs_actions.models import Input, Page, VirtualPath
-from vfs_actions.pages import OutOfTime, fill_page, shown
-from vfs_actions.text.changes import describe_change
-from vfs_core import Change, Filesystem, NotDirectoryError, NotFoundError, Revision
-
-_SHORT_ID = 12
+from vfs_actions.pages import fill_page
+from vfs_actions.wording import SHORT_ID, shown
+from vfs_core import Filesystem, NotDirectoryError, NotFoundError, Revision
 
 
 class RevisionsInput(Input):
@@ -43,7 +37,7 @@ def list_revisions(params: RevisionsInput, context: ActionContext) -> RevisionsO
     found = context.fs.list_revisions(params.path, limit=limit + 1, before=before)
     revisions, text, cursor = fill_page(
         ((revision, _line(revision, width)) for revision in found),
-        lambda revision: encode_cursor(question, revision.id[: 2 * _SHORT_ID]),
+        lambda revision: encode_cursor(question, revision.id[: 2 * SHORT_ID]),
         context.max_chars,
         limit,
     )
@@ -68,7 +62,7 @@ def list_revisions(params: RevisionsInput, context: ActionContext) -> RevisionsO
 def _line(revision: Revision, width: int) -> str:
     note = f"({revision.author}) {revision.message}" if revision.author else revision.message
     note = _shortened(shown(" ".join(note.split())), width)
-    return f"{revision.id[:_SHORT_ID]} {revision.timestamp:%Y-%m-%d %H:%M}Z {note}".rstrip()
+    return f"{revision.id[:SHORT_ID]} {revision.timestamp:%Y-%m-%d %H:%M}Z {note}".rstrip()
 
 
 def _shortened(text: str, width: int) -> str:
@@ -82,7 +76,7 @@ class ReadRevisionInput(ReadInput):
 @action()
 def read_revision(params: ReadRevisionInput, context: ActionContext) -> ReadOutput:
     """Read a file as it was at a revision."""
-    past = _at(context, params.revision)
+    past = at_revision(context, params.revision)
     try:
         output = read_page(past, params, context, ("read_revision", params.path, params.revision))
     except (NotFoundError, NotDirectoryError):
@@ -97,7 +91,7 @@ def read_revision(params: ReadRevisionInput, context: ActionContext) -> ReadOutp
     return output
 
 
-def _at(context: ActionContext, revision: str) -> Filesystem:
+def at_revision(context: ActionContext, revision: str) -> Filesystem:
     try:
         return context.fs.at(revision)
     except NotFoundError:
@@ -106,105 +100,4 @@ def _at(context: ActionContext, revision: str) -> Filesystem:
         ) from None
 
 
-class DiffInput(Input):
-    old: str = Field(default="", description="Revision (default newest)")
-    new: str = Field(default="", description="Revision (default live files)")
-    path: VirtualPath = ""
-    cursor: str | None = None
-
-
-class DiffOutput(Page):
-    #: This page of the unified diff. The pages, joined, are the whole of it.
-    diff: str
-    #: The changes whose diff starts on this page.
-    changes: list[dict[str, str]]
-
-
-class _Piece(NamedTuple):
-    change: Change
-    text: str
-    #: Where it starts in the diff of its file, and that diff's length and checksum.
-    start: int
-    total: int
-    checksum: int
-
-
-@action()
-def diff(params: DiffInput, context: ActionContext) -> DiffOutput:
-    """Show a unified diff between revisions. This is not git."""
-    question = ("diff", params.old, params.new, params.path)
-    old, last, done, checksum = params.old, "", 0, 0
-    if params.cursor:
-        old, last, done, checksum = decode_cursor(params.cursor, question, str, str, int, int)
-    elif not old:
-        newest = context.fs.list_revisions(limit=1)
-        if not newest:
-            text = "There is no revision to compare with yet; commit makes one."
-            return DiffOutput(text=text, diff="", changes=[])
-        # Held in the cursor, so that a commit between two pages does not move the base.
-        old = newest[0].id[: 2 * _SHORT_ID]
-    before = _at(context, old)
-    after = _at(context, params.new) if params.new else context.fs
-    changes = sorted(context.fs.diff(old, params.new or None, path=params.path))
-    width = context.max_chars // 4
-
-    def cursor_after(piece: _Piece) -> str:
-        end = piece.start + len(piece.text)
-        inside = (end, piece.checksum) if end < piece.total else (0, 0)
-        return encode_cursor(question, old, piece.change.path, *inside)
-
-    def pieces() -> Iterator[tuple[_Piece, str]]:
-        previous = None
-        for change in changes:
-            resumed = bool(done) and change.path == last
-            if change.path <= last and not resumed:
-                continue
-            if previous and time.monotonic() > context.deadline:
-                raise OutOfTime(encode_cursor(question, old, previous.path, 0, 0))
-            previous = change
-            text, crc = _diff_of(context, (old, params.new), before, after, change, resumed)
-            # A file that has changed since the page before is shown again from its start.
-            start = done if resumed and crc == checksum else 0
-            while start < len(text):
-                end = text.rfind("\n", start, start + width) + 1 or start + width
-                piece = _Piece(change, text[start:end], start, len(text), crc)
-                yield piece, piece.text
-                start = end
-
-    taken, _, cursor = page = fill_page(pieces(), cursor_after, context.max_chars)
-    body = "".join(piece.text for piece in taken)
-    note = page.text[len(body) + len(taken) - 1 :] if taken else page.text
-    return DiffOutput(
-        text=body.removesuffix("\n") + note or ("No more changes." if last else "No changes."),
-        diff=body,
-        changes=[{"path": p.change.path, "kind": p.change.kind} for p in taken if not p.start],
-        next_cursor=cursor,
-    )
-
-
-def _diff_of(
-    context: ActionContext,
-    revisions: tuple[str, str],
-    before: Filesystem,
-    after: Filesystem,
-    change: Change,
-    resumed: bool,
-) -> tuple[str, int]:
-    """A file's diff and its checksum. One that runs over several pages is remembered."""
-    key = None
-    if resumed:
-        version = None if change.kind != "deleted" else "deleted"
-        with suppress(NotFoundError, NotDirectoryError):
-            entry = after.stat(change.path, follow_links=False)
-            version = entry.version if entry.is_settled(time.time()) else None
-        key = ("diff", revisions, change, version) if version else None
-    known: tuple[str, int] | None = context.recall(key) if key else None
-    if known is None:
-        text = describe_change(before, after, change)
-        known = text, zlib.crc32(text.encode("utf-8", "surrogatepass"))
-        if key:
-            context.remember(key, known, 4 * len(text))
-    return known
-
-
-ACTIONS = (list_revisions, read_revision, diff)
+ACTIONS = (list_revisions, read_revision)

@@ -13,14 +13,17 @@ from vfs_actions.action import action
 from vfs_actions.context import ActionContext
 from vfs_actions.cursors import decode_cursor, encode_cursor
 from vfs_actions.errors import ActionError, quoted
-from vfs_actions.models import Input, Page, VirtualPath, relative_path
-from vfs_actions.pages import OutOfTime, fill_page, refusal_note, room_for_items, shown
+from vfs_actions.models import Input, Page, VirtualPath
+from vfs_actions.pages import OutOfTime, fill_page, refusal_note, room_for_items
+from vfs_actions.path_arguments import relative_path
 from vfs_actions.search.contents import VANISHED
 from vfs_actions.search.grep import Grep, Position
-from vfs_actions.search.lines import MAX_LINE_BYTES
+from vfs_actions.search.lines import LineSearch
 from vfs_actions.search.patterns import LinePattern
 from vfs_actions.search.report import Report
 from vfs_actions.search.walk import Walk
+from vfs_actions.text.decoding import BINARY_SAMPLE, is_binary
+from vfs_actions.wording import counted, shown
 from vfs_core import Entry, GlobPattern, paths
 
 _IGNORED_NOTE = " Paths in .gitignore were skipped: set include_ignored to search them."
@@ -45,12 +48,13 @@ def glob(params: GlobInput, context: ActionContext) -> GlobOutput:
     pattern = _glob_pattern(params.pattern, context)
     skip = len(params.path) + 1 if params.path else 0
     root = paths.join(params.path, pattern.root)
+    is_anywhere = params.pattern.startswith("**/")
     walk = Walk(
         context,
         root,
         after=after,
         include_ignored=params.include_ignored,
-        descend=lambda directory: pattern.may_match_below(directory[skip:]),
+        descend=None if is_anywhere else lambda path: pattern.may_match_below(path[skip:]),
     )
     wants_directories = params.pattern.endswith("/")
     passed_over: list[Entry] = []
@@ -121,7 +125,7 @@ def grep(params: GrepInput, context: ActionContext) -> GrepOutput:
     question = ("grep", *params.model_dump(exclude={"cursor", "context_lines"}).values())
     start = Position()
     if params.cursor:
-        start = Position(*decode_cursor(params.cursor, question, str, int, int, int, int))
+        start = Position(*decode_cursor(params.cursor, question, str, int, int, int, int, int))
 
     def cursor_at(position: Position) -> str:
         return encode_cursor(question, *position)
@@ -135,14 +139,9 @@ def grep(params: GrepInput, context: ActionContext) -> GrepOutput:
         include_ignored=params.include_ignored,
         descend=descend,
     )
-    searcher = Grep(
-        context,
-        walk.contents,
-        pattern,
-        cursor_at,
-        context_lines=params.context_lines,
-        files_only=params.files_only,
-    )
+    context_lines = 0 if params.files_only else params.context_lines
+    lines = LineSearch(pattern, context_lines, context.deadline)
+    searcher = Grep(context, walk.contents, lines, cursor_at, files_only=params.files_only)
     report = Report(pattern, context.max_chars, params.files_only)
     named = context.fs.stat(params.path) if params.path else None
     files: Iterable[Entry]
@@ -154,8 +153,8 @@ def grep(params: GrepInput, context: ActionContext) -> GrepOutput:
 
     def found() -> Iterator[tuple[tuple[Position, dict[str, Any]], str]]:
         for position, hit in hits:
-            match, lines = report.add(position.path, hit)
-            yield (position, match), lines
+            match, shown_lines = report.add(position.path, hit)
+            yield (position, match), shown_lines
         if walk.stopped_at:
             raise OutOfTime(cursor_at(Position(walk.stopped_at)))
 
@@ -163,11 +162,11 @@ def grep(params: GrepInput, context: ActionContext) -> GrepOutput:
         items, text, cursor = fill_page(
             found(), lambda item: cursor_at(item[0]), report.room, report.max_matches
         )
-    if not text:
-        text = "No more matches." if params.cursor else _why_nothing(params, searcher, walk, named)
+    if not text and not params.cursor:
+        text = _why_nothing(params, context, searcher.files_searched, walk, named)
     matches = [match for _, match in items]
     return GrepOutput.model_construct(
-        text=_gaps(searcher, walk) + text,
+        text=_gaps(lines, walk) + (text or "No more matches."),
         image=None,
         matches=matches,
         paths=list(dict.fromkeys(match["path"] for match in matches)),
@@ -204,10 +203,12 @@ def _file_filter(
     return matches, either_way(pattern.may_match_below)
 
 
-def _why_nothing(params: GrepInput, searcher: Grep, walk: Walk, named: Entry | None) -> str:
-    count = searcher.files_searched
-    text = f"No matches in {count:,} file{'' if count == 1 else 's'}."
-    if named and named.kind == "file" and named.size and walk.contents.fetch(named)[1] == b"":
+def _why_nothing(
+    params: GrepInput, context: ActionContext, count: int, walk: Walk, named: Entry | None
+) -> str:
+    text = f"No matches in {counted(count, 'file')}."
+    is_one_file = named and named.kind == "file" and not walk.contents.unreadable
+    if is_one_file and is_binary(context.fs.read(params.path, length=BINARY_SAMPLE)):
         text = "Not searched: this file is binary. read_stream gives its bytes."
     elif params.glob and not count:
         text = f"No file matches the glob {quoted(params.glob, 40)}."
@@ -218,9 +219,11 @@ def _why_nothing(params: GrepInput, searcher: Grep, walk: Walk, named: Entry | N
     return text + (_IGNORED_NOTE if walk.met_ignored else "")
 
 
-def _gaps(searcher: Grep, walk: Walk) -> str:
-    split = f"[A line of over {MAX_LINE_BYTES >> 20} MiB was searched in pieces]\n"
-    return refusal_note(walk.contents.unreadable) + (split if searcher.split_a_line else "")
+def _gaps(lines: LineSearch, walk: Walk) -> str:
+    note = "[A very long line was searched in pieces]\n" if lines.split_a_line else ""
+    if lines.gave_up_a_line:
+        note = "[Out of time: a very long line was not searched to its end]\n"
+    return refusal_note(walk.contents.unreadable) + note
 
 
 ACTIONS = (glob, grep)

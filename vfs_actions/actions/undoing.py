@@ -8,15 +8,13 @@ from pydantic import Field
 
 from vfs_actions import runs
 from vfs_actions.action import Action, action
-from vfs_actions.actions.changing import counted, keeping_current
+from vfs_actions.actions.changing import keeping_current
 from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.errors import ActionError, quoted
-from vfs_actions.hints import listed
 from vfs_actions.models import Input, Output, VirtualPath
+from vfs_actions.wording import LISTED_IN_DATA, SHORT_ID, counted, listed
 from vfs_core import ConflictError, Draft, Recording
 
-_PATHS_IN_DATA = 100
-_SHORT_ID = 12
 _CALLS_AT_ONCE = 64
 
 
@@ -34,7 +32,7 @@ def commit(params: Commit, context: ActionContext) -> Committed:
     before = [revision.id for revision in context.fs.list_revisions(limit=1)]
     revision = context.fs.commit(params.message, author=context.actor)
     done = "Nothing has changed since" if revision.id in before else "Saved"
-    return Committed(text=f"{done} revision {revision.id[:_SHORT_ID]}.", revision=revision.id)
+    return Committed(text=f"{done} revision {revision.id[:SHORT_ID]}.", revision=revision.id)
 
 
 class Rollback(Input):
@@ -50,8 +48,8 @@ def rollback(params: Rollback, context: ActionContext) -> Committed:
         revision = context.fs.rollback(params.revision, path=params.path)
     what = quoted(params.path) if params.path else "all files"
     return Committed(
-        text=f"Restored {what} to revision {params.revision[:_SHORT_ID]}."
-        f" The result is revision {revision.id[:_SHORT_ID]}.",
+        text=f"Restored {what} to revision {params.revision[:SHORT_ID]}."
+        f" The result is revision {revision.id[:SHORT_ID]}.",
         revision=revision.id,
     )
 
@@ -129,8 +127,8 @@ def _take_back(context: ActionContext, steps: list[runs.Step], what: str) -> Und
     context.note_paths(restored)
     return Undone(
         text=f"Undid {what}: {listed(restored)}." if restored else "There was no file to put back.",
-        undone=[step.id for step in steps[:_PATHS_IN_DATA]],
-        paths=list(restored)[:_PATHS_IN_DATA],
+        undone=[step.id for step in steps[:LISTED_IN_DATA]],
+        paths=list(restored)[:LISTED_IN_DATA],
     )
 
 

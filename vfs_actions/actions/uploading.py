@@ -14,15 +14,16 @@ from pydantic import Field
 from vfs_actions.action import action
 from vfs_actions.actions.changing import (
     TargetPath,
+    changed_since_read,
     check_unchanged,
-    counted,
     file_path,
     suggesting_overwrite,
 )
 from vfs_actions.context import ActionContext, fingerprint
 from vfs_actions.errors import ActionError, quoted
 from vfs_actions.models import Input, Output
-from vfs_core import AlreadyExistsError, Entry, Filesystem, NotFoundError
+from vfs_actions.wording import counted
+from vfs_core import AlreadyExistsError, ConflictError, Entry, Filesystem, NotFoundError
 
 UPLOAD_SECONDS = 24 * 3600
 
@@ -117,10 +118,17 @@ def _publish(
     overwrite: bool,
     upload_id: str | None,
 ) -> Uploaded:
-    if overwrite:
-        check_unchanged(context, path)
-    with suggesting_overwrite(overwrite):
-        entry = context.fs.write_stream(path, content, overwrite=overwrite)
+    known = check_unchanged(context, path) if overwrite else None
+    condition = known if context.fs.supports("conditional_write") else None
+    try:
+        with suggesting_overwrite(overwrite):
+            entry = context.fs.write_stream(
+                path, content, overwrite=overwrite, if_version=condition
+            )
+    except ConflictError:
+        if condition is None:
+            raise
+        raise changed_since_read(path) from None
     context.note_version(path, entry.version)
     return Uploaded(
         text=f"Wrote {quoted(path)} ({counted(entry.size, 'byte')}).",

@@ -41,21 +41,24 @@ class Contents:
         return in_parallel(self.fetch, entries, _WORKERS if self.is_remote else 1)
 
     def fetch(self, entry: Entry) -> tuple[str, bytes | None]:
-        """A path and its bytes: empty if it is binary, gone or refused; `None` if it is large."""
+        """A path and its bytes: empty if it is gone or refused, `None` if it is large."""
         path = entry.path
         try:
+            if self.is_remote:
+                return path, self._remembered(entry)
             # On disk, the `stat` that a cache needs costs nearly as much as the read it saves.
-            return path, self._remembered(entry) if self.is_remote else self._read(path, BLOCK_SIZE)
+            data = self._fs.read(path, length=BLOCK_SIZE + 1)
+            return path, data if len(data) <= BLOCK_SIZE else None
         except VANISHED:
             return path, b""
         except AccessDeniedError:
             self.unreadable.append(path)
             return path, b""
 
-    def _read(self, path: str, limit: int, version: str | None = None) -> bytes | None:
+    def _download(self, path: str, limit: int, version: str | None = None) -> bytes | None:
         data = self._fs.read(path, length=limit + 1, if_version=version)
         if is_binary(data):
-            return b""
+            return b"\0"  # As binary as the whole, and cheaper to remember.
         return data if len(data) <= limit else None
 
     def _remembered(self, entry: Entry) -> bytes | None:
@@ -65,9 +68,9 @@ class Contents:
         known: tuple[bytes | None] | None = self._context.recall(key)
         if known is None and self._room > 0 and entry.version and entry.is_settled(time.time()):
             with suppress(ConflictError):
-                known = (self._read(entry.path, limit, entry.version),)
+                known = (self._download(entry.path, limit, entry.version),)
                 self._context.remember(key, known, len(known[0] or b"") + len(entry.path))
         if known is None:
-            return self._read(entry.path, limit)
+            return self._download(entry.path, limit)
         self._room -= len(known[0] or b"") + _BYTES_PER_ENTRY
         return known[0]

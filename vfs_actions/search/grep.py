@@ -11,8 +11,7 @@ from typing import NamedTuple
 from vfs_actions.context import ActionContext
 from vfs_actions.pages import OutOfTime, version_tag
 from vfs_actions.search.contents import VANISHED, Contents
-from vfs_actions.search.lines import Chunk, Hit, chunks, hits
-from vfs_actions.search.patterns import LinePattern
+from vfs_actions.search.lines import Hit, LineSearch, Paused, chunks
 from vfs_actions.text.blocks import TextFile
 from vfs_core import Entry
 
@@ -27,6 +26,8 @@ class Position(NamedTuple):
     offset: int = 0
     offset_line: int = 0
     version: int = 0
+    #: 1 if that block starts inside its line.
+    mid_line: int = 0
 
 
 class Grep:
@@ -34,34 +35,31 @@ class Grep:
         self,
         context: ActionContext,
         contents: Contents,
-        pattern: LinePattern,
+        lines: LineSearch,
         cursor_at: Callable[[Position], str],
         *,
-        context_lines: int,
         files_only: bool,
     ) -> None:
         self._context = context
         self._contents = contents
-        self._pattern = pattern
+        self._lines = lines
         self._cursor_at = cursor_at
-        self._context_lines = 0 if files_only else context_lines
         self._files_only = files_only
         self.files_searched = 0
-        self.split_a_line = False
 
     def search(
         self, files: Iterable[Entry], start: Position
     ) -> Generator[tuple[Position, Hit], None, None]:
         """Each match, with the position just past it."""
-        deadline, may_match = self._context.deadline, self._pattern.may_match
-        previous = ""
+        deadline, may_match = self._context.deadline, self._lines.pattern.may_match
+        previous, now = "", time.monotonic
         with closing(self._contents.each(files)) as fetched:
             for path, data in fetched:
-                if time.monotonic() > deadline and previous:
+                if now() > deadline and previous:
                     raise OutOfTime(self._cursor_at(Position(previous)))
                 previous = path
                 self.files_searched += 1
-                if data is None or (data and may_match(data)):
+                if data is None or may_match(data):
                     yield from self._in(path, data, start if path == start.path else Position(path))
 
     def _in(self, path: str, data: bytes | None, start: Position) -> Iterator[tuple[Position, Hit]]:
@@ -75,30 +73,33 @@ class Grep:
     def _in_file(
         self, file: TextFile, start: Position, version: int
     ) -> Iterator[tuple[Position, Hit]]:
+        if file.is_binary:
+            return
         path, reported = start.path, start.line
-        is_same = version and start.version == version
-        offset, line = (start.offset, start.offset_line) if is_same else (0, 1)
-        remaining = chunks(file, offset)
-        chunk, earlier, earlier_line = next(remaining, None), Chunk(offset, b""), line
+        if not version or start.version != version:
+            start = Position(path, reported, 0, 1, version)
+        remaining = chunks(file, start.offset, bool(start.mid_line))
+        chunk, line = next(remaining, None), start.offset_line
+        place, earlier = start, b""
         while chunk:
             following = next(remaining, None)
+            here = Position(path, 0, chunk.offset, line, version, int(chunk.starts_mid_line))
             # Lines of context may lie in the chunk before, so that is the place to go on from.
-            if not self._context_lines:
-                earlier, earlier_line = Chunk(chunk.offset, b""), line
-            if version and earlier.offset > offset and time.monotonic() > self._context.deadline:
-                stop = Position(path, reported, earlier.offset, earlier_line, version)
-                raise OutOfTime(self._cursor_at(stop))
-            neighbours = earlier.text, following.text if following else b""
-            for hit in hits(
-                self._pattern, chunk.text, line, reported, self._context_lines, neighbours
-            ):
-                if self._files_only:
-                    yield Position(path), hit
-                    return
-                reported = hit.line
-                yield Position(path, reported, earlier.offset, earlier_line, version), hit
-            earlier, earlier_line = chunk, line
+            place = place if self._lines.context_lines else here
+            neighbours = earlier, following.text if following and not chunk.ends_mid_line else b""
+            try:
+                if place.offset > start.offset and time.monotonic() > self._context.deadline:
+                    raise Paused(line - 1)
+                for hit in self._lines.hits(chunk, line, reported, neighbours):
+                    if self._files_only:
+                        yield Position(path), hit
+                        return
+                    reported = hit.line
+                    yield Position(path, reported, *place[2:]), hit
+            except Paused as pause:
+                stop = place._replace(line=max(reported, pause.line))
+                raise OutOfTime(self._cursor_at(stop)) from None
+            place, earlier = here, b"" if chunk.ends_mid_line else chunk.text
             if following:
                 line += chunk.text.count(b"\n")
-                self.split_a_line |= not chunk.text.endswith(b"\n")
             chunk = following

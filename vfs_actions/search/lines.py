@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from vfs_actions.search.patterns import LinePattern
-from vfs_actions.text.blocks import BLOCK_SIZE, Block, TextFile
+from vfs_actions.text.blocks import Block, TextFile
 
-#: A longer line is searched in pieces.
-MAX_LINE_BYTES = 8 * BLOCK_SIZE
+# A line of more blocks than this is held in pieces, each of which repeats one block of the last.
+_BLOCKS_HELD = 8
 
 
 class Chunk(NamedTuple):
-    """Whole lines as UTF-8 with LF ends, and the block of the file at which they start."""
+    """Whole lines as UTF-8 with LF ends, or a piece of a very long one."""
 
+    #: Of the block at which it starts.
     offset: int
     text: bytes
+    starts_mid_line: bool = False
+    ends_mid_line: bool = False
 
 
 class Hit(NamedTuple):
@@ -28,61 +32,122 @@ class Hit(NamedTuple):
     after: list[bytes]
 
 
-def chunks(file: TextFile, offset: int) -> Iterator[Chunk]:
+class Paused(Exception):
+    """The deadline passed inside a chunk, which has been searched to the end of `line`."""
+
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
+def chunks(file: TextFile, offset: int, mid_line: bool) -> Iterator[Chunk]:
     pieces: list[bytes] = []
     for block in file.blocks(offset):
         if not pieces:
             offset = block.offset
         pieces.append(_as_utf8(file, block))
-        if pieces[-1].endswith(b"\n") or len(pieces) * BLOCK_SIZE > MAX_LINE_BYTES:
-            text, pieces = b"".join(pieces), []
-            yield Chunk(offset, text)
-    if pieces:
-        yield Chunk(offset, b"".join(pieces))
+        if pieces[-1].endswith(b"\n") or block.is_last:
+            yield Chunk(offset, b"".join(pieces), mid_line)
+            pieces, mid_line = [], False
+        elif len(pieces) > _BLOCKS_HELD:
+            text, pieces = b"".join(pieces), pieces[-1:]
+            yield Chunk(offset, text, mid_line, True)
+            offset, mid_line = block.offset, True
 
 
 def _as_utf8(file: TextFile, block: Block) -> bytes:
-    if block.decoded[1:] != ("utf-8", b"") or file.has_cr_lines:
-        return block.text().encode("utf-8", "replace")
-    return block.raw.replace(b"\r\n", b"\n") if b"\r" in block.raw else block.raw
+    raw = block.raw
+    is_plain = not (file.is_wide or file.has_cr_lines)
+    if is_plain and (raw.isascii() or block.decoded[1:] == ("utf-8", b"")):
+        return raw.replace(b"\r\n", b"\n") if b"\r" in raw else raw
+    return block.text().encode("utf-8", "replace")
 
 
-def hits(
-    pattern: LinePattern,
-    text: bytes,
-    first_line: int,
-    after_line: int,
-    context_lines: int,
-    neighbours: tuple[bytes, bytes],
-) -> Iterator[Hit]:
-    """The matches past `after_line`. `neighbours` are the chunks on either side of `text`."""
-    line, start, is_ascii = first_line, 0, text.isascii()
-    if after_line >= first_line:
-        parts = text.split(b"\n", after_line - first_line + 1)
-        if len(parts) <= after_line - first_line + 1:
-            return
-        line, start = after_line + 1, len(text) - len(parts[-1])
-    while start < len(text) and (found := pattern.find(text, start, is_ascii=is_ascii)) >= 0:
-        line += text.count(b"\n", start, found)
-        start = text.rfind(b"\n", 0, found) + 1
-        if start == len(text):
-            return
-        end = text.find(b"\n", found)
-        end = len(text) if end < 0 else end
-        before: list[bytes] = []
-        after: list[bytes] = []
-        if context_lines:
-            before = _lines_before(text, start, context_lines)
-            before[:0] = _lines_before(neighbours[0], None, context_lines - len(before))
-            after = _lines_from(text, end + 1, context_lines)
-            after += _lines_from(neighbours[1], 0, context_lines - len(after))
-        yield Hit(line, text[start:end], found - start, before, after)
-        line, start = line + 1, end + 1
+class LineSearch:
+    """Matches a pattern a stretch at a time, so that no pattern keeps it from the clock."""
+
+    def __init__(self, pattern: LinePattern, context_lines: int, deadline: float) -> None:
+        self.pattern = pattern
+        self.context_lines = context_lines
+        self._deadline = deadline
+        # A cursor cannot point inside a line, so a costly line gets a whole page's time.
+        self._seconds_per_line = deadline - time.monotonic()
+        self.split_a_line = False
+        self.gave_up_a_line = False
+
+    def hits(
+        self, chunk: Chunk, first_line: int, after_line: int, neighbours: tuple[bytes, bytes]
+    ) -> Iterator[Hit]:
+        """The matches past `after_line`. `neighbours` are the text on either side of `chunk`."""
+        text, line = chunk.text, first_line
+        # One byte in from where a line was cut, so that `^`, `$` and `\b` cannot match the cut.
+        start, limit = int(chunk.starts_mid_line), len(text) - chunk.ends_mid_line
+        self.split_a_line |= chunk.starts_mid_line or chunk.ends_mid_line
+        if after_line >= first_line:
+            parts = text.split(b"\n", after_line - first_line + 1)
+            if len(parts) <= after_line - first_line + 1:
+                return
+            line, start = after_line + 1, len(text) - len(parts[-1])
+        is_ascii, stop = text.isascii(), -1
+        while start < limit:
+            if start > stop:
+                if stop >= 0 and time.monotonic() > self._deadline:
+                    raise Paused(line - 1)
+                stop = self._end_of_stretch(text, start, limit)
+            found = self._find(text, start, stop, is_ascii)
+            if found >= 0:
+                line += text.count(b"\n", start, found)
+                start = text.rfind(b"\n", 0, found) + 1
+                if start == len(text):
+                    return
+                end = _line_end(text, found)
+                around = self._around(text, start, end, neighbours)
+                yield Hit(line, text[start:end], found - start, *around)
+                line, start = line + 1, end + 1
+            elif stop == limit:
+                return
+            else:
+                line, start = line + text.count(b"\n", start, stop) + 1, stop + 1
+
+    def _end_of_stretch(self, text: bytes, start: int, limit: int) -> int:
+        """Where the whole lines that can be matched in a moment end, or the one longer line."""
+        reach = start + self.pattern.stretch
+        if reach >= limit:
+            return limit
+        end = text.rfind(b"\n", start, reach)
+        return end if end >= 0 else min(_line_end(text, reach), limit)
+
+    def _find(self, text: bytes, start: int, stop: int, is_ascii: bool) -> int:
+        find, longest = self.pattern.find, self.pattern.longest_line
+        if stop - start <= longest:
+            return find(text, start, stop, is_ascii)
+        self.split_a_line = True
+        give_up_at = time.monotonic() + self._seconds_per_line
+        for piece in range(start, stop, longest * 3 // 4):
+            if piece > start and time.monotonic() > give_up_at:
+                self.gave_up_a_line = True
+                break
+            if (found := find(text, piece, min(piece + longest, stop), is_ascii)) >= 0:
+                return found
+        return -1
+
+    def _around(
+        self, text: bytes, start: int, end: int, neighbours: tuple[bytes, bytes]
+    ) -> tuple[list[bytes], list[bytes]]:
+        if not (count := self.context_lines):
+            return [], []
+        before = _lines_before(text, start, count)
+        before[:0] = _lines_before(neighbours[0], len(neighbours[0]), count - len(before))
+        after = _lines_from(text, end + 1, count)
+        return before, after + _lines_from(neighbours[1], 0, count - len(after))
 
 
-def _lines_before(text: bytes, end: int | None, count: int) -> list[bytes]:
+def _line_end(text: bytes, start: int) -> int:
+    end = text.find(b"\n", start)
+    return len(text) if end < 0 else end
+
+
+def _lines_before(text: bytes, end: int, count: int) -> list[bytes]:
     lines: list[bytes] = []
-    end = len(text) if end is None else end
     while end > 0 and len(lines) < count:
         start = text.rfind(b"\n", 0, end - 1) + 1
         lines.append(text[start : end - 1])
@@ -93,8 +158,7 @@ def _lines_before(text: bytes, end: int | None, count: int) -> list[bytes]:
 def _lines_from(text: bytes, start: int, count: int) -> list[bytes]:
     lines: list[bytes] = []
     while start < len(text) and len(lines) < count:
-        end = text.find(b"\n", start)
-        end = len(text) if end < 0 else end
+        end = _line_end(text, start)
         lines.append(text[start:end])
         start = end + 1
     return lines

@@ -8,11 +8,14 @@ from functools import cached_property
 from typing import Any
 
 from vfs_actions.errors import ActionError
-from vfs_actions.text.decoding import wide_encoding
+from vfs_actions.text.decoding import WIDE_MARKS
 
 MAX_PATTERN_LENGTH = 4096
 # At worst each byte searched costs one step for each instruction.
 _MAX_INSTRUCTIONS = 12_000
+# About half a second of matching at its slowest.
+_STEPS_PER_STRETCH = 50_000_000
+_STRETCHES_PER_LINE = 10
 
 _SPECIAL = frozenset(r"\.+*?()|[]{}^$")
 _PUNCTUATION = re.compile(r"[ -/:-@\[-`{-~]")
@@ -42,21 +45,27 @@ class LinePattern:
             raise _refusal("The pattern is not valid Unicode.") from None
         if self._regex.programsize > _MAX_INSTRUCTIONS:
             raise ActionError("limit", "The pattern repeats too much. Use * or + for large counts.")
+        steps_per_byte = 1 if self._needle is not None else self._regex.programsize
+        #: How many bytes to search between looks at the clock, and in one line at most.
+        self.stretch: int = _STEPS_PER_STRETCH // steps_per_byte
+        self.longest_line = self.stretch * _STRETCHES_PER_LINE
         runs = [] if ignore_case else _required_runs(pattern)
         plain = (part for run in runs for part in re.findall("[ -~]+", run))
         self._required = max(plain, key=len, default="").encode()
 
     def may_match(self, data: bytes) -> bool:
         """A quick test of a file as stored. All encodings but the wide ones spell ASCII alike."""
-        if self._required not in data:
-            return wide_encoding(data) is not None
-        return b"\r" in data or not data.isascii() or self.find(data, is_ascii=True) >= 0
+        if self._required not in data or not data:
+            return data.startswith(WIDE_MARKS)
+        if self._needle or len(data) > self.stretch or b"\r" in data or not data.isascii():
+            return True
+        return self.find(data, 0, len(data), True) >= 0
 
-    def find(self, text: bytes, start: int = 0, *, is_ascii: bool = False) -> int:
-        """Where the first match at or after `start` begins, or -1."""
+    def find(self, text: bytes, start: int, end: int, is_ascii: bool) -> int:
+        """Where the first match within a range begins, or -1. Anchors see the text around it."""
         if self._needle is not None:
-            return text.find(self._needle, start)
-        found = (self._regex if is_ascii else self._any_script).search(text, start)
+            return text.find(self._needle, start, end)
+        found = (self._regex if is_ascii else self._any_script).search(text, start, end)
         return -1 if found is None else int(found.start())
 
     @cached_property

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from vfs_actions.pages import room_for_items, shown
+from vfs_actions.pages import room_for_items
 from vfs_actions.search.lines import Hit
 from vfs_actions.search.patterns import LinePattern
+from vfs_actions.wording import shown
 
 MAX_LINE_WIDTH = 1000
 _CUT = "[…]"
@@ -58,7 +59,8 @@ class Report:
                 lines.append(f"{number}-{text}")
         lines.append(f"{hit.line}:{match['text']}")
         for number, line in enumerate(hit.after[:reach], hit.line + 1):
-            if self._pattern.find(line, is_ascii=line.isascii()) >= 0:
+            end = min(len(line), self._pattern.stretch)
+            if self._pattern.find(line, 0, end, line.isascii()) >= 0:
                 break
             match["after"].append(text := self._fitted(line, 0, width)[0])
             lines.append(f"{number}-{text}")

@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, islice
 
 from vfs_actions.context import ActionContext
 from vfs_actions.search.contents import VANISHED, Contents
-from vfs_actions.text.decoding import decode, with_plain_line_ends
+from vfs_actions.text.decoding import decode, is_binary, with_plain_line_ends
 from vfs_core import AccessDeniedError, Entry, Filesystem, IgnoreRules, paths
 
 _GITIGNORE = ".gitignore"
@@ -36,14 +37,14 @@ def readable_entries(
     details: bool,
 ) -> Iterator[Entry]:
     """A recursive listing that goes on past a directory it may not read, and notes it."""
-    closed = None
+    closed, wanted = None, descend
     while True:
         try:
             yield from fs.list_contents(
                 root,
                 recursive=True,
                 after=resume_point(after),
-                descend=lambda path: path != closed and descend(path),  # noqa: B023
+                descend=wanted,
                 details=details,
             )
             return
@@ -52,7 +53,12 @@ def readable_entries(
             if path in (root, closed) or not paths.is_within(path, root) or path + "/" < after:
                 raise
             closed, after = path, path + "/"
+            wanted = partial(_unless, closed, descend)
             refused.append(path)
+
+
+def _unless(closed: str, descend: Callable[[str], bool], directory: str) -> bool:
+    return directory != closed and descend(directory)
 
 
 class Walk:
@@ -94,14 +100,16 @@ class Walk:
         ahead, listing = self._ahead, self._listing
         open_directories = self._rules_above()
         directory, rules = "/", open_directories[-1][1]
+        honours_rules = not self._include_ignored
         previous = None
         while entry := ahead.popleft() if ahead else next(listing, None):
             if now() > deadline and previous:
                 self.stopped_at = previous.sort_key
                 return
             previous = entry
-            if not self._include_ignored:
-                path = entry.path
+            path = entry.path
+            # With no rules in force, only a name that sorts before an ignore file can lead to any.
+            if honours_rules and (rules or path[path.rfind("/") + 1] <= "."):
                 if path.startswith(self._skipped_prefix):
                     continue
                 if (parent := path[: path.rfind("/") + 1]) != directory:
@@ -111,7 +119,7 @@ class Walk:
             yield entry
 
     def _descend(self, directory: str) -> bool:
-        if (directory + "/").startswith(self._skipped_prefix):
+        if self.met_ignored and (directory + "/").startswith(self._skipped_prefix):
             return False
         return self._wanted is None or self._wanted(directory)
 
@@ -178,6 +186,8 @@ class Walk:
         if ignore_file is None or ignore_file.kind != "file":
             return outer
         data = self.contents.fetch(ignore_file)[1] or b""
+        if is_binary(data):
+            return outer
         rules = self._context.recall((_GITIGNORE, data))
         if rules is None:
             lines = with_plain_line_ends(decode(data).text).split("\n")[:_MAX_RULES]

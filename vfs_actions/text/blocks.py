@@ -42,10 +42,10 @@ class TextFile:
             if len(raw) < wanted:
                 raw += self._reader.read(wanted - len(raw))
             if len(raw) < BLOCK_SIZE or offset + len(raw) == self.size:
-                yield Block(self, offset, raw)
+                yield Block(self, offset, raw, True)
                 return
             end = self._last_line_end(raw) or self._last_character_end(raw)
-            yield Block(self, offset, raw[:end])
+            yield Block(self, offset, raw[:end], False)
             offset, raw = offset + end, raw[end:]
 
     def _last_line_end(self, raw: bytes) -> int:
@@ -70,13 +70,14 @@ class TextFile:
 
 
 class Block:
-    __slots__ = ("_decoded", "_file", "offset", "raw")
+    __slots__ = ("_decoded", "_file", "is_last", "offset", "raw")
 
-    def __init__(self, file: TextFile, offset: int, raw: bytes) -> None:
+    def __init__(self, file: TextFile, offset: int, raw: bytes, is_last: bool) -> None:
         self._file = file
         self._decoded: Decoded | None = None
         self.offset = offset
         self.raw = raw
+        self.is_last = is_last
 
     @property
     def decoded(self) -> Decoded:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from vfs_actions.lookup import entry_at
 from vfs_actions.text.diffing import MAX_DIFF_BYTES, header, summary, unified_diff
-from vfs_core import Change, Entry, Filesystem, NotDirectoryError, NotFoundError
+from vfs_core import Change, Entry, Filesystem
 
 
 def describe_change(
@@ -11,8 +12,8 @@ def describe_change(
 ) -> str:
     """A unified diff, or a header and one line where that cannot show it. Never follows a link."""
     path = change.path
-    before = None if old is None or change.kind == "added" else _entry(old, path)
-    after = None if change.kind == "deleted" else _entry(new, path)
+    before = entry_at(old, path, follow_links=False) if old and change.kind != "added" else None
+    after = None if change.kind == "deleted" else entry_at(new, path, follow_links=False)
     entries = [entry for entry in (before, after) if entry]
     if not entries:
         return ""
@@ -26,13 +27,6 @@ def describe_change(
     if before and after and before.mode and after.mode and before.mode != after.mode:
         return f"{top}[mode {before.mode:o} -> {after.mode:o}]\n{diff[len(top) :]}"
     return diff or f"{top}[same content]\n"
-
-
-def _entry(fs: Filesystem, path: str) -> Entry | None:
-    try:
-        return fs.stat(path, follow_links=False)
-    except (NotFoundError, NotDirectoryError):
-        return None
 
 
 def _content(fs: Filesystem | None, entry: Entry | None) -> bytes | None:

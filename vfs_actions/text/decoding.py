@@ -18,14 +18,15 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16le",
     codecs.BOM_UTF16_BE: "utf-16be",
 }
-_WIDE_MARKS = tuple(mark for mark, name in _BYTE_ORDER_MARKS.items() if name != "utf-8")
+WIDE_MARKS = tuple(mark for mark, name in _BYTE_ORDER_MARKS.items() if name != "utf-8")
 
 # Code pages that few still save in, and that a short Windows file is easily mistaken for.
 _RETIRED = [
-    *(f"cp{page}" for page in (437, 720, 737, 775, 850, 852, 857, 858, 860, 861, 862, 863, 865)),
+    *(f"cp{page}" for page in (437, 720, 737, 775, 850, 852, 856, 857, 858, 860, 861, 862, 863)),
+    *(f"cp{page}" for page in (273, 424, 500, 864, 865, 869, 875, 1006, 1026, 1125, 1140)),
     *(f"iso8859-{part}" for part in (3, 4, 10, 14, 16)),
     *(f"mac{name}" for name in ("cyrillic", "greek", "iceland", "latin2", "roman", "turkish")),
-    "hp-roman8",
+    *("hp-roman8", "ibm855", "johab", "koi8-t"),
 ]
 
 
@@ -55,9 +56,9 @@ def _decoder() -> type[UnicodeDammit]:
 
 def wide_encoding(data: bytes) -> tuple[str, bytes] | None:
     """The encoding and mark of a file whose characters take two or four bytes."""
-    if not data.startswith(_WIDE_MARKS):
+    if not data.startswith(WIDE_MARKS):
         return None
-    return next((_BYTE_ORDER_MARKS[mark], mark) for mark in _WIDE_MARKS if data.startswith(mark))
+    return next((_BYTE_ORDER_MARKS[mark], mark) for mark in WIDE_MARKS if data.startswith(mark))
 
 
 def is_binary(data: bytes) -> bool:

@@ -52,8 +52,7 @@ def read_excerpt(
             ends = block.text().count("\n", character) if character else block.count_line_ends()
             if line + ends < start_line:
                 line, character = line + ends, 0
-                is_last = block.offset + len(block.raw) >= file.size
-                mid_line = int(is_last and block.text()[-1:] not in ("", "\n"))
+                mid_line = int(block.is_last and block.text()[-1:] not in ("", "\n"))
                 continue
         text = block.text()
         if line < start_line:
