@@ -9,11 +9,13 @@ from contextlib import suppress
 from itertools import islice
 
 from vfs_actions.errors import ActionError, quoted
+from vfs_actions.lookup import entry_at
 from vfs_actions.wording import listed
 from vfs_core import ConflictError, Filesystem, NotFoundError, StorageError, VFSError, paths
 
 _ENTRIES_SEARCHED = 5000
 _SECONDS_SEARCHED = 0.25
+_LEVELS_SEARCHED = 8
 _SELDOM_MEANT = ("node_modules", ".venv", "__pycache__")
 
 _ADVICE = {
@@ -47,6 +49,9 @@ def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
     elif isinstance(error, NotFoundError) and error.path and fs is not None:
         with suppress(VFSError):
             advice = _where_to_look(fs, error.path)
+    elif error.code == "not_directory" and error.path and fs is not None:
+        with suppress(VFSError):
+            advice = _file_in_the_way(fs, error.path) or advice
     return ActionError(error.code, f"{message} {advice}" if advice else message, named)
 
 
@@ -57,9 +62,17 @@ def nearest(name: str, candidates: Iterable[str], likeness: float = 0.6) -> str 
     return by_folded[matches[0]] if matches else None
 
 
+def _file_in_the_way(fs: Filesystem, path: str) -> str | None:
+    for candidate in islice((path, *paths.ancestors(path)), _LEVELS_SEARCHED):
+        if entry := entry_at(fs, candidate):
+            is_file = entry.kind == "file"
+            return f"{quoted(candidate)} is a file, so nothing is inside it." if is_file else None
+    return None
+
+
 def _where_to_look(fs: Filesystem, path: str) -> str | None:
-    if fs.exists(path):
-        return None
+    if (entry := entry_at(fs, path, follow_links=False)) is not None:
+        return "It is a link to nothing." if entry.kind == "symlink" else None
     names = [name for name in path.replace("\\", "/").split("/") if name] or [path]
     respelled = _respelled(fs, names)
     if respelled is None or paths.name_of(respelled).casefold() != names[-1].casefold():

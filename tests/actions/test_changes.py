@@ -9,7 +9,7 @@ import pytest
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Toolkit
 from vfs_actions.actions import editing, uploading
-from vfs_core import open_filesystem
+from vfs_core import Filesystem, open_filesystem
 
 
 def replace(old, new, **more):
@@ -265,3 +265,37 @@ def test_an_abandoned_upload_expires(open_store, toolkit, monkeypatch):
     assert toolkit.run("write_stream", more, context).error.code == "not_found"
     assert toolkit.run("write_stream", {"path": "b", "chunk": "new"}, context).ok
     assert [data[-3:] for data in contents(fs.private("uploads")).values()] == [b"new"]
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "arguments"),
+    [
+        ("move_file", "move", {"source": "new/a", "destination": "old/a"}),
+        ("copy_file", "copy", {"source": "new/a", "destination": "old/a"}),
+        ("move_file", "move", {"source": "new", "destination": "old"}),
+        ("copy_between_filesystems", "copy", {"source": "new", "destination": "old"}),
+        ("write_stream", "write_stream", {"path": "old/a", "chunk": "new", "final": True}),
+    ],
+)
+def test_a_write_just_after_the_check_is_not_overwritten(
+    fs, run, monkeypatch, name, method, arguments
+):
+    fs.write_many({"old/a": "old", "new/a": "new"})
+    assert run("read_file", path="old/a").ok
+    original = getattr(Filesystem, method)
+
+    def overtaken(*given, **named):
+        fs.write("old/a", "theirs")
+        return original(*given, **named)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Filesystem, method, overtaken)
+        result = run(name, overwrite=True, **arguments)
+    assert result.text.startswith("'old/a' has changed since you read it")
+    assert contents(fs) == {"old/a": b"theirs", "new/a": b"new"}
+
+    assert run("read_file", path="old/a").ok
+    assert run(name, overwrite=True, **arguments).ok
+    assert fs.read("old/a") == b"new"
+    assert run("undo").ok
+    assert contents(fs) == {"old/a": b"theirs", "new/a": b"new"}

@@ -43,8 +43,11 @@ def test_odd_names_cannot_pass_for_other_lines(tmp_path):
     fs = open_filesystem(tmp_path)
     (listing,) = pages(fs, "list_contents")
     assert [json.loads(line.split("\t")[0]) for line in listing.text.split("\n")] == names
-    assert [entry["path"] for entry in listing.data["entries"]] == names
-    assert globbed(fs, "*") == [path for path, _, _ in matches(fs, "x")] == names
+    sendable = ["a\nb\t9", "caf\\udce9"]
+    assert [entry["path"] for entry in listing.data["entries"]] == sendable
+    assert globbed(fs, "*") == [path for path, _, _ in matches(fs, "x")] == sendable
+    for path in sendable:
+        assert joined(pages(fs, "read_file", path=path), "content") == "x"
 
 
 def test_stat_exists_and_visibility(fs, run):

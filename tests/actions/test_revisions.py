@@ -2,7 +2,7 @@
 
 from tests.actions.paging import joined, pages
 from vfs_actions import ActionContext, Toolkit
-from vfs_core import open_filesystem
+from vfs_core import Filesystem, open_filesystem
 
 
 def test_revisions_are_listed_newest_first_and_read(fs, run):
@@ -96,3 +96,30 @@ def test_diff_describes_modes_links_and_directories(tmp_path):
     (result,) = pages(fs, "diff")
     notes = [line for line in result.text.split("\n") if line.startswith("[")]
     assert notes == ["[nothing -> directory]", "[nothing -> link]", "[mode 644 -> 755]"]
+
+
+def test_a_diff_of_many_pages_compares_the_trees_twice_and_misses_nothing_silently(monkeypatch):
+    fs = open_filesystem("memory://")
+    fs.write("z", "kept\n")
+    fs.commit()
+    fs.write_many({f"{number:03}": "new\n" for number in range(120)})
+    fs.delete("z")
+    original, compared = Filesystem.diff, []
+    monkeypatch.setattr(Filesystem, "diff", lambda *a, **k: compared.append(a) or original(*a, **k))
+    results = pages(fs, "diff", options={"max_chars": 1000})
+    assert len(results) > 5
+    assert len(compared) == 2
+    assert "More has changed" not in results[-1].text
+    on_replicas = pages(fs, "diff", options={"max_chars": 1000}, replicas=True)
+    assert joined(on_replicas, "diff") == joined(results, "diff")
+
+    toolkit, context = Toolkit(max_chars=1000), ActionContext(fs)
+    page = toolkit.run("diff", {}, context)
+    fs.write_many({"119": "newer\n", "y": "late\n", "z": "back\n"})
+    text = ""
+    while page.data["next_cursor"]:
+        page = toolkit.run("diff", {"cursor": page.data["next_cursor"]}, context)
+        text += page.text
+    assert "+newer" in text
+    assert "-kept\n+back" in text
+    assert "More has changed since the first page" in text

@@ -348,7 +348,7 @@ def test_a_garbled_or_made_up_cursor_reveals_nothing(garbled, place, numbers):
     fs = memory(FUZZED)
     for name, arguments, question, position in [
         ("glob", {"pattern": "**"}, ("**", "", False), [place]),
-        ("grep", {"pattern": "e"}, ("e", "", "", False, False, False, False), [place, *numbers]),
+        ("grep", {"pattern": "e"}, ("e", "", "", False, False, False, False), [place, *numbers, 0]),
         ("list_contents", {}, ("", 1), [place]),
         ("read_file", {"path": "a.py"}, ("a.py",), [1, *numbers]),
     ]:
@@ -359,3 +359,23 @@ def test_a_garbled_or_made_up_cursor_reveals_nothing(garbled, place, numbers):
         assert "not from this call" not in result.text
         assert result.ok or result.error.code in TYPED, result.text
         assert "secret" not in result.text
+
+
+def test_where_a_very_long_line_is_cut_makes_no_difference():
+    cut = 9 * 2**20
+    fs = memory({"a": "x" * (cut - 3) + "needle" + "x" * 2**20 + "y" * 2**23 + "!\nneedle\n"})
+    for options in ({}, {"search_seconds": 0}):
+        assert [line for _, line, _ in matches(fs, "ne+dle", options=options)] == [1, 2]
+        assert matches(fs, "[xy]$|^y|^xxxxy", options=options) == []
+
+
+def test_a_costly_pattern_is_stopped_inside_a_block_and_inside_a_line():
+    fs = memory({"lines": ("a" * 99 + "\n") * 3000 + "b" * 900, "line": "a" * 2**20 + "b" * 900})
+    hurried = {"pattern": "b[a-z]{899}", "options": {"search_seconds": 0}}
+    results = pages(fs, "grep", path="lines", **hurried)
+    assert len(results) > 3
+    assert all("Out of time" in result.text for result in results[:-1])
+    assert [match["line"] for match in joined(results, "matches")] == [3001]
+    (cut_short,) = pages(fs, "grep", path="line", **hurried)
+    assert cut_short.text.startswith("[Out of time: a very long line was not searched to its end]")
+    assert [line for _, line, _ in matches(fs, hurried["pattern"], path="line")] == [1]

@@ -102,6 +102,9 @@ def test_valid_utf8_is_never_misread(text, caplog):
     [
         ("cp1252", "café\n"),
         ("cp1252", "price: 5 €\n"),
+        ("cp1252", "½ cup\n"),
+        ("cp1252", "5 µm\n"),
+        ("cp1252", "Price: £5\n"),
         ("cp1252", "# © 2020\nx = 1\n"),
         ("cp1250", "Zażółć gęślą jaźń. Proszę wpisać poprawną wartość, którą można sprawdzić.\n"),
         ("cp1251", "Введите правильное значение. Это поле обязательно для заполнения.\n"),
@@ -253,6 +256,3 @@ def test_a_diff_says_what_lines_cannot_show():
     assert "binary file: 1 -> 2 bytes" in unified_diff("a", b"\0", b"\0\0")
     assert "saved as utf-8, CRLF; was utf-8, LF" in unified_diff("a", b"x\n", b"x\r\n")
     assert unified_diff("a\nb", None, b"x\n").startswith('--- /dev/null\n+++ "b/a\\nb"\n')
-    cut = unified_diff("a", None, b"x\n" * 1000, max_chars=100)
-    assert len(cut) <= 100
-    assert cut.endswith("[diff cut]\n")

@@ -8,7 +8,7 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, Output, Toolkit, VirtualPath, action
@@ -179,7 +179,47 @@ def test_a_name_that_is_not_utf8_gives_text_that_can_be_sent(tmp_path):
         EVERYTHING.run("delete_file", {"path": "docs/caf\udce9.txt"}, context, request_id="s"),
     ):
         assert result.ok, result.text
-        assert result.text.encode()
+        assert json.dumps([result.text, result.data], ensure_ascii=False).encode()
+    missing = EVERYTHING.run("stat", {"path": "docs/caf\udce9.txt"}, context)
+    assert missing.data == {"paths": ["docs/caf\\udce9.txt"]}
+    new = EVERYTHING.run("write_file", {"path": "b\\udce9", "content": ""}, context)
+    assert new.error.code == "invalid_path"
+
+
+class Note(BaseModel):
+    path: str
+    body: str
+
+
+class Notes(BaseModel):
+    notes: list[Note] = []
+    directory: str | None = None
+    source_path: str = Field("/", pattern="^/")
+
+
+@action(mutates=True)
+def save_notes(params: Notes, context: ActionContext) -> str:
+    """Save notes, and list a directory."""
+    for note in params.notes:
+        context.fs.write(note.path, note.body)
+    return " ".join(entry.path for entry in context.fs.list_contents(params.directory or ""))
+
+
+def test_a_host_actions_plain_text_paths_are_paths_too(fs):
+    events = []
+    toolkit = Toolkit(extra=[save_notes], on_event=events.append)
+    context = ActionContext(fs, absolute_root="/srv")
+
+    def save(path, **others):
+        return toolkit.run(
+            "save_notes", {"notes": [{"path": path, "body": "/a\\"}]} | others, context
+        )
+
+    assert save("/srv/a", directory="/", source_path="/api").text == "a"
+    assert events[-1].paths == ("a", "")
+    assert save("/etc/b").text.endswith("Try 'etc/b'.")
+    assert [save(path).error.code for path in ("b\\c", "b\nc", "~/b")] == ["invalid_path"] * 3
+    assert contents(fs) == {"a": b"/a\\"}
 
 
 @pytest.mark.parametrize(
@@ -352,3 +392,26 @@ except ImportError as error:
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "'actions' extra" in printed
     assert printed.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "advice"),
+    [
+        ("read_file", {"path": "src/a.py/b/c"}, ". 'src/a.py' is a file, so nothing is inside it."),
+        ("list_contents", {"path": "src/a.py"}, ". 'src/a.py' is a file, so nothing is inside it."),
+        ("read_file", {"path": "broken"}, "'broken'. It is a link to nothing."),
+        ("glob", {"pattern": "**.py"}, "use '**/*.py'."),
+        ("glob", {"pattern": "src\\*.py"}, "Separate directories with /."),
+        ("grep", {"pattern": "a", "glob": "*.py,*.js"}, "For alternatives write {a,b}."),
+        ("diff", {"path": "src/b.py"}, "Did you mean 'src/a.py'?"),
+        ("write_file", {"path": "b", "content": "\ud83d"}, "half of a character. Send it whole."),
+    ],
+)
+def test_a_slip_gets_advice_that_fits_it(tmp_path, name, arguments, advice):
+    fs = open_filesystem(tmp_path)
+    fs.write("src/a.py", "a")
+    (tmp_path / "broken").symlink_to("nothing")
+    fs.commit()
+    text = EVERYTHING.run(name, arguments, ActionContext(fs)).text
+    assert text[0].isupper()
+    assert text.endswith(advice)

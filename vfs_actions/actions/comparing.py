@@ -119,6 +119,8 @@ class _Comparison:
         kept: list[Change] | None = context.recall(("changes", self._sides, token))
         self._may_be_behind = kept is not None and not new
         self._changes = self._listed() if kept is None else kept
+        if not self._changes and not self._before.exists(path):
+            self._after.stat(path, follow_links=False)  # A mistyped path is not "no changes".
         self.token = token
         if kept is None and len(self._changes) >= _LONG_LIST:
             self.token = os.urandom(6).hex()

@@ -23,6 +23,7 @@ from vfs_core import Entry, Filesystem
 #: As base64 this is 5 MB, the most that model providers commonly take.
 MAX_IMAGE_BYTES = 3_750_000
 
+_START = Place()
 _IMAGE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a(?=.{0,32}\0))"
     rb"|(?P<webp>RIFF....WEBPVP8)",
@@ -99,7 +100,7 @@ def _text_page(
 ) -> ReadOutput:
     max_chars = context.max_chars
     max_lines = min(params.max_lines or max_chars, max_chars)
-    place = _resumed(params.cursor, question, entry) if params.cursor else Place()
+    place = _resumed(params.cursor, question, entry) if params.cursor else _START
     cursor = encoding = None
     try:
         excerpt = read_excerpt(

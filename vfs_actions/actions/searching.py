@@ -83,11 +83,26 @@ def glob(params: GlobInput, context: ActionContext) -> GlobOutput:
         text = "No more matches." if after else "No matches."
         if passed_over and not wants_directories and not after:
             text += " To match directories, end the pattern with /."
-        elif "/" not in params.pattern.rstrip("/") and params.pattern[:2] != "**" and not after:
-            text += f" To look in subdirectories too, use {quoted('**/' + params.pattern, 40)}."
+        elif not after:
+            text += _spelling_advice(params.pattern) or _depth_advice(params.pattern)
         text += _IGNORED_NOTE if walk.met_ignored else ""
     text = refusal_note(walk.contents.unreadable) + text
     return GlobOutput(text=text, paths=[entry.path for entry in entries], next_cursor=cursor)
+
+
+def _spelling_advice(pattern: str) -> str:
+    if "\\" in pattern:
+        return " Separate directories with /."
+    if "," in pattern and "{" not in pattern:
+        return " For alternatives write {a,b}."
+    return ""
+
+
+def _depth_advice(pattern: str) -> str:
+    if "/" in pattern.rstrip("/") or pattern.rstrip("/") == "**":
+        return ""
+    anywhere = "**/" + pattern.replace("**", "*")
+    return f" To look in subdirectories too, use {quoted(anywhere, 40)}."
 
 
 def _is_directory(context: ActionContext, path: str) -> bool:
@@ -211,7 +226,7 @@ def _why_nothing(
     if is_one_file and is_binary(context.fs.read(params.path, length=BINARY_SAMPLE)):
         text = "Not searched: this file is binary. read_stream gives its bytes."
     elif params.glob and not count:
-        text = f"No file matches the glob {quoted(params.glob, 40)}."
+        text = f"No file matches the glob {quoted(params.glob, 40)}.{_spelling_advice(params.glob)}"
     elif not params.literal and r"\|" in params.pattern:
         text += r" For alternatives write a|b, not a\|b."
     elif not params.literal and r"\n" in params.pattern:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from vfs_actions.errors import ActionError
-from vfs_actions.text.decoding import WIDE_MARKS
+from vfs_actions.text.decoding import BINARY_SAMPLE, WIDE_MARKS
 
 MAX_PATTERN_LENGTH = 4096
 # At worst each byte searched costs one step for each instruction.
@@ -55,7 +55,7 @@ class LinePattern:
 
     def may_match(self, data: bytes) -> bool:
         """A quick test of a file as stored. All encodings but the wide ones spell ASCII alike."""
-        if self._required not in data or not data:
+        if data.find(0, 0, BINARY_SAMPLE) >= 0 or self._required not in data or not data:
             return data.startswith(WIDE_MARKS)
         if self._needle or len(data) > self.stretch or b"\r" in data or not data.isascii():
             return True

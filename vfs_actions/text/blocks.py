@@ -27,8 +27,10 @@ class TextFile:
         self.is_binary = is_binary(head)
         wide = wide_encoding(head)
         self.is_wide = wide is not None
-        self._units, self.mark = wide or ("ascii", b"")
-        self._cr, self._lf = "\r".encode(self._units), "\n".encode(self._units)
+        self.mark, self._cr, self._lf = b"", b"\r", b"\n"
+        if wide:
+            encoding, self.mark = wide
+            self._cr, self._lf = "\r".encode(encoding), "\n".encode(encoding)
         #: Whether a lone CR ends a line, as it does in a file that has no LF.
         self.has_cr_lines = self._cr in head and self._lf not in head
 

@@ -7,9 +7,7 @@ from vfs_actions.text.diffing import MAX_DIFF_BYTES, header, summary, unified_di
 from vfs_core import Change, Entry, Filesystem
 
 
-def describe_change(
-    old: Filesystem | None, new: Filesystem, change: Change, *, max_chars: int | None = None
-) -> str:
+def describe_change(old: Filesystem | None, new: Filesystem, change: Change) -> str:
     """A unified diff, or a header and one line where that cannot show it. Never follows a link."""
     path = change.path
     before = entry_at(old, path, follow_links=False) if old and change.kind != "added" else None
@@ -23,7 +21,7 @@ def describe_change(
     if any(entry.size > MAX_DIFF_BYTES for entry in entries):
         sizes = (entry.size if entry else 0 for entry in (before, after))
         return top + summary("too large to compare", *sizes)
-    diff = unified_diff(path, _content(old, before), _content(new, after), max_chars=max_chars)
+    diff = unified_diff(path, _content(old, before), _content(new, after))
     if before and after and before.mode and after.mode and before.mode != after.mode:
         return f"{top}[mode {before.mode:o} -> {after.mode:o}]\n{diff[len(top) :]}"
     return diff or f"{top}[same content]\n"

@@ -27,20 +27,9 @@ class _Difference(NamedTuple):
     new_end: int
 
 
-def unified_diff(
-    path: str, old: bytes | None, new: bytes | None, *, max_chars: int | None = None
-) -> str:
-    """The change to one file, where `None` is no file. Past `max_chars` it ends in a cut mark."""
-    if old == new:
-        return ""
-    pieces, size = [], 0
-    for piece in _pieces(path, old, new):
-        pieces.append(piece)
-        size += len(piece)
-        if max_chars is not None and size > max_chars:
-            mark = "\n[diff cut]\n"
-            return "".join(pieces)[: max(max_chars - len(mark), 0)].rstrip("\n") + mark
-    return "".join(pieces)
+def unified_diff(path: str, old: bytes | None, new: bytes | None) -> str:
+    """The change to one file, where `None` is no file."""
+    return "" if old == new else "".join(_pieces(path, old, new))
 
 
 def header(path: str, old_exists: bool, new_exists: bool) -> str:

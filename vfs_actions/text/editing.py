@@ -101,6 +101,9 @@ def _encode(text: str, encoding: str) -> bytes:
         return text.encode(encoding)
     except UnicodeEncodeError as error:
         character = text[error.start]
+        if encoding.startswith("utf"):
+            message = f"The text holds {character!r}, which is half of a character. Send it whole."
+            raise TextError(message) from None
         raise TextError(
             f"The file's encoding, {encoding}, cannot hold {character!r} (U+{ord(character):04X})."
             " Use another character, or write the text to a new file, which will be UTF-8."
