@@ -181,7 +181,7 @@ def test_a_near_miss_is_shown_and_never_applied(old_text, line, shown):
         (b"a", Edit("", "b"), "empty"),
         (b"a\0", Edit("a", "b"), "binary"),
         (FRENCH.encode("cp1252"), Edit("bon", "→"), r"cannot hold '→' \(U\+2192\)"),
-        (b"a", Edit("a", "\ud800"), "cannot hold"),
+        (b"a", Edit("a", "\ud800"), "half of a character"),
     ],
 )
 def test_refused_edits_name_the_cause(data, edit, cause):
