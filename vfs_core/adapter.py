@@ -70,6 +70,10 @@ class WriteOptions(NamedTuple):
     #: Count against a quota but never be refused by it: the write frees as much, or repairs.
     over_quota: bool = False
 
+    @property
+    def is_conditional(self) -> bool:
+        return self.if_version is not None or not self.overwrite
+
 
 PLAIN_WRITE = WriteOptions()
 
@@ -378,6 +382,12 @@ class Adapter(ABC):
         except ABSENT:
             return None
 
+    def mode_for(self, kind: Kind, path: str, asked: int | None) -> int | None:
+        """The mode that something new will have, if the store has modes."""
+        if not self.supports("modes", path):
+            return None
+        return self.new_mode(kind, path) if asked is None else asked
+
     def condition_on(self, entry: Entry) -> str | None:
         """The `if_version` that protects `entry`.
 
@@ -450,6 +460,15 @@ def read_fully(reader: BinaryIO, size: int) -> bytes:
         parts.append(part)
         size -= len(part)
     return b"".join(parts)
+
+
+def metered(chunks: Iterable[bytes], grow_to: Callable[[int], None]) -> Iterator[bytes]:
+    """`chunks`, telling `grow_to` the size so far before each is passed on."""
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        grow_to(size)
+        yield chunk
 
 
 def chunks_of(content: Content) -> Iterable[bytes]:

@@ -49,12 +49,13 @@ def in_parallel(
         return
 
     from concurrent.futures import Future, ThreadPoolExecutor
+    from contextvars import copy_context
 
     pending: deque[Future[_Result]] = deque()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="vfs")
     try:
         for item in chain(first, remaining):
-            pending.append(pool.submit(work, item))
+            pending.append(pool.submit(copy_context().run, work, item))
             if len(pending) > workers:
                 yield pending.popleft().result()
         while pending:

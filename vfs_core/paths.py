@@ -47,8 +47,7 @@ def _normalize_unusual(path: str) -> str:
         encoded = encode(path[: MAX_PATH_BYTES + 1])
     except UnicodeEncodeError:
         raise InvalidPathError("the path is not valid Unicode", path=path) from None
-    if len(encoded) > MAX_PATH_BYTES:
-        raise InvalidPathError(f"the path is over {MAX_PATH_BYTES:,} bytes", path=path)
+    require_length(path[: MAX_PATH_BYTES + 1])
     if "\0" in path:
         raise InvalidPathError("the path holds a NUL character", path=path)
     if path.startswith("/"):
@@ -65,6 +64,12 @@ def _normalize_unusual(path: str) -> str:
         elif name not in ("", "."):
             names.append(name)
     return "/".join(names)
+
+
+def require_length(path: str) -> None:
+    # No character takes more than four bytes.
+    if len(path) > MAX_PATH_BYTES // 4 and len(encode(path)) > MAX_PATH_BYTES:
+        raise InvalidPathError(f"the path is over {MAX_PATH_BYTES:,} bytes", path=path)
 
 
 def encode(path: str) -> bytes:

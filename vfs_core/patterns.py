@@ -180,7 +180,9 @@ class IgnoreRules:
             if len(line) > paths.MAX_PATH_BYTES:
                 raise LimitError(f"a pattern is over {paths.MAX_PATH_BYTES:,} characters")
             for text in line.removeprefix("\ufeff").split("\n"):
-                self._last_names += self._add(fold(text) if folded else text)
+                self._last_names += self._add(
+                    fold(text).replace("[:upper:]", "[:lower:]") if folded else text
+                )
         self._could_end_with = _any_name(self._last_names)
 
     def _add(self, line: str) -> list[str]:

@@ -28,7 +28,8 @@ class Rule(NamedTuple):
             return path
         if not paths.is_within(path, self.under):
             return ""
-        if any(paths.is_within(path, other) for other in self.outside):
+        # The directories that lead to a mount are not this rule's either.
+        if any(paths.is_within(path, o) or paths.is_within(o, path) for o in self.outside):
             return ""
         return paths.rebase(path, self.under, self.base)
 
@@ -65,8 +66,14 @@ class Rules(tuple[Rule, ...]):
         """A quicker `matches`, for a walk that has already passed the directories above."""
         could_match = could_end_any([rule.patterns for rule in self])
 
+        passages = paths.all_ancestors(other for rule in self for other in rule.outside)
+
         def matches(path: str, is_directory: bool) -> bool:
-            if not could_match(path.rpartition("/")[2]):
+            parent, _, name = path.rpartition("/")
+            if parent in passages:
+                # The walk came here for a mount, even if a line matches this directory.
+                return self.matches(path, is_directory)
+            if not could_match(name):
                 return False
             located = ((rule.patterns, rule.locate(path)) for rule in self)
             return any(at and patterns.verdict(at, is_directory) for patterns, at in located)

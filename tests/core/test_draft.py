@@ -12,6 +12,7 @@ from vfs_core import (
     ConflictError,
     Filesystem,
     LimitError,
+    NotDirectoryError,
     StorageError,
     mount,
     open_filesystem,
@@ -177,3 +178,66 @@ def test_a_large_draft_spills_to_disk(tmp_path):
     draft.apply()
     assert (tmp_path / "small/63").read_bytes() == chunk[64:]
     assert (tmp_path / "large").stat().st_size == 64 * 2**20
+
+
+def test_nothing_is_reachable_below_a_directory_that_became_a_file_or_a_link(tmp_path):
+    fs = open_filesystem(tmp_path)
+    fs.write_many({"a/x": "old", "b/x": "old", "v2/x": "new"})
+    (tmp_path / "link").symlink_to("v2")
+    draft = fs.draft()
+    for name in "ab":
+        draft.delete_directory(name, recursive=True)
+    draft.write("a", "a file")
+    draft.move("link", "b")
+    with pytest.raises(NotDirectoryError):
+        draft.write("a/x", "1")
+    assert draft.read("b/x") == b"new"
+
+
+def test_deleting_what_appeared_after_the_draft_looked_is_a_conflict(fs):
+    draft = fs.draft()
+    assert not draft.exists("a")
+    fs.write("a", "theirs")
+    draft.delete("a")
+    with pytest.raises(ConflictError):
+        draft.apply()
+
+
+def test_apply_never_opens_what_was_closed_meanwhile(fs):
+    fs.write("page", "1", visibility="public")
+    draft = fs.draft()
+    draft.append("page", "2")
+    fs.set_visibility("page", "private")
+    with pytest.raises(ConflictError):
+        draft.apply()
+
+
+def test_apply_does_not_remake_a_private_directory_that_has_gone(tmp_path):
+    fs = open_filesystem(tmp_path)
+    (tmp_path / "vault").mkdir(0o700)
+    draft = fs.draft()
+    draft.write("vault/key", "SECRET")
+    fs.move("vault", "elsewhere")
+    with pytest.raises(ConflictError):
+        draft.apply()
+
+
+def test_a_directory_that_is_deleted_and_made_again_stays(fs):
+    fs.write("out/a", "1")
+    draft = fs.draft()
+    draft.delete_directory("out", recursive=True)
+    draft.create_directory("out")
+    draft.apply()
+    assert list(picture(fs)) == ["out"]
+
+
+def test_a_drafts_revisions_outlast_commits_in_the_base():
+    fs = open_filesystem("memory://")
+    first, draft = fs.commit(), fs.draft()
+    draft.write("a", "drafted")
+    mine = draft.commit()
+    for number in range(30):
+        fs.write("b", str(number))
+        fs.commit()
+    assert draft.list_revisions() == [mine, first]
+    assert draft.read_revision("a", mine) == b"drafted"

@@ -184,6 +184,21 @@ def test_a_read_only_directory_refuses_changes_and_can_be_copied(fs, root):
     assert (fs.read("copy/f"), mode(root / "copy")) == (b"1", 0o555)
 
 
+@as_ordinary_user
+def test_a_read_only_directory_does_not_stop_an_undo_or_a_rollback(fs, root):
+    fs.write("d/f", b"1")
+    (root / "d").chmod(0o555)
+    first = fs.commit()
+    with fs.recording("copy") as tracked:
+        tracked.copy("d", "copy")
+    fs.undo(fs.undo(fs.undo(tracked.undo_id)))
+    fs.copy("d", "another")
+    (root / "d/f").write_bytes(b"2")
+    fs.rollback(first)
+    assert [entry.path for entry in fs.list_contents(recursive=True)] == ["d", "d/f"]
+    assert (fs.read("d/f"), mode(root / "d")) == (b"1", 0o555)
+
+
 @needs_root
 def test_an_overwrite_keeps_the_owner_and_a_copy_is_never_setuid(fs, root):
     fs.write("a", b"1")

@@ -396,3 +396,22 @@ def test_scopes_have_their_own_history_which_goes_with_the_bases(fs):
     assert fs.scoped("a-corp").list_revisions() == [kept]
     fs.delete_history()
     assert fs.usage() == (2, 2, 0)
+
+
+def test_a_rollback_can_be_rolled_back_after_a_view_committed_last():
+    fs = open_filesystem("memory://")
+    fs.write(".env", "old")
+    first = fs.commit()
+    fs.delete(".env")
+    fs.write("a", "1")
+    fs.restricted(hide=[".env"]).commit()
+    fs.rollback(fs.rollback(first).parent)
+    assert contents(fs) == {"a": b"1"}
+
+
+def test_a_file_and_a_directory_of_one_name_fail_the_commit_by_name(open_store):
+    fs = open_store("s3")
+    fs.write("a", "1")
+    fs.write("a/b", "2")
+    with pytest.raises(UnsupportedError, match="'a'"):
+        fs.commit()

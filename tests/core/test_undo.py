@@ -15,6 +15,7 @@ from vfs_core import (
     AccessDeniedError,
     AlreadyRecordedError,
     ConflictError,
+    InvalidPathError,
     LimitError,
     NotFoundError,
     StorageError,
@@ -321,3 +322,104 @@ def test_a_recording_costs_only_what_it_touches():
     store.reads.clear()
     recorded(fs, lambda tracked: tracked.update("d/7", bytes.upper))
     assert dict(store.reads) == {"d/7": 1}
+
+
+def test_undo_never_brings_bytes_back_more_open_than_they_were(fs):
+    fs.write("secret", "SECRET", visibility="private")
+    fs.write("page", "1", visibility="public")
+    ids = [recorded(fs, lambda tracked: tracked.update("secret", lambda old: b"redacted"))]
+    ids.append(recorded(fs, lambda tracked: tracked.append("page", "2")))
+    fs.set_visibility("secret", "public")
+    fs.set_visibility("page", "private")
+    ids.append(recorded(fs, lambda tracked: tracked.append("page", "3")))
+    fs.undo(ids)
+    assert contents(fs) == {"page": b"1", "secret": b"SECRET"}
+    assert fs.get_visibility("secret") == fs.get_visibility("page") == "private"
+
+
+@pytest.mark.parametrize("remade_by", ["the record", "a later one", "someone else", "nobody"])
+def test_files_come_back_inside_a_directory_as_private_as_it_was(open_store, remade_by):
+    fs = open_store("local")
+    fs.write("vault/key", "SECRET", visibility="public")
+    fs.set_visibility("vault", "private")
+    with fs.recording("delete") as tracked:
+        tracked.delete("vault/key")
+        (fs if remade_by == "nobody" else tracked).delete_directory("vault")
+        if remade_by == "the record":
+            tracked.write("vault/new", "1")
+    ids = [tracked.undo_id]
+    if remade_by == "a later one":
+        ids.append(recorded(fs, lambda later: later.write("vault/new", "1")))
+    if remade_by == "someone else":
+        fs.create_directory("vault")
+    fs.undo(ids)
+    assert (contents(fs), fs.get_visibility("vault")) == ({"vault/key": b"SECRET"}, "private")
+
+
+def test_an_empty_directory_comes_back_though_the_record_wrote_into_it(fs):
+    fs.create_directory("inbox")
+    fs.undo(recorded(fs, lambda t: (t.delete_directory("inbox"), t.write("inbox/a", "1"))))
+    assert list(picture(fs)) == ["inbox"]
+
+
+def test_a_recording_saves_a_file_once_however_often_it_writes_it():
+    fs = open_filesystem("memory://")
+    fs.write("log", "x" * 100_000)
+    with fs.recording("many") as tracked:
+        for _ in range(50):
+            tracked.append("log", "y")
+        draft = tracked.draft()
+        draft.write_many({"log": "drafted", "other": "1"})
+        draft.apply()
+    assert fs.usage().history_bytes < 250_000
+    fs.undo(tracked.undo_id)
+    assert contents(fs) == {"log": b"x" * 100_000}
+
+
+def test_a_failed_apply_inside_a_recording_puts_back_only_its_own_changes():
+    store, fs, _ = two_users()
+    with fs.recording("outer") as tracked:
+        tracked.write("a", "kept")
+        draft = tracked.draft()
+        draft.write_many({"a": "drafted", "b": "drafted"})
+        store.before("write", "b", fail(StorageError()))
+        with pytest.raises(StorageError):
+            draft.apply()
+    assert contents(fs) == {"a": b"kept"}
+
+
+def test_views_over_a_recording_can_use_threads(open_store):
+    fs = open_store("s3")
+    made = recorded(fs, lambda tracked: [tracked.create_directory(name) for name in "ab"])
+    with fs.recording("outer") as tracked:
+        tracked.restricted(hide=[".env"]).undo(made)
+        draft = tracked.with_quota(max_files=9).draft()
+        draft.write_many({"c": "1", "d": "2"})
+        draft.apply()
+    assert list(picture(fs)) == ["c", "d"]
+
+
+def test_a_put_back_that_fails_says_so_and_is_left_to_recover():
+    store, fs, _ = two_users()
+    with pytest.raises(StorageError, match="could not be put back"), fs.recording("x") as tracked:
+        tracked.write("a", "1")
+        store.before("delete", "a", fail(AccessDeniedError()))
+        raise RuntimeError
+    assert len(fs.recover()) == 1
+    assert contents(fs) == {}
+
+
+def test_a_move_cannot_make_a_path_that_no_record_could_hold():
+    fs = open_filesystem("memory://")
+    fs.write("d/" + "/".join(["n" * 200] * 20), "precious")
+    before = picture(fs)
+    with pytest.raises(InvalidPathError):
+        recorded(fs, lambda tracked: tracked.move("d", "e" * 200))
+    assert picture(fs) == before
+
+
+def test_a_key_tells_a_view_nothing_of_a_hidden_change():
+    fs = open_filesystem("memory://")
+    recorded(fs, lambda tracked: tracked.write(".env", "1"), key="k")
+    with pytest.raises(AccessDeniedError):
+        recorded(fs.restricted(hide=[".env"]), lambda tracked: None, key="k")

@@ -235,7 +235,7 @@ def test_views_pickle_and_closing_one_leaves_its_base_open(shared_store):
             pickle.dumps(separate)
 
 
-CONVENIENCES = {"find", "condition_on", "expecting", "close"}
+CONVENIENCES = {"find", "mode_for", "condition_on", "expecting", "close"}
 #: Only the recorder gains from these; every other view takes the directories one by one.
 CONVENIENCES |= {"make_directories", "remove_directories"}
 CHANGES = {
@@ -265,3 +265,37 @@ def test_the_recorder_sees_every_change():
         if inspect.isfunction(method) and "._to_change(" in inspect.getsource(method)
     }
     assert gated == CHANGES <= set(vars(Recorder))
+
+
+@pytest.mark.parametrize("point", ["build/out", "data/out", ".venv/out"])
+def test_the_rules_of_one_mount_do_not_reach_into_another(point):
+    root, out = memory(**{"data/secret": "1", ".venv/x": "1"}), memory(f="old")
+    guarded = root.restricted(hide=["data/"]).read_only()
+    fs = mount({"": guarded, point: out}, history="memory://")
+    first = fs.commit()
+    assert list(contents(fs.at(first))) == [f"{point}/f"]
+    fs.write(f"{point}/f", "new")
+    fs.rollback(first)
+    assert out.read("f") == b"old"
+    fs.clear()
+    assert (contents(out), len(contents(root))) == ({}, 2)
+
+
+def test_a_scope_in_an_excluded_directory_is_recorded_with_the_other_exclusions():
+    fs = open_filesystem("memory://", history_exclude=["tmp/", "*.pem"])
+    scope = fs.scoped("tmp")
+    scope.write_many({"a": "1", "key.pem": "2"})
+    assert list(contents(scope.at(scope.commit()))) == ["a"]
+
+
+def test_moves_cannot_grow_the_history_without_limit():
+    fs = memory(**{"0": "x" * 10_000}).with_quota(max_history_bytes=25_000)
+    with pytest.raises(LimitError):
+        for number in range(5):
+            with fs.recording("move") as tracked:
+                tracked.move(str(number), str(number + 1))
+    assert list(contents(fs).values()) == [b"x" * 10_000]
+
+
+def test_hiding_by_a_class_of_letters_ignores_case():
+    assert listed(memory(KEY="1", key="2").restricted(hide=["[[:upper:]]*"])) == []

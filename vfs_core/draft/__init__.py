@@ -10,11 +10,12 @@ from vfs_core import history, paths
 from vfs_core.adapter import Content, LinkMet, ScanOptions, WriteOptions
 from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.concurrency import in_parallel
+from vfs_core.draft.history_overlay import HistoryOverlay
 from vfs_core.draft.overlay import Overlay, Staged
 from vfs_core.entries import Change, Entry, kind_of
 from vfs_core.errors import ABSENT, ConfigError, ConflictError, IsDirectoryError
 from vfs_core.operations import files
-from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, apply, describe
+from vfs_core.operations.apply import Step, Wanted, apply, describe, whole_if_small
 from vfs_core.stack import Cache, Stack
 
 
@@ -24,7 +25,7 @@ class Staging:
     def __init__(self, base: Stack) -> None:
         self._base = base
         self._files = Overlay(base.files)
-        self._state = None if base.state is None else Overlay(base.state)
+        self._state = None if base.state is None else HistoryOverlay(base.state)
         self.stack = base.viewed(
             "draft", files=self._files, state=self._state, cache=Cache(base.cache), journal=None
         )
@@ -46,7 +47,7 @@ class Staging:
             if conflicts := sorted(set(self._conflicts(steps))):
                 raise ConflictError("changed since the draft first saw it", paths=conflicts)
             with history.joined(base, label, actor=actor) as (tracked, journal):
-                apply(tracked.files, steps)
+                apply(tracked.files, [*steps, *self._directories_to_keep()])
             self.discard()
         return "" if self._base.state is None else journal.id
 
@@ -64,6 +65,14 @@ class Staging:
             if not self._is_as_it_was(seen[path], staged)
         ]
 
+    def _directories_to_keep(self) -> Iterator[Step]:
+        """One that was deleted and made again would, on S3, go with the files that were in it."""
+        for path, staged in self._files.staged.items():
+            found = self._files.seen[path]
+            is_kept = staged is not None and staged.entry.kind == kind_of(found) == "directory"
+            if is_kept and self._base.files.supports("implicit_directories", path):
+                yield Step(path, found, Wanted("directory"))
+
     def _wanted(self, staged: Staged, found: Entry | None) -> Wanted:
         entry, held = staged.entry, staged.content
 
@@ -72,7 +81,7 @@ class Staging:
             chunks = files.stream(entry, held.open())
             visibility = staged.visibility if entry.mode is None else None
             options = WriteOptions(visibility=visibility, content_type=entry.content_type)
-            return b"".join(chunks) if entry.size <= SMALL_FILE else chunks, options
+            return whole_if_small(entry.size, chunks), options
 
         # A mode that the store would give anyway is left to the store.
         if found is not None and found.kind == entry.kind:
@@ -109,6 +118,11 @@ class Staging:
         base = self._base.files
         stale = in_parallel(self._is_stale, steps, files.readers(base))
         yield from (step.path for step in compress(steps, stale))
+        # Made again, a directory that has gone would not be as private as it may have been.
+        for parent in {paths.parent(step.path) for step in steps if step.wanted and not step.found}:
+            seen = self._files.seen.get(parent)
+            if seen is not None and seen.mode is not None and self._now(parent) is None:
+                yield parent
         removed = {
             path
             for path, found, wanted, _ in steps
@@ -120,14 +134,21 @@ class Staging:
                     inside = base.scan(directory, ScanOptions(details=False))
                     yield from (e.path for e in inside if not self._files.seen.get(e.path))
 
-    def _is_stale(self, step: Step) -> bool:
+    def _now(self, path: str) -> Entry | None:
         try:
-            now = self._base.files.find(step.path)
+            return self._base.files.find(path)
         except LinkMet:
             # Below a link that the draft replaces; if not, the write itself is refused.
-            now = None
-        if all(each is None or each.kind == "directory" for each in (now, step.found, step.wanted)):
-            return False
-        return (now and (now.kind, now.version)) != (
-            step.found and (step.found.kind, step.found.version)
-        )
+            return None
+
+    def _is_stale(self, step: Step) -> bool:
+        path, found, wanted, _ = step
+        now = self._now(path)
+        if all(each is None or each.kind == "directory" for each in (now, found, wanted)):
+            return now is not None and found is not None and now.mode != found.mode
+        if now is None or found is None:
+            return now is not found
+        if (now.kind, now.version) != (found.kind, found.version):
+            return True
+        seen = self._files.seen_visibility.get(path)
+        return seen is not None and seen != self._base.files.get_visibility(path)

@@ -24,12 +24,14 @@ from vfs_core.adapter import (
     ScanOptions,
     WriteOptions,
     chunks_of,
+    metered,
     require_replaceable,
 )
 from vfs_core.concurrency import new_lock
 from vfs_core.draft.spool import Held, Spool
 from vfs_core.entries import Entry, Kind, Visibility, kind_of, mode_with
 from vfs_core.errors import (
+    ABSENT,
     AccessDeniedError,
     AlreadyExistsError,
     ConflictError,
@@ -41,7 +43,6 @@ from vfs_core.errors import (
     UnsupportedError,
 )
 from vfs_core.operations import files
-from vfs_core.views.quota import metered
 
 _Answer = TypeVar("_Answer", Entry, tuple[Entry, bytes], tuple[Entry, BinaryIO])
 
@@ -67,6 +68,8 @@ class Overlay(Adapter):
             self.staged: dict[str, Staged | None] = {}
             #: What the base held when each path was first read or touched.
             self.seen: dict[str, Entry | None] = {}
+            #: Kept apart, because changing an ACL does not change a version.
+            self.seen_visibility: dict[str, Visibility] = {}
             self._children: dict[str, set[str]] = {}
             self._growth: dict[object, tuple[int, int]] = {}
             self._spool = Spool()
@@ -82,21 +85,25 @@ class Overlay(Adapter):
                 return None
             if staged := self.staged.get(path):
                 return staged
-            for nearest in (path, *paths.ancestors(path)):
-                if nearest in self.staged:
-                    break
-            else:
+            above = [each for each in paths.ancestors(path) if each in self.staged]
+            # What stands in the way of a path is the highest thing above it that is no directory.
+            nearest = next(
+                (each for each in reversed(above) if not self._has_directory(each)), path
+            )
+            if nearest not in self.staged and (not above or self._base_has_directory(above[0])):
                 return None
-            staged = self.staged[nearest]
-            if staged and staged.entry.kind == "directory" and self._base_has_directory(nearest):
-                return None
+            staged = self.staged.get(nearest)
         # The base's views have their say first: what they hide is denied, not missing.
         self.base.origin(path)
-        if staged is None or staged.entry.kind == "directory":
+        if staged is None:
             raise NotFoundError(path=path)
         if staged.entry.kind == "symlink":
             raise LinkMet.at(nearest, staged.target)
         raise NotDirectoryError(path=path)
+
+    def _has_directory(self, path: str) -> bool:
+        staged = self.staged[path]
+        return staged is not None and staged.entry.kind == "directory"
 
     def _base_has_directory(self, path: str) -> bool:
         seen = self.seen.get(path)
@@ -157,7 +164,8 @@ class Overlay(Adapter):
             if directory not in staged:
                 return True
             own = staged[directory]
-            return own is not None and own.entry.kind == "directory"
+            is_directory = own is not None and own.entry.kind == "directory"
+            return is_directory and self._base_has_directory(directory)
 
         def descend(directory: str) -> bool:
             return shows_through(directory) and (options.descend or bool)(directory)
@@ -173,7 +181,9 @@ class Overlay(Adapter):
 
     def get_visibility(self, path: str) -> Visibility:
         if (staged := self._followed(path)) is None:
-            return self.base.get_visibility(path)
+            visibility = self.base.get_visibility(path)
+            self.seen_visibility.setdefault(path, visibility)
+            return visibility
         if staged.entry.mode is not None:
             return super().get_visibility(path)
         return staged.visibility or "private"
@@ -205,8 +215,8 @@ class Overlay(Adapter):
             if self._changes is not looked_at:
                 require_replaceable(self, path, found := self._found(path), options)
             check(held.size)
-            mode = self._mode(
-                path, "file", found.mode if found and options.mode is None else options.mode
+            mode = self.mode_for(
+                "file", path, found.mode if found and options.mode is None else options.mode
             )
             if mode is not None:
                 mode = mode_with(mode, options.visibility)
@@ -228,7 +238,7 @@ class Overlay(Adapter):
         with self.lock:
             self.admit([Intent(path, None, "directory")])
             if (found := self._found(path)) is None:
-                entry = _new_entry(path, "directory", 0, self._mode(path, "directory", mode))
+                entry = _new_entry(path, "directory", 0, self.mode_for("directory", path, mode))
                 self._stage(path, None, Staged(entry))
             elif found.kind != "directory":
                 raise (
@@ -274,6 +284,21 @@ class Overlay(Adapter):
             return super().set_visibility(path, visibility)
         return self._rewrite(path, WriteOptions(visibility=visibility))
 
+    def detach(self, directory: str) -> None:
+        """Copy in a directory's files, and from then on show nothing of the base's there."""
+        while True:
+            try:
+                entries = self.base.scan(directory, ScanOptions(recursive=False))
+                copies = [self.base.read(entry.path) for entry in entries if entry.kind == "file"]
+                break
+            except ABSENT:
+                if self.base.find(directory) is None:
+                    return
+        self.seen[directory] = None
+        self._put(directory, Staged(_new_entry(directory, "directory", 0, None)))
+        for entry, data in copies:
+            self._put(entry.path, Staged(entry, self._spool.hold([data])))
+
     def _rewrite(self, path: str, options: WriteOptions) -> None:
         entry, reader = self.open(path)
         options = options._replace(if_version=entry.version, content_type=entry.content_type)
@@ -283,18 +308,13 @@ class Overlay(Adapter):
         if visibility == "public" and not self.supports("visibility", path):
             raise UnsupportedError("this store cannot make a file public", path=path)
 
-    def _mode(self, path: str, kind: Kind, asked: int | None) -> int | None:
-        if not self.supports("modes", path):
-            return None
-        return self.new_mode(kind, path) if asked is None else asked
-
     def _stage(
         self, path: str, found: Entry | None, staged: Staged | None, parent_mode: int | None = None
     ) -> None:
         if staged is not None and found is None:
             missing = list(takewhile(self._is_missing, paths.ancestors(path)))
             for directory in reversed(missing):
-                mode = self._mode(directory, "directory", parent_mode)
+                mode = self.mode_for("directory", directory, parent_mode)
                 self._put(directory, Staged(_new_entry(directory, "directory", 0, mode)))
         self._put(path, staged)
         new = staged and staged.entry
@@ -311,7 +331,8 @@ class Overlay(Adapter):
     def _put(self, path: str, staged: Staged | None) -> None:
         self._changes = object()
         siblings = self._children.setdefault(paths.parent(path), set())
-        if self.seen.setdefault(path, None) is None and staged is None:
+        was_never_there = self.seen.setdefault(path, None) is None and self.staged.get(path)
+        if staged is None and was_never_there:
             del self.staged[path]
             siblings.discard(path)
         else:

@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from vfs_core.history.revisions.frozen import at
     from vfs_core.history.revisions.records import Revision
     from vfs_core.history.revisions.rollback import rollback
+    from vfs_core.history.undo.hiding import summary
     from vfs_core.history.undo.journal import Journal
     from vfs_core.history.undo.keys import AlreadyRecordedError
-    from vfs_core.history.undo.recording import joined, recording, recover, summary
+    from vfs_core.history.undo.recording import joined, recording, recover
     from vfs_core.history.undo.records import UndoRecord
     from vfs_core.history.undo.undoing import list_undo_records, undo_records
     from vfs_core.history.upkeep import delete_history, prune, verify
@@ -35,7 +36,7 @@ else:
             "recording": ".undo.recording",
             "recover": ".undo.recording",
             "rollback": ".revisions.rollback",
-            "summary": ".undo.recording",
+            "summary": ".undo.hiding",
             "undo_records": ".undo.undoing",
             "verify": ".upkeep",
         },

@@ -17,7 +17,7 @@ from vfs_core.history.revisions.packs import Objects
 from vfs_core.history.revisions.records import Recorded
 from vfs_core.history.revisions.trees import differences
 from vfs_core.history.undo import expiry, records
-from vfs_core.history.undo.recording import require_visible
+from vfs_core.history.undo.hiding import require_visible
 from vfs_core.history.undo.undoing import verify_records
 from vfs_core.operations.apply import Step, apply
 from vfs_core.stack import Stack

@@ -8,7 +8,7 @@ leaves too much, never too little.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeVar
 
 from vfs_core import paths
@@ -20,11 +20,13 @@ from vfs_core.adapter import (
     LinkMet,
     Write,
     WriteOptions,
+    metered,
 )
 from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Change, Entry, Kind, Progress
 from vfs_core.errors import (
     ABSENT,
+    AccessDeniedError,
     AlreadyExistsError,
     ConflictError,
     IsDirectoryError,
@@ -34,7 +36,6 @@ from vfs_core.errors import (
     UnsupportedError,
     VFSError,
 )
-from vfs_core.views.quota import metered
 
 #: A file up to this size is handled whole, many at a time. A larger one is streamed.
 SMALL_FILE = 2**20
@@ -117,6 +118,32 @@ def apply(
         )
 
 
+def restore(
+    store: Adapter, steps: Sequence[Step], *, over_quota: bool = False, workers: int = 1
+) -> None:
+    """`apply` for putting things back, which one's own read-only directories must not prevent."""
+    given_a_mode = {path for path, _, wanted, _ in steps if wanted and wanted.mode is not None}
+    opened: dict[str, int] = {}
+    try:
+        for path in sorted({paths.parent(step.path) for step in steps} - given_a_mode):
+            with suppress(*ABSENT, AccessDeniedError):
+                entry = store.stat(path) if store.supports("modes", path) else None
+                if entry and entry.kind == "directory" and entry.mode and ~entry.mode & 0o700:
+                    store.set_mode(path, entry.mode | 0o700)
+                    opened[path] = entry.mode
+        apply(store, steps, over_quota=over_quota, workers=workers)
+    finally:
+        for path, mode in reversed(opened.items()):
+            with suppress(*ABSENT, LinkMet):
+                if store.stat(path).kind == "directory":
+                    store.set_mode(path, mode)
+
+
+def whole_if_small(size: int, chunks: Iterable[bytes]) -> Content:
+    """For `Wanted.load`: small files are written many at a time, and large ones streamed."""
+    return b"".join(chunks) if size <= SMALL_FILE else chunks
+
+
 def admit(store: Adapter, steps: Sequence[Step], whole_directories: bool, over_quota: bool) -> None:
     """Raise what `apply` would raise before changing anything."""
     intents = []
@@ -125,6 +152,7 @@ def admit(store: Adapter, steps: Sequence[Step], whole_directories: bool, over_q
             if whole_directories or (found and found.kind != "directory"):
                 intents.append(Intent(path, found, None))
             continue
+        paths.require_length(path)
         if wanted.kind == "other":
             raise UnsupportedError("only files, directories and links can be copied", path=path)
         intents.append(Intent(path, found, wanted.kind, wanted.size, over_quota))

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, cast
 
-from vfs_core.adapter import Adapter, Content, Intent, LinkMet, Write, WriteOptions, read_fully
+from vfs_core.adapter import (
+    Adapter,
+    Content,
+    Intent,
+    LinkMet,
+    Write,
+    WriteOptions,
+    metered,
+    read_fully,
+)
 from vfs_core.concurrency import attempts, in_parallel
 from vfs_core.entries import Entry, Visibility, kind_of
 from vfs_core.errors import (
@@ -19,7 +28,6 @@ from vfs_core.errors import (
     VFSError,
 )
 from vfs_core.operations import links
-from vfs_core.views.quota import metered
 
 CHUNK_SIZE = 2**20
 #: How long, in pauses, a change keeps trying while others get in first.
@@ -86,7 +94,7 @@ def readers(store: Adapter) -> int:
 
 
 def write(store: Adapter, path: str, content: Content, options: WriteOptions) -> Entry:
-    if options.if_version is not None or not options.overwrite:
+    if options.is_conditional:
         require_conditions(store, path)
     entry = links.follow(store.write, path, content, options)
     return entry if entry.path == path else entry.at(path)

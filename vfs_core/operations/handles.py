@@ -54,7 +54,7 @@ def open_writer(
     store: Adapter, path: str, text: TextOptions | None, options: WriteOptions
 ) -> BinaryWriter | TextWriter:
     # Refuse now what would be refused at the end, before the caller has done its work.
-    if options.if_version is not None or not options.overwrite:
+    if options.is_conditional:
         files.require_conditions(store, path)
     target, found = links.locate(store, path)
     store.admit([Intent(target, files.file_or_none(found), "file")])

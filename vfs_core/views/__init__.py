@@ -9,7 +9,7 @@ from typing import Any
 from vfs_core import paths
 from vfs_core.adapter import Adapter, overlap
 from vfs_core.errors import AccessDeniedError, ConfigError, UnsupportedError
-from vfs_core.rules import NO_RULES, Rules
+from vfs_core.rules import NO_RULES, Rule, Rules
 from vfs_core.stack import Cache, Stack
 from vfs_core.views.guard import Guard
 from vfs_core.views.quota import Quota
@@ -68,13 +68,16 @@ def scoped(stack: Stack, directory: str) -> Stack:
     # Nested by name, so that a scope is the same however it was reached.
     home = "/".join(f"{SCOPES}/{_safe_name(name)}" for name in directory.split("/"))
     # Whoever scopes to an excluded directory wants what is in it recorded.
-    is_excluded = stack.excluded.matches(directory, True)
+    if stack.excluded.matches(directory, True):
+        excluded = Rules(Rule(rule.patterns) for rule in stack.excluded)
+    else:
+        excluded = stack.excluded.scoped(directory)
     return stack.viewed(
         "scoped",
         files=Router([Route("", stack.files, directory)]),
         state=stack.state and Router([Route("", stack.state, home)]),
         cache=Cache(),
-        excluded=_exclusions(DEFAULT_EXCLUDED) if is_excluded else stack.excluded.scoped(directory),
+        excluded=excluded,
         hidden=stack.hidden.scoped(directory),
         protected=stack.protected.scoped(directory),
         unknown=stack.unknown.scoped(directory),

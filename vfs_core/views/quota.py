@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from vfs_core.adapter import PLAIN_WRITE, Adapter, Content, Intent, Origin, Write, WriteOptions
+from vfs_core.adapter import (
+    PLAIN_WRITE,
+    Adapter,
+    Content,
+    Intent,
+    Origin,
+    Write,
+    WriteOptions,
+    metered,
+)
 from vfs_core.concurrency import new_lock
 from vfs_core.entries import Entry
 from vfs_core.errors import LimitError, StorageError, VFSError
@@ -168,15 +177,6 @@ class Quota(Wrapper):
             self._bytes = size + sum(charge.bytes for charge in self._in_flight)
             self._files = files + sum(charge.files for charge in self._in_flight)
             self._counted_at = time.monotonic()
-
-
-def metered(chunks: Iterable[bytes], grow_to: Callable[[int], None]) -> Iterator[bytes]:
-    """`chunks`, telling `grow_to` the size so far before each is passed on."""
-    size = 0
-    for chunk in chunks:
-        size += len(chunk)
-        grow_to(size)
-        yield chunk
 
 
 def _total(intents: Iterable[Intent]) -> tuple[int, int]:

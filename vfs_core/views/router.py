@@ -24,6 +24,7 @@ from vfs_core.adapter import (
 )
 from vfs_core.entries import Entry, Kind, Visibility
 from vfs_core.errors import (
+    ABSENT,
     AccessDeniedError,
     IsDirectoryError,
     NotEmptyError,
@@ -117,8 +118,8 @@ class Router(Adapter):
     def stat(self, path: str) -> Entry:
         try:
             entry: Entry = self._call("stat", path)
-        except NotFoundError:
-            if path not in self._fixed:
+        except (NotFoundError, AccessDeniedError) as error:
+            if not self._exists_anyway(path, error):
                 raise
             return Entry(path, "directory")
         if path in self._fixed and entry.kind != "directory":
@@ -147,9 +148,15 @@ class Router(Adapter):
     def _scan_route(self, route: Route, path: str, options: ScanOptions) -> Iterator[Entry]:
         try:
             yield from route.scan(path, options)
-        except NotFoundError:
-            if path not in self._fixed:
+        except (*ABSENT, AccessDeniedError) as error:
+            if not self._exists_anyway(path, error):
                 raise
+
+    def _exists_anyway(self, path: str, error: VFSError) -> bool:
+        """A mount point need not exist in its store; the way to one need not even be visible."""
+        return path in self._fixed and (
+            isinstance(error, NotFoundError) or path != self._route(path).point
+        )
 
     def _scan_owned(self, route: Route, path: str, options: ScanOptions) -> Iterator[Entry]:
         """What `route` has below `path`, without what other routes cover."""

@@ -28,8 +28,13 @@ def commit(stack: Stack, message: str, author: str | None) -> Revision:
     return commit_snapshot(stack, message, author)[0]
 
 
-def commit_snapshot(stack: Stack, message: str, author: str | None) -> tuple[Revision, Snapshot]:
-    """The revision that holds the live tree, and that tree as it was found."""
+def commit_snapshot(
+    stack: Stack, message: str, author: str | None, *, exactly: bool = False
+) -> tuple[Revision, Snapshot]:
+    """The revision that holds the live tree, and that tree as it was found.
+
+    With `exactly`, one that leaves out more will not do: it cannot say that a path was absent.
+    """
     state = stack.writable_history()
     for _ in attempts(CONTENTION_SECONDS):
         log = logs.load(stack)
@@ -39,19 +44,28 @@ def commit_snapshot(stack: Stack, message: str, author: str | None) -> tuple[Rev
         except BaseException:
             packs.abandon()
             raise
-        if revision := _publish(stack, log, packs, snapshot, message, author):
+        if revision := _publish(stack, log, packs, snapshot, message, author, exactly):
             return revision, snapshot
     raise ConflictError("the history kept being pruned while this commit ran")
 
 
 def _publish(
-    stack: Stack, log: Log, packs: PackWriter, snapshot: Snapshot, message: str, author: str | None
+    stack: Stack,
+    log: Log,
+    packs: PackWriter,
+    snapshot: Snapshot,
+    message: str,
+    author: str | None,
+    exactly: bool,
 ) -> Revision | None:
     """`None` if a prune or an erasure may have dropped what the snapshot counts on."""
     start, name = log, os.urandom(ID_LENGTH // 2).hex()
     for _ in attempts(CONTENTION_SECONDS):
         newest = log.newest()
-        if newest is not None and not _differs(stack, log, newest, snapshot):
+        knows_less = (
+            exactly and newest is not None and set(newest.left_out) - set(left_out_by(stack))
+        )
+        if newest is not None and not knows_less and not _differs(stack, log, newest, snapshot):
             packs.abandon()
             _remember(stack, log, snapshot)
             return newest.revision

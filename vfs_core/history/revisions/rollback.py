@@ -16,7 +16,7 @@ from vfs_core.history.revisions.packs import Objects
 from vfs_core.history.revisions.records import Recorded, Revision
 from vfs_core.history.revisions.snapshot import Snapshot
 from vfs_core.history.revisions.trees import Difference, Node, differences
-from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, apply
+from vfs_core.operations.apply import Step, Wanted, restore, whole_if_small
 from vfs_core.operations.files import readers
 from vfs_core.stack import Stack
 
@@ -28,12 +28,12 @@ def rollback(stack: Stack, revision: Revision | str, path: str) -> Revision:
     if path:
         _require_restorable(stack, Objects(stack, log), target, path)
     name = target.revision.id
-    _, live = commit_snapshot(stack, f"Before rollback to {name}", None)
+    _, live = commit_snapshot(stack, f"Before rollback to {name}", None, exactly=True)
     objects = Objects(stack, logs.load(stack))
     objects.unsaved_trees = live.trees
     planned = _plan(stack, objects, live, target, path)
     try:
-        _restore(stack, objects, planned, live.entries, over_quota=False)
+        _land(stack, objects, planned, live.entries, over_quota=False)
     except BaseException:
         # Both states are revisions, so nothing is lost even if this fails too.
         with suppress(VFSError):
@@ -82,7 +82,7 @@ def _plan(
     return planned
 
 
-def _restore(
+def _land(
     stack: Stack,
     objects: Objects,
     planned: Sequence[Difference],
@@ -93,13 +93,12 @@ def _restore(
         Step(path, old and entries[path], new and _wanted(objects, new))
         for path, old, new in planned
     ]
-    apply(stack.files, steps, over_quota=over_quota, workers=readers(stack.history()))
+    restore(stack.files, steps, over_quota=over_quota, workers=readers(stack.history()))
 
 
 def _wanted(objects: Objects, node: Node) -> Wanted:
     def load() -> tuple[Content, WriteOptions]:
-        blocks = objects.blocks(node)
-        return b"".join(blocks) if node.size <= SMALL_FILE else blocks, PLAIN_WRITE
+        return whole_if_small(node.size, objects.blocks(node)), PLAIN_WRITE
 
     if node.kind == "symlink":
         return Wanted("symlink", target=objects.link_target(node))
@@ -129,4 +128,4 @@ def _put_back(stack: Stack, planned: Sequence[Difference], before: Snapshot) -> 
 
     found = differences(objects.children, now.root, before.root, "", lambda *_: False)
     reverse = [each for each in found if each.is_change and is_ours(each.path, each.old)]
-    _restore(stack, objects, reverse, now.entries, over_quota=True)
+    _land(stack, objects, reverse, now.entries, over_quota=True)

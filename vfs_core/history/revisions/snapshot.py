@@ -10,7 +10,14 @@ from vfs_core import paths
 from vfs_core.adapter import Adapter, LinkMet, ScanOptions
 from vfs_core.concurrency import attempts, in_parallel
 from vfs_core.entries import Entry
-from vfs_core.errors import ABSENT, ConflictError, InvalidPathError, IsDirectoryError, LimitError
+from vfs_core.errors import (
+    ABSENT,
+    ConflictError,
+    InvalidPathError,
+    IsDirectoryError,
+    LimitError,
+    UnsupportedError,
+)
 from vfs_core.history.revisions.log import Log
 from vfs_core.history.revisions.packs import PackWriter
 from vfs_core.history.revisions.trees import (
@@ -61,6 +68,9 @@ def _listing(stack: Stack, within: str) -> dict[str, Entry]:
             continue
         if len(path) > paths.MAX_PATH_BYTES:
             raise LimitError("the path is too long to record", path=path)
+        if path in entries:
+            reason = "a revision cannot hold both a file and a directory of one name; move the file"
+            raise UnsupportedError(reason, path=path)
         if not within or is_wanted(path):
             entries[path] = entry
     if len(entries) > MAX_ENTRIES:

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from hashlib import sha256
 from typing import Any, NoReturn
 
+from vfs_core import paths
 from vfs_core.adapter import PLAIN_WRITE, Adapter
 from vfs_core.concurrency import new_lock
+from vfs_core.entries import Entry
 from vfs_core.errors import AlreadyExistsError, LimitError, UnsupportedError
 from vfs_core.history import storage
 from vfs_core.history.frames import BODY_OFFSET, frame
 from vfs_core.history.undo import records
 from vfs_core.history.undo.records import Header, Record, part_path
 from vfs_core.history.undo.states import State, Transition
+
+_section: ContextVar[tuple[Journal | None, set[int] | None]] = ContextVar(
+    "section", default=(None, None)
+)
 
 
 class Journal:
@@ -43,10 +51,29 @@ class Journal:
         self._parts = itertools.count()
         self._saving_large = new_lock()
         self._void: list[int] = []
+        self._own_files: dict[str, tuple[str, int]] = {}
 
-    @property
-    def next_number(self) -> int:
-        return self._count
+    @contextmanager
+    def section(self) -> Iterator[set[int]]:
+        """Yield the numbers of the transitions that this block makes, and not other threads."""
+        numbers: set[int] = set()
+        token = _section.set((self, numbers))
+        try:
+            yield numbers
+        finally:
+            _section.reset(token)
+
+    def _this_section(self) -> set[int] | None:
+        journal, numbers = _section.get()
+        return numbers if journal is self else None
+
+    def digest_if_own(self, entry: Entry) -> str | None:
+        """The hash of a file that this recording wrote, if putting back can go past that write."""
+        version, number = self._own_files.get(entry.path, (None, -1))
+        transition, section = self.transitions.get(number), self._this_section()
+        if version != entry.version or transition is None or transition.after is None:
+            return None
+        return transition.after.content if section is None or number in section else None
 
     def require_room(self, size: int, path: str) -> None:
         if self._max_bytes is not None and self._saved_bytes + size > self._max_bytes:
@@ -76,6 +103,7 @@ class Journal:
         part, offset = str(next(self._parts)), BODY_OFFSET
         transitions, body = [], []
         for transition, data in changes:
+            paths.require_length(transition.path)
             if data is not None and transition.before is not None:
                 transition = transition._replace(
                     before=transition.before._replace(saved=(part, offset))
@@ -98,6 +126,8 @@ class Journal:
             self._void += numbers
             raise
         self._void = []
+        if (section := self._this_section()) is not None:
+            section.update(numbers)
         self._saved_bytes += offset - BODY_OFFSET
         self.transitions.update(zip(numbers, transitions, strict=True))
         return numbers
@@ -109,7 +139,9 @@ class Journal:
             self.state, path, content, storage.UPKEEP if over_quota else PLAIN_WRITE
         ).size
 
-    def landed(self, number: int) -> None:
+    def landed(self, number: int, result: object) -> None:
+        if isinstance(result, Entry) and result.kind == "file" and result.version:
+            self._own_files[result.path] = result.version, number
         self.transitions[number] = self.transitions[number]._replace(uncertain=False)
 
     def void(self, number: int) -> None:

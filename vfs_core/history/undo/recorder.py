@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from hashlib import sha256
-from typing import BinaryIO, NamedTuple, TypeVar, cast
+from typing import TypeVar
 
 from vfs_core import paths
 from vfs_core.adapter import (
     PLAIN_WRITE,
     Content,
     Intent,
-    LinkMet,
     Origin,
     Write,
     WriteOptions,
     outcome_of,
-    read_fully,
     require_replaceable,
 )
 from vfs_core.concurrency import attempts, in_parallel
-from vfs_core.entries import Entry, Visibility
+from vfs_core.entries import Entry, Visibility, mode_with
 from vfs_core.errors import (
     AccessDeniedError,
     AlreadyExistsError,
@@ -35,34 +32,27 @@ from vfs_core.errors import (
     VFSError,
 )
 from vfs_core.history.undo.journal import Journal
-from vfs_core.history.undo.states import DIRECTORY, State, Transition
+from vfs_core.history.undo.saving import Saved, Saver
+from vfs_core.history.undo.states import State, Transition
 from vfs_core.operations import files
-from vfs_core.operations.apply import SMALL_FILE, in_batches
+from vfs_core.operations.apply import in_batches
 from vfs_core.views.wrapper import Wrapper
 
+#: A transition, with the bytes of the small file that it replaces.
+_Change = tuple[Transition, bytes | None]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-
-class _Saved(NamedTuple):
-    """A path as it is now. `data` is a small file's bytes, which go into the next step."""
-
-    entry: Entry | None = None
-    state: State | None = None
-    data: bytes | None = None
 
 
 class Recorder(Wrapper):
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal.files)
         self._journal = journal
-        self._last_read: tuple[Entry, bytes] | None = None
+        self._saver = Saver(journal)
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
         entry, data = self.inner.read(path, offset, length)
-        # An edit reads and then writes, so this is usually what has to be saved next.
-        if len(data) == entry.size <= SMALL_FILE:
-            self._last_read = entry, data
+        self._saver.note_read(entry, data)
         return entry, data
 
     def admit(self, intents: Sequence[Intent]) -> None:
@@ -93,40 +83,41 @@ class Recorder(Wrapper):
                     index
                     for index in waiting
                     if isinstance(outcomes[index], ConflictError | AlreadyExistsError)
-                    and writes[index].options[:2] == (True, None)
+                    and not writes[index].options.is_conditional
                 ]
                 if not waiting:
                     break
         return [outcomes[index] for index in range(len(writes))]
 
     def _try_writes(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
-        def save(write: Write) -> _Saved:
+        def save(write: Write) -> Saved:
             return self._save_for_write(write.path, len(write.data), write.options)
 
-        def land(ready: Sequence[tuple[Write, _Saved]]) -> Sequence[Entry | VFSError]:
+        def land(ready: Sequence[tuple[Write, Saved]]) -> Sequence[Entry | VFSError]:
             changes, conditional = [], []
             for (path, data, options), saved in ready:
-                changes.append(_writing(path, saved, sha256(data).hexdigest(), options))
+                changes.append(self._after_write(path, saved, sha256(data).hexdigest(), options))
                 conditional.append(
                     Write(path, data, self.inner.expecting(path, saved.entry, options))
                 )
-            over_quota = all(write.options.over_quota for write in conditional)
-            return self._land(changes, partial(self.inner.write_many, conditional), over_quota)
+            return self._land(
+                changes, partial(self.inner.write_many, conditional), over_quota=False
+            )
 
         return self._in_steps(writes, save, land)
 
     def _in_steps(
         self,
         items: Sequence[_Item],
-        save: Callable[[_Item], _Saved],
-        land: Callable[[Sequence[tuple[_Item, _Saved]]], Sequence[_Result]],
+        save: Callable[[_Item], Saved],
+        land: Callable[[Sequence[tuple[_Item, Saved]]], Sequence[_Result]],
     ) -> Sequence[_Result | VFSError]:
         """Each item's outcome, after saving and then landing as many at a time as fit in memory."""
         outcomes: dict[int, _Result | VFSError] = {}
         prepared = enumerate(in_parallel(outcome_of(save), items, files.readers(self.inner)))
         for batch in in_batches(prepared, lambda each: _held_bytes(each[1])):
             outcomes.update((index, error) for index, error in batch if isinstance(error, VFSError))
-            if ready := {index: saved for index, saved in batch if isinstance(saved, _Saved)}:
+            if ready := {index: saved for index, saved in batch if isinstance(saved, Saved)}:
                 landed = land([(items[index], saved) for index, saved in ready.items()])
                 outcomes.update(zip(ready, landed, strict=True))
         return [outcomes[index] for index in range(len(items))]
@@ -134,14 +125,14 @@ class Recorder(Wrapper):
     def _write_stream(self, path: str, chunks: Iterable[bytes], options: WriteOptions) -> Entry:
         announced: list[tuple[range, int]] = []
 
-        def announced_at_the_end(saved: _Saved) -> Iterator[bytes]:
+        def announced_at_the_end(saved: Saved) -> Iterator[bytes]:
             # What the file will hold is known only now, which is still before it is published.
             hasher = sha256()
             for chunk in chunks:
                 hasher.update(chunk)
                 yield chunk
-            change = _writing(path, saved, hasher.hexdigest(), options)
-            announced.append(self._announce([change], options.over_quota))
+            change = self._after_write(path, saved, hasher.hexdigest(), options)
+            announced.append(self._announce([change], over_quota=False))
 
         with self._changing():
             saved = self._save_for_write(path, 0, options)
@@ -169,18 +160,16 @@ class Recorder(Wrapper):
         _or_raise(error)
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
-        def save(listed: Entry) -> _Saved:
-            saved = self._save(listed.path, None, over_quota=True)
+        def save(listed: Entry) -> Saved:
+            saved = self._saver.save(listed.path, over_quota=True)
             if saved.entry is None:
                 raise NotFoundError(path=listed.path)
             if listed.version not in ("", saved.entry.version):
                 raise ConflictError(path=listed.path)
             return saved
 
-        def land(ready: Sequence[tuple[Entry, _Saved]]) -> Sequence[VFSError | None]:
-            changes = [
-                (Transition(e.path, saved.state, None, True), saved.data) for e, saved in ready
-            ]
+        def land(ready: Sequence[tuple[Entry, Saved]]) -> Sequence[VFSError | None]:
+            changes = [(Transition(e.path, saved.state, None), saved.data) for e, saved in ready]
             found = [saved.entry for _, saved in ready if saved.entry]
             return self._land(changes, partial(self.inner.delete_many, found), over_quota=True)
 
@@ -197,7 +186,7 @@ class Recorder(Wrapper):
             new = [path for path in modes if self.inner.find(path) is None]
             if new:
                 # Left uncertain, like new parents: an undo minds neither way for a directory.
-                self._announce([(Transition(path, None, DIRECTORY), None) for path in new], False)
+                self._announce([self._new_directory(path, modes[path]) for path in new], False)
             self.inner.make_directories(modes)
 
     def remove_directory(self, path: str) -> None:
@@ -207,7 +196,7 @@ class Recorder(Wrapper):
 
     def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         changes = [
-            (Transition(entry.path, DIRECTORY._replace(mode=entry.mode), None, True), None)
+            (Transition(entry.path, State("directory", mode=entry.mode), None), None)
             for entry in entries
         ]
         with self._changing():
@@ -222,23 +211,32 @@ class Recorder(Wrapper):
             return self._land_one(change, None, lambda: self.inner.make_link(path, target))
 
     def set_mode(self, path: str, mode: int) -> None:
-        self._set_access(path, lambda: self.inner.set_mode(path, mode))
+        self._set_access(
+            path, lambda old: old._replace(mode=mode), partial(self.inner.set_mode, path, mode)
+        )
 
     def set_visibility(self, path: str, visibility: Visibility) -> None:
-        self._set_access(path, lambda: self.inner.set_visibility(path, visibility))
+        def changed(old: State) -> State:
+            if old.mode is not None:
+                return old._replace(mode=mode_with(old.mode, visibility, old.kind))
+            return old._replace(visibility="public" if visibility == "public" else None)
 
-    def _set_access(self, path: str, act: Callable[[], None]) -> None:
+        self._set_access(path, changed, partial(self.inner.set_visibility, path, visibility))
+
+    def _set_access(
+        self, path: str, changed: Callable[[State], State], act: Callable[[], None]
+    ) -> None:
         with self._changing():
             entry = self.inner.stat(path)
             if entry.kind == "symlink":
                 raise self.inner.link_met(path)
             self.inner.admit([Intent(path, entry, entry.kind, entry.size)])
             if entry.kind == "directory":
-                saved = _Saved(entry, DIRECTORY._replace(mode=entry.mode))
+                saved = Saved(entry, State("directory", mode=entry.mode))
             else:
-                saved = self._save(path, None, over_quota=False)
-            after = saved.state and State(*saved.state[:2])
-            self._land_one(Transition(path, saved.state, after, True), saved.data, act)
+                saved = self._saver.save(path)
+            after = saved.state and changed(saved.state._replace(saved=None))
+            self._land_one(Transition(path, saved.state, after), saved.data, act)
 
     # Saving.
 
@@ -249,45 +247,31 @@ class Recorder(Wrapper):
                 raise AccessDeniedError("the recording has ended")
             yield
 
-    def _save_for_write(self, path: str, size: int, options: WriteOptions) -> _Saved:
+    def _save_for_write(self, path: str, size: int, options: WriteOptions) -> Saved:
         def check(found: Entry | None) -> None:
             require_replaceable(self.inner, path, found, options)
             self.inner.admit([Intent(path, found, "file", size, options.over_quota)])
 
-        return self._save(path, options.if_version, options.over_quota, check)
+        return self._saver.save(path, if_version=options.if_version, check=check)
 
-    def _save(
-        self,
-        path: str,
-        if_version: str | None,
-        over_quota: bool,
-        check: Callable[[Entry | None], None] = lambda found: None,
-    ) -> _Saved:
-        """Save a file or link, once `check` has passed it: a refused change saves nothing."""
-        recent = self._last_read
-        if recent is not None and (recent[0].path, recent[0].version) == (path, if_version):
-            entry, reader = recent[0], cast(BinaryIO, io.BytesIO(recent[1]))
+    def _after_write(self, path: str, saved: Saved, digest: str, options: WriteOptions) -> _Change:
+        if not self.supports("modes", path):
+            after = State(
+                "file", digest, visibility="public" if options.visibility == "public" else None
+            )
         else:
-            try:
-                entry, reader = self.inner.open(path)
-            except NotFoundError:
-                check(None)
-                return _Saved()
-            except LinkMet as signal:
-                if signal.link != path:
-                    raise
-                check(entry := self.inner.stat(path))
-                return _Saved(entry, State("symlink", self.inner.read_link(path)))
-        with reader:
-            check(entry)
-            self._journal.require_room(entry.size, path)
-            visibility = files.visibility_to_restate(self.inner, path)
-            state = State("file", "", entry.size, entry.mode, visibility, entry.content_type)
-            if entry.size > SMALL_FILE:
-                chunks = files.stream(entry, reader)
-                return _Saved(entry, self._journal.save_large(state, chunks, over_quota))
-            data = read_fully(reader, entry.size)
-        return _Saved(entry, state._replace(content=sha256(data).hexdigest(), size=len(data)), data)
+            mode = saved.entry.mode if saved.entry and options.mode is None else options.mode
+            after = State(
+                "file",
+                digest,
+                mode=mode_with(self.mode_for("file", path, mode) or 0, options.visibility),
+            )
+        return Transition(path, saved.state, after), saved.data
+
+    def _new_directory(self, path: str, mode: int | None = None) -> _Change:
+        return Transition(
+            path, None, State("directory", mode=self.mode_for("directory", path, mode))
+        ), None
 
     # Landing.
 
@@ -299,7 +283,7 @@ class Recorder(Wrapper):
 
     def _land(
         self,
-        changes: Sequence[tuple[Transition, bytes | None]],
+        changes: Sequence[_Change],
         act: Callable[[], Sequence[_Result]],
         over_quota: bool,
     ) -> Sequence[_Result]:
@@ -313,9 +297,7 @@ class Recorder(Wrapper):
         self._settle(numbers, parents, outcomes)
         return outcomes
 
-    def _announce(
-        self, changes: Sequence[tuple[Transition, bytes | None]], over_quota: bool
-    ) -> tuple[range, int]:
+    def _announce(self, changes: Sequence[_Change], over_quota: bool) -> tuple[range, int]:
         """The numbers of the step's transitions, and how many of the first are new parents."""
         missing = dict.fromkeys((change.path for change, _ in changes), False)
         for change, _ in changes:
@@ -326,27 +308,20 @@ class Recorder(Wrapper):
                     missing[directory] = self.inner.find(directory) is None
                     if not missing[directory]:
                         break
-        parents = [(Transition(path, None, DIRECTORY), None) for path in missing if missing[path]]
+        parents = [self._new_directory(path) for path in missing if missing[path]]
         return self._journal.announce([*parents, *changes], over_quota), len(parents)
 
     def _settle(self, numbers: range, parents: int, outcomes: Sequence[object]) -> None:
         # New parents stay uncertain: even a failed write may have made them.
         for number, outcome in zip(numbers[parents:], outcomes, strict=True):
             if not isinstance(outcome, VFSError):
-                self._journal.landed(number)
+                self._journal.landed(number, outcome)
             elif not isinstance(outcome, StorageError):
                 self._journal.void(number)
 
 
-def _writing(
-    path: str, saved: _Saved, digest: str, options: WriteOptions
-) -> tuple[Transition, bytes | None]:
-    sets_access = options.mode is not None or options.visibility is not None
-    return Transition(path, saved.state, State("file", digest), sets_access), saved.data
-
-
-def _held_bytes(prepared: _Saved | VFSError) -> int:
-    return len(prepared.data or b"") if isinstance(prepared, _Saved) else 0
+def _held_bytes(prepared: Saved | VFSError) -> int:
+    return len(prepared.data or b"") if isinstance(prepared, Saved) else 0
 
 
 def _or_raise(outcome: _Result | VFSError) -> _Result:

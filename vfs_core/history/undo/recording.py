@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from vfs_core.concurrency import attempts
-from vfs_core.errors import AccessDeniedError, ConflictError, VFSError
+from vfs_core.errors import AccessDeniedError, ConflictError, StorageError, VFSError
 from vfs_core.history import clock, storage
 from vfs_core.history.undo import expiry, keys, liveness, records, reversing
+from vfs_core.history.undo.hiding import require_visible, summary
 from vfs_core.history.undo.journal import Journal, seal
 from vfs_core.history.undo.keys import AlreadyRecordedError, Claim
 from vfs_core.history.undo.recorder import Recorder
 from vfs_core.history.undo.records import Header, Record, UndoRecord
-from vfs_core.history.undo.states import Transition
-from vfs_core.operations.apply import apply
+from vfs_core.history.undo.reversing import Link
+from vfs_core.operations.apply import restore
 from vfs_core.operations.files import readers
 from vfs_core.stack import Stack
 
@@ -49,9 +50,7 @@ def recording(
         except BaseException as error:
             with journal.lock:
                 journal.is_open = False
-            if stuck := _abort(stack, journal, claim):
-                reason = "the recording failed, and someone else has since changed what it wrote"
-                raise ConflictError(reason, paths=stuck) from error
+            _abort(stack, journal, claim, error)
             raise
     finally:
         liveness.ended(journal.id)
@@ -90,6 +89,7 @@ def _wait_for_key(stack: Stack, key: str) -> Claim | None:
         if holder.outcome == "put back" or holder.is_expired:
             return claim
         if holder.outcome == "done":
+            require_visible(stack, holder)
             error = AlreadyRecordedError()
             error.record, error.result = summary(stack, holder), holder.result
             raise error
@@ -114,47 +114,59 @@ def _seal_as_done(journal: Journal) -> None:
             raise ConflictError("the recording was silent for so long that it was taken for dead")
 
 
-def _abort(stack: Stack, journal: Journal, claim: Claim | None) -> Sequence[str]:
-    """Put back a failed recording, and return the paths that others have changed since.
-
-    If the store fails again, the record is left unsealed for `recover`.
-    """
-    state, stuck = journal.state, []
-    with suppress(VFSError):
-        sealed = records.read_sealed(state, journal.id) if journal.written else None
+def _abort(stack: Stack, journal: Journal, claim: Claim | None, error: BaseException) -> None:
+    """Put back a failed recording. If that cannot be done, raise in place of `error`."""
+    state = journal.state
+    with _reporting_failure(error):
+        # With nothing announced there is nothing to put back, whatever state the store is in.
+        sealed = records.read_sealed(state, journal.id) if journal.transitions else None
         if sealed is not None and sealed.outcome == "done":
-            return []  # Its seal landed after all, so its changes must stay.
-        if sealed is not None:
-            return _abort_after_takeover(stack, journal, sealed)
-        stuck = _put_back(journal, 0)
+            return  # Its seal landed after all, so its changes must stay.
+        stuck = _abort_after_takeover(stack, journal, sealed) if sealed else _put_back(journal)
+    # The files are as they will be. Whatever fails from here leaves a record with nothing to do.
+    with suppress(VFSError):
         if stuck:
             seal(state, journal.record("interrupted"))
-            return stuck
-        if journal.written and seal(state, journal.record("put back")):
-            storage.remove(state, journal.written)
-        if claim is not None:
-            keys.release(state, claim)
-    return stuck
+        elif sealed is None:
+            if journal.written and seal(state, journal.record("put back")):
+                storage.remove(state, journal.written)
+            if claim is not None:
+                keys.release(state, claim)
+    if stuck:
+        reason = "the recording failed, and someone else has since changed what it wrote"
+        raise ConflictError(reason, paths=stuck) from error
+
+
+@contextmanager
+def _reporting_failure(error: BaseException) -> Iterator[None]:
+    """Only a `StorageError` admits that changes may have stayed."""
+    try:
+        yield
+    except VFSError as failure:
+        reason = f"the change failed, and could not be put back ({failure}); recover() tries again"
+        if isinstance(error, Exception):
+            raise StorageError(reason, retryable=getattr(error, "retryable", False)) from error
+        error.add_note(reason)
+        raise error from None
 
 
 def _abort_after_takeover(stack: Stack, journal: Journal, sealed: Record) -> Sequence[str]:
     """What the other side knew of is put back only once: it may since have done the same again."""
-    known = {transition[:3] for transition in sealed.transitions}
-    for number, transition in list(journal.transitions.items()):
-        if transition[:3] in known:
-            journal.void(number)
-    return [*_put_back(journal, 0), *(_recover(stack, sealed)[1] or ())]
+    known = {each._replace(uncertain=True) for each in sealed.transitions}
+    unknown = {
+        n for n, each in journal.transitions.items() if each._replace(uncertain=True) not in known
+    }
+    return [*_put_back(journal, unknown), *(_recover(stack, sealed)[1] or ())]
 
 
-def _put_back(journal: Journal, first: int) -> list[str]:
-    """Take back the transitions from number `first` on, and return the paths that cannot be."""
+def _put_back(journal: Journal, numbers: Container[int] | None = None) -> list[str]:
+    """Take back all transitions or just some, and return the paths that cannot be."""
+    mine = {n: each for n, each in journal.transitions.items() if numbers is None or n in numbers}
     for _ in attempts(5):
-        mine = {number: each for number, each in journal.transitions.items() if number >= first}
-        reversal = reversing.plan(
-            journal.files, journal.state, ((journal.id, t) for t in mine.values())
-        )
+        links = (Link(journal.id, each) for each in mine.values())
+        reversal = reversing.plan(journal.files, journal.state, links)
         try:
-            apply(journal.files, reversal.steps, over_quota=True, workers=readers(journal.state))
+            restore(journal.files, reversal.steps, over_quota=True, workers=readers(journal.state))
         except ConflictError:
             continue
         stuck = set(reversal.overtaken)
@@ -176,30 +188,13 @@ def joined(
             yield own
         return
     stack.writable_history()
-    with journal.lock:
-        first = journal.next_number
+    with journal.section() as numbers:
         try:
             yield stack, journal
-        except BaseException:
-            with suppress(VFSError):
-                _put_back(journal, first)
+        except BaseException as error:
+            with journal.lock, _reporting_failure(error):
+                _put_back(journal, numbers)
             raise
-
-
-def summary(stack: Stack, record: Record) -> UndoRecord:
-    return record.summary(each.path for each in record.transitions if not is_hidden(stack, each))
-
-
-def is_hidden(stack: Stack, transition: Transition) -> bool:
-    path, states = transition.path, (transition.before, transition.after)
-    return stack.hidden.mentions(path) and any(
-        stack.hidden.matches(path, each.kind == "directory") for each in states if each
-    )
-
-
-def require_visible(stack: Stack, record: Record) -> None:
-    if any(is_hidden(stack, each) for each in record.transitions):
-        raise AccessDeniedError("the record changed something that this view cannot reach")
 
 
 def fenced(stack: Stack, record: Record) -> Record:
@@ -232,9 +227,10 @@ def _recover(stack: Stack, record: Record) -> tuple[bool, Sequence[str] | None]:
         ) as (tracked, journal):
             if record.id in _undone(records.current(journal.state, group)):
                 return False, []
-            links = ((record.id, each) for each in record.transitions)
+            links = (Link(record.id, each) for each in record.transitions)
             reversal = reversing.plan(stack.files, journal.state, links)
-            apply(tracked.files, reversal.steps, over_quota=True, workers=readers(journal.state))
+            journal.over_quota = True
+            restore(tracked.files, reversal.steps, over_quota=True, workers=readers(journal.state))
             journal.undoes.append(record.id)
             journal.result = reversal.overtaken
     except AlreadyRecordedError as done:

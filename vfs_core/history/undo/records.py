@@ -147,7 +147,7 @@ class Record(NamedTuple):
 
 
 def _is_about_a_directory(transition: Transition) -> bool:
-    return all(each.kind == "directory" for each in transition[1:3] if isinstance(each, State))
+    return all(each.kind == "directory" for each in (transition.before, transition.after) if each)
 
 
 def read_sealed(state: Adapter, name: str) -> Record | None:
@@ -241,7 +241,8 @@ def current(state: Adapter, group: str | None = None, at_once: int = 1000) -> It
 
 def saved_content(state: Adapter, name: str, saved: State) -> Iterator[bytes]:
     """A saved file's chunks. If they are wrong it raises before the end, so no write publishes."""
-    assert saved.saved is not None
+    if saved.saved is None:
+        raise damaged(part_path(name, END), "lacks a file's earlier bytes")
     path, offset = part_path(name, saved.saved[0]), saved.saved[1]
     chunks: Iterable[bytes]
     try:

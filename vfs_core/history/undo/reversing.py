@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from vfs_core import paths
-from vfs_core.adapter import Adapter, Content, WriteOptions
+from vfs_core.adapter import Adapter, Content, LinkMet, WriteOptions
 from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry
 from vfs_core.history.undo.records import saved_content
-from vfs_core.history.undo.states import DIRECTORY, State, Transition, observe, same_content
-from vfs_core.operations.apply import SMALL_FILE, Step, Wanted
+from vfs_core.history.undo.states import State, Transition, content_of, observe
+from vfs_core.operations.apply import Step, Wanted, whole_if_small
 from vfs_core.operations.files import readers
 
-#: A transition, with the id of the record that holds it.
-Link = tuple[str, Transition]
+
+class Link(NamedTuple):
+    record_id: str
+    transition: Transition
 
 
 class Reversal(NamedTuple):
@@ -35,79 +37,102 @@ def plan(store: Adapter, state: Adapter, links: Iterable[Link], force: bool = Fa
     """Take back `links`, which come oldest first."""
     chains: dict[str, list[Link]] = {}
     for link in links:
-        chains.setdefault(link[1].path, []).append(link)
+        chains.setdefault(link.transition.path, []).append(link)
     parents = paths.all_ancestors(chains)
     reversal = Reversal([], [], set())
     observed = in_parallel(lambda path: observe(store, path), chains, readers(store))
     for (path, chain), (entry, now) in zip(chains.items(), observed, strict=True):
-        states = [each for _, link in chain for each in (link.before, link.after)]
-        if (
-            now == DIRECTORY
-            and path in parents
-            and not any(s and s.kind == "directory" for s in states)
-        ):
+        is_implicit = _is_directory(now) and store.supports("implicit_directories", path)
+        if is_implicit and path in parents and not any(map(_is_directory, _states(chain))):
             # Made, unrecorded, by the files written below it; it goes when they do.
-            now = None if store.supports("implicit_directories", path) else now
-        earliest, is_whole = _walk_back(chain, now)
-        is_known = any(same_content(now, each) for each in states)
-        if all(each is None or each.kind == "directory" for each in (now, *states)):
-            # Others may fill, empty or remake a directory without losing anything by its undo.
-            earliest, is_whole, is_known = chain[0], True, True
-        if not (is_whole and is_known):
-            if not force:
-                reversal.conflicts.append(path)
-                if same_content(now, chain[0][1].before):
-                    reversal.already_back.add(path)
-                continue
-            earliest = chain[0]
-        if earliest is not None:
-            sets_access = any(link.sets_access and link.after for _, link in chain)
-            was_removed = any(link.after is None for _, link in chain)
-            if now is None or now.kind != "directory":
-                sets_access = sets_access or was_removed
-            reversal.steps.extend(_step(state, path, entry, now, earliest, sets_access))
+            now = None
+        trail = _trail_back(chain, now)
+        if trail is None and force:
+            trail = chain[::-1]
+        if trail is None:
+            reversal.conflicts.append(path)
+            if content_of(now) == content_of(chain[0].transition.before):
+                reversal.already_back.add(path)
+        elif trail and (step := _step(state, entry, now, trail, is_implicit)):
+            reversal.steps.append(step)
+    reversal.steps.extend(list(_lost_parents(store, reversal.steps)))
     return reversal
 
 
-def _walk_back(chain: Sequence[Link], now: State | None) -> tuple[Link | None, bool]:
-    """The earliest change that leads to `now`, and whether every change that landed does.
+def _is_directory(state: State | None) -> bool:
+    return state is not None and state.kind == "directory"
+
+
+def _states(chain: Iterable[Link]) -> list[State | None]:
+    return [each for _, link in chain for each in (link.before, link.after)]
+
+
+def _trail_back(chain: Sequence[Link], now: State | None) -> Sequence[Link] | None:
+    """The changes that lead to `now`, newest first; `None` unless all that landed are among them.
 
     It goes by content, since records that ran at once need not have landed in the order they began.
     """
-    by_result: dict[object, list[Link]] = {}
+    states = _states(chain)
+    if all(each is None or _is_directory(each) for each in (now, *states)):
+        # Others may fill, empty or remake a directory without losing anything by its undo.
+        return chain[::-1]
+    if content_of(now) not in map(content_of, states):
+        return None
+    keeping: dict[object, list[Link]] = {}
+    changing: dict[object, list[Link]] = {}
     for link in chain:
-        after = link[1].after
-        by_result.setdefault(after and after[:2], []).append(link)
-    earliest = None
-    while candidates := by_result.get(now and now[:2]):
-        # A change that left the content as it was must be taken before the content moves on.
-        still = [each for each in candidates if same_content(each[1].before, now)]
-        earliest = (still or candidates)[-1]
-        candidates.remove(earliest)
-        now = earliest[1].before
-    return earliest, all(link.uncertain for rest in by_result.values() for _, link in rest)
+        before, after = content_of(link.transition.before), content_of(link.transition.after)
+        (keeping if before == after else changing).setdefault(after, []).append(link)
+    trail = []
+    # A change that kept the content must be taken before the content moves on.
+    while candidates := keeping.get(content_of(now)) or changing.get(content_of(now)):
+        trail.append(candidates.pop())
+        now = trail[-1].transition.before
+    left_over = (link for links in (*keeping.values(), *changing.values()) for _, link in links)
+    is_unsaved = bool(trail) and now is not None and now.kind == "file" and now.saved is None
+    return None if is_unsaved or not all(link.uncertain for link in left_over) else trail
 
 
 def _step(
-    state: Adapter,
-    path: str,
-    entry: Entry | None,
-    now: State | None,
-    earliest: Link,
-    sets_access: bool,
-) -> Iterable[Step]:
-    name, before = earliest[0], earliest[1].before
+    state: Adapter, entry: Entry | None, now: State | None, trail: Sequence[Link], is_implicit: bool
+) -> Step | None:
+    record_id, (path, before, _, _) = trail[-1]
     if before is None:
-        return [Step(path, entry, None)] if entry else []
-    if same_content(now, before) and not (sets_access and before.kind != "symlink"):
-        return []
-    # Unless the record changed it, the mode stays as someone may since have set it.
-    keeps_mode = now is not None and now.kind == before.kind and not sets_access
+        return Step(path, entry, None) if entry else None
+    wanted = before.with_access_of(_access_before(trail, now))
+    # An implicit directory may be about to go with the files in it.
+    if now is not None and wanted.looks_like(now) and not is_implicit:
+        return None
 
     def load() -> tuple[Content, WriteOptions]:
-        chunks = saved_content(state, name, before)
-        options = WriteOptions(visibility=before.visibility, content_type=before.content_type)
-        return b"".join(chunks) if before.size <= SMALL_FILE else chunks, options
+        options = WriteOptions(visibility=wanted.visibility, content_type=wanted.content_type)
+        return whole_if_small(wanted.size, saved_content(state, record_id, before)), options
 
-    mode = None if keeps_mode else before.mode
-    return [Step(path, entry, Wanted(before.kind, before.size, mode, load, target=before.content))]
+    return Step(
+        path, entry, Wanted(wanted.kind, wanted.size, wanted.mode, load, target=wanted.content)
+    )
+
+
+def _access_before(trail: Sequence[Link], now: State | None) -> State | None:
+    """Who may read the path once `trail` is taken back.
+
+    Where someone else has changed that since, it is only those who could both then and now: neither
+    what they closed is opened, nor do old bytes come back more open than they ever were.
+    """
+    for _, (_, before, after, _) in trail:
+        if before and now and now.kind == before.kind and now.access != (after and after.access):
+            now = now.no_more_open_than(before)
+        else:
+            now = before
+    return now
+
+
+def _lost_parents(store: Adapter, steps: Sequence[Step]) -> Iterator[Step]:
+    """Directories that have gone since. They come back private, as they may have been."""
+    returning = (step.path for step in steps if step.found is None and step.wanted)
+    for path in paths.all_ancestors(returning) - {step.path for step in steps}:
+        try:
+            if store.supports("modes", path) and store.find(path) is None:
+                yield Step(path, None, Wanted("directory", mode=0o700))
+        except LinkMet:
+            continue

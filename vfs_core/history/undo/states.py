@@ -24,8 +24,30 @@ class State(NamedTuple):
     mode: int | None = None
     visibility: Visibility | None = None
     content_type: str | None = None
-    #: The part of the record that a file's bytes are saved in, and where in it they start.
+    #: The part of the record that a file's bytes are saved in, and where in it they start. `None`
+    #: for bytes that the record itself wrote.
     saved: tuple[str, int] | None = None
+
+    @property
+    def access(self) -> tuple[int | None, Visibility | None]:
+        return self.mode, self.visibility
+
+    def with_access_of(self, other: State | None) -> State:
+        return (
+            self if other is None else self._replace(mode=other.mode, visibility=other.visibility)
+        )
+
+    def no_more_open_than(self, other: State) -> State:
+        mode = (
+            self.mode
+            if self.mode is None or other.mode is None
+            else self.mode & (other.mode | 0o700)
+        )
+        return self._replace(mode=mode, visibility=other.visibility and self.visibility)
+
+    def looks_like(self, other: State) -> bool:
+        mine, theirs = ((content_of(s), s.access, s.content_type) for s in (self, other))
+        return mine == theirs
 
     @classmethod
     def decode(cls, fields: Any) -> State:
@@ -44,8 +66,9 @@ class State(NamedTuple):
 DIRECTORY = State("directory")
 
 
-def same_content(one: State | None, other: State | None) -> bool:
-    return (one and one[:2]) == (other and other[:2])
+def content_of(state: State | None) -> tuple[Kind, str] | None:
+    """All that says whether a path still holds what a record left."""
+    return None if state is None else (state.kind, state.content)
 
 
 class Transition(NamedTuple):
@@ -54,32 +77,30 @@ class Transition(NamedTuple):
     path: str
     before: State | None
     after: State | None
-    #: The change set the mode or the visibility, so taking it back must too.
-    sets_access: bool = False
     #: The change was started, and may or may not have landed.
     uncertain: bool = False
 
     @classmethod
     def decode(cls, fields: Any) -> Transition:
-        path, before, after, sets_access, uncertain = typed(fields, list)
+        path, before, after, uncertain = typed(fields, list)
         old, new = (None if each is None else State.decode(each) for each in (before, after))
         require(paths.normalize(typed(path, str)) == path)
-        require(old is None or old.kind != "file" or old.saved is not None)
-        return cls(path, old, new, typed(sets_access, bool), typed(uncertain, bool))
+        return cls(path, old, new, typed(uncertain, bool))
 
 
 def observe(store: Adapter, path: str) -> tuple[Entry | None, State | None]:
-    """What is at `path` now, without following a link. Only kind and content are filled in."""
+    """What is at `path` now, without following a link."""
     try:
         entry = store.stat(path)
         if entry.kind == "symlink":
             return entry, State("symlink", store.read_link(path))
         if entry.kind != "file":
-            return entry, State(entry.kind)
+            return entry, State(entry.kind, mode=entry.mode)
         entry, reader = store.open(path)
     except (*ABSENT, LinkMet):
         return None, None
     hasher = sha256()
     for chunk in files.stream(entry, reader):
         hasher.update(chunk)
-    return entry, State("file", hasher.hexdigest())
+    visibility = files.visibility_to_restate(store, path)
+    return entry, State("file", hasher.hexdigest(), 0, entry.mode, visibility, entry.content_type)

@@ -8,9 +8,10 @@ from itertools import islice
 from vfs_core.concurrency import in_parallel
 from vfs_core.errors import ConflictError, CorruptError, NotFoundError
 from vfs_core.history.undo import records, reversing
-from vfs_core.history.undo.recording import fenced, joined, require_visible, summary
+from vfs_core.history.undo.hiding import require_visible, summary
+from vfs_core.history.undo.recording import fenced, joined
 from vfs_core.history.undo.records import Record, UndoRecord
-from vfs_core.operations.apply import apply
+from vfs_core.operations.apply import restore
 from vfs_core.operations.files import readers
 from vfs_core.stack import Stack
 
@@ -19,7 +20,7 @@ def undo_records(stack: Stack, names: Sequence[str], force: bool) -> str:
     state = stack.writable_history()
     oldest_first = sorted((name.strip().lower() for name in names), reverse=True)
     found = list(in_parallel(lambda name: _undoable(stack, name), oldest_first, readers(state)))
-    links = [(record.id, each) for record in found for each in record.transitions]
+    links = [reversing.Link(record.id, each) for record in found for each in record.transitions]
     reversal = reversing.plan(stack.files, state, links, force)
     if reversal.conflicts:
         raise ConflictError("changed since it was recorded", paths=sorted(reversal.conflicts))
@@ -28,7 +29,7 @@ def undo_records(stack: Stack, names: Sequence[str], force: bool) -> str:
     group = first.group if all(each.header.group == first.group for each in found) else None
     with joined(stack, label, group=group) as (tracked, journal):
         journal.over_quota = True
-        apply(tracked.files, reversal.steps, workers=readers(state))
+        restore(tracked.files, reversal.steps, workers=readers(state))
         journal.undoes += (record.id for record in found)
     return journal.id
 
@@ -61,7 +62,7 @@ def verify_records(stack: Stack) -> None:
     for record in records.current(state):
         try:
             for transition in record.transitions:
-                if transition.before is not None and transition.before.kind == "file":
+                if transition.before is not None and transition.before.saved is not None:
                     for _ in records.saved_content(state, record.id, transition.before):
                         pass
         except CorruptError:

@@ -1,0 +1,75 @@
+"""Saving what is at a path, just before a recording changes it."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from hashlib import sha256
+from typing import BinaryIO, NamedTuple, cast
+
+from vfs_core.adapter import LinkMet, read_fully
+from vfs_core.entries import Entry
+from vfs_core.errors import NotFoundError
+from vfs_core.history.undo.journal import Journal
+from vfs_core.history.undo.states import State
+from vfs_core.operations import files
+from vfs_core.operations.apply import SMALL_FILE
+
+
+class Saved(NamedTuple):
+    """A path as it is now. `data` is a small file's bytes, which go into the next step."""
+
+    entry: Entry | None = None
+    state: State | None = None
+    data: bytes | None = None
+
+
+class Saver:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._store = journal.files
+        self._last_read: tuple[Entry, bytes] | None = None
+
+    def note_read(self, entry: Entry, data: bytes) -> None:
+        """An edit reads and then writes, so this is usually what has to be saved next."""
+        if len(data) == entry.size <= SMALL_FILE:
+            self._last_read = entry, data
+
+    def save(
+        self,
+        path: str,
+        *,
+        if_version: str | None = None,
+        over_quota: bool = False,
+        check: Callable[[Entry | None], None] = lambda found: None,
+    ) -> Saved:
+        """Save a file or link, once `check` has passed it: a refused change saves nothing."""
+        try:
+            entry, reader = self._open(path, if_version)
+        except NotFoundError:
+            check(None)
+            return Saved()
+        except LinkMet as signal:
+            if signal.link != path:
+                raise
+            check(entry := self._store.stat(path))
+            return Saved(entry, State("symlink", self._store.read_link(path)))
+        with reader:
+            check(entry)
+            visibility = files.visibility_to_restate(self._store, path)
+            state = State("file", "", entry.size, entry.mode, visibility, entry.content_type)
+            if digest := self._journal.digest_if_own(entry):
+                # An undo goes back past the recording's own bytes, so it never needs them.
+                return Saved(entry, state._replace(content=digest))
+            self._journal.require_room(entry.size, path)
+            if entry.size > SMALL_FILE:
+                chunks = files.stream(entry, reader)
+                return Saved(entry, self._journal.save_large(state, chunks, over_quota))
+            data = read_fully(reader, entry.size)
+        return Saved(entry, state._replace(content=sha256(data).hexdigest(), size=len(data)), data)
+
+    def _open(self, path: str, if_version: str | None) -> tuple[Entry, BinaryIO]:
+        recent = self._last_read
+        if recent is not None and (recent[0].path, recent[0].version) == (path, if_version):
+            return recent[0], cast(BinaryIO, io.BytesIO(recent[1]))
+        return self._store.open(path)
