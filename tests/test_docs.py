@@ -56,7 +56,7 @@ def test_links_and_named_tests_exist(page):
     text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", re.sub(r"`[^`]*`", "", text))
     assert [target for target in targets if not (page.parent / target).exists()] == []
-    for file, name in re.findall(r"`(tests/\S+\.py)::(\w+)`", text):
+    for file, name in re.findall(r"`(\S+\.py)::(\w+)`", text):
         assert f"def {name}(" in (ROOT / file).read_text()
 
 
