@@ -1,6 +1,7 @@
 """Modes and owners on disk. Root passes every check, so most of this runs as an ordinary user."""
 
 import functools
+import importlib
 import multiprocessing
 import os
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from vfs_core import AccessDeniedError, copy_between_filesystems, open_filesystem
+from vfs_core import AccessDeniedError, copy_between_filesystems, history, open_filesystem
 
 NOBODY = 65534
 IS_ROOT = os.geteuid() == 0
@@ -40,6 +41,12 @@ def fs(request, root):
 
 
 def run_unprivileged(work):
+    # Python or the checkout may be where only root can read, so nothing can be left to import.
+    for module in ("mimetypes", "concurrent.futures.thread"):
+        importlib.import_module(module)
+    for name in history.__all__:
+        getattr(history, name)
+
     def child():
         if IS_ROOT:
             os.setgroups([])
