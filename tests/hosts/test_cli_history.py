@@ -11,11 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.hosts.test_cli import bucket, config, folder, named, place, vfs  # noqa: F401
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Toolkit
-
-# ruff: noqa: F811
 
 
 def agent(fs, run_id="run-1"):

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import getpass
 import posixpath
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 from vfs_actions.cli import records
+from vfs_actions.cli.locations import folder_of
 from vfs_actions.cli.progress import progress_bar
 from vfs_actions.cli.records import SHORT_ID, run_of, short_id
-from vfs_actions.cli.session import Session, folder_of, with_session
+from vfs_actions.cli.session import Session, with_session
 from vfs_actions.cli.terminal import Printer, counted, local_time, note
 from vfs_core import (
     ConflictError,
@@ -42,12 +41,9 @@ _dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what wo
 def commit(session: Session, root: str, message: str, author: str | None) -> None:
     """Save all files as a revision."""
     fs = session.root(root)
-    if author is None:
-        with suppress(KeyError, OSError):
-            author = getpass.getuser()
     with progress_bar("Committing"):
         before = fs.list_revisions(limit=1)
-        revision = fs.commit(message, author=author)
+        revision = fs.commit(message, author=session.user if author is None else author)
     is_new = revision not in before
     done = "Saved" if is_new else "Nothing has changed since"
     Printer(session.json).result(

@@ -12,7 +12,7 @@ from copy import copy
 
 import click
 
-from vfs_actions.cli import files, history, serving, upkeep
+from vfs_actions.cli import changing, history, serving, upkeep, viewing
 from vfs_actions.cli.session import Session, shared_options
 from vfs_actions.cli.terminal import escaped
 from vfs_core import ConflictError, VFSError
@@ -41,7 +41,13 @@ class _Program(click.Group):
 
 @click.group(
     cls=_Program,
-    commands=[*files.COMMANDS, *history.COMMANDS, *upkeep.COMMANDS, serving.mcp],
+    commands=[
+        *viewing.COMMANDS,
+        *changing.COMMANDS,
+        *history.COMMANDS,
+        *upkeep.COMMANDS,
+        serving.mcp,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import stat
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
 from vfs_actions.cli.terminal import escaped
 from vfs_core import Progress
@@ -15,10 +18,19 @@ _QUIET_SECONDS = 0.3
 _FRAME_SECONDS = 0.1
 
 
+def is_file(stream: TextIO) -> bool:
+    """Then no results reach the screen, not even through a pager, and a bar has it to itself."""
+    with suppress(OSError):
+        return stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+    return False
+
+
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[Progress], None] | None]:
+def progress_bar(
+    title: str, *, is_wanted: bool = True
+) -> Iterator[Callable[[Progress], None] | None]:
     """Yields the `progress=` of a transfer. Until that is called, the bar only shows life."""
-    if not sys.stderr.isatty():
+    if not (is_wanted and sys.stderr.isatty()):
         yield None
         return
     bar = _Bar(title)

@@ -31,6 +31,10 @@ class Effect(NamedTuple):
     mixed: tuple[str, ...]
 
 
+def has_history(fs: Filesystem) -> bool:
+    return bool(fs.list_undo_records(limit=1) or fs.list_revisions(limit=1))
+
+
 def short_id(record: UndoRecord) -> str:
     """Its end: records of the same day all start alike."""
     return record.id[-SHORT_ID:]

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from vfs_actions.cli.session import Session, folder_of, with_session
+from vfs_actions.cli.locations import folder_of
+from vfs_actions.cli.session import Session, with_session
 from vfs_actions.cli.terminal import note
 from vfs_core import ConfigError
 
@@ -83,6 +84,7 @@ def mcp(
     gc.disable()
     try:
         from vfs_actions.integrations import mcp as hosting
+        from vfs_actions.integrations.binding import can_change
         from vfs_actions.toolkit import Toolkit
     finally:
         gc.freeze()
@@ -90,10 +92,9 @@ def mcp(
 
     allowed = [each for given in allow for each in given.replace(",", " ").split()]
     toolkit = Toolkit(allow=allowed, hide=hide, protect=protect, undo=not no_undo)
-    can_change = any(action.mutates for action in toolkit.actions.values())
-    if confirm and not can_change:
+    if confirm and not can_change(toolkit):
         raise click.UsageError("--confirm asks before changes, so it needs --allow write.")
-    served = _Served(session, root or f"{name}:", needs_history=can_change and not no_undo)
+    served = _Served(session, root or f"{name}:", needs_history=can_change(toolkit) and not no_undo)
     _log_to_stderr(audit)
     if http is None:
         context = served.checked(session.tenant, actor or DEFAULT_ACTOR)

@@ -1,21 +1,22 @@
-"""What all commands share: their options, and how a location names a filesystem and a path."""
+"""What all commands share: their options, and the filesystems that their locations open."""
 
 from __future__ import annotations
 
+import getpass
 import os
 import re
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 import vfs_core
+from vfs_actions.cli.locations import Location, folder_of, joined, name_and_path, store_and_path
 from vfs_core import (
     ConfigError,
     Filesystem,
-    InvalidPathError,
     NotDirectoryError,
     NotFoundError,
     VFSError,
@@ -30,25 +31,7 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 DEFAULT_CONFIG = "vfs.toml"
 
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?:://|::(?=.*://))(.*)", re.DOTALL)
-_NAMED = re.compile(r"(\w[\w.-]*):(.*)", re.DOTALL)
-_ARCHIVES = ("zip", "tar", "libarchive")
 _ID = re.compile("[0-9a-f]{8,}")
-_PASSWORD = re.compile(r"://[^/@:]*:[^/]*@|^s3://[^/]*:", re.IGNORECASE)
-
-
-class Location(NamedTuple):
-    fs: Filesystem
-    path: str
-    #: As the user typed it.
-    text: str
-
-    @property
-    def name(self) -> str:
-        return self.path.rpartition("/")[2]
-
-    def below(self, name: str) -> Location:
-        return Location(self.fs, f"{self.path}/{name}".strip("/"), _joined(self.text, name))
 
 
 class Session(ExitStack):
@@ -63,6 +46,12 @@ class Session(ExitStack):
         self._stores: dict[str, Filesystem] = {}
         self._located: list[Location] = []
 
+    @property
+    def user(self) -> str | None:
+        with suppress(KeyError, OSError):
+            return getpass.getuser()
+        return None
+
     @cached_property
     def registry(self) -> Registry:
         return self.enter_context(vfs_core.Registry.from_file(self.config or DEFAULT_CONFIG))
@@ -73,16 +62,20 @@ class Session(ExitStack):
         if name is not None:
             fs = self._named(name)
         else:
-            store, path = _store_and_path(text, follow_link)
+            store, path = store_and_path(text, follow_link)
             if store not in self._stores:
                 self._stores[store] = self._open(store, text)
             fs = self._stores[store]
         try:
-            self._located.append(Location(fs, normalize_path(path.lstrip("/")), text))
+            return self.remember(Location(fs, normalize_path(path.lstrip("/")), text))
         except VFSError as error:
             error.path = text
             raise
-        return self._located[-1]
+
+    def remember(self, location: Location) -> Location:
+        """So that `as_typed` knows it."""
+        self._located.append(location)
+        return location
 
     def root(self, text: str, *, create: bool = False) -> Filesystem:
         """A directory as a filesystem of its own, with its own history."""
@@ -98,25 +91,21 @@ class Session(ExitStack):
         return fs.scoped(path) if path else fs
 
     def split(self, text: str) -> tuple[str | None, str]:
-        """The config's name in a location, if it has one, and the rest."""
-        if not text:
-            raise InvalidPathError("a location is empty; the current folder is '.'")
-        if _URL.fullmatch(text):
-            if _PASSWORD.search(text):
-                raise ConfigError(
-                    "other users can see a command line, so a URL here cannot hold a password;"
-                    " keep credentials in the environment or a config"
-                )
-        elif named := _NAMED.fullmatch(text):
-            if self.config is None and not os.path.exists(DEFAULT_CONFIG):
-                raise ConfigError(
-                    f"{named[1]}: names a filesystem, but there is no {DEFAULT_CONFIG} here;"
-                    f" pass --config, or for a file write ./{text}"
-                )
-            return named[1], named[2].lstrip("/")
-        elif self.config and not os.path.lexists(text) and text in self.registry.names:
+        """As `name_and_path`, refusing what was probably meant the other way."""
+        name, path = name_and_path(text)
+        if name is not None and self.config is None and not os.path.exists(DEFAULT_CONFIG):
+            raise ConfigError(
+                f"{name}: names a filesystem, but there is no {DEFAULT_CONFIG} here;"
+                f" pass --config, or for a file write ./{text}"
+            )
+        if (
+            self.config
+            and "/" not in text
+            and not os.path.lexists(text)
+            and text in self.registry.names
+        ):
             raise ConfigError(f"write {text}: for the filesystem, or ./{text} for a file")
-        return None, text
+        return name, path
 
     def as_typed(self, path: str) -> str:
         """A path from an error, in the user's own spelling where it lies in a location."""
@@ -124,7 +113,7 @@ class Session(ExitStack):
             if path == known.path:
                 return known.text
             if path.startswith(known.path + "/"):
-                return _joined(known.text, path[len(known.path) + 1 :])
+                return joined(known.text, path[len(known.path) + 1 :])
         return path
 
     def _named(self, name: str) -> Filesystem:
@@ -138,40 +127,6 @@ class Session(ExitStack):
         except VFSError as error:
             error.path = None if isinstance(error, ImportError) else text
             raise
-
-
-def folder_of(text: str) -> str | None:
-    """The path on this machine that a location names, if it names one."""
-    if (url := _URL.fullmatch(text)) is None:
-        return None if _NAMED.fullmatch(text) else os.path.expanduser(text)
-    if not (local := re.fullmatch(r"file://(?:localhost)?(/.*)", url[0], re.I | re.DOTALL)):
-        return None
-    from urllib.parse import unquote
-
-    return unquote(local[1], errors="surrogateescape")
-
-
-def _store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
-    if (local := folder_of(text)) is not None:
-        # These links are the user's own, so they lead wherever they do for any other command.
-        directory, name = os.path.split(local.rstrip("/") or "/")
-        if follow_link or name in (".", ".."):
-            return "/", os.path.realpath(local)
-        return "/", os.path.join(os.path.realpath(directory), name)
-    scheme, _, rest = text.partition("://")
-    if "::" in scheme:
-        return text, ""
-    if scheme.lower() in _ARCHIVES and "::" in rest:
-        path, _, container = rest.partition("::")
-        return f"{scheme}://::{container}", path
-    # A server may have nothing to show at its top, or keep users out of it.
-    is_whole = scheme.lower() == "s3" or rest.endswith("/") or "/" not in rest
-    server, _, path = rest.partition("/") if is_whole else rest.rpartition("/")
-    return f"{scheme}://{server}{'/' * bool(path)}", path
-
-
-def _joined(text: str, below: str) -> str:
-    return text + below if text.endswith(("/", ":")) or not below else f"{text}/{below}"
 
 
 def _keep(context: click.Context, option: click.Parameter, value: object) -> None:

@@ -7,6 +7,7 @@ import re
 import click
 
 from vfs_actions.cli.progress import progress_bar
+from vfs_actions.cli.records import has_history
 from vfs_actions.cli.session import Session, with_session
 from vfs_actions.cli.terminal import Printer, counted
 
@@ -56,7 +57,7 @@ def verify(session: Session, root: str) -> None:
     with progress_bar("Verifying"):
         fs.verify()
         # So that a mistyped ROOT, which has no history, does not pass for a sound one.
-        is_empty = not (fs.list_revisions(limit=1) or fs.list_undo_records(limit=1))
+        is_empty = not has_history(fs)
     text = f"{root} has no history to check." if is_empty else "The history is sound."
     Printer(session.json).result({"ok": True, "empty": is_empty}, text)
 

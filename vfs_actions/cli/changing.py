@@ -1,21 +1,20 @@
-"""`ls`, `cat`, `cp`, `mv`, `rm` and `mirror`."""
+"""`cp`, `mv`, `rm` and `mirror`."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 
 import click
 
 import vfs_core
+from vfs_actions.cli.locations import Location
 from vfs_actions.cli.progress import progress_bar
-from vfs_actions.cli.session import Location, Session, with_session
-from vfs_actions.cli.terminal import Printer, counted, local_time, note
+from vfs_actions.cli.session import Session, with_session
+from vfs_actions.cli.terminal import Printer, counted, note
+from vfs_actions.cli.undoable import Undoable
 from vfs_core import (
     AlreadyExistsError,
-    Entry,
-    Filesystem,
     InvalidPathError,
     IsDirectoryError,
     NotDirectoryError,
@@ -26,69 +25,8 @@ from vfs_core import (
 
 STANDARD_INPUT = "-"
 
-_KIND_COLOURS = {"directory": "blue", "symlink": "cyan"}
-
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace files that are there.")
-
-
-@click.command()
-@click.argument("location", default=".")
-@click.option("-l", "--long", is_flag=True, help="Show sizes and times.")
-@click.option("-r", "-R", "--recursive", is_flag=True, help="Everything below, too.")
-@with_session
-def ls(session: Session, location: str, long: bool, recursive: bool) -> None:
-    """List a directory."""
-    found = session.locate(location)
-    is_directory = _kind(found) == "directory"
-    fs, path, _ = found if is_directory else session.locate(location, follow_link=False)
-    out = Printer(session.json)
-    top = fs.stat(path, follow_links=is_directory)
-    if top.kind == "directory":
-        entries = fs.list_contents(path, recursive=recursive, details=long or session.json)
-        skip = len(path) + 1 if path else 0
-    else:
-        entries, skip = iter([top]), len(path) - len(top.name)
-    if session.json:
-        out.json_list(
-            {"path": e.path[skip:], "kind": e.kind, "size": e.size, "modified": e.modified}
-            for e in entries
-        )
-        return
-    for entry in entries:
-        name = entry.sort_key[skip:], _KIND_COLOURS.get(entry.kind)
-        out.line(*(_size_and_time(entry), name) if long else (name,))
-
-
-def _size_and_time(entry: Entry) -> str:
-    size = f"{entry.size:,}" if entry.kind == "file" else "-"
-    return f"{size:>14}  {local_time(entry.modified):<19}  "
-
-
-@click.command()
-@click.argument("locations", metavar="LOCATION...", nargs=-1, required=True)
-@with_session
-def cat(session: Session, locations: Sequence[str]) -> None:
-    """Write files to standard output.
-
-    A pipe or a file gets the exact bytes. A terminal gets text, with control characters escaped.
-    """
-    for fs, path, _ in map(session.locate, locations):
-        if sys.stdout.isatty():
-            _show_text(fs, path)
-        else:
-            sys.stdout.buffer.writelines(fs.read_stream(path))
-
-
-def _show_text(fs: Filesystem, path: str) -> None:
-    from vfs_actions.text.blocks import TextFile
-
-    out = Printer(as_json=False)
-    with fs.open(path) as reader:
-        file = TextFile(reader, reader.entry.size)
-        if file.is_binary:
-            raise UnsupportedError("a binary file; send it to a file or a pipe", path=path)
-        for block in file.blocks():
-            out.text(block.text())
+_no_undo = click.option("--no-undo", is_flag=True, help="Keep no undo record in the history.")
 
 
 @click.command()
@@ -96,24 +34,30 @@ def _show_text(fs: Filesystem, path: str) -> None:
 @click.argument("destination")
 @_overwrite
 @click.option("-r", "-R", is_flag=True, hidden=True, expose_value=False)
+@_no_undo
 @with_session
-def cp(session: Session, sources: Sequence[str], destination: str, overwrite: bool) -> None:
+def cp(
+    session: Session, sources: Sequence[str], destination: str, overwrite: bool, no_undo: bool
+) -> None:
     """Copy files and directories, within a store or between two.
 
     Sources go into DESTINATION if it is a directory or ends in /. The source - is standard input.
     """
+    undoable = Undoable(session, "cp", not no_undo)
     if list(sources) == [STANDARD_INPUT]:
         target = session.locate(destination, follow_link=overwrite)
         if destination.endswith("/"):
             raise IsDirectoryError("give the name of the file", path=target.path)
-        target.fs.write_stream(target.path, sys.stdin.buffer, overwrite=overwrite)
+        with undoable, progress_bar("Copying", is_wanted=not sys.stdin.isatty()):
+            fs, path, _ = undoable.recorded(target)
+            fs.write_stream(path, sys.stdin.buffer, overwrite=overwrite)
         _report(session, [(Location(target.fs, "", STANDARD_INPUT), target)])
         return
     pairs = _pairs(session, sources, destination, overwrite, follow_link=True)
-    with progress_bar("Copying") as progress:
+    with undoable, progress_bar("Copying") as progress:
         for source, target in pairs:
             vfs_core.copy_between_filesystems(
-                *source[:2], *target[:2], overwrite=overwrite, progress=progress
+                *source[:2], *undoable.recorded(target)[:2], overwrite=overwrite, progress=progress
             )
     _report(session, pairs)
 
@@ -122,17 +66,33 @@ def cp(session: Session, sources: Sequence[str], destination: str, overwrite: bo
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("destination")
 @_overwrite
+@_no_undo
 @with_session
-def mv(session: Session, sources: Sequence[str], destination: str, overwrite: bool) -> None:
+def mv(
+    session: Session, sources: Sequence[str], destination: str, overwrite: bool, no_undo: bool
+) -> None:
     """Move files and directories, within a store or between two.
 
     Sources go into DESTINATION if it is a directory or ends in /.
     """
     pairs = _pairs(session, sources, destination, overwrite, follow_link=False)
-    for source, _ in pairs:
+    undoable = Undoable(session, "mv", not no_undo)
+    for source, target in pairs:
         _require_removable(source)
-    with progress_bar("Moving"):
+        root = undoable.root_of(target)
+        if root not in (None, undoable.root_of(source, removing=True)) and target.kind(
+            follow_links=False
+        ):
+            raise UnsupportedError(
+                "a move into a root cannot be undone, so it replaces nothing without --no-undo;"
+                " cp --overwrite can be undone",
+                path=target.path,
+            )
+    with undoable, progress_bar("Moving"):
         for source, target in pairs:
+            # Taking back one end alone would delete the only copy.
+            if undoable.root_of(source, removing=True) is undoable.root_of(target):
+                source, target = undoable.recorded(source, removing=True), undoable.recorded(target)
             if source.fs is target.fs:
                 source.fs.move(source.path, target.path, overwrite=overwrite)
             else:
@@ -158,7 +118,7 @@ def _pairs(
     for source in found:
         source.fs.stat(source.path, follow_links=follow_link)
     target = session.locate(destination)
-    if destination.endswith("/") or _kind(target) == "directory":
+    if destination.endswith("/") or target.kind() == "directory":
         # A link gives its own name, not its target's; `dir/.` stands for what is in `dir`.
         names = (session.locate(text, follow_link=False).name for text in sources)
         targets = [
@@ -174,15 +134,9 @@ def _pairs(
         if each.path in taken:
             raise AlreadyExistsError("two sources would get the same name", path=each.path)
         taken.add(each.path)
-        if not overwrite and each.path and _kind(each, follow_links=False) is not None:
+        if not overwrite and each.path and each.kind(follow_links=False) is not None:
             raise AlreadyExistsError("already exists (--overwrite replaces it)", path=each.path)
     return list(zip(found, targets, strict=True))
-
-
-def _kind(location: Location, follow_links: bool = True) -> str | None:
-    with suppress(NotFoundError, NotDirectoryError):
-        return location.fs.stat(location.path, follow_links=follow_links).kind
-    return None
 
 
 def _is_dots(text: str) -> bool:
@@ -203,21 +157,25 @@ def _report(session: Session, pairs: Sequence[tuple[Location, Location]]) -> Non
 @click.argument("locations", metavar="LOCATION...", nargs=-1, required=True)
 @click.option("-r", "-R", "--recursive", is_flag=True, help="Directories too, with all they hold.")
 @click.option("-f", "--missing-ok", is_flag=True, help="Pass over what is not there.")
+@_no_undo
 @with_session
-def rm(session: Session, locations: Sequence[str], recursive: bool, missing_ok: bool) -> None:
+def rm(
+    session: Session, locations: Sequence[str], recursive: bool, missing_ok: bool, no_undo: bool
+) -> None:
     """Delete files, and with -r directories."""
     doomed = []
     for location in (session.locate(text, follow_link=False) for text in locations):
         _require_removable(location)
-        kind = _kind(location, follow_links=False)
+        kind = location.kind(follow_links=False)
         if kind is None and not missing_ok:
             raise NotFoundError(path=location.path)
         if kind == "directory" and not recursive:
             raise IsDirectoryError("is a directory (-r deletes it)", path=location.path)
         if kind is not None:
             doomed.append((location, kind))
-    with progress_bar("Deleting"):
-        for (fs, path, _), kind in doomed:
+    with Undoable(session, "rm", not no_undo) as undoable, progress_bar("Deleting"):
+        for location, kind in doomed:
+            fs, path, _ = undoable.recorded(location, removing=True)
             if kind == "directory":
                 fs.delete_directory(path, recursive=True, missing_ok=True)
             else:
@@ -232,13 +190,21 @@ def rm(session: Session, locations: Sequence[str], recursive: bool, missing_ok: 
 @click.option("--delete", is_flag=True, help="Also remove what SOURCE lacks.")
 @click.option("--allow-empty", is_flag=True, help="Let an empty SOURCE empty DESTINATION.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only list what would change.")
+@_no_undo
 @with_session
 def mirror(
-    session: Session, source: str, destination: str, delete: bool, allow_empty: bool, dry_run: bool
+    session: Session,
+    source: str,
+    destination: str,
+    delete: bool,
+    allow_empty: bool,
+    dry_run: bool,
+    no_undo: bool,
 ) -> None:
     """Make one directory match another, copying only what differs."""
-    sides = session.root(source), session.root(destination, create=True)
-    with progress_bar("Mirroring") as progress:
+    undoable = Undoable(session, "mirror", not (no_undo or dry_run))
+    with undoable, progress_bar("Mirroring") as progress:
+        sides = session.root(source), undoable.recorded_root(destination)
         changes = vfs_core.mirror(
             *sides, delete=delete, dry_run=dry_run, progress=progress, allow_empty=allow_empty
         )
@@ -247,4 +213,4 @@ def mirror(
         note(f"{counted(len(changes), 'change')}{' would be made' * dry_run}.")
 
 
-COMMANDS = (ls, cat, cp, mv, rm, mirror)
+COMMANDS = (cp, mv, rm, mirror)
