@@ -126,6 +126,20 @@ def test_a_context_built_for_each_call_still_knows_what_the_model_read(host, fil
 
 
 @in_each_host
+def test_a_context_built_for_each_call_needs_a_run_id_to_change_anything(host, files):
+    def anew(_given):
+        return ActionContext(files)
+
+    script, kept = [[host.write("b.txt", "b")]], ActionContext(files)
+    with pytest.raises(Exception, match="give it a run_id"):
+        host(WRITE, script, context=anew).start({})
+    assert not files.exists("b.txt")
+    assert "two" in host(Toolkit(), [[host.read("a.txt")]], context=anew).start({}).told[0]
+    host(WRITE, script, context=lambda _given: kept).start({})
+    assert WRITE.undo_all(kept).ok and not files.exists("b.txt")
+
+
+@in_each_host
 def test_calls_that_share_an_id_all_act(host, files):
     grow = host.edit("a.txt", "two", "two+")._replace(id="call_0")
     # Within one run, the OpenAI Agents SDK itself refuses an id that it has seen.

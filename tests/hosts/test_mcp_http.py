@@ -21,14 +21,11 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.server.auth.provider import AccessToken
 from mcp.server.auth.settings import AuthSettings
 
-from tests.hosts.test_cli import config, vfs  # noqa: F401
 from tests.hosts.test_mcp import EDIT, MODES, PNG, VFS, Person, both_protocols, code
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Toolkit
 from vfs_actions.integrations.mcp import create_app, versions
 from vfs_core import open_filesystem
-
-# ruff: noqa: F811
 
 TOKENS = {
     "acme": "token-of-acme-0123456789==",
@@ -195,9 +192,9 @@ class OwnVerifier:
 
 
 @contextmanager
-def hosted(fs, allow="write", **options):
+def hosted(fs, allow="write", undo=True, **options):
     app = create_app(
-        Toolkit(allow=allow),
+        Toolkit(allow=allow, undo=undo),
         lambda token: ActionContext(fs),
         token_verifier=OwnVerifier(),
         **options,
@@ -229,6 +226,17 @@ def test_a_hosts_own_verifier_with_confirmation(open_store, protocol):
     assert (fs.read("a.txt"), fs.list_undo_records()[0].actor) == (b"buy tea\n", "ada")
 
 
+def test_without_a_history_a_server_still_knows_what_a_run_has_read():
+    fs = open_filesystem("memory://", history=False)
+    fs.write("plan", "first")
+    overwrite = {"path": "plan", "content": "agent", "overwrite": True}
+    with hosted(fs, undo=False) as url:
+        call(url, "ada", "read_file", {"path": "plan"})
+        fs.write("plan", "person")
+        assert code(call(url, "ada", "write_file", overwrite)) == "conflict"
+    assert contents(fs) == {"plan": b"person"}
+
+
 def test_oauth_scopes_are_checked_and_a_read_only_app_writes_nothing(tmp_path):
     fs = open_filesystem(tmp_path)
     fs.write("a.txt", "text")
@@ -247,7 +255,7 @@ def test_what_a_run_has_read_lasts_at_least_a_week_and_then_is_removed(open_stor
 
     def after(weeks, run="run"):
         monkeypatch.setattr(time, "time", lambda: now + weeks * 7 * 24 * 3600)
-        return versions.StoredVersions(ActionContext(fs), run)
+        return versions.StoredVersions(ActionContext(fs), run, None)
 
     after(0).update({"kept": "v1", "changed": "v1", "gone": "v1"})
     after(1)["changed"] = "v2"

@@ -73,11 +73,25 @@ def test_a_history_resumed_twice_gets_the_first_result_on_any_store(fs):
     assert contents(fs) == {"log": b"x"}
 
 
-def test_a_reviewer_can_rewrite_the_call(files, context):
+REWRITTEN = ToolApproved(override_args=PydanticAI.write("a", "the reviewer's").arguments)
+
+
+def test_a_rewritten_call_is_shown_before_it_lands(files, context):
     agent = PydanticAI(WRITE, [[PydanticAI.write("a", "the model's")]], approval=True)
-    rewritten = ToolApproved(override_args={"path": "a", "content": "the reviewer's"})
-    agent.resume(agent.start(context), context, rewritten)
+    paused = agent.start(context)
+    files.write("a", "a person's work")
+    paused = agent.resume(paused, context, REWRITTEN)
+    assert "-a person's work" in paused.shown[0] and "+the reviewer's" in paused.shown[0]
+    assert contents(files) == {"a": b"a person's work"}
+    assert not agent.resume(paused, context, REWRITTEN).shown
     assert contents(files) == {"a": b"the reviewer's"}
+
+
+def test_a_yes_to_a_rewritten_call_never_lands_the_models(files, context):
+    agent = PydanticAI(WRITE, [[PydanticAI.write("a", "the model's")]], approval=True)
+    paused = agent.resume(agent.start(context), context, REWRITTEN)
+    assert "+the model's" in agent.resume(paused, context).shown[0]
+    assert contents(files) == {}
 
 
 def test_a_week_old_preview_is_dropped_and_shown_again(files, context, tmp_path):

@@ -6,16 +6,17 @@ waits beside the filesystem's history, where the process that resumes the run fi
 
 from __future__ import annotations
 
+import asyncio
 import json
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from vfs_actions.budget import encodable
 from vfs_actions.cache import Cache
 from vfs_actions.context import fingerprint
 from vfs_actions.integrations.binding import CACHE_BYTES, ToolCall
 from vfs_actions.results import Result
+from vfs_actions.wording import encodable
 from vfs_core import AlreadyExistsError, Filesystem, VFSError, open_filesystem
 
 KEPT_FOR = timedelta(days=7)
@@ -68,6 +69,14 @@ class Approvals:
                 return earlier
             return call.decline(f"The change could not be kept for review ({error.code}).")
         return question
+
+    async def land(self, call: ToolCall, slot: object) -> Result | None:
+        """Land the change that was shown and use up its approval, or `None` if none waits."""
+        if (question := await asyncio.to_thread(self.waiting, call, slot)) is None:
+            return None
+        result = await call.arun(question.digest)
+        await asyncio.to_thread(self.forget, call, slot)
+        return result
 
     def forget(self, call: ToolCall, slot: object) -> None:
         with suppress(VFSError):

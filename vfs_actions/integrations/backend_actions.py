@@ -14,11 +14,10 @@ from pydantic import BaseModel, Field
 
 from vfs_actions.action import Action, action
 from vfs_actions.actions import arranging
-from vfs_actions.actions.arranging import OnePath
 from vfs_actions.actions.changing import check_unchanged
 from vfs_actions.context import ActionContext
 from vfs_actions.errors import ActionError, quoted
-from vfs_actions.models import Input, Output
+from vfs_actions.models import Input, OnePath, Output
 from vfs_actions.results import Result
 from vfs_core import (
     AccessDeniedError,

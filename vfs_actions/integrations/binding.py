@@ -103,10 +103,15 @@ class Binding:
                 " context (deps, in pydantic-ai), or pass context= a function that returns one"
             )
         if context.run_id is None:
+            if callable(source) and can_change(self.toolkit) and source(given) is not context:
+                raise ConfigError(
+                    "context= builds a new ActionContext for each call, so give it a run_id:"
+                    " without one, no call could be undone or know what an earlier one read"
+                )
             return context
         # A context that is built anew for each call would forget which versions the model has
         # read, and so let it overwrite someone's later change. Nothing else is carried over.
-        run = context.undo_group, context.actor
+        run = context.undo_group, context.actor, repr(context.filesystem)
         versions = self._versions_read.get(run)
         if versions is None:
             self._versions_read.put(run, context._versions, 0)
@@ -119,6 +124,10 @@ class Binding:
         self, action: str | Action, arguments: Arguments, given: object, place: object = None
     ) -> ToolCall:
         return ToolCall(self.toolkit, action, arguments, self.context(given), place)
+
+
+def can_change(toolkit: Toolkit) -> bool:
+    return any(action.mutates for action in toolkit.actions.values())
 
 
 def parsed(arguments: str) -> dict[str, Any] | str:

@@ -111,9 +111,7 @@ class FileTools(list[Tool]):
             # Running it again could land, unasked, what failed a moment ago.
             failure: Result | None = self._failures.get(_failure_key(call, run.tool_call_id))
             return failure or await asyncio.to_thread(call.decline, "Repeat the call.")
-        if question := await asyncio.to_thread(self._approvals.waiting, call, slot):
-            result = await call.arun(question.digest)
-            await asyncio.to_thread(self._approvals.forget, call, slot)
+        if (result := await self._approvals.land(call, slot)) is not None:
             return result
         if run.is_tool_approved(run.tool_name, os.urandom(16).hex()):
             # Only `always_approve` covers a call that was never made.

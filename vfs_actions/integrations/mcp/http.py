@@ -14,10 +14,11 @@ from starlette.applications import Starlette
 from starlette.middleware.authentication import AuthenticationMiddleware
 
 from vfs_actions.context import ActionContext, fingerprint
+from vfs_actions.integrations.binding import can_change
 from vfs_actions.integrations.mcp.server import create_server
 from vfs_actions.integrations.mcp.versions import StoredVersions
 from vfs_actions.toolkit import Toolkit
-from vfs_core import ConfigError
+from vfs_core import ConfigError, open_filesystem
 
 RUN_HEADER = "Vfs-Run"
 LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "[::1]")
@@ -49,7 +50,8 @@ def create_app(
         raise ConfigError("allowed_hosts and allowed_origins take lists")
     if type(max_request_bytes) is not int or max_request_bytes < 1:
         raise ConfigError("max_request_bytes must be a whole number, at least 1")
-    can_change = any(action.mutates for action in toolkit.actions.values())
+    allows_changes = can_change(toolkit)
+    without_history = open_filesystem("memory://", history=False)
 
     def context_of(request: ServerRequestContext[Any]) -> ActionContext:
         assert request.request is not None
@@ -65,13 +67,13 @@ def create_app(
             run_id=run_id,
             deps=given.deps,
             absolute_root=given.absolute_root,
-            versions=StoredVersions(given, run_id) if can_change else None,
+            versions=StoredVersions(given, run_id, without_history) if allows_changes else None,
         )
 
     hosts = [each for host in allowed_hosts for each in (host, f"{host}:*")]
     own_origins = [f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts]
     # Before protocol 2026-07-28 a question travels on a stream, and its answer needs a session.
-    needs_sessions = confirm and can_change
+    needs_sessions = confirm and allows_changes
     server = create_server(toolkit, context_of, confirm=confirm, text_only=text_only)
     app = server.streamable_http_app(
         stateless_http=not needs_sessions,

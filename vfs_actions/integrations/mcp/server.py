@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Callable
 from typing import Any
 
 import mcp_types as types
 from mcp.server import Server, ServerRequestContext
-from pydantic_core import PydanticSerializationError, to_json
 
-from vfs_actions.budget import encodable
 from vfs_actions.context import ActionContext
+from vfs_actions.integrations.binding import as_base64
 from vfs_actions.integrations.mcp.confirming import run_confirmed
 from vfs_actions.models import Page
 from vfs_actions.results import Result
@@ -86,7 +84,7 @@ def _tool(definition: dict[str, Any]) -> types.Tool:
 def _tool_result(result: Result, text_only: bool) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
     if result.image is not None:
-        encoded = base64.b64encode(result.image.content).decode()
+        encoded = as_base64(result.image.content)
         content.append(types.ImageContent(data=encoded, mime_type=result.image.media_type))
     # Some clients drop all other content once there is structured content, images included.
     if text_only or result.image is not None:
@@ -105,17 +103,4 @@ def _structured(result: Result) -> dict[str, Any]:
         data.setdefault("text", result.text)
     if result.undo_id is not None:
         data["undo_id"] = result.undo_id
-    try:
-        to_json(data)
-    except PydanticSerializationError:
-        # A name that is not UTF-8. In the SDK's own writer this would end the connection.
-        return {key: _encodable(value) for key, value in data.items()}
     return data
-
-
-def _encodable(value: object) -> object:
-    if isinstance(value, dict):
-        return {_encodable(key): _encodable(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_encodable, value))
-    return encodable(value) if isinstance(value, str) else value

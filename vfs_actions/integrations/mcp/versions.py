@@ -16,17 +16,18 @@ from vfs_core import Filesystem, NotFoundError, VFSError
 logger = logging.getLogger("vfs_actions")
 
 _WEEK_SECONDS = 7 * 24 * 3600
-_notes_of: WeakKeyDictionary[Filesystem, Filesystem | None] = WeakKeyDictionary()
+_notes_of: WeakKeyDictionary[Filesystem, Filesystem] = WeakKeyDictionary()
 _swept_in_week: WeakKeyDictionary[Filesystem, int] = WeakKeyDictionary()
 
 
 class StoredVersions(MutableMapping[str, str]):
     """Notes are filed by week, and those of this week and the last count. Older ones are removed.
 
-    Where there is no history to keep them in, it is always empty.
+    Where there is no history to keep them in, they go to `without_history`.
     """
 
-    def __init__(self, context: ActionContext, run_id: str) -> None:
+    def __init__(self, context: ActionContext, run_id: str, without_history: Filesystem) -> None:
+        self._without_history = without_history
         self._resolve = context.resolve
         self._run = fingerprint(context.tenant, run_id)
         self._week = int(time.time() // _WEEK_SECONDS)
@@ -46,8 +47,7 @@ class StoredVersions(MutableMapping[str, str]):
         self._write(path, None)
 
     def __iter__(self) -> Iterator[str]:
-        if (notes := self._notes) is None:
-            return iter(())
+        notes = self._notes
         listings = (notes.glob(f"{week}/{self._run}/*") for week in (self._week - 1, self._week))
         stored = notes.read_many(entry.path for listing in listings for entry in listing)
         known = dict(map(json.loads, stored.values()))
@@ -61,27 +61,25 @@ class StoredVersions(MutableMapping[str, str]):
         del self[path]
 
     @cached_property
-    def _notes(self) -> Filesystem | None:
+    def _notes(self) -> Filesystem:
         fs = self._resolve()
+        if not (fs.supports("revisions") and fs.supports("write")):
+            return self._without_history
         if fs not in _notes_of:
-            can_hold = fs.supports("revisions") and fs.supports("write")
-            _notes_of[fs] = fs.private("mcp-versions") if can_hold else None
+            _notes_of[fs] = fs.private("mcp-versions")
         return _notes_of[fs]
 
     def _name(self, week: int, path: str) -> str:
         return f"{week}/{self._run}/{fingerprint(path)}"
 
     def _read(self, name: str) -> tuple[str, str | None] | None:
-        if self._notes is not None:
-            with suppress(NotFoundError):
-                path, version = json.loads(self._notes.read(name))
-                return path, version
+        with suppress(NotFoundError):
+            path, version = json.loads(self._notes.read(name))
+            return path, version
         return None
 
     def _write(self, path: str, version: str | None) -> None:
-        if (notes := self._notes) is None:
-            return
-        name = self._name(self._week, path)
+        notes, name = self._notes, self._name(self._week, path)
         try:
             # On disk a look is far cheaper than a flush; elsewhere it is one more round trip.
             if notes.supports("remote") or self._read(name) != (path, version):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolFailed
@@ -74,12 +75,12 @@ class FileToolset(AbstractToolset[Any]):
         # Not the call's place, which is lost when a web front end rebuilds the history.
         slot = call.identity(ctx.tool_call_id)
         if ctx.tool_call_approved:
-            if question := await asyncio.to_thread(self._approvals.waiting, call, slot):
-                result = await call.arun(question.digest)
-                await asyncio.to_thread(self._approvals.forget, call, slot)
+            # A reviewer who rewrites the call has turned down the model's.
+            if (original := _as_the_model_made_it(call, ctx)).arguments != call.arguments:
+                replaced = original.identity(ctx.tool_call_id)
+                await asyncio.to_thread(self._approvals.forget, original, replaced)
+            if (result := await self._approvals.land(call, slot)) is not None:
                 return result
-            if _was_rewritten(call, ctx):
-                return await call.arun()
         asked = await asyncio.to_thread(self._approvals.ask, call, slot)
         if isinstance(asked, Result):
             return asked
@@ -123,11 +124,10 @@ def _place(ctx: RunContext[Any]) -> object:
     return last.run_id, len(responses), last.timestamp.timestamp(), ctx.tool_call_id
 
 
-def _was_rewritten(call: ToolCall, ctx: RunContext[Any]) -> bool:
-    """Whether the reviewer put arguments of their own in the place of the model's."""
-    return any(
-        part.tool_call_id == ctx.tool_call_id
-        and (parsed(part.args) if isinstance(part.args, str) else part.args or {}) != call.arguments
-        for response in _responses(ctx)[-1:]
-        for part in response.tool_calls
-    )
+def _as_the_model_made_it(call: ToolCall, ctx: RunContext[Any]) -> ToolCall:
+    for response in _responses(ctx)[-1:]:
+        for part in response.tool_calls:
+            if part.tool_call_id == ctx.tool_call_id:
+                arguments = parsed(part.args) if isinstance(part.args, str) else part.args or {}
+                return replace(call, arguments=arguments)
+    return call
