@@ -56,7 +56,7 @@ def test_a_completion_whose_reply_is_lost_is_recognised(bucket):
 
 def test_an_error_inside_a_200_is_not_success(moto):
     moto.inject("CompleteMultipartUpload", refuse(200, "InternalError"), times=None)
-    moto.fs.write("a", b"a")
+    moto.fs.write("a", LARGE[: 2**20])
     with pytest.raises(StorageError):
         moto.fs.move("a", "b")
     assert (moto.keys(), moto.uploads()) == (["a"], [])

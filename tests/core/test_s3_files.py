@@ -24,6 +24,12 @@ bucket = bucket_fixture("moto_server", "minio")
 moto = bucket_fixture("moto_server")
 real = bucket_fixture("minio")
 LARGE = random.Random(0).randbytes(17 * MIB + 5)
+NOT_SMALL = LARGE[: copying.SMALL_COPY + 1]
+WAYS_TO_COPY = pytest.mark.parametrize(
+    ("data", "last_request"),
+    [(b"a", "PutObject"), (NOT_SMALL, "CompleteMultipartUpload")],
+    ids=["small", "on the server"],
+)
 
 
 def preceded_by(action):
@@ -165,14 +171,17 @@ def test_parts_grow_so_that_a_long_stream_fits(moto, monkeypatch):
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
-@pytest.mark.parametrize("size", [0, 10, 11 * MIB])
-def test_a_copy_stays_on_the_server_and_keeps_the_headers(bucket, monkeypatch, size, overwrite):
+@pytest.mark.parametrize("size", [0, 10, len(NOT_SMALL), 11 * MIB])
+def test_a_copy_keeps_the_headers_and_all_but_a_small_one_stays_on_the_server(
+    bucket, monkeypatch, size, overwrite
+):
     monkeypatch.setattr(copying, "PART_SIZE", 5 * MIB)
     headers = {"ContentType": "x/y", "CacheControl": "max-age=5"}
     bucket.put("d/a b+%41?é", LARGE[:size], Metadata={"owner": "me"}, **headers)
     with bucket.proxy.counting() as requests:
         bucket.fs.copy("d", "e", overwrite=overwrite)
-    assert not {"GetObject", "UploadPart"} & set(requests)
+    assert "UploadPart" not in requests
+    assert ("GetObject" in requests) == (size < len(NOT_SMALL) and not overwrite)
     copied = bucket.head("e/a b+%41?é")
     assert headers.items() <= copied.items()
     assert copied["Metadata"]["owner"] == "me"
@@ -188,25 +197,27 @@ def test_a_copy_between_buckets_is_streamed_only_for_other_credentials(moto):
         assert ("GetObject" in requests, target.read("b")) == (streamed, b"a")
 
 
-def test_a_copy_does_not_replace_a_file_that_appears_meanwhile(bucket):
-    bucket.fs.write("a", b"a")
-    bucket.inject("CompleteMultipartUpload", preceded_by(lambda: bucket.put("b")))
+@WAYS_TO_COPY
+def test_a_copy_does_not_replace_a_file_that_appears_meanwhile(bucket, data, last_request):
+    bucket.fs.write("a", data)
+    bucket.inject(last_request, preceded_by(lambda: bucket.put("b")))
     with pytest.raises(AlreadyExistsError):
         bucket.fs.move("a", "b")
-    assert (bucket.fs.read("a"), bucket.fs.read("b"), bucket.uploads()) == (b"a", b"raw", [])
+    assert (bucket.fs.read("a"), bucket.fs.read("b"), bucket.uploads()) == (data, b"raw", [])
 
 
+@WAYS_TO_COPY
 @pytest.mark.parametrize("files", [1, 20])
-def test_a_move_does_not_erase_a_source_that_was_rewritten_meanwhile(bucket, files):
-    bucket.other.write_many({f"d/{n}": b"old" for n in range(files)})
+def test_a_move_does_not_erase_a_source_rewritten_meanwhile(bucket, files, data, last_request):
+    bucket.other.write_many({f"d/{n}": data for n in range(files)})
     rewrite = preceded_by(lambda: bucket.put("d/0"))
-    bucket.inject("CompleteMultipartUpload", rewrite, skip=files - 1)
+    bucket.inject(last_request, rewrite, skip=files - 1)
     with pytest.raises(ConflictError):
         bucket.fs.move("d", "e")
     assert bucket.fs.read("d/0") == b"raw"
 
 
-def test_a_gibibyte_streams_in_and_out_in_150_mib(minio):
+def test_a_gibibyte_streams_in_across_and_out_in_150_mib(minio):
     script = f"""
 import re, resource, sys, zlib
 from vfs_core import open_filesystem
@@ -219,10 +230,11 @@ def chunks():
         sent = zlib.crc32(chunk, sent)
         yield chunk
 assert fs.write_stream("large", chunks()).size == 1 << 30
+fs.write_stream("again", fs.read_stream("large", length=1 << 28))
 for chunk in fs.read_stream("large"):
     received = zlib.crc32(chunk, received)
 assert received == sent
-fs.delete("large")
+fs.clear()
 if sys.platform == "linux":  # There, ru_maxrss starts from the parent's.
     print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024)
 else:

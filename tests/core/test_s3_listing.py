@@ -3,7 +3,8 @@
 import pytest
 
 from tests.stores.buckets import bucket_fixture
-from vfs_core import NotDirectoryError, NotFoundError, StorageError, open_filesystem
+from tests.stores.proxy import relay
+from vfs_core import ConflictError, NotDirectoryError, NotFoundError, StorageError, open_filesystem
 
 bucket = bucket_fixture("moto_server", "minio")
 moto = bucket_fixture("moto_server")
@@ -108,3 +109,20 @@ def test_a_reply_that_is_no_whole_listing_is_not_an_empty_one(moto, body):
     moto.inject("ListObjectsV2", lambda exchange: exchange.answer(200, body), times=None)
     with pytest.raises(StorageError):
         listed(moto.through_client(retries={"total_max_attempts": 1}))
+
+
+def test_deleting_a_tree_takes_its_markers_and_spares_what_arrives_meanwhile(bucket):
+    for directory in ("d", "d/empty/inner", "d/kept", "d-beside"):
+        bucket.fs.create_directory(directory)
+    bucket.fs.write_many({"d/a/b": b"", "d/kept/c": b""})
+
+    def arrive(exchange):
+        bucket.put("d/kept/new")
+        relay(exchange)
+
+    bucket.inject("DeleteObjects", arrive)
+    with pytest.raises(ConflictError):
+        bucket.fs.delete_directory("d", recursive=True)
+    assert sorted(bucket.keys()) == ["d-beside/", "d/", "d/kept/", "d/kept/new"]
+    bucket.fs.delete_directory("d", recursive=True)
+    assert bucket.keys() == ["d-beside/"]

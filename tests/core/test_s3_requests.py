@@ -31,8 +31,10 @@ COSTS = {
         lambda fs: fs.copy("d/0", "empty", overwrite=True),
         [HEAD, HEAD, HEAD, "CopyObject"],
     ),
-    "copy": (
-        lambda fs: fs.copy("d/0", "new"),
+    "copy": (lambda fs: fs.copy("d/0", "new"), [HEAD, HEAD, LIST, GET, PUT]),
+    "move": (lambda fs: fs.move("d/0", "new"), [HEAD, HEAD, LIST, GET, PUT, HEAD, "DeleteObject"]),
+    "copy large": (
+        lambda fs: fs.copy("large", "new"),
         [
             *(HEAD, HEAD, LIST, HEAD),
             *("CreateMultipartUpload", "UploadPartCopy", "CompleteMultipartUpload"),
@@ -40,7 +42,11 @@ COSTS = {
     ),
     "delete tree": (
         lambda fs: fs.delete_directory("d", recursive=True),
-        [HEAD, LIST, LIST, LIST, "DeleteObjects", LIST, HEAD],
+        [HEAD, LIST, LIST, LIST, "DeleteObjects", LIST],
+    ),
+    "delete tree of directories": (
+        lambda fs: fs.delete_directory("e", recursive=True),
+        [HEAD, LIST, LIST, LIST, "DeleteObjects", LIST],
     ),
 }
 
@@ -48,6 +54,7 @@ COSTS = {
 @pytest.fixture
 def filled(real):
     real.other.write_many({f"d/{number}": b"text" for number in range(8)} | {"empty": b""})
+    real.other.write_many({f"e/{number}/f/g": b"" for number in range(8)} | {"large": bytes(2**17)})
     return real
 
 

@@ -95,6 +95,7 @@ class Access:
         bucket = self._bucket
         if not bucket.connection.is_minio:
             status = _setting(bucket, "GetBucketPolicyStatus", "").get("PolicyStatus", {})
+            # That reply may be the first to show which server this is.
             if status.get("IsPublic") or not bucket.connection.is_minio:
                 return bool(status.get("IsPublic"))
         # MinIO calls a bucket public only if anyone can write to it as well.

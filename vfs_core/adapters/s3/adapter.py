@@ -22,6 +22,7 @@ from vfs_core.adapter import (
 from vfs_core.adapters.s3 import (
     copying,
     deleting,
+    directories,
     download,
     failures,
     hooks,
@@ -32,14 +33,9 @@ from vfs_core.adapters.s3 import (
 from vfs_core.adapters.s3.access import Access
 from vfs_core.adapters.s3.bucket import Bucket, entry_of
 from vfs_core.adapters.s3.connection import CONCURRENCY, Settings, connect
-from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry, Visibility
 from vfs_core.errors import (
-    AlreadyExistsError,
     ConfigError,
-    InvalidPathError,
-    NotDirectoryError,
-    NotEmptyError,
     NotFoundError,
     UnsupportedError,
     VFSError,
@@ -134,32 +130,13 @@ class S3Adapter(Adapter):
         return deleting.delete_many(self._bucket, entries)
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
-        if not path:
-            return
-        marker = self._marker(path)
-        chain = [path, *paths.ancestors(path)]
-        in_the_way = list(in_parallel(self._bucket.head, chain, CONCURRENCY))
-        if any(in_the_way):
-            raise (AlreadyExistsError if in_the_way[0] else NotDirectoryError)(path=path)
-        self._bucket.send("PutObject", path, Key=marker, ContentLength=0)
-
-    def _marker(self, path: str) -> str:
-        try:
-            return self._bucket.key(path + "/")
-        except InvalidPathError as error:
-            error.path = path
-            raise
+        directories.make(self._bucket, path)
 
     def remove_directory(self, path: str) -> None:
-        if not path:
-            raise InvalidPathError("the root cannot be removed", path=path)
-        marker = self._bucket.directory_key(path)
-        rows = self._bucket.first_keys(path, marker, 2)
-        if not rows:
-            raise listing.no_directory(self._bucket, path)
-        if any(row.key != marker for row in rows):
-            raise NotEmptyError(path=path)
-        self._bucket.send("DeleteObject", path, Key=marker)
+        directories.remove(self._bucket, path)
+
+    def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        return directories.remove_many(self._bucket, [entry.path for entry in entries])
 
     def supports(self, capability: Capability, path: str = "") -> bool:
         if capability == "visibility":
@@ -204,8 +181,10 @@ class S3Adapter(Adapter):
         for intent in intents:
             if intent.kind == "symlink":
                 raise UnsupportedError("this store cannot hold a symbolic link", path=intent.path)
-            if intent.kind is not None:
-                (self._marker if intent.kind == "directory" else self._bucket.key)(intent.path)
+            if intent.kind == "directory":
+                directories.checked_marker(self._bucket, intent.path)
+            elif intent.kind is not None:
+                self._bucket.key(intent.path)
 
     def addresses(self, path: str) -> Sequence[str]:
         bucket = self._bucket

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from vfs_core.adapter import WriteOptions
+from vfs_core.adapters.s3 import download
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, etag, version_of
 from vfs_core.adapters.s3.upload import MAX_PARTS, Upload
 from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry
-from vfs_core.errors import AccessDeniedError, ConflictError, NotFoundError, UnsupportedError
+from vfs_core.errors import (
+    AccessDeniedError,
+    ConflictError,
+    NotFoundError,
+    UnsupportedError,
+    VFSError,
+)
 
 PART_SIZE = 128 * MIB
+#: Within one filesystem, reading and writing this much beats a conditional copy's four requests.
+SMALL_COPY = 64 * 1024
 _PARTS_AT_ONCE = 16
 _SOURCE_TROUBLE = (AccessDeniedError, ConflictError, NotFoundError, UnsupportedError)
 _KEPT = ("ContentType", "CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage")
@@ -24,19 +33,21 @@ def copy(
     Gives `None`, with nothing done, for any trouble with the source: reading it through the
     caller's own views then raises the right error under the right name.
     """
-    found = origin.head(source.path)
+    is_conditional = options.if_version is not None or not options.overwrite
+    with_bytes = is_conditional and origin is bucket and source.size <= SMALL_COPY
+    found, data = _look_at(origin, source, with_bytes)
     if found is None or (source.version and version_of(found) != source.version):
         return None
     size = found["ContentLength"]
     upload = Upload(bucket, path, options, _kept(found, origin.name == bucket.name))
-    if size == 0:
-        return upload.write(b"")
+    if size == len(data):
+        return upload.write(data)
     pinned = {
         "CopySource": {"Bucket": origin.name, "Key": origin.key(source.path)},
         "CopySourceIfMatch": etag(version_of(found), path),
     }
     # Many servers ignore a condition on CopyObject's destination, but not on a completion.
-    if size <= PART_SIZE and not upload.condition:
+    if size <= PART_SIZE and not is_conditional:
         try:
             return upload.publish(
                 "CopyObject", size, MetadataDirective="REPLACE", **pinned, **upload.headers
@@ -68,6 +79,15 @@ def copy(
         if tags is not None:
             raise
         return None
+
+
+def _look_at(origin: Bucket, source: Entry, with_bytes: bool) -> tuple[Reply | None, bytes]:
+    try:
+        if with_bytes:
+            return download.read_small(origin, source.path) or (None, b"")
+        return origin.head(source.path), b""
+    except VFSError:
+        return None, b""
 
 
 def _kept(source: Reply, same_bucket: bool) -> Reply:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections import deque
+from contextlib import closing
 from mmap import mmap
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
@@ -55,6 +56,17 @@ def open_reader(bucket: Bucket, path: str) -> tuple[Entry, BinaryIO]:
     if entry.size <= MIB:
         return entry, io.BytesIO(first.read(entry.size))
     return entry, cast(BinaryIO, _Reader(bucket, entry, 0, entry.size, first.head()))
+
+
+def read_small(bucket: Bucket, path: str) -> tuple[Reply, bytes] | None:
+    """A file's headers and bytes, or `None` if it is missing or not small."""
+    reply = bucket.fetch("GetObject", path)
+    if reply is None:
+        return None
+    entry = entry_of(path, reply)
+    with closing(_Range(bucket, entry, 0, entry.size)) as whole:
+        whole.take(reply)
+        return (reply, whole.read(entry.size)) if entry.size <= MIB else None
 
 
 def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entry, _Range]:
@@ -254,12 +266,10 @@ class _Reader(io.RawIOBase):
             start = end
 
     def _fetch(self, start: int, end: int) -> mmap:
-        source, block = (
-            _Range(self._bucket, self._entry, start, end),
-            self._buffers.take(end - start),
-        )
+        source = _Range(self._bucket, self._entry, start, end)
+        block = self._buffers.take(end - start)
         while source.position < end:
-            block.write(source.read(_SMALLEST_FETCH))
+            block.write(source.read(MIB))
         return block
 
     def _drop_fetches(self) -> None:

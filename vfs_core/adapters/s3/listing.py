@@ -19,6 +19,7 @@ _LAST_CHARACTER = "\U0010ffff"
 # listing complete too soon. This tag, which ends its own markers, prevents that. To any other
 # server it is only the end of a name that no key has.
 _WALK_TO_THE_END = "[minio_cache:v2,return:]"
+_SENDING_SECONDS = 0.002
 
 
 class Keys:
@@ -68,11 +69,13 @@ class Keys:
 
 def _started(fetch: Callable[[], Page]) -> Callable[[], Page]:
     """Run `fetch` on another thread, and return the way to wait for it."""
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     pool, process = ThreadPoolExecutor(1, thread_name_prefix="vfs"), os.getpid()
     coming = pool.submit(fetch)
     pool.shutdown(wait=False)
+    # Parsing holds the interpreter, so the request would not go out until that was done.
+    wait([coming], _SENDING_SECONDS)
     return lambda: coming.result() if os.getpid() == process else fetch()
 
 

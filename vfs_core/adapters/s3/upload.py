@@ -31,7 +31,7 @@ MAX_PARTS = 10_000
 PART_SIZE = 8 * MIB
 #: The part size doubles after this many parts, so that a stream of unknown length fits.
 PARTS_OF_ONE_SIZE = 1000
-_BYTES_IN_FLIGHT = 40 * MIB
+_BYTES_IN_FLIGHT = 32 * MIB
 _TOKEN = "vfs-write"
 _CONTENDED_SECONDS = 5
 
