@@ -133,6 +133,27 @@ def test_a_dropped_writer_publishes_nothing_and_a_deliberate_close_does(memory):
     assert contents(memory) == {"kept": b"1"}
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("opened", [parquet_writer, lambda bridge: bridge.open("a", "w")])
+def test_an_abandoned_writer_keeps_the_old_file_and_says_so(memory, opened, caplog):
+    memory.write("a", b"old")
+    writer = opened(memory.as_fsspec())
+    writer.write(pa.table(SALES) if opened is parquet_writer else "half")
+    del writer
+    gc.collect(1)
+    assert contents(memory) == {"a": b"old"}
+    assert caplog.messages == ["'a' was never closed, so it was not published"]
+
+
+def test_a_finalizer_can_write_a_file_of_its_own(memory):
+    class Saving:
+        def __del__(self):
+            memory.as_fsspec().write_text("a", "saved")
+
+    Saving()
+    assert contents(memory) == {"a": b"saved"}
+
+
 def test_compression_and_appending(memory):
     bridge = memory.as_fsspec()
     for mode in "wa":

@@ -6,6 +6,7 @@ import pickle
 import random
 import time
 import traceback
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import asyncssh
@@ -220,3 +221,15 @@ def test_the_password_may_be_in_the_url_and_any_host_may_be_trusted(server, root
     with open_filesystem(url, create=True, **trusting) as fs:
         fs.write("a", b"1")
     assert (root / "a").read_bytes() == b"1"
+
+
+def test_the_host_key_is_checked_at_the_end_of_a_chain_too(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a", "1")
+    url = "zip://::" + server.url(tmp_path / "a.zip")
+    unknown = {name: value for name, value in server.options.items() if name != "known_hosts"}
+    with pytest.raises(AccessDeniedError, match="host key is unknown"):
+        open_filesystem(url, sftp=unknown)
+    with open_filesystem(url, sftp=server.options) as fs:
+        assert fs.read("a") == pickle.loads(pickle.dumps(fs)).read("a") == b"1"

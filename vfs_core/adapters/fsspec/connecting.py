@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from inspect import signature
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import fsspec
 from fsspec.archive import AbstractArchiveFileSystem
@@ -14,29 +14,50 @@ from vfs_core.adapters.fsspec.driver import Driver
 from vfs_core.adapters.fsspec.generic import GenericDriver
 from vfs_core.errors import ConfigError
 
+_HTTP, _SFTP = ("http", "https"), ("sftp", "ssh")
+
 
 def connect(scheme: str, url: str, options: dict[str, Any]) -> tuple[Any, str]:
     """A filesystem that shares nothing with any other, and the root that `url` names in it."""
     options = options | {"skip_instance_cache": True}
-    if scheme in ("http", "https"):
+    if scheme in _HTTP:
         return fsspec.filesystem(scheme, **options), url
-    if scheme not in ("sftp", "ssh"):
-        fs, root = fsspec.core.url_to_fs(scheme + url[len(scheme) :], **options)
-        return fs, root
+    if scheme in _SFTP:
+        from vfs_core.adapters.fsspec.sftp_login import CheckedSFTPFileSystem, split_url
 
-    from vfs_core.adapters.fsspec.sftp import CheckedSFTPFileSystem
+        named, root = split_url(url)
+        return CheckedSFTPFileSystem(**named | options), root
+    links = [_checked(link, options) for link in (scheme + url[len(scheme) :]).split("::")]
+    fs, root = fsspec.core.url_to_fs("::".join(links), **options)
+    return fs, root
 
-    # Split by hand, so that "?" and "#" stay in the directory's name.
-    server, slash, root = url.partition("://")[2].partition("/")
-    parts = urlsplit("//" + server)
-    named = {
-        "host": parts.hostname,
-        "port": parts.port,
-        "username": parts.username and unquote(parts.username),
-        "password": parts.password and unquote(parts.password),
-    }
-    given: dict[str, Any] = {name: value for name, value in named.items() if value}
-    return CheckedSFTPFileSystem(**given | options), slash + root
+
+def _checked(link: str, options: dict[str, Any]) -> str:
+    """One link of a chained URL, with its options moved to a driver that checks host keys."""
+    scheme, separator, rest = link.partition("://")
+    if scheme not in _SFTP:
+        return link
+
+    from vfs_core.adapters.fsspec.sftp_login import CHAINED_SCHEME
+
+    options[CHAINED_SCHEME] = options.pop(scheme, {}) | {"skip_instance_cache": True}
+    return CHAINED_SCHEME + separator + rest
+
+
+def option_names(scheme: str) -> set[str] | None:
+    """`None` for a driver that passes on whatever it does not know."""
+    if scheme in _SFTP:
+        from vfs_core.adapters.fsspec import sftp_login
+
+        takers = sftp_login.OPTION_TAKERS
+    elif scheme in _HTTP:
+        from vfs_core.adapters.fsspec import http
+
+        takers = http.OPTION_TAKERS
+    else:
+        return None
+    taken = (each for taker in takers for each in signature(taker).parameters.values())
+    return {"create", *(each.name for each in taken if each.default is not each.empty)}
 
 
 def unwrapped(fs: Any, root: str) -> tuple[Any, str]:

@@ -17,6 +17,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import aiohttp
 from fsspec.asyn import sync
+from fsspec.implementations.http import HTTPFileSystem
 from yarl import URL
 
 from vfs_core import paths
@@ -37,6 +38,7 @@ from vfs_core.errors import (
     UnsupportedError,
 )
 
+OPTION_TAKERS: tuple[Any, ...] = (HTTPFileSystem.__init__, aiohttp.ClientSession._request)
 _BLOCK = 2**20
 _LARGEST_PAGE = 64 * 2**20
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=60, sock_read=60)

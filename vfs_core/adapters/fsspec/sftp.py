@@ -10,14 +10,13 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 import paramiko
-from fsspec.implementations.sftp import SFTPFileSystem
 from paramiko import sftp as wire
 
 from vfs_core import paths
 from vfs_core.adapter import Content, chunks_of
 from vfs_core.adapters.fsspec.driver import Driver, TimedEntry, reader_of
 from vfs_core.adapters.fsspec.generic import is_name
-from vfs_core.adapters.fsspec.sftp_channel import TIMEOUT_SECONDS, Channel
+from vfs_core.adapters.fsspec.sftp_channel import Channel
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import (
     AccessDeniedError,
@@ -34,45 +33,6 @@ _WINDOW = 2**20
 _MOST_SECONDS_AHEAD = 30
 _CREATE = wire.SFTP_FLAG_WRITE | wire.SFTP_FLAG_CREATE | wire.SFTP_FLAG_EXCL
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
-
-
-class _RefuseUnknownHost(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
-    def missing_host_key(self, client: object, hostname: str, key: object) -> None:
-        raise AccessDeniedError(
-            "the server's host key is unknown: connect once with ssh, pass known_hosts=, "
-            "or trust any server with host_key_policy='auto_add'"
-        )
-
-
-class CheckedSFTPFileSystem(SFTPFileSystem):  # type: ignore[misc]
-    """fsspec's driver, which would otherwise give the password to any server that answers."""
-
-    def __init__(
-        self, host: str, known_hosts: Any = None, host_key_policy: Any = "reject", **options: Any
-    ) -> None:
-        named = {"reject": _RefuseUnknownHost(), "auto_add": paramiko.AutoAddPolicy()}
-        self._policy = named.get(host_key_policy, host_key_policy)
-        if not isinstance(self._policy, paramiko.MissingHostKeyPolicy):
-            raise ConfigError("host_key_policy must be 'reject', 'auto_add' or a paramiko policy")
-        if known_hosts is not None and not os.path.isfile(known_hosts):
-            raise ConfigError("known_hosts must name a file")
-        self._known_hosts = known_hosts
-        super().__init__(host, **{"timeout": TIMEOUT_SECONDS} | options)
-
-    def _connect(self) -> None:
-        self.client = paramiko.SSHClient()
-        self.client.load_system_host_keys(self._known_hosts)
-        self.client.set_missing_host_key_policy(self._policy)
-        try:
-            self.client.connect(self.host, **self.ssh_kwargs)
-            self.ftp = self.client.open_sftp()
-        except Exception as error:
-            self.client.close()
-            if isinstance(error, paramiko.BadHostKeyException):
-                raise AccessDeniedError("the server's host key is not the known one") from None
-            if isinstance(error, paramiko.AuthenticationException):
-                raise AccessDeniedError("the server refused the credentials") from None
-            raise
 
 
 class SftpDriver(Driver):
