@@ -213,6 +213,41 @@ def test_a_quota_stays_exact_across_eviction_mounts_and_invalidation(template):
             fs.write("over", "x")
 
 
+def test_a_quota_on_mounts_is_one_count_that_includes_what_members_hide():
+    registry = Registry.from_dict(
+        {
+            "filesystems": {
+                "w": {"url": "memory://{tenant}", "hide": ["billing/"]},
+                "book": {"url": "memory://", "read_only": True},
+                "spare": {"url": "memory://{tenant}"},
+                "inner": {"mounts": {"book": "book", "spare": "spare"}, "protect": ["*.lock"]},
+                "m": {
+                    "mounts": {"": "w", "in": "inner"},
+                    "quota": {"max_bytes": 10},
+                    "history": "memory://{tenant}",
+                },
+            }
+        }
+    )
+    fs, whole = (registry.get("m", tenant="a", unrestricted=flag) for flag in (False, True))
+    fs.write("a", "123")
+    whole.write_many({"billing/b": "456", "in/book/c": "7"})
+    with pytest.raises(LimitError):
+        fs.write_many({"d": "89", "in/spare/e": "01"})
+    for refused in ("billing/b", "in/book/c", "in/spare/x.lock"):
+        with pytest.raises(AccessDeniedError):
+            fs.write(refused, "")
+    with pytest.raises(AccessDeniedError):
+        fs.set_visibility("in/book", "public")
+    assert contents(fs) == contents(fs.at(fs.commit())) == {"a": b"123", "in/book/c": b"7"}
+    fs.move("a", "in/spare/a")
+    fs.write("d", "890")
+    with pytest.raises(LimitError):
+        whole.write("over", "x")
+    fs.clear()
+    assert contents(whole) == {"billing/b": b"456", "in/book/c": b"7"}
+
+
 def test_a_shared_store_is_one_store_under_each_tenants_rules():
     registry = registry_of(
         "memory://", quota={"max_files": 2}, tenants={"guest": {"w": {"hide": ["staff"]}}}

@@ -95,6 +95,17 @@ MISTAKES = [
     (LOCAL + 'read_only = "no"', "filesystems.w.read_only", "true or false"),
     (W + 'URL = "x"', "filesystems.w.URL", "did you mean 'url'"),
     (W, "filesystems.w", "needs url or mounts"),
+    (W + 'url = "handbok"', "filesystems.w.url", "no such folder"),
+    (
+        W + 'url = "sftp://h"\noptions.pasword = 1',
+        "filesystems.w.options.pasword",
+        "'password'",
+    ),
+    (
+        W + 'url = "https://h"\noptions.header = {}',
+        "filesystems.w.options.header",
+        "'headers'",
+    ),
     (LOCAL + 'hide = "billing/"', "filesystems.w.hide", "a list"),
     (LOCAL + 'hide = ["*", "!{tenant}"]', "filesystems.w.hide", "goes only in url"),
     (LOCAL + "quota = { max_byte = 1 }", "filesystems.w.quota.max_byte", "'max_bytes'"),
@@ -196,7 +207,8 @@ def test_a_mistake_fails_at_load_with_file_and_key(load, tmp_path, monkeypatch, 
         S3 + '[tenants.a.w]\nurl = "s3://bucket/t/b"\noptions.endpoint_url = "https://elsewhere"',
     ],
 )
-def test_locations_that_cannot_meet_are_accepted(load, text):
+def test_locations_that_cannot_meet_are_accepted(load, tmp_path, text):
+    (tmp_path / "handbook").mkdir()
     assert "w" in load(text).names
 
 

@@ -16,6 +16,7 @@ from vfs_core.paths import PathLike
 from vfs_core.registry.assembly import Assembly
 from vfs_core.registry.cache import OpenFilesystems
 from vfs_core.registry.definitions import Config, reached
+from vfs_core.registry.restrictions import restricted_as_defined
 from vfs_core.registry.separation import require_separate
 from vfs_core.registry.settings import Setting, nearest
 from vfs_core.registry.tenants import checked_id
@@ -62,6 +63,9 @@ class Registry:
     def _load(self, document: Setting, folder: str) -> Self:
         self._config = Config(document, folder)
         require_separate(self._config)
+        for definition in self._config.defaults.values():
+            if definition.store is not None:
+                definition.store.require_present()
         self._shared = {name for name in self.names if not self.needs_tenant(name)}
         return self
 
@@ -192,7 +196,11 @@ class Registry:
     def _open_configured(
         self, name: str, tenant: str | None, unrestricted: bool
     ) -> tuple[Filesystem, bool]:
-        definition = self._config.of(tenant)[name]
+        definitions = self._config.of(tenant)
+        definition = definitions[name]
+        if definition.mounts and definition.quota and not unrestricted:
+            counted = self.get(name, tenant=tenant, unrestricted=True)._stack
+            return Filesystem._over(restricted_as_defined(counted, definitions, name)), False
         members = {
             point: self.get(member, tenant=tenant, unrestricted=unrestricted)
             for point, member in definition.mounts.items()

@@ -15,6 +15,7 @@ from vfs_core.errors import ABSENT, NotEmptyError
 from vfs_core.filesystem import Filesystem
 from vfs_core.opening import mount
 from vfs_core.registry.definitions import Definition
+from vfs_core.registry.restrictions import restricted
 from vfs_core.registry.stores import Store
 from vfs_core.views.router import Route, Router
 
@@ -50,12 +51,9 @@ class Assembly:
             )
         # Below `hide`, so that hidden files count.
         if definition.quota:
-            filesystem = self._with_quota(filesystem, definition, tenant, unrestricted)
-        if not unrestricted:
-            filesystem = filesystem.restricted(hide=definition.hide, protect=definition.protect)
-            if definition.read_only:
-                filesystem = filesystem.read_only()
-        return Filesystem._over(filesystem._stack)
+            filesystem = self._with_quota(filesystem, definition, tenant)
+        stack = filesystem._stack
+        return Filesystem._over(stack if unrestricted else restricted(stack, definition))
 
     def _history(self, store: Store, tenant: str | None) -> Filesystem:
         return Filesystem(self._adapter(store, tenant, is_history=True), history=False)
@@ -80,16 +78,14 @@ class Assembly:
             return adapter
 
     def _with_quota(
-        self, filesystem: Filesystem, definition: Definition, tenant: str | None, unrestricted: bool
+        self, filesystem: Filesystem, definition: Definition, tenant: str | None
     ) -> Filesystem:
         """While any view still counts against a quota, every new one shares its count."""
         bare, limited = filesystem._stack, filesystem.with_quota(**definition.quota)._stack
         store = definition.store
         is_shared = store is not None and not store.is_private
-        # The members of unrestricted mounts are other views, which the count must not swap.
-        mounts = definition.mounts and unrestricted
         tree = store or definition, None if is_shared else tenant, definition.public_base_url
-        limits = *sorted(definition.quota.items()), bool(mounts)
+        limits = tuple(sorted(definition.quota.items()))
         files, state = limited.files, limited.state
         with self._lock:
             if files is not bare.files:

@@ -97,6 +97,12 @@ class Store:
                 if os.path.islink("/".join(names[:depth])):
                     raise AccessDeniedError("a symbolic link is on the way to the tenant's root")
 
+    def require_present(self) -> None:
+        """A shared folder is made only if asked for, so a missing one is probably a typo."""
+        is_made = self.is_private or self.options.get("create")
+        if self.scheme == "file" and not is_made and not os.path.isdir(self.location):
+            raise self.setting.error("no such folder; options = { create = true } makes it")
+
     def service(self) -> str:
         """Equal for two stores in which equal names are the same storage."""
         if self.scheme != "s3":
@@ -191,11 +197,11 @@ def _plugins() -> set[str]:
 
 
 def read_options(setting: Setting, scheme: str) -> dict[str, Any]:
-    """Those of an fsspec store or a plugin are known only to it, and are checked on opening."""
+    """Those of a plugin, or of most fsspec stores, are known only to it."""
     if scheme == "s3":
         return _s3_options(setting)
     if scheme != "file":
-        given = setting.table(() if scheme == "memory" else None, "option")
+        given = setting.table(_option_names(setting, scheme), "option")
         if "on_first_write" in given:
             raise given["on_first_write"].error("unknown option")
         return {name: each.plain() for name, each in given.items()}
@@ -206,6 +212,21 @@ def read_options(setting: Setting, scheme: str) -> dict[str, Any]:
         # On a root that is sure to exist, so that nothing is made.
         LocalAdapter("/", **options)
     return options
+
+
+def _option_names(setting: Setting, scheme: str) -> set[str] | None:
+    if scheme == "memory":
+        return set()
+    if scheme in _plugins():
+        return None
+    from vfs_core.adapters.fsspec.connecting import option_names
+    from vfs_core.adapters.fsspec.failures import refusal_to_open
+
+    with setting.blamed():
+        try:
+            return option_names(scheme)
+        except ImportError as error:
+            raise refusal_to_open(error, scheme) from None
 
 
 def _s3_options(setting: Setting) -> dict[str, Any]:
