@@ -1,8 +1,9 @@
-"""Inside a root that has a history, the file commands can be undone."""
+"""Inside a root that has a history, what a command deletes or replaces can be put back."""
 
 import io
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -68,6 +69,26 @@ def test_someone_elses_history_is_not_given_a_deleted_file(vfs, project, monkeyp
     vfs("rm", "project/d/a")
     monkeypatch.undo()
     assert project.list_undo_records() == []
+
+
+def test_a_move_that_replaces_nothing_is_a_rename(vfs, project):
+    before = os.stat("project/d").st_ino
+    vfs("mv", "project/d", "project/moved", "--overwrite")
+    assert (os.stat("project/moved").st_ino, project.list_undo_records()) == (before, [])
+
+
+def test_what_cannot_be_saved_is_refused_whole(vfs, project):
+    os.mkfifo("project/d/pipe")
+    assert "--no-undo" in vfs.error("rm", "-r", "project/d")
+    assert sorted(os.listdir("project/d")) == ["a", "b", "e", "pipe"]
+
+
+def test_a_damaged_history_names_the_way_past_it(vfs, project):
+    os.unlink("project/.vfs/format")
+    Path("project/.vfs/format").write_text("damage")
+    assert "--no-undo" in vfs.error("rm", "project/d/a")
+    vfs("rm", "project/d/a", "--no-undo")
+    assert not project.exists("d/a")
 
 
 def test_what_is_too_large_to_save_is_refused_whole(vfs, project, monkeypatch):

@@ -172,6 +172,7 @@ def test_requests_are_refused_before_they_are_read(replicas, protocol):
         ("a=secret-0123456789,b=secret-0123456789", "workspace:", "same token twice"),
         (".secret=secret-0123456789", "workspace:", "tenant id"),
         ("a=secret-0123456789,b=secret-9876543210", ".", "several tenants would share"),
+        ("a=secret-0123456789,b=secret-9876543210", "handbook:", "several tenants would share"),
         ("a=secret-0123456789", "handbook:.", "whole"),
         ("a=secret-0123456789", ".", "cannot listen on 127.0.0.1"),
     ],

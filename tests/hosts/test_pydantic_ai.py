@@ -76,7 +76,13 @@ def test_a_history_resumed_twice_gets_the_first_result_on_any_store(fs):
 REWRITTEN = ToolApproved(override_args=PydanticAI.write("a", "the reviewer's").arguments)
 
 
-def test_a_rewritten_call_is_shown_before_it_lands(files, context):
+def test_a_reviewer_can_rewrite_what_they_were_shown(files, context):
+    agent = PydanticAI(WRITE, [[PydanticAI.write("a", "the model's")]], approval=True)
+    assert not agent.resume(agent.start(context), context, REWRITTEN).shown
+    assert contents(files) == {"a": b"the reviewer's"}
+
+
+def test_a_rewritten_call_is_shown_first_if_its_files_have_changed(files, context):
     agent = PydanticAI(WRITE, [[PydanticAI.write("a", "the model's")]], approval=True)
     paused = agent.start(context)
     files.write("a", "a person's work")
@@ -87,9 +93,10 @@ def test_a_rewritten_call_is_shown_before_it_lands(files, context):
     assert contents(files) == {"a": b"the reviewer's"}
 
 
-def test_a_yes_to_a_rewritten_call_never_lands_the_models(files, context):
-    agent = PydanticAI(WRITE, [[PydanticAI.write("a", "the model's")]], approval=True)
+def test_a_call_rewritten_to_another_path_is_shown_and_never_lands_as_the_models(files, context):
+    agent = PydanticAI(WRITE, [[PydanticAI.write("b", "the model's")]], approval=True)
     paused = agent.resume(agent.start(context), context, REWRITTEN)
+    assert "+the reviewer's" in paused.shown[0]
     assert "+the model's" in agent.resume(paused, context).shown[0]
     assert contents(files) == {}
 

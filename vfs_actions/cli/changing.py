@@ -9,8 +9,9 @@ import click
 
 import vfs_core
 from vfs_actions.cli.locations import Location
+from vfs_actions.cli.options import with_session
 from vfs_actions.cli.progress import progress_bar
-from vfs_actions.cli.session import Session, with_session
+from vfs_actions.cli.session import Session
 from vfs_actions.cli.terminal import Printer, counted, note
 from vfs_actions.cli.undoable import Undoable
 from vfs_core import (
@@ -43,7 +44,9 @@ def cp(
 
     Sources go into DESTINATION if it is a directory or ends in /. The source - is standard input.
     """
-    undoable = Undoable(session, "cp", not no_undo)
+    if destination == STANDARD_INPUT:
+        raise click.UsageError("For standard output use cat; for a file named - write ./-")
+    undoable = Undoable(session, "cp", overwrite and not no_undo)
     if list(sources) == [STANDARD_INPUT]:
         target = session.locate(destination, follow_link=overwrite)
         if destination.endswith("/"):
@@ -76,28 +79,30 @@ def mv(
     Sources go into DESTINATION if it is a directory or ends in /.
     """
     pairs = _pairs(session, sources, destination, overwrite, follow_link=False)
-    undoable = Undoable(session, "mv", not no_undo)
-    for source, target in pairs:
+    for source, _ in pairs:
         _require_removable(source)
-        root = undoable.root_of(target)
-        if root not in (None, undoable.root_of(source, removing=True)) and target.kind(
-            follow_links=False
-        ):
-            raise UnsupportedError(
-                "a move into a root cannot be undone, so it replaces nothing without --no-undo;"
-                " cp --overwrite can be undone",
-                path=target.path,
-            )
-    with undoable, progress_bar("Moving"):
-        for source, target in pairs:
-            # Taking back one end alone would delete the only copy.
-            if undoable.root_of(source, removing=True) is undoable.root_of(target):
-                source, target = undoable.recorded(source, removing=True), undoable.recorded(target)
+    with Undoable(session, "mv", overwrite and not no_undo) as undoable, progress_bar("Moving"):
+        for source, target in [_recorded_move(undoable, *pair) for pair in pairs]:
             if source.fs is target.fs:
                 source.fs.move(source.path, target.path, overwrite=overwrite)
             else:
                 _move_between(source, target, overwrite)
     _report(session, pairs)
+
+
+def _recorded_move(
+    undoable: Undoable, source: Location, target: Location
+) -> tuple[Location, Location]:
+    """A move that replaces nothing loses nothing, and stays a plain rename."""
+    if (root := undoable.root_of(target)) is None or not target.kind(follow_links=False):
+        return source, target
+    if undoable.root_of(source, removing=True) is not root:
+        # Taking back one end alone would delete the only copy.
+        raise UnsupportedError(
+            "a move from outside this root cannot be undone; use cp --overwrite, or --no-undo",
+            path=target.path,
+        )
+    return undoable.recorded(source, removing=True), undoable.recorded(target)
 
 
 def _move_between(source: Location, target: Location, overwrite: bool) -> None:
@@ -205,9 +210,13 @@ def mirror(
     undoable = Undoable(session, "mirror", not (no_undo or dry_run))
     with undoable, progress_bar("Mirroring") as progress:
         sides = session.root(source), undoable.recorded_root(destination)
-        changes = vfs_core.mirror(
-            *sides, delete=delete, dry_run=dry_run, progress=progress, allow_empty=allow_empty
-        )
+        try:
+            changes = vfs_core.mirror(
+                *sides, delete=delete, dry_run=dry_run, progress=progress, allow_empty=allow_empty
+            )
+        except VFSError as error:
+            error.path = destination if error.path == "" else error.path
+            raise
     Printer(session.json).changes(changes)
     if not session.json:
         note(f"{counted(len(changes), 'change')}{' would be made' * dry_run}.")

@@ -1,40 +1,30 @@
-"""`commit`, `log`, `diff`, `rollback` and `undo`."""
+"""`commit`, `diff`, `rollback` and `undo`."""
 
 from __future__ import annotations
 
-import posixpath
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 import click
 
 from vfs_actions.cli import records
-from vfs_actions.cli.locations import folder_of
+from vfs_actions.cli.options import path_option, root_argument, run_option, with_session
 from vfs_actions.cli.progress import progress_bar
-from vfs_actions.cli.records import SHORT_ID, run_of, short_id
-from vfs_actions.cli.session import Session, with_session
-from vfs_actions.cli.terminal import Printer, counted, local_time, note
+from vfs_actions.cli.records import SHORT_ID, short_id
+from vfs_actions.cli.session import Session
+from vfs_actions.cli.terminal import Printer, counted, listed, note
 from vfs_core import (
     ConflictError,
     Filesystem,
     NotFoundError,
-    Revision,
-    UndoRecord,
     normalize_path,
 )
-from vfs_core.paths import STATE_DIRECTORY, is_within
+from vfs_core.paths import is_within
 
-_PATHS_SHOWN = 3
-
-_root = click.argument("root", default=".")
-_path = click.option("-p", "--path", default="", help="Only this file or directory in ROOT.")
-_run = click.option("--run", metavar="RUN", help="Every change of one run, as log names it.")
 _dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would change.")
 
 
 @click.command()
-@_root
+@root_argument
 @click.option("-m", "--message", default="", help="What this revision is.")
 @click.option("--author", help="Who made it, if not you.")
 @with_session
@@ -52,93 +42,10 @@ def commit(session: Session, root: str, message: str, author: str | None) -> Non
 
 
 @click.command()
-@_root
-@_path
-@_run
-@click.option("-n", "--limit", type=click.IntRange(1), default=50, help="At most this many (50).")
-@click.option("--all", "is_whole", is_flag=True, help="No limit.")
-@with_session
-def log(
-    session: Session, root: str, path: str, run: str | None, limit: int, is_whole: bool
-) -> None:
-    """List revisions and undoable changes, newest first."""
-    fs, path = session.root(root), normalize_path(path)
-    wanted = None if is_whole else limit + 1
-
-    def matching(some: Iterable[UndoRecord]) -> list[UndoRecord]:
-        return [
-            record
-            for record in some
-            if (run is None or run_of(record) == run.lower())
-            and any(is_within(changed, path) for changed in record.paths)
-        ]
-
-    with progress_bar("Reading the history"):
-        read = records.read_until(fs, lambda some: wanted and len(matching(some)) >= wanted)
-        revisions = fs.list_revisions(path, limit=wanted) if run is None else []
-    events: list[Revision | UndoRecord] = [*revisions, *matching(read)]
-    events.sort(key=lambda event: event.timestamp, reverse=True)
-    shown = events if is_whole else events[:limit]
-    out, undone = Printer(session.json), records.undone_among(read)
-    if session.json:
-        out.json_list(_as_data(event, event.id in undone) for event in shown)
-    else:
-        _print_log(out, shown, undone)
-    if len(shown) < len(events):
-        note(f"These are the newest {limit:,}; --all shows the rest.")
-    elif not events and not session.json:
-        note("Nothing in the history matches." if path or run else _no_history(root))
-
-
-def _as_data(event: Revision | UndoRecord, is_undone: bool) -> dict[str, Any]:
-    if isinstance(event, Revision):
-        return {"kind": "revision", **event._asdict()}
-    return {"kind": "change", **event._asdict(), "run": run_of(event), "undone": is_undone}
-
-
-def _print_log(out: Printer, events: Sequence[Revision | UndoRecord], undone: set[str]) -> None:
-    people = [(e.author if isinstance(e, Revision) else e.actor) or "-" for e in events]
-    width = min(max(map(len, people), default=0), 20)
-    for event, person in zip(events, people, strict=True):
-        when_and_who = f"  {local_time(event.timestamp)}  {person:<{width}}  "
-        if isinstance(event, Revision):
-            subject = event.message.strip().partition("\n")[0].strip()
-            kind = "revision      ", "yellow"
-            out.line((event.id[:SHORT_ID], "yellow"), when_and_who, kind, subject)
-            continue
-        run = run_of(event)
-        # The marks come before the label and paths, which could be written to look like one.
-        out.line(
-            (short_id(event), "cyan"),
-            when_and_who,
-            (f"run {run}  " if run else "change        ", "cyan"),
-            ("[interrupted] " * event.interrupted, "red"),
-            ("[undone] " * (event.id in undone), "magenta"),
-            f"{event.label}  {_listed(event.paths)}",
-        )
-
-
-def _listed(paths: Sequence[str]) -> str:
-    if len(paths) <= _PATHS_SHOWN:
-        return ", ".join(paths)
-    if directory := posixpath.commonpath(paths):
-        return f"{len(paths):,} paths in {directory}/"
-    return f"{paths[0]}, {paths[1]} and {len(paths) - 2:,} more"
-
-
-def _no_history(root: str) -> str:
-    folder = folder_of(root)
-    for above in Path(folder).resolve().parents if folder else ():
-        if (above / STATE_DIRECTORY).is_dir():
-            return f"{root} has no history of its own, but {above} has: give that as ROOT."
-    return f"{root} has no history yet."
-
-
-@click.command()
-@_root
+@root_argument
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@_path
-@_run
+@path_option
+@run_option
 @click.option("--name-only", is_flag=True, help="List the paths, without their contents.")
 @with_session
 def diff(
@@ -171,7 +78,7 @@ def diff(
     else:
         Printer(session.json).diff(old, new, changes)
     if mixed:
-        note(f"Note: this includes what others have changed since in {_listed(mixed)}.")
+        note(f"Note: this includes what others have changed since in {listed(mixed)}.")
 
 
 def _is_revision(fs: Filesystem, name: str) -> bool:
@@ -191,7 +98,7 @@ def _newest_revision(fs: Filesystem) -> str:
 @click.command()
 @click.argument("root")
 @click.argument("revision")
-@_path
+@path_option
 @_dry_run
 @with_session
 def rollback(session: Session, root: str, revision: str, path: str, dry_run: bool) -> None:
@@ -217,9 +124,9 @@ def rollback(session: Session, root: str, revision: str, path: str, dry_run: boo
 
 
 @click.command()
-@_root
+@root_argument
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@_run
+@run_option
 @click.option("--interrupted", is_flag=True, help="Put back all that crashes left half done.")
 @click.option("--force", is_flag=True, help="Overwrite later changes too; the undo keeps them.")
 @_dry_run
@@ -253,7 +160,7 @@ def undo(
         return
     paths = sorted({path for record in undone for path in record.paths})
     what = undone[0].label if len(undone) == 1 else counted(len(undone), "change")
-    text = f"Undid {what}: {_listed(paths)}." if undone else "Nothing was left half done."
+    text = f"Undid {what}: {listed(paths)}." if undone else "Nothing was left half done."
     out.result(
         {"undo_id": undo_id, "undone": [record.id for record in undone], "paths": paths},
         text + (f" To redo, undo {undo_id[-SHORT_ID:]}." if undo_id else ""),
@@ -272,4 +179,4 @@ def _take_back(fs: Filesystem, selection: records.Selection, force: bool) -> str
         raise
 
 
-COMMANDS = (commit, log, diff, rollback, undo)
+COMMANDS = (commit, diff, rollback, undo)

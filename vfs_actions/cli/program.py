@@ -12,8 +12,9 @@ from copy import copy
 
 import click
 
-from vfs_actions.cli import changing, history, serving, upkeep, viewing
-from vfs_actions.cli.session import Session, shared_options
+from vfs_actions.cli import changing, history, log, serving, upkeep, viewing
+from vfs_actions.cli.options import shared_options
+from vfs_actions.cli.session import Session
 from vfs_actions.cli.terminal import escaped
 from vfs_core import ConflictError, VFSError
 
@@ -44,6 +45,7 @@ class _Program(click.Group):
     commands=[
         *viewing.COMMANDS,
         *changing.COMMANDS,
+        log.log,
         *history.COMMANDS,
         *upkeep.COMMANDS,
         serving.mcp,

@@ -5,27 +5,22 @@ from __future__ import annotations
 import gc
 import os
 import re
-import signal
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from vfs_actions.cli.locations import folder_of
-from vfs_actions.cli.session import Session, with_session
-from vfs_actions.cli.terminal import note
+from vfs_actions.cli.options import with_session
+from vfs_actions.cli.session import Session
 from vfs_core import ConfigError
 
 if TYPE_CHECKING:
-    from mcp.server import Server
     from mcp.server.auth.provider import AccessToken
-    from starlette.applications import Starlette
 
     from vfs_actions import ActionContext
 
 DEFAULT_ACTOR = "mcp"
-#: Calls mostly wait for the store, so asyncio's one thread for each core or so is far too few.
-_CALLS_AT_ONCE = 64
 
 
 def _address(
@@ -84,11 +79,12 @@ def mcp(
     gc.disable()
     try:
         from vfs_actions.integrations import mcp as hosting
-        from vfs_actions.integrations.binding import can_change
-        from vfs_actions.toolkit import Toolkit
     finally:
         gc.freeze()
         gc.enable()
+    from vfs_actions.cli import transports
+    from vfs_actions.integrations.binding import can_change
+    from vfs_actions.toolkit import Toolkit
 
     allowed = [each for given in allow for each in given.replace(",", " ").split()]
     toolkit = Toolkit(allow=allowed, hide=hide, protect=protect, undo=not no_undo)
@@ -98,7 +94,9 @@ def mcp(
     _log_to_stderr(audit)
     if http is None:
         context = served.checked(session.tenant, actor or DEFAULT_ACTOR)
-        _serve_stdio(hosting.create_server(toolkit, context, confirm=confirm, text_only=text_only))
+        transports.run_stdio(
+            hosting.create_server(toolkit, context, confirm=confirm, text_only=text_only)
+        )
         return
     tokens = hosting.StaticTokens.from_environment()
     served.admit(tokens.tenants)
@@ -111,7 +109,7 @@ def mcp(
         confirm=confirm,
         text_only=text_only,
     )
-    _serve_http(app, *http)
+    transports.run_http(app, *http)
 
 
 class _Served:
@@ -132,10 +130,11 @@ class _Served:
     def admit(self, tenants: Sequence[str]) -> None:
         if self._shared is not None and self._is_named:
             raise ConfigError("HTTP serves a named filesystem whole; leave out the path")
-        if self._shared is not None and len(tenants) > 1:
+        is_per_tenant = self._name and self._session.registry.needs_tenant(self._name)
+        if len(tenants) > 1 and not is_per_tenant:
             raise ConfigError(
-                "several tenants would share this ROOT; give each its own with --config and --name,"
-                " or name callers who share one as TENANT:ACTOR"
+                "several tenants would share this ROOT; serve a config's filesystem whose url has"
+                " {tenant}, or name callers who share one as TENANT:ACTOR"
             )
         for tenant in tenants:
             self.checked(tenant, None)
@@ -169,55 +168,3 @@ def _log_to_stderr(audit: bool) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
     if audit:
         logging.getLogger("vfs_actions.audit").setLevel(logging.INFO)
-
-
-def _serve_stdio(server: Server[Any]) -> None:
-    import asyncio
-
-    from vfs_actions.integrations.mcp import serve_stdio
-
-    async def serve() -> None:
-        loop = asyncio.get_running_loop()
-        signals: asyncio.Queue[int] = asyncio.Queue()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda got, _: loop.call_soon_threadsafe(signals.put_nowait, got))
-        stopped = asyncio.ensure_future(signals.get())
-        serving = asyncio.ensure_future(serve_stdio(server))
-        await asyncio.wait((serving, stopped), return_when=asyncio.FIRST_COMPLETED)
-        if serving.done():
-            return serving.result()
-        # Changes under way land whole first. A read from a terminal cannot be
-        # cancelled, so an orderly exit would wait for one more line.
-        await loop.shutdown_default_executor()
-        os._exit(128 + stopped.result())
-
-    try:
-        asyncio.run(serve())
-    except* ConnectionError:
-        pass  # The client has gone, which is how a server's life ends.
-
-
-def _serve_http(app: Starlette, host: str, port: int) -> None:
-    import asyncio
-    import socket
-    from concurrent.futures import ThreadPoolExecutor
-
-    import uvicorn
-
-    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-    try:
-        listener = socket.create_server((host.strip("[]"), port), family=family)
-    except OSError as error:
-        reason = (error.strerror or str(error)).partition(" (")[0]
-        raise ConfigError(f"cannot listen on {host}:{port}: {reason}") from None
-    with listener:
-        # asyncio leaves this unset on a socket that it is handed, at 40 ms for every call.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        note(f"Serving MCP at http://{host}:{listener.getsockname()[1]}/mcp")
-        # No access log: a client may put its token in the query string.
-        config = uvicorn.Config(
-            app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10
-        )
-        with asyncio.Runner() as runner:
-            runner.get_loop().set_default_executor(ThreadPoolExecutor(_CALLS_AT_ONCE))
-            runner.run(uvicorn.Server(config).serve([listener]))

@@ -1,16 +1,13 @@
-"""What all commands share: their options, and the filesystems that their locations open."""
+"""One run of the program, and the filesystems that its locations open."""
 
 from __future__ import annotations
 
 import getpass
 import os
 import re
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import click
+from typing import TYPE_CHECKING, Any
 
 import vfs_core
 from vfs_actions.cli.locations import Location, folder_of, joined, name_and_path, store_and_path
@@ -27,15 +24,13 @@ from vfs_core import (
 if TYPE_CHECKING:
     from vfs_core import Registry
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
 DEFAULT_CONFIG = "vfs.toml"
 
 _ID = re.compile("[0-9a-f]{8,}")
 
 
 class Session(ExitStack):
-    """One run of the program. It closes what it opened."""
+    """It closes what it opened."""
 
     config: str | None = None
     tenant: str | None = None
@@ -127,31 +122,3 @@ class Session(ExitStack):
         except VFSError as error:
             error.path = None if isinstance(error, ImportError) else text
             raise
-
-
-def _keep(context: click.Context, option: click.Parameter, value: object) -> None:
-    """These options may come before the command or after it, and outrank the environment."""
-    assert option.name is not None
-    is_typed = context.get_parameter_source(option.name) is click.core.ParameterSource.COMMANDLINE
-    if is_typed or (value and context.parent is None):
-        setattr(context.obj, option.name, value)
-
-
-def shared_options(command: _Command) -> _Command:
-    options: dict[str, dict[str, Any]] = {
-        "--json": {"is_flag": True, "help": "Write results and errors as JSON."},
-        "--tenant": {"metavar": "ID", "envvar": "VFS_TENANT", "help": "Whose named filesystems."},
-        "--config": {
-            "metavar": "FILE",
-            "envvar": "VFS_CONFIG",
-            "help": f"Where names are defined, if not in ./{DEFAULT_CONFIG}.",
-        },
-    }
-    for flag, settings in options.items():
-        command = click.option(flag, expose_value=False, callback=_keep, **settings)(command)
-    return command
-
-
-def with_session(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the shared options, and the `Session` as its first argument."""
-    return shared_options(click.pass_obj(command))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import posixpath
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -18,6 +19,7 @@ from vfs_core import Change, Filesystem
 _UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _UNSAFE_IN_LINE = re.compile(rf"[\n{_UNSAFE}]")
 _UNSAFE_IN_TEXT = re.compile(rf"[{_UNSAFE}]")
+_PATHS_SHOWN = 3
 _CHANGE_COLOURS = {"added": "green", "modified": "yellow", "deleted": "red"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan", "[": "yellow"}
 
@@ -33,6 +35,14 @@ def _as_escape(found: re.Match[str]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(paths: Sequence[str]) -> str:
+    if len(paths) <= _PATHS_SHOWN:
+        return ", ".join(paths)
+    if directory := posixpath.commonpath(paths):
+        return f"{len(paths):,} paths in {directory}/"
+    return f"{paths[0]}, {paths[1]} and {len(paths) - 2:,} more"
 
 
 def local_time(moment: datetime | None) -> str:

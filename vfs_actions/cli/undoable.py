@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ from vfs_actions.cli.locations import Location, folder_of, name_and_path, store_
 from vfs_actions.cli.records import SHORT_ID, has_history
 from vfs_actions.cli.session import Session
 from vfs_actions.cli.terminal import note
-from vfs_core import AccessDeniedError, Filesystem, LimitError, Recording, paths
+from vfs_core import AccessDeniedError, CorruptError, Filesystem, Recording, VFSError, paths
 
 MAX_SAVED_BYTES = 1 << 30
 
@@ -63,7 +64,7 @@ class Undoable:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if isinstance(error, LimitError) and error.reason.startswith("too large to undo"):
+        if self._is_wanted and isinstance(error, VFSError) and _is_about_recording(error):
             error.reason += " (see --no-undo)"
         self._open.__exit__(kind, error, traceback)
         for text, recording in self._recordings.items():
@@ -96,6 +97,11 @@ class Undoable:
             if fs.supports("revisions") and has_history(fs):
                 return Root(fs, directory, text)
         return None
+
+
+def _is_about_recording(error: VFSError) -> bool:
+    words = re.search(r"(to|for) undo|write the history|history is in format", error.reason)
+    return isinstance(error, CorruptError) or words is not None
 
 
 def _is_own(history: str) -> bool:

@@ -6,9 +6,10 @@ import re
 
 import click
 
+from vfs_actions.cli.options import root_argument, with_session
 from vfs_actions.cli.progress import progress_bar
 from vfs_actions.cli.records import has_history
-from vfs_actions.cli.session import Session, with_session
+from vfs_actions.cli.session import Session
 from vfs_actions.cli.terminal import Printer, counted
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -23,7 +24,7 @@ def _age(context: click.Context, option: click.Parameter, text: str | None) -> i
 
 
 @click.command()
-@click.argument("root", default=".")
+@root_argument
 @click.option("--keep-last", type=click.IntRange(0), metavar="N", help="Keep the newest N.")
 @click.option("--older-than", metavar="AGE", callback=_age, help="Only older, as in 12h or 30d.")
 @click.option("--erase-history", is_flag=True, help="Erase every revision and undo record.")
@@ -49,7 +50,7 @@ def prune(
 
 
 @click.command()
-@click.argument("root", default=".")
+@root_argument
 @with_session
 def verify(session: Session, root: str) -> None:
     """Check every hash in the history."""

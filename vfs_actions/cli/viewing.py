@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import click
 
+from vfs_actions.cli.options import with_session
 from vfs_actions.cli.progress import is_file, progress_bar
-from vfs_actions.cli.session import Session, with_session
+from vfs_actions.cli.session import Session
 from vfs_actions.cli.terminal import Printer, local_time
 from vfs_core import Entry, Filesystem, UnsupportedError
 

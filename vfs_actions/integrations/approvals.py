@@ -78,6 +78,21 @@ class Approvals:
         await asyncio.to_thread(self.forget, call, slot)
         return result
 
+    def amend(self, call: ToolCall, slot: object, rewritten: ToolCall) -> str | None:
+        """Drop a call that its reviewer has rewritten. The new one's digest, if it may land unseen.
+
+        It may if it changes only paths that they were shown, and those are still as they saw them.
+        """
+        if (question := self.waiting(call, slot)) is None:
+            return None
+        self.forget(call, slot)
+        # In this order, so that a change between the two shows in the second.
+        new, shown = rewritten.prepare(), call.prepare()
+        if isinstance(new, Result) or isinstance(shown, Result) or shown.digest != question.digest:
+            return None
+        is_within_sight = {c.path for c in new.changes} <= {c.path for c in shown.changes}
+        return new.digest if is_within_sight else None
+
     def forget(self, call: ToolCall, slot: object) -> None:
         with suppress(VFSError):
             self._space(call).delete(_name(call, slot))

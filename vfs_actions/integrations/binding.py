@@ -109,6 +109,8 @@ class Binding:
                     " without one, no call could be undone or know what an earlier one read"
                 )
             return context
+        if not isinstance(context._versions, dict):
+            return context  # The host keeps them in a store of its own.
         # A context that is built anew for each call would forget which versions the model has
         # read, and so let it overwrite someone's later change. Nothing else is carried over.
         run = context.undo_group, context.actor, repr(context.filesystem)

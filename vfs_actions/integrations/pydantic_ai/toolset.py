@@ -75,10 +75,12 @@ class FileToolset(AbstractToolset[Any]):
         # Not the call's place, which is lost when a web front end rebuilds the history.
         slot = call.identity(ctx.tool_call_id)
         if ctx.tool_call_approved:
-            # A reviewer who rewrites the call has turned down the model's.
             if (original := _as_the_model_made_it(call, ctx)).arguments != call.arguments:
                 replaced = original.identity(ctx.tool_call_id)
-                await asyncio.to_thread(self._approvals.forget, original, replaced)
+                if digest := await asyncio.to_thread(
+                    self._approvals.amend, original, replaced, call
+                ):
+                    return await call.arun(digest)
             if (result := await self._approvals.land(call, slot)) is not None:
                 return result
         asked = await asyncio.to_thread(self._approvals.ask, call, slot)

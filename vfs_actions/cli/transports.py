@@ -1,0 +1,63 @@
+"""Running an MCP server until its client leaves or a signal comes."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import uvicorn
+from mcp.server import Server
+from starlette.applications import Starlette
+
+from vfs_actions.cli.terminal import note
+from vfs_actions.integrations.mcp import serve_stdio
+from vfs_core import ConfigError
+
+#: Calls mostly wait for the store, so asyncio's one thread for each core or so is far too few.
+_CALLS_AT_ONCE = 64
+
+
+def run_stdio(server: Server[Any]) -> None:
+    async def serve() -> None:
+        loop = asyncio.get_running_loop()
+        signals: asyncio.Queue[int] = asyncio.Queue()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda got, _: loop.call_soon_threadsafe(signals.put_nowait, got))
+        stopped = asyncio.ensure_future(signals.get())
+        serving = asyncio.ensure_future(serve_stdio(server))
+        await asyncio.wait((serving, stopped), return_when=asyncio.FIRST_COMPLETED)
+        if serving.done():
+            return serving.result()
+        # Changes under way land whole first. A read from a terminal cannot be
+        # cancelled, so an orderly exit would wait for one more line.
+        await loop.shutdown_default_executor()
+        os._exit(128 + stopped.result())
+
+    try:
+        asyncio.run(serve())
+    except* ConnectionError:
+        pass  # The client has gone, which is how a server's life ends.
+
+
+def run_http(app: Starlette, host: str, port: int) -> None:
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    try:
+        listener = socket.create_server((host.strip("[]"), port), family=family)
+    except OSError as error:
+        reason = (error.strerror or str(error)).partition(" (")[0]
+        raise ConfigError(f"cannot listen on {host}:{port}: {reason}") from None
+    with listener:
+        # asyncio leaves this unset on a socket that it is handed, at 40 ms for every call.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        note(f"Serving MCP at http://{host}:{listener.getsockname()[1]}/mcp")
+        # No access log: a client may put its token in the query string.
+        config = uvicorn.Config(
+            app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10
+        )
+        with asyncio.Runner() as runner:
+            runner.get_loop().set_default_executor(ThreadPoolExecutor(_CALLS_AT_ONCE))
+            runner.run(uvicorn.Server(config).serve([listener]))
