@@ -36,7 +36,8 @@ class Action:
     destructive: bool = False
     idempotent: bool = True
     #: Whether it writes revisions, undo records or `fs.private`, which a draft cannot carry over.
-    writes_history: bool = False
+    #: A function of the arguments says so for each call.
+    writes_history: bool | Callable[[Any], bool] = False
     #: Whether its answer can outgrow the budget, so that its schema needs a `cursor`.
     paged: bool = True
 
@@ -68,7 +69,7 @@ def action(
     mutates: bool = False,
     destructive: bool | None = None,
     idempotent: bool | None = None,
-    writes_history: bool = False,
+    writes_history: bool | Callable[[Any], bool] = False,
     paged: bool = True,
 ) -> Callable[[Callable[[_Params, _Context], BaseModel | str]], Action]:
     """Define an action from `fn(params, context)`, with its docstring as the description.

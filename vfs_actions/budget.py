@@ -12,7 +12,7 @@ from vfs_actions.cursors import cut_note, decode_cursor, encode_cursor
 from vfs_actions.errors import ActionError
 from vfs_actions.models import Output, Page
 from vfs_actions.results import Result
-from vfs_actions.wording import encodable as encodable
+from vfs_actions.wording import encodable
 
 #: Begins a cursor made here, and no cursor that an action makes for itself.
 MARK = "~"

@@ -78,8 +78,7 @@ class Call:
                 self.policy, self.context, self.action.name, self._key, recordings, drafts
             )
             output = self._act(access)
-        arguments = self.params.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        return Rehearsal(self.action, arguments, self._id, access, output)
+        return Rehearsal(self.action, self.params, self._id, access, output)
 
     def prepare(self) -> Rehearsal | Result:
         """Rehearse, unless the request has landed already: a replay needs no approval."""

@@ -24,19 +24,22 @@ _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
 class PathArguments:
     """The paths among one call's arguments."""
 
-    __slots__ = ("_absolute_root", "found")
+    __slots__ = ("_absolute_root", "_given", "found")
 
     def __init__(self, absolute_root: str | None) -> None:
         self._absolute_root = absolute_root
+        self._given: list[str] = []
+        #: For the audit trail: those given, and any that the action adds.
         self.found: list[str] = []
 
     def take(self, given: str) -> str:
         path = relative_path(given, self._absolute_root)
+        self._given.append(path)
         self.found.append(path)
         return path
 
     def refuse_odd_new_names(self, exists: Callable[[str], bool]) -> None:
-        for path in dict.fromkeys(self.found):
+        for path in dict.fromkeys(self._given):
             for odd in list(_ODD_NAME.finditer(path))[-1:]:
                 if not exists(path[: odd.end()]):
                     raise ActionError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -28,7 +28,7 @@ class Rehearsal:
     def __init__(
         self,
         action: Action,
-        arguments: dict[str, Any],
+        params: BaseModel,
         call_id: str,
         access: DraftAccess,
         output: BaseModel | str,
@@ -36,19 +36,25 @@ class Rehearsal:
         self._action = action
         self._access = access
         self._output = output
+        self._params = params
+        arguments = params.model_dump(mode="json", by_alias=True, exclude_unset=True)
         self.preview = _preview(action.name, arguments, call_id, access)
 
     @cached_property
     def writes_history(self) -> bool:
         """Whether applying the drafts would lose something, such as a revision made in one."""
-        if self._action.writes_history:
+        declared = self._action.writes_history
+        if declared(self._params) if callable(declared) else declared:
             return True
-        for name, draft in self._access.drafts.items():
-            for newest in draft.list_revisions(limit=1) if draft.supports("revisions") else ():
-                try:
-                    self._access.views(name).readable.at(newest.id)
-                except NotFoundError:
-                    return True
+        return any(map(self._made_a_revision, self._access.drafts))
+
+    def _made_a_revision(self, name: str) -> bool:
+        draft = self._access.drafts[name]
+        for newest in draft.list_revisions(limit=1) if draft.supports("revisions") else ():
+            try:
+                self._access.views(name).readable.at(newest.id)
+            except NotFoundError:
+                return True
         return False
 
     def apply(self, access: WriteAccess) -> BaseModel | str:
@@ -80,8 +86,18 @@ class Rehearsal:
 
     def require_same_changes(self, access: WriteAccess) -> None:
         """For an action that had to run again for real. Raising puts its recordings back."""
-        if _files_changed(access) != _files_changed(self._access):
+        if len(access.records) != len(self._access.records):
             raise stale_preview()
+        for real, drafted in zip(access.records, self._access.records, strict=True):
+            if real.paths != drafted.paths or _differ(real, drafted, real.paths):
+                raise stale_preview()
+        # What a rollback replaced is in the revision before its own.
+        for name, draft in self._access.drafts.items():
+            if self._made_a_revision(name):
+                live = access.open(name, False)
+                changed = [change.path for change in draft.changes()]
+                if _differ(_previous_revision(live), _previous_revision(draft), changed):
+                    raise stale_preview()
 
 
 def stale_preview() -> ActionError:
@@ -92,8 +108,12 @@ def stale_preview() -> ActionError:
     )
 
 
-def _files_changed(access: WriteAccess) -> list[dict[str, str | None]]:
-    return [{path: _state(record, path) for path in record.paths} for record in access.records]
+def _previous_revision(fs: Filesystem) -> Filesystem:
+    return fs.at(fs.list_revisions(limit=2)[-1])
+
+
+def _differ(one: Filesystem, other: Filesystem, paths: Iterable[str]) -> bool:
+    return any(in_parallel(lambda path: _state(one, path) != _state(other, path), paths, _READERS))
 
 
 def _preview(action: str, arguments: dict[str, Any], call_id: str, access: DraftAccess) -> Preview:

@@ -7,8 +7,8 @@ import os
 import pytest
 
 from tests.stores.trees import contents
-from vfs_actions import ActionContext, Input, Preview, Toolkit, action
-from vfs_core import open_filesystem
+from vfs_actions import ActionContext, Input, Preview, Toolkit, action, runs
+from vfs_core import Draft, Recording, open_filesystem
 
 CALLS = {
     "write_file": {"path": "a.txt", "content": "new\n", "overwrite": True},
@@ -244,3 +244,65 @@ def test_a_long_dry_run_comes_in_pages(memory):
         text += result.data["text"]
     assert text.endswith(first.preview.text)
     assert not memory.exists("b.txt")
+
+
+@pytest.mark.parametrize("theirs", ["a.txt", "b.txt", "c.txt"])
+def test_a_change_just_before_the_real_rollback_is_not_replaced_unseen(
+    fs, toolkit, context, monkeypatch, theirs
+):
+    fs.write("a.txt", "first")
+    call = ("rollback", {"revision": fs.commit().id}, context)
+    fs.write_many({"a.txt": "second", "b.txt": "b"})
+    digest = toolkit.run(*call, dry_run=True).preview.digest
+    original, tries = Recording.rollback, itertools.count()
+
+    def overtaken(*given, **named):
+        if next(tries) == 1:  # The first run is the one on a draft.
+            fs.write(theirs, "theirs")
+        return original(*given, **named)
+
+    monkeypatch.setattr(Recording, "rollback", overtaken)
+    assert toolkit.run(*call, if_preview=digest).error.code == "conflict"
+    assert contents(fs) == {"a.txt": b"second", "b.txt": b"b", theirs: b"theirs"}
+
+
+def test_an_approved_undo_takes_back_only_the_change_that_was_shown(fs, context, monkeypatch):
+    plain, approving = Toolkit(allow="write"), Toolkit(allow="write", approve=lambda _: True)
+    assert plain.run("write_file", {"path": "a", "content": "a"}, context).ok
+    original, looks = runs.newest, itertools.count()
+
+    def overtaken(*given):
+        if next(looks) == 2:  # After the preview, and the check of it.
+            assert plain.run("write_file", {"path": "b", "content": "b"}, context).ok
+        return original(*given)
+
+    monkeypatch.setattr(runs, "newest", overtaken)
+    assert approving.run("undo", {}, context).error.code == "conflict"
+    assert contents(fs) == {"a": b"a", "b": b"b"}
+
+
+def test_an_approved_upload_lands_only_over_what_was_shown(fs, context, monkeypatch):
+    toolkit = Toolkit(allow="all", approve=lambda _: True)
+    first = toolkit.run("write_stream", {"path": "a", "chunk": "1", "overwrite": True}, context)
+    last = {"path": "a", "chunk": "2", "final": True, "upload_id": first.data["upload_id"]}
+    original = Draft.apply
+
+    def overtaken(*given, **named):
+        fs.write("a", "theirs")
+        return original(*given, **named)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Draft, "apply", overtaken)
+        assert toolkit.run("write_stream", last, context).error.code == "conflict"
+    assert fs.read("a") == b"theirs"
+    assert toolkit.run("write_stream", last, context).data["version"] == fs.stat("a").version
+    assert fs.read("a") == b"12"
+    assert contents(fs.private("uploads")) == {}
+
+
+def test_an_approved_undo_brings_back_a_name_that_could_not_be_made(fs, context):
+    fs.write("a\\b", "x")
+    toolkit = Toolkit(allow="all", approve=lambda _: True)
+    assert toolkit.run("clear", {"confirm": True}, context).ok
+    assert toolkit.run("undo", {}, context).ok
+    assert contents(fs) == {"a\\b": b"x"}

@@ -20,8 +20,7 @@ from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.errors import ActionError, quoted
 from vfs_actions.hints import explain
 from vfs_actions.lookup import entry_at
-from vfs_actions.models import Input, Output, VirtualPath
-from vfs_actions.models import OnePath as OnePath
+from vfs_actions.models import Input, OnePath, Output, VirtualPath
 from vfs_core import (
     Filesystem,
     IsDirectoryError,

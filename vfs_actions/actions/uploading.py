@@ -51,7 +51,7 @@ class Uploaded(Output):
     version: str | None = None
 
 
-@action(mutates=True, writes_history=True, paged=False)
+@action(mutates=True, writes_history=lambda params: not params.final, paged=False)
 def write_stream(params: WriteStream, context: ActionContext) -> Uploaded:
     """Write a large or binary file in chunks of text or base64. The file appears with the chunk
     that has final=true."""
@@ -187,4 +187,6 @@ class _Upload:
             yield self._space.read(entry.path, offset=len(_NO_KEY))
 
     def delete(self) -> None:
-        self._space.delete_directory(self._directory, recursive=True, missing_ok=True)
+        # Not through `_space`, which belongs to a draft if the last chunk was previewed.
+        space = self._context.resolve().private("uploads")
+        space.delete_directory(self._directory, recursive=True, missing_ok=True)
