@@ -1,13 +1,23 @@
-"""Memory for the parts of one transfer."""
+"""Memory for the parts of transfers, counted across the process."""
 
 from __future__ import annotations
 
+import weakref
 from contextlib import suppress
 from mmap import ACCESS_COPY, mmap
 
+#: Transfers take what they need whatever this says, and read further ahead only within it.
+_SHARED_BYTES = 64 << 20
+_sizes: dict[int, int] = {}
+
+
+def room() -> int:
+    """The bytes that are left to share, which is negative while transfers need more."""
+    return _SHARED_BYTES - sum(_sizes.copy().values())
+
 
 class Buffers:
-    """Mapped and reused, since each thread's heap would hold on to its peak long afterwards."""
+    """One transfer's. Mapped and reused, since each thread's heap would hold on to its peak."""
 
     def __init__(self) -> None:
         self._spare: list[mmap] = []
@@ -18,7 +28,13 @@ class Buffers:
             if len(used := self._spare.pop()) == size:
                 used.seek(0)
                 return used
-        return mmap(-1, size, access=ACCESS_COPY)
+        buffer = mmap(-1, size, access=ACCESS_COPY)
+        _sizes[id(buffer)] = size
+        weakref.finalize(buffer, _sizes.pop, id(buffer))
+        return buffer
 
     def give_back(self, buffer: mmap) -> None:
         self._spare.append(buffer)
+
+    def can_afford(self, size: int) -> bool:
+        return bool(self._spare) or size <= room()

@@ -7,23 +7,23 @@ import os
 from collections import deque
 from contextlib import closing
 from mmap import mmap
-from typing import TYPE_CHECKING, Any, BinaryIO, cast
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from vfs_core.adapters.s3 import failures
-from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, version_of
-from vfs_core.adapters.s3.buffers import Buffers
+from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of
+from vfs_core.adapters.s3.buffers import Buffers, room
+from vfs_core.adapters.s3.ranges import Range
 from vfs_core.entries import Entry
-from vfs_core.errors import ConfigError, ConflictError, NotFoundError, StorageError
+from vfs_core.errors import ConfigError, StorageError
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
     from _typeshed import WriteableBuffer
 
-_BLOCK = 4 * MIB
-_BLOCKS_AHEAD = 6
+_BLOCK = 8 * MIB
+_FEWEST_AHEAD, _MOST_AHEAD = 2, 7
 _SMALLEST_FETCH = 256 * 1024
-_RESUMES = 4
 _LARGEST_OFFSET = 2**62
 
 
@@ -36,7 +36,7 @@ def read(bucket: Bucket, path: str, offset: int, length: int | None) -> tuple[En
             if failures.code_of(error) not in ("InvalidRange", "416"):
                 raise
         else:
-            if first.end - offset <= 2 * _BLOCK:
+            if first.end - offset <= _BLOCK:
                 return entry, first.read(first.end - offset)
             with _Reader(bucket, entry, offset, first.end, first.head()) as reader:
                 return entry, reader.readall()
@@ -64,101 +64,21 @@ def read_small(bucket: Bucket, path: str) -> tuple[Reply, bytes] | None:
     if reply is None:
         return None
     entry = entry_of(path, reply)
-    with closing(_Range(bucket, entry, 0, entry.size)) as whole:
+    with closing(Range(bucket, entry, 0, entry.size)) as whole:
         whole.take(reply)
         return (reply, whole.read(entry.size)) if entry.size <= MIB else None
 
 
-def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entry, _Range]:
+def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entry, Range]:
     # Without a range where possible: an empty object satisfies none.
     wanted = {"Range": f"bytes={start}-{end - 1 if end else ''}"} if start or end else {}
     reply = bucket.fetch("GetObject", path, **wanted)
     if reply is None:
         raise bucket.no_file(path)
     entry = entry_of(path, reply)
-    first = _Range(bucket, entry, start, min(end or entry.size, entry.size))
+    first = Range(bucket, entry, start, min(end or entry.size, entry.size))
     first.take(reply)
     return entry, first
-
-
-class _Range:
-    """Consecutive bytes of one version, from one request, or more if the connection is cut."""
-
-    def __init__(self, bucket: Bucket, entry: Entry, start: int, end: int) -> None:
-        self._bucket = bucket
-        self._entry = entry
-        self._body: Any = None
-        self._cuts = 0
-        self.position = start
-        self.end = end
-
-    def take(self, reply: Reply) -> None:
-        self._body = reply["Body"]
-        given = reply.get("ContentRange") or "bytes 0-"
-        if version_of(reply) != self._entry.version:
-            self.close()
-            raise ConflictError(path=self._entry.path)
-        if not given.startswith(f"bytes {self.position}-"):
-            self.close()
-            raise StorageError("the server ignored the range asked for", path=self._entry.path)
-
-    def read(self, size: int) -> bytes:
-        """`size` bytes, or all that are left."""
-        size = min(size, self.end - self.position)
-        parts: list[bytes] = []
-        # The reply for an empty object is read too, or its connection would be lost.
-        while size > 0 or (self.end == 0 and self._body is not None and not parts):
-            if self._body is None:
-                self._request()
-            try:
-                # Reading to the end frees the connection, and has any checksum verified.
-                part = self._body.read(size)
-                if self.position + len(part) == self.end:
-                    self._body.read(1)
-                elif not part:
-                    raise ConnectionError
-            except Exception as error:
-                self.close()
-                failure = failures.translated(error, self._entry.path)
-                self._cuts += 1
-                if self._cuts > _RESUMES or not getattr(failure, "retryable", False):
-                    raise failure from None
-            else:
-                parts.append(part)
-                size -= len(part)
-                self.position += len(part)
-        if self.position >= self.end:
-            self.close()
-        return b"".join(parts)
-
-    def head(self) -> bytes:
-        """The first bytes, and then hang up: MinIO keeps writers waiting while a reply is open."""
-        try:
-            return self.read(MIB)
-        finally:
-            self.close()
-
-    def _request(self) -> None:
-        path = self._entry.path
-        try:
-            reply = self._bucket.on_file(
-                "GetObject",
-                path,
-                Range=f"bytes={self.position}-{self.end - 1}",
-                IfMatch=etag(self._entry.version, path),
-            )
-        except NotFoundError:
-            raise ConflictError("deleted while it was being read", path=path) from None
-        except StorageError as error:
-            if failures.code_of(error) == "InvalidRange":
-                raise ConflictError(path=path) from None
-            raise
-        self.take(reply)
-
-    def close(self) -> None:
-        if self._body is not None:
-            self._body.close()
-            self._body = None
 
 
 class _Reader(io.RawIOBase):
@@ -240,7 +160,7 @@ class _Reader(io.RawIOBase):
         if not start <= self._position <= coming:
             self._drop_fetches()
             start = self._run_start = self._position
-        if isinstance(self._block, mmap):
+        if isinstance(self._block, mmap) and (room() >= 0 or len(self._ahead) <= _FEWEST_AHEAD):
             self._buffers.give_back(self._block)
         self._block, self._block_start = b"", start
         if self._ahead:
@@ -249,26 +169,29 @@ class _Reader(io.RawIOBase):
         else:
             wanted = max(goal - start, start - self._run_start, _SMALLEST_FETCH)
             end = min(start + min(wanted, _BLOCK), self._end)
+            block = self._buffers.take(end - start)
             self._fetch_ahead(end, goal)
-            self._block = self._fetch(start, end)
+            self._block = self._fill(block, start)
 
     def _fetch_ahead(self, in_hand: int, goal: int) -> None:
         run = self._position - self._run_start
         horizon = min(goal + (4 * run if run >= MIB else 0), self._end)
         start = self._ahead[-1][0] if self._ahead else in_hand
-        while start < horizon and len(self._ahead) < _BLOCKS_AHEAD:
+        while start < horizon and len(self._ahead) < _MOST_AHEAD:
+            if len(self._ahead) >= _FEWEST_AHEAD and not self._buffers.can_afford(_BLOCK):
+                return
             if self._pool is None:
                 from concurrent.futures import ThreadPoolExecutor
 
-                self._pool = ThreadPoolExecutor(_BLOCKS_AHEAD, thread_name_prefix="vfs")
+                self._pool = ThreadPoolExecutor(_MOST_AHEAD, thread_name_prefix="vfs")
             end = min(start + _BLOCK, self._end)
-            self._ahead.append((end, self._pool.submit(self._fetch, start, end)))
+            block = self._buffers.take(end - start)
+            self._ahead.append((end, self._pool.submit(self._fill, block, start)))
             start = end
 
-    def _fetch(self, start: int, end: int) -> mmap:
-        source = _Range(self._bucket, self._entry, start, end)
-        block = self._buffers.take(end - start)
-        while source.position < end:
+    def _fill(self, block: mmap, start: int) -> mmap:
+        source = Range(self._bucket, self._entry, start, start + len(block))
+        while source.position < source.end:
             block.write(source.read(MIB))
         return block
 
