@@ -22,11 +22,10 @@ WIDE_MARKS = tuple(mark for mark, name in _BYTE_ORDER_MARKS.items() if name != "
 
 # Code pages that few still save in, and that a short Windows file is easily mistaken for.
 _RETIRED = [
-    *(f"cp{page}" for page in (437, 720, 737, 775, 850, 852, 856, 857, 858, 860, 861, 862, 863)),
-    *(f"cp{page}" for page in (273, 424, 500, 864, 865, 869, 875, 1006, 1026, 1125, 1140)),
+    *(f"cp{page}" for page in (437, 720, 737, 775, 850, 852, 857, 858, 860, 861, 862, 863, 865)),
     *(f"iso8859-{part}" for part in (3, 4, 10, 14, 16)),
     *(f"mac{name}" for name in ("cyrillic", "greek", "iceland", "latin2", "roman", "turkish")),
-    *("hp-roman8", "ibm855", "johab", "koi8-t"),
+    *("cp864", "cp1006", "hp-roman8", "ibm855"),
 ]
 
 

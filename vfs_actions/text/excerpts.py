@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import time
+from operator import add
 from typing import NamedTuple
 
 from vfs_actions.text.blocks import Block, TextFile
+
+# Most reads are of a file's start, and formatting a number costs more than the rest of its line.
+_FIRST_MARGINS = [f"{number}\t" for number in range(1000)]
 
 
 class Place(NamedTuple):
@@ -73,7 +77,11 @@ def numbered(excerpt: Excerpt, max_lines: int) -> list[str]:
     lines = excerpt.content.split("\n", max_lines)
     if len(lines) > max_lines or not lines[-1]:
         lines.pop()
-    shown = [f"{number}\t{line}" for number, line in enumerate(lines, excerpt.start.line)]
+    first, count = excerpt.start.line, len(lines)
+    margins = _FIRST_MARGINS[first : first + count]
+    if len(margins) < count:
+        margins = [f"{number}\t" for number in range(first, first + count)]
+    shown = list(map(add, margins, lines))
     if shown and excerpt.start.mid_line:
-        shown[0] = f"{excerpt.start.line}+\t{lines[0]}"
+        shown[0] = f"{first}+\t{lines[0]}"
     return shown
