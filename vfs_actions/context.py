@@ -55,7 +55,7 @@ class ActionContext:
         self._check()
         #: The `group` of this run's undo records.
         self.undo_group = fingerprint(tenant, os.urandom(16) if run_id is None else run_id)
-        self._versions = {} if versions is None else versions
+        self.versions = {} if versions is None else versions
 
     def _check(self) -> None:
         for name in ("tenant", "actor", "run_id", "absolute_root"):
@@ -84,7 +84,7 @@ class ActionContext:
         derived = self._copy(None)
         derived.filesystem = filesystem
         derived.filesystems = dict(filesystems or {})
-        derived._versions = {}
+        derived.versions = {}
         derived._check()
         return derived
 
@@ -137,11 +137,11 @@ class ActionContext:
 
     def known_version(self, path: str) -> str | None:
         noted = self._running.versions
-        return noted[path] if path in noted else self._versions.get(path)
+        return noted[path] if path in noted else self.versions.get(path)
 
     def known_paths(self, directory: str) -> list[str]:
         """The files at or below `directory` of which the model knows a version."""
-        return [path for path in list(self._versions) if is_within(path, directory)]
+        return [path for path in list(self.versions) if is_within(path, directory)]
 
     def note_paths(self, paths: Iterable[str]) -> None:
         """Add to the paths that are audited, which start as the call's `VirtualPath` arguments."""
@@ -175,9 +175,9 @@ class ActionContext:
     def _keep_versions(self, versions: Mapping[str, str | None]) -> None:
         for path, version in versions.items():
             if version is None:
-                self._versions.pop(path, None)
+                self.versions.pop(path, None)
             else:
-                self._versions[path] = version
+                self.versions[path] = version
 
     def __repr__(self) -> str:
         return (

@@ -58,18 +58,15 @@ def steps(context: ActionContext, group: str, limit: int | None = None) -> list[
         fs = context.named(name)
         if not fs.supports("revisions"):
             continue
-        undone: set[str] = set()
         for record in fs.list_undo_records(group=group, limit=limit):
             if record.id in met:
                 continue
             met.add(record.id)
-            if record.id not in undone:
-                undone.update(record.undoes)
             action, _, whole = record.label.partition(PART_OF)
             step_id = whole or record.id
             step = found.setdefault(step_id, Step(step_id, action, record.timestamp))
             step.is_undo |= bool(record.undoes)
-            step.undone |= record.id in undone
+            step.undone |= record.undone
             if record.paths:
                 step.records[name] = record
     ordered = list(found.values())

@@ -78,6 +78,8 @@ def optional_count(name: str, value: object) -> int | None:
 
 
 def byte_range(offset: object, length: object) -> None:
+    if type(offset) is type(length) is int and 0 <= offset | length < 2**63:
+        return
     count("offset", offset)
     optional_count("length", length)
 

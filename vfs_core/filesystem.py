@@ -94,6 +94,13 @@ class Filesystem:
             raise ConflictError(path=normalize(path))
         return data
 
+    def read_with_entry(self, path: PathLike, *, length: int | None = None) -> tuple[Entry, bytes]:
+        """A file's entry and its bytes, or the first `length` of them, both of one version."""
+        arguments.optional_count("length", length)
+        name = normalize(path)
+        entry, data = links.follow(self._stack.files.read, name, 0, length)
+        return entry if entry.path == name else entry.at(name), data
+
     def read_text(self, path: PathLike, encoding: str = "utf-8") -> str:
         """A file as text. Line ends are never translated."""
         return arguments.decoded(self.read(path), encoding, normalize(path))
@@ -474,7 +481,9 @@ class Filesystem:
             tracked._journal = journal
             yield tracked
 
-    def undo(self, undo_id: str | Sequence[str], *, force: bool = False) -> str:
+    def undo(
+        self, undo_id: str | Sequence[str], *, force: bool = False, actor: str | None = None
+    ) -> str:
         """Put back what one record changed, or several as one step, and return a new undo id.
 
         If a path no longer holds what the records left, that is a `ConflictError` and nothing
@@ -482,7 +491,12 @@ class Filesystem:
         `Recording`, this joins that record and returns its id.
         """
         ids = arguments.one_or_more("undo_id", undo_id)
-        return history.undo_records(self._stack, ids, arguments.flag("force", force))
+        return history.undo_records(
+            self._stack,
+            ids,
+            arguments.flag("force", force),
+            arguments.optional_note("actor", actor),
+        )
 
     def list_undo_records(
         self, *, limit: int | None = None, group: str | None = None

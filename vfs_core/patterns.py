@@ -184,6 +184,9 @@ class IgnoreRules:
                     fold(text).replace("[:upper:]", "[:lower:]") if folded else text
                 )
         self._could_end_with = _any_name(self._last_names)
+        # A name can match only if it holds its pattern's first plain stretch; "" if there is none.
+        stretches = (re.split(r"[*?[]", name.lstrip("*?"))[0] for name in self._last_names)
+        self._has_stretch = re.compile("|".join(map(re.escape, stretches)) or "|").search
 
     def _add(self, line: str) -> list[str]:
         text = line.rstrip("\r").rstrip(" ")
@@ -224,8 +227,9 @@ class IgnoreRules:
 
     def mentions(self, path: str) -> bool:
         """A quick test: False means that no line matches `path` or a directory above it."""
-        names = (fold(path) if self.folded else path).split("/")
-        return any(map(self._could_end_with, names))
+        if self.folded:
+            path = fold(path)
+        return bool(self._has_stretch(path)) and any(map(self._could_end_with, path.split("/")))
 
     def __reduce__(self) -> tuple[object, ...]:
         return _rebuild, (self.lines, self.folded)

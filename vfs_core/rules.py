@@ -56,8 +56,9 @@ class Rules(tuple[Rule, ...]):
 
     def mentions(self, path: str) -> bool:
         """A quick test: False means that `matches` is False for either kind."""
-        for rule in self:  # noqa: SIM110 (a generator costs as much as the test)
-            if rule.patterns.mentions(rule.locate(path)):
+        for rule in self:
+            # Within a mount, a path still holds every name that the lines know it by.
+            if rule.patterns.mentions(rule.locate(path) if rule.base else path):
                 return True
         return False
 

@@ -9,6 +9,8 @@ from vfs_core.adapter import Adapter, Capability
 from vfs_core.errors import AccessDeniedError, ConfigError, UnsupportedError
 from vfs_core.rules import NO_RULES, Rules
 
+_CAPABILITIES = get_args(Capability)
+
 
 class Cache(dict[str, Any]):
     """What this process has learned of one history. It does not travel with a pickle."""
@@ -38,8 +40,8 @@ class Stack(NamedTuple):
     def supports(self, name: str) -> bool:
         if name == "revisions":
             return self.state is not None
-        if name not in get_args(Capability):
-            known = ", ".join(sorted(("revisions", *get_args(Capability))))
+        if name not in _CAPABILITIES:
+            known = ", ".join(sorted(("revisions", *_CAPABILITIES)))
             raise ConfigError(f"unknown feature {name!r}; the features are {known}")
         return self.files.supports(cast(Capability, name))
 

@@ -73,6 +73,7 @@ def _open(fs):
 #: For each method: the call, and what to do before each.
 METHODS = {
     "read": (lambda fs, _: fs.read(FILE), None),
+    "read_with_entry": (lambda fs, _: fs.read_with_entry(FILE), None),
     "read_text": (lambda fs, _: fs.read_text(FILE), None),
     "read_stream": (lambda fs, _: fs.read_stream(FILE), None),
     "read_many": (lambda fs, _: fs.read_many([f"src/lib/{n}.py" for n in range(10)]), None),

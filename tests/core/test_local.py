@@ -294,3 +294,14 @@ def test_a_gibibyte_streams_in_and_out_in_bounded_memory(root):
 def test_ctypes_is_not_imported_until_a_folder_is_used():
     script = "import sys; from vfs_core import LocalAdapter; print('ctypes' in sys.modules)"
     assert run_python(script) == "False\n"
+
+
+def test_a_resumed_listing_of_a_large_directory_is_fresh(tmp_path):
+    for number in range(2100):
+        (tmp_path / f"{number:04d}").touch()
+    fs = open_filesystem(tmp_path)
+    for name in ("2098a", "2098b"):
+        time.sleep(0.03)  # Long enough for the directory's time to be trusted.
+        assert name not in [entry.path for entry in fs.list_contents(after="2098")]
+        (tmp_path / name).touch()
+        assert name in [entry.path for entry in fs.list_contents(after="2098")]

@@ -36,7 +36,8 @@ def test_commit_list_read_and_diff(fs):
     assert (first.parent, first.message, first.author) == (None, "first", "bot")
     assert fs.commit("nothing new") == first
 
-    fs.write("a.txt", "uno")
+    written = fs.write("a.txt", "uno")
+    assert fs.read_with_entry("./a.txt", length=2) == (written, b"un")
     fs.delete("d/b.txt")
     fs.create_directory("d")
     fs.create_directory("empty")

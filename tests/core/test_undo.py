@@ -68,7 +68,10 @@ def test_undo_puts_back_every_kind_of_change_and_can_be_undone(filled):
         "bot",
     )
     assert {"a", "d/e/y", "moved/x", "new/empty"} <= set(first.paths)
-    filled.undo(redo_id)
+    assert (first.undone, newest.undone) == (True, False)
+    filled.undo(redo_id, actor="person")
+    listed = [(record.actor, record.undone) for record in filled.list_undo_records()]
+    assert listed == [("person", False), (None, True), ("bot", False)]
     assert picture(filled) == after
     filled.verify()
 

@@ -236,11 +236,11 @@ def test_views_pickle_and_closing_one_leaves_its_base_open(shared_store):
 
 
 CONVENIENCES = {"find", "mode_for", "condition_on", "expecting", "close"}
-#: Only the recorder gains from these; every other view takes the directories one by one.
-CONVENIENCES |= {"make_directories", "remove_directories"}
+#: Only the recorder gains from this; every other view takes the directories one by one.
+CONVENIENCES.add("make_directories")
 CHANGES = {
     "write", "write_many", "copy_from", "move", "delete", "delete_many", "make_directory",
-    "remove_directory", "make_link", "set_mode", "set_visibility",
+    "remove_directory", "remove_directories", "make_link", "set_mode", "set_visibility",
 }  # fmt: skip
 
 
@@ -249,7 +249,18 @@ CHANGES = {
     [
         (Wrapper, set()),
         (Router, set()),
-        (Overlay, {"write_many", "delete_many", "copy_from", "move", "sweep", "is_public"}),
+        (
+            Overlay,
+            {
+                "write_many",
+                "delete_many",
+                "remove_directories",
+                "copy_from",
+                "move",
+                "sweep",
+                "is_public",
+            },
+        ),
     ],
 )
 def test_every_view_has_decided_on_every_operation(view, left_to_defaults):

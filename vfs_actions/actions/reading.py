@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import io
 import re
 from bisect import bisect_right
 from itertools import accumulate
@@ -23,6 +24,7 @@ from vfs_core import Entry, Filesystem
 #: As base64 this is 5 MB, the most that model providers commonly take.
 MAX_IMAGE_BYTES = 3_750_000
 
+_SMALL = 2**17
 _START = Place()
 _IMAGE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a(?=.{0,32}\0))"
@@ -61,8 +63,8 @@ def read_file(params: ReadInput, context: ActionContext) -> ReadOutput:
 def read_page(
     fs: Filesystem, params: ReadInput, context: ActionContext, question: object
 ) -> ReadOutput:
-    with fs.open(params.path) as reader:
-        entry = reader.entry
+    entry, reader = _opened(fs, params.path)
+    with reader:
         file = TextFile(reader, entry.size)
         if image := _IMAGE.match(file.head):
             media_type = f"image/{image.lastgroup}"
@@ -78,6 +80,15 @@ def read_page(
             output.text += " read_stream gives its bytes."
             return output
         return _text_page(file, entry, params, context, question)
+
+
+def _opened(fs: Filesystem, path: str) -> tuple[Entry, io.BufferedIOBase]:
+    """Most files are small, and reading one whole costs half of opening it."""
+    entry, data = fs.read_with_entry(path, length=_SMALL)
+    if len(data) == entry.size:
+        return entry, io.BytesIO(data)
+    reader = fs.open(path)
+    return reader.entry, reader
 
 
 def _is_spaced_out(head: bytes) -> bool:

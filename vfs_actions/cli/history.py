@@ -154,7 +154,10 @@ def undo(
             undone, undo_id = (draft or fs).recover(), None
         else:
             selection = records.select(fs, ids, run)
-            undone, undo_id = selection.records, _take_back(draft or fs, selection, force)
+            undone, undo_id = (
+                selection.records,
+                _take_back(draft or fs, selection, force, session.user),
+            )
     if draft is not None:
         out.diff(fs, draft, draft.changes())
         return
@@ -167,12 +170,11 @@ def undo(
     )
 
 
-def _take_back(fs: Filesystem, selection: records.Selection, force: bool) -> str:
-    undone = records.undone_among([*selection.later, *selection.records])
-    if not force and (again := [r for r in selection.records if r.id in undone]):
+def _take_back(fs: Filesystem, selection: records.Selection, force: bool, actor: str | None) -> str:
+    if not force and (again := [r for r in selection.records if r.undone]):
         raise ConflictError(f"{short_id(again[0])} has been undone already")
     try:
-        return fs.undo(selection.ids, force=force)
+        return fs.undo(selection.ids, force=force, actor=actor)
     except ConflictError as conflict:
         if conflict.paths and not force:
             conflict.reason = "nothing was undone, because of later changes (see --force)"

@@ -51,24 +51,24 @@ def log(
     events: list[Revision | UndoRecord] = [*revisions, *matching(read)]
     events.sort(key=lambda event: event.timestamp, reverse=True)
     shown = events if is_whole else events[:limit]
-    out, undone = Printer(session.json), records.undone_among(read)
+    out = Printer(session.json)
     if session.json:
-        out.json_list(_as_data(event, event.id in undone) for event in shown)
+        out.json_list(map(_as_data, shown))
     else:
-        _print_log(out, shown, undone)
+        _print_log(out, shown)
     if len(shown) < len(events):
         note(f"These are the newest {limit:,}; --all shows the rest.")
     elif not events and not session.json:
         note("Nothing in the history matches." if path or run else _no_history(root))
 
 
-def _as_data(event: Revision | UndoRecord, is_undone: bool) -> dict[str, Any]:
+def _as_data(event: Revision | UndoRecord) -> dict[str, Any]:
     if isinstance(event, Revision):
         return {"kind": "revision", **event._asdict()}
-    return {"kind": "change", **event._asdict(), "run": run_of(event), "undone": is_undone}
+    return {"kind": "change", **event._asdict(), "run": run_of(event)}
 
 
-def _print_log(out: Printer, events: Sequence[Revision | UndoRecord], undone: set[str]) -> None:
+def _print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
     people = [(e.author if isinstance(e, Revision) else e.actor) or "-" for e in events]
     width = min(max(map(len, people), default=0), 20)
     for event, person in zip(events, people, strict=True):
@@ -85,7 +85,7 @@ def _print_log(out: Printer, events: Sequence[Revision | UndoRecord], undone: se
             when_and_who,
             (f"run {run}  " if run else "change        ", "cyan"),
             ("[interrupted] " * event.interrupted, "red"),
-            ("[undone] " * (event.id in undone), "magenta"),
+            ("[undone] " * event.undone, "magenta"),
             f"{event.label}  {listed(event.paths)}",
         )
 

@@ -46,18 +46,9 @@ def run_of(record: UndoRecord) -> str | None:
     return group and sha256(group.encode("utf-8", "surrogatepass")).hexdigest()[:SHORT_ID]
 
 
-def undone_among(newest_first: Iterable[UndoRecord]) -> set[str]:
-    undone: set[str] = set()
-    for record in newest_first:
-        if record.id not in undone:
-            undone.update(record.undoes)
-    return undone
-
-
 def in_effect(newest_first: Sequence[UndoRecord]) -> list[UndoRecord]:
     """The changes, other than undos, that still stand."""
-    undone = undone_among(newest_first)
-    return [r for r in newest_first if r.paths and not r.undoes and r.id not in undone]
+    return [r for r in newest_first if r.paths and not r.undoes and not r.undone]
 
 
 def read_until(fs: Filesystem, is_enough: Callable[[list[UndoRecord]], object]) -> list[UndoRecord]:

@@ -109,17 +109,17 @@ class Binding:
                     " without one, no call could be undone or know what an earlier one read"
                 )
             return context
-        if not isinstance(context._versions, dict):
+        if not isinstance(context.versions, dict):
             return context  # The host keeps them in a store of its own.
         # A context that is built anew for each call would forget which versions the model has
         # read, and so let it overwrite someone's later change. Nothing else is carried over.
         run = context.undo_group, context.actor, repr(context.filesystem)
         versions = self._versions_read.get(run)
         if versions is None:
-            self._versions_read.put(run, context._versions, 0)
-        elif versions is not context._versions:
+            self._versions_read.put(run, context.versions, 0)
+        elif versions is not context.versions:
             context = copy(context)
-            context._versions = versions
+            context.versions = versions
         return context
 
     def call(

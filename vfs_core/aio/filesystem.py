@@ -55,6 +55,7 @@ class AsyncFilesystem:
     # Reading.
 
     read = looking(Filesystem.read)
+    read_with_entry = looking(Filesystem.read_with_entry)
     read_text = looking(Filesystem.read_text)
     read_stream = iterating(Filesystem.read_stream)
     read_many = looking(Filesystem.read_many)

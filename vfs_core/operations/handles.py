@@ -127,7 +127,7 @@ class BinaryWriter(io.BufferedIOBase):
         self._path = path
         self._publish = publish
         self._held: IO[bytes] = SpooledTemporaryFile(_SPILL_SIZE)  # noqa: SIM115
-        self._in_with = False
+        self._in_with = self._is_abandoned = False
         self._failure: StorageError | None = None
 
     def writable(self) -> bool:
@@ -164,7 +164,7 @@ class BinaryWriter(io.BufferedIOBase):
     def close(self) -> None:
         super().close()
         if not self._in_with:
-            self._finish()
+            self.discard() if self._is_abandoned else self._finish()
 
     def discard(self) -> None:
         """Close without publishing."""
@@ -199,8 +199,7 @@ class BinaryWriter(io.BufferedIOBase):
 
     def _dealloc_warn(self, source: object) -> None:
         """A caller's `TextIOWrapper` calls this before `close` when it is only being collected."""
-        if not self._in_with:
-            self.discard()
+        self._is_abandoned = True
 
 
 class TextWriter(io.TextIOWrapper):

@@ -36,7 +36,7 @@ def bare(
 
         files = PublicUrls(files, public_base_url)
     if not adapter.supports("write"):
-        files = Guard(files, read_only=UnsupportedError)
+        files = Guard.refusing_changes(files, UnsupportedError)
     if history is True:
         can_hold = adapter.supports("conditional_write")
         state: Adapter | None = StateDirectory(adapter, paths.STATE_DIRECTORY) if can_hold else None
@@ -100,8 +100,8 @@ def private(stack: Stack, name: str) -> Stack:
 def read_only(stack: Stack) -> Stack:
     return stack.viewed(
         "read-only",
-        files=Guard(stack.files, read_only=AccessDeniedError),
-        state=stack.state and Guard(stack.state, read_only=AccessDeniedError),
+        files=Guard.refusing_changes(stack.files, AccessDeniedError),
+        state=stack.state and Guard.refusing_changes(stack.state, AccessDeniedError),
         protected=Rules.of(["*"], folded=False),
     )
 

@@ -27,8 +27,15 @@ class Guard(Wrapper):
         self._protected = protected
         self._read_only = read_only
 
+    @classmethod
+    def refusing_changes(cls, store: Adapter, error: type[VFSError]) -> Guard:
+        """`store`, read-only. Over another guard it takes that one's place, to spare a layer."""
+        if isinstance(store, Guard):
+            return cls(store.inner, store._hidden, read_only=store._read_only or error)
+        return cls(store, read_only=error)
+
     def _to_read(self, path: str) -> Adapter:
-        if self._hidden and self._binds(self._hidden, path, None):
+        if self._hidden.mentions(path) and self._binds(self._hidden, path, None):
             raise AccessDeniedError(path=path)
         return self.inner
 

@@ -186,6 +186,13 @@ class Router(Adapter):
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         return self._in_batches("delete_many", entries, lambda entry, path: entry.at(path))
 
+    def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        movable = [entry for entry in entries if entry.path not in self._fixed]
+        errors = iter(self._in_batches("remove_directories", movable, lambda e, path: e.at(path)))
+        return [
+            NotEmptyError(path=e.path) if e.path in self._fixed else next(errors) for e in entries
+        ]
+
     def admit(self, intents: Sequence[Intent]) -> None:
         for intent in intents:
             if intent.path in self._fixed and intent.kind is None:

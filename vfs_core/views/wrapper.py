@@ -101,6 +101,11 @@ class Wrapper(Adapter):
     def remove_directory(self, path: str) -> None:
         self._to_change(path).remove_directory(path)
 
+    def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        for entry in entries:
+            self._to_change(entry.path)
+        return self.inner.remove_directories(entries)
+
     def make_link(self, path: str, target: str) -> Entry:
         return self._to_change(path, "symlink").make_link(path, target)
 

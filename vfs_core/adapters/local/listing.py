@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 from stat import S_ISDIR
 
 from vfs_core import paths
 from vfs_core.adapter import LinkMet, ScanOptions
-from vfs_core.adapters.local.entry import LocalEntry
+from vfs_core.adapters.local.entry import LocalEntry, version_of
 from vfs_core.adapters.local.failures import translated
 from vfs_core.adapters.local.root import DIRECTORY, Root
 from vfs_core.entries import Entry, Kind
@@ -19,6 +21,9 @@ from vfs_core.errors import ABSENT
 
 # Entries described at a time, so that one page of a huge directory does not pay for all of it.
 _BATCH = 256
+_LARGE = 2000
+_KEPT_SECONDS = 5
+_large_directories: deque[tuple[object, tuple[list[str], dict[str, Kind]]]] = deque(maxlen=4)
 _NAMES_ARE_UTF8 = sys.getfilesystemencoding() == "utf-8"
 
 
@@ -54,8 +59,10 @@ def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
     try:
         directory = root.open(path, DIRECTORY)
         try:
-            keys, unusual = _names_in(directory, options.everything)
-            if options.after is not None:
+            if options.after is None:
+                keys, unusual = _names_in(directory, options.everything)
+            else:
+                keys, unusual = _names_to_resume(directory, options.everything)
                 keys = _from(keys, prefix, options.after)
             if not options.details:
                 return (
@@ -74,6 +81,20 @@ def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
     if len(keys) <= _BATCH:
         return iter(first)
     return chain(first, _later_batches(root, path, prefix, keys))
+
+
+def _names_to_resume(directory: int, everything: bool) -> tuple[list[str], dict[str, Kind]]:
+    """`_names_in`, kept for a large directory until it changes, so that paging is not quadratic."""
+    started, status = time.time(), os.fstat(directory)
+    # The period bounds the harm where a network disk does not keep a directory's times.
+    version = status.st_dev, version_of(status), everything, started // _KEPT_SECONDS
+    for known, names in tuple(_large_directories):
+        if known == version:
+            return names
+    names = _names_in(directory, everything)
+    if len(names[0]) > _LARGE and LocalEntry("", status).is_settled(started):
+        _large_directories.append((version, names))
+    return names
 
 
 def _names_in(directory: int, everything: bool) -> tuple[list[str], dict[str, Kind]]:

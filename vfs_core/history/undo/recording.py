@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from vfs_core.concurrency import attempts
@@ -225,7 +225,11 @@ def _recover(stack: Stack, record: Record) -> tuple[bool, Sequence[str] | None]:
             group=group,
             key_purpose="recover",
         ) as (tracked, journal):
-            if record.id in _undone(records.current(journal.state, group)):
+            if any(
+                each.undone
+                for each in records.current(journal.state, group)
+                if each.id == record.id
+            ):
                 return False, []
             links = (Link(record.id, each) for each in record.transitions)
             reversal = reversing.plan(stack.files, journal.state, links)
@@ -238,23 +242,10 @@ def _recover(stack: Stack, record: Record) -> tuple[bool, Sequence[str] | None]:
     return True, reversal.overtaken
 
 
-def _undone(newest_first: Iterable[Record]) -> set[str]:
-    """The records that have been taken back, by an undo that still stands."""
-    undone: set[str] = set()
-    for record in newest_first:
-        if record.id not in undone:
-            undone.update(record.undoes)
-    return undone
-
-
 def recover(stack: Stack) -> list[UndoRecord]:
     state = stack.writable_history()
     recovered = []
-    found = [each for each in records.current(state) if each.outcome != "done" or each.undoes]
-    undone = _undone(found)
-    for record in found:
-        if record.outcome == "done" or record.id in undone:
-            continue
+    for record in [e for e in records.current(state) if e.outcome != "done" and not e.undone]:
         with suppress(AccessDeniedError):
             if _recover(stack, record)[0]:
                 recovered.append(summary(stack, record))

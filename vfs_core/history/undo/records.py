@@ -58,6 +58,8 @@ class UndoRecord(NamedTuple):
     #: Its process died, or it failed and could not put everything back.
     interrupted: bool = False
     group: str | None = None
+    #: An undo that still stands has taken it back.
+    undone: bool = False
 
 
 def new_id(group: str | None) -> str:
@@ -118,13 +120,15 @@ class Record(NamedTuple):
     transitions: Sequence[Transition] = ()
     undoes: Sequence[str] = ()
     result: Any = None
+    #: Not stored: `current` works it out from the newer records.
+    undone: bool = False
 
     @property
     def is_expired(self) -> bool:
         return self.header.expires <= clock.now()
 
     def encode(self) -> bytes:
-        return frame(self._asdict())
+        return frame({name: value for name, value in self._asdict().items() if name != "undone"})
 
     def summary(self, shown: Iterable[str]) -> UndoRecord:
         named = set(shown)
@@ -143,6 +147,7 @@ class Record(NamedTuple):
             tuple(self.undoes),
             stopped,
             group,
+            self.undone,
         )
 
 
@@ -231,12 +236,15 @@ def current(state: Adapter, group: str | None = None, at_once: int = 1000) -> It
     """Every record that can be undone, newest first."""
     tag = group_tag(group)
     names = (name for name, _ in stored(state) if group is None or name[13:21] == tag)
+    undone: set[str] = set()
     workers = min(files.readers(state), at_once)
     for record in in_parallel(lambda name: read(state, name), names, workers):
         if record is None or record.outcome not in ("done", "interrupted") or record.is_expired:
             continue
         if group is None or record.header.group == group:
-            yield record
+            if record.id not in undone:
+                undone.update(record.undoes)
+            yield record._replace(undone=record.id in undone)
 
 
 def saved_content(state: Adapter, name: str, saved: State) -> Iterator[bytes]:

@@ -16,7 +16,7 @@ from vfs_core.operations.files import readers
 from vfs_core.stack import Stack
 
 
-def undo_records(stack: Stack, names: Sequence[str], force: bool) -> str:
+def undo_records(stack: Stack, names: Sequence[str], force: bool, actor: str | None) -> str:
     state = stack.writable_history()
     oldest_first = sorted((name.strip().lower() for name in names), reverse=True)
     found = list(in_parallel(lambda name: _undoable(stack, name), oldest_first, readers(state)))
@@ -27,7 +27,7 @@ def undo_records(stack: Stack, names: Sequence[str], force: bool) -> str:
     first = found[0].header
     label = f"undo: {first.label}"[:200] if len(found) == 1 else f"undo: {len(found)} records"
     group = first.group if all(each.header.group == first.group for each in found) else None
-    with joined(stack, label, group=group) as (tracked, journal):
+    with joined(stack, label, actor=actor, group=group) as (tracked, journal):
         journal.over_quota = True
         restore(tracked.files, reversal.steps, workers=readers(state))
         journal.undoes += (record.id for record in found)
