@@ -32,13 +32,9 @@ PAGE_SIZE = 1000
 
 class Bucket:
     def __init__(self, connection: Connection, name: str, prefix: str) -> None:
-        if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,255}", name, re.ASCII):
-            raise ConfigError("a bucket's name holds only letters, digits and '._-'")
-        if name.endswith("--x-s3"):
-            raise ConfigError("directory buckets are not supported: they do not list in order")
         self.connection = connection
-        self.name = name
-        self.prefix = _checked_prefix(prefix)
+        self.name = checked_name(name)
+        self.prefix = checked_prefix(prefix)
 
     def key(self, path: str) -> str:
         key = self.prefix + path
@@ -134,7 +130,15 @@ class Bucket:
         return (IsDirectoryError if self.is_directory(path) else NotFoundError)(path=path)
 
 
-def _checked_prefix(prefix: object) -> str:
+def checked_name(name: object) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,255}", name, re.ASCII):
+        raise ConfigError("a bucket's name holds only letters, digits and '._-'")
+    if name.endswith("--x-s3"):
+        raise ConfigError("directory buckets are not supported: they do not list in order")
+    return name
+
+
+def checked_prefix(prefix: object) -> str:
     if isinstance(prefix, str):
         prefix = prefix.strip("/")
         with suppress(InvalidPathError, UnicodeEncodeError):

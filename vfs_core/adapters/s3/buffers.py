@@ -5,8 +5,9 @@ from __future__ import annotations
 import weakref
 from contextlib import suppress
 from mmap import ACCESS_COPY, mmap
+from threading import Condition
 
-#: Transfers take what they need whatever this says, and read further ahead only within it.
+#: Transfers take what they need whatever this says, and run more parts at once only within it.
 _SHARED_BYTES = 64 << 20
 _sizes: dict[int, int] = {}
 
@@ -38,3 +39,25 @@ class Buffers:
 
     def can_afford(self, size: int) -> bool:
         return bool(self._spare) or size <= room()
+
+
+class PacedBuffers(Buffers):
+    """Once `fewest` are in use and there is no room for more, `take` waits for one to come back."""
+
+    def __init__(self, fewest: int) -> None:
+        super().__init__()
+        self._fewest = fewest
+        self._in_use = 0
+        self._returned = Condition()
+
+    def take(self, size: int) -> mmap:
+        with self._returned:
+            self._returned.wait_for(lambda: self._in_use < self._fewest or self.can_afford(size))
+            self._in_use += 1
+            return super().take(size)
+
+    def give_back(self, buffer: mmap) -> None:
+        with self._returned:
+            self._in_use -= 1
+            super().give_back(buffer)
+            self._returned.notify()

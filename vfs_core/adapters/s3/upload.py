@@ -6,14 +6,14 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from itertools import chain
 from mmap import mmap
 from typing import Any
 
 from vfs_core.adapter import Content, WriteOptions, chunks_of
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, server_time, version_of
-from vfs_core.adapters.s3.buffers import Buffers
+from vfs_core.adapters.s3.buffers import Buffers, PacedBuffers
 from vfs_core.adapters.s3.hooks import Call
 from vfs_core.concurrency import attempts, in_parallel
 from vfs_core.entries import Entry, guess_content_type
@@ -31,7 +31,7 @@ MAX_PARTS = 10_000
 PART_SIZE = 8 * MIB
 #: The part size doubles after this many parts, so that a stream of unknown length fits.
 PARTS_OF_ONE_SIZE = 1000
-_BYTES_IN_FLIGHT = 32 * MIB
+_FEWEST_BUFFERS, _MOST_AT_ONCE = 4, 8
 _TOKEN = "vfs-write"
 _CONTENDED_SECONDS = 5
 
@@ -69,34 +69,36 @@ class Upload:
     def write(self, content: Content) -> Entry:
         if isinstance(content, bytes) and len(content) <= PART_SIZE:
             return self._put(content)
-        buffers = Buffers()
+        buffers = PacedBuffers(_FEWEST_BUFFERS)
         parts = _parts(chunks_of(content), buffers)
         first, second = next(parts), next(parts, None)
         if second is None:
             return self._put(first[: first.tell()])
         if self.condition:
             self._check_condition()  # Spares sending all of it only to be refused.
-        numbered = enumerate(chain((first, second), parts), 1)
         with self.in_parts() as upload_id:
 
             def send(item: tuple[int, mmap]) -> tuple[str, int]:
                 number, part = item
-                size = part.tell()
-                part.seek(0)
-                body = part if size == len(part) else part[:size]
-                reply = self.bucket.on_file(
-                    "UploadPart", self.path, UploadId=upload_id, PartNumber=number, Body=body
-                )
-                buffers.give_back(part)
-                return reply["ETag"], size
+                try:
+                    return self._send_part(upload_id, number, part)
+                finally:
+                    buffers.give_back(part)
 
-            sent: list[tuple[str, int]] = []
-            for done in range(0, MAX_PARTS, PARTS_OF_ONE_SIZE):
-                workers = max(_BYTES_IN_FLIGHT // _part_size(done), 2)
-                sent += in_parallel(send, islice(numbered, PARTS_OF_ONE_SIZE), workers)
-            if next(numbered, None):
-                raise LimitError("the file is too large for S3", path=self.path)
+            numbered = enumerate(chain((first, second), parts), 1)
+            sent = list(in_parallel(send, numbered, _MOST_AT_ONCE))
             return self.complete(upload_id, [tag for tag, _ in sent], sum(size for _, size in sent))
+
+    def _send_part(self, upload_id: str, number: int, part: mmap) -> tuple[str, int]:
+        if number > MAX_PARTS:
+            raise LimitError("the file is too large for S3", path=self.path)
+        size = part.tell()
+        part.seek(0)
+        body = part if size == len(part) else part[:size]
+        reply = self.bucket.on_file(
+            "UploadPart", self.path, UploadId=upload_id, PartNumber=number, Body=body
+        )
+        return reply["ETag"], size
 
     def _put(self, data: bytes) -> Entry:
         for _ in attempts(_CONTENDED_SECONDS):
