@@ -160,6 +160,8 @@ def test_a_directory_of_an_archive_is_a_root_and_names_that_climb_are_left_out(t
     assert contents(open_filesystem(url.replace("//", "//d", 1))) == {"f": b"1"}
     with pytest.raises(ConfigError):
         open_filesystem(url.replace("//", "//missing", 1))
+    with pytest.raises(ConfigError, match="unknown option 'pasword'"):
+        open_filesystem(url, pasword="secret")
 
 
 def test_a_link_in_a_tar_cannot_reach_what_is_hidden(tmp_path):

@@ -341,6 +341,15 @@ def test_deleting_a_tenant_erases_all_that_is_its_own(template, tmp_path, read_o
     assert len(other.list_revisions()) == 1
 
 
+def test_deleting_a_tenant_erases_what_it_stored_before_an_override_moved_it(tmp_path):
+    before = registry_of(tmp_path / "all/{tenant}")
+    after = registry_of(tmp_path / "all/{tenant}", tenants={"a": {"w": {"url": tmp_path / "a"}}})
+    for registry, tenant in ((before, "a"), (after, "a"), (after, "b")):
+        registry.get("w", tenant=tenant).write("f", "")
+    after.delete_tenant("a")
+    assert list(tmp_path.rglob("f")) == [tmp_path / "all/b/f"]
+
+
 def test_a_tenants_filesystem_can_go_to_a_worker(tmp_path):
     with registry_of(tmp_path / "{tenant}", hide=["x"], quota={"max_files": 1}) as registry:
         pickle.loads(pickle.dumps(registry.get("w", tenant="acme"))).write("a", "")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from types import NoneType
 from typing import TYPE_CHECKING, Any, Self
@@ -148,8 +149,13 @@ class Registry:
             if name not in defaults:
                 raise ConfigError(f"the registry cannot tell what in {name!r} is a tenant's own")
         definitions = self._config.of(tenant)
+        moved = [name for name in chosen if definitions[name].places != defaults[name].places]
         try:
             self._assembly.erase([definitions[name] for name in chosen], tenant)
+            # What the tenant stored before its overrides, if that place was ever set up.
+            for name in moved:
+                with suppress(ConfigError):
+                    self._assembly.erase([defaults[name]], tenant)
         finally:
             self._assembly.forget_counts(tenant)
             self._open.forget(None, tenant)

@@ -53,6 +53,10 @@ class Definition:
     def stores(self) -> list[Store]:
         return [store for store in (self.store, self.history) if isinstance(store, Store)]
 
+    @property
+    def places(self) -> set[tuple[str, str]]:
+        return {(store.service(), store.location) for store in self.stores}
+
 
 Definitions = Mapping[str, Definition]
 

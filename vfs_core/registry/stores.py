@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 from urllib.parse import urlsplit
 
 from vfs_core import paths
@@ -158,12 +158,13 @@ def _absolute(url: Setting, folder: str, path: str) -> str:
 def _check_url(url: Setting, scheme: str, location: str) -> None:
     authority, _, path = location.partition("://")[2].partition("/")
     if scheme == "s3":
-        from vfs_core.adapters.s3.bucket import Bucket
+        from vfs_core.adapters.s3.bucket import checked_name, checked_prefix
 
         if "@" in authority:
             raise url.error("pass S3 credentials as options, not in the URL")
         with url.blamed():
-            Bucket(cast(Any, None), authority.replace(SLOT, "x"), path.replace(SLOT, "x"))
+            checked_name(authority.replace(SLOT, "x"))
+            checked_prefix(path.replace(SLOT, "x"))
         return
     # Plugins last: finding them reads every installed package's metadata.
     if scheme not in _fsspec_schemes() and scheme not in _plugins():

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from inspect import signature
 from typing import Any, BinaryIO
 
 from vfs_core import paths
+from vfs_core.adapters import refuse_unknown
 from vfs_core.adapters.fsspec.driver import Driver, reader_of
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import ConfigError, InvalidPathError
@@ -18,6 +20,10 @@ class ArchiveDriver(Driver):
     capabilities = frozenset({"links"})
 
     def prepare(self, create: bool) -> None:
+        if self._is_owner:
+            # These drivers take any option, and ignore one that they do not know.
+            _self, *known, _rest = signature(type(self.fs).__init__).parameters
+            refuse_unknown(self.fs.storage_options, known)
         # Without a checksum, nothing tells a member from its namesake in another archive.
         self._token = os.urandom(8).hex()
         self._entries = {"": Entry("", "directory")}
