@@ -235,15 +235,14 @@ class IgnoreRules:
         return _rebuild, (self.lines, self.folded)
 
 
-def could_end_any(rules: Sequence[IgnoreRules]) -> Callable[[str], object]:
-    """A quick test of a path's last name: false means that none of `rules` has a verdict on it."""
-    exact = _any_name(name for each in rules if not each.folded for name in each._last_names)
-    if not any(each.folded for each in rules):
-        return exact
-    loose = _any_name(name for each in rules if each.folded for name in each._last_names)
-    if all(each.folded for each in rules):
-        return lambda name: loose(name.lower() if name.isascii() else fold(name))
-    return lambda name: exact(name) or loose(fold(name))
+def unmatched_initials(rules: Iterable[IgnoreRules]) -> frozenset[str]:
+    """Characters such that none of `rules` has a verdict on a name that starts with one."""
+    initials = {
+        unicodedata.normalize("NFD", name)[0].lower() for each in rules for name in each._last_names
+    }
+    if not initials.isdisjoint("*?["):
+        return frozenset()
+    return frozenset(each for each in map(chr, range(128)) if each.lower() not in initials)
 
 
 def _rebuild(lines: tuple[str, ...], folded: bool) -> IgnoreRules:

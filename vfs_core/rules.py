@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vfs_core import paths
 from vfs_core.errors import ConfigError
-from vfs_core.patterns import IgnoreRules, could_end_any
+from vfs_core.patterns import IgnoreRules, unmatched_initials
 
 compiled = lru_cache(maxsize=256)(IgnoreRules)
 
@@ -65,19 +65,19 @@ class Rules(tuple[Rule, ...]):
     @lru_cache(maxsize=256)  # noqa: B019 (rules are small values)
     def for_walk(self) -> Callable[[str, bool], bool]:
         """A quicker `matches`, for a walk that has already passed the directories above."""
-        could_match = could_end_any([rule.patterns for rule in self])
-
+        harmless = unmatched_initials(rule.patterns for rule in self)
         passages = paths.all_ancestors(other for rule in self for other in rule.outside)
 
         def matches(path: str, is_directory: bool) -> bool:
-            parent, _, name = path.rpartition("/")
-            if parent in passages:
+            if passages and paths.parent(path) in passages:
                 # The walk came here for a mount, even if a line matches this directory.
                 return self.matches(path, is_directory)
-            if not could_match(name):
+            if path.rpartition("/")[2][:1] in harmless:
                 return False
-            located = ((rule.patterns, rule.locate(path)) for rule in self)
-            return any(at and patterns.verdict(at, is_directory) for patterns, at in located)
+            for rule in self:
+                if (located := rule.locate(path)) and rule.patterns.verdict(located, is_directory):
+                    return True
+            return False
 
         return matches
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.stores.trees import contents
 from vfs_core import (
     GlobPattern,
     IgnoreRules,
@@ -99,3 +100,6 @@ def test_ignore_rules_agree_with_git(repository, lines):
     command = ["git", "ls-files", "-z", "--others", "--exclude-from=.git/lines"]
     kept = subprocess.check_output(command, cwd=repository, text=True).split("\0")[:-1]
     assert sorted(path for path in FILES if not IgnoreRules(lines).matches(path)) == sorted(kept)
+    fs = open_filesystem("memory://", history_exclude=lines)
+    fs.write_many(dict.fromkeys(FILES, ""))
+    assert sorted(contents(fs.at(fs.commit()))) == sorted(kept)
