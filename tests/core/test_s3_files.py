@@ -164,7 +164,8 @@ def test_parts_grow_so_that_a_long_stream_fits(moto, monkeypatch):
     monkeypatch.setattr(upload, "MAX_PARTS", 2)
     moto.fs.write("a", LARGE[: 15 * MIB])
     parts = [request for request in moto.proxy.requests if request.operation == "UploadPart"]
-    assert [int(part.headers["content-length"]) for part in parts] == [5 * MIB, 10 * MIB]
+    sizes = {part.query["partNumber"][0]: int(part.headers["content-length"]) for part in parts}
+    assert sizes == {"1": 5 * MIB, "2": 10 * MIB}
     with pytest.raises(LimitError):
         moto.fs.write("b", LARGE)
     assert (moto.keys(), moto.uploads()) == (["a"], [])
@@ -217,7 +218,7 @@ def test_a_move_does_not_erase_a_source_rewritten_meanwhile(bucket, files, data,
     assert bucket.fs.read("d/0") == b"raw"
 
 
-def test_a_gibibyte_streams_in_across_and_out_in_150_mib(minio):
+def test_a_gibibyte_streams_in_and_out_in_150_mib(minio):
     script = f"""
 import re, resource, sys, zlib
 from vfs_core import open_filesystem

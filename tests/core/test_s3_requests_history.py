@@ -37,7 +37,7 @@ CALLS = {
     "usage": (lambda fs, old, record: fs.usage(), 2),
     "verify": (lambda fs, old, record: fs.verify(), 7),
     "prune": (lambda fs, old, record: fs.prune(keep_last=1), 21),
-    "delete_history": (lambda fs, old, record: fs.delete_history(), 22),
+    "delete_history": (lambda fs, old, record: fs.delete_history(), 17),
 }
 
 FILE, MOVE = {"path": "d/1"}, {"source": "d/1", "destination": "new"}
@@ -61,12 +61,12 @@ ACTIONS = {
     "copy_file": (MOVE, 9),
     "copy_between_filesystems": (MOVE, 9),
     "create_directory": ({"path": "new"}, 6),
-    "delete_directory": ({"path": "e", "recursive": True}, 16),
+    "delete_directory": ({"path": "e", "recursive": True}, 13),
     "set_visibility": (FILE | {"visibility": "private"}, 6),
     "commit": ({"message": "now"}, 9),
     "rollback": ({"revision": "OLD"}, 23),
     "undo": ({}, 11),
-    "clear": ({"confirm": True}, 21),
+    "clear": ({"confirm": True}, 17),
 }
 
 
