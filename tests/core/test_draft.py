@@ -241,3 +241,15 @@ def test_a_drafts_revisions_outlast_commits_in_the_base():
         fs.commit()
     assert draft.list_revisions() == [mine, first]
     assert draft.read_revision("a", mine) == b"drafted"
+
+
+@pytest.mark.parametrize("others", [[], ["a"], ["z"], ["a", "z"]])
+def test_a_commit_in_a_draft_whose_directory_has_gone_is_a_conflict(others):
+    fs = open_filesystem("memory://")
+    fs.write_many(dict.fromkeys(others, "1"))
+    fs.create_directory("d")
+    draft = fs.draft()
+    draft.write("d/new", "1")
+    fs.delete_directory("d")
+    with pytest.raises(ConflictError, match="'d'"):
+        draft.commit()

@@ -52,4 +52,5 @@ class LocalEntry(Entry):
 
 def version_of(status: os.stat_result) -> str:
     # With ctime, because an editor or `rsync` can put mtime back.
-    return f"{status.st_ino:x}-{status.st_size:x}-{status.st_mtime_ns:x}-{status.st_ctime_ns:x}"
+    parts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return "%x-%x-%x-%x" % parts  # noqa: UP031 (twice as fast, and a commit asks for every file's)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from vfs_core import paths
@@ -36,6 +37,7 @@ from vfs_core.stack import Stack
 
 #: What was listed has since gone, or become something else.
 _GONE = (*ABSENT, IsDirectoryError, LinkMet)
+_EMPTY_TREE = digest_of(TREE, b"")
 
 
 class Snapshot(NamedTuple):
@@ -157,37 +159,48 @@ class _Hashing:
         return digest not in packs.places and self._log.place_of(digest) is None
 
     def _hash_directories(self, entries: dict[str, Entry]) -> Snapshot:
-        rows: dict[str, list[bytes]] = {}
-        below: dict[str, list[tuple[int, bytes]]] = {}
         trees: dict[bytes, bytes] = {}
-        subtrees: dict[bytes, list[tuple[int, bytes]]] = {}
-
-        def finish(directory: str) -> tuple[int, bytes]:
-            own, inner = rows.pop(directory, []), below.pop(directory, [])
-            data = b"".join(reversed(own))
-            digest = digest_of(TREE, data)
-            trees[digest], subtrees[digest] = data, inner
-            return len(own) + sum([count for count, _ in inner]), digest
-
-        # Backwards through a listing, a directory comes right after all that is in it.
-        for path, entry in reversed(entries.items()):
-            parent, _, name = path.rpartition("/")
-            kind, mode = entry.kind, entry.mode
-            if kind == "directory":
-                content = finish(path)
-                below.setdefault(parent, []).append(content)
-            elif (found := self._contents.get(path)) is not None:
-                content = found
-                mode = None if mode is None or kind == "symlink" else mode & 0o777
+        subtrees: dict[bytes, list[bytes]] = {}
+        # Backwards through a listing, a directory comes right after all that is in it. So the
+        # directories being filled form a stack: path, rows, entries in all, and subdirectories.
+        filling: list[tuple[str | None, list[bytes], int, list[bytes]]] = []
+        directory: str | None = None
+        rows: list[bytes] = []
+        count = 0
+        inner: list[bytes] = []
+        for path, entry in chain(reversed(entries.items()), [("", Entry("", "directory"))]):
+            kind = entry.kind
+            if kind != "directory":
+                if (content := self._contents.get(path)) is None:
+                    continue
+                size, digest = content
+            elif path == directory:
+                rows.reverse()
+                size, digest = count, digest_of(TREE, data := b"".join(rows))
+                trees[digest], subtrees[digest] = data, inner
+                directory, rows, count, inner = filling.pop()
             else:
-                continue
-            rows.setdefault(parent, []).append(encode_row(name, kind, mode, *content))
-        root = Node("directory", None, *finish(""))
+                size, digest = 0, _EMPTY_TREE
+                trees[digest], subtrees[digest] = b"", []
+            parent, _, name = path.rpartition("/")
+            if parent != directory:
+                filling.append((directory, rows, count, inner))
+                directory, rows, count, inner = parent, [], 0, []
+            rows.append(encode_row(name, kind, entry.mode, size, digest))
+            count += 1
+            if kind == "directory":
+                count += size
+                inner.append(digest)
+        if len(filling) != 1:
+            # As in a draft whose base has lost a directory that the draft wrote into.
+            stray = [place for place, *_ in filling if place] + [directory]
+            raise ConflictError("the listing lacks a directory that it has files in", path=stray[0])
+        root = Node("directory", None, size, digest)
 
         # A stored directory has all of its contents stored, so only new ones are looked into.
         waiting = [root.digest]
         while self._packs is not None and waiting:
             if self._is_new(self._packs, digest := waiting.pop()):
                 self._packs.add(digest, trees[digest])
-                waiting += (child for _, child in subtrees[digest])
+                waiting += subtrees[digest]
         return Snapshot(root, entries, trees, self._hints)

@@ -60,7 +60,11 @@ class Difference(NamedTuple):
 
 
 def encode_row(name: str, kind: Kind, mode: int | None, size: int, digest: bytes) -> bytes:
-    row = _ROW.pack(_LETTERS[kind], _NO_MODE if mode is None else mode, size, digest)
+    if mode is None or kind == "symlink":
+        mode = _NO_MODE
+    elif kind == "file":
+        mode &= 0o777
+    row = _ROW.pack(_LETTERS[kind], mode, size, digest)
     return row + name.encode("utf-8", "surrogateescape") + b"\0"
 
 
