@@ -56,7 +56,7 @@ def signer(request):
         {"endpoint_url": "http://me:hunter2@127.0.0.1:9"},
         {"client": object(), "endpoint_url": None},
     ],
-    ids=repr,
+    ids=lambda options: "-".join(options),
 )
 def test_a_bad_option_is_refused_without_showing_a_secret(options):
     with pytest.raises(ConfigError) as caught:

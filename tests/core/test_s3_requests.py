@@ -42,11 +42,11 @@ COSTS = {
     ),
     "delete tree": (
         lambda fs: fs.delete_directory("d", recursive=True),
-        [HEAD, LIST, LIST, LIST, "DeleteObjects", LIST],
+        [LIST, LIST, "DeleteObjects", LIST],
     ),
     "delete tree of directories": (
         lambda fs: fs.delete_directory("e", recursive=True),
-        [HEAD, LIST, LIST, LIST, "DeleteObjects", LIST],
+        [LIST, LIST, "DeleteObjects", LIST],
     ),
 }
 

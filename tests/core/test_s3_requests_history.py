@@ -61,7 +61,7 @@ ACTIONS = {
     "copy_file": (MOVE, 9),
     "copy_between_filesystems": (MOVE, 9),
     "create_directory": ({"path": "new"}, 6),
-    "delete_directory": ({"path": "e", "recursive": True}, 13),
+    "delete_directory": ({"path": "e", "recursive": True}, 11),
     "set_visibility": (FILE | {"visibility": "private"}, 6),
     "commit": ({"message": "now"}, 9),
     "rollback": ({"revision": "OLD"}, 23),

@@ -175,7 +175,9 @@ def _with_everything_below(store: Adapter, top: Entry) -> list[Entry]:
 def delete_directory(store: Adapter, path: str, recursive: bool) -> None:
     if not path:
         raise InvalidPathError("the root cannot be deleted; to empty it use clear", path="")
-    top = links.follow(store.stat, path)
+    # Without links or modes to learn of, the listing below says all that `stat` would.
+    is_plain = not store.supports("links", path) and not store.supports("modes", path)
+    top = Entry(path, "directory") if is_plain else links.follow(store.stat, path)
     if top.kind != "directory":
         raise NotDirectoryError("not a directory", path=path)
     if recursive:
