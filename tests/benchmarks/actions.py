@@ -6,7 +6,7 @@ from unittest import mock
 
 from deepagents.backends import filesystem as deep
 
-from tests.benchmarks.timing import OURS, Side, compare
+from tests.benchmarks.timing import OURS, Side, compare, first_and_again
 from vfs_actions import ActionContext, Toolkit
 from vfs_core import open_filesystem
 
@@ -62,7 +62,7 @@ def actions(bench):
         # deepagents' `*` passes over names that start with a dot.
         return {path for path in paths if "/." not in "/" + path}
 
-    yield compare(
+    yield from first_and_again(
         "`glob` `**/*.py` over the tree, every page",
         {
             OURS: Side(lambda: every_page(tree, "glob", "paths", pattern="**/*.py"), undotted),
@@ -98,7 +98,7 @@ def actions(bench):
         without_ripgrep,
         lambda result: in_sources((m["path"][1:], m["line"]) for m in result.matches),
     )
-    yield compare(
+    yield from first_and_again(
         "`grep` over the tree, every page",
         {
             OURS: ours,

@@ -9,6 +9,7 @@ from tests.benchmarks.inputs import typical_source
 from tests.benchmarks.timing import OURS, Side, compare
 from vfs_actions import ActionContext, Toolkit
 from vfs_core import open_filesystem
+from vfs_core.adapters.local import names
 
 
 class Git:
@@ -57,6 +58,7 @@ def history(bench):
 
     def forget():
         shutil.rmtree(root / ".vfs", ignore_errors=True)
+        names.forget()
         os.sync()
 
     def recorded(revision):
@@ -76,12 +78,14 @@ def history(bench):
     ours, theirs = Counting(root / path), Counting(git.root / path)
     checkpoint = Side(git.checkpoint, lambda _: git("show", f"HEAD:{path}"), theirs.edit)
     fs = open_filesystem(root)
-    for work, opened in (
-        ("commit after one edit", lambda: fs),
-        ("the same, newly opened", lambda: open_filesystem(root)),
+    for work, opened, before in (
+        ("commit after one edit, first time", lambda: open_filesystem(root), names.forget),
+        ("commit after one edit, names remembered", lambda: fs, lambda: None),
     ):
         commit = Side(
-            lambda opened=opened: opened().commit(), lambda r: fs.read_revision(path, r), ours.edit
+            lambda opened=opened: opened().commit(),
+            lambda revision: fs.read_revision(path, revision),
+            lambda before=before: (ours.edit(), before()),
         )
         yield compare(work, {OURS: commit, "git": checkpoint}, {"git": 0.8}, rounds=15)
 

@@ -7,7 +7,7 @@ import obstore.store
 import opendal
 from fsspec.implementations.dirfs import DirFileSystem
 
-from tests.benchmarks.timing import OURS, Side, compare
+from tests.benchmarks.timing import OURS, Side, compare, first_and_again
 from vfs_core import open_filesystem
 
 KIB = os.urandom(1024)
@@ -70,7 +70,7 @@ def local(bench):
     )
 
     tree, (tree_spec, tree_store) = open_filesystem(bench.tree), _peers(bench.tree)
-    yield compare(
+    yield from first_and_again(
         "list the tree with sizes",
         {
             OURS: lambda: {

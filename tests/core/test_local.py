@@ -22,6 +22,7 @@ from vfs_core import (
     VFSError,
     open_filesystem,
 )
+from vfs_core.adapters.local import names, syscalls
 
 
 @pytest.fixture
@@ -296,12 +297,37 @@ def test_ctypes_is_not_imported_until_a_folder_is_used():
     assert run_python(script) == "False\n"
 
 
-def test_a_resumed_listing_of_a_large_directory_is_fresh(tmp_path):
-    for number in range(2100):
-        (tmp_path / f"{number:04d}").touch()
-    fs = open_filesystem(tmp_path)
-    for name in ("2098a", "2098b"):
+def test_a_listing_is_fresh_though_names_are_remembered(tmp_path):
+    fs, folder = open_filesystem(tmp_path), tmp_path / "d"
+    folder.mkdir()
+
+    def put_the_time_back():
+        before = folder.stat()
+        (folder / "c").touch()
+        os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    for change in (
+        (folder / "a").touch,
+        lambda: (folder / "a").rename(folder / "b"),
+        lambda: ((folder / "b").unlink(), (folder / "b").mkdir()),
+        put_the_time_back,
+        lambda: (shutil.rmtree(folder), folder.mkdir()),
+    ):
         time.sleep(0.03)  # Long enough for the directory's time to be trusted.
-        assert name not in [entry.path for entry in fs.list_contents(after="2098")]
-        (tmp_path / name).touch()
-        assert name in [entry.path for entry in fs.list_contents(after="2098")]
+        for _ in range(2):
+            list(fs.list_contents("d"))
+        change()
+        listed = [(e.name, e.kind == "directory") for e in fs.list_contents("d", details=False)]
+        assert listed == sorted((each.name, each.is_dir()) for each in folder.iterdir())
+
+
+@pytest.mark.parametrize(("disk", "reads"), [(0xEF53, 2), (0x65735546, 4)], ids=["ext4", "FUSE"])
+def test_names_are_remembered_only_on_a_disk_that_keeps_times(tmp_path, monkeypatch, disk, reads):
+    fs, scanned, scandir = open_filesystem(tmp_path), [], os.scandir
+    monkeypatch.setattr(syscalls, "disk_type", lambda descriptor: disk)
+    monkeypatch.setattr(os, "scandir", lambda at: scanned.append(at) or scandir(at))
+    monkeypatch.setattr(names, "_disks", {})
+    time.sleep(0.03)
+    for _ in range(4):
+        assert list(fs.list_contents()) == []
+    assert len(scanned) == reads

@@ -42,12 +42,15 @@ class LocalEntry(Entry):
         return LocalEntry(path, self._status)
 
     def is_settled(self, read_started: float) -> bool:
-        coarse = self._status.st_ctime_ns % 1_000_000_000 == 0
-        tick = _COARSE_TICK_SECONDS if coarse else _TICK_SECONDS
-        return self._status.st_ctime + tick < read_started
+        return is_settled(self._status, read_started)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LocalEntry, (self._path, self._status)
+
+
+def is_settled(status: os.stat_result, read_started: float) -> bool:
+    tick = _TICK_SECONDS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_SECONDS
+    return status.st_ctime + tick < read_started
 
 
 def version_of(status: os.stat_result) -> str:

@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import os
-import sys
-import time
 from bisect import bisect_left
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from stat import S_ISDIR
 
 from vfs_core import paths
 from vfs_core.adapter import LinkMet, ScanOptions
-from vfs_core.adapters.local.entry import LocalEntry, version_of
+from vfs_core.adapters.local import names
+from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.adapters.local.failures import translated
 from vfs_core.adapters.local.root import DIRECTORY, Root
-from vfs_core.entries import Entry, Kind
+from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT
 
 # Entries described at a time, so that one page of a huge directory does not pay for all of it.
 _BATCH = 256
-_LARGE = 2000
-_KEPT_SECONDS = 5
-_large_directories: deque[tuple[object, tuple[list[str], dict[str, Kind]]]] = deque(maxlen=4)
-_NAMES_ARE_UTF8 = sys.getfilesystemencoding() == "utf-8"
 
 
 def scan(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
@@ -59,10 +53,11 @@ def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
     try:
         directory = root.open(path, DIRECTORY)
         try:
-            if options.after is None:
-                keys, unusual = _names_in(directory, options.everything)
+            if options.everything:
+                keys, unusual = names.read_names(directory, with_state=True)
             else:
-                keys, unusual = _names_to_resume(directory, options.everything)
+                keys, unusual = names.names_in(directory, (root.location, path))
+            if options.after is not None:
                 keys = _from(keys, prefix, options.after)
             if not options.details:
                 return (
@@ -83,57 +78,19 @@ def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
     return chain(first, _later_batches(root, path, prefix, keys))
 
 
-def _names_to_resume(directory: int, everything: bool) -> tuple[list[str], dict[str, Kind]]:
-    """`_names_in`, kept for a large directory until it changes, so that paging is not quadratic."""
-    started, status = time.time(), os.fstat(directory)
-    # The period bounds the harm where a network disk does not keep a directory's times.
-    version = status.st_dev, version_of(status), everything, started // _KEPT_SECONDS
-    for known, names in tuple(_large_directories):
-        if known == version:
-            return names
-    names = _names_in(directory, everything)
-    if len(names[0]) > _LARGE and LocalEntry("", status).is_settled(started):
-        _large_directories.append((version, names))
-    return names
-
-
-def _names_in(directory: int, everything: bool) -> tuple[list[str], dict[str, Kind]]:
-    """Sorted names, a directory's ending in `/`; and the kinds of what is neither that nor file."""
-    keys = []
-    unusual: dict[str, Kind] = {}
-    with os.scandir(directory) as found:
-        for item in found:
-            name = item.name if _NAMES_ARE_UTF8 else paths.decode(os.fsencode(item.name))
-            if (
-                name[0] == "."
-                and paths.is_reserved(name)
-                and (not everything or paths.is_temporary(name))
-            ):
-                continue
-            if item.is_file(follow_symlinks=False):
-                keys.append(name)
-            elif item.is_dir(follow_symlinks=False):
-                keys.append(name + "/")
-            else:
-                keys.append(name)
-                unusual[name] = "symlink" if item.is_symlink() else "other"
-    keys.sort()
-    return keys, unusual
-
-
-def _from(keys: list[str], prefix: str, after: str) -> list[str]:
+def _from(keys: Sequence[str], prefix: str, after: str) -> Sequence[str]:
     if not after.startswith(prefix):
         return keys if prefix > after else []
     name, slash, _ = after[len(prefix) :].partition("/")
     return keys[bisect_left(keys, name + slash) :]
 
 
-def _described(directory: int, prefix: str, keys: list[str]) -> list[Entry]:
+def _described(directory: int, prefix: str, keys: Sequence[str]) -> list[Entry]:
     entries: list[Entry] = []
     for key in keys:
         name = key.rstrip("/")
         try:
-            status = os.lstat(name if _NAMES_ARE_UTF8 else paths.encode(name), dir_fd=directory)
+            status = os.lstat(name if names.ARE_UTF8 else paths.encode(name), dir_fd=directory)
         except FileNotFoundError:
             continue
         # What has just become a directory, or stopped being one, has lost its place in the order.
@@ -142,7 +99,7 @@ def _described(directory: int, prefix: str, keys: list[str]) -> list[Entry]:
     return entries
 
 
-def _later_batches(root: Root, path: str, prefix: str, keys: list[str]) -> Iterator[Entry]:
+def _later_batches(root: Root, path: str, prefix: str, keys: Sequence[str]) -> Iterator[Entry]:
     for start in range(_BATCH, len(keys), _BATCH):
         try:
             directory = root.open(path, DIRECTORY)

@@ -61,6 +61,17 @@ def linkless_open() -> Callable[[bytes, int], int] | None:
     return open_path
 
 
+def disk_type(descriptor: int) -> int | None:
+    """The `f_type` that `statfs` gives, where it can be asked."""
+    libc = _libc()
+    if libc is None:
+        return None
+    from ctypes import c_long
+
+    fields = (c_long * 64)()
+    return fields[0] & 0xFFFFFFFF if libc.fstatfs(descriptor, fields) == 0 else None
+
+
 def rename(source_dir: int, source: bytes, directory: int, name: bytes, *, replace: bool) -> None:
     """Rename; and unless `replace`, fail if another program has just taken the name.
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from vfs_core import paths
 from vfs_core.adapter import PLAIN_WRITE, Content, Intent, WriteOptions
-from vfs_core.entries import Entry
 from vfs_core.errors import NotFoundError, UnsupportedError, VFSError
 from vfs_core.history.revisions import log as logs
 from vfs_core.history.revisions import snapshot as snapshots
@@ -33,7 +32,7 @@ def rollback(stack: Stack, revision: Revision | str, path: str) -> Revision:
     objects.unsaved_trees = live.trees
     planned = _plan(stack, objects, live, target, path)
     try:
-        _land(stack, objects, planned, live.entries, over_quota=False)
+        _land(stack, objects, planned, live, over_quota=False)
     except BaseException:
         # Both states are revisions, so nothing is lost even if this fails too.
         with suppress(VFSError):
@@ -86,11 +85,11 @@ def _land(
     stack: Stack,
     objects: Objects,
     planned: Sequence[Difference],
-    entries: Mapping[str, Entry],
+    live: Snapshot,
     over_quota: bool,
 ) -> None:
     steps = [
-        Step(path, old and entries[path], new and _wanted(objects, new))
+        Step(path, old and live.entry(path), new and _wanted(objects, new))
         for path, old, new in planned
     ]
     restore(stack.files, steps, over_quota=over_quota, workers=readers(stack.history()))
@@ -128,4 +127,4 @@ def _put_back(stack: Stack, planned: Sequence[Difference], before: Snapshot) -> 
 
     found = differences(objects.children, now.root, before.root, "", lambda *_: False)
     reverse = [each for each in found if each.is_change and is_ours(each.path, each.old)]
-    _land(stack, objects, reverse, now.entries, over_quota=True)
+    _land(stack, objects, reverse, now, over_quota=True)

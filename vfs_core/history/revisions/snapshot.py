@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter, LinkMet, ScanOptions
 from vfs_core.concurrency import attempts, in_parallel
-from vfs_core.entries import Entry
+from vfs_core.entries import Entry, Kind
 from vfs_core.errors import (
     ABSENT,
     ConflictError,
@@ -40,13 +41,23 @@ _GONE = (*ABSENT, IsDirectoryError, LinkMet)
 _EMPTY_TREE = digest_of(TREE, b"")
 
 
+#: Kind, mode, version, size and digest. Plain values, since keeping every `Entry` is slower.
+_Found: TypeAlias = tuple[Kind, int | None, str, int, bytes]
+
+_UNREAD: _Found = "file", None, "", 0, b""
+
+
 class Snapshot(NamedTuple):
     root: Node
-    #: Each path's entry, at the version that was hashed.
-    entries: dict[str, Entry]
+    found: dict[str, _Found]
     trees: dict[bytes, bytes]
     #: For the log: versions hashed now that no later edit can share.
     hints: dict[str, str]
+
+    def entry(self, path: str) -> Entry:
+        """A path at the version that was hashed."""
+        kind, mode, version, size, _ = self.found[path]
+        return Entry(path, kind, size if kind == "file" else 0, None, version, mode)
 
 
 def take(stack: Stack, log: Log, packs: PackWriter | None = None, within: str = "") -> Snapshot:
@@ -54,30 +65,16 @@ def take(stack: Stack, log: Log, packs: PackWriter | None = None, within: str = 
     return _Hashing(stack.files, log, packs).run(_listing(stack, within))
 
 
-def _listing(stack: Stack, within: str) -> dict[str, Entry]:
+def _listing(stack: Stack, within: str) -> Iterator[Entry]:
     is_excluded = stack.excluded.for_walk()
 
-    def is_wanted(path: str) -> bool:
-        return paths.is_within(path, within) or paths.is_within(within, path)
+    def is_left_out(path: str, is_directory: bool) -> bool:
+        is_wanted = paths.is_within(path, within) or paths.is_within(within, path)
+        return not is_wanted or is_excluded(path, is_directory)
 
-    def descend(path: str) -> bool:
-        return not is_excluded(path, True) and (not within or is_wanted(path))
-
-    entries = {}
-    for entry in stack.files.scan("", ScanOptions(descend=descend)):
-        path, kind = entry.path, entry.kind
-        if kind == "other" or is_excluded(path, kind == "directory"):
-            continue
-        if len(path) > paths.MAX_PATH_BYTES:
-            raise LimitError("the path is too long to record", path=path)
-        if path in entries:
-            reason = "a revision cannot hold both a file and a directory of one name; move the file"
-            raise UnsupportedError(reason, path=path)
-        if not within or is_wanted(path):
-            entries[path] = entry
-    if len(entries) > MAX_ENTRIES:
-        raise LimitError(f"a revision holds at most {MAX_ENTRIES:,} files and directories")
-    return entries
+    skip = is_left_out if within else is_excluded
+    entries = stack.files.scan("", ScanOptions(descend=lambda path: not skip(path, True)))
+    return (entry for entry in entries if not skip(entry.path, entry.kind == "directory"))
 
 
 class _Hashing:
@@ -85,31 +82,49 @@ class _Hashing:
         self._store = store
         self._log = log
         self._packs = packs
-        self._contents: dict[str, tuple[int, bytes]] = {}
+        #: In listing order.
+        self._found: dict[str, _Found] = {}
         self._hints: dict[str, str] = {}
 
-    def run(self, entries: dict[str, Entry]) -> Snapshot:
-        known = self._log.hints()
-        small: list[Entry] = []
-        others: list[Entry] = []
-        for path, entry in entries.items():
-            if entry.kind == "file":
-                hint = known.get(path)
-                if hint is not None and hint[:-64] == entry.version:
-                    self._contents[path] = entry.size, bytes.fromhex(hint[-64:])
-                else:
-                    (small if entry.size <= SMALL_FILE else others).append(entry)
-            elif entry.kind == "symlink":
-                others.append(entry)
+    def run(self, entries: Iterable[Entry]) -> Snapshot:
+        unread = self._match_hints(entries)
+        small = (each for each in unread if each.kind == "file" and each.size <= SMALL_FILE)
         started = time.time()
         for entry, data in in_parallel(self._read_small, small, files.readers(self._store)):
-            if data is None or len(data) > BLOCK_SIZE:
-                others.append(entry)
-            else:
-                entries[entry.path] = self._hash_file(entry, (data,), started)
-        for entry in others:
-            entries[entry.path] = self._hash_other(entry)
-        return self._hash_directories(entries)
+            if data is not None and len(data) <= BLOCK_SIZE:
+                self._hash_file(entry, (data,), started)
+        for entry in unread:
+            if self._found[entry.path] is _UNREAD and not self._hash_other(entry):
+                del self._found[entry.path]
+        return self._hash_directories()
+
+    def _match_hints(self, entries: Iterable[Entry]) -> list[Entry]:
+        """Give every entry its place, and return those whose content must be read."""
+        known, found = self._log.hints(), self._found
+        unread = []
+        for entry in entries:
+            path, kind = entry.path, entry.kind
+            if len(path) > paths.MAX_PATH_BYTES:
+                raise LimitError("the path is too long to record", path=path)
+            if kind == "directory":
+                if path in found:
+                    reason = (
+                        "a revision cannot hold a file and a directory of one name; move the file"
+                    )
+                    raise UnsupportedError(reason, path=path)
+                found[path] = kind, entry.mode, "", 0, b""
+            elif (
+                kind == "file"
+                and (hint := known.get(path))
+                and hint[:-64] == (version := entry.version)
+            ):
+                found[path] = kind, entry.mode, version, entry.size, bytes.fromhex(hint[-64:])
+            elif kind != "other":
+                found[path] = _UNREAD
+                unread.append(entry)
+        if len(found) > MAX_ENTRIES:
+            raise LimitError(f"a revision holds at most {MAX_ENTRIES:,} files and directories")
+        return unread
 
     def _read_small(self, entry: Entry) -> tuple[Entry, bytes | None]:
         try:
@@ -117,25 +132,25 @@ class _Hashing:
         except (*_GONE, ConflictError):
             return entry, None
 
-    def _hash_other(self, entry: Entry) -> Entry:
-        """A link, or a file that is large or changing. One that has gone gets no content."""
+    def _hash_other(self, entry: Entry) -> bool:
+        """A link, or a file that is large or changing. False if it has gone."""
         for _ in attempts(1):
             started = time.time()
             try:
                 if entry.kind == "symlink":
                     target = paths.encode(self._store.read_link(entry.path))
-                    self._contents[entry.path] = len(target), self._keep(BLOCK, target)
-                    return entry
+                    digest = self._keep(BLOCK, target)
+                    self._found[entry.path] = "symlink", None, entry.version, len(target), digest
+                    return True
                 entry, reader = self._store.open(entry.path)
             except (*_GONE, InvalidPathError):
-                return entry
-            try:
-                return self._hash_file(entry, files.stream(entry, reader, BLOCK_SIZE), started)
-            except ConflictError:
-                continue
+                return False
+            with suppress(ConflictError):
+                self._hash_file(entry, files.stream(entry, reader, BLOCK_SIZE), started)
+                return True
         raise ConflictError("the file kept changing while it was read", path=entry.path)
 
-    def _hash_file(self, entry: Entry, blocks: Iterable[bytes], read_started: float) -> Entry:
+    def _hash_file(self, entry: Entry, blocks: Iterable[bytes], read_started: float) -> None:
         size, digests = 0, []
         for block in blocks:
             size += len(block)
@@ -144,10 +159,10 @@ class _Hashing:
             digest = digests[0]
         else:
             digest = self._keep(BLOCK_LIST if digests else BLOCK, b"".join(digests))
-        self._contents[entry.path] = size, digest
-        if size == entry.size and entry.version and entry.is_settled(read_started):
-            self._hints[entry.path] = entry.version + digest.hex()
-        return entry
+        version = entry.version
+        self._found[entry.path] = "file", entry.mode, version, size, digest
+        if size == entry.size and version and entry.is_settled(read_started):
+            self._hints[entry.path] = version + digest.hex()
 
     def _keep(self, role: bytes, data: bytes) -> bytes:
         digest = digest_of(role, data)
@@ -158,7 +173,7 @@ class _Hashing:
     def _is_new(self, packs: PackWriter, digest: bytes) -> bool:
         return digest not in packs.places and self._log.place_of(digest) is None
 
-    def _hash_directories(self, entries: dict[str, Entry]) -> Snapshot:
+    def _hash_directories(self) -> Snapshot:
         trees: dict[bytes, bytes] = {}
         subtrees: dict[bytes, list[bytes]] = {}
         # Backwards through a listing, a directory comes right after all that is in it. So the
@@ -168,25 +183,23 @@ class _Hashing:
         rows: list[bytes] = []
         count = 0
         inner: list[bytes] = []
-        for path, entry in chain(reversed(entries.items()), [("", Entry("", "directory"))]):
-            kind = entry.kind
-            if kind != "directory":
-                if (content := self._contents.get(path)) is None:
-                    continue
-                size, digest = content
-            elif path == directory:
+        top: _Found = "directory", None, "", 0, _EMPTY_TREE
+        for path, (kind, mode, _, size, digest) in chain(
+            reversed(self._found.items()), [("", top)]
+        ):
+            if path == directory:
                 rows.reverse()
                 size, digest = count, digest_of(TREE, data := b"".join(rows))
                 trees[digest], subtrees[digest] = data, inner
                 directory, rows, count, inner = filling.pop()
-            else:
-                size, digest = 0, _EMPTY_TREE
+            elif kind == "directory":
+                digest = _EMPTY_TREE
                 trees[digest], subtrees[digest] = b"", []
             parent, _, name = path.rpartition("/")
             if parent != directory:
                 filling.append((directory, rows, count, inner))
                 directory, rows, count, inner = parent, [], 0, []
-            rows.append(encode_row(name, kind, entry.mode, size, digest))
+            rows.append(encode_row(name, kind, mode, size, digest))
             count += 1
             if kind == "directory":
                 count += size
@@ -203,4 +216,4 @@ class _Hashing:
             if self._is_new(self._packs, digest := waiting.pop()):
                 self._packs.add(digest, trees[digest])
                 waiting += subtrees[digest]
-        return Snapshot(root, entries, trees, self._hints)
+        return Snapshot(root, self._found, trees, self._hints)
