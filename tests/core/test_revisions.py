@@ -381,7 +381,8 @@ def test_history_grows_by_the_edits_and_a_listing_reads_little_of_it():
     assert fs.usage().history_bytes - start < 300 * edit_and_directories * 1.6
     store.reads.clear()
     assert len(cold.list_revisions(limit=10)) == 10
-    assert sum(store.reads.values()) <= 7
+    assert sum(store.reads.values()) <= 3
+    assert len(cold.list_revisions()) == 301
     fs.prune(keep_last=1)
     assert fs.usage().history_bytes < start * 1.05
 

@@ -54,7 +54,8 @@ def list_revisions(
     before: Revision | str | None,
 ) -> list[Revision]:
     stack.require_visible(path)
-    log = logs.load(stack)
+    is_filtered = path or until or before
+    log = logs.load(stack, newest=None if is_filtered else limit)
     recorded = log.revisions()
     if before is not None:
         last_seen = log.resolve(before).revision.timestamp

@@ -88,6 +88,10 @@ class Segment:
             return None
         return Place(*_ROW.unpack_from(table, start)[1:])
 
+    @cached_property
+    def revision_count(self) -> int:
+        return self.revisions.count(b"\n")
+
     def rows(self) -> list[bytes]:
         return [self._table[at : at + _ROW.size] for at in range(0, len(self._table), _ROW.size)]
 
@@ -174,17 +178,21 @@ def _merged_hints(segments: Sequence[Segment]) -> dict[str, str]:
     return merged
 
 
-def load(stack: Stack, *, trust_cache: bool = True) -> Log:
-    """The history as it is now. Segments never change, so only unseen ones are read."""
+def load(stack: Stack, *, trust_cache: bool = True, newest: int | None = None) -> Log:
+    """The history as it is now. Segments never change, so only unseen ones are read.
+
+    With `newest`, it may be only as much as holds that many revisions, and good for nothing else.
+    """
     state = stack.history()
     known: Log = stack.cache.get("log", Log()) if trust_cache else Log()
     doubted = None
     while True:
         listed = _listed(state)
-        log = _assemble(state, listed, known) if listed else Log()
+        log = _assemble(state, listed, known, newest) if listed else Log()
         # A listing made during a prune can miss segments, so bad news is believed the second time.
         if log is not None and (log.number >= max(known.number, 1) or doubted is not None):
-            stack.cache["log"] = log
+            if len(log.segments) >= len(known.segments) or newest is None:
+                stack.cache["log"] = log
             return log
         if listed.keys() == doubted:
             raise damaged("a segment of the log", "is missing")
@@ -196,7 +204,9 @@ def _listed(state: Adapter) -> dict[int, Entry]:
     return {int(entry.name): entry for entry in entries if _is_segment_name(entry.name)}
 
 
-def _assemble(state: Adapter, listed: Mapping[int, Entry], known: Log) -> Log | None:
+def _assemble(
+    state: Adapter, listed: Mapping[int, Entry], known: Log, newest: int | None
+) -> Log | None:
     def read(number: int) -> Segment | None:
         found = storage.read_if_there(state, segment_path(number))
         return found and Segment(number, found[1])
@@ -208,12 +218,22 @@ def _assemble(state: Adapter, listed: Mapping[int, Entry], known: Log) -> Log | 
     if head is None:
         return None
     at_hand = {(segment.number, segment.token): segment for segment in known.segments}
-    unseen = [n for n, token in head.below if (n, token) not in at_hand]
-    for segment in filter(None, in_parallel(read, unseen, readers(state))):
-        at_hand[segment.number, segment.token] = segment
-    if not all(name in at_hand and name[0] in listed for name in head.below):
-        return None
-    return Log((head, *(at_hand[name] for name in head.below)), frozenset(listed), version)
+
+    def fetch(name: tuple[int, str]) -> Segment | None:
+        segment = (at_hand.get(name) or read(name[0])) if name[0] in listed else None
+        return segment if segment and segment.token == name[1] else None
+
+    has_much_to_read = newest is None and len(set(head.below) - at_hand.keys()) > 1
+    below = in_parallel(fetch, head.below, readers(state) if has_much_to_read else 1)
+    segments = [head]
+    for _ in head.below:
+        if newest is not None and sum(each.revision_count for each in segments) >= newest:
+            break
+        if (segment := next(below)) is None:
+            return None
+        segments.append(segment)
+    below.close()
+    return Log(segments, frozenset(listed), version)
 
 
 def extend(stack: Stack, log: Log, additions: Additions) -> Log:
