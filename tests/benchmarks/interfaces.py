@@ -3,10 +3,13 @@
 import asyncio
 import inspect
 import itertools
+import subprocess
 import time
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from statistics import median
 
+from tests.benchmarks.hosts import VFS, over_mcp
 from tests.benchmarks.timing import median_time, print_heading, print_row, readable
 from tests.stores import servers
 from vfs_actions import ActionContext, Toolkit
@@ -150,7 +153,10 @@ ACTIONS = {
     "diff": ({}, Scene.edit),
     "write_file": ({"path": "spare/new", "content": TEXT}, Scene.spare),
     "write_stream": ({"path": "spare/new", "chunk": TEXT, "final": True}, Scene.spare),
-    "edit_file": ({"path": FILE, "edits": [{"old_text": "007", "new_text": "7"}]}, Scene.edit),
+    "edit_file": (
+        {"path": FILE, "edits": [{"old_text": "line 007", "new_text": "line 7"}]},
+        Scene.edit,
+    ),
     **dict.fromkeys(["move_file", "copy_file", "copy_between_filesystems"], (_MOVING, Scene.spare)),
     "delete_file": ({"path": "spare/file"}, Scene.spare),
     "create_directory": ({"path": "spare/new"}, Scene.spare),
@@ -160,6 +166,22 @@ ACTIONS = {
     "commit": ({"message": "edited"}, Scene.edit),
     "rollback": ({"revision": None}, Scene.edit),
     "clear": ({"confirm": True}, Scene.refill),
+}
+
+COMMANDS = {
+    "ls -r": None,
+    f"cat {FILE}": None,
+    "cp spare/file spare/copy": Scene.spare,
+    "mv spare/file spare/moved": Scene.spare,
+    "rm spare/file": Scene.spare,
+    "mirror src spare": Scene.spare,
+    "commit": Scene.edit,
+    "log": None,
+    "diff": Scene.edit,
+    "undo": Scene.record,
+    "rollback . REVISION": Scene.edit,
+    "verify": None,
+    "prune --keep-last 1": Scene.commit,
 }
 
 
@@ -182,10 +204,32 @@ def interfaces(bench):
         _methods(
             scenes(), Scene(open_filesystem(bench.folder())), Scene(open_filesystem(bench.folder()))
         )
-        print_heading("Action", *columns)
-        staged = scenes()
-        for name in ACTIONS:
-            print_row(f"`{name}`", *(_cell(_time_action, scene, name) for scene in staged))
+        print_heading("Action", *columns, "disk, MCP")
+        root = bench.folder()
+        with over_mcp(root) as call:
+            callers = [(scene, _in_process(scene.fs)) for scene in scenes()]
+            callers.append((Scene(open_filesystem(root)), call))
+            for name in ACTIONS:
+                print_row(f"`{name}`", *(_cell(_time_action, *each, name) for each in callers))
+    _commands(bench.folder())
+
+
+def _in_process(fs):
+    toolkit, context = Toolkit(allow="all"), ActionContext(fs)
+    return lambda name, arguments: toolkit.run(name, arguments, context).ok
+
+
+def _commands(root):
+    scene = Scene(open_filesystem(root))
+    print_heading("Command", "disk")
+    for command, prepare in COMMANDS.items():
+        words = [*VFS, *command.replace("REVISION", scene.revision).split()]
+        seconds = median_time(
+            partial(subprocess.run, words, cwd=root, check=True, capture_output=True),
+            partial(prepare or bool, scene),
+            seconds=0.5,
+        )
+        print_row(f"`vfs {command}`", readable(seconds))
 
 
 def _cell(measure, *arguments):
@@ -227,15 +271,13 @@ async def _time_awaited(scene, prepare, call):
     return median(times)
 
 
-def _time_action(scene, name):
-    toolkit, context = Toolkit(allow="all"), ActionContext(scene.fs)
+def _time_action(scene, call, name):
     arguments, prepare = ACTIONS[name]
     if "revision" in arguments:
         arguments = arguments | {"revision": scene.revision}
 
     def run(name=name, arguments=arguments):
-        result = toolkit.run(name, arguments, context)
-        assert result.ok, result.text
+        assert call(name, arguments), name
 
     def before():
         if name == "undo":

@@ -37,7 +37,7 @@ class Row:
             amount, limit, unit = self.count
             return (
                 self.work,
-                f"{amount:,} {unit}",
+                f"{unit}: {amount:,}",
                 "",
                 f"at most {limit}",
                 _verdict(amount <= limit),
