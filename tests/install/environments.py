@@ -39,11 +39,27 @@ sys.exit(subprocess.run(command, stdin=subprocess.DEVNULL).returncode)
 """
 
 
-#: By extra. `S3_URL` in the environment names a bucket on loopback.
+_SFTP = """
+import json, os, vfs_core
+fs = vfs_core.open_filesystem(os.environ["SFTP_URL"], **json.loads(os.environ["SFTP_OPTIONS"]))
+fs.write("a", "1")
+assert fs.read("a") == b"1"
+"""
+_HTTP = """
+import http.server, pathlib, threading, vfs_core
+pathlib.Path("served").write_text("1")
+server = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+assert vfs_core.open_filesystem(f"http://127.0.0.1:{server.server_port}").read("served") == b"1"
+"""
+
+#: By extra. The environment names the servers, which are on loopback.
 JOBS = {
     "": _CORE,
     "s3": "import os, vfs_core\nfs = vfs_core.open_filesystem(os.environ['S3_URL'])\n"
     "fs.write('a', '1')\nassert fs.read_revision('a', fs.commit()) == b'1'",
+    "sftp": _SFTP,
+    "http": _HTTP,
     "actions": _TOOLKIT,
     "testing": "from vfs_core.testing import FilesystemConformance",
     "cli": _command("commit", "."),

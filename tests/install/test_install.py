@@ -16,6 +16,8 @@ def bare(tmp_path_factory):
 def test_without_extras_the_core_works_and_each_missing_extra_is_named(bare, monkeypatch):
     monkeypatch.setenv("S3_URL", "s3://my-bucket")
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("SFTP_URL", "sftp://127.0.0.1:9/")
+    monkeypatch.setenv("SFTP_OPTIONS", "{}")
     assert bare.run(JOBS[""]) == (0, "")
     for absent in ("pydantic", "boto3"):
         assert "No module named" in bare.run(f"import {absent}")[1]

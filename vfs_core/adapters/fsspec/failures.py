@@ -14,6 +14,7 @@ from vfs_core.errors import (
     ConfigError,
     IsDirectoryError,
     LimitError,
+    MissingExtraError,
     NotDirectoryError,
     NotEmptyError,
     NotFoundError,
@@ -35,6 +36,8 @@ _BY_ERRNO: dict[object, type[VFSError]] = {
     errno.ENOSPC: LimitError,
     errno.EDQUOT: LimitError,
 }
+
+_EXTRA_WITH = {"paramiko": "sftp", "aiohttp": "http", "requests": "http"}
 
 
 def translated(error: Exception, path: str | None) -> VFSError:
@@ -71,6 +74,8 @@ def refusal_to_open(error: Exception, scheme: str) -> VFSError:
     if isinstance(error, ImportError):
         cause = error.__cause__ if isinstance(error.__cause__, ImportError) else error
         package = (cause.name or "its driver").partition(".")[0]
+        if package in _EXTRA_WITH:
+            return MissingExtraError.naming(_EXTRA_WITH[package], f"{scheme}://")
         return ConfigError(f"{scheme}:// needs a package that is not installed: {package}")
     if isinstance(error, TypeError | ValueError) and not isinstance(error, OSError):
         if name := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
