@@ -253,3 +253,27 @@ def test_a_commit_in_a_draft_whose_directory_has_gone_is_a_conflict(others):
     fs.delete_directory("d")
     with pytest.raises(ConflictError, match="'d'"):
         draft.commit()
+
+
+def test_a_remade_directory_is_not_opened_around_someone_elses_file(tmp_path):
+    fs = open_filesystem(tmp_path)
+    (tmp_path / "vault").mkdir(0o700)
+    draft = fs.draft()
+    draft.delete_directory("vault")
+    draft.create_directory("vault")
+    draft.set_visibility("vault", "public")
+    fs.write("vault/key", "SECRET")
+    with pytest.raises(ConflictError):
+        draft.apply()
+
+
+def test_an_apply_that_was_put_back_can_be_tried_again():
+    store, fs, _ = two_users()
+    fs.write_many({"a": "1", "b": "1"})
+    draft = fs.draft()
+    draft.write_many({"a": "2", "b": "2"})
+    store.before("write", "b", fail(StorageError(retryable=True)))
+    with pytest.raises(StorageError):
+        draft.apply()
+    draft.apply()
+    assert contents(fs) == {"a": b"2", "b": b"2"}

@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -426,3 +427,21 @@ def test_a_key_tells_a_view_nothing_of_a_hidden_change():
     recorded(fs, lambda tracked: tracked.write(".env", "1"), key="k")
     with pytest.raises(AccessDeniedError):
         recorded(fs.restricted(hide=[".env"]), lambda tracked: None, key="k")
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_recording_that_comes_back_to_earlier_bytes_is_taken_back_exactly(fs, fails):
+    fs.write_many({"a": "A", "b": "A"})
+    fs.set_visibility("a", "private")
+    before = picture(fs)
+    with suppress(InterruptedError), fs.recording("round trips") as tracked:
+        tracked.set_visibility("a", "public")
+        tracked.write("a", "B")
+        tracked.write("a", "A", visibility="private")
+        for content in "ABAC":
+            tracked.write("b", content)
+        if fails:
+            raise InterruptedError
+    if not fails:
+        fs.undo(tracked.undo_id)
+    assert (picture(fs), fs.get_visibility("a")) == (before, "private")

@@ -46,10 +46,21 @@ class Staging:
             steps = self._steps()
             if conflicts := sorted(set(self._conflicts(steps))):
                 raise ConflictError("changed since the draft first saw it", paths=conflicts)
-            with history.joined(base, label, actor=actor) as (tracked, journal):
-                apply(tracked.files, [*steps, *self._directories_to_keep()])
+            undo_id = self._land(base, [*steps, *self._directories_to_keep()], label, actor)
             self.discard()
-        return "" if self._base.state is None else journal.id
+        return "" if self._base.state is None else undo_id
+
+    def _land(self, base: Stack, steps: Sequence[Step], label: str, actor: str | None) -> str:
+        restored: list[Entry] = []
+        try:
+            with history.joined(base, label, actor=actor) as (tracked, journal):
+                restored = journal.restored = []
+                apply(tracked.files, steps)
+        except BaseException:
+            # What was put back is as the draft saw it, so that `apply` can be tried again.
+            self._files.seen.update((entry.path, entry) for entry in restored)
+            raise
+        return journal.id
 
     def discard(self) -> None:
         self._files.reset()
@@ -123,11 +134,8 @@ class Staging:
             seen = self._files.seen.get(parent)
             if seen is not None and seen.mode is not None and self._now(parent) is None:
                 yield parent
-        removed = {
-            path
-            for path, found, wanted, _ in steps
-            if kind_of(found) == "directory" and not (wanted and wanted.kind == "directory")
-        }
+        # One that was made again may be more open, which must not expose a newcomer's file.
+        removed = self._files.removed_directories & {step.path for step in steps}
         for directory in removed:
             if paths.parent(directory) not in removed:
                 with suppress(*ABSENT, LinkMet):

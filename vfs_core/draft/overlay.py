@@ -70,6 +70,8 @@ class Overlay(Adapter):
             self.seen: dict[str, Entry | None] = {}
             #: Kept apart, because changing an ACL does not change a version.
             self.seen_visibility: dict[str, Visibility] = {}
+            #: Whether or not they have been made again since.
+            self.removed_directories: set[str] = set()
             self._children: dict[str, set[str]] = {}
             self._growth: dict[object, tuple[int, int]] = {}
             self._spool = Spool()
@@ -259,6 +261,7 @@ class Overlay(Adapter):
             except AccessDeniedError:
                 # It holds something hidden, or is a mount point.
                 raise NotEmptyError(path=path) from None
+            self.removed_directories.add(path)
             self._stage(path, found, None)
 
     def make_link(self, path: str, target: str) -> Entry:

@@ -119,7 +119,12 @@ def apply(
 
 
 def restore(
-    store: Adapter, steps: Sequence[Step], *, over_quota: bool = False, workers: int = 1
+    store: Adapter,
+    steps: Sequence[Step],
+    *,
+    over_quota: bool = False,
+    workers: int = 1,
+    on_written: Callable[[Entry], object] | None = None,
 ) -> None:
     """`apply` for putting things back, which one's own read-only directories must not prevent."""
     given_a_mode = {path for path, _, wanted, _ in steps if wanted and wanted.mode is not None}
@@ -131,7 +136,7 @@ def restore(
                 if entry and entry.kind == "directory" and entry.mode and ~entry.mode & 0o700:
                     store.set_mode(path, entry.mode | 0o700)
                     opened[path] = entry.mode
-        apply(store, steps, over_quota=over_quota, workers=workers)
+        apply(store, steps, over_quota=over_quota, workers=workers, on_written=on_written)
     finally:
         for path, mode in reversed(opened.items()):
             with suppress(*ABSENT, LinkMet):
@@ -200,9 +205,10 @@ def _remove(store: Adapter, entries: Sequence[Entry], must_go: bool) -> None:
         if error is not None and not isinstance(error, NotFoundError):
             raise error
     harmless = ABSENT if must_go else (*ABSENT, NotEmptyError)
-    for error in store.remove_directories([e for e in entries if e.kind == "directory"]):
-        if error is not None and not isinstance(error, harmless):
-            raise error
+    outcomes = store.remove_directories([e for e in entries if e.kind == "directory"])
+    if errors := [error for error in outcomes if error and not isinstance(error, harmless)]:
+        # A directory is not empty when one in it could not go, and that is the cause.
+        raise min(errors, key=lambda error: isinstance(error, NotEmptyError))
 
 
 def _open_directories(store: Adapter, modes: Mapping[str, int], existing: set[str]) -> None:

@@ -44,6 +44,8 @@ class Journal:
         self.undoes: list[str] = []
         #: By number, without those known not to have landed.
         self.transitions: dict[int, Transition] = {}
+        #: The files that putting back has written: old bytes under new versions.
+        self.restored: list[Entry] = []
         self.written: list[str] = []
         self._max_bytes = max_bytes
         self._saved_bytes = 0

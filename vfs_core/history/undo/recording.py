@@ -166,7 +166,13 @@ def _put_back(journal: Journal, numbers: Container[int] | None = None) -> list[s
         links = (Link(journal.id, each) for each in mine.values())
         reversal = reversing.plan(journal.files, journal.state, links)
         try:
-            restore(journal.files, reversal.steps, over_quota=True, workers=readers(journal.state))
+            restore(
+                journal.files,
+                reversal.steps,
+                over_quota=True,
+                workers=readers(journal.state),
+                on_written=journal.restored.append,
+            )
         except ConflictError:
             continue
         stuck = set(reversal.overtaken)

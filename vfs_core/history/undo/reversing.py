@@ -53,7 +53,7 @@ def plan(store: Adapter, state: Adapter, links: Iterable[Link], force: bool = Fa
             reversal.conflicts.append(path)
             if content_of(now) == content_of(chain[0].transition.before):
                 reversal.already_back.add(path)
-        elif trail and (step := _step(state, entry, now, trail, is_implicit)):
+        elif trail and (step := _step(state, entry, now, chain[0], trail, is_implicit)):
             reversal.steps.append(step)
     reversal.steps.extend(list(_lost_parents(store, reversal.steps)))
     return reversal
@@ -68,16 +68,34 @@ def _states(chain: Iterable[Link]) -> list[State | None]:
 
 
 def _trail_back(chain: Sequence[Link], now: State | None) -> Sequence[Link] | None:
-    """The changes that lead to `now`, newest first; `None` unless all that landed are among them.
-
-    It goes by content, since records that ran at once need not have landed in the order they began.
-    """
+    """The changes that lead to `now`, newest first; `None` unless all that landed are there."""
     states = _states(chain)
     if all(each is None or _is_directory(each) for each in (now, *states)):
         # Others may fill, empty or remake a directory without losing anything by its undo.
         return chain[::-1]
     if content_of(now) not in map(content_of, states):
         return None
+    trail = _in_order(chain, now)
+    if trail is None:
+        trail = _by_content(chain, now)
+    earliest = trail[-1].transition.before if trail else None
+    is_unsaved = earliest is not None and earliest.kind == "file" and earliest.saved is None
+    return None if is_unsaved else trail
+
+
+def _in_order(chain: Sequence[Link], now: State | None) -> list[Link] | None:
+    trail = []
+    for link in reversed(chain):
+        if content_of(link.transition.after) == content_of(now):
+            trail.append(link)
+            now = link.transition.before
+        elif not link.transition.uncertain:
+            return None
+    return trail
+
+
+def _by_content(chain: Sequence[Link], now: State | None) -> list[Link] | None:
+    """For records that ran at once, which need not have landed in the order they began."""
     keeping: dict[object, list[Link]] = {}
     changing: dict[object, list[Link]] = {}
     for link in chain:
@@ -89,17 +107,24 @@ def _trail_back(chain: Sequence[Link], now: State | None) -> Sequence[Link] | No
         trail.append(candidates.pop())
         now = trail[-1].transition.before
     left_over = (link for links in (*keeping.values(), *changing.values()) for _, link in links)
-    is_unsaved = bool(trail) and now is not None and now.kind == "file" and now.saved is None
-    return None if is_unsaved or not all(link.uncertain for link in left_over) else trail
+    return trail if all(link.uncertain for link in left_over) else None
 
 
 def _step(
-    state: Adapter, entry: Entry | None, now: State | None, trail: Sequence[Link], is_implicit: bool
+    state: Adapter,
+    entry: Entry | None,
+    now: State | None,
+    first: Link,
+    trail: Sequence[Link],
+    is_implicit: bool,
 ) -> Step | None:
     record_id, (path, before, _, _) = trail[-1]
     if before is None:
         return Step(path, entry, None) if entry else None
     wanted = before.with_access_of(_access_before(trail, now))
+    if trail[-1] is not first and (original := first.transition.before):
+        # The order was a guess, so it must not be what opens anything.
+        wanted = wanted.no_more_open_than(original) if original.kind == wanted.kind else wanted
     # An implicit directory may be about to go with the files in it.
     if now is not None and wanted.looks_like(now) and not is_implicit:
         return None
