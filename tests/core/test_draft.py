@@ -270,10 +270,12 @@ def test_a_remade_directory_is_not_opened_around_someone_elses_file(tmp_path):
 def test_an_apply_that_was_put_back_can_be_tried_again():
     store, fs, _ = two_users()
     fs.write_many({"a": "1", "b": "1"})
+    store.make_link("link", "a")
     draft = fs.draft()
-    draft.write_many({"a": "2", "b": "2"})
+    draft.delete("link")
+    draft.write_many({"a": "2", "b": "2", "link": "2"})
     store.before("write", "b", fail(StorageError(retryable=True)))
     with pytest.raises(StorageError):
         draft.apply()
     draft.apply()
-    assert contents(fs) == {"a": b"2", "b": b"2"}
+    assert contents(fs) == {"a": b"2", "b": b"2", "link": b"2"}

@@ -106,7 +106,9 @@ def apply(
         _Writing(store, files, options, progress, on_written).run(workers)
         for step, wanted in arriving:
             if wanted.kind == "symlink":
-                store.make_link(step.path, wanted.target)
+                link = store.make_link(step.path, wanted.target)
+                if on_written is not None:
+                    on_written(link)
         _remove(store, leaving, must_go=whole_directories)
         for path, mode in reversed(modes.items()):
             if mode & 0o700 != 0o700:

@@ -44,7 +44,7 @@ class Journal:
         self.undoes: list[str] = []
         #: By number, without those known not to have landed.
         self.transitions: dict[int, Transition] = {}
-        #: The files that putting back has written: old bytes under new versions.
+        #: The files and links that putting back has written: old content under new versions.
         self.restored: list[Entry] = []
         self.written: list[str] = []
         self._max_bytes = max_bytes
