@@ -10,6 +10,7 @@ from vfs_actions.cache import Cache
 from vfs_actions.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.errors import ActionError, logger
 from vfs_core import ConfigError, Filesystem
+from vfs_core.arguments import count, flag
 from vfs_core.patterns import IgnoreRules
 
 # No line ends in "/": in a worktree or a submodule `.git` is a file, and any may be a link.
@@ -37,13 +38,13 @@ class Policy:
         undo: bool,
         max_undo_bytes: int,
     ) -> None:
-        self._hide = (DEFAULT_HIDDEN if _flag("default_hide", default_hide) else ()) + (
+        self._hide = (DEFAULT_HIDDEN if flag("default_hide", default_hide) else ()) + (
             IgnoreRules(hide).lines
         )
         self._protect = IgnoreRules(protect).lines
-        self.max_chars = _count("max_chars", max_chars, 200)
-        self.undo = _flag("undo", undo)
-        self.max_undo_bytes = _count("max_undo_bytes", max_undo_bytes, 0)
+        self.max_chars = count("max_chars", max_chars, 200)
+        self.undo = flag("undo", undo)
+        self.max_undo_bytes = count("max_undo_bytes", max_undo_bytes, 0)
         if not isinstance(search_seconds, int | float) or not search_seconds >= 0:
             raise ConfigError("search_seconds must be a number of seconds")
         self.search_seconds = search_seconds
@@ -63,15 +64,3 @@ class Policy:
             view = fs.restricted(hide=self._hide, protect=self._protect)
             views = self._views[fs] = Views(view, view.read_only(), object())
         return views
-
-
-def _flag(name: str, value: bool) -> bool:
-    if not isinstance(value, bool):
-        raise ConfigError(f"{name} must be True or False")
-    return value
-
-
-def _count(name: str, value: int, minimum: int) -> int:
-    if type(value) is not int or value < minimum:
-        raise ConfigError(f"{name} must be a whole number, at least {minimum}")
-    return value

@@ -431,6 +431,14 @@ def require_replaceable(
         raise ConflictError(path=path)
 
 
+def find_unless_behind_link(adapter: Adapter, path: str) -> Entry | None:
+    """`Adapter.find`, for a caller that follows no link: what lies behind one is not there."""
+    try:
+        return adapter.find(path)
+    except LinkMet:
+        return None
+
+
 def overlap(one: Adapter, one_path: str, other: Adapter, other_path: str) -> bool:
     """Whether two places are the same storage, or one holds the other."""
     return any(

@@ -1,4 +1,4 @@
-"""Files that are kept as equal blocks."""
+"""Reading and cutting files a block at a time."""
 
 from __future__ import annotations
 
@@ -33,19 +33,29 @@ def open_blocks(size: int, block_size: int, fetch: Callable[[int], bytes]) -> Bi
     return cast(BinaryIO, _BlockReader(size, block_size, fetch))
 
 
-class _BlockReader(io.RawIOBase):
-    def __init__(self, size: int, block_size: int, fetch: Callable[[int], bytes]) -> None:
-        self._size = size
-        self._block_size = block_size
-        self._fetch = fetch
-        self._position = 0
-        self._held = (-1, b"")
+class SeekableReader(io.RawIOBase):
+    """What every store's reader shares. A subclass gives `read` and `seek`."""
 
     def readable(self) -> bool:
         return True
 
     def seekable(self) -> bool:
         return True
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+
+class _BlockReader(SeekableReader):
+    def __init__(self, size: int, block_size: int, fetch: Callable[[int], bytes]) -> None:
+        self._size = size
+        self._block_size = block_size
+        self._fetch = fetch
+        self._position = 0
+        self._held = (-1, b"")
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         position = offset + (0, self._position, self._size)[whence]
@@ -68,9 +78,3 @@ class _BlockReader(io.RawIOBase):
 
     def readall(self) -> bytes:
         return b"".join(iter(lambda: self.read(self._block_size), b""))
-
-    def readinto(self, buffer: WriteableBuffer) -> int:
-        view = memoryview(buffer).cast("B")
-        data = self.read(len(view))
-        view[: len(data)] = data
-        return len(data)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import compress
 
 from vfs_core import history, paths
-from vfs_core.adapter import Content, LinkMet, ScanOptions, WriteOptions
+from vfs_core.adapter import Content, LinkMet, ScanOptions, WriteOptions, find_unless_behind_link
 from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.concurrency import in_parallel
 from vfs_core.draft.history_overlay import HistoryOverlay
@@ -143,11 +143,8 @@ class Staging:
                     yield from (e.path for e in inside if not self._files.seen.get(e.path))
 
     def _now(self, path: str) -> Entry | None:
-        try:
-            return self._base.files.find(path)
-        except LinkMet:
-            # Below a link that the draft replaces; if not, the write itself is refused.
-            return None
+        # The link is one that the draft replaces; if not, the write itself is refused.
+        return find_unless_behind_link(self._base.files, path)
 
     def _is_stale(self, step: Step) -> bool:
         path, found, wanted, _ = step

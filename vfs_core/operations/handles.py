@@ -8,12 +8,13 @@ from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
 from vfs_core.adapter import Adapter, Content, Intent, WriteOptions, require_replaceable
+from vfs_core.blocks import SeekableReader
 from vfs_core.entries import Entry
 from vfs_core.errors import ConfigError, StorageError, VFSError
 from vfs_core.operations import files, links
 
 if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer, WriteableBuffer
+    from _typeshed import ReadableBuffer
 
 _BUFFER_SIZE = 2**16
 _SPILL_SIZE = 8 * 2**20
@@ -63,18 +64,12 @@ def open_writer(
     return writer if text is None else TextWriter(writer, text)
 
 
-class _Source(io.RawIOBase):
+class _Source(SeekableReader):
     """An adapter's reader, with its errors in the caller's path and no descriptor to leak."""
 
     def __init__(self, path: str, reader: BinaryIO) -> None:
         self._path = path
         self._reader = reader
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def tell(self) -> int:
         return self._reader.tell()
@@ -83,15 +78,9 @@ class _Source(io.RawIOBase):
         return self._reader.seek(offset, whence)
 
     def readall(self) -> bytes:
-        return self._read(-1)
+        return self.read()
 
-    def readinto(self, buffer: WriteableBuffer) -> int:
-        view = memoryview(buffer).cast("B")
-        data = self._read(len(view))
-        view[: len(data)] = data
-        return len(data)
-
-    def _read(self, size: int) -> bytes:
+    def read(self, size: int = -1) -> bytes:
         try:
             return self._reader.read(size)
         except VFSError as error:

@@ -5,8 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from vfs_core import paths
-from vfs_core.adapter import WHOLE_TREE, Adapter, Capability, Intent, LinkMet, ScanOptions
-from vfs_core.entries import Entry, Kind
+from vfs_core.adapter import (
+    WHOLE_TREE,
+    Adapter,
+    Capability,
+    Intent,
+    ScanOptions,
+    find_unless_behind_link,
+)
+from vfs_core.entries import Entry, Kind, kind_of
 from vfs_core.errors import AccessDeniedError, VFSError
 from vfs_core.rules import NO_RULES, Rules
 from vfs_core.views.wrapper import Wrapper
@@ -54,10 +61,7 @@ class Guard(Wrapper):
         as_directory, as_file = rules.matches(path, True), rules.matches(path, False)
         if as_directory == as_file:
             return as_file
-        try:
-            found = self.inner.find(path)
-        except LinkMet:
-            found = None
+        found = find_unless_behind_link(self.inner, path)
         if found is None:
             # The same answer as if the hidden thing were there, so that its absence is no clue.
             return as_directory or creating != "directory"
@@ -102,11 +106,7 @@ class Guard(Wrapper):
 
     def _is_directory(self, path: str) -> bool:
         """A draft may ask about a directory that only it has."""
-        try:
-            found = self.inner.find(path)
-        except LinkMet:
-            return False
-        return found is not None and found.kind == "directory"
+        return kind_of(find_unless_behind_link(self.inner, path)) == "directory"
 
     def _unguarded_contents(self, directory: str) -> Sequence[Entry]:
         is_guarded = self._hidden.plus(self._protected).for_walk()

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, cast
 
 from vfs_core.adapter import Capability, Content
 from vfs_core.adapters.fsspec.failures import translating
+from vfs_core.blocks import SeekableReader
 from vfs_core.concurrency import new_lock
 from vfs_core.entries import Entry
 from vfs_core.errors import ConflictError, UnsupportedError
@@ -141,7 +142,7 @@ def reader_of(
     return entry, cast(BinaryIO, _Reader(entry, fetch, release, block))
 
 
-class _Reader(io.RawIOBase):
+class _Reader(SeekableReader):
     def __init__(
         self,
         entry: Entry,
@@ -155,12 +156,6 @@ class _Reader(io.RawIOBase):
         self._block = block
         self._position = self._held_from = 0
         self._held = b""
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         position = offset + (0, self._position, self._entry.size)[whence]

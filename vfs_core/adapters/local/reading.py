@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import os
 import time
-from typing import TYPE_CHECKING
 
 from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.adapters.local.failures import NOT_A_FILE, Translating
+from vfs_core.blocks import SeekableReader
 from vfs_core.errors import ConflictError, IsDirectoryError, UnsupportedError
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
 
 _TAIL_BYTES = 256
 _APPEND_SECONDS = 0.02
@@ -32,7 +28,7 @@ def read_range(descriptor: int, offset: int, length: int) -> bytes:
     return data
 
 
-class Reader(io.RawIOBase):
+class Reader(SeekableReader):
     """An open file, as it was when opened.
 
     This library replaces files whole, which an open descriptor never sees. Other programs write in
@@ -82,12 +78,6 @@ class Reader(io.RawIOBase):
     def readall(self) -> bytes:
         return self.read()
 
-    def readinto(self, buffer: WriteableBuffer) -> int:
-        view = memoryview(buffer).cast("B")
-        data = self.read(len(view))
-        view[: len(data)] = data
-        return len(data)
-
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         position = offset + (0, self.tell(), self._status.st_size)[whence]
         if position < 0:
@@ -99,12 +89,6 @@ class Reader(io.RawIOBase):
         if self.closed:
             raise ValueError("the file is closed")
         return self._position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def close(self) -> None:
         descriptor, self.descriptor = self.descriptor, -1

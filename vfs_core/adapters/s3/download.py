@@ -13,13 +13,13 @@ from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of
 from vfs_core.adapters.s3.buffers import Buffers, room
 from vfs_core.adapters.s3.ranges import Range
+from vfs_core.blocks import SeekableReader
 from vfs_core.entries import Entry
 from vfs_core.errors import ConfigError, StorageError
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    from _typeshed import WriteableBuffer
 
 _BLOCK = 8 * MIB
 _FEWEST_AHEAD, _MOST_AHEAD = 2, 7
@@ -81,7 +81,7 @@ def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entr
     return entry, first
 
 
-class _Reader(io.RawIOBase):
+class _Reader(SeekableReader):
     """Fetches further ahead the longer it is read in order, and only what is asked after a seek."""
 
     def __init__(self, bucket: Bucket, entry: Entry, start: int, end: int, head: bytes) -> None:
@@ -95,12 +95,6 @@ class _Reader(io.RawIOBase):
         self._ahead: deque[tuple[int, Future[mmap]]] = deque()
         self._pool: ThreadPoolExecutor | None = None
         self._process = os.getpid()
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._check_open()
@@ -130,12 +124,6 @@ class _Reader(io.RawIOBase):
         while self._position < self._end:
             whole.write(self._next(self._end))
         return whole.getvalue()
-
-    def readinto(self, buffer: WriteableBuffer) -> int:
-        view = memoryview(buffer).cast("B")
-        data = self.read(len(view))
-        view[: len(data)] = data
-        return len(data)
 
     def _next(self, goal: int) -> bytes:
         """Some bytes at the position, for a caller that will read on to `goal`."""
