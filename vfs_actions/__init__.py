@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vfs_actions.action import Action, action
-    from vfs_actions.context import ActionContext
-    from vfs_actions.errors import ActionError
-    from vfs_actions.models import Image, Input, Output, VirtualPath
-    from vfs_actions.results import Event, Preview, Result
-    from vfs_actions.toolkit import Toolkit
+    from vfs_actions.definition.action import Action, action
+    from vfs_actions.definition.context import ActionContext
+    from vfs_actions.definition.errors import ActionError
+    from vfs_actions.definition.models import Image, Input, Output, VirtualPath
+    from vfs_actions.definition.results import Event, Preview, Result
+    from vfs_actions.runtime.toolkit import Toolkit
 
 __all__ = [
     "Action",
@@ -30,7 +29,10 @@ __all__ = [
     "action",
 ]
 
-_MODULES = ("errors", "context", "models", "action", "results", "toolkit")
+_MODULES = (
+    *(f"definition.{name}" for name in ("errors", "context", "models", "action", "results")),
+    "runtime.toolkit",
+)
 _ACTIONS_EXTRA = ("pydantic", "bs4", "chardet", "re2")
 
 
@@ -58,13 +60,3 @@ def _import(module_name: str) -> ModuleType:
         from vfs_core.errors import MissingExtraError
 
         raise MissingExtraError.naming("actions", __name__) from None
-
-
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: object) -> None:
-        # Importing the module `action` would otherwise put it in the place of the decorator.
-        if not (name == "action" and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from vfs_core._support.lazy import on_first_use
 from vfs_core.adapter import Adapter, Content, Intent, LinkMet, ScanOptions, Write, WriteOptions
 from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.entries import Change, Entry, Kind, Progress, Usage, Visibility
@@ -23,7 +24,6 @@ from vfs_core.errors import (
     VFSError,
 )
 from vfs_core.filesystem import Draft, Filesystem, Recording
-from vfs_core.lazy import on_first_use
 from vfs_core.opening import mount, open_filesystem
 from vfs_core.paths import normalize as normalize_path
 from vfs_core.patterns import GlobPattern, IgnoreRules

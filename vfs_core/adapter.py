@@ -26,7 +26,7 @@ from operator import attrgetter
 from typing import BinaryIO, Literal, NamedTuple, TypeAlias, TypeVar
 
 from vfs_core import paths
-from vfs_core.concurrency import in_parallel
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.entries import Entry, Kind, Visibility, mode_with, visibility_of
 from vfs_core.errors import (
     ABSENT,

@@ -8,9 +8,10 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, overload
 
-from vfs_core import arguments, history, views
+from vfs_core import history, views
+from vfs_core._support import arguments
+from vfs_core._support.arguments import Data, Duration
 from vfs_core.adapter import PLAIN_WRITE, Adapter, Capability, ScanOptions
-from vfs_core.arguments import Data, Duration
 from vfs_core.draft import Staging
 from vfs_core.entries import Change, Entry, Usage, Visibility
 from vfs_core.errors import ABSENT, ConfigError, ConflictError, NotFoundError
@@ -18,7 +19,7 @@ from vfs_core.operations import files, handles, links, listing, trees
 from vfs_core.operations.handles import BinaryReader, BinaryWriter, TextReader, TextWriter
 from vfs_core.paths import PathLike, normalize
 from vfs_core.patterns import GlobPattern
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -544,7 +545,7 @@ class Filesystem:
 
     def as_fsspec(self) -> AbstractFileSystem:
         """This filesystem for pandas, pyarrow, Dask and the rest of the fsspec world."""
-        from vfs_core.fsspec_bridge import FsspecBridge
+        from vfs_core.bridge.fsspec import FsspecBridge
 
         return FsspecBridge(self)
 

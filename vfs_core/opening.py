@@ -7,8 +7,8 @@ from datetime import timedelta
 from typing import Any
 
 from vfs_core import views
+from vfs_core._support.arguments import Duration
 from vfs_core.adapters import open_adapter
-from vfs_core.arguments import Duration
 from vfs_core.errors import ConfigError
 from vfs_core.filesystem import Filesystem
 from vfs_core.paths import PathLike, normalize

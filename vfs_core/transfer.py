@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from vfs_core import arguments
+from vfs_core._support import arguments
 from vfs_core.entries import Change, Progress
 from vfs_core.errors import ConfigError
 from vfs_core.filesystem import Filesystem
 from vfs_core.operations import trees
 from vfs_core.paths import PathLike, normalize
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 
 def copy_between_filesystems(
@@ -51,9 +51,9 @@ def mirror(
     `delete` also removes what the source lacks; if it has no files at all, that needs
     `allow_empty`. What the source hides, and what the destination hides or protects, is left alone.
     """
-    from vfs_core.operations import mirroring
+    from vfs_core.operations.mirror import mirror_stacks
 
-    return mirroring.mirror(
+    return mirror_stacks(
         _stack_of("src_fs", src_fs),
         _stack_of("dst_fs", dst_fs),
         delete=arguments.flag("delete", delete),

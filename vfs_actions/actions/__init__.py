@@ -4,47 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from vfs_actions.action import Action
-from vfs_actions.actions import (
-    arranging,
-    comparing,
-    editing,
-    listing,
-    reading,
-    revisions,
-    searching,
-    undoing,
-    uploading,
-)
-from vfs_actions.hints import nearest
+from vfs_actions.actions import diff, edit, history, listing, read, search, tree, undo, upload
+from vfs_actions.definition.action import Action
+from vfs_actions.replies.hints import nearest
 from vfs_core import ConfigError
 
-_READ = (*reading.ACTIONS, *listing.ACTIONS, *searching.ACTIONS, *revisions.ACTIONS, comparing.diff)
+_READ = (*read.ACTIONS, *listing.ACTIONS, *search.ACTIONS, *history.ACTIONS, diff.diff)
 _WRITE = (
     *_READ,
-    editing.write_file,
-    editing.edit_file,
-    arranging.move_file,
-    arranging.copy_file,
-    arranging.delete_file,
-    arranging.create_directory,
-    arranging.delete_directory,
-    undoing.commit,
-    undoing.undo,
+    edit.write_file,
+    edit.edit_file,
+    tree.move_file,
+    tree.copy_file,
+    tree.delete_file,
+    tree.create_directory,
+    tree.delete_directory,
+    undo.commit,
+    undo.undo,
 )
 _ALL = (
     *_WRITE,
-    uploading.write_stream,
-    arranging.copy_between_filesystems,
-    arranging.set_visibility,
-    undoing.rollback,
-    arranging.clear,
+    upload.write_stream,
+    tree.copy_between_filesystems,
+    tree.set_visibility,
+    undo.rollback,
+    tree.clear,
 )
 GROUPS: dict[str, tuple[Action, ...]] = {"read": _READ, "write": _WRITE, "all": _ALL}
 BUILT_IN = {action.name: action for action in _ALL}
 
 
-def select(allow: str | Iterable[str], extra: Iterable[Action], undo: bool) -> dict[str, Action]:
+def select(
+    allow: str | Iterable[str], extra: Iterable[Action], can_undo: bool
+) -> dict[str, Action]:
     """The read actions, the groups and actions named in `allow`, and `extra`."""
     if not isinstance(allow, Iterable) or not isinstance(extra, Iterable):
         raise ConfigError("allow takes a group or a list of names, and extra a list of actions")
@@ -63,6 +55,6 @@ def select(allow: str | Iterable[str], extra: Iterable[Action], undo: bool) -> d
             advice = f"did you mean {meant!r}?" if meant else "use 'read', 'write' or 'all'"
             raise ConfigError(f"allow has no group or action {name!r}; {advice}")
         allowed.update(choices[name])
-    if not undo:
-        allowed.discard(undoing.undo)
+    if not can_undo:
+        allowed.discard(undo.undo)
     return {action.name: action for action in _ALL if action in allowed} | added

@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic import Field
 
-from vfs_actions.action import action
-from vfs_actions.context import ActionContext
-from vfs_actions.cursors import decode_cursor, encode_cursor
-from vfs_actions.lookup import entry_at
-from vfs_actions.models import Input, OnePath, Output, Page, VirtualPath
-from vfs_actions.pages import fill_page, refusal_note, room_for_items
+from vfs_actions.definition.action import action
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.lookup import entry_at
+from vfs_actions.definition.models import Input, OnePath, Output, Page, VirtualPath
+from vfs_actions.replies.cursors import decode_cursor, encode_cursor
+from vfs_actions.replies.pages import fill_page, refusal_note, room_for_items
+from vfs_actions.replies.wording import shown
 from vfs_actions.search.walk import readable_entries, resume_point
-from vfs_actions.wording import shown
 from vfs_core import Entry
 
 

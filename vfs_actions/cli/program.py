@@ -12,7 +12,7 @@ from copy import copy
 
 import click
 
-from vfs_actions.cli import changing, history, log, serving, upkeep, viewing
+from vfs_actions.cli import changes, files, history, log, mcp, upkeep
 from vfs_actions.cli.options import shared_options
 from vfs_actions.cli.session import Session
 from vfs_actions.cli.terminal import escaped
@@ -43,12 +43,12 @@ class _Program(click.Group):
 @click.group(
     cls=_Program,
     commands=[
-        *viewing.COMMANDS,
-        *changing.COMMANDS,
+        *files.COMMANDS,
+        *changes.COMMANDS,
         log.log,
         *history.COMMANDS,
         *upkeep.COMMANDS,
-        serving.mcp,
+        mcp.mcp,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
     invoke_without_command=True,

@@ -12,11 +12,11 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from vfs_actions.cache import Cache
-from vfs_actions.context import fingerprint
+from vfs_actions.definition.cache import Cache
+from vfs_actions.definition.context import fingerprint
+from vfs_actions.definition.results import Result
 from vfs_actions.integrations.binding import CACHE_BYTES, ToolCall
-from vfs_actions.results import Result
-from vfs_actions.wording import encodable
+from vfs_actions.replies.wording import encodable
 from vfs_core import AlreadyExistsError, Filesystem, VFSError, open_filesystem
 
 KEPT_FOR = timedelta(days=7)

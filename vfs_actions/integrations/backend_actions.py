@@ -12,13 +12,13 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from vfs_actions.action import Action, action
-from vfs_actions.actions import arranging
-from vfs_actions.actions.changing import check_unchanged
-from vfs_actions.context import ActionContext
-from vfs_actions.errors import ActionError, quoted
-from vfs_actions.models import Input, OnePath, Output
-from vfs_actions.results import Result
+from vfs_actions.actions import tree
+from vfs_actions.actions.changes import check_unchanged
+from vfs_actions.definition.action import Action, action
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.models import Input, OnePath, Output
+from vfs_actions.definition.results import Result
 from vfs_core import (
     AccessDeniedError,
     Entry,
@@ -120,7 +120,7 @@ def _followed(fs: Filesystem, entry: Entry) -> Entry:
 def _replacing_links(transfer: Action) -> Action:
     """As a rename does, replace a link at the destination, not the file that it leads to."""
 
-    def function(params: arranging.Transfer, context: ActionContext) -> BaseModel | str:
+    def function(params: tree.Transfer, context: ActionContext) -> BaseModel | str:
         if params.source != params.destination and _link_at(context.fs, params.destination):
             context.fs.delete(params.destination)
         return transfer.function(params, context)
@@ -128,8 +128,8 @@ def _replacing_links(transfer: Action) -> Action:
     return replace(transfer, function=function)
 
 
-move = _replacing_links(arranging.move_file)
-copy = _replacing_links(arranging.copy_file)
+move = _replacing_links(tree.move_file)
+copy = _replacing_links(tree.copy_file)
 
 
 class RealPath(Input):

@@ -10,11 +10,11 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from vfs_actions.action import Action
-from vfs_actions.cache import Cache
-from vfs_actions.context import ActionContext, fingerprint
-from vfs_actions.results import Preview, Result
-from vfs_actions.toolkit import Arguments, Toolkit
+from vfs_actions.definition.action import Action
+from vfs_actions.definition.cache import Cache
+from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.results import Preview, Result
+from vfs_actions.runtime.toolkit import Arguments, Toolkit
 from vfs_core import ConfigError
 
 #: One context for every call, or a function from the framework's own context to that call's.

@@ -15,13 +15,13 @@ with needing("deepagents", __name__):
     from deepagents.backends import protocol as backends
     from deepagents.backends.utils import _get_backend_read_file_type, compile_grep_include_glob
 
+    from vfs_actions.definition.results import Result
     from vfs_actions.integrations import backend_actions
     from vfs_actions.integrations.backend_actions import inside, value_of
     from vfs_actions.integrations.binding import ContextSource, as_base64, flagged_text
     from vfs_actions.integrations.graph import GraphCalls
-    from vfs_actions.results import Result
-    from vfs_actions.toolkit import Toolkit
-    from vfs_actions.wording import encodable
+    from vfs_actions.replies.wording import encodable
+    from vfs_actions.runtime.toolkit import Toolkit
     from vfs_core import Entry
 
 __all__ = ["FileBackend", "file_backend"]

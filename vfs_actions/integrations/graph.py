@@ -10,12 +10,12 @@ from typing import Any
 from langgraph.runtime import ExecutionInfo, get_runtime
 from langgraph.types import interrupt
 
-from vfs_actions.action import Action
-from vfs_actions.cache import Cache
+from vfs_actions.definition.action import Action
+from vfs_actions.definition.cache import Cache
+from vfs_actions.definition.results import Result
 from vfs_actions.integrations.approvals import NO_LONGER_WAITING, Approvals, Question
 from vfs_actions.integrations.binding import CACHE_BYTES, Binding, ContextSource, ToolCall
-from vfs_actions.results import Result
-from vfs_actions.toolkit import Toolkit
+from vfs_actions.runtime.toolkit import Toolkit
 
 
 class GraphCalls:

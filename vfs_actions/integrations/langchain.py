@@ -12,11 +12,11 @@ with needing("langchain", __name__):
     from langchain_core.tools import BaseTool
     from pydantic import BaseModel, PrivateAttr
 
-    from vfs_actions.action import Action
+    from vfs_actions.definition.action import Action
+    from vfs_actions.definition.results import Result
     from vfs_actions.integrations.binding import ContextSource, as_base64, flagged_text
     from vfs_actions.integrations.graph import GraphCalls
-    from vfs_actions.results import Result
-    from vfs_actions.toolkit import Toolkit
+    from vfs_actions.runtime.toolkit import Toolkit
 
 __all__ = ["file_tools"]
 

@@ -20,8 +20,10 @@ with needing("openai-agents", __name__):
     )
     from agents.tool_context import ToolContext
 
-    from vfs_actions.action import Action
-    from vfs_actions.cache import Cache
+    from vfs_actions.definition.action import Action
+    from vfs_actions.definition.cache import Cache
+    from vfs_actions.definition.results import Result
+    from vfs_actions.definition.schemas import strict_schema
     from vfs_actions.integrations.approvals import NO_LONGER_WAITING, Approvals
     from vfs_actions.integrations.binding import (
         CACHE_BYTES,
@@ -32,9 +34,7 @@ with needing("openai-agents", __name__):
         flagged_text,
         parsed,
     )
-    from vfs_actions.results import Result
-    from vfs_actions.schemas import strict_schema
-    from vfs_actions.toolkit import Toolkit
+    from vfs_actions.runtime.toolkit import Toolkit
     from vfs_core import ConfigError
 
 __all__ = ["FileTools"]

@@ -6,7 +6,7 @@ import time
 from collections.abc import Generator, Iterable
 from contextlib import suppress
 
-from vfs_actions.context import ActionContext
+from vfs_actions.definition.context import ActionContext
 from vfs_actions.text.blocks import BLOCK_SIZE
 from vfs_actions.text.decoding import BINARY_SAMPLE, is_binary
 from vfs_core import (
@@ -17,7 +17,7 @@ from vfs_core import (
     NotDirectoryError,
     NotFoundError,
 )
-from vfs_core.concurrency import in_parallel
+from vfs_core._support.concurrency import in_parallel
 
 #: What a file that was listed a moment ago can still answer.
 VANISHED = (NotFoundError, NotDirectoryError, IsDirectoryError)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from vfs_actions.context import ActionContext
-from vfs_actions.pages import OutOfTime, version_tag
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.replies.pages import OutOfTime, version_tag
 from vfs_actions.search.contents import VANISHED, Contents
 from vfs_actions.search.lines import Hit, LineSearch, Paused, chunks
 from vfs_actions.text.blocks import TextFile

@@ -7,7 +7,7 @@ import unicodedata
 from functools import cached_property
 from typing import Any
 
-from vfs_actions.errors import ActionError
+from vfs_actions.definition.errors import ActionError
 from vfs_actions.text.decoding import BINARY_SAMPLE, WIDE_MARKS
 
 MAX_PATTERN_LENGTH = 4096

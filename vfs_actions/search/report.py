@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from vfs_actions.pages import room_for_items
+from vfs_actions.replies.pages import room_for_items
+from vfs_actions.replies.wording import shown
 from vfs_actions.search.lines import Hit
 from vfs_actions.search.patterns import LinePattern
-from vfs_actions.wording import shown
 
 MAX_LINE_WIDTH = 1000
 _CUT = "[…]"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
 
-from vfs_actions.context import ActionContext
+from vfs_actions.definition.context import ActionContext
 from vfs_actions.search.contents import VANISHED, Contents
 from vfs_actions.text.decoding import decode, is_binary, with_plain_line_ends
 from vfs_core import AccessDeniedError, Entry, Filesystem, IgnoreRules, paths

@@ -11,13 +11,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from vfs_actions.action import Action, action
 from vfs_actions.actions import BUILT_IN
-from vfs_actions.context import ActionContext
-from vfs_actions.models import Input
+from vfs_actions.definition.action import Action, action
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.models import Input
+from vfs_actions.runtime.toolkit import Toolkit
 from vfs_actions.tasks.messages import Request, Signal
-from vfs_actions.toolkit import Toolkit
-from vfs_core import ConfigError, Filesystem, LimitError, arguments
+from vfs_core import ConfigError, Filesystem, LimitError
+from vfs_core._support import arguments
 
 MAX_WAITING_SIGNALS = 1000
 

@@ -13,14 +13,15 @@ from contextvars import Context, copy_context
 from dataclasses import replace
 from typing import Any, Self
 
-from vfs_actions.context import ActionContext, fingerprint
+from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.tasks.agent import Agent
 from vfs_actions.tasks.handle import Cancellation, Handle
 from vfs_actions.tasks.landing import Gate
 from vfs_actions.tasks.ledger import Ledger
 from vfs_actions.tasks.messages import REQUEST_SIGNAL, Outcome, Request, Signal, encoded_input
 from vfs_actions.tasks.work import Setup, Work, logger
-from vfs_core import ConfigError, ConflictError, LimitError, arguments
+from vfs_core import ConfigError, ConflictError, LimitError
+from vfs_core._support import arguments
 
 MAX_ID_CHARACTERS = 256
 _LONGEST_WAIT = 365 * 86_400

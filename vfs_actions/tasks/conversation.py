@@ -29,7 +29,8 @@ from vfs_actions.tasks.decisions import (
 )
 from vfs_actions.tasks.handle import Cancellation, Handle
 from vfs_actions.tasks.messages import Outcome, encoded_input
-from vfs_core import ConfigError, ConflictError, LimitError, NotFoundError, arguments
+from vfs_core import ConfigError, ConflictError, LimitError, NotFoundError
+from vfs_core._support import arguments
 
 MAX_UTTERANCES = 1000
 MAX_PENDING_DELEGATIONS = 100

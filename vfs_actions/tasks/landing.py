@@ -6,13 +6,13 @@ import threading
 import time
 from typing import Literal
 
-from vfs_actions.action import action
-from vfs_actions.context import ActionContext
-from vfs_actions.errors import ActionError
-from vfs_actions.models import Input, Output
-from vfs_actions.results import Result
+from vfs_actions.definition.action import action
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.errors import ActionError
+from vfs_actions.definition.models import Input, Output
+from vfs_actions.definition.results import Result
+from vfs_actions.runtime.toolkit import Toolkit
 from vfs_actions.tasks.messages import Report
-from vfs_actions.toolkit import Toolkit
 from vfs_core import Draft, Recording, VFSError
 
 _RECORDS_CHECKED = 1000

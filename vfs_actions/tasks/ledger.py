@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 from collections import OrderedDict
 
-from vfs_actions.context import fingerprint
+from vfs_actions.definition.context import fingerprint
 from vfs_actions.tasks.handle import Handle
 from vfs_core import ConflictError, StorageError
 

@@ -16,13 +16,13 @@ from math import inf
 from queue import Empty
 from typing import Any
 
-from vfs_actions.context import ActionContext
-from vfs_actions.errors import ActionError, quoted
-from vfs_actions.results import Preview, Result
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.results import Preview, Result
+from vfs_actions.runtime.toolkit import Toolkit
 from vfs_actions.tasks.agent import Agent, AgentContext, Instance, Step
 from vfs_actions.tasks.landing import Gate, Landing
 from vfs_actions.tasks.messages import REQUEST_SIGNAL, Outcome, Report, Request, Signal, Status
-from vfs_actions.toolkit import Toolkit
 from vfs_core import Draft, Filesystem, NotFoundError, VFSError
 
 logger = logging.getLogger("vfs_actions.tasks")

@@ -1,8 +1,8 @@
 """Files as text: decoding, edits that keep every other byte, and diffs."""
 
 from vfs_actions.text.decoding import Decoded, decode, is_binary
-from vfs_actions.text.diffing import MAX_DIFF_BYTES, unified_diff
-from vfs_actions.text.editing import (
+from vfs_actions.text.diffs import MAX_DIFF_BYTES, unified_diff
+from vfs_actions.text.edits import (
     AmbiguousMatchError,
     Edit,
     Edited,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from vfs_actions.lookup import entry_at
-from vfs_actions.text.diffing import MAX_DIFF_BYTES, header, summary, unified_diff
+from vfs_actions.definition.lookup import entry_at
+from vfs_actions.text.diffs import MAX_DIFF_BYTES, header, summary, unified_diff
 from vfs_core import Change, Entry, Filesystem
 
 

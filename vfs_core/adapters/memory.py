@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NoReturn
 
 from vfs_core import paths
+from vfs_core._support.concurrency import new_lock
 from vfs_core.adapter import (
     PLAIN_WRITE,
     WHOLE_TREE,
@@ -20,7 +21,6 @@ from vfs_core.adapter import (
     WriteOptions,
     require_replaceable,
 )
-from vfs_core.concurrency import new_lock
 from vfs_core.entries import Entry, Kind, mode_with
 from vfs_core.errors import (
     AlreadyExistsError,

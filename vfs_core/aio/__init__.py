@@ -7,11 +7,12 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from vfs_core import arguments, opening, transfer
+from vfs_core import opening, transfer
+from vfs_core._support import arguments
+from vfs_core._support.arguments import Duration
 from vfs_core.aio.calls import Call
 from vfs_core.aio.filesystem import AsyncDraft, AsyncFilesystem, AsyncRecording
 from vfs_core.aio.handles import AsyncReader, AsyncWriter
-from vfs_core.arguments import Duration
 from vfs_core.entries import Change, Progress
 from vfs_core.filesystem import Filesystem
 from vfs_core.paths import PathLike

@@ -9,12 +9,12 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial, wraps
 from typing import Any, BinaryIO, Literal, ParamSpec, Self, overload
 
-from vfs_core import arguments
+from vfs_core._support import arguments
+from vfs_core._support.arguments import Data
 from vfs_core.aio.calls import Call, change, finish, look
 from vfs_core.aio.handles import AsyncReader, AsyncWriter, Opening, opened
 from vfs_core.aio.methods import Method, changing, closing, immediate, iterating, looking
 from vfs_core.aio.streams import AsyncReadable, Feed
-from vfs_core.arguments import Data
 from vfs_core.entries import Entry, Visibility
 from vfs_core.errors import ConfigError
 from vfs_core.filesystem import Draft, Filesystem, Recording

@@ -8,9 +8,9 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
-from vfs_core import arguments
+from vfs_core._support import arguments
+from vfs_core._support.arguments import Data
 from vfs_core.aio.calls import Call, finish, look
-from vfs_core.arguments import Data
 
 _Item = TypeVar("_Item")
 

@@ -7,16 +7,16 @@ from contextlib import suppress
 from itertools import compress
 
 from vfs_core import history, paths
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Content, LinkMet, ScanOptions, WriteOptions, find_unless_behind_link
 from vfs_core.adapters.memory import MemoryAdapter
-from vfs_core.concurrency import in_parallel
 from vfs_core.draft.history_overlay import HistoryOverlay
 from vfs_core.draft.overlay import Overlay, Staged
 from vfs_core.entries import Change, Entry, kind_of
 from vfs_core.errors import ABSENT, ConfigError, ConflictError, IsDirectoryError
 from vfs_core.operations import files
 from vfs_core.operations.apply import Step, Wanted, apply, describe, whole_if_small
-from vfs_core.stack import Cache, Stack
+from vfs_core.views.stack import Cache, Stack
 
 
 class Staging:

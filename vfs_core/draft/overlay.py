@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import BinaryIO, NamedTuple, NoReturn, TypeVar
 
 from vfs_core import paths
+from vfs_core._support.concurrency import new_lock
 from vfs_core.adapter import (
     PLAIN_WRITE,
     WHOLE_TREE,
@@ -27,7 +28,6 @@ from vfs_core.adapter import (
     metered,
     require_replaceable,
 )
-from vfs_core.concurrency import new_lock
 from vfs_core.draft.spool import Held, Spool
 from vfs_core.entries import Entry, Kind, Visibility, kind_of, mode_with
 from vfs_core.errors import (

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import BinaryIO
 
-from vfs_core.blocks import in_blocks, open_blocks
-from vfs_core.concurrency import new_lock
+from vfs_core._support.concurrency import new_lock
+from vfs_core._support.readers import in_blocks, open_blocks
 from vfs_core.errors import StorageError
 
 _PAGE_SIZE = 2**20

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from vfs_core.lazy import on_first_use
+from vfs_core._support.lazy import on_first_use
 
 if TYPE_CHECKING:
     from vfs_core.history.revisions.committing import commit

@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import timedelta
 
 from vfs_core import paths
+from vfs_core._support.concurrency import attempts
 from vfs_core.adapter import ScanOptions
-from vfs_core.concurrency import attempts
 from vfs_core.errors import ABSENT, AccessDeniedError, ConflictError, NotEmptyError
 from vfs_core.history import storage
 from vfs_core.history.revisions import log as logs
@@ -20,8 +20,8 @@ from vfs_core.history.undo import expiry, records
 from vfs_core.history.undo.hiding import require_visible
 from vfs_core.history.undo.undoing import verify_records
 from vfs_core.operations.apply import Step, apply
-from vfs_core.stack import Stack
 from vfs_core.views import SCOPES
+from vfs_core.views.stack import Stack
 
 
 def prune(stack: Stack, keep_last: int | None, older_than: timedelta | None) -> int:

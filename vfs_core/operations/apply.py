@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeVar
 
 from vfs_core import paths
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import (
     PLAIN_WRITE,
     Adapter,
@@ -22,7 +23,6 @@ from vfs_core.adapter import (
     WriteOptions,
     metered,
 )
-from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Change, Entry, Kind, Progress
 from vfs_core.errors import (
     ABSENT,

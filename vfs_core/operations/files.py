@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, cast
 
+from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core.adapter import (
     Adapter,
     Content,
@@ -15,7 +16,6 @@ from vfs_core.adapter import (
     metered,
     read_fully,
 )
-from vfs_core.concurrency import attempts, in_parallel
 from vfs_core.entries import Entry, Visibility, kind_of
 from vfs_core.errors import (
     ABSENT,

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
+from vfs_core._support.readers import SeekableReader
 from vfs_core.adapter import Adapter, Content, Intent, WriteOptions, require_replaceable
-from vfs_core.blocks import SeekableReader
 from vfs_core.entries import Entry
 from vfs_core.errors import ConfigError, StorageError, VFSError
 from vfs_core.operations import files, links

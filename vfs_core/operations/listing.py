@@ -12,9 +12,9 @@ from vfs_core.errors import ABSENT, AccessDeniedError
 from vfs_core.operations import links
 from vfs_core.paths import PathLike
 from vfs_core.patterns import GlobPattern
-from vfs_core.stack import Stack
 from vfs_core.views.quota import measure
 from vfs_core.views.router import Route
+from vfs_core.views.stack import Stack
 
 
 def scan(store: Adapter, path: str, options: ScanOptions) -> Iterator[Entry]:

@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
 
+from vfs_core._support.concurrency import new_lock
 from vfs_core.adapter import Adapter, ScanOptions
-from vfs_core.concurrency import new_lock
 from vfs_core.entries import Entry
 from vfs_core.errors import NotFoundError, VFSError
 

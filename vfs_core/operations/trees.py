@@ -21,7 +21,7 @@ from vfs_core.errors import (
 )
 from vfs_core.operations import files, links
 from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, apply
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 
 def copy(

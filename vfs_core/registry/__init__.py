@@ -10,7 +10,7 @@ from functools import partial
 from types import NoneType
 from typing import TYPE_CHECKING, Any, Self
 
-from vfs_core import arguments
+from vfs_core._support import arguments
 from vfs_core.errors import ConfigError, NotDirectoryError, NotFoundError
 from vfs_core.filesystem import Filesystem
 from vfs_core.paths import PathLike

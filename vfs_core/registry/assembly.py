@@ -7,10 +7,10 @@ import weakref
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 
+from vfs_core._support.concurrency import new_lock
 from vfs_core.adapter import Adapter
 from vfs_core.adapters import open_adapter
 from vfs_core.adapters.memory import MemoryAdapter
-from vfs_core.concurrency import new_lock
 from vfs_core.errors import ABSENT, NotEmptyError
 from vfs_core.filesystem import Filesystem
 from vfs_core.opening import mount

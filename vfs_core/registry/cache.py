@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from vfs_core.concurrency import new_lock
+from vfs_core._support.concurrency import new_lock
 from vfs_core.filesystem import Filesystem
 
 #: The name, the tenant, and whether it is unrestricted.

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from vfs_core import views
 from vfs_core.adapter import Adapter, Intent
 from vfs_core.registry.definitions import Definition, Definitions
-from vfs_core.stack import Stack
-from vfs_core.views.wrapper import Wrapper
+from vfs_core.views.base import Wrapper
+from vfs_core.views.stack import Stack
 
 
 def restricted(stack: Stack, definition: Definition) -> Stack:

@@ -12,10 +12,10 @@ from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from vfs_core import arguments
+from vfs_core._support import arguments
 from vfs_core.errors import ConfigError, MissingExtraError, VFSError
 from vfs_core.registry.tenants import SLOT
-from vfs_core.rules import Rules
+from vfs_core.views.rules import Rules
 
 _TENANT = "{tenant}"
 _SUBSTITUTION = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?|\{tenant\}|[{}]")

@@ -220,7 +220,7 @@ def _option_names(setting: Setting, scheme: str) -> set[str] | None:
         return set()
     if scheme in _plugins():
         return None
-    from vfs_core.adapters.fsspec.connecting import option_names
+    from vfs_core.adapters.fsspec.connection import option_names
     from vfs_core.adapters.fsspec.failures import refusal_to_open
 
     with setting.blamed():

@@ -9,11 +9,11 @@ from typing import Any
 from vfs_core import paths
 from vfs_core.adapter import Adapter, overlap
 from vfs_core.errors import AccessDeniedError, ConfigError, UnsupportedError
-from vfs_core.rules import NO_RULES, Rule, Rules
-from vfs_core.stack import Cache, Stack
 from vfs_core.views.guard import Guard
 from vfs_core.views.quota import Quota
 from vfs_core.views.router import Route, Router
+from vfs_core.views.rules import NO_RULES, Rule, Rules
+from vfs_core.views.stack import Cache, Stack
 from vfs_core.views.state import StateDirectory
 
 DEFAULT_EXCLUDED = ("node_modules/", ".venv/", "__pycache__/")

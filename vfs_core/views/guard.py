@@ -15,8 +15,8 @@ from vfs_core.adapter import (
 )
 from vfs_core.entries import Entry, Kind, kind_of
 from vfs_core.errors import AccessDeniedError, VFSError
-from vfs_core.rules import NO_RULES, Rules
-from vfs_core.views.wrapper import Wrapper
+from vfs_core.views.base import Wrapper
+from vfs_core.views.rules import NO_RULES, Rules
 
 
 class Guard(Wrapper):

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from vfs_core import paths
 from vfs_core.adapter import Adapter
 from vfs_core.errors import ConfigError
-from vfs_core.views.wrapper import Wrapper
+from vfs_core.views.base import Wrapper
 
 
 class PublicUrls(Wrapper):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from vfs_core._support.concurrency import new_lock
 from vfs_core.adapter import (
     PLAIN_WRITE,
     Adapter,
@@ -18,10 +19,9 @@ from vfs_core.adapter import (
     WriteOptions,
     metered,
 )
-from vfs_core.concurrency import new_lock
 from vfs_core.entries import Entry
 from vfs_core.errors import LimitError, StorageError, VFSError
-from vfs_core.views.wrapper import Wrapper
+from vfs_core.views.base import Wrapper
 
 #: How long a count is trusted, since other processes change the store unseen.
 RECOUNT_SECONDS = 60.0

@@ -26,8 +26,8 @@ from vfs_core.errors import (
     UnsupportedError,
     VFSError,
 )
+from vfs_core.views.base import Wrapper
 from vfs_core.views.router import Route, Router
-from vfs_core.views.wrapper import Wrapper
 
 FORMAT_VERSION = 1
 _FORMAT_FILE = "format"

@@ -13,11 +13,11 @@ from mcp.server.transport_security import DEFAULT_MAX_REQUEST_BODY_SIZE, Transpo
 from starlette.applications import Starlette
 from starlette.middleware.authentication import AuthenticationMiddleware
 
-from vfs_actions.context import ActionContext, fingerprint
+from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.integrations.binding import can_change
 from vfs_actions.integrations.mcp.server import create_server
 from vfs_actions.integrations.mcp.versions import StoredVersions
-from vfs_actions.toolkit import Toolkit
+from vfs_actions.runtime.toolkit import Toolkit
 from vfs_core import ConfigError, open_filesystem
 
 RUN_HEADER = "Vfs-Run"

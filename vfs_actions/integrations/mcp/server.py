@@ -8,12 +8,12 @@ from typing import Any
 import mcp_types as types
 from mcp.server import Server, ServerRequestContext
 
-from vfs_actions.context import ActionContext
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.models import Page
+from vfs_actions.definition.results import Result
 from vfs_actions.integrations.binding import as_base64
-from vfs_actions.integrations.mcp.confirming import run_confirmed
-from vfs_actions.models import Page
-from vfs_actions.results import Result
-from vfs_actions.toolkit import Toolkit
+from vfs_actions.integrations.mcp.confirmation import run_confirmed
+from vfs_actions.runtime.toolkit import Toolkit
 from vfs_core import ConfigError
 
 _INSTRUCTIONS = "File tools. Paths are relative to the root and use /."

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
-from vfs_actions.context import ActionContext, fingerprint
+from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_core import Filesystem, NotFoundError, VFSError
 
 logger = logging.getLogger("vfs_actions")

@@ -11,11 +11,11 @@ from pydantic_ai.messages import ModelResponse, ToolReturn
 from pydantic_ai.tools import ToolAnnotations, ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
-from vfs_actions.action import Action
+from vfs_actions.definition.action import Action
+from vfs_actions.definition.results import Result
 from vfs_actions.integrations.approvals import Approvals
 from vfs_actions.integrations.binding import Binding, ContextSource, ToolCall, parsed
-from vfs_actions.results import Result
-from vfs_actions.toolkit import Toolkit
+from vfs_actions.runtime.toolkit import Toolkit
 
 _NOT_AN_OBJECT = "<not a JSON object>"
 

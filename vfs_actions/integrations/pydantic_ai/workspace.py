@@ -10,14 +10,14 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.workspaces import FileEntry, WorkspaceRef
 
 import vfs_core
-from vfs_actions.action import Action
-from vfs_actions.context import ActionContext, fingerprint
-from vfs_actions.errors import ActionError
+from vfs_actions.definition.action import Action
+from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.errors import ActionError
+from vfs_actions.definition.results import Result
 from vfs_actions.integrations import backend_actions
 from vfs_actions.integrations.backend_actions import inside, value_of
 from vfs_actions.integrations.binding import Binding, ContextSource
-from vfs_actions.results import Result
-from vfs_actions.toolkit import Toolkit
+from vfs_actions.runtime.toolkit import Toolkit
 from vfs_core import Entry, paths
 
 # Each is also the builtin error that the workspace protocol asks for.

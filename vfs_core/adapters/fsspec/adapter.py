@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from fsspec.implementations.local import LocalFileSystem
 
 from vfs_core import paths
+from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core.adapter import (
     PLAIN_WRITE,
     Adapter,
@@ -21,9 +22,8 @@ from vfs_core.adapter import (
     WriteOptions,
     require_replaceable,
 )
-from vfs_core.adapters.fsspec import connecting, publishing
+from vfs_core.adapters.fsspec import connection, publishing
 from vfs_core.adapters.fsspec.failures import refusal_to_open, translating
-from vfs_core.concurrency import attempts, in_parallel
 from vfs_core.entries import Entry, mode_with
 from vfs_core.errors import (
     ABSENT,
@@ -52,7 +52,7 @@ class FsspecAdapter(Adapter):
     """
 
     def __new__(cls, fs: Any, root: str = "", *, create: bool = False) -> Any:
-        fs, root = connecting.unwrapped(fs, root)
+        fs, root = connection.unwrapped(fs, root)
         if isinstance(fs, LocalFileSystem):
             from vfs_core.adapters.local import LocalAdapter
 
@@ -70,7 +70,7 @@ class FsspecAdapter(Adapter):
             raise ConfigError("give a URL, such as sftp://host/directory")
         scheme = named[1].lower()
         try:
-            fs, root = connecting.connect(scheme, url, options)
+            fs, root = connection.connect(scheme, url, options)
         except Exception as error:
             raise refusal_to_open(error, scheme) from None
         adapter: Adapter = cls.__new__(cls, fs, root, create=create)
@@ -81,8 +81,8 @@ class FsspecAdapter(Adapter):
 
     def _start(self, fs: Any, root: str, create: bool, is_owner: bool) -> None:
         with translating(None):
-            inner, root = connecting.unwrapped(fs, root)
-            self._driver = connecting.driver_for(inner, root, is_owner and inner is fs)
+            inner, root = connection.unwrapped(fs, root)
+            self._driver = connection.driver_for(inner, root, is_owner and inner is fs)
             try:
                 self._driver.prepare(create)
             except BaseException:

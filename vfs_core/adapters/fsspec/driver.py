@@ -8,10 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, cast
 
+from vfs_core._support.concurrency import new_lock
+from vfs_core._support.readers import SeekableReader
 from vfs_core.adapter import Capability, Content
 from vfs_core.adapters.fsspec.failures import translating
-from vfs_core.blocks import SeekableReader
-from vfs_core.concurrency import new_lock
 from vfs_core.entries import Entry
 from vfs_core.errors import ConflictError, UnsupportedError
 

@@ -21,10 +21,10 @@ from fsspec.implementations.http import HTTPFileSystem
 from yarl import URL
 
 from vfs_core import paths
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapters import refuse_unknown
 from vfs_core.adapters.fsspec.driver import Driver, TimedEntry, reader_of
 from vfs_core.adapters.fsspec.generic import is_name
-from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry
 from vfs_core.errors import (
     AccessDeniedError,

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO, Literal, TypeVar, cast, get_args
 
 from vfs_core import paths
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import (
     PLAIN_WRITE,
     WHOLE_TREE,
@@ -29,7 +30,7 @@ from vfs_core.adapters.local.directories import Closing, Locked, flush
 from vfs_core.adapters.local.entry import LocalEntry, version_of
 from vfs_core.adapters.local.failures import Landed, Translating, translated
 from vfs_core.adapters.local.permissions import umask
-from vfs_core.adapters.local.reading import Reader, not_a_file, read_range
+from vfs_core.adapters.local.reader import Reader, not_a_file, read_range
 from vfs_core.adapters.local.root import (
     DIRECTORY,
     PASSAGE,
@@ -40,8 +41,7 @@ from vfs_core.adapters.local.root import (
     split,
 )
 from vfs_core.adapters.local.temporary import Sweeper, remove_leftovers
-from vfs_core.adapters.local.writing import PendingWrite
-from vfs_core.concurrency import in_parallel
+from vfs_core.adapters.local.writer import PendingWrite
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import (
     ABSENT,

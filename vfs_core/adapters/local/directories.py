@@ -6,7 +6,7 @@ import errno
 import os
 import sys
 
-from vfs_core.concurrency import attempts
+from vfs_core._support.concurrency import attempts
 from vfs_core.errors import StorageError, UnsupportedError
 
 if sys.platform != "win32":

@@ -7,10 +7,10 @@ import stat
 import sys
 from contextlib import suppress
 
+from vfs_core._support.concurrency import new_lock
 from vfs_core.adapter import WriteOptions
 from vfs_core.adapters.local.directories import Closing
 from vfs_core.adapters.local.root import READING
-from vfs_core.concurrency import new_lock
 from vfs_core.entries import mode_with
 from vfs_core.errors import UnsupportedError
 

@@ -21,7 +21,7 @@ from vfs_core.adapter import (
 )
 from vfs_core.adapters.s3 import (
     copying,
-    deleting,
+    deletion,
     directories,
     download,
     failures,
@@ -124,10 +124,10 @@ class S3Adapter(Adapter):
         return copying.copy(other._bucket, source.at(origin.path), self._bucket, path, options)
 
     def delete(self, path: str, if_version: str | None = None) -> None:
-        deleting.delete(self._bucket, path, if_version)
+        deletion.delete(self._bucket, path, if_version)
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
-        return deleting.delete_many(self._bucket, entries)
+        return deletion.delete_many(self._bucket, entries)
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
         directories.make(self._bucket, path)

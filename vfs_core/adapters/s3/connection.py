@@ -11,8 +11,8 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from vfs_core._support.concurrency import new_lock
 from vfs_core.adapters.s3 import hooks
-from vfs_core.concurrency import new_lock
 from vfs_core.errors import ConfigError, MissingExtraError, UnsupportedError
 
 if TYPE_CHECKING:

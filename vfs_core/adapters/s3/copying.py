@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import WriteOptions
 from vfs_core.adapters.s3 import download
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, etag, version_of
 from vfs_core.adapters.s3.upload import MAX_PARTS, Upload
-from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry
 from vfs_core.errors import (
     AccessDeniedError,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vfs_core import paths
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import outcome_of
 from vfs_core.adapters.s3.bucket import MAX_KEY_BYTES, Bucket
 from vfs_core.adapters.s3.connection import CONCURRENCY
 from vfs_core.adapters.s3.listing import Keys, no_directory
-from vfs_core.concurrency import in_parallel
 from vfs_core.errors import (
     AlreadyExistsError,
     InvalidPathError,

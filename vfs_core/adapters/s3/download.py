@@ -9,11 +9,11 @@ from contextlib import closing
 from mmap import mmap
 from typing import TYPE_CHECKING, BinaryIO, cast
 
+from vfs_core._support.readers import SeekableReader
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of
 from vfs_core.adapters.s3.buffers import Buffers, room
 from vfs_core.adapters.s3.ranges import Range
-from vfs_core.blocks import SeekableReader
 from vfs_core.entries import Entry
 from vfs_core.errors import ConfigError, StorageError
 

@@ -10,12 +10,12 @@ from itertools import chain
 from mmap import mmap
 from typing import Any
 
+from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core.adapter import Content, WriteOptions, chunks_of
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, server_time, version_of
 from vfs_core.adapters.s3.buffers import Buffers, PacedBuffers
 from vfs_core.adapters.s3.hooks import Call
-from vfs_core.concurrency import attempts, in_parallel
 from vfs_core.entries import Entry, guess_content_type
 from vfs_core.errors import (
     AlreadyExistsError,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from vfs_core.concurrency import attempts
+from vfs_core._support.concurrency import attempts
 from vfs_core.errors import ConflictError, LimitError, NotFoundError
 from vfs_core.history import clock
 from vfs_core.history.revisions import log as logs
@@ -16,8 +16,8 @@ from vfs_core.history.revisions.records import ID_LENGTH, Recorded, Revision
 from vfs_core.history.revisions.snapshot import Snapshot
 from vfs_core.history.revisions.trees import differences
 from vfs_core.operations.files import CONTENTION_SECONDS
-from vfs_core.rules import Rules
-from vfs_core.stack import Stack
+from vfs_core.views.rules import Rules
+from vfs_core.views.stack import Stack
 
 
 def left_out_by(stack: Stack) -> Rules:

@@ -15,8 +15,8 @@ from vfs_core.history.revisions.packs import Objects
 from vfs_core.history.revisions.records import Recorded, Revision
 from vfs_core.history.revisions.trees import Difference, Node, differences
 from vfs_core.operations.apply import describe
-from vfs_core.rules import NO_RULES, Rules
-from vfs_core.stack import Stack
+from vfs_core.views.rules import NO_RULES, Rules
+from vfs_core.views.stack import Stack
 
 
 def diff(

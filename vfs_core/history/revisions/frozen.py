@@ -19,9 +19,9 @@ from vfs_core.history.revisions import log as logs
 from vfs_core.history.revisions.packs import Objects
 from vfs_core.history.revisions.records import Revision
 from vfs_core.history.revisions.trees import Node, child_path
-from vfs_core.stack import Cache, Stack
 from vfs_core.views import read_only
 from vfs_core.views.guard import Guard
+from vfs_core.views.stack import Cache, Stack
 
 #: Blocks can repeat, so a small history can describe a file of any size.
 MAX_WHOLE_READ = 2 * 2**30

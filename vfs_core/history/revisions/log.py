@@ -17,15 +17,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from vfs_core import paths
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Adapter, WriteOptions
-from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry
 from vfs_core.errors import AlreadyExistsError, ConfigError, NotFoundError, VFSError
 from vfs_core.history import storage
 from vfs_core.history.frames import damaged, frame, natural, parsing, require, typed, unframe
 from vfs_core.history.revisions.records import Recorded, Revision, is_id_prefix
 from vfs_core.operations.files import readers
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 DIRECTORY = "log"
 _is_segment_name = re.compile("[0-9]{12}").fullmatch

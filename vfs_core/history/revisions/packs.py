@@ -10,8 +10,8 @@ from functools import lru_cache
 from typing import BinaryIO
 
 from vfs_core import paths
+from vfs_core._support.readers import open_blocks
 from vfs_core.adapter import Adapter, WriteOptions
-from vfs_core.blocks import open_blocks
 from vfs_core.errors import ABSENT, IsDirectoryError, NotFoundError, VFSError
 from vfs_core.history import storage
 from vfs_core.history.frames import damaged
@@ -19,7 +19,7 @@ from vfs_core.history.revisions import log as logs
 from vfs_core.history.revisions import trees
 from vfs_core.history.revisions.log import Log, Place
 from vfs_core.history.revisions.trees import BLOCK, BLOCK_LIST, BLOCK_SIZE, TREE, Node, digest_of
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 DIRECTORY = "packs"
 is_pack_name = re.compile("[0-9a-f]{32}").fullmatch

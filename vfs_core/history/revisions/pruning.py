@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 
+from vfs_core._support.concurrency import attempts
 from vfs_core.adapter import Adapter
-from vfs_core.concurrency import attempts
 from vfs_core.entries import Entry
 from vfs_core.errors import ConflictError, NotFoundError
 from vfs_core.history import clock, storage
@@ -20,7 +20,7 @@ from vfs_core.history.revisions.packs import Objects, PackWriter
 from vfs_core.history.revisions.records import Recorded
 from vfs_core.history.revisions.trees import BLOCK, BLOCK_LIST, BLOCK_SIZE, TREE
 from vfs_core.operations.files import CONTENTION_SECONDS
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 #: A pack that no segment names is taken for a running commit's until it is this old.
 _ORPHAN_SECONDS = 3600

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from vfs_core.history import clock
 from vfs_core.history.frames import natural, optional, parsing, require, to_json, typed
 from vfs_core.history.revisions.trees import MAX_ENTRIES, Node
-from vfs_core.rules import Rule, Rules, compiled
+from vfs_core.views.rules import Rule, Rules, compiled
 
 ID_LENGTH = 20
 is_id_prefix = re.compile(f"[0-9a-f]{{1,{ID_LENGTH}}}").fullmatch

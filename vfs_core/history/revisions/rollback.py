@@ -17,7 +17,7 @@ from vfs_core.history.revisions.snapshot import Snapshot
 from vfs_core.history.revisions.trees import Difference, Node, differences
 from vfs_core.operations.apply import Step, Wanted, restore, whole_if_small
 from vfs_core.operations.files import readers
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 
 def rollback(stack: Stack, revision: Revision | str, path: str) -> Revision:

@@ -9,8 +9,8 @@ from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from vfs_core import paths
+from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core.adapter import Adapter, LinkMet, ScanOptions
-from vfs_core.concurrency import attempts, in_parallel
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import (
     ABSENT,
@@ -34,7 +34,7 @@ from vfs_core.history.revisions.trees import (
 )
 from vfs_core.operations import files
 from vfs_core.operations.apply import SMALL_FILE
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 #: What was listed has since gone, or become something else.
 _GONE = (*ABSENT, IsDirectoryError, LinkMet)

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Adapter
-from vfs_core.concurrency import in_parallel
 from vfs_core.errors import ABSENT, CorruptError, NotEmptyError, VFSError
 from vfs_core.history import clock, storage
 from vfs_core.history.undo import keys, liveness, records
 from vfs_core.operations.files import readers
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 _LOOK_EVERY_SECONDS = 600.0
 #: So that no one recording pays for a long backlog.

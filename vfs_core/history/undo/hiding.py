@@ -5,7 +5,7 @@ from __future__ import annotations
 from vfs_core.errors import AccessDeniedError
 from vfs_core.history.undo.records import Record, UndoRecord
 from vfs_core.history.undo.states import Transition
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 
 def summary(stack: Stack, record: Record) -> UndoRecord:

@@ -10,8 +10,8 @@ from hashlib import sha256
 from typing import Any, NoReturn
 
 from vfs_core import paths
+from vfs_core._support.concurrency import new_lock
 from vfs_core.adapter import PLAIN_WRITE, Adapter
-from vfs_core.concurrency import new_lock
 from vfs_core.entries import Entry
 from vfs_core.errors import AlreadyExistsError, LimitError, UnsupportedError
 from vfs_core.history import storage

@@ -16,7 +16,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from vfs_core.concurrency import new_lock
+from vfs_core._support.concurrency import new_lock
 from vfs_core.errors import VFSError
 
 #: A recording that has written nothing for this long is taken for dead.

@@ -9,6 +9,7 @@ from hashlib import sha256
 from typing import TypeVar
 
 from vfs_core import paths
+from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core.adapter import (
     PLAIN_WRITE,
     Content,
@@ -19,7 +20,6 @@ from vfs_core.adapter import (
     outcome_of,
     require_replaceable,
 )
-from vfs_core.concurrency import attempts, in_parallel
 from vfs_core.entries import Entry, Visibility, mode_with
 from vfs_core.errors import (
     AccessDeniedError,
@@ -36,7 +36,7 @@ from vfs_core.history.undo.saving import Saved, Saver
 from vfs_core.history.undo.states import State, Transition
 from vfs_core.operations import files
 from vfs_core.operations.apply import in_batches
-from vfs_core.views.wrapper import Wrapper
+from vfs_core.views.base import Wrapper
 
 #: A transition, with the bytes of the small file that it replaces.
 _Change = tuple[Transition, bytes | None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from vfs_core.concurrency import attempts
+from vfs_core._support.concurrency import attempts
 from vfs_core.errors import AccessDeniedError, ConflictError, StorageError, VFSError
 from vfs_core.history import clock, storage
 from vfs_core.history.undo import expiry, keys, liveness, records, reversing
@@ -17,7 +17,7 @@ from vfs_core.history.undo.records import Header, Record, UndoRecord
 from vfs_core.history.undo.reversing import Link
 from vfs_core.operations.apply import restore
 from vfs_core.operations.files import readers
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 #: Long enough to outlast the lease of a holder that died on another machine.
 _KEY_WAIT_SECONDS = 2 * liveness.LEASE_SECONDS

@@ -15,8 +15,8 @@ from hashlib import sha256
 from itertools import groupby, takewhile
 from typing import Any, NamedTuple
 
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Adapter, ScanOptions
-from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, IsDirectoryError
 from vfs_core.history import clock, storage

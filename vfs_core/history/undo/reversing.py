@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from vfs_core import paths
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Adapter, Content, LinkMet, WriteOptions
-from vfs_core.concurrency import in_parallel
 from vfs_core.entries import Entry
 from vfs_core.history.undo.records import saved_content
 from vfs_core.history.undo.states import State, Transition, content_of, observe

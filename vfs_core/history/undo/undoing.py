@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import islice
 
-from vfs_core.concurrency import in_parallel
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.errors import ConflictError, CorruptError, NotFoundError
 from vfs_core.history.undo import records, reversing
 from vfs_core.history.undo.hiding import require_visible, summary
@@ -13,7 +13,7 @@ from vfs_core.history.undo.recording import fenced, joined
 from vfs_core.history.undo.records import Record, UndoRecord
 from vfs_core.operations.apply import restore
 from vfs_core.operations.files import readers
-from vfs_core.stack import Stack
+from vfs_core.views.stack import Stack
 
 
 def undo_records(stack: Stack, names: Sequence[str], force: bool, actor: str | None) -> str:

@@ -1,0 +1,39 @@
+"""What an earlier version stored must still open. Never regenerate a sample; add a new one."""
+
+import base64
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.stores.snapshots import picture
+from vfs_core import AlreadyRecordedError, open_filesystem
+
+
+def test_a_history_in_format_1_opens_whole(tmp_path):
+    for path, data in json.loads(Path(__file__).with_name("format_1.json").read_text()).items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_bytes(base64.b64decode(data))
+    fs = open_filesystem(tmp_path)
+    fs.verify()
+
+    second, first = fs.list_revisions()
+    assert (first.message, first.author, second.parent) == ("first", "bot", first.id)
+    assert picture(fs.at(first)) == {
+        "a": ("file", b"one", 0o644),
+        "d": ("directory", None, 0o755),
+        "d/b": ("file", b"two", 0o755),
+        "empty": ("directory", None, 0o755),
+        "link": ("symlink", "a", None),
+    }
+    assert [change.path for change in fs.diff(first, second)] == ["a"]
+    scope = fs.scoped("d")
+    assert scope.read_revision("b", scope.list_revisions()[0]) == b"two"
+    assert fs.private("notes").read("n") == b"kept"
+
+    with pytest.raises(AlreadyRecordedError) as done, fs.recording("again", key="k"):
+        pass
+    assert (done.value.result, done.value.record.actor) == ([1], "bot")
+    fs.write("a", "eins")
+    fs.undo(done.value.record.id)
+    assert fs.read("a") == b"uno"

@@ -1,0 +1,181 @@
+"""Actions that change a file's text."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable
+
+from pydantic import Field
+
+from vfs_actions import text
+from vfs_actions.actions.changes import (
+    TargetPath,
+    Written,
+    changed_since_read,
+    file_path,
+    suggesting_overwrite,
+)
+from vfs_actions.definition.action import action
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.lookup import entry_at
+from vfs_actions.definition.models import Input, VirtualPath
+from vfs_actions.replies.wording import counted
+from vfs_core import ConflictError, Entry
+
+#: Editing holds a file in memory several times over.
+MAX_EDITED_BYTES = 64 << 20
+_SAMPLE_BYTES = 1 << 20
+_LINES_SHOWN = 10
+
+
+class WriteFile(Input):
+    path: TargetPath
+    content: str
+    overwrite: bool = False
+    append: bool = False
+    if_version: str | None = Field(None, description="Write only if the file has this version")
+
+
+@action(mutates=True, paged=False)
+def write_file(params: WriteFile, context: ActionContext) -> Written:
+    """Create a text file and its parent directories. An existing file needs overwrite or append;
+    to change part of one, use edit_file."""
+    path = file_path(params.path)
+    if params.append and params.overwrite:
+        raise ActionError("invalid_arguments", "Pass either overwrite or append, not both.")
+    expected = params.if_version or None
+    existing = None
+    if params.overwrite or params.append or expected:
+        existing = entry_at(context.fs, path)
+    if expected and (existing is None or existing.version != expected):
+        raise changed_since_read(path)
+    if params.append:
+        verb, entry = "Appended to", _append(context, path, params.content, existing, expected)
+    elif existing is not None:
+        expected = expected or context.known_version(path)
+        verb, entry = "Overwrote", _overwrite(context, path, params.content, existing, expected)
+    else:
+        with suggesting_overwrite(params.overwrite, ", or use edit_file"):
+            content = text.encode_like(None, params.content)
+            verb, entry = "Created", context.fs.write(path, content, overwrite=params.overwrite)
+    if not params.append:
+        context.note_version(path, entry.version)
+    return Written(
+        text=f"{verb} {quoted(path)} ({counted(entry.size, 'byte')}).",
+        path=path,
+        size=entry.size,
+        version=entry.version,
+    )
+
+
+def _overwrite(
+    context: ActionContext, path: str, content: str, existing: Entry, expected: str | None
+) -> Entry:
+    fs = context.fs
+    if expected not in (None, existing.version):
+        raise changed_since_read(path)
+    if existing.size <= MAX_EDITED_BYTES:
+        return _update(context, path, lambda old: text.encode_like(old, content), expected)
+    sample = fs.read(path, length=_SAMPLE_BYTES)
+    whole_lines = sample[: sample.rfind(b"\n") + 1] or sample
+    if sample.startswith(codecs.BOM_UTF16_LE):
+        whole_lines = sample[: len(whole_lines) + len(whole_lines) % 2]
+    try:
+        return fs.write(
+            path,
+            text.encode_like(whole_lines, content),
+            if_version=expected,
+            visibility=fs.get_visibility(path) if fs.supports("visibility") else None,
+            content_type=existing.content_type,
+        )
+    except ConflictError:
+        raise changed_since_read(path) from None
+
+
+def _append(
+    context: ActionContext, path: str, content: str, existing: Entry | None, expected: str | None
+) -> Entry:
+    _check_size(path, existing.size if existing else 0)
+    return _update(context, path, lambda old: text.appended(old, content), expected, default=b"")
+
+
+class Replacement(Input):
+    old_text: str
+    new_text: str
+    replace_all: bool = False
+
+
+class EditFile(Input):
+    path: VirtualPath
+    edits: list[Replacement] = Field(min_length=1, max_length=1000)
+
+
+class Edited(Written):
+    replacements: int
+
+
+@action(mutates=True, paged=False)
+def edit_file(params: EditFile, context: ActionContext) -> Edited:
+    """Replace exact text in a file. Each old_text must match once, without line numbers, unless
+    replace_all. Edits apply in order, all or none."""
+    path = params.path
+    edits = [text.Edit(edit.old_text, edit.new_text, edit.replace_all) for edit in params.edits]
+    tries: list[text.Edited] = []
+
+    def edited(old: bytes) -> bytes:
+        tries[:] = [text.apply_edits(old, edits)]
+        return tries[0].data
+
+    _check_size(path, context.fs.stat(path).size)
+    entry = _update(context, path, edited, None)
+    lines = list(dict.fromkeys(tries[0].lines))
+    where = ", ".join(map(str, lines[:_LINES_SHOWN])) + ", ..." * (len(lines) > _LINES_SHOWN)
+    replacements = tries[0].replacements
+    start = "at line" if replacements == 1 else "starting at line" + "s" * (len(lines) > 1)
+    return Edited(
+        text=f"Edited {quoted(path)}: {counted(replacements, 'replacement')} {start} {where}.",
+        path=path,
+        size=entry.size,
+        version=entry.version,
+        replacements=replacements,
+    )
+
+
+def _update(
+    context: ActionContext,
+    path: str,
+    change: Callable[[bytes], bytes],
+    expected: str | None,
+    default: bytes | None = None,
+) -> Entry:
+    """`fs.update`, of the `expected` version only if one is given."""
+    known = context.known_version(path)
+    changed_from = None
+
+    def checked(old: bytes) -> bytes:
+        nonlocal changed_from
+        if expected or known:
+            # The write succeeds only if the file has not changed since `old` was read, and then
+            # this is the version of `old`.
+            entry = entry_at(context.fs, path)
+            changed_from = entry.version if entry else None
+            if expected not in (None, changed_from):
+                raise changed_since_read(path)
+        return change(old)
+
+    entry = context.fs.update(path, checked, default=default)
+    # If someone else's change is in the file too, the model has still not seen it.
+    if known is not None and known == changed_from:
+        context.note_version(path, entry.version)
+    return entry
+
+
+def _check_size(path: str, size: int) -> None:
+    if size > MAX_EDITED_BYTES:
+        raise ActionError(
+            "limit",
+            f"{quoted(path)} is over {MAX_EDITED_BYTES >> 20} MiB, too large to edit or append to."
+            " Write to a new file instead.",
+            [path],
+        )

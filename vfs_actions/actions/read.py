@@ -1,0 +1,231 @@
+"""`read_file` and `read_stream`."""
+
+from __future__ import annotations
+
+import base64
+import io
+import re
+from bisect import bisect_right
+from itertools import accumulate
+from typing import Literal
+
+from pydantic import Field
+
+from vfs_actions.definition.action import action
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.errors import ActionError
+from vfs_actions.definition.models import Image, Input, Output, Page, VirtualPath
+from vfs_actions.replies.cursors import cut_note, decode_cursor, encode_cursor
+from vfs_actions.replies.pages import out_of_time_note, version_tag
+from vfs_actions.text.blocks import TextFile
+from vfs_actions.text.excerpts import Excerpt, LineNotReached, Place, numbered, read_excerpt
+from vfs_core import Entry, Filesystem
+
+#: As base64 this is 5 MB, the most that model providers commonly take.
+MAX_IMAGE_BYTES = 3_750_000
+
+_SMALL = 2**17
+_START = Place()
+_IMAGE = re.compile(
+    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a(?=.{0,32}\0))"
+    rb"|(?P<webp>RIFF....WEBPVP8)",
+    re.DOTALL,
+)
+
+
+class ReadInput(Input):
+    path: VirtualPath
+    start_line: int | None = Field(default=None, ge=0, description="From 1")
+    max_lines: int | None = Field(default=None, ge=1)
+    cursor: str | None = None
+
+
+class ReadOutput(Page):
+    path: str
+    version: str
+    size: int
+    kind: Literal["text", "image", "binary"] = "text"
+    #: Exactly this page's characters, with every line end as LF.
+    content: str = ""
+    start_line: int | None = None
+    encoding: str | None = None
+    content_type: str | None = None
+
+
+@action()
+def read_file(params: ReadInput, context: ActionContext) -> ReadOutput:
+    """Read a text file as numbered lines, or view an image."""
+    output = read_page(context.fs, params, context, ("read_file", params.path))
+    context.note_version(params.path, output.version)
+    return output
+
+
+def read_page(
+    fs: Filesystem, params: ReadInput, context: ActionContext, question: object
+) -> ReadOutput:
+    entry, reader = _opened(fs, params.path)
+    with reader:
+        file = TextFile(reader, entry.size)
+        if image := _IMAGE.match(file.head):
+            media_type = f"image/{image.lastgroup}"
+            if entry.size > MAX_IMAGE_BYTES:
+                return _not_text(params, entry, media_type, "An image too large to show")
+            output = _not_text(params, entry, media_type, "An image")
+            output.kind = "image"
+            output.image = Image(file.head + reader.read(entry.size - len(file.head)), media_type)
+            return output
+        if file.is_binary:
+            what = "Binary, or UTF-16 without a BOM" if _is_spaced_out(file.head) else "Binary"
+            output = _not_text(params, entry, entry.content_type, what)
+            output.text += " read_stream gives its bytes."
+            return output
+        return _text_page(file, entry, params, context, question)
+
+
+def _opened(fs: Filesystem, path: str) -> tuple[Entry, io.BufferedIOBase]:
+    """Most files are small, and reading one whole costs half of opening it."""
+    entry, data = fs.read_with_entry(path, length=_SMALL)
+    if len(data) == entry.size:
+        return entry, io.BytesIO(data)
+    reader = fs.open(path)
+    return reader.entry, reader
+
+
+def _is_spaced_out(head: bytes) -> bool:
+    return (0 in head[:64:2]) != (0 in head[1:64:2]) and head[:64].count(0) > len(head[:64]) // 4
+
+
+def _not_text(params: ReadInput, entry: Entry, content_type: str | None, what: str) -> ReadOutput:
+    return ReadOutput(
+        text=f"{what}: {content_type}, {entry.size:,} bytes.",
+        path=params.path,
+        version=entry.version,
+        size=entry.size,
+        kind="binary",
+        content_type=content_type,
+    )
+
+
+def _text_page(
+    file: TextFile, entry: Entry, params: ReadInput, context: ActionContext, question: object
+) -> ReadOutput:
+    max_chars = context.max_chars
+    max_lines = min(params.max_lines or max_chars, max_chars)
+    place = _resumed(params.cursor, question, entry) if params.cursor else _START
+    cursor = encoding = None
+    try:
+        excerpt = read_excerpt(
+            file, place, params.start_line or 1, max_lines, max_chars, context.deadline
+        )
+    except LineNotReached as stop:
+        cursor = encode_cursor(question, version_tag(entry), *stop.reached)
+        text, content, line = out_of_time_note(cursor).lstrip(), "", stop.reached.line
+    else:
+        content, line = excerpt.content, excerpt.start.line
+        heading = ""
+        if excerpt.sources:
+            encoding = excerpt.sources[0][1].decoded.encoding
+            # A code page can only be guessed, so the model is told which.
+            heading = "" if encoding.startswith("utf") else f"[Read as {encoding}]\n"
+        lines = numbered(excerpt, max_lines)
+        text = heading + "\n".join(lines)
+        if not lines:
+            text = _past_the_end(excerpt)
+        elif len(text) > max_chars or content.count("\n", 0, -1) >= len(lines):
+            end = excerpt.place_at(len(content))
+            longest = encode_cursor(question, version_tag(entry), entry.size, 2**21, end.line, 1)
+            extent = _extent(excerpt, entry)
+            lines, length = _fitted(lines, max_chars - len(heading + extent + cut_note(longest)))
+            cursor = encode_cursor(question, version_tag(entry), *excerpt.place_at(length))
+            text, content = heading + "\n".join(lines) + extent + cut_note(cursor), content[:length]
+    return ReadOutput(
+        text=text,
+        path=params.path,
+        version=entry.version,
+        size=entry.size,
+        content=content,
+        start_line=line,
+        encoding=encoding,
+        next_cursor=cursor,
+    )
+
+
+def _resumed(cursor: str, question: object, entry: Entry) -> Place:
+    version, *numbers = decode_cursor(cursor, question, int, int, int, int, int)
+    place = Place(*numbers)
+    if version != version_tag(entry):
+        raise ActionError(
+            "conflict",
+            "The file has changed since that page. Leave out the cursor and read it again,"
+            f" or go on with start_line={place.line}.",
+            [entry.path],
+        )
+    return place
+
+
+def _extent(excerpt: Excerpt, entry: Entry) -> str:
+    """How long the file is: in lines if that is known without reading on."""
+    block = excerpt.sources[0][1]
+    if len(block.raw) < entry.size:
+        return f"\n[Bytes in the file: {entry.size:,}]"
+    count = block.text().count("\n", 0, -1) + 1
+    return f"\n[Lines in the file: {count}]"
+
+
+def _past_the_end(excerpt: Excerpt) -> str:
+    count = excerpt.start.line - 1 + excerpt.start.mid_line
+    return f"[The file ends at line {count}]" if count else "[The file is empty]"
+
+
+def _fitted(lines: list[str], room: int) -> tuple[list[str], int]:
+    """The numbered lines that fit, or part of the first, and how much of the file they hold."""
+    count = bisect_right(list(accumulate(len(line) + 1 for line in lines)), room)
+    if count:
+        return lines[:count], sum(len(line) - line.index("\t") for line in lines[:count])
+    margin = lines[0].index("\t") + 1
+    part = lines[0][: max(room, margin + 1)]
+    return [part], len(part) - margin
+
+
+class StreamInput(Input):
+    path: VirtualPath
+    offset: int = Field(default=0, ge=0)
+    length: int | None = Field(default=None, ge=1)
+
+
+class StreamOutput(Output):
+    path: str
+    version: str
+    size: int
+    offset: int
+    #: Base64.
+    content: str
+    next_offset: int | None
+
+
+@action(paged=False)
+def read_stream(params: StreamInput, context: ActionContext) -> StreamOutput:
+    """Read a range of a file's bytes as base64."""
+    most = (context.max_chars - 120) // 4 * 3
+    with context.fs.open(params.path) as reader:
+        entry = reader.entry
+        offset = min(params.offset, entry.size)
+        reader.seek(offset)
+        data = reader.read(min(params.length or most, most, entry.size - offset))
+    context.note_version(params.path, entry.version)
+    end = offset + len(data)
+    has_more = bool(data) and end < entry.size
+    content = base64.b64encode(data).decode()
+    ending = f"Cut: for more, use offset={end}" if has_more else "End of file"
+    return StreamOutput(
+        text=f"{content}\n[{len(data)} of {entry.size} bytes, from {offset}. {ending}]".lstrip(),
+        path=params.path,
+        version=entry.version,
+        size=entry.size,
+        offset=offset,
+        content=content,
+        next_offset=end if has_more else None,
+    )
+
+
+ACTIONS = (read_file, read_stream)

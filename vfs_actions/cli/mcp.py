@@ -1,0 +1,170 @@
+"""`vfs mcp`."""
+
+from __future__ import annotations
+
+import gc
+import os
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from vfs_actions.cli.locations import folder_of
+from vfs_actions.cli.options import with_session
+from vfs_actions.cli.session import Session
+from vfs_core import ConfigError
+
+if TYPE_CHECKING:
+    from mcp.server.auth.provider import AccessToken
+
+    from vfs_actions import ActionContext
+
+DEFAULT_ACTOR = "mcp"
+
+
+def _address(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    address = re.fullmatch(r"(?:(\[[0-9A-Fa-f:.]+\]|[\w.-]*):)?([0-9]{1,5})", text)
+    if not address or int(address[2]) > 65535:
+        raise click.BadParameter("give HOST:PORT, such as 127.0.0.1:8000.")
+    return address[1] or "127.0.0.1", int(address[2])
+
+
+@click.command()
+@click.argument("root", required=False)
+@click.option("--name", metavar="NAME", help="Serve this filesystem of the config, as NAME: does.")
+@click.option("--allow", multiple=True, metavar="WHAT", help="write, all, or names of tools.")
+@click.option("--confirm", is_flag=True, help="Show each change to the client's user first.")
+@click.option("--hide", multiple=True, metavar="PATTERN", help="Also hide this gitignore line.")
+@click.option("--protect", multiple=True, metavar="PATTERN", help="Refuse changes to this.")
+@click.option("--no-undo", is_flag=True, help="Allow changes to a store that keeps no history.")
+@click.option("--text-only", is_flag=True, help="Send no structured content.")
+@click.option("--audit", is_flag=True, help="Log each call to standard error.")
+@click.option("--actor", metavar="NAME", help="Who the log says made the changes (stdio).")
+@click.option("--http", metavar="HOST:PORT", callback=_address, help="Serve HTTP, not stdio.")
+@click.option("--allow-host", multiple=True, metavar="HOST", help="A name that clients call.")
+@click.option("--allow-origin", multiple=True, metavar="URL", help="A web page that may call.")
+@with_session
+def mcp(
+    session: Session,
+    root: str | None,
+    name: str | None,
+    allow: Sequence[str],
+    confirm: bool,
+    hide: Sequence[str],
+    protect: Sequence[str],
+    no_undo: bool,
+    text_only: bool,
+    audit: bool,
+    actor: str | None,
+    http: tuple[str, int] | None,
+    allow_host: Sequence[str],
+    allow_origin: Sequence[str],
+) -> None:
+    """Serve ROOT to an MCP client, read-only unless allowed.
+
+    HTTP takes its bearer tokens from VFS_MCP_TOKENS, as TENANT=TOKEN,...
+    """
+    if (root is None) == (name is None):
+        raise click.UsageError("Give either ROOT or --name.")
+    if http and (session.tenant or actor):
+        raise click.UsageError("Over HTTP, each token picks its tenant and actor.")
+    if not http and (allow_host or allow_origin):
+        raise click.UsageError("--allow-host and --allow-origin need --http.")
+    # Importing the SDK makes a great many objects and no garbage, so looking for any only delays.
+    gc.disable()
+    try:
+        from vfs_actions.integrations import mcp as hosting
+    finally:
+        gc.freeze()
+        gc.enable()
+    from vfs_actions.cli import transports
+    from vfs_actions.integrations.binding import can_change
+    from vfs_actions.runtime.toolkit import Toolkit
+
+    allowed = [each for given in allow for each in given.replace(",", " ").split()]
+    toolkit = Toolkit(allow=allowed, hide=hide, protect=protect, undo=not no_undo)
+    if confirm and not can_change(toolkit):
+        raise click.UsageError("--confirm asks before changes, so it needs --allow write.")
+    served = _Served(session, root or f"{name}:", needs_history=can_change(toolkit) and not no_undo)
+    _log_to_stderr(audit)
+    if http is None:
+        context = served.checked(session.tenant, actor or DEFAULT_ACTOR)
+        transports.run_stdio(
+            hosting.create_server(toolkit, context, confirm=confirm, text_only=text_only)
+        )
+        return
+    tokens = hosting.StaticTokens.from_environment()
+    served.admit(tokens.tenants)
+    app = hosting.create_app(
+        toolkit,
+        served.context_for,
+        token_verifier=tokens,
+        allowed_hosts=[*hosting.LOOPBACK_HOSTS, http[0], *allow_host],
+        allowed_origins=allow_origin,
+        confirm=confirm,
+        text_only=text_only,
+    )
+    transports.run_http(app, *http)
+
+
+class _Served:
+    """The root, as each tenant's context."""
+
+    def __init__(self, session: Session, root: str, needs_history: bool) -> None:
+        name, path = session.split(root)
+        self._session, self._root, self._needs_history = session, root, needs_history
+        self._name = None if path else name
+        self._is_named = name is not None
+        self._shared = None if self._name else session.root(root)
+        folder = folder_of(root)
+        self._folder = folder and os.path.abspath(folder)
+
+    def context_for(self, token: AccessToken) -> ActionContext:
+        return self._context(token.client_id, None)
+
+    def admit(self, tenants: Sequence[str]) -> None:
+        if self._shared is not None and self._is_named:
+            raise ConfigError("HTTP serves a named filesystem whole; leave out the path")
+        is_per_tenant = self._name and self._session.registry.needs_tenant(self._name)
+        if len(tenants) > 1 and not is_per_tenant:
+            raise ConfigError(
+                "several tenants would share this ROOT; serve a config's filesystem whose url has"
+                " {tenant}, or name callers who share one as TENANT:ACTOR"
+            )
+        for tenant in tenants:
+            self.checked(tenant, None)
+
+    def checked(self, tenant: str | None, actor: str | None) -> ActionContext:
+        """Fail at the start, where a person sees it, rather than at every call."""
+        if self._name and tenant is None:
+            self._session.root(self._root)
+        context = self._context(tenant, actor)
+        fs = context.resolve()
+        if self._needs_history and fs.supports("write") and not fs.supports("revisions"):
+            raise ConfigError("this store keeps no history, so changes to it need --no-undo")
+        return context
+
+    def _context(self, tenant: str | None, actor: str | None) -> ActionContext:
+        from vfs_actions.definition.context import ActionContext
+
+        if self._shared is not None:
+            return ActionContext(
+                self._shared, tenant=tenant, actor=actor, absolute_root=self._folder
+            )
+        assert self._name is not None
+        return ActionContext(
+            self._name, registry=self._session.registry, tenant=tenant, actor=actor
+        )
+
+
+def _log_to_stderr(audit: bool) -> None:
+    import logging
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
+    if audit:
+        logging.getLogger("vfs_actions.audit").setLevel(logging.INFO)

@@ -1,0 +1,1 @@
+"""What an action is, what it receives and what it returns."""

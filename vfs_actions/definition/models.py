@@ -1,0 +1,50 @@
+"""Base models for what an action takes and gives."""
+
+from __future__ import annotations
+
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+
+from vfs_actions.definition.path_arguments import PathArguments, relative_path
+
+
+class Image(NamedTuple):
+    content: bytes
+    media_type: str
+
+
+def _validate_path(path: str, info: ValidationInfo) -> str:
+    call = info.context
+    return call.take(path) if isinstance(call, PathArguments) else relative_path(path)
+
+
+#: A path argument. It reaches the action normalised, with `""` for the root, and is audited.
+VirtualPath = Annotated[str, AfterValidator(_validate_path)]
+
+
+class Input(BaseModel):
+    """An action's arguments. Any pydantic model will do; this one is frozen."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, ser_json_bytes="base64"
+    )
+
+
+class OnePath(Input):
+    path: VirtualPath
+
+
+class Output(BaseModel):
+    """An action's answer: `text` and `image` for the model, and the other fields as `data`."""
+
+    model_config = ConfigDict(defer_build=True, ser_json_bytes="base64")
+
+    text: str = Field(default="", exclude=True)
+    image: Image | None = Field(default=None, exclude=True)
+
+
+class Page(Output):
+    """Part of a long answer. Unless it is the last, `text` ends with `cut_note(next_cursor)`."""
+
+    next_cursor: str | None = None

@@ -1,0 +1,76 @@
+"""Paths as models send them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from vfs_actions.definition.errors import ActionError, quoted
+from vfs_core import InvalidPathError
+from vfs_core.paths import normalize
+
+_ROLES = ("file", "dir", "source", "destination", "src", "dst", "target", "input", "output")
+#: A text argument with one of these names is a path, whatever its annotation.
+PATH_NAMES = frozenset(
+    ("path", "paths", "directory", "folder", "filename", "old_path", "new_path")
+).union(f"{role}_{noun}" for role in _ROLES for noun in ("path", "paths"))
+
+_WINDOWS_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
+_ODD_NAME = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028\u2029\udc80-\udcff][^/]*|^~(?![^/])")
+# How an answer spells a byte of a name that is not UTF-8.
+_ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
+
+
+class PathArguments:
+    """The paths among one call's arguments."""
+
+    __slots__ = ("_absolute_root", "_given", "found")
+
+    def __init__(self, absolute_root: str | None) -> None:
+        self._absolute_root = absolute_root
+        self._given: list[str] = []
+        #: For the audit trail: those given, and any that the action adds.
+        self.found: list[str] = []
+
+    def take(self, given: str) -> str:
+        path = relative_path(given, self._absolute_root)
+        self._given.append(path)
+        self.found.append(path)
+        return path
+
+    def refuse_odd_new_names(self, exists: Callable[[str], bool]) -> None:
+        for path in dict.fromkeys(self._given):
+            for odd in list(_ODD_NAME.finditer(path))[-1:]:
+                if not exists(path[: odd.end()]):
+                    raise ActionError(
+                        "invalid_path",
+                        f"Cannot use {quoted(path)}: a new name cannot be ~, or hold a backslash or"
+                        " control character. Give a path from the root, separated with /.",
+                    )
+
+
+def relative_path(path: str, absolute_root: str | None = None) -> str:
+    """A model's path, normalised. `/` is the root, and so is `absolute_root` where there is one."""
+    if path[:1] == "/" and absolute_root is not None:
+        prefix = absolute_root.rstrip("/") + "/"
+        if (path + "/").startswith(prefix):
+            path = path[len(prefix) :].lstrip("/")
+    if path == "/":
+        return ""
+    if path[:1] == "/" or (path[1:2] == ":" and _WINDOWS_DRIVE.match(path)):
+        suggestion = path.lstrip("/") if path[0] == "/" else path[3:].replace("\\", "/")
+        raise ActionError(
+            "invalid_path",
+            f"Paths are relative to the root, not absolute. Try {quoted(suggestion)}.",
+        )
+    if "\\" in path:
+        path = _ESCAPED_BYTE.sub(lambda escape: chr(int(escape[1], 16)), path)
+    try:
+        return normalize(path)
+    except InvalidPathError as error:
+        raise ActionError("invalid_path", f"Cannot use {quoted(path)}: {error.reason}.") from None
+
+
+def with_last_slash(path: str, given: str) -> str:
+    """`path` with the `/` that `given` ends in, which says that the model means a directory."""
+    return path + "/" if path and given.endswith("/") else path

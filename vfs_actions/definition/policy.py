@@ -1,0 +1,66 @@
+"""What a toolkit lets an action see and spend."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from vfs_actions.definition.cache import Cache
+from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
+from vfs_actions.definition.errors import ActionError, logger
+from vfs_core import ConfigError, Filesystem
+from vfs_core._support.arguments import count, flag
+from vfs_core.patterns import IgnoreRules
+
+# No line ends in "/": in a worktree or a submodule `.git` is a file, and any may be a link.
+DEFAULT_HIDDEN = (".git", ".env", ".env.*", "!.env.example", ".ssh", ".aws", ".netrc")
+
+_CACHE_BYTES = 64 << 20
+
+
+class Views(NamedTuple):
+    """One filesystem under a policy. `id` keeps its cached work apart from any other's."""
+
+    writable: Filesystem
+    readable: Filesystem
+    id: object
+
+
+class Policy:
+    def __init__(
+        self,
+        hide: Iterable[str],
+        protect: Iterable[str],
+        default_hide: bool,
+        max_chars: int,
+        search_seconds: float,
+        undo: bool,
+        max_undo_bytes: int,
+    ) -> None:
+        self._hide = (DEFAULT_HIDDEN if flag("default_hide", default_hide) else ()) + (
+            IgnoreRules(hide).lines
+        )
+        self._protect = IgnoreRules(protect).lines
+        self.max_chars = count("max_chars", max_chars, 200)
+        self.undo = flag("undo", undo)
+        self.max_undo_bytes = count("max_undo_bytes", max_undo_bytes, 0)
+        if not isinstance(search_seconds, int | float) or not search_seconds >= 0:
+            raise ConfigError("search_seconds must be a number of seconds")
+        self.search_seconds = search_seconds
+        self.cache = Cache(_CACHE_BYTES)
+        self._views: WeakKeyDictionary[Filesystem, Views] = WeakKeyDictionary()
+
+    def views(self, context: ActionContext, name: str = DEFAULT_FILESYSTEM) -> Views:
+        try:
+            fs = context.resolve(name)
+        except ConfigError as error:
+            # Its message may name a config file, or other tenants' filesystems.
+            logger.error("The filesystem of %r cannot be opened: %s", context, error)
+            message = "The host has not set this filesystem up correctly. Its log has the cause."
+            raise ActionError("config", message) from error
+        views = self._views.get(fs)
+        if views is None:
+            view = fs.restricted(hide=self._hide, protect=self._protect)
+            views = self._views[fs] = Views(view, view.read_only(), object())
+        return views

@@ -1,0 +1,118 @@
+"""JSON Schemas in the shapes that model providers take."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from vfs_core import ConfigError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from vfs_actions.definition.action import Action
+
+Schema: TypeAlias = dict[str, Any]
+Provider: TypeAlias = Literal["openai", "anthropic", "mcp"]
+
+_BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
+_STRICT_KEYWORDS = {
+    *("type", "description", "enum", "const", "properties", "required", "items", "anyOf"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minItems", "maxItems", "pattern"),
+}
+
+
+def flat_schema(model: type[BaseModel]) -> Schema:
+    """The model's schema with references written out, and without what costs tokens for nothing."""
+    schema = model.model_json_schema()
+    flat = _flatten(schema, schema.pop("$defs", {}), ())
+    flat.pop("description", None)
+    flat.setdefault("properties", {})
+    return flat
+
+
+def _flatten(schema: Schema, definitions: Schema, inside: tuple[str, ...]) -> Schema:
+    flat = {key: value for key, value in schema.items() if key not in ("title", "discriminator")}
+    if reference := flat.pop("$ref", None):
+        name = reference.rpartition("/")[2]
+        if name in inside:
+            raise ConfigError(f"the model {name} holds itself, which a flat schema cannot say")
+        return _flatten(definitions[name] | flat, definitions, (*inside, name))
+    for key in ("items", "additionalProperties"):
+        if isinstance(flat.get(key), dict):
+            flat[key] = _flatten(flat[key], definitions, inside)
+    for key in _BRANCHES:
+        if key in flat:
+            flat[key] = [_flatten(branch, definitions, inside) for branch in flat[key]]
+    if "properties" in flat:
+        required = flat.get("required", ())
+        fields = {n: _flatten(s, definitions, inside) for n, s in flat["properties"].items()}
+        flat["properties"] = {n: s if n in required else _optional(s) for n, s in fields.items()}
+        if flat.get("additionalProperties") is False:
+            del flat["additionalProperties"]
+    return flat
+
+
+def _optional(field: Schema) -> Schema:
+    """Leaving a field out already means `null`, and an empty default goes without saying."""
+    if "default" in field and not field["default"]:
+        del field["default"]
+    branches = [branch for branch in field.pop("anyOf", ()) if branch != {"type": "null"}]
+    if len(branches) > 1:
+        return field | {"anyOf": branches}
+    return branches[0] | field if branches else field
+
+
+def strict_schema(schema: Schema) -> Schema:
+    """For OpenAI's strict mode: objects are closed, and an optional field is a nullable one."""
+    strict = {key: deepcopy(value) for key, value in schema.items() if key in _STRICT_KEYWORDS}
+    if branches := schema.get("anyOf", schema.get("oneOf")):
+        strict["anyOf"] = [strict_schema(branch) for branch in branches]
+    elif (
+        "type" not in schema
+        or (schema["type"] == "object" and "properties" not in schema)
+        or (schema["type"] == "array" and "items" not in schema)
+    ):
+        raise ConfigError("strict mode cannot describe a free-form dict, a tuple or `Any`")
+    if "default" in schema:
+        strict["description"] = (
+            f"{schema.get('description', '')} (default {schema['default']})".strip()
+        )
+    if "items" in schema:
+        strict["items"] = strict_schema(schema["items"])
+    if "properties" in schema:
+        required = schema.get("required", ())
+        strict["properties"] = {
+            name: strict_schema(field) if name in required else _nullable(strict_schema(field))
+            for name, field in schema["properties"].items()
+        }
+        strict["required"] = list(schema["properties"])
+        strict["additionalProperties"] = False
+    return strict
+
+
+def _nullable(field: Schema) -> Schema:
+    if field.get("type") in ("string", "integer", "number", "boolean") and not (
+        field.keys() & {"enum", "const"}
+    ):
+        return field | {"type": [field["type"], "null"]}
+    described = {"description": field.pop("description")} if "description" in field else {}
+    return described | {"anyOf": [*field.get("anyOf", [field]), {"type": "null"}]}
+
+
+def tool_definition(action: Action, provider: Provider, strict: bool) -> Schema:
+    try:
+        schema = strict_schema(action.input_schema) if strict else deepcopy(action.input_schema)
+    except ConfigError as error:
+        raise ConfigError(f"{action.name}: {error.reason}") from None
+    named: Schema = {"name": action.name, "description": action.description}
+    strictness = {"strict": True} if strict else {}
+    if provider == "openai":
+        return {"type": "function", "function": named | {"parameters": schema} | strictness}
+    if provider == "anthropic":
+        return named | {"input_schema": schema} | strictness
+    hints = {"readOnlyHint": not action.mutates}
+    if action.mutates:
+        hints |= {"destructiveHint": action.destructive, "idempotentHint": action.idempotent}
+    return named | {"inputSchema": schema, "annotations": hints}

@@ -1,0 +1,85 @@
+"""From what an action returned to a `Result` that fits, in pages if it has to."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from vfs_actions.definition.context import fingerprint
+from vfs_actions.definition.errors import ActionError
+from vfs_actions.definition.models import Output, Page
+from vfs_actions.definition.results import Result
+from vfs_actions.replies.cursors import cut_note, decode_cursor, encode_cursor
+from vfs_actions.replies.wording import encodable
+
+#: Begins a cursor made here, and no cursor that an action makes for itself.
+MARK = "~"
+_DATA_PER_TEXT = 4
+
+
+class Answer(NamedTuple):
+    """All of an action's text, and its data unless that was too large and is in the text."""
+
+    text: str
+    data: dict[str, Any] | None
+
+
+class Position(NamedTuple):
+    offset: int = 0
+    #: Of the whole text, so that pages of two different answers are never joined.
+    digest: str = ""
+    #: The action's own cursor, if it has one.
+    inner: str = ""
+
+
+def answer_of(output: BaseModel | str, max_chars: int, may_be_long: bool) -> Answer:
+    if isinstance(output, str):
+        return Answer(encodable(output), {})
+    data = output.model_dump(mode="json")
+    text = output.text if isinstance(output, Output) else ""
+    if isinstance(output, Page) or (text and not may_be_long):
+        return Answer(encodable(text), data)
+    as_json = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    if len(as_json) > _DATA_PER_TEXT * max_chars:
+        return Answer(encodable(f"{text}\n{as_json}" if text else as_json), None)
+    return Answer(encodable(text or as_json), data)
+
+
+def pinned(answer: Answer, position: Position) -> Position:
+    """`position`, tied to this very answer."""
+    digest = fingerprint(answer.text)[:10]
+    if position.digest not in ("", digest):
+        raise ActionError(
+            "conflict", "The answer has changed since that page. Repeat the call without a cursor."
+        )
+    return position._replace(digest=digest)
+
+
+def page(answer: Answer, position: Position, question: str, max_chars: int) -> Result:
+    """The part of `answer` that starts at `position`. Its data comes with the first part."""
+    text, start, whole_data = answer.text, position.offset, answer.data or {}
+
+    def cursor_at(offset: int) -> str:
+        return MARK + encode_cursor(question, *position._replace(offset=offset))
+
+    end, cursor, note = len(text), whole_data.get("next_cursor"), ""
+    if end - start > max_chars:
+        end = start + max(1, max_chars - len(cut_note(cursor_at(len(text)))))
+        line_end = text.rfind("\n", (start + end) // 2, end)
+        end = line_end + 1 if line_end >= 0 else end
+        cursor = cursor_at(end)
+        note = cut_note(cursor)
+    data = {"text": text[start:end]} | ({} if start else whole_data) | {"next_cursor": cursor}
+    return Result(clipped(text[start:end] + note, max_chars), data)
+
+
+def position_of(cursor: str, question: str) -> Position:
+    return Position(*decode_cursor(cursor.removeprefix(MARK), question, int, str, str))
+
+
+def clipped(text: str, max_chars: int) -> str:
+    """For text that has no next page."""
+    note = "\n[Cut.]"
+    return text if len(text) <= max_chars else text[: max_chars - len(note)] + note

@@ -1,0 +1,119 @@
+"""Errors in words that tell a model what to do next."""
+
+from __future__ import annotations
+
+import difflib
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.lookup import entry_at
+from vfs_actions.replies.wording import listed
+from vfs_core import ConflictError, Filesystem, NotFoundError, StorageError, VFSError, paths
+
+_ENTRIES_SEARCHED = 5000
+_SECONDS_SEARCHED = 0.25
+_LEVELS_SEARCHED = 8
+_SELDOM_MEANT = ("node_modules", ".venv", "__pycache__")
+
+_ADVICE = {
+    "already_exists": "Choose another name.",
+    "is_directory": "Name a file; list_contents shows what is inside.",
+    "not_directory": "Check each part of the path with stat.",
+    "access_denied": "Trying again will not help.",
+    "conflict": "Read it again before you change it.",
+}
+
+
+def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
+    """`fs` is where to look for the path that was meant, and hides what the model must not see."""
+    named = error.paths if isinstance(error, ConflictError) else ()
+    if not named and error.path is not None:
+        named = (error.path,)
+    message = error.reason
+    if "_" not in message.partition(" ")[0]:  # an argument's name keeps its spelling
+        message = message[:1].upper() + message[1:]
+    if named:
+        message += f": {listed(named)}"
+    if "\n" not in message and not message.endswith((".", "?")):
+        message += "."
+    advice = _ADVICE.get(error.code) if named else None
+    if isinstance(error, StorageError) and error.retryable:
+        advice = "Try again."
+    elif error.code == "invalid_path" and error.path and error.path.startswith("/"):
+        advice = f"Try {quoted(error.path.lstrip('/'))}."
+    elif isinstance(error, NotFoundError) and not named and "revision" in message:
+        advice = "list_revisions shows their ids."
+    elif isinstance(error, NotFoundError) and error.path and fs is not None:
+        with suppress(VFSError):
+            advice = _where_to_look(fs, error.path)
+    elif error.code == "not_directory" and error.path and fs is not None:
+        with suppress(VFSError):
+            advice = _file_in_the_way(fs, error.path) or advice
+    return ActionError(error.code, f"{message} {advice}" if advice else message, named)
+
+
+def nearest(name: str, candidates: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The candidate that `name` is most likely a slip for."""
+    by_folded = {candidate.casefold(): candidate for candidate in candidates}
+    matches = difflib.get_close_matches(name[:255].casefold(), by_folded, n=1, cutoff=likeness)
+    return by_folded[matches[0]] if matches else None
+
+
+def _file_in_the_way(fs: Filesystem, path: str) -> str | None:
+    for candidate in islice((path, *paths.ancestors(path)), _LEVELS_SEARCHED):
+        if entry := entry_at(fs, candidate):
+            is_file = entry.kind == "file"
+            return f"{quoted(candidate)} is a file, so nothing is inside it." if is_file else None
+    return None
+
+
+def _where_to_look(fs: Filesystem, path: str) -> str | None:
+    if (entry := entry_at(fs, path, follow_links=False)) is not None:
+        return "It is a link to nothing." if entry.kind == "symlink" else None
+    names = [name for name in path.replace("\\", "/").split("/") if name] or [path]
+    respelled = _respelled(fs, names)
+    if respelled is None or paths.name_of(respelled).casefold() != names[-1].casefold():
+        respelled = _namesake(fs, names[-1], path) or respelled
+    if respelled:
+        return f"Did you mean {quoted(respelled)}?"
+    return "Find it with glob or list_contents."
+
+
+def _respelled(fs: Filesystem, names: list[str]) -> str | None:
+    """The path reached by taking the nearest name at each level."""
+    reached = ""
+    for name in names[:-1]:
+        found = _nearest_in(fs, reached, name, directories_only=True)
+        if found is None:
+            return None
+        reached = found
+    return _nearest_in(fs, reached, names[-1], directories_only=False)
+
+
+def _nearest_in(fs: Filesystem, directory: str, name: str, directories_only: bool) -> str | None:
+    entries = islice(fs.list_contents(directory, details=False), _ENTRIES_SEARCHED)
+    names = [e.name for e in entries if e.kind == "directory" or not directories_only]
+    found = name if directories_only and name in names else nearest(name, names, 0.75)
+    return None if found is None else paths.join(directory, found)
+
+
+def _namesake(fs: Filesystem, name: str, path: str) -> str | None:
+    """Something of the same name in another directory, from a short look around."""
+    namesakes = list(
+        islice((p for p in _some_paths(fs) if paths.name_of(p) == name and p != path), 50)
+    )
+    return nearest(path, namesakes) or min(namesakes, key=len, default=None)
+
+
+def _some_paths(fs: Filesystem) -> Iterator[str]:
+    deadline = time.monotonic() + _SECONDS_SEARCHED
+    entries = fs.list_contents(
+        recursive=True, details=False, descend=lambda d: paths.name_of(d) not in _SELDOM_MEANT
+    )
+    for entry in islice(entries, _ENTRIES_SEARCHED):
+        yield entry.path
+        if time.monotonic() > deadline:
+            return

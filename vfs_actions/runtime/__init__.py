@@ -1,0 +1,1 @@
+"""Running actions: the `Toolkit`, the `Call`, previews and the audit trail."""

@@ -1,0 +1,130 @@
+"""Arguments as models send them, made into an action's input model."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from vfs_actions.definition.action import Action
+from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.path_arguments import PATH_NAMES, PathArguments, with_last_slash
+from vfs_actions.definition.schemas import Schema
+from vfs_actions.replies.hints import nearest
+
+_PROBLEMS_SHOWN = 4
+_FIXED_FORMS = ("pattern", "enum", "const")
+_NOTHING = re.compile(r"\s*(null|None)?\s*")
+
+
+def forgive(action: Action, arguments: object) -> dict[str, Any]:
+    """A copy of `arguments` with each `null` left out and each stringified value decoded."""
+    if isinstance(arguments, BaseModel):
+        arguments = arguments.model_dump(by_alias=True, exclude_unset=True)
+    forgiven = _forgiven(action.input_schema, arguments)
+    if forgiven is None:
+        return {}
+    if type(forgiven) is not dict:
+        raise ActionError(
+            "invalid_arguments", f"The arguments must be a JSON object. {_usage(action)}"
+        )
+    return forgiven
+
+
+def _forgiven(schema: Schema, value: Any) -> Any:
+    kind = schema.get("type")
+    if kind == "string":
+        return value
+    if kind is None:
+        shapes = [b for b in schema.get("anyOf", ()) if b.get("type") != "null"]
+        return _forgiven(shapes[0], value) if len(shapes) == 1 else value
+    if isinstance(value, str):
+        if _NOTHING.fullmatch(value):
+            return None
+        try:
+            # Models often leave real line breaks inside the strings of such JSON.
+            value = json.loads(value, strict=False)
+        except (ValueError, RecursionError):
+            if value.lstrip()[:1] in "[{":
+                return value
+    if kind == "array" and value is not None:
+        items = value if isinstance(value, list | tuple) else [value]
+        return [_forgiven(schema.get("items", {}), item) for item in items]
+    if "properties" not in schema or not (type(value) is dict or isinstance(value, Mapping)):
+        return value
+    fields, required = schema["properties"], schema.get("required", ())
+    kept = {}
+    for name, item in value.items():
+        if name in fields:
+            item = _forgiven(fields[name], item)
+        if item is not None or name in required:
+            kept[name] = item
+    return kept
+
+
+def _with_plain_paths_taken(schema: Schema, value: Any, paths: PathArguments, name: str) -> Any:
+    """Do for a host's `path: str` what `VirtualPath` does. A pattern or a choice opts out."""
+    if isinstance(value, str):
+        is_free_text = schema.get("type") == "string" and schema.keys().isdisjoint(_FIXED_FORMS)
+        if name in PATH_NAMES and is_free_text:
+            return with_last_slash(paths.take(value), value)
+    elif type(value) is list and "items" in schema:
+        return [_with_plain_paths_taken(schema["items"], item, paths, name) for item in value]
+    elif type(value) is dict and "properties" in schema:
+        return {
+            key: _with_plain_paths_taken(schema["properties"].get(key, {}), item, paths, key)
+            for key, item in value.items()
+        }
+    return value
+
+
+def validate(action: Action, arguments: dict[str, Any], paths: PathArguments) -> BaseModel:
+    schema = action.input_schema
+    fields = schema["properties"]
+    if not arguments.keys() <= fields.keys() and not schema.get("additionalProperties"):
+        problems = [_unknown(str(name), fields) for name in arguments if name not in fields]
+    else:
+        if action.is_from_host:
+            arguments = _with_plain_paths_taken(schema, arguments, paths, "")
+        try:
+            return action.input_model.model_validate(arguments, context=paths)
+        except ValidationError as error:
+            problems = [_problem(found) for found in error.errors()[:_PROBLEMS_SHOWN]]
+    shown = " ".join(problems[:_PROBLEMS_SHOWN])
+    raise ActionError("invalid_arguments", f"{shown} {_usage(action)}")
+
+
+def _unknown(name: str, fields: Schema) -> str:
+    meant = nearest(name, fields)
+    return f"There is no argument {quoted(name, 60)}" + (f"; use {meant!r}." if meant else ".")
+
+
+def _problem(found: Mapping[str, Any]) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in found["loc"])
+    where = quoted("".join(steps).lstrip(".") or "arguments", 60)
+    if found["type"] == "missing":
+        return f"{where} is required."
+    if found["type"] == "extra_forbidden":
+        return f"There is no argument {where}."
+    if found["type"] == "model_type":
+        return f"{where} should be a JSON object."
+    message = found["msg"].removeprefix("Value error, ").rstrip(".")
+    if message.startswith("Input should"):
+        return f"{where} {message.removeprefix('Input ')}."
+    return f"{where}: {message}."
+
+
+def _usage(action: Action) -> str:
+    return f"Usage: {action.name}({_signature(action.input_schema)})"
+
+
+def _signature(schema: Schema) -> str:
+    parts = []
+    for name, field in schema["properties"].items():
+        items = field.get("items", {})
+        shape = f": [{{{_signature(items)}}}]" if "properties" in items else ""
+        parts.append(name + ("" if name in schema.get("required", ()) else "?") + shape)
+    return ", ".join(parts)

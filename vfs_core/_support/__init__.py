@@ -1,0 +1,1 @@
+"""Helpers that know nothing of stores: argument checks, threads, readers and lazy imports."""

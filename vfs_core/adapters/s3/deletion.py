@@ -1,0 +1,184 @@
+"""Deleting objects, each only at the version that the caller saw.
+
+S3 reports success for a missing key, and many servers ignore the condition on a delete. So every
+delete looks first, looks again before any retry, and sends the condition as well.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from vfs_core._support.concurrency import in_parallel
+from vfs_core.adapter import outcome_of
+from vfs_core.adapters.s3 import failures
+from vfs_core.adapters.s3.bucket import PAGE_SIZE, Bucket, can_spell, etag, version_of
+from vfs_core.adapters.s3.connection import CONCURRENCY
+from vfs_core.adapters.s3.hooks import Call
+from vfs_core.adapters.s3.listing import start_before
+from vfs_core.entries import Entry
+from vfs_core.errors import ConflictError, NotFoundError, StorageError, UnsupportedError, VFSError
+from vfs_core.paths import ancestors, is_within
+
+#: Paths and the versions that they must have; "" for any.
+Versions: TypeAlias = Mapping[str, str]
+Errors: TypeAlias = dict[str, VFSError]
+
+_WORTH_A_LISTING = 4
+
+
+def delete(bucket: Bucket, path: str, if_version: str | None) -> None:
+    _check(bucket, path, if_version)
+    for error in _remove(bucket, {path: if_version or ""}).values():
+        raise error
+
+
+def delete_many(bucket: Bucket, entries: Sequence[Entry]) -> list[VFSError | None]:
+    wanted = {entry.path: entry.version for entry in entries}
+    ordered = sorted(wanted)
+    errors: Errors = {}
+    for start in range(0, len(ordered), PAGE_SIZE):
+        batch = {path: wanted[path] for path in ordered[start : start + PAGE_SIZE]}
+        try:
+            errors |= _check_all(bucket, batch)
+            errors |= _remove(bucket, {path: batch[path] for path in batch if path not in errors})
+        except VFSError as error:
+            errors |= {path: _about(path, error) for path in batch if path not in errors}
+    return [errors.get(entry.path) for entry in entries]
+
+
+def _about(path: str, error: VFSError) -> VFSError:
+    restated = type(error)(error.reason)
+    restated.__dict__.update(error.__dict__, path=path)
+    return restated
+
+
+def _fits_a_url(path: str) -> bool:
+    """Clients and servers tidy a URL, so that `a//b` or `a/../b` in one may reach another key."""
+    return all(map(can_spell, path.split("/")))
+
+
+def _fits_xml(key: str) -> bool:
+    return min(key) >= " " and "\ufffe" not in key and "\uffff" not in key
+
+
+def _check(bucket: Bucket, path: str, version: str | None) -> None:
+    if not path or _fits_a_url(path):
+        reply = bucket.head(path)
+        if reply is None:
+            raise bucket.no_file(path)
+        found = version_of(reply)
+    else:
+        row = bucket.listed(path)
+        if row is None:
+            raise NotFoundError(path=path)
+        found = row.version
+    if version is not None and found != version:
+        raise ConflictError(path=path)
+
+
+def _check_all(bucket: Bucket, versions: Versions) -> Errors:
+    """Check paths that are in order: by the page where they lie close together, else singly."""
+    unseen, doubtful = list(versions), []
+    while len(unseen) >= _WORTH_A_LISTING:
+        shared = (above for above in ancestors(unseen[0]) if is_within(unseen[-1], above))
+        directory = bucket.directory_key(next(shared, ""))
+        just_before = start_before(directory, bucket.key(unseen[0]))
+        page = bucket.page(unseen[0], directory, **just_before)
+        listed = {row.key[len(bucket.prefix) :]: row.version for row in page.rows()}
+        last = max(listed, default="")
+        covered = [path for path in unseen if not page.next_token or path <= last]
+        doubtful += [
+            path
+            for path in covered
+            if path not in listed or versions[path] not in ("", listed[path])
+        ]
+        unseen = unseen[len(covered) :]
+        if len(covered) < min(CONCURRENCY, len(unseen)):
+            break
+    return _each(lambda path: _check(bucket, path, versions[path] or None), doubtful + unseen)
+
+
+def _each(work: Callable[[str], None], paths: Sequence[str]) -> Errors:
+    outcomes = in_parallel(outcome_of(work), paths, CONCURRENCY)
+    return {path: error for path, error in zip(paths, outcomes, strict=True) if error}
+
+
+def _remove(bucket: Bucket, versions: Versions) -> Errors:
+    singly = [
+        path
+        for path in versions
+        if _fits_a_url(path) and (len(versions) == 1 or not _fits_xml(bucket.key(path)))
+    ]
+    together = dict(versions)
+    for path in singly:
+        del together[path]
+    errors = _each(lambda path: _remove_one(bucket, path, versions[path]), singly)
+    return errors | _remove_together(bucket, together) if together else errors
+
+
+def _careful_call(operation: str, bucket: Bucket, versions: Versions) -> Call:
+    """A call whose retry cannot erase what was written since its first try."""
+
+    def recheck() -> None:
+        for error in _check_all(bucket, versions).values():
+            if isinstance(error, ConflictError) and len(versions) > 1:
+                raise StorageError("a file changed during a retry", path=error.path, retryable=True)
+            if not isinstance(error, NotFoundError):
+                raise error
+
+    return Call(operation, recheck if any(versions.values()) else None)
+
+
+def _outcome(call: Call, error: VFSError) -> VFSError | None:
+    if not call.in_doubt or isinstance(error, StorageError):
+        return error
+    if isinstance(error, NotFoundError):
+        return None
+    reason = f"a reply was lost, so the delete may or may not have landed ({error.reason})"
+    return StorageError(reason, path=error.path)
+
+
+def _remove_one(bucket: Bucket, path: str, version: str) -> None:
+    call = _careful_call("DeleteObject", bucket, {path: version})
+    try:
+        try:
+            bucket.on_file(call, path, **({"IfMatch": etag(version, path)} if version else {}))
+        except UnsupportedError:
+            if not version:
+                raise
+            bucket.on_file(call, path)
+    except VFSError as error:
+        if outcome := _outcome(call, error):
+            raise outcome from None
+
+
+def _remove_together(bucket: Bucket, versions: Versions) -> Errors:
+    call = _careful_call("DeleteObjects", bucket, versions)
+    first = next(iter(versions))
+
+    def send(conditional: bool) -> Errors:
+        objects = [
+            {"Key": bucket.key(path)}
+            | ({"ETag": f'"{version}"'} if version and conditional else {})
+            for path, version in versions.items()
+        ]
+        reply = bucket.send(call, first, Delete={"Objects": objects, "Quiet": True})
+        errors = {}
+        for refusal in reply.get("Errors", ()):
+            path = refusal.get("Key", "")[len(bucket.prefix) :]
+            if path not in versions:
+                raise StorageError("the server refused a key that it did not name", path=first)
+            if error := _outcome(call, failures.from_code(refusal.get("Code", ""), 0, path)):
+                errors[path] = error
+        return errors
+
+    try:
+        try:
+            return send(conditional=True)
+        except VFSError as error:
+            if failures.code_of(error) not in ("NotImplemented", "MalformedXML"):
+                raise
+            return send(conditional=False)
+    except VFSError as error:
+        raise _outcome(call, error) or error from None

@@ -1,0 +1,1 @@
+"""A `Filesystem` behind the interfaces of other libraries."""
