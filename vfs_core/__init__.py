@@ -24,10 +24,9 @@ from vfs_core.errors import (
     VFSError,
 )
 from vfs_core.filesystem import Draft, Filesystem, Recording
-from vfs_core.opening import mount, open_filesystem
+from vfs_core.functions import copy_between_filesystems, mirror, mount, open_filesystem
 from vfs_core.paths import normalize as normalize_path
 from vfs_core.patterns import GlobPattern, IgnoreRules
-from vfs_core.transfer import copy_between_filesystems, mirror
 
 if TYPE_CHECKING:
     from vfs_core.adapters.fsspec import FsspecAdapter

@@ -12,10 +12,10 @@ from vfs_core import history, views
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Data, Duration
 from vfs_core.adapter import PLAIN_WRITE, Adapter, Capability, ScanOptions
-from vfs_core.draft import Staging
+from vfs_core.draft.staging import Staging
 from vfs_core.entries import Change, Entry, Usage, Visibility
 from vfs_core.errors import ABSENT, ConfigError, ConflictError, NotFoundError
-from vfs_core.operations import files, handles, links, listing, trees
+from vfs_core.operations import files, handles, links, trees
 from vfs_core.operations.handles import BinaryReader, BinaryWriter, TextReader, TextWriter
 from vfs_core.paths import PathLike, normalize
 from vfs_core.patterns import GlobPattern
@@ -160,18 +160,18 @@ class Filesystem:
         store = self._stack.files
         options = ScanOptions(
             arguments.flag("recursive", recursive),
-            listing.resume_key(store, after),
+            trees.resume_key(store, after),
             None if descend is None else arguments.function("descend", descend),
             details,
         )
-        return listing.scan(store, normalize(path), options)
+        return trees.scan(store, normalize(path), options)
 
     def glob(self, pattern: str, *, details: bool = True) -> Iterator[Entry]:
         """Entries that match `*`, `?`, `[]`, `**` and `{a,b}`, dotfiles included, in order."""
-        return listing.glob(self._stack.files, GlobPattern(pattern), details)
+        return trees.glob(self._stack.files, GlobPattern(pattern), details)
 
     def usage(self) -> Usage:
-        return listing.usage(self._stack)
+        return trees.usage(self._stack)
 
     def supports(self, name: Feature) -> bool:
         return self._stack.supports(name)

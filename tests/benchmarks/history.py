@@ -9,7 +9,7 @@ from tests.benchmarks.inputs import typical_source
 from tests.benchmarks.timing import OURS, Side, compare
 from vfs_actions import ActionContext, Toolkit
 from vfs_core import open_filesystem
-from vfs_core.adapters.local import names
+from vfs_core.adapters.local import listing
 
 
 class Git:
@@ -58,7 +58,7 @@ def history(bench):
 
     def forget():
         shutil.rmtree(root / ".vfs", ignore_errors=True)
-        names.forget()
+        listing.forget()
         os.sync()
 
     def recorded(revision):
@@ -79,7 +79,7 @@ def history(bench):
     checkpoint = Side(git.checkpoint, lambda _: git("show", f"HEAD:{path}"), theirs.edit)
     fs = open_filesystem(root)
     for work, opened, before in (
-        ("commit after one edit, first time", lambda: open_filesystem(root), names.forget),
+        ("commit after one edit, first time", lambda: open_filesystem(root), listing.forget),
         ("commit after one edit, names remembered", lambda: fs, lambda: None),
     ):
         commit = Side(

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from vfs_core.adapters.local import names
+from vfs_core.adapters.local import listing
 
 OURS = "vfs"
 
@@ -97,7 +97,7 @@ def compare(work, sides, targets=None, *, rounds=9, repeat=1):
 def first_and_again(work, sides, targets, **options):
     """Two rows, because we remember the names in unchanged directories and no peer does."""
     ours = sides[OURS] if isinstance(sides[OURS], Side) else Side(sides[OURS])
-    first = replace(ours, before=lambda: (ours.before(), names.forget()))
+    first = replace(ours, before=lambda: (ours.before(), listing.forget()))
     yield compare(f"{work}, first time", sides | {OURS: first}, targets, **options)
     yield compare(f"{work}, names remembered", sides, targets, **options)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from vfs_actions.actions import diff, edit, history, listing, read, search, tree, undo, upload
+from vfs_actions.actions import edit, history, listing, read, search, tree, undo, upload
 from vfs_actions.definition.action import Action
 from vfs_actions.replies.hints import nearest
 from vfs_core import ConfigError
 
-_READ = (*read.ACTIONS, *listing.ACTIONS, *search.ACTIONS, *history.ACTIONS, diff.diff)
+_READ = (*read.ACTIONS, *listing.ACTIONS, *search.ACTIONS, *history.ACTIONS)
 _WRITE = (
     *_READ,
     edit.write_file,

@@ -10,9 +10,8 @@ from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
-from vfs_actions.definition.lookup import entry_at
 from vfs_actions.definition.models import Output, VirtualPath
-from vfs_actions.definition.path_arguments import with_last_slash
+from vfs_actions.definition.paths import entry_at, with_last_slash
 from vfs_core import AlreadyExistsError, ConflictError, Filesystem
 
 

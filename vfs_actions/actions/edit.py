@@ -18,8 +18,8 @@ from vfs_actions.actions.changes import (
 from vfs_actions.definition.action import action
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
-from vfs_actions.definition.lookup import entry_at
 from vfs_actions.definition.models import Input, VirtualPath
+from vfs_actions.definition.paths import entry_at
 from vfs_actions.replies.wording import counted
 from vfs_core import ConflictError, Entry
 
@@ -121,7 +121,7 @@ def edit_file(params: EditFile, context: ActionContext) -> Edited:
     replace_all. Edits apply in order, all or none."""
     path = params.path
     edits = [text.Edit(edit.old_text, edit.new_text, edit.replace_all) for edit in params.edits]
-    tries: list[text.Edited] = []
+    tries: list[text.EditedText] = []
 
     def edited(old: bytes) -> bytes:
         tries[:] = [text.apply_edits(old, edits)]

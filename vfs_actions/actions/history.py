@@ -1,8 +1,14 @@
-"""`list_revisions` and `read_revision`."""
+"""`list_revisions`, `read_revision` and `diff`."""
 
 from __future__ import annotations
 
-from typing import Any
+import os
+import time
+import zlib
+from bisect import bisect_left
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -11,10 +17,11 @@ from vfs_actions.definition.action import action
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Page, VirtualPath
-from vfs_actions.replies.cursors import decode_cursor, encode_cursor
-from vfs_actions.replies.pages import fill_page
+from vfs_actions.definition.paths import entry_at
+from vfs_actions.replies.pages import OutOfTime, decode_cursor, encode_cursor, fill_page
 from vfs_actions.replies.wording import SHORT_ID, shown
-from vfs_core import Filesystem, NotDirectoryError, NotFoundError, Revision
+from vfs_actions.text.diffs import describe_change
+from vfs_core import Change, Filesystem, NotDirectoryError, NotFoundError, Revision
 
 
 class RevisionsInput(Input):
@@ -100,4 +107,143 @@ def at_revision(context: ActionContext, revision: str) -> Filesystem:
         ) from None
 
 
-ACTIONS = (list_revisions, read_revision)
+# Fewer changes than this are found again for each page, since there cannot be many pages.
+_LONG_LIST = 100
+_BYTES_PER_CHANGE = 200
+
+
+class DiffInput(Input):
+    old: str = Field(default="", description="Revision (default newest)")
+    new: str = Field(default="", description="Revision (default live files)")
+    path: VirtualPath = ""
+    cursor: str | None = None
+
+
+class DiffOutput(Page):
+    #: This page of the unified diff. The pages, joined, are the whole of it.
+    diff: str
+    #: The changes whose diff starts on this page.
+    changes: list[dict[str, str]]
+
+
+class _Piece(NamedTuple):
+    change: Change
+    text: str
+    #: Where it starts in the diff of its file, and that diff's length and checksum.
+    start: int
+    total: int
+    checksum: int
+
+
+@action()
+def diff(params: DiffInput, context: ActionContext) -> DiffOutput:
+    """Show a unified diff between revisions. This is not git."""
+    question = ("diff", params.old, params.new, params.path)
+    old, token, last, done, checksum = params.old, "", "", 0, 0
+    if params.cursor:
+        position = decode_cursor(params.cursor, question, str, str, str, int, int)
+        old, token, last, done, checksum = position
+    elif not old:
+        newest = context.fs.list_revisions(limit=1)
+        if not newest:
+            text = "There is no revision to compare with yet; commit makes one."
+            return DiffOutput(text=text, diff="", changes=[])
+        # Held in the cursor, so that a commit between two pages does not move the base.
+        old = newest[0].id[: 2 * SHORT_ID]
+    comparison = _Comparison(context, old, params.new, params.path, token)
+    width = context.max_chars // 4
+
+    def cursor_at(path: str, offset: int = 0, checksum: int = 0) -> str:
+        return encode_cursor(question, old, comparison.token, path, offset, checksum)
+
+    def cursor_after(piece: _Piece) -> str:
+        end = piece.start + len(piece.text)
+        return cursor_at(piece.change.path, *((end, piece.checksum) if end < piece.total else ()))
+
+    def pieces() -> Iterator[tuple[_Piece, str]]:
+        previous = None
+        for change in comparison.changes_from(last):
+            resumed = change.path == last
+            if resumed and not done:
+                continue
+            if previous and time.monotonic() > context.deadline:
+                raise OutOfTime(cursor_at(previous.path))
+            previous = change
+            text, crc = comparison.diff_of(change, resumed)
+            # A file that has changed since the page before is shown again from its start.
+            start = done if resumed and crc == checksum else 0
+            while start < len(text):
+                end = text.rfind("\n", start, start + width) + 1 or start + width
+                piece = _Piece(change, text[start:end], start, len(text), crc)
+                yield piece, piece.text
+                start = end
+
+    taken, _, cursor = page = fill_page(pieces(), cursor_after, context.max_chars)
+    body = "".join(piece.text for piece in taken)
+    note = page.text[len(body) + len(taken) - 1 :] if taken else page.text
+    text = body.removesuffix("\n") + note or ("No more changes." if last else "No changes.")
+    if cursor is None and comparison.has_been_overtaken():
+        text += "\n[More has changed since the first page. Repeat the call without a cursor.]"
+    return DiffOutput(
+        text=text,
+        diff=body,
+        changes=[{"path": p.change.path, "kind": p.change.kind} for p in taken if not p.start],
+        next_cursor=cursor,
+    )
+
+
+class _Comparison:
+    """Two trees. A long list of their differences is kept for later pages, under `token`."""
+
+    def __init__(self, context: ActionContext, old: str, new: str, path: str, token: str) -> None:
+        self._context = context
+        self._sides = old, new, path
+        self._before = at_revision(context, old)
+        self._after = at_revision(context, new) if new else context.fs
+        kept: list[Change] | None = context.recall(("changes", self._sides, token))
+        self._may_be_behind = kept is not None and not new
+        self._changes = self._listed() if kept is None else kept
+        if not self._changes and not self._before.exists(path):
+            self._after.stat(path, follow_links=False)  # A mistyped path is not "no changes".
+        self.token = token
+        if kept is None and len(self._changes) >= _LONG_LIST:
+            self.token = os.urandom(6).hex()
+            size = sum(len(change.path) + _BYTES_PER_CHANGE for change in self._changes)
+            context.remember(("changes", self._sides, self.token), self._changes, size)
+
+    def _listed(self) -> list[Change]:
+        old, new, path = self._sides
+        return sorted(self._context.fs.diff(old, new or None, path=path))
+
+    def changes_from(self, path: str) -> Iterator[Change]:
+        first = bisect_left(self._changes, path, key=attrgetter("path"))
+        for change in self._changes[first:]:
+            if self._may_be_behind and change.kind == "deleted" and self._version(change) != "":
+                change = change._replace(kind="modified")
+            yield change
+
+    def has_been_overtaken(self) -> bool:
+        """Whether the live tree has a change that the kept list lacks."""
+        return self._may_be_behind and not set(self._listed()) <= set(self._changes)
+
+    def diff_of(self, change: Change, resumed: bool) -> tuple[str, int]:
+        """A file's diff and its checksum. One that runs over several pages is remembered."""
+        version = self._version(change) if resumed else None
+        key = None if version is None else ("diff", self._sides, change, version)
+        known: tuple[str, int] | None = self._context.recall(key) if key else None
+        if known is None:
+            text = describe_change(self._before, self._after, change)
+            known = text, zlib.crc32(text.encode("utf-8", "surrogatepass"))
+            if key:
+                self._context.remember(key, known, 4 * len(text))
+        return known
+
+    def _version(self, change: Change) -> str | None:
+        """Of the newer side: empty if it is absent, and `None` if it cannot be relied on yet."""
+        entry = entry_at(self._after, change.path, follow_links=False)
+        if entry is None:
+            return ""
+        return (entry.version or None) if entry.is_settled(time.time()) else None
+
+
+ACTIONS = (list_revisions, read_revision, diff)

@@ -8,10 +8,15 @@ from pydantic import Field
 
 from vfs_actions.definition.action import action
 from vfs_actions.definition.context import ActionContext
-from vfs_actions.definition.lookup import entry_at
 from vfs_actions.definition.models import Input, OnePath, Output, Page, VirtualPath
-from vfs_actions.replies.cursors import decode_cursor, encode_cursor
-from vfs_actions.replies.pages import fill_page, refusal_note, room_for_items
+from vfs_actions.definition.paths import entry_at
+from vfs_actions.replies.pages import (
+    decode_cursor,
+    encode_cursor,
+    fill_page,
+    refusal_note,
+    room_for_items,
+)
 from vfs_actions.replies.wording import shown
 from vfs_actions.search.walk import readable_entries, resume_point
 from vfs_core import Entry

@@ -15,17 +15,28 @@ from vfs_actions.definition.action import action
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.models import Image, Input, Output, Page, VirtualPath
-from vfs_actions.replies.cursors import cut_note, decode_cursor, encode_cursor
-from vfs_actions.replies.pages import out_of_time_note, version_tag
-from vfs_actions.text.blocks import TextFile
-from vfs_actions.text.excerpts import Excerpt, LineNotReached, Place, numbered, read_excerpt
+from vfs_actions.replies.pages import (
+    cut_note,
+    decode_cursor,
+    encode_cursor,
+    out_of_time_note,
+    version_tag,
+)
+from vfs_actions.text.excerpts import (
+    Excerpt,
+    LineNotReached,
+    TextFile,
+    TextPosition,
+    numbered,
+    read_excerpt,
+)
 from vfs_core import Entry, Filesystem
 
 #: As base64 this is 5 MB, the most that model providers commonly take.
 MAX_IMAGE_BYTES = 3_750_000
 
 _SMALL = 2**17
-_START = Place()
+_START = TextPosition()
 _IMAGE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a(?=.{0,32}\0))"
     rb"|(?P<webp>RIFF....WEBPVP8)",
@@ -150,9 +161,9 @@ def _text_page(
     )
 
 
-def _resumed(cursor: str, question: object, entry: Entry) -> Place:
+def _resumed(cursor: str, question: object, entry: Entry) -> TextPosition:
     version, *numbers = decode_cursor(cursor, question, int, int, int, int, int)
-    place = Place(*numbers)
+    place = TextPosition(*numbers)
     if version != version_tag(entry):
         raise ActionError(
             "conflict",

@@ -13,16 +13,20 @@ from vfs_actions.definition.action import action
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Page, VirtualPath
-from vfs_actions.definition.path_arguments import relative_path
-from vfs_actions.replies.cursors import decode_cursor, encode_cursor
-from vfs_actions.replies.pages import OutOfTime, fill_page, refusal_note, room_for_items
+from vfs_actions.definition.paths import relative_path
+from vfs_actions.replies.pages import (
+    OutOfTime,
+    decode_cursor,
+    encode_cursor,
+    fill_page,
+    refusal_note,
+    room_for_items,
+)
 from vfs_actions.replies.wording import counted, shown
-from vfs_actions.search.contents import VANISHED
-from vfs_actions.search.grep import Grep, Position
+from vfs_actions.search.grep import Grep, MatchReport, SearchPosition
 from vfs_actions.search.lines import LineSearch
 from vfs_actions.search.patterns import LinePattern
-from vfs_actions.search.report import Report
-from vfs_actions.search.walk import Walk
+from vfs_actions.search.walk import VANISHED, Walk
 from vfs_actions.text.decoding import BINARY_SAMPLE, is_binary
 from vfs_core import Entry, GlobPattern, paths
 
@@ -138,11 +142,13 @@ class GrepOutput(Page):
 def grep(params: GrepInput, context: ActionContext) -> GrepOutput:
     """Find lines in text files. Honours .gitignore."""
     question = ("grep", *params.model_dump(exclude={"cursor", "context_lines"}).values())
-    start = Position()
+    start = SearchPosition()
     if params.cursor:
-        start = Position(*decode_cursor(params.cursor, question, str, int, int, int, int, int))
+        start = SearchPosition(
+            *decode_cursor(params.cursor, question, str, int, int, int, int, int)
+        )
 
-    def cursor_at(position: Position) -> str:
+    def cursor_at(position: SearchPosition) -> str:
         return encode_cursor(question, *position)
 
     pattern = LinePattern(params.pattern, literal=params.literal, ignore_case=params.ignore_case)
@@ -157,7 +163,7 @@ def grep(params: GrepInput, context: ActionContext) -> GrepOutput:
     context_lines = 0 if params.files_only else params.context_lines
     lines = LineSearch(pattern, context_lines, context.deadline)
     searcher = Grep(context, walk.contents, lines, cursor_at, files_only=params.files_only)
-    report = Report(pattern, context.max_chars, params.files_only)
+    report = MatchReport(pattern, context.max_chars, params.files_only)
     named = context.fs.stat(params.path) if params.path else None
     files: Iterable[Entry]
     if named and named.kind != "directory":
@@ -166,12 +172,12 @@ def grep(params: GrepInput, context: ActionContext) -> GrepOutput:
         below = (e for e in walk if e.kind == "file" and (wanted is None or wanted(e.path)))
         files = chain(_unfinished(context, params.path, start), below)
 
-    def found() -> Iterator[tuple[tuple[Position, dict[str, Any]], str]]:
+    def found() -> Iterator[tuple[tuple[SearchPosition, dict[str, Any]], str]]:
         for position, hit in hits:
             match, shown_lines = report.add(position.path, hit)
             yield (position, match), shown_lines
         if walk.stopped_at:
-            raise OutOfTime(cursor_at(Position(walk.stopped_at)))
+            raise OutOfTime(cursor_at(SearchPosition(walk.stopped_at)))
 
     with closing(searcher.search(files, start)) as hits:
         items, text, cursor = fill_page(
@@ -189,7 +195,7 @@ def grep(params: GrepInput, context: ActionContext) -> GrepOutput:
     )
 
 
-def _unfinished(context: ActionContext, root: str, start: Position) -> Iterator[Entry]:
+def _unfinished(context: ActionContext, root: str, start: SearchPosition) -> Iterator[Entry]:
     if start.offset_line and paths.is_within(start.path, root):
         with suppress(*VANISHED):
             yield context.fs.stat(start.path).at(start.path)

@@ -18,8 +18,8 @@ from vfs_actions.actions.changes import (
 from vfs_actions.definition.action import action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
-from vfs_actions.definition.lookup import entry_at
 from vfs_actions.definition.models import Input, OnePath, Output, VirtualPath
+from vfs_actions.definition.paths import entry_at
 from vfs_actions.replies.hints import explain
 from vfs_core import (
     Filesystem,

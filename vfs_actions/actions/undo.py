@@ -1,19 +1,22 @@
-"""Actions that save the tree, and take changes back."""
+"""Actions that commit, roll back and undo, and finding the changes of a run."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
 
 from pydantic import Field
 
-from vfs_actions.actions import runs
 from vfs_actions.actions.changes import keeping_current
 from vfs_actions.definition.action import Action, action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Output, VirtualPath
+from vfs_actions.definition.running import PART_OF
 from vfs_actions.replies.wording import LISTED_IN_DATA, SHORT_ID, counted, listed
-from vfs_core import ConflictError, Draft, Recording
+from vfs_core import ConflictError, Draft, Recording, UndoRecord
 
 _CALLS_AT_ONCE = 64
 
@@ -69,11 +72,13 @@ def undo(params: Undo, context: ActionContext) -> Undone:
     """Take back one of your own changes: by default the newest not yet undone.
     undo_id="?" lists the others."""
     wanted, group = params.undo_id, context.undo_group
-    step = runs.newest(context, group, lambda step: step.id == wanted if wanted else step.in_effect)
+    step = newest_change(
+        context, group, lambda step: step.id == wanted if wanted else step.in_effect
+    )
     if step is None:
         if not wanted:
             raise ActionError("not_found", "You have no change left to undo.")
-        steps = runs.steps(context, group)
+        steps = run_changes(context, group)
         recent = [str(step) for step in steps if step.in_effect][:5]
         raise ActionError(
             "not_found",
@@ -88,7 +93,7 @@ def undo(params: Undo, context: ActionContext) -> Undone:
         if wanted or len(step.records) > 1:
             raise
         # Of calls made at once, the last to begin need not be the last to have landed.
-        for rival in runs.steps(context, group, _CALLS_AT_ONCE):
+        for rival in run_changes(context, group, _CALLS_AT_ONCE):
             if rival.in_effect and rival.id != step.id and rival.only_changed(error.paths):
                 with suppress(ActionError):
                     return _take_back(context, [rival], rival.action)
@@ -100,11 +105,11 @@ def undo_all(params: Input, context: ActionContext) -> Undone:
     """Take back every change of this run."""
     if context.fs.supports("write") and not isinstance(context.fs, Recording):
         raise ActionError("unsupported", "Undo is turned off, so no change was recorded.")
-    steps = [step for step in runs.steps(context, context.undo_group) if step.in_effect]
+    steps = [step for step in run_changes(context, context.undo_group) if step.in_effect]
     return _take_back(context, steps, counted(len(steps), "change"))
 
 
-def _take_back(context: ActionContext, steps: list[runs.Step], what: str) -> Undone:
+def _take_back(context: ActionContext, steps: list[RunChange], what: str) -> Undone:
     restored: dict[str, None] = {}
     for name in (DEFAULT_FILESYSTEM, *context.filesystems):
         records = [step.records[name] for step in steps if name in step.records]
@@ -144,3 +149,68 @@ def applying(draft: Draft, name: str) -> Action:
         return Output(text=f"Changed {listed(changed)}." if changed else "No file was changed.")
 
     return apply
+
+
+@dataclass
+class RunChange:
+    """One call that landed, with its record in each filesystem that it changed."""
+
+    id: str
+    action: str
+    timestamp: datetime
+    is_undo: bool = False
+    undone: bool = False
+    records: dict[str, UndoRecord] = field(default_factory=dict)
+
+    @property
+    def in_effect(self) -> bool:
+        """Whether this is a change, other than an undo, that still stands."""
+        return bool(self.records) and not self.undone and not self.is_undo
+
+    def only_changed(self, paths: Collection[str]) -> bool:
+        return all(
+            name == DEFAULT_FILESYSTEM and set(record.paths).issubset(paths)
+            for name, record in self.records.items()
+        )
+
+    def __str__(self) -> str:
+        paths = [path for record in self.records.values() for path in record.paths]
+        more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+        return f"{self.id} ({' '.join([self.action, *map(quoted, paths[:1])])}{more})"
+
+
+def newest_change(
+    context: ActionContext, group: str, fits: Callable[[RunChange], bool]
+) -> RunChange | None:
+    """The newest step that fits, without reading all of a long run if it is a recent one."""
+    for limit in (None,) if context.filesystems else (8, 256, None):
+        found = run_changes(context, group, limit)
+        step = next(filter(fits, found), None)
+        if step is not None or limit is None or len(found) < limit:
+            break
+    return step
+
+
+def run_changes(context: ActionContext, group: str, limit: int | None = None) -> list[RunChange]:
+    """Newest first."""
+    found: dict[str, RunChange] = {}
+    met: set[str] = set()
+    for name in (DEFAULT_FILESYSTEM, *context.filesystems):
+        fs = context.named(name)
+        if not fs.supports("revisions"):
+            continue
+        for record in fs.list_undo_records(group=group, limit=limit):
+            if record.id in met:
+                continue
+            met.add(record.id)
+            action, _, whole = record.label.partition(PART_OF)
+            step_id = whole or record.id
+            step = found.setdefault(step_id, RunChange(step_id, action, record.timestamp))
+            step.is_undo |= bool(record.undoes)
+            step.undone |= record.undone
+            if record.paths:
+                step.records[name] = record
+    ordered = list(found.values())
+    if context.filesystems:
+        ordered.sort(key=lambda step: step.timestamp, reverse=True)
+    return ordered

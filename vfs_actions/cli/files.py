@@ -1,4 +1,4 @@
-"""`ls` and `cat`."""
+"""The commands on files: `ls`, `cat`, `cp`, `mv`, `rm` and `mirror`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,22 @@ from collections.abc import Sequence
 
 import click
 
-from vfs_actions.cli.options import with_session
+import vfs_core
 from vfs_actions.cli.progress import is_file, progress_bar
-from vfs_actions.cli.session import Session
-from vfs_actions.cli.terminal import Printer, local_time
-from vfs_core import Entry, Filesystem, UnsupportedError
+from vfs_actions.cli.records import Undoable
+from vfs_actions.cli.session import Location, Session, with_session
+from vfs_actions.cli.terminal import Printer, counted, local_time, note
+from vfs_core import (
+    AlreadyExistsError,
+    Entry,
+    Filesystem,
+    InvalidPathError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotFoundError,
+    UnsupportedError,
+    VFSError,
+)
 
 _KIND_COLOURS = {"directory": "blue", "symlink": "cyan"}
 
@@ -67,7 +78,7 @@ def cat(session: Session, locations: Sequence[str]) -> None:
 
 
 def _show_text(fs: Filesystem, path: str) -> None:
-    from vfs_actions.text.blocks import TextFile
+    from vfs_actions.text.excerpts import TextFile
 
     out = Printer(as_json=False)
     with fs.open(path) as reader:
@@ -78,4 +89,202 @@ def _show_text(fs: Filesystem, path: str) -> None:
             out.text(block.text())
 
 
-COMMANDS = (ls, cat)
+STANDARD_INPUT = "-"
+
+_overwrite = click.option("--overwrite", is_flag=True, help="Replace files that are there.")
+_no_undo = click.option("--no-undo", is_flag=True, help="Keep no undo record in the history.")
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("destination")
+@_overwrite
+@click.option("-r", "-R", is_flag=True, hidden=True, expose_value=False)
+@_no_undo
+@with_session
+def cp(
+    session: Session, sources: Sequence[str], destination: str, overwrite: bool, no_undo: bool
+) -> None:
+    """Copy files and directories, within a store or between two.
+
+    Sources go into DESTINATION if it is a directory or ends in /. The source - is standard input.
+    """
+    if destination == STANDARD_INPUT:
+        raise click.UsageError("For standard output use cat; for a file named - write ./-")
+    undoable = Undoable(session, "cp", overwrite and not no_undo)
+    if list(sources) == [STANDARD_INPUT]:
+        target = session.locate(destination, follow_link=overwrite)
+        if destination.endswith("/"):
+            raise IsDirectoryError("give the name of the file", path=target.path)
+        with undoable, progress_bar("Copying", is_wanted=not sys.stdin.isatty()):
+            fs, path, _ = undoable.recorded(target)
+            fs.write_stream(path, sys.stdin.buffer, overwrite=overwrite)
+        _report(session, [(Location(target.fs, "", STANDARD_INPUT), target)])
+        return
+    pairs = _pairs(session, sources, destination, overwrite, follow_link=True)
+    with undoable, progress_bar("Copying") as progress:
+        for source, target in pairs:
+            vfs_core.copy_between_filesystems(
+                *source[:2], *undoable.recorded(target)[:2], overwrite=overwrite, progress=progress
+            )
+    _report(session, pairs)
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("destination")
+@_overwrite
+@_no_undo
+@with_session
+def mv(
+    session: Session, sources: Sequence[str], destination: str, overwrite: bool, no_undo: bool
+) -> None:
+    """Move files and directories, within a store or between two.
+
+    Sources go into DESTINATION if it is a directory or ends in /.
+    """
+    pairs = _pairs(session, sources, destination, overwrite, follow_link=False)
+    for source, _ in pairs:
+        _require_removable(source)
+    with Undoable(session, "mv", overwrite and not no_undo) as undoable, progress_bar("Moving"):
+        for source, target in [_recorded_move(undoable, *pair) for pair in pairs]:
+            if source.fs is target.fs:
+                source.fs.move(source.path, target.path, overwrite=overwrite)
+            else:
+                _move_between(source, target, overwrite)
+    _report(session, pairs)
+
+
+def _recorded_move(
+    undoable: Undoable, source: Location, target: Location
+) -> tuple[Location, Location]:
+    """A move that replaces nothing loses nothing, and stays a plain rename."""
+    if (root := undoable.root_of(target)) is None or not target.kind(follow_links=False):
+        return source, target
+    if undoable.root_of(source, removing=True) is not root:
+        # Taking back one end alone would delete the only copy.
+        raise UnsupportedError(
+            "a move from outside this root cannot be undone; use cp --overwrite, or --no-undo",
+            path=target.path,
+        )
+    return undoable.recorded(source, removing=True), undoable.recorded(target)
+
+
+def _move_between(source: Location, target: Location, overwrite: bool) -> None:
+    """A move across mounts deletes only the versions that it has safely copied."""
+    both = vfs_core.mount({"from": source.fs, "to": target.fs})
+    try:
+        both.move(f"from/{source.path}", f"to/{target.path}", overwrite=overwrite)
+    except VFSError as error:
+        error.path = error.path and error.path.partition("/")[2]
+        raise
+
+
+def _pairs(
+    session: Session, sources: Sequence[str], destination: str, overwrite: bool, follow_link: bool
+) -> list[tuple[Location, Location]]:
+    """Each source with its final name. What can be refused now is, before anything changes."""
+    found = [session.locate(text, follow_link=follow_link) for text in sources]
+    for source in found:
+        source.fs.stat(source.path, follow_links=follow_link)
+    target = session.locate(destination)
+    if destination.endswith("/") or target.kind() == "directory":
+        # A link gives its own name, not its target's; `dir/.` stands for what is in `dir`.
+        names = (session.locate(text, follow_link=False).name for text in sources)
+        targets = [
+            target.below("" if _is_dots(text) else name)
+            for text, name in zip(sources, names, strict=True)
+        ]
+    elif len(found) > 1:
+        raise NotDirectoryError("several sources need a directory, or a final /", path=target.path)
+    else:
+        targets = [session.locate(destination, follow_link=follow_link and overwrite)]
+    taken = set()
+    for each in targets:
+        if each.path in taken:
+            raise AlreadyExistsError("two sources would get the same name", path=each.path)
+        taken.add(each.path)
+        if not overwrite and each.path and each.kind(follow_links=False) is not None:
+            raise AlreadyExistsError("already exists (--overwrite replaces it)", path=each.path)
+    return list(zip(found, targets, strict=True))
+
+
+def _is_dots(text: str) -> bool:
+    return text.rstrip("/").rpartition("/")[2] in (".", "..")
+
+
+def _require_removable(location: Location) -> None:
+    if not location.path or _is_dots(location.text):
+        raise InvalidPathError("a root, '.' and '..' cannot be removed", path=location.text)
+
+
+def _report(session: Session, pairs: Sequence[tuple[Location, Location]]) -> None:
+    if session.json:
+        Printer(True).json_list({"source": a.text, "destination": b.text} for a, b in pairs)
+
+
+@click.command()
+@click.argument("locations", metavar="LOCATION...", nargs=-1, required=True)
+@click.option("-r", "-R", "--recursive", is_flag=True, help="Directories too, with all they hold.")
+@click.option("-f", "--missing-ok", is_flag=True, help="Pass over what is not there.")
+@_no_undo
+@with_session
+def rm(
+    session: Session, locations: Sequence[str], recursive: bool, missing_ok: bool, no_undo: bool
+) -> None:
+    """Delete files, and with -r directories."""
+    doomed = []
+    for location in (session.locate(text, follow_link=False) for text in locations):
+        _require_removable(location)
+        kind = location.kind(follow_links=False)
+        if kind is None and not missing_ok:
+            raise NotFoundError(path=location.path)
+        if kind == "directory" and not recursive:
+            raise IsDirectoryError("is a directory (-r deletes it)", path=location.path)
+        if kind is not None:
+            doomed.append((location, kind))
+    with Undoable(session, "rm", not no_undo) as undoable, progress_bar("Deleting"):
+        for location, kind in doomed:
+            fs, path, _ = undoable.recorded(location, removing=True)
+            if kind == "directory":
+                fs.delete_directory(path, recursive=True, missing_ok=True)
+            else:
+                fs.delete(path, missing_ok=True)
+    if session.json:
+        Printer(True).json_list({"deleted": location.text} for location, _ in doomed)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("destination")
+@click.option("--delete", is_flag=True, help="Also remove what SOURCE lacks.")
+@click.option("--allow-empty", is_flag=True, help="Let an empty SOURCE empty DESTINATION.")
+@click.option("-n", "--dry-run", is_flag=True, help="Only list what would change.")
+@_no_undo
+@with_session
+def mirror(
+    session: Session,
+    source: str,
+    destination: str,
+    delete: bool,
+    allow_empty: bool,
+    dry_run: bool,
+    no_undo: bool,
+) -> None:
+    """Make one directory match another, copying only what differs."""
+    undoable = Undoable(session, "mirror", not (no_undo or dry_run))
+    with undoable, progress_bar("Mirroring") as progress:
+        sides = session.root(source), undoable.recorded_root(destination)
+        try:
+            changes = vfs_core.mirror(
+                *sides, delete=delete, dry_run=dry_run, progress=progress, allow_empty=allow_empty
+            )
+        except VFSError as error:
+            error.path = destination if error.path == "" else error.path
+            raise
+    Printer(session.json).changes(changes)
+    if not session.json:
+        note(f"{counted(len(changes), 'change')}{' would be made' * dry_run}.")
+
+
+COMMANDS = (ls, cat, cp, mv, rm, mirror)

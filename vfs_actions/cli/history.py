@@ -1,24 +1,111 @@
-"""`commit`, `diff`, `rollback` and `undo`."""
+"""The commands on history: `log`, `commit`, `diff`, `rollback`, `undo`, `prune` and `verify`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 import click
 
 from vfs_actions.cli import records
-from vfs_actions.cli.options import path_option, root_argument, run_option, with_session
 from vfs_actions.cli.progress import progress_bar
-from vfs_actions.cli.records import SHORT_ID, short_id
-from vfs_actions.cli.session import Session
-from vfs_actions.cli.terminal import Printer, counted, listed, note
+from vfs_actions.cli.records import SHORT_ID, has_history, run_of, short_id
+from vfs_actions.cli.session import (
+    Session,
+    folder_of,
+    path_option,
+    root_argument,
+    run_option,
+    with_session,
+)
+from vfs_actions.cli.terminal import Printer, counted, listed, local_time, note
 from vfs_core import (
     ConflictError,
     Filesystem,
     NotFoundError,
+    Revision,
+    UndoRecord,
     normalize_path,
 )
-from vfs_core.paths import is_within
+from vfs_core.paths import STATE_DIRECTORY, is_within
+
+
+@click.command()
+@root_argument
+@path_option
+@run_option
+@click.option("-n", "--limit", type=click.IntRange(1), default=50, help="At most this many (50).")
+@click.option("--all", "is_whole", is_flag=True, help="No limit.")
+@with_session
+def log(
+    session: Session, root: str, path: str, run: str | None, limit: int, is_whole: bool
+) -> None:
+    """List revisions and undoable changes, newest first."""
+    fs, path = session.root(root), normalize_path(path)
+    wanted = None if is_whole else limit + 1
+
+    def matching(some: Iterable[UndoRecord]) -> list[UndoRecord]:
+        return [
+            record
+            for record in some
+            if (run is None or run_of(record) == run.lower())
+            and any(is_within(changed, path) for changed in record.paths)
+        ]
+
+    with progress_bar("Reading the history"):
+        read = records.read_until(fs, lambda some: wanted and len(matching(some)) >= wanted)
+        revisions = fs.list_revisions(path, limit=wanted) if run is None else []
+    events: list[Revision | UndoRecord] = [*revisions, *matching(read)]
+    events.sort(key=lambda event: event.timestamp, reverse=True)
+    shown = events if is_whole else events[:limit]
+    out = Printer(session.json)
+    if session.json:
+        out.json_list(map(_as_data, shown))
+    else:
+        _print_log(out, shown)
+    if len(shown) < len(events):
+        note(f"These are the newest {limit:,}; --all shows the rest.")
+    elif not events and not session.json:
+        note("Nothing in the history matches." if path or run else _no_history(root))
+
+
+def _as_data(event: Revision | UndoRecord) -> dict[str, Any]:
+    if isinstance(event, Revision):
+        return {"kind": "revision", **event._asdict()}
+    return {"kind": "change", **event._asdict(), "run": run_of(event)}
+
+
+def _print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
+    people = [(e.author if isinstance(e, Revision) else e.actor) or "-" for e in events]
+    width = min(max(map(len, people), default=0), 20)
+    for event, person in zip(events, people, strict=True):
+        when_and_who = f"  {local_time(event.timestamp)}  {person:<{width}}  "
+        if isinstance(event, Revision):
+            subject = event.message.strip().partition("\n")[0].strip()
+            kind = "revision      ", "yellow"
+            out.line((event.id[:SHORT_ID], "yellow"), when_and_who, kind, subject)
+            continue
+        run = run_of(event)
+        # The marks come before the label and paths, which could be written to look like one.
+        out.line(
+            (short_id(event), "cyan"),
+            when_and_who,
+            (f"run {run}  " if run else "change        ", "cyan"),
+            ("[interrupted] " * event.interrupted, "red"),
+            ("[undone] " * event.undone, "magenta"),
+            f"{event.label}  {listed(event.paths)}",
+        )
+
+
+def _no_history(root: str) -> str:
+    folder = folder_of(root)
+    for above in Path(folder).resolve().parents if folder else ():
+        if (above / STATE_DIRECTORY).is_dir():
+            return f"{root} has no history of its own, but {above} has: give that as ROOT."
+    return f"{root} has no history yet."
+
 
 _dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would change.")
 
@@ -181,4 +268,55 @@ def _take_back(fs: Filesystem, selection: records.Selection, force: bool, actor:
         raise
 
 
-COMMANDS = (commit, diff, rollback, undo)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def _age(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (age := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", text)):
+        raise click.BadParameter("give a number and s, m, h, d or w, such as 30d.")
+    return int(age[1]) * _SECONDS[age[2]]
+
+
+@click.command()
+@root_argument
+@click.option("--keep-last", type=click.IntRange(0), metavar="N", help="Keep the newest N.")
+@click.option("--older-than", metavar="AGE", callback=_age, help="Only older, as in 12h or 30d.")
+@click.option("--erase-history", is_flag=True, help="Erase every revision and undo record.")
+@with_session
+def prune(
+    session: Session, root: str, keep_last: int | None, older_than: int | None, erase_history: bool
+) -> None:
+    """Drop old revisions and expired undo records.
+
+    A revision goes only if it meets every bound given, so without one all revisions stay.
+    """
+    if erase_history and (keep_last is not None or older_than is not None):
+        raise click.UsageError("--erase-history keeps nothing, so it takes no bound.")
+    fs, out = session.root(root), Printer(session.json)
+    if erase_history:
+        with progress_bar("Erasing"):
+            fs.delete_history()
+        out.result({"erased": True}, "Erased the history. The files are as they were.")
+        return
+    with progress_bar("Pruning"):
+        dropped = fs.prune(keep_last=keep_last, older_than=older_than)
+    out.result({"dropped": dropped}, f"Dropped {counted(dropped, 'revision')}.")
+
+
+@click.command()
+@root_argument
+@with_session
+def verify(session: Session, root: str) -> None:
+    """Check every hash in the history."""
+    fs = session.root(root)
+    with progress_bar("Verifying"):
+        fs.verify()
+        # So that a mistyped ROOT, which has no history, does not pass for a sound one.
+        is_empty = not has_history(fs)
+    text = f"{root} has no history to check." if is_empty else "The history is sound."
+    Printer(session.json).result({"ok": True, "empty": is_empty}, text)
+
+
+COMMANDS = (log, commit, diff, rollback, undo, prune, verify)

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from vfs_actions.cli.locations import folder_of
-from vfs_actions.cli.options import with_session
-from vfs_actions.cli.session import Session
+from vfs_actions.cli.session import Session, folder_of, with_session
 from vfs_core import ConfigError
 
 if TYPE_CHECKING:

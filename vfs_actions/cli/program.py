@@ -12,9 +12,8 @@ from copy import copy
 
 import click
 
-from vfs_actions.cli import changes, files, history, log, mcp, upkeep
-from vfs_actions.cli.options import shared_options
-from vfs_actions.cli.session import Session
+from vfs_actions.cli import files, history, mcp
+from vfs_actions.cli.session import Session, shared_options
 from vfs_actions.cli.terminal import escaped
 from vfs_core import ConflictError, VFSError
 
@@ -44,10 +43,7 @@ class _Program(click.Group):
     cls=_Program,
     commands=[
         *files.COMMANDS,
-        *changes.COMMANDS,
-        log.log,
         *history.COMMANDS,
-        *upkeep.COMMANDS,
         mcp.mcp,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

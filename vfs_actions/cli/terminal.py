@@ -97,7 +97,7 @@ class Printer:
             )
 
     def diff(self, old: Filesystem, new: Filesystem, changes: Iterable[Change]) -> None:
-        from vfs_actions.text.changes import describe_change
+        from vfs_actions.text.diffs import describe_change
 
         diffs = ((change, describe_change(old, new, change)) for change in changes)
         if self.as_json:

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
-from vfs_actions.definition.path_arguments import PathArguments, relative_path
+from vfs_actions.definition.paths import PathArguments, relative_path
 
 
 class Image(NamedTuple):

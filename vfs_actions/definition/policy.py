@@ -1,17 +1,49 @@
-"""What a toolkit lets an action see and spend."""
+"""What a toolkit lets an action see and spend, and the cache that it shares between calls."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from vfs_actions.definition.cache import Cache
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.definition.errors import ActionError, logger
 from vfs_core import ConfigError, Filesystem
 from vfs_core._support.arguments import count, flag
+from vfs_core._support.concurrency import new_lock
 from vfs_core.patterns import IgnoreRules
+
+_BYTES_PER_ENTRY = 300
+
+
+class LruCache:
+    """Drops what was used longest ago once it holds over `max_bytes`. Thread-safe."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._free = self._max_bytes = max_bytes
+        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._lock = new_lock()
+
+    def get(self, key: Hashable) -> Any:
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
+
+    def put(self, key: Hashable, value: object, size: int) -> None:
+        size += _BYTES_PER_ENTRY
+        with self._lock:
+            self._free += self._entries.pop(key, (None, 0))[1]
+            if value is None or size > self._max_bytes:
+                return
+            self._entries[key] = (value, size)
+            self._free -= size
+            while self._free < 0:
+                self._free += self._entries.popitem(last=False)[1][1]
+
 
 # No line ends in "/": in a worktree or a submodule `.git` is a file, and any may be a link.
 DEFAULT_HIDDEN = (".git", ".env", ".env.*", "!.env.example", ".ssh", ".aws", ".netrc")
@@ -48,7 +80,7 @@ class Policy:
         if not isinstance(search_seconds, int | float) or not search_seconds >= 0:
             raise ConfigError("search_seconds must be a number of seconds")
         self.search_seconds = search_seconds
-        self.cache = Cache(_CACHE_BYTES)
+        self.cache = LruCache(_CACHE_BYTES)
         self._views: WeakKeyDictionary[Filesystem, Views] = WeakKeyDictionary()
 
     def views(self, context: ActionContext, name: str = DEFAULT_FILESYSTEM) -> Views:

@@ -12,8 +12,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from vfs_actions.definition.cache import Cache
 from vfs_actions.definition.context import fingerprint
+from vfs_actions.definition.policy import LruCache
 from vfs_actions.definition.results import Result
 from vfs_actions.integrations.binding import CACHE_BYTES, ToolCall
 from vfs_actions.replies.wording import encodable
@@ -40,7 +40,7 @@ class Approvals:
 
     def __init__(self) -> None:
         self._without_history = open_filesystem("memory://", history=False)
-        self._swept = Cache(CACHE_BYTES)
+        self._swept = LruCache(CACHE_BYTES)
 
     def waiting(self, call: ToolCall, slot: object) -> Question | None:
         """`None` also if the store fails, since without its question nothing lands."""

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from vfs_actions.definition.action import Action
-from vfs_actions.definition.cache import Cache
 from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.policy import LruCache
 from vfs_actions.definition.results import Preview, Result
 from vfs_actions.runtime.toolkit import Arguments, Toolkit
 from vfs_core import ConfigError
@@ -91,7 +91,7 @@ class Binding:
         self.toolkit = toolkit
         self.approval = approval
         self._source = source
-        self._versions_read = Cache(CACHE_BYTES)
+        self._versions_read = LruCache(CACHE_BYTES)
 
     def context(self, given: object) -> ActionContext:
         """`given` is the framework's context. It is consulted on every call."""

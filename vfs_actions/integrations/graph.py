@@ -11,7 +11,7 @@ from langgraph.runtime import ExecutionInfo, get_runtime
 from langgraph.types import interrupt
 
 from vfs_actions.definition.action import Action
-from vfs_actions.definition.cache import Cache
+from vfs_actions.definition.policy import LruCache
 from vfs_actions.definition.results import Result
 from vfs_actions.integrations.approvals import NO_LONGER_WAITING, Approvals, Question
 from vfs_actions.integrations.binding import CACHE_BYTES, Binding, ContextSource, ToolCall
@@ -24,7 +24,7 @@ class GraphCalls:
     def __init__(self, toolkit: Toolkit, context: ContextSource, approval: bool) -> None:
         self._binding = Binding(toolkit, context, approval)
         self._approvals = Approvals()
-        self._executions = Cache(CACHE_BYTES)
+        self._executions = LruCache(CACHE_BYTES)
 
     def run(self, action: str | Action, arguments: Any, call_id: str | None = None) -> Result:
         call, task = self._call(action, arguments, call_id)

@@ -21,7 +21,7 @@ with needing("openai-agents", __name__):
     from agents.tool_context import ToolContext
 
     from vfs_actions.definition.action import Action
-    from vfs_actions.definition.cache import Cache
+    from vfs_actions.definition.policy import LruCache
     from vfs_actions.definition.results import Result
     from vfs_actions.definition.schemas import strict_schema
     from vfs_actions.integrations.approvals import NO_LONGER_WAITING, Approvals
@@ -51,7 +51,7 @@ class FileTools(list[Tool]):
     ) -> None:
         self._binding = Binding(toolkit, context, approval)
         self._approvals = Approvals()
-        self._failures = Cache(CACHE_BYTES)
+        self._failures = LruCache(CACHE_BYTES)
         super().__init__(map(self._tool, toolkit.actions.values()))
 
     async def preview(self, interruption: ToolApprovalItem, context: object = None) -> str:

@@ -11,7 +11,7 @@ from vfs_actions.definition.context import fingerprint
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.models import Output, Page
 from vfs_actions.definition.results import Result
-from vfs_actions.replies.cursors import cut_note, decode_cursor, encode_cursor
+from vfs_actions.replies.pages import cut_note, decode_cursor, encode_cursor
 from vfs_actions.replies.wording import encodable
 
 #: Begins a cursor made here, and no cursor that an action makes for itself.
@@ -26,7 +26,7 @@ class Answer(NamedTuple):
     data: dict[str, Any] | None
 
 
-class Position(NamedTuple):
+class PagePosition(NamedTuple):
     offset: int = 0
     #: Of the whole text, so that pages of two different answers are never joined.
     digest: str = ""
@@ -47,7 +47,7 @@ def answer_of(output: BaseModel | str, max_chars: int, may_be_long: bool) -> Ans
     return Answer(encodable(text or as_json), data)
 
 
-def pinned(answer: Answer, position: Position) -> Position:
+def pinned(answer: Answer, position: PagePosition) -> PagePosition:
     """`position`, tied to this very answer."""
     digest = fingerprint(answer.text)[:10]
     if position.digest not in ("", digest):
@@ -57,7 +57,7 @@ def pinned(answer: Answer, position: Position) -> Position:
     return position._replace(digest=digest)
 
 
-def page(answer: Answer, position: Position, question: str, max_chars: int) -> Result:
+def page(answer: Answer, position: PagePosition, question: str, max_chars: int) -> Result:
     """The part of `answer` that starts at `position`. Its data comes with the first part."""
     text, start, whole_data = answer.text, position.offset, answer.data or {}
 
@@ -75,8 +75,8 @@ def page(answer: Answer, position: Position, question: str, max_chars: int) -> R
     return Result(clipped(text[start:end] + note, max_chars), data)
 
 
-def position_of(cursor: str, question: str) -> Position:
-    return Position(*decode_cursor(cursor.removeprefix(MARK), question, int, str, str))
+def position_of(cursor: str, question: str) -> PagePosition:
+    return PagePosition(*decode_cursor(cursor.removeprefix(MARK), question, int, str, str))
 
 
 def clipped(text: str, max_chars: int) -> str:

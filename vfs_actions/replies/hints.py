@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 
 from vfs_actions.definition.errors import ActionError, quoted
-from vfs_actions.definition.lookup import entry_at
+from vfs_actions.definition.paths import entry_at
 from vfs_actions.replies.wording import listed
 from vfs_core import ConflictError, Filesystem, NotFoundError, StorageError, VFSError, paths
 

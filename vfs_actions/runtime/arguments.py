@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.errors import ActionError, quoted
-from vfs_actions.definition.path_arguments import PATH_NAMES, PathArguments, with_last_slash
+from vfs_actions.definition.paths import PATH_NAMES, PathArguments, with_last_slash
 from vfs_actions.definition.schemas import Schema
 from vfs_actions.replies.hints import nearest
 

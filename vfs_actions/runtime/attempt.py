@@ -11,7 +11,7 @@ from vfs_actions.actions import BUILT_IN
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, logger, quoted
-from vfs_actions.definition.path_arguments import PathArguments
+from vfs_actions.definition.paths import PathArguments
 from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Event, Preview, Result
 from vfs_actions.replies import budget, hints

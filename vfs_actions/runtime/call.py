@@ -14,7 +14,7 @@ from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext, fingerprint
 from vfs_actions.definition.errors import ActionError, logger
 from vfs_actions.definition.models import Output
-from vfs_actions.definition.path_arguments import PathArguments
+from vfs_actions.definition.paths import PathArguments
 from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Result
 from vfs_actions.definition.running import Access, DraftAccess, WriteAccess
@@ -37,7 +37,7 @@ class Call:
     request_id: str | None
     params: BaseModel = field(init=False)
     #: Where to resume, if the cursor is one that the budget made.
-    position: budget.Position | None = None
+    position: budget.PagePosition | None = None
     _drafts: dict[str, Draft] | None = None
 
     def parse(self, arguments: object) -> None:
@@ -195,7 +195,7 @@ class Call:
         if fits and answer.data is not None and self.position is None:
             return Result(answer.text, answer.data)
         own_cursor = str(getattr(self.params, "cursor", None) or "")
-        position = budget.pinned(answer, self.position or budget.Position(inner=own_cursor))
+        position = budget.pinned(answer, self.position or budget.PagePosition(inner=own_cursor))
         self.policy.cache.put(self._cache_key(position.digest), answer, 4 * len(answer.text))
         return budget.page(answer, position, self._id, self.policy.max_chars)
 

@@ -13,10 +13,10 @@ from pydantic import BaseModel
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, fingerprint
 from vfs_actions.definition.errors import ActionError
-from vfs_actions.definition.lookup import entry_at
+from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.results import Preview
 from vfs_actions.definition.running import DraftAccess, WriteAccess
-from vfs_actions.text.changes import describe_change
+from vfs_actions.text.diffs import describe_change
 from vfs_core import Change, Draft, Filesystem, NotFoundError, Recording, VFSError
 from vfs_core._support.concurrency import in_parallel
 

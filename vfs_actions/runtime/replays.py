@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from vfs_actions.actions import runs
+from vfs_actions.actions import undo
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.results import Result
@@ -27,7 +27,7 @@ def replay(kept: dict[str, Any], call_id: str, context: ActionContext) -> Result
             "conflict", "This request_id was already used for a different call. Use a new one."
         )
     text, data, undo_id = kept["text"], kept["data"], kept["undo_id"]
-    step = runs.newest(context, kept["group"], lambda step: step.id == undo_id)
+    step = undo.newest_change(context, kept["group"], lambda step: step.id == undo_id)
     if step is not None and step.undone:
         text = f"This request ran earlier and has since been undone. Its result was:\n{text}"
         data = data | {"undone": True}

@@ -1,4 +1,4 @@
-"""A search through many files that can stop anywhere and go on from there, on any replica."""
+"""A resumable search through many files, and how its matches are shown."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ import io
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vfs_actions.definition.context import ActionContext
-from vfs_actions.replies.pages import OutOfTime, version_tag
-from vfs_actions.search.contents import VANISHED, Contents
+from vfs_actions.replies.pages import OutOfTime, room_for_items, version_tag
+from vfs_actions.replies.wording import shown
 from vfs_actions.search.lines import Hit, LineSearch, Paused, chunks
-from vfs_actions.text.blocks import TextFile
+from vfs_actions.search.patterns import LinePattern
+from vfs_actions.search.walk import VANISHED, Contents
+from vfs_actions.text.excerpts import TextFile
 from vfs_core import Entry
 
 
-class Position(NamedTuple):
+class SearchPosition(NamedTuple):
     """How far a search has come. With no `offset_line`, it is past the whole of `path`."""
 
     path: str = ""
@@ -36,7 +38,7 @@ class Grep:
         context: ActionContext,
         contents: Contents,
         lines: LineSearch,
-        cursor_at: Callable[[Position], str],
+        cursor_at: Callable[[SearchPosition], str],
         *,
         files_only: bool,
     ) -> None:
@@ -48,21 +50,25 @@ class Grep:
         self.files_searched = 0
 
     def search(
-        self, files: Iterable[Entry], start: Position
-    ) -> Generator[tuple[Position, Hit], None, None]:
+        self, files: Iterable[Entry], start: SearchPosition
+    ) -> Generator[tuple[SearchPosition, Hit], None, None]:
         """Each match, with the position just past it."""
         deadline, may_match = self._context.deadline, self._lines.pattern.may_match
         previous, now = "", time.monotonic
         with closing(self._contents.each(files)) as fetched:
             for path, data in fetched:
                 if now() > deadline and previous:
-                    raise OutOfTime(self._cursor_at(Position(previous)))
+                    raise OutOfTime(self._cursor_at(SearchPosition(previous)))
                 previous = path
                 self.files_searched += 1
                 if data is None or may_match(data):
-                    yield from self._in(path, data, start if path == start.path else Position(path))
+                    yield from self._in(
+                        path, data, start if path == start.path else SearchPosition(path)
+                    )
 
-    def _in(self, path: str, data: bytes | None, start: Position) -> Iterator[tuple[Position, Hit]]:
+    def _in(
+        self, path: str, data: bytes | None, start: SearchPosition
+    ) -> Iterator[tuple[SearchPosition, Hit]]:
         if data is not None:
             yield from self._in_file(TextFile(io.BytesIO(data), len(data)), start, 0)
             return
@@ -71,19 +77,19 @@ class Grep:
             yield from self._in_file(file, start, version_tag(reader.entry))
 
     def _in_file(
-        self, file: TextFile, start: Position, version: int
-    ) -> Iterator[tuple[Position, Hit]]:
+        self, file: TextFile, start: SearchPosition, version: int
+    ) -> Iterator[tuple[SearchPosition, Hit]]:
         if file.is_binary:
             return
         path, reported = start.path, start.line
         if not version or start.version != version:
-            start = Position(path, reported, 0, 1, version)
+            start = SearchPosition(path, reported, 0, 1, version)
         remaining = chunks(file, start.offset, bool(start.mid_line))
         chunk, line = next(remaining, None), start.offset_line
         place, earlier = start, b""
         while chunk:
             following = next(remaining, None)
-            here = Position(path, 0, chunk.offset, line, version, int(chunk.starts_mid_line))
+            here = SearchPosition(path, 0, chunk.offset, line, version, int(chunk.starts_mid_line))
             # Lines of context may lie in the chunk before, so that is the place to go on from.
             place = place if self._lines.context_lines else here
             neighbours = earlier, following.text if following and not chunk.ends_mid_line else b""
@@ -92,10 +98,10 @@ class Grep:
                     raise Paused(line - 1)
                 for hit in self._lines.hits(chunk, line, reported, neighbours):
                     if self._files_only:
-                        yield Position(path), hit
+                        yield SearchPosition(path), hit
                         return
                     reported = hit.line
-                    yield Position(path, reported, *place[2:]), hit
+                    yield SearchPosition(path, reported, *place[2:]), hit
             except Paused as pause:
                 stop = place._replace(line=max(reported, pause.line))
                 raise OutOfTime(self._cursor_at(stop)) from None
@@ -103,3 +109,71 @@ class Grep:
             if following:
                 line += chunk.text.count(b"\n")
             chunk = following
+
+
+MAX_LINE_WIDTH = 1000
+_CUT = "[…]"
+
+
+class MatchReport:
+    """One page. A line that was already shown on it is not shown again."""
+
+    def __init__(self, pattern: LinePattern, max_chars: int, files_only: bool) -> None:
+        self._pattern = pattern
+        self._files_only = files_only
+        self._width = min(MAX_LINE_WIDTH, max_chars // 4)
+        self._path = ""
+        self._last_shown = 0
+        self.room = room_for_items(max_chars)
+        #: Short lines cost far more as `data` than as text.
+        self.max_matches = max_chars // 40
+
+    def add(self, path: str, hit: Hit) -> tuple[dict[str, Any], str]:
+        """The match as data, and the text that it adds to the page."""
+        text, is_cut = self._fitted(hit.text, hit.column, self._width)
+        match: dict[str, Any] = {"path": path, "line": hit.line, "text": text}
+        if self._files_only:
+            match["text"], is_cut = self._fitted(hit.text, hit.column, self._width // 5)
+        if is_cut:
+            match["truncated"] = True
+        if self._files_only:
+            return match, shown(path)
+        heading = ""
+        if path != self._path:
+            heading = ("\n" if self._path else "") + shown(path) + "\n"
+            self._path, self._last_shown = path, 0
+        if not (hit.before or hit.after):
+            return match, f"{heading}{hit.line}:{text}"
+        return match, heading + "\n".join(self._with_context(hit, match))
+
+    def _with_context(self, hit: Hit, match: dict[str, Any]) -> list[str]:
+        # One match with all its context takes at most half a page.
+        share = self.room // (2 * (len(hit.before) + len(hit.after))) - len(str(hit.line)) - 8
+        width = max(min(self._width, share), 10)
+        reach = None if share >= 10 else self.room // 120
+        first = hit.line - len(hit.before[::-1][:reach])
+        before = hit.before[len(hit.before) - (hit.line - first) :]
+        match["before"], match["after"] = [], []
+        lines = ["--"] if 0 < self._last_shown < first - 1 else []
+        for number, line in enumerate(before, first):
+            if number > self._last_shown:
+                match["before"].append(text := self._fitted(line, 0, width)[0])
+                lines.append(f"{number}-{text}")
+        lines.append(f"{hit.line}:{match['text']}")
+        for number, line in enumerate(hit.after[:reach], hit.line + 1):
+            end = min(len(line), self._pattern.stretch)
+            if self._pattern.find(line, 0, end, line.isascii()) >= 0:
+                break
+            match["after"].append(text := self._fitted(line, 0, width)[0])
+            lines.append(f"{number}-{text}")
+        self._last_shown = hit.line + len(match["after"])
+        return lines
+
+    @staticmethod
+    def _fitted(line: bytes, column: int, width: int) -> tuple[str, bool]:
+        """The line, or the part of it around byte `column`, and whether it was cut."""
+        if len(line) <= 4 * width and len(text := line.decode()) <= width:
+            return text, False
+        start = max(column - width // 4, 0)
+        text = line[start : start + 4 * width + 8].decode(errors="ignore")
+        return _CUT * (start > 0) + text[:width] + _CUT * (len(text) > width), True

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vfs_actions.search.patterns import LinePattern
-from vfs_actions.text.blocks import Block, TextFile
+from vfs_actions.text.excerpts import Block, TextFile
 
 # A line of more blocks than this is held in pieces, each of which repeats one block of the last.
 _BLOCKS_HELD = 8

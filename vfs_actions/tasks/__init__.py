@@ -3,11 +3,11 @@
 # First, so that a missing extra is named before anything asks for pydantic.
 from vfs_actions import Toolkit as _Toolkit  # noqa: F401
 from vfs_actions.tasks.agent import Agent, AgentContext, AgentState, RequestInput, stop
-from vfs_actions.tasks.backend import AgentBackend
-from vfs_actions.tasks.conversation import Conversation
-from vfs_actions.tasks.decisions import (
+from vfs_actions.tasks.backend import AgentBackend, Cancellation, Handle
+from vfs_actions.tasks.conversation import (
     ContextChange,
     ContextPolicy,
+    Conversation,
     Decision,
     Delegation,
     Snapshot,
@@ -20,7 +20,6 @@ from vfs_actions.tasks.decisions import (
     start_task,
     supersede_task,
 )
-from vfs_actions.tasks.handle import Cancellation, Handle
 from vfs_actions.tasks.messages import Outcome, Report, Request, Signal
 
 __all__ = [

@@ -138,7 +138,7 @@ class Instance:
 
 
 @dataclass(slots=True)
-class Step:
+class ActionEffects:
     """What one action asked of its agent, kept only if it succeeded."""
 
     fields: dict[str, Any] = field(default_factory=dict)
@@ -150,11 +150,11 @@ class AgentContext(ActionContext):
     """The context of an action that runs for a request. It has no way to the host's filesystem."""
 
     _instance: Instance
-    _step: Step
+    _step: ActionEffects
 
     @classmethod
     def _for(
-        cls, instance: Instance, host: ActionContext, fs: Filesystem, step: Step
+        cls, instance: Instance, host: ActionContext, fs: Filesystem, step: ActionEffects
     ) -> AgentContext:
         context = cls(
             fs,

@@ -1,27 +1,70 @@
-"""`AgentBackend`: admits requests, keeps their deadlines, and settles each of them once."""
+"""`AgentBackend` and `Handle`: admitting requests, keeping deadlines, and settling each once."""
 
 from __future__ import annotations
 
 import asyncio
 import json
 import os
+import sqlite3
 import time
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.tasks.agent import Agent
-from vfs_actions.tasks.handle import Cancellation, Handle
 from vfs_actions.tasks.landing import Gate
-from vfs_actions.tasks.ledger import Ledger
 from vfs_actions.tasks.messages import REQUEST_SIGNAL, Outcome, Request, Signal, encoded_input
 from vfs_actions.tasks.work import Setup, Work, logger
-from vfs_core import ConfigError, ConflictError, LimitError
+from vfs_core import ConfigError, ConflictError, LimitError, StorageError
 from vfs_core._support import arguments
+
+if TYPE_CHECKING:
+    pass
+
+#: What became of asking. None of them says that the work has stopped.
+Cancellation: TypeAlias = Literal["requested", "unsupported", "too_late", "timed_out", "failed"]
+
+
+class Handle:
+    """`await handle` gives the `Outcome`. Giving up on that wait does nothing to the request."""
+
+    def __init__(self, backend: AgentBackend, work: Work, digest: str) -> None:
+        self.request: Request = work.request
+        #: `None` until the request has ended. It never changes afterwards.
+        self.outcome: Outcome | None = None
+        self._backend = backend
+        self._work = work
+        self._digest = digest
+        self._successor: Handle | None = None
+        self._settled = asyncio.Event()
+
+    async def result(self) -> Outcome:
+        await self._settled.wait()
+        assert self.outcome is not None
+        return self.outcome
+
+    def __await__(self) -> Generator[Any, None, Outcome]:
+        return self.result().__await__()
+
+    async def cancel(self) -> Cancellation:
+        """Ask the agent to stop. Only an outcome whose status is `cancelled` confirms it."""
+        return await self._backend._cancel(self)
+
+    def send(self, signal: Signal) -> None:
+        """Give a further signal to an agent that is still `working`. Thread-safe."""
+        if self._work.instance.ended.is_set():
+            raise ConflictError("this request has ended")
+        self._work.instance.send(signal)
+
+    def __repr__(self) -> str:
+        status = "open" if self.outcome is None else self.outcome.status
+        return f"<Handle {self.request.request_id!r} {status}>"
+
 
 MAX_ID_CHARACTERS = 256
 _LONGEST_WAIT = 365 * 86_400
@@ -276,3 +319,55 @@ def _checked_id(name: str, value: object) -> str:
     if len(checked) > MAX_ID_CHARACTERS:
         raise LimitError(f"{name} is over {MAX_ID_CHARACTERS} characters")
     return checked
+
+
+_SCHEMA = "PRAGMA cache_size = -256; CREATE TABLE ids (id BLOB PRIMARY KEY) WITHOUT ROWID"
+
+
+class Ledger:
+    """Keeps the handles of open requests, and of the last `size` that have ended.
+
+    Of older ones it keeps a digest of the id, in a nameless temporary database that goes to disk
+    once it outgrows its cache.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.open: dict[str, Handle] = {}
+        self.ended: OrderedDict[str, Handle] = OrderedDict()
+        self._size = size
+        self._older: sqlite3.Connection | None = None
+
+    def find(self, request_id: str) -> Handle | None:
+        """The handle, or `None` for a new id. An id whose handle has been let go is refused."""
+        handle = self.open.get(request_id) or self.ended.get(request_id)
+        if handle is None and self._older is not None:
+            self._refuse_if_older(request_id)
+        return handle
+
+    def end(self, request_id: str) -> None:
+        self.ended[request_id] = self.open.pop(request_id)
+
+    def make_room(self) -> None:
+        while len(self.ended) > self._size:
+            oldest = next(iter(self.ended))
+            self._ask("INSERT INTO ids VALUES (?)", oldest)
+            del self.ended[oldest]
+
+    def close(self) -> None:
+        if self._older is not None:
+            self._older.close()
+            self._older = None
+
+    def _refuse_if_older(self, request_id: str) -> None:
+        if self._ask("SELECT 1 FROM ids WHERE id = ?", request_id):
+            raise ConflictError("this request id has run, and its outcome is no longer kept")
+
+    def _ask(self, statement: str, request_id: str) -> object:
+        try:
+            if self._older is None:
+                self._older = sqlite3.connect("", isolation_level=None)
+                self._older.executescript(_SCHEMA)
+            key = bytes.fromhex(fingerprint(request_id))
+            return self._older.execute(statement, (key,)).fetchone()
+        except sqlite3.Error as error:
+            raise StorageError(f"cannot keep past request ids: {error}") from None

@@ -20,7 +20,7 @@ from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.results import Preview, Result
 from vfs_actions.runtime.toolkit import Toolkit
-from vfs_actions.tasks.agent import Agent, AgentContext, Instance, Step
+from vfs_actions.tasks.agent import ActionEffects, Agent, AgentContext, Instance
 from vfs_actions.tasks.landing import Gate, Landing
 from vfs_actions.tasks.messages import REQUEST_SIGNAL, Outcome, Report, Request, Signal, Status
 from vfs_core import Draft, Filesystem, NotFoundError, VFSError
@@ -94,10 +94,10 @@ class Work:
             signal: Signal | None = self._first_signal()
         except Exception as error:
             return self._broken("The signal mapper", error)
-        context = AgentContext._for(instance, self._setup.context, fs, Step())
+        context = AgentContext._for(instance, self._setup.context, fs, ActionEffects())
         toolkit = self._toolkit()
         while signal is not None and not instance.ended.is_set():
-            step = context._step = Step()
+            step = context._step = ActionEffects()
             result = self._act(toolkit, signal, context)
             if result.ok:
                 self._callbacks += step.callbacks
@@ -165,7 +165,7 @@ class Work:
 
         The draft is in use, so this action reads the host's files and may not change any.
         """
-        step, host = Step(), self._setup.context
+        step, host = ActionEffects(), self._setup.context
         context = AgentContext._for(
             self.instance, host, self._setup.read_only(host.resolve()), step
         )

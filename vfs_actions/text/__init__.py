@@ -5,7 +5,7 @@ from vfs_actions.text.diffs import MAX_DIFF_BYTES, unified_diff
 from vfs_actions.text.edits import (
     AmbiguousMatchError,
     Edit,
-    Edited,
+    EditedText,
     NoMatchError,
     TextError,
     appended,
@@ -18,7 +18,7 @@ __all__ = [
     "AmbiguousMatchError",
     "Decoded",
     "Edit",
-    "Edited",
+    "EditedText",
     "NoMatchError",
     "TextError",
     "appended",

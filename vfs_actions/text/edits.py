@@ -1,17 +1,19 @@
-"""Changes to a text file that leave its encoding, mark, line ends and other bytes as they were."""
+"""Edits that keep the encoding, byte order mark, line ends and all other bytes of a file."""
 
 from __future__ import annotations
 
+import heapq
 import re
 import unicodedata
 from array import array
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
 from itertools import islice
 from typing import NamedTuple
 
 from vfs_actions.text.decoding import Decoded, decode, is_binary, line_end_of, with_plain_line_ends
-from vfs_actions.text.nearest import nearest_text
 from vfs_core.errors import LimitError, VFSError
 
 MAX_GROWTH = 64 * 2**20
@@ -38,14 +40,14 @@ class Edit(NamedTuple):
     replace_all: bool = False
 
 
-class Edited(NamedTuple):
+class EditedText(NamedTuple):
     data: bytes
     replacements: int
     #: For each edit, the line of its first match.
     lines: list[int]
 
 
-def apply_edits(data: bytes, edits: Iterable[Edit]) -> Edited:
+def apply_edits(data: bytes, edits: Iterable[Edit]) -> EditedText:
     """Make each edit in the result of the one before, or raise a `TextError` for the first bad."""
     if is_binary(data):
         raise TextError("This file is binary, so it cannot be edited as text.")
@@ -64,7 +66,7 @@ def apply_edits(data: bytes, edits: Iterable[Edit]) -> Edited:
             raise _too_much_growth()
         replacements += count
         lines.append(line)
-    return Edited(bom + body, replacements, lines)
+    return EditedText(bom + body, replacements, lines)
 
 
 def encode_like(old: bytes | None, content: str) -> bytes:
@@ -203,3 +205,72 @@ def _no_match(text: str, old: str) -> str:
         f"old_text is not in the file. The nearest text is at line {line}.{cause}"
         f" Copy it exactly:\n{excerpt.encode('utf-8', 'replace').decode()}"
     )
+
+
+_CHARACTERS_SEARCHED = 4 * 2**20
+_LINES_COMPARED = 200
+_WIDTH_COMPARED = 200
+_LONGEST_EXCERPT = 1200
+
+
+def nearest_text(text: str, wanted: str) -> tuple[int, str] | None:
+    """The first line number and the text of the lines most like `wanted`, in bounded time."""
+    lines = text[:_CHARACTERS_SEARCHED].split("\n")
+    wanted_lines = wanted[:_CHARACTERS_SEARCHED].strip("\n").split("\n")
+    start = _by_whole_lines(lines, wanted_lines)
+    if start is None:
+        start = _by_likeness(lines, wanted_lines)
+    if start is None:
+        return None
+    start = max(start, 0)
+    excerpt = "\n".join(lines[start : start + len(wanted_lines)])
+    if len(excerpt) > _LONGEST_EXCERPT:
+        column = _best_column(excerpt, wanted) if len(wanted_lines) == 1 else 0
+        excerpt = excerpt[column : column + _LONGEST_EXCERPT] + "\n[cut]"
+    return start + 1, excerpt
+
+
+def _by_whole_lines(lines: list[str], wanted_lines: list[str]) -> int | None:
+    """Each line that is equal but for whitespace votes, by its length, for a start."""
+    places = {"".join(line.split()): place for place, line in enumerate(wanted_lines)}
+    places.pop("", None)
+    votes: Counter[int] = Counter()
+    for number, line in enumerate(lines):
+        if (bare := "".join(line.split())) in places:
+            votes[number - places[bare]] += len(bare)
+    # A shared brace or `else:` says nothing.
+    if not votes or 4 * max(votes.values()) < sum(map(len, places)):
+        return None
+    return votes.most_common(1)[0][0]
+
+
+def _by_likeness(lines: list[str], wanted_lines: list[str]) -> int | None:
+    place, longest = max(enumerate(wanted_lines), key=lambda pair: len(pair[1].strip()))
+    longest = longest.strip()[:_WIDTH_COMPARED]
+    words = _longest_words(longest)
+    candidates = heapq.nlargest(
+        _LINES_COMPARED,
+        range(len(lines)),
+        key=lambda number: sum(len(word) for word in words if word in lines[number]),
+    )
+    matcher = SequenceMatcher(b=longest)
+    best, best_score = None, 0.5
+    for number in candidates:
+        line = lines[number].strip()
+        column = _best_column(line, longest) if len(line) > _WIDTH_COMPARED else 0
+        matcher.set_seq1(line[column : column + _WIDTH_COMPARED])
+        shared = sum(block.size for block in matcher.get_matching_blocks() if block.size > 1)
+        # Mostly how much of the wanted text is there, since it may be only part of a line.
+        score = 0.8 * shared / max(len(longest), 1) + 0.2 * matcher.ratio()
+        if score > best_score:
+            best, best_score = number - place, score
+    return best
+
+
+def _longest_words(text: str) -> list[str]:
+    return sorted(dict.fromkeys(re.findall(r"\w+", text[:_WIDTH_COMPARED])), key=len)[:-9:-1]
+
+
+def _best_column(line: str, wanted: str) -> int:
+    found = (column for word in _longest_words(wanted) if (column := line.find(word)) >= 0)
+    return max(next(found, 0) - _WIDTH_COMPARED // 3, 0)

@@ -7,10 +7,10 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from vfs_core import opening, transfer
+from vfs_core import functions
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Duration
-from vfs_core.aio.calls import Call
+from vfs_core.aio.calls import ThreadCall
 from vfs_core.aio.filesystem import AsyncDraft, AsyncFilesystem, AsyncRecording
 from vfs_core.aio.handles import AsyncReader, AsyncWriter
 from vfs_core.entries import Change, Progress
@@ -42,7 +42,7 @@ async def open_filesystem(
 ) -> AsyncFilesystem:
     """As `vfs_core.open_filesystem`, which blocks while it makes a client or connects."""
     work = partial(
-        opening.open_filesystem,
+        functions.open_filesystem,
         location,
         history=_blocking(history),
         history_exclude=history_exclude,
@@ -50,7 +50,7 @@ async def open_filesystem(
         public_base_url=public_base_url,
         **options,
     )
-    return (await Call[Filesystem]("leave", Filesystem.close).run(work)).aio
+    return (await ThreadCall[Filesystem]("leave", Filesystem.close).run(work)).aio
 
 
 async def mount(
@@ -61,8 +61,8 @@ async def mount(
     members: Any = mounts
     if isinstance(mounts, Mapping):
         members = {point: _blocking(member) for point, member in mounts.items()}
-    work = partial(opening.mount, members, _blocking(history))
-    return (await Call[Filesystem]("leave", Filesystem.close).run(work)).aio
+    work = partial(functions.mount, members, _blocking(history))
+    return (await ThreadCall[Filesystem]("leave", Filesystem.close).run(work)).aio
 
 
 async def copy_between_filesystems(
@@ -75,10 +75,10 @@ async def copy_between_filesystems(
     progress: Callable[[Progress], object] | None = None,
 ) -> None:
     """As `vfs_core.copy_between_filesystems`. `progress` runs in this task, and may be async."""
-    call = Call[None]()
+    call = ThreadCall[None]()
     await call.run(
         partial(
-            transfer.copy_between_filesystems,
+            functions.copy_between_filesystems,
             _blocking(src_fs),
             src,
             _blocking(dst_fs),
@@ -99,10 +99,10 @@ async def mirror(
     allow_empty: bool = False,
 ) -> list[Change]:
     """As `vfs_core.mirror`. `progress` runs in this task, and may be async."""
-    call = Call[list[Change]]()
+    call = ThreadCall[list[Change]]()
     return await call.run(
         partial(
-            transfer.mirror,
+            functions.mirror,
             _blocking(src_fs),
             _blocking(dst_fs),
             delete=delete,
@@ -118,7 +118,7 @@ def _blocking(given: object) -> Any:
 
 
 def _reporter(
-    call: Call[Any], progress: Callable[[Progress], object] | None
+    call: ThreadCall[Any], progress: Callable[[Progress], object] | None
 ) -> Callable[[Progress], object]:
     """Each report is also where a cancelled transfer stops."""
     if progress is None:

@@ -52,7 +52,7 @@ class _Mailbox:
 _mailboxes: WeakValueDictionary[int, _Mailbox] = WeakValueDictionary()
 
 
-class Call(Generic[_Result]):
+class ThreadCall(Generic[_Result]):
     """`release` is given a result that its caller is no longer there to take."""
 
     _result: _Result
@@ -149,7 +149,7 @@ class Call(Generic[_Result]):
     def _end(self) -> None:
         self._has_ended = True
         if self._is_left and self._release and self._error is None:
-            Call[object]().start(partial(self._release, self._result))
+            ThreadCall[object]().start(partial(self._release, self._result))
         self._wake()
 
     def _wake(self) -> None:
@@ -206,13 +206,13 @@ class Call(Generic[_Result]):
 
 async def look(work: Callable[[], _Result]) -> _Result:
     """Run what changes nothing."""
-    return await Call[_Result]("leave").run(work)
+    return await ThreadCall[_Result]("leave").run(work)
 
 
 async def change(work: Callable[[], _Result]) -> _Result:
-    return await Call[_Result]("wait").run(work)
+    return await ThreadCall[_Result]("wait").run(work)
 
 
 async def finish(work: Callable[[], _Result]) -> _Result:
     """Run what closes something, and so must happen whether or not it is cancelled."""
-    return await Call[_Result]("finish").run(work)
+    return await ThreadCall[_Result]("finish").run(work)

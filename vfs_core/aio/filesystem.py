@@ -1,20 +1,38 @@
-"""`AsyncFilesystem`: a line for each method of `Filesystem`, and a few more where they differ."""
+"""`AsyncFilesystem`: an async method for each method of `Filesystem`."""
 
 from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+)
 from contextlib import asynccontextmanager, suppress
 from functools import partial, wraps
-from typing import Any, BinaryIO, Literal, ParamSpec, Self, overload
+from typing import (
+    Any,
+    BinaryIO,
+    Concatenate,
+    Literal,
+    ParamSpec,
+    Self,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
 
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Data
-from vfs_core.aio.calls import Call, change, finish, look
+from vfs_core.aio.calls import OnCancel, ThreadCall, change, finish, look
 from vfs_core.aio.handles import AsyncReader, AsyncWriter, Opening, opened
-from vfs_core.aio.methods import Method, changing, closing, immediate, iterating, looking
-from vfs_core.aio.streams import AsyncReadable, Feed
+from vfs_core.aio.streams import AsyncReadable, Feed, iterate
 from vfs_core.entries import Entry, Visibility
 from vfs_core.errors import ConfigError
 from vfs_core.filesystem import Draft, Filesystem, Recording
@@ -22,6 +40,53 @@ from vfs_core.history import Revision
 from vfs_core.paths import PathLike
 
 _Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+Method: TypeAlias = Callable[Concatenate[Any, _Arguments], _Result]
+Awaited: TypeAlias = Coroutine[Any, Any, _Result]
+
+
+def _on_thread(method: Callable[..., Any], on_cancel: OnCancel) -> Any:
+    name = method.__name__
+
+    @wraps(method)
+    async def call(self: Any, /, *arguments: Any, **options: Any) -> Any:
+        work = partial(getattr(self.sync, name), *arguments, **options)
+        return await ThreadCall[Any](on_cancel).run(work)
+
+    return call
+
+
+def looking(method: Method[_Arguments, _Result]) -> Method[_Arguments, Awaited[_Result]]:
+    return _on_thread(method, "leave")  # type: ignore[no-any-return]
+
+
+def changing(method: Method[_Arguments, _Result]) -> Method[_Arguments, Awaited[_Result]]:
+    return _on_thread(method, "wait")  # type: ignore[no-any-return]
+
+
+def closing(method: Method[_Arguments, _Result]) -> Method[_Arguments, Awaited[_Result]]:
+    return _on_thread(method, "finish")  # type: ignore[no-any-return]
+
+
+def iterating(
+    method: Method[_Arguments, Iterator[_Result]],
+) -> Method[_Arguments, AsyncGenerator[_Result, None]]:
+    @wraps(method)
+    def call(self: Any, /, *arguments: Any, **options: Any) -> AsyncGenerator[_Result, None]:
+        return iterate(partial(getattr(self.sync, method.__name__), *arguments, **options))
+
+    return call
+
+
+def immediate(method: Method[_Arguments, _Result]) -> Method[_Arguments, _Result]:
+    """For what never touches the store."""
+
+    @wraps(method)
+    def call(self: Any, /, *arguments: Any, **options: Any) -> Any:
+        return getattr(self.sync, method.__name__)(*arguments, **options)
+
+    return call
 
 
 def _view(method: Method[_Arguments, Filesystem]) -> Method[_Arguments, AsyncFilesystem]:
@@ -91,7 +156,7 @@ class AsyncFilesystem:
         content_type: str | None = None,
     ) -> Entry:
         """As `write`, from an iterable or a binary file, async or not."""
-        call = Call[Entry]()
+        call = ThreadCall[Entry]()
         feed = Feed(call, chunks)
         try:
             return await call.run(
@@ -117,7 +182,7 @@ class AsyncFilesystem:
     ) -> Entry:
         """As `Filesystem.update`. A plain `fn` runs on a thread, an async one in this task."""
         arguments.function("fn", fn)
-        call = Call[Entry]()
+        call = ThreadCall[Entry]()
 
         def changed(old: bytes) -> Data:
             call.stop_if_cancelled()
@@ -241,7 +306,7 @@ class AsyncFilesystem:
             return block.__enter__()
 
         # With a key, entering waits for as long as another recording holds it.
-        call = Call[Recording]("wait" if key is None else "leave", give_up)
+        call = ThreadCall[Recording]("wait" if key is None else "leave", give_up)
         tracked = await call.run(enter)
         try:
             yield AsyncRecording(tracked)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine, Generator, Iterable
 from functools import partial
 from typing import Any, AnyStr, Generic, Self, TypeVar
 
-from vfs_core.aio.calls import Call, change, finish
+from vfs_core.aio.calls import ThreadCall, change, finish
 from vfs_core.entries import Entry
 from vfs_core.errors import StorageError
 
@@ -81,7 +81,7 @@ class AsyncReader(_AsyncFile, Generic[AnyStr]):
 
     async def _advance(self, read: Callable[..., AnyStr], *arguments: int) -> AnyStr:
         # Data that was read for a cancelled caller is gone, so nobody may read on past the gap.
-        call = Call[AnyStr]("wait", lambda _: self._file.close())
+        call = ThreadCall[AnyStr]("wait", lambda _: self._file.close())
         return await call.run(partial(read, *arguments))
 
     def _read(self, size: int) -> AnyStr:
@@ -213,7 +213,7 @@ class Opening(Generic[_File]):
 
 
 async def opened(open_file: Callable[[], Any]) -> AsyncReader[Any] | AsyncWriter[Any]:
-    file = await Call[Any]("leave", _drop).run(open_file)
+    file = await ThreadCall[Any]("leave", _drop).run(open_file)
     return AsyncWriter(file) if file.writable() else AsyncReader(file)
 
 

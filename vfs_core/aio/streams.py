@@ -10,7 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Data
-from vfs_core.aio.calls import Call, finish, look
+from vfs_core.aio.calls import ThreadCall, finish, look
 
 _Item = TypeVar("_Item")
 
@@ -77,7 +77,7 @@ async def iterate(start: Callable[[], Iterator[_Item]]) -> AsyncGenerator[_Item,
     finally:
         if is_taking:
             # Cancelled, perhaps because the store hangs: close it whenever the read ends.
-            Call[None]().start(batches.close)
+            ThreadCall[None]().start(batches.close)
         elif not batches.has_ended:
             await finish(batches.close)
     if batches.error is not None:
@@ -87,7 +87,7 @@ async def iterate(start: Callable[[], Iterator[_Item]]) -> AsyncGenerator[_Item,
 class Feed:
     """What `write_stream` was given, as chunks for its thread. Cancelling makes them raise."""
 
-    def __init__(self, call: Call[Any], source: Any) -> None:
+    def __init__(self, call: ThreadCall[Any], source: Any) -> None:
         self._call = call
         self._source = source
         self._chunks: AsyncIterator[Data] | None = None

@@ -1,4 +1,4 @@
-"""A copy-on-write layer: reads fall through to the base, changes stay here."""
+"""A copy-on-write layer: reads fall through to the base, and changes stay here."""
 
 from __future__ import annotations
 
@@ -385,3 +385,16 @@ def _new_entry(
     path: str, kind: Kind, size: int, mode: int | None, content_type: str | None = None
 ) -> Entry:
     return Entry(path, kind, size, time.time(), "draft-" + os.urandom(8).hex(), mode, content_type)
+
+
+class HistoryOverlay(Overlay):
+    """Takes its own copy of a log before adding to it, since the base will use the same numbers."""
+
+    def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
+        from vfs_core.history.revisions.log import DIRECTORY
+
+        directory = paths.parent(path)
+        with self.lock:
+            if paths.name_of(directory) == DIRECTORY and directory not in self.staged:
+                self.detach(directory)
+        return super().write(path, content, options)

@@ -1,17 +1,23 @@
-"""Making one tree hold what another does, by changing only what differs."""
+"""Making one tree match another, by changing only what differs.
+
+Versions of two stores never compare, so each side's version is noted with the hash of its content.
+The memo holds hashes only, never a name, and losing it costs nothing but reading the files again.
+"""
 
 from __future__ import annotations
 
 import io
+import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from typing import BinaryIO, cast
 
 from vfs_core import paths
-from vfs_core._support.concurrency import in_parallel
+from vfs_core._support.concurrency import in_parallel, new_lock
 from vfs_core.adapter import Adapter, Intent, ScanOptions, WriteOptions, overlap
 from vfs_core.entries import Change, Entry, Progress, kind_of
 from vfs_core.errors import (
@@ -20,10 +26,11 @@ from vfs_core.errors import (
     InvalidPathError,
     IsDirectoryError,
     NotDirectoryError,
+    NotFoundError,
+    VFSError,
 )
 from vfs_core.operations import files, trees
 from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, admit, apply, describe
-from vfs_core.operations.mirror_memo import COPY_OF, DIGEST_SIZE, HASH, Memo, key_of
 from vfs_core.views.base import Wrapper
 from vfs_core.views.rules import Rules
 from vfs_core.views.stack import Stack
@@ -248,3 +255,89 @@ class _HashingReader(io.RawIOBase):
     def close(self) -> None:
         self._reader.close()
         super().close()
+
+
+_DIRECTORY = "mirrors"
+_HEADER = b"vfs mirror 1\n"
+#: A row is a version's key, then one of these two marks, then a content hash or another key.
+HASH, COPY_OF = b"h", b"c"
+DIGEST_SIZE = 20
+_ROW_SIZE = 2 * DIGEST_SIZE + 1
+_CHECKSUM_SIZE = 32
+_SOURCES_KEPT = 64
+_SAVE_EVERY_SECONDS = 2.0
+#: The pause between saves is at least this many times as long as a save takes.
+_WORK_PER_SAVE = 20
+
+
+def _digest(words: Iterable[str]) -> bytes:
+    return sha256("\0".join(words).encode("utf-8", "surrogatepass")).digest()[:DIGEST_SIZE]
+
+
+def key_of(store: Adapter, entry: Entry) -> bytes:
+    """Names one version of one file in one store."""
+    return _digest((*store.addresses(entry.path), entry.version, str(entry.size)))
+
+
+class Memo:
+    """One source's memo, in the destination's state directory. No failure of it gets out."""
+
+    def __init__(self, state: Adapter | None, source: Adapter, *, read_only: bool) -> None:
+        self._path = f"{_DIRECTORY}/{_digest(source.addresses('')).hex()}"
+        self._is_new = True
+        self._saved = {} if state is None else self._load(state)
+        self._state = None if read_only else state
+        #: What this run has used or learned. The rest describes versions that are gone.
+        self._current: dict[bytes, bytes] = {}
+        self._lock = new_lock()
+        self._next_save = time.monotonic() + _SAVE_EVERY_SECONDS
+
+    def _load(self, state: Adapter) -> dict[bytes, bytes]:
+        data = b""
+        with suppress(VFSError):
+            try:
+                data, self._is_new = state.read(self._path)[1], False
+            except NotFoundError:
+                # What another source's mirror knew of the destination holds for this one too.
+                for newest in _oldest_first(state)[-1:]:
+                    data = state.read(newest.path)[1]
+        body, checksum = data[:-_CHECKSUM_SIZE], data[-_CHECKSUM_SIZE:]
+        if not body.startswith(_HEADER) or sha256(body).digest() != checksum:
+            return {}
+        return {
+            body[start : start + DIGEST_SIZE]: body[start + DIGEST_SIZE : start + _ROW_SIZE]
+            for start in range(len(_HEADER), len(body), _ROW_SIZE)
+        }
+
+    def recall(self, key: bytes) -> bytes:
+        """What is known of a version, or `b""`."""
+        fact = self._saved.get(key, b"")
+        if fact:
+            self._current.setdefault(key, fact)
+        return fact
+
+    def note(self, store: Adapter, entry: Entry, started: float, fact: bytes) -> None:
+        """Keep `fact`, learned after `started`, unless an edit could have kept the version."""
+        if entry.version and entry.is_settled(started):
+            self._current[key_of(store, entry)] = fact
+            if time.monotonic() >= self._next_save:
+                self.save(finished=False)
+
+    def save(self, *, finished: bool) -> None:
+        started = time.monotonic()
+        self._next_save = math.inf
+        with self._lock, suppress(VFSError):
+            facts = self._current.copy() if finished else self._saved | self._current.copy()
+            if self._state is not None and facts != self._saved:
+                body = _HEADER + b"".join(key + fact for key, fact in facts.items())
+                self._state.write(self._path, body + sha256(body).digest())
+                is_new, self._is_new, self._saved = self._is_new, False, facts
+                if is_new and (old := _oldest_first(self._state)[:-_SOURCES_KEPT]):
+                    self._state.delete_many(old)
+        now = time.monotonic()
+        self._next_save = now + max(_SAVE_EVERY_SECONDS, (now - started) * _WORK_PER_SAVE)
+
+
+def _oldest_first(state: Adapter) -> list[Entry]:
+    memos = state.scan(_DIRECTORY, ScanOptions(recursive=False))
+    return sorted(memos, key=lambda memo: memo.mtime or 0)

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import os
 import tomllib
+import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from types import NoneType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from vfs_core._support import arguments
+from vfs_core._support.concurrency import new_lock
 from vfs_core.errors import ConfigError, NotDirectoryError, NotFoundError
 from vfs_core.filesystem import Filesystem
 from vfs_core.paths import PathLike
-from vfs_core.registry.assembly import Assembly
-from vfs_core.registry.cache import OpenFilesystems
+from vfs_core.registry.assembly import Assembly, restricted_as_defined
 from vfs_core.registry.definitions import Config, reached
-from vfs_core.registry.restrictions import restricted_as_defined
 from vfs_core.registry.separation import require_separate
-from vfs_core.registry.settings import Setting, nearest
-from vfs_core.registry.tenants import checked_id
+from vfs_core.registry.settings import Setting, checked_id, nearest
 
 if TYPE_CHECKING:
     from vfs_core.aio import AsyncFilesystem
@@ -250,3 +250,56 @@ def _read(blank: Setting, file: str) -> Setting:
         problem = "not valid TOML: a value is too long or too deeply nested"
     # Raised out here, so that the error does not carry the file's text as its context.
     raise blank.error(problem)
+
+
+#: The name, the tenant, and whether it is unrestricted.
+Key: TypeAlias = tuple[str, str | None, bool]
+
+
+class OpenFilesystems:
+    """Dropping one closes nothing, since a caller may still be using it."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._recent: OrderedDict[Key, Filesystem] = OrderedDict()
+        self._pinned: dict[Key, Filesystem] = {}
+        self._lock = new_lock()
+        self._turns: weakref.WeakValueDictionary[Key, Any] = weakref.WeakValueDictionary()
+        #: Being opened, and not forgotten since.
+        self._wanted: set[Key] = set()
+
+    def find(self, key: Key) -> Filesystem | None:
+        with self._lock:
+            found = self._recent.get(key)
+            if found is None:
+                return self._pinned.get(key)
+            self._recent.move_to_end(key)
+            return found
+
+    def get(self, key: Key, open_new: Callable[[], tuple[Filesystem, bool]]) -> Filesystem:
+        """`open_new` also says whether to keep it for good. A slow one holds up no other key."""
+        with self._lock:
+            turn = self._turns.setdefault(key, new_lock())
+        with turn:
+            if found := self.find(key):
+                return found
+            self._wanted.add(key)
+            try:
+                opened, is_pinned = open_new()
+                with self._lock:
+                    if key in self._wanted:
+                        (self._pinned if is_pinned else self._recent)[key] = opened
+                    if len(self._recent) > self._limit:
+                        self._recent.popitem(last=False)
+            finally:
+                self._wanted.discard(key)
+            return opened
+
+    def forget(self, name: str | None, tenant: str | None) -> None:
+        """Drop those of one name and one tenant, where `None` is any."""
+        with self._lock:
+            for key in (*self._recent, *self._pinned, *self._wanted):
+                if name in (None, key[0]) and tenant in (None, key[1]):
+                    self._recent.pop(key, None)
+                    self._pinned.pop(key, None)
+                    self._wanted.discard(key)

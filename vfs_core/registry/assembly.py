@@ -1,23 +1,25 @@
-"""Turning definitions into filesystems, with what must outlive the cache kept here."""
+"""Building filesystems from definitions, and sharing their stores and quotas."""
 
 from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 
+from vfs_core import views
 from vfs_core._support.concurrency import new_lock
-from vfs_core.adapter import Adapter
+from vfs_core.adapter import Adapter, Intent
 from vfs_core.adapters import open_adapter
 from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.errors import ABSENT, NotEmptyError
 from vfs_core.filesystem import Filesystem
-from vfs_core.opening import mount
-from vfs_core.registry.definitions import Definition
-from vfs_core.registry.restrictions import restricted
+from vfs_core.functions import mount
+from vfs_core.registry.definitions import Definition, Definitions
 from vfs_core.registry.stores import Store
+from vfs_core.views.base import Wrapper
 from vfs_core.views.router import Route, Router
+from vfs_core.views.stack import Stack
 
 
 class Assembly:
@@ -143,3 +145,37 @@ def _remove_empty_folders(store: Store, tenant: str) -> None:
         while (folder := store.fill(template, tenant)) != template:
             os.rmdir(folder)
             template = os.path.dirname(template)
+
+
+def restricted(stack: Stack, definition: Definition) -> Stack:
+    stack = views.restricted(stack, definition.hide, definition.protect)
+    return views.read_only(stack) if definition.read_only else stack
+
+
+def restricted_as_defined(stack: Stack, definitions: Definitions, name: str) -> Stack:
+    """The unrestricted `stack` of `name`, with its own restrictions and those of all it mounts.
+
+    Mounting restricted members instead would keep what they hide from the mount's quota.
+    """
+    definition = definitions[name]
+    if definition.mounts:
+        members = {
+            point: restricted_as_defined(views.scoped(stack, point), definitions, member)
+            for point, member in definition.mounts.items()
+        }
+        again = views.mounted(members, None)
+        files = _AdmittedWhole(again.files, stack.files)
+        stack = stack._replace(files=files, hidden=again.hidden, protected=again.protected)
+    return restricted(stack, definition)
+
+
+class _AdmittedWhole(Wrapper):
+    """Mounts admit a batch a member at a time, but the quota below must see its total."""
+
+    def __init__(self, inner: Adapter, whole: Adapter) -> None:
+        super().__init__(inner)
+        self._whole = whole
+
+    def admit(self, intents: Sequence[Intent]) -> None:
+        self.inner.admit(intents)
+        self._whole.admit(intents)

@@ -11,9 +11,8 @@ from typing import Any
 from vfs_core import paths
 from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.filesystem import Filesystem
-from vfs_core.registry.settings import Setting, nearest
+from vfs_core.registry.settings import SLOT, Setting, checked_id, nearest
 from vfs_core.registry.stores import Store, read_options, read_store
-from vfs_core.registry.tenants import SLOT, checked_id
 
 MAX_MOUNT_DEPTH = 16
 _PLAIN_KEYS = {

@@ -13,8 +13,8 @@ from itertools import chain, combinations, product
 from typing import NamedTuple
 
 from vfs_core.registry.definitions import Config, Definition
+from vfs_core.registry.settings import SLOT, SPELLED
 from vfs_core.registry.stores import Store
-from vfs_core.registry.tenants import SLOT, SPELLED
 from vfs_core.views import SEPARATE_STATE_DIRECTORY
 
 Names = tuple[str, ...]

@@ -14,8 +14,7 @@ from vfs_core import paths
 from vfs_core.adapter import Adapter
 from vfs_core.adapters import URL, folder_in_url, open_adapter
 from vfs_core.errors import AccessDeniedError, ConfigError
-from vfs_core.registry.settings import Setting, nearest
-from vfs_core.registry.tenants import SLOT, case_proof
+from vfs_core.registry.settings import SLOT, Setting, case_proof, nearest
 
 _BUCKET_SCHEMES = ("s3", "gs", "gcs")
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
@@ -221,7 +220,7 @@ def _option_names(setting: Setting, scheme: str) -> set[str] | None:
     if scheme in _plugins():
         return None
     from vfs_core.adapters.fsspec.connection import option_names
-    from vfs_core.adapters.fsspec.failures import refusal_to_open
+    from vfs_core.adapters.fsspec.driver import refusal_to_open
 
     with setting.blamed():
         try:

@@ -15,16 +15,15 @@ except ImportError as error:
 pytest.register_assert_rewrite(
     *(
         f"{__name__}.{module}"
-        for module in ("checks", "conditions", "files", "history", "listings", "refusals", "trees")
+        for module in ("checks", "conditions", "files", "history", "refusals", "trees")
     )
 )
 
 from vfs_core.testing.conditions import ConditionChecks  # noqa: E402
 from vfs_core.testing.files import FileChecks  # noqa: E402
 from vfs_core.testing.history import HistoryChecks  # noqa: E402
-from vfs_core.testing.listings import ListingChecks  # noqa: E402
 from vfs_core.testing.refusals import RefusalChecks  # noqa: E402
-from vfs_core.testing.trees import TreeChecks  # noqa: E402
+from vfs_core.testing.trees import ListingChecks, TreeChecks  # noqa: E402
 
 __all__ = ["FilesystemConformance"]
 

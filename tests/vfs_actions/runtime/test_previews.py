@@ -8,7 +8,7 @@ import pytest
 
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, Preview, Toolkit, action
-from vfs_actions.actions import runs
+from vfs_actions.actions import undo
 from vfs_core import Draft, Recording, open_filesystem
 
 CALLS = {
@@ -270,14 +270,14 @@ def test_a_change_just_before_the_real_rollback_is_not_replaced_unseen(
 def test_an_approved_undo_takes_back_only_the_change_that_was_shown(fs, context, monkeypatch):
     plain, approving = Toolkit(allow="write"), Toolkit(allow="write", approve=lambda _: True)
     assert plain.run("write_file", {"path": "a", "content": "a"}, context).ok
-    original, looks = runs.newest, itertools.count()
+    original, looks = undo.newest_change, itertools.count()
 
     def overtaken(*given):
         if next(looks) == 2:  # After the preview, and the check of it.
             assert plain.run("write_file", {"path": "b", "content": "b"}, context).ok
         return original(*given)
 
-    monkeypatch.setattr(runs, "newest", overtaken)
+    monkeypatch.setattr(undo, "newest_change", overtaken)
     assert approving.run("undo", {}, context).error.code == "conflict"
     assert contents(fs) == {"a": b"a", "b": b"b"}
 

@@ -14,7 +14,7 @@ from tests.stores.proxy import Proxy
 from tests.stores.trees import contents, real_tree
 from tests.vfs_actions.paging import globbed, joined, matches, pages
 from vfs_actions import ActionContext, Toolkit
-from vfs_actions.replies.cursors import encode_cursor
+from vfs_actions.replies.pages import encode_cursor
 from vfs_core import open_filesystem
 
 

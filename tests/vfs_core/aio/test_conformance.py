@@ -41,11 +41,10 @@ def test_every_method_is_there_with_the_same_parameters(blocking, awaited):
 
 
 def test_every_function_on_filesystems_is_there_with_the_same_parameters():
-    modules = ("vfs_core.opening", "vfs_core.transfer")
     functions = [
         value
         for value in vars(vfs_core).values()
-        if inspect.isfunction(value) and value.__module__ in modules
+        if inspect.isfunction(value) and value.__module__ == "vfs_core.functions"
     ]
     assert len(functions) >= 4
     for function in functions:

@@ -133,7 +133,7 @@ def test_publishing_one_revision_after_another_reads_nothing_back(open_store):
 
 
 def test_the_memo_is_saved_while_the_mirror_runs(open_store, monkeypatch):
-    monkeypatch.setattr("vfs_core.operations.mirror_memo._SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr("vfs_core.operations.mirror._SAVE_EVERY_SECONDS", 0)
     source, target, saved = memory(FILES), open_store("local"), []
     mirror(source, target, progress=lambda _: saved.append(target.usage().history_bytes))
     assert saved[-1] > 0

@@ -3,9 +3,8 @@
 from vfs_actions.integrations.extras import needing
 
 with needing("mcp", "the MCP server"):
-    from vfs_actions.integrations.mcp.http import LOOPBACK_HOSTS, create_app
+    from vfs_actions.integrations.mcp.http import LOOPBACK_HOSTS, StaticTokens, create_app
     from vfs_actions.integrations.mcp.server import create_server
     from vfs_actions.integrations.mcp.stdio import serve_stdio
-    from vfs_actions.integrations.mcp.tokens import StaticTokens
 
 __all__ = ["LOOPBACK_HOSTS", "StaticTokens", "create_app", "create_server", "serve_stdio"]

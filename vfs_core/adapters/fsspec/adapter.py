@@ -1,7 +1,8 @@
-"""`FsspecAdapter`: the adapter contract, written once over the drivers' plain steps."""
+"""`FsspecAdapter`: the adapter contract, written once over the drivers' steps."""
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,8 +23,8 @@ from vfs_core.adapter import (
     WriteOptions,
     require_replaceable,
 )
-from vfs_core.adapters.fsspec import connection, publishing
-from vfs_core.adapters.fsspec.failures import refusal_to_open, translating
+from vfs_core.adapters.fsspec import connection
+from vfs_core.adapters.fsspec.driver import Driver, refusal_to_open, translating
 from vfs_core.entries import Entry, mode_with
 from vfs_core.errors import (
     ABSENT,
@@ -163,7 +164,7 @@ class FsspecAdapter(Adapter):
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
         is_conditional = options.if_version is not None or not options.overwrite
-        with publishing.passing_errors_of(content) as chunks, self._changing(path, is_conditional):
+        with passing_errors_of(content) as chunks, self._changing(path, is_conditional):
             if options.visibility is not None and "visibility" not in self.capabilities:
                 raise UnsupportedError("this store has no visibility")
             old, missing = self._replaceable(path)
@@ -173,12 +174,12 @@ class FsspecAdapter(Adapter):
             if self._driver.is_flat:
                 return self._driver.put(path, chunks, mode, old)
             # Beside the first missing parent, so that a failure leaves no new directory behind.
-            with publishing.temporary(self._driver, paths.parent([*missing, path][0])) as temporary:
+            with _temporary_file(self._driver, paths.parent([*missing, path][0])) as temporary:
                 written = self._driver.put(temporary, chunks, mode, old)
                 if not isinstance(content, bytes):
                     old, missing = self._replaceable(path)
                 self._make(missing, options.parent_mode)
-                publishing.replace(self._driver, temporary, path)
+                replace(self._driver, temporary, path)
             return self._driver.renamed(written, path)
 
     def _replaceable(self, path: str) -> tuple[Entry | None, Sequence[str]]:
@@ -252,7 +253,7 @@ class FsspecAdapter(Adapter):
             except (AccessDeniedError, UnsupportedError):
                 return False
             self._make(missing, None)
-            publishing.replace(self._driver, source, path)
+            replace(self._driver, source, path)
         return True
 
     def set_mode(self, path: str, mode: int) -> None:
@@ -298,3 +299,56 @@ class FsspecAdapter(Adapter):
 def _is_abandoned(entry: Entry) -> bool:
     is_old = entry.mtime is not None and entry.mtime + _ABANDONED_SECONDS < time.time()
     return is_old and entry.kind == "file" and paths.is_temporary(entry.name)
+
+
+class _CallerFailed(BaseException):
+    """Carries an error of the caller's own past the code that restates a driver's."""
+
+
+@contextmanager
+def passing_errors_of(content: Content) -> Iterator[Content]:
+    def chunks() -> Iterator[bytes]:
+        assert not isinstance(content, bytes)
+        try:
+            yield from content
+        except Exception as error:
+            raise _CallerFailed(error) from None
+
+    try:
+        yield content if isinstance(content, bytes) else chunks()
+    except _CallerFailed as carried:
+        error = carried.args[0]
+        raise error from error.__cause__
+
+
+@contextmanager
+def _temporary_file(driver: Driver, directory: str) -> Iterator[str]:
+    """A path that no listing shows, removed if the block fails."""
+    path = paths.join(directory, paths.temporary_name())
+    try:
+        yield path
+    except BaseException:
+        with suppress(Exception):
+            driver.remove(path)
+        raise
+
+
+def replace(driver: Driver, source: str, path: str) -> None:
+    """Rename `source` to `path`, also on a server that will not rename over a file."""
+    try:
+        driver.rename(source, path)
+        return
+    except Exception:
+        new, old = driver.describe([source, path])
+        if new is None or old is None or old.kind == "directory":
+            raise
+    # A name that is listed and never swept: after a crash it holds the only copy.
+    aside = f"{path}.replaced-{os.urandom(4).hex()}"
+    driver.rename(path, aside)
+    try:
+        driver.rename(source, path)
+    except BaseException:
+        driver.rename(aside, path)
+        raise
+    with suppress(Exception):
+        driver.remove(aside)

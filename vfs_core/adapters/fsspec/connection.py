@@ -23,7 +23,7 @@ def connect(scheme: str, url: str, options: dict[str, Any]) -> tuple[Any, str]:
     if scheme in _HTTP:
         return fsspec.filesystem(scheme, **options), url
     if scheme in _SFTP:
-        from vfs_core.adapters.fsspec.sftp_login import CheckedSFTPFileSystem, split_url
+        from vfs_core.adapters.fsspec.sftp_session import CheckedSFTPFileSystem, split_url
 
         named, root = split_url(url)
         return CheckedSFTPFileSystem(**named | options), root
@@ -38,7 +38,7 @@ def _checked(link: str, options: dict[str, Any]) -> str:
     if scheme not in _SFTP:
         return link
 
-    from vfs_core.adapters.fsspec.sftp_login import CHAINED_SCHEME
+    from vfs_core.adapters.fsspec.sftp_session import CHAINED_SCHEME
 
     options[CHAINED_SCHEME] = options.pop(scheme, {}) | {"skip_instance_cache": True}
     return CHAINED_SCHEME + separator + rest
@@ -47,9 +47,9 @@ def _checked(link: str, options: dict[str, Any]) -> str:
 def option_names(scheme: str) -> set[str] | None:
     """`None` for a driver that passes on whatever it does not know."""
     if scheme in _SFTP:
-        from vfs_core.adapters.fsspec import sftp_login
+        from vfs_core.adapters.fsspec import sftp_session
 
-        takers = sftp_login.OPTION_TAKERS
+        takers = sftp_session.OPTION_TAKERS
     elif scheme in _HTTP:
         from vfs_core.adapters.fsspec import http
 

@@ -16,7 +16,7 @@ from vfs_core import paths
 from vfs_core.adapter import Content, chunks_of
 from vfs_core.adapters.fsspec.driver import Driver, TimedEntry, reader_of
 from vfs_core.adapters.fsspec.generic import is_name
-from vfs_core.adapters.fsspec.sftp_channel import Channel
+from vfs_core.adapters.fsspec.sftp_session import Channel
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import (
     AccessDeniedError,

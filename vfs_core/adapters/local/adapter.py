@@ -25,12 +25,16 @@ from vfs_core.adapter import (
     chunks_of,
     outcome_of,
 )
-from vfs_core.adapters.local import listing, moving
+from vfs_core.adapters.local import listing, writer
 from vfs_core.adapters.local.directories import Closing, Locked, flush
-from vfs_core.adapters.local.entry import LocalEntry, version_of
 from vfs_core.adapters.local.failures import Landed, Translating, translated
-from vfs_core.adapters.local.permissions import umask
-from vfs_core.adapters.local.reader import Reader, not_a_file, read_range
+from vfs_core.adapters.local.reader import (
+    LocalEntry,
+    LocalReader,
+    not_a_file,
+    read_range,
+    version_of,
+)
 from vfs_core.adapters.local.root import (
     DIRECTORY,
     PASSAGE,
@@ -41,7 +45,7 @@ from vfs_core.adapters.local.root import (
     split,
 )
 from vfs_core.adapters.local.temporary import Sweeper, remove_leftovers
-from vfs_core.adapters.local.writer import PendingWrite
+from vfs_core.adapters.local.writer import PendingWrite, umask
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import (
     ABSENT,
@@ -129,7 +133,7 @@ class LocalAdapter(Adapter):
         if not path:
             raise IsDirectoryError(path=path)
         with Translating(path):
-            reader = Reader(self._root.open(path, READING), path)
+            reader = LocalReader(self._root.open(path, READING), path)
         return reader.entry, cast(BinaryIO, reader)
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
@@ -205,7 +209,7 @@ class LocalAdapter(Adapter):
         return tuple(map(outcome_of(confirm), changes, outcomes))
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
-        return moving.move(self._root, source, path, overwrite, self._durable)
+        return writer.move(self._root, source, path, overwrite, self._durable)
 
     def admit(self, intents: Sequence[Intent]) -> None:
         for intent in intents:

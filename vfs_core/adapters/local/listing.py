@@ -1,20 +1,28 @@
-"""Walking a tree in order, with no descriptor left open while the caller has the turn."""
+"""Listing directories in order, without holding a descriptor between entries.
+
+Reading a directory costs several times as much as asking whether it has changed. Its ctime answers
+that exactly, but only on a disk that keeps it and once the clock has moved on, so nothing else is
+remembered.
+"""
 
 from __future__ import annotations
 
 import os
+import sys
+import time
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import chain
 from stat import S_ISDIR
+from typing import TypeAlias
 
 from vfs_core import paths
 from vfs_core.adapter import LinkMet, ScanOptions
-from vfs_core.adapters.local import names
-from vfs_core.adapters.local.entry import LocalEntry
+from vfs_core.adapters.local import syscalls
 from vfs_core.adapters.local.failures import translated
+from vfs_core.adapters.local.reader import LocalEntry, is_settled
 from vfs_core.adapters.local.root import DIRECTORY, Root
-from vfs_core.entries import Entry
+from vfs_core.entries import Entry, Kind
 from vfs_core.errors import ABSENT
 
 # Entries described at a time, so that one page of a huge directory does not pay for all of it.
@@ -54,9 +62,9 @@ def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
         directory = root.open(path, DIRECTORY)
         try:
             if options.everything:
-                keys, unusual = names.read_names(directory, with_state=True)
+                keys, unusual = read_names(directory, with_state=True)
             else:
-                keys, unusual = names.names_in(directory, (root.location, path))
+                keys, unusual = names_in(directory, (root.location, path))
             if options.after is not None:
                 keys = _from(keys, prefix, options.after)
             if not options.details:
@@ -90,7 +98,7 @@ def _described(directory: int, prefix: str, keys: Sequence[str]) -> list[Entry]:
     for key in keys:
         name = key.rstrip("/")
         try:
-            status = os.lstat(name if names.ARE_UTF8 else paths.encode(name), dir_fd=directory)
+            status = os.lstat(name if ARE_UTF8 else paths.encode(name), dir_fd=directory)
         except FileNotFoundError:
             continue
         # What has just become a directory, or stopped being one, has lost its place in the order.
@@ -112,3 +120,85 @@ def _later_batches(root: Root, path: str, prefix: str, keys: Sequence[str]) -> I
         except OSError as error:
             raise translated(error, path) from None
         yield from batch
+
+
+#: Names in order, a directory's ending in `/`; and the kinds of what is neither that nor a file.
+Names: TypeAlias = tuple[Sequence[str], Mapping[str, Kind]]
+
+ARE_UTF8 = sys.getfilesystemencoding() == "utf-8"
+#: For all folders together, counting a directory as four more. About 30 MB.
+_MOST_NAMES = 400_000
+#: A device's number can pass to another disk.
+_RECHECK_DISK_SECONDS = 5
+#: The `statfs` types of ext2 to 4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs.
+_KEEP_DIRECTORY_TIMES = {
+    0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x2FC12FC1, 0x01021994, 0x794C7630,
+}  # fmt: skip
+_NOTHING_UNUSUAL: Mapping[str, Kind] = {}
+
+_remembered: dict[tuple[int, int], tuple[int, Names]] = {}
+_met: set[int] = set()
+_disks: dict[int, tuple[float, bool]] = {}
+_room = _MOST_NAMES
+
+
+def names_in(directory: int, place: Hashable) -> Names:
+    """`place` need only be the same when the same directory is listed again."""
+    global _room
+    if (mark := hash(place)) not in _met:
+        # Most programs list a directory once, and should not pay for remembering it.
+        if len(_met) > _MOST_NAMES // 4:
+            forget()
+        _met.add(mark)
+        return read_names(directory)
+    now, status = time.time(), os.fstat(directory)
+    known = _remembered.get(identity := (status.st_dev, status.st_ino))
+    if known is not None and known[0] == status.st_ctime_ns:
+        return known[1]
+    names = read_names(directory)
+    if is_settled(status, now) and _keeps_times(directory, status.st_dev, now):
+        # Threads may miscount a little, which only moves the moment of forgetting.
+        _room -= len(names[0]) + 4
+        if _room < 0:
+            forget()
+        else:
+            _remembered[identity] = status.st_ctime_ns, names
+    return names
+
+
+def forget() -> None:
+    global _room
+    _remembered.clear()
+    _met.clear()
+    _disks.clear()
+    _room = _MOST_NAMES
+
+
+def _keeps_times(directory: int, device: int, now: float) -> bool:
+    until, answer = _disks.get(device, (0.0, False))
+    if now >= until:
+        answer = syscalls.disk_type(directory) in _KEEP_DIRECTORY_TIMES
+        _disks[device] = now + _RECHECK_DISK_SECONDS, answer
+    return answer
+
+
+def read_names(directory: int, *, with_state: bool = False) -> Names:
+    """Straight from the disk. `with_state` includes `.vfs`."""
+    keys = []
+    unusual: dict[str, Kind] = {}
+    with os.scandir(directory) as found:
+        for item in found:
+            name = item.name if ARE_UTF8 else paths.decode(os.fsencode(item.name))
+            is_reserved = name[0] == "." and paths.is_reserved(name)
+            if is_reserved and (not with_state or paths.is_temporary(name)):
+                continue
+            if item.is_file(follow_symlinks=False):
+                keys.append(name)
+            elif item.is_dir(follow_symlinks=False):
+                keys.append(name + "/")
+            else:
+                keys.append(name)
+                unusual[name] = "symlink" if item.is_symlink() else "other"
+    keys.sort()
+    # The garbage collector stops visiting tuples of plain values.
+    return tuple(keys), unusual or _NOTHING_UNUSUAL

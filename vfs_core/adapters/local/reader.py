@@ -1,14 +1,67 @@
-"""Reading one version of a file."""
+"""Describing a file, and reading one version of it."""
 
 from __future__ import annotations
 
 import os
+import stat
 import time
+from typing import Any
 
 from vfs_core._support.readers import SeekableReader
-from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.adapters.local.failures import NOT_A_FILE, Translating
+from vfs_core.entries import Entry, Kind
 from vfs_core.errors import ConflictError, IsDirectoryError, UnsupportedError
+
+_KNOWN: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
+#: By the top four bits of a mode.
+_KINDS: list[Kind] = [_KNOWN.get(bits << 12, "other") for bits in range(16)]
+_TICK_SECONDS = 0.02
+_COARSE_TICK_SECONDS = 2.0
+
+
+class LocalEntry(Entry):
+    __slots__ = ("_status",)
+    _content_type = None
+
+    def __init__(self, path: str, status: os.stat_result) -> None:
+        self._path = path
+        self._status = status
+        self._kind = kind = _KINDS[status.st_mode >> 12]
+        self._size = 0 if kind == "directory" else status.st_size
+
+    @property
+    def mtime(self) -> float:
+        return self._status.st_mtime
+
+    @property
+    def version(self) -> str:
+        return "" if self._kind == "directory" else version_of(self._status)
+
+    @property
+    def mode(self) -> int:
+        # A file's set-id bits belong with its owner, which no copy or revision carries.
+        return self._status.st_mode & (0o7777 if self._kind == "directory" else 0o777)
+
+    def at(self, path: str) -> Entry:
+        return LocalEntry(path, self._status)
+
+    def is_settled(self, read_started: float) -> bool:
+        return is_settled(self._status, read_started)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalEntry, (self._path, self._status)
+
+
+def is_settled(status: os.stat_result, read_started: float) -> bool:
+    tick = _TICK_SECONDS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_SECONDS
+    return status.st_ctime + tick < read_started
+
+
+def version_of(status: os.stat_result) -> str:
+    # With ctime, because an editor or `rsync` can put mtime back.
+    parts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return "%x-%x-%x-%x" % parts  # noqa: UP031 (twice as fast, and a commit asks for every file's)
+
 
 _TAIL_BYTES = 256
 _APPEND_SECONDS = 0.02
@@ -28,7 +81,7 @@ def read_range(descriptor: int, offset: int, length: int) -> bytes:
     return data
 
 
-class Reader(SeekableReader):
+class LocalReader(SeekableReader):
     """An open file, as it was when opened.
 
     This library replaces files whole, which an open descriptor never sees. Other programs write in

@@ -1,22 +1,25 @@
-"""One atomic write: fill a temporary file, flush it, rename it under the lock, flush that."""
+"""Atomic writes and renames, which keep the owner and permissions of what they replace."""
 
 from __future__ import annotations
 
 import errno
 import os
 import stat
+import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import takewhile
 
 from vfs_core import paths
+from vfs_core._support.concurrency import new_lock
 from vfs_core.adapter import Adapter, WriteOptions, require_replaceable
+from vfs_core.adapters.local import syscalls
 from vfs_core.adapters.local.directories import Closing, Locked, flush, look
-from vfs_core.adapters.local.entry import LocalEntry
-from vfs_core.adapters.local.failures import NOT_A_FILE, Landed
-from vfs_core.adapters.local.permissions import may_write, same_permissions, set_permissions
+from vfs_core.adapters.local.failures import NOT_A_FILE, Landed, Translating
+from vfs_core.adapters.local.reader import LocalEntry
 from vfs_core.adapters.local.root import (
     DIRECTORY,
+    READING,
     RETRIES,
     Root,
     check_names,
@@ -24,9 +27,12 @@ from vfs_core.adapters.local.root import (
     split,
 )
 from vfs_core.adapters.local.temporary import Sweeper, TemporaryFile
+from vfs_core.entries import mode_with
 from vfs_core.errors import (
     AccessDeniedError,
+    AlreadyExistsError,
     ConflictError,
+    InvalidPathError,
     IsDirectoryError,
     NotFoundError,
     UnsupportedError,
@@ -209,3 +215,167 @@ def _stamp(descriptor: int, replaced: os.stat_result | None) -> None:
             os.utime(descriptor, ns=(stamp, stamp))
             if stamp - last >= _CLOCK_STEPS_NS[-1] or os.fstat(descriptor).st_mtime_ns > last:
                 return
+
+
+_ACL = "system.posix_acl_access"
+_umask_lock = new_lock()
+
+
+def umask() -> int:
+    with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
+        return int(status.read().split(b"\nUmask:")[1].split()[0], 8)
+    # Elsewhere it can be read only by setting it. A file made meanwhile errs towards private.
+    with _umask_lock:
+        mask = os.umask(0o077)
+        os.umask(mask)
+    return mask
+
+
+def may_write(directory: int, name: bytes, found: os.stat_result) -> bool:
+    """Whether `open(name, "w")` would be allowed. A rename alone never asks."""
+    if found.st_mode & stat.S_IWUSR and found.st_uid == os.geteuid():
+        return True
+    if os.access(name, os.W_OK, dir_fd=directory, effective_ids=True):
+        return True
+    return not os.access(name, os.F_OK, dir_fd=directory, effective_ids=True)
+
+
+def same_permissions(one: os.stat_result, other: os.stat_result | None) -> bool:
+    return (
+        other is not None
+        and one.st_mode == other.st_mode
+        and one.st_uid == other.st_uid
+        and one.st_gid == other.st_gid
+    )
+
+
+def set_permissions(
+    descriptor: int,
+    options: WriteOptions,
+    directory: int,
+    name: bytes,
+    replaced: os.stat_result | None,
+) -> None:
+    """Apply `options`, and take what they leave open from the file `replaced`, now at `name`."""
+    current = os.fstat(descriptor)
+    mode = stat.S_IMODE((replaced or current).st_mode)
+    if options.mode is not None:
+        mode = options.mode & 0o777
+    mode = mode_with(mode, options.visibility)
+    if replaced is not None:
+        if (replaced.st_uid, replaced.st_gid) != (current.st_uid, current.st_gid):
+            mode = _take_owner(descriptor, replaced, mode)
+        _take_attributes(descriptor, directory, name, with_acl=bool(mode & 0o077))
+    if replaced is not None or mode != stat.S_IMODE(current.st_mode):
+        # FAT and some network disks refuse, or ignore, a change of mode.
+        with suppress(PermissionError):
+            os.fchmod(descriptor, mode)
+    if options.visibility == "private" and os.fstat(descriptor).st_mode & 0o077:
+        raise UnsupportedError("this disk cannot keep a file private")
+
+
+def _take_owner(descriptor: int, replaced: os.stat_result, mode: int) -> int:
+    """Change the owner as far as is permitted, and return what is then safe of `mode`."""
+    with suppress(OSError):
+        os.fchown(descriptor, replaced.st_uid, replaced.st_gid)
+        return mode
+    mode &= 0o777
+    with suppress(OSError):
+        os.fchown(descriptor, -1, replaced.st_gid)
+        return mode
+    # Another group now, which gets no more than everyone had.
+    return mode & (0o707 | (mode & 0o007) << 3)
+
+
+def _take_attributes(descriptor: int, directory: int, name: bytes, *, with_acl: bool) -> None:
+    """Carry over the ACL, without which the same mode would let others in, and `user.*`."""
+    if sys.platform != "linux":
+        return
+    try:
+        with Closing(os.open(name, READING | os.O_NOFOLLOW, dir_fd=directory)) as old:
+            kept = {
+                key: os.getxattr(old, key)
+                for key in os.listxattr(old)
+                if key.startswith("user.") or (with_acl and key == _ACL)
+            }
+    except OSError:
+        return
+    acl = kept.pop(_ACL, None)
+    for key, value in kept.items():
+        with suppress(PermissionError):
+            os.setxattr(descriptor, key, value)
+    if acl is not None:
+        os.setxattr(descriptor, _ACL, acl)
+    elif _ACL in os.listxattr(descriptor):
+        # Inherited from the directory, though the old file had none.
+        os.removexattr(descriptor, _ACL)
+
+
+_ONTO_ITSELF = "cannot move something onto or into itself"
+
+
+def move(root: Root, source: str, path: str, overwrite: bool, durable: bool) -> bool:
+    if paths.is_within(path, source):
+        raise InvalidPathError(_ONTO_ITSELF, path=path)
+    if not path:
+        return False
+    source_parent, source_name = split(source)
+    parent = paths.parent(path)
+    with Translating(source), Closing(root.open(source_parent, DIRECTORY)) as origin:
+        device = os.lstat(source_name, dir_fd=origin).st_dev
+        with Translating(path):
+            check_names(path)
+            with Closing(root.nearest(parent)[1]) as nearest:
+                if os.fstat(nearest).st_dev != device:
+                    return False
+            for _ in range(RETRIES):
+                with Closing(root.made(parent, durable)) as destination:
+                    try:
+                        return _rename(origin, source_name, destination, path, overwrite, durable)
+                    except FileNotFoundError:
+                        # Otherwise it was the new parent that someone removed.
+                        if look(origin, source_name) is None:
+                            raise NotFoundError(path=source) from None
+            raise kept_changing()
+
+
+def _rename(
+    origin: int, source: bytes, destination: int, path: str, overwrite: bool, durable: bool
+) -> bool:
+    name = split(path)[1]
+    directories = {_identity(os.fstat(each)): each for each in (destination, origin)}
+    with ExitStack() as locks:
+        # In one order everywhere, so that two opposite moves cannot wait for each other.
+        for _, directory in sorted(directories.items()):
+            locks.enter_context(Locked(directory, conditional=not overwrite))
+        moved, found = os.lstat(source, dir_fd=origin), look(destination, name)
+        same = found is not None and _identity(found) == _identity(moved)
+        if same and len(directories) == 1:
+            # On a disk that folds case, two paths can spell one name.
+            if source == name:
+                raise InvalidPathError(_ONTO_ITSELF)
+            if not {source, name} <= set(map(os.fsencode, os.listdir(origin))):
+                same, found, overwrite = False, None, True
+        if found is not None and not overwrite:
+            raise AlreadyExistsError()
+        if found is not None and stat.S_ISDIR(found.st_mode) and stat.S_ISDIR(moved.st_mode):
+            return False
+        try:
+            if same and moved.st_nlink > 1:
+                # Between two hard links, `rename` succeeds and leaves both.
+                os.unlink(source, dir_fd=origin)
+            else:
+                syscalls.rename(origin, source, destination, name, replace=overwrite)
+        except OSError as error:
+            if error.errno == errno.EXDEV:
+                return False
+            raise
+    if durable:
+        with Landed(path):
+            for directory in directories.values():
+                flush(directory)
+    return True
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino

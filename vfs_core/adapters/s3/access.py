@@ -11,7 +11,7 @@ from typing import Any
 from vfs_core import paths
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import Bucket, Reply
-from vfs_core.adapters.s3.hooks import Call
+from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.entries import Visibility
 from vfs_core.errors import (
     AccessDeniedError,
@@ -26,13 +26,13 @@ _EVERYONE = "http://acs.amazonaws.com/groups/global/AllUsers"
 _IGNORED = "the server accepts ACLs but ignores them"
 
 
-class Access:
+class BucketAccess:
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket
         self._learned: dict[Callable[..., str], tuple[float, str]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Access, (self._bucket,)
+        return BucketAccess, (self._bucket,)
 
     def _recall(self, question: Callable[[Bucket, str], str], path: str) -> str:
         expiry, answer = self._learned.get(question, (0.0, ""))
@@ -57,7 +57,7 @@ class Access:
         if not path or not self.has_acls(path):
             return "private"
         try:
-            acl = self._bucket.fetch(Call("GetObjectAcl", self._spare_moto), path)
+            acl = self._bucket.fetch(S3Call("GetObjectAcl", self._spare_moto), path)
         except UnsupportedError:
             self._learn(_why_acls_are_off, "the server has no ACLs")
             return "private"

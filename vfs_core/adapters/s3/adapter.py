@@ -19,18 +19,8 @@ from vfs_core.adapter import (
     ScanOptions,
     WriteOptions,
 )
-from vfs_core.adapters.s3 import (
-    copying,
-    deletion,
-    directories,
-    download,
-    failures,
-    hooks,
-    listing,
-    sweeping,
-    upload,
-)
-from vfs_core.adapters.s3.access import Access
+from vfs_core.adapters.s3 import copying, deletion, download, failures, hooks, listing, upload
+from vfs_core.adapters.s3.access import BucketAccess
 from vfs_core.adapters.s3.bucket import Bucket, entry_of
 from vfs_core.adapters.s3.connection import CONCURRENCY, Settings, connect
 from vfs_core.entries import Entry, Visibility
@@ -80,7 +70,7 @@ class S3Adapter(Adapter):
             anonymous,
         )
         self._bucket = Bucket(connect(settings, client), bucket, prefix)
-        self._access = Access(self._bucket)
+        self._access = BucketAccess(self._bucket)
 
     def __repr__(self) -> str:
         return f"S3Adapter({self._bucket.name!r}, {self._bucket.prefix.rstrip('/')!r})"
@@ -130,13 +120,13 @@ class S3Adapter(Adapter):
         return deletion.delete_many(self._bucket, entries)
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
-        directories.make(self._bucket, path)
+        listing.make(self._bucket, path)
 
     def remove_directory(self, path: str) -> None:
-        directories.remove(self._bucket, path)
+        listing.remove(self._bucket, path)
 
     def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
-        return directories.remove_many(self._bucket, [entry.path for entry in entries])
+        return listing.remove_many(self._bucket, [entry.path for entry in entries])
 
     def supports(self, capability: Capability, path: str = "") -> bool:
         if capability == "visibility":
@@ -164,7 +154,7 @@ class S3Adapter(Adapter):
         # This also teaches the client the bucket's region, without which the URL would not work.
         if self._bucket.head(path) is None:
             raise self._bucket.no_file(path)
-        outer = hooks.current.set(hooks.Call(hooks.PRESIGN))
+        outer = hooks.current.set(hooks.S3Call(hooks.PRESIGN))
         try:
             url: str = self._bucket.connection.client.generate_presigned_url(
                 "get_object",
@@ -182,7 +172,7 @@ class S3Adapter(Adapter):
             if intent.kind == "symlink":
                 raise UnsupportedError("this store cannot hold a symbolic link", path=intent.path)
             if intent.kind == "directory":
-                directories.checked_marker(self._bucket, intent.path)
+                listing.checked_marker(self._bucket, intent.path)
             elif intent.kind is not None:
                 self._bucket.key(intent.path)
 
@@ -192,4 +182,4 @@ class S3Adapter(Adapter):
         return [paths.join(root.rstrip("/"), path)]
 
     def sweep(self, path: str) -> None:
-        sweeping.abort_abandoned(self._bucket, path)
+        upload.abort_abandoned(self._bucket, path)

@@ -1,16 +1,19 @@
-"""One prefix of one bucket: its keys, and the single door that every request goes through."""
+"""One prefix of one bucket: its keys, its listing pages, and the method that sends requests."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import unquote_plus
 
 from vfs_core import paths
 from vfs_core.adapters.s3 import failures, hooks
 from vfs_core.adapters.s3.connection import Connection
-from vfs_core.adapters.s3.hooks import Call
-from vfs_core.adapters.s3.pages import Page, Row
+from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.entries import Entry
 from vfs_core.errors import (
     AccessDeniedError,
@@ -22,6 +25,72 @@ from vfs_core.errors import (
     StorageError,
     VFSError,
 )
+
+
+class Row(NamedTuple):
+    """One key in a listing. A common prefix has no version."""
+
+    key: str
+    size: int = 0
+    mtime: float | None = None
+    version: str = ""
+
+
+class ListingPage:
+    """`next_token` is there at once, so that the next page can be fetched while this is parsed."""
+
+    def __init__(self, body: bytes, path: str) -> None:
+        from html import unescape
+
+        self._body = body
+        self._path = path
+        self.next_token: str | None = None
+        if b"<IsTruncated>true<" in body:
+            token = re.search(b"<NextContinuationToken>([^<]+)<", body)
+            if token is None:
+                raise self._malformed()
+            self.next_token = unescape(token[1].decode(errors="replace"))
+
+    def _malformed(self) -> StorageError:
+        return StorageError("the server's reply is not an S3 listing", path=self._path)
+
+    def rows(self) -> list[Row]:
+        try:
+            return sorted(self._parse())
+        except (SyntaxError, ValueError):
+            raise self._malformed() from None
+
+    def _parse(self) -> list[Row]:
+        from xml.etree.ElementTree import fromstring
+
+        root = fromstring(self._body)
+        space = root.tag.removesuffix("ListBucketResult")
+        truncated = root.findtext(space + "IsTruncated") == "true"
+        if space == root.tag or truncated != bool(self.next_token):
+            raise self._malformed()
+        key, size, time, etag = (space + tag for tag in ("Key", "Size", "LastModified", "ETag"))
+        decode: Callable[[str], str] = (
+            unquote_plus if root.findtext(space + "EncodingType") == "url" else str
+        )
+        rows = [
+            Row(
+                decode(item.findtext(key, "")),
+                int(item.findtext(size, "0")),
+                _seconds(item.findtext(time, "")[:19]),
+                item.findtext(etag, "").strip('"'),
+            )
+            for item in root.findall(space + "Contents")
+        ]
+        for item in root.findall(space + "CommonPrefixes"):
+            rows += (Row(decode(prefix.text or "")) for prefix in item)
+        return rows
+
+
+@lru_cache(1024)
+def _seconds(stamp: str) -> float | None:
+    """In whole seconds, which is all that a HEAD gives."""
+    return datetime.fromisoformat(stamp + "Z").timestamp() if stamp else None
+
 
 Reply: TypeAlias = dict[str, Any]
 
@@ -56,11 +125,11 @@ class Bucket:
         """What every key below a directory starts with, which is also the key of its marker."""
         return self.key(path) + "/" if path else self.prefix
 
-    def send(self, call: str | Call, path: str, **parameters: Any) -> Reply:
+    def send(self, call: str | S3Call, path: str, **parameters: Any) -> Reply:
         """Make a request about the bucket. An error names `path`."""
         from botocore import xform_name
 
-        call = Call(call) if isinstance(call, str) else call
+        call = S3Call(call) if isinstance(call, str) else call
         outer = hooks.current.set(call)
         try:
             method = getattr(self.connection.client, xform_name(call.operation))
@@ -79,10 +148,10 @@ class Bucket:
         elif server := header(reply, "server"):
             self.connection.server = server
 
-    def on_file(self, call: str | Call, path: str, **parameters: Any) -> Reply:
+    def on_file(self, call: str | S3Call, path: str, **parameters: Any) -> Reply:
         return self.send(call, path, Key=self.file_key(path), **parameters)
 
-    def fetch(self, call: str | Call, path: str, **parameters: Any) -> Reply | None:
+    def fetch(self, call: str | S3Call, path: str, **parameters: Any) -> Reply | None:
         """As `on_file`, with `None` for a missing object."""
         try:
             return self.on_file(call, path, **parameters)
@@ -107,9 +176,9 @@ class Bucket:
                 self.on_file("GetObject", path, Range="bytes=0-0")["Body"].close()
             raise
 
-    def page(self, path: str, prefix: str, **parameters: Any) -> Page:
+    def page(self, path: str, prefix: str, **parameters: Any) -> ListingPage:
         reply = self.send("ListObjectsV2", path, Prefix=prefix, EncodingType="url", **parameters)
-        return Page(reply.get("Page", b""), path)
+        return ListingPage(reply.get("Page", b""), path)
 
     def first_keys(self, path: str, prefix: str, count: int) -> list[Row]:
         if len(prefix.encode()) > MAX_KEY_BYTES:

@@ -14,7 +14,7 @@ from vfs_core.adapter import outcome_of
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import PAGE_SIZE, Bucket, can_spell, etag, version_of
 from vfs_core.adapters.s3.connection import CONCURRENCY
-from vfs_core.adapters.s3.hooks import Call
+from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.adapters.s3.listing import start_before
 from vfs_core.entries import Entry
 from vfs_core.errors import ConflictError, NotFoundError, StorageError, UnsupportedError, VFSError
@@ -117,7 +117,7 @@ def _remove(bucket: Bucket, versions: Versions) -> Errors:
     return errors | _remove_together(bucket, together) if together else errors
 
 
-def _careful_call(operation: str, bucket: Bucket, versions: Versions) -> Call:
+def _careful_call(operation: str, bucket: Bucket, versions: Versions) -> S3Call:
     """A call whose retry cannot erase what was written since its first try."""
 
     def recheck() -> None:
@@ -127,10 +127,10 @@ def _careful_call(operation: str, bucket: Bucket, versions: Versions) -> Call:
             if not isinstance(error, NotFoundError):
                 raise error
 
-    return Call(operation, recheck if any(versions.values()) else None)
+    return S3Call(operation, recheck if any(versions.values()) else None)
 
 
-def _outcome(call: Call, error: VFSError) -> VFSError | None:
+def _outcome(call: S3Call, error: VFSError) -> VFSError | None:
     if not call.in_doubt or isinstance(error, StorageError):
         return error
     if isinstance(error, NotFoundError):

@@ -15,7 +15,7 @@ _SENT_UNASKED = 256 * 1024
 
 
 @dataclass(slots=True)
-class Call:
+class S3Call:
     """One call, across the tries that botocore makes of it."""
 
     operation: str
@@ -28,7 +28,7 @@ class Call:
     tried: bool = False
 
 
-current: ContextVar[Call | None] = ContextVar("vfs_s3_call", default=None)
+current: ContextVar[S3Call | None] = ContextVar("vfs_s3_call", default=None)
 
 
 def install(client: Any) -> Any:
@@ -47,7 +47,7 @@ def install(client: Any) -> Any:
     return client
 
 
-def _ours(event_name: str) -> Call | None:
+def _ours(event_name: str) -> S3Call | None:
     # botocore makes calls of its own inside ours, to find a bucket's region.
     call = current.get()
     return call if call and event_name.endswith(call.operation) else None
@@ -120,7 +120,7 @@ def _keep_page(
     customized_response_dict: dict[str, Any],
     **_: object,
 ) -> None:
-    """Hand over a listing unparsed, for `Page`."""
+    """Hand over a listing unparsed, for `ListingPage`."""
     body = response_dict["body"]
     if response_dict["status_code"] == 200 and _ours(event_name) and b"ListBucketResult" in body:
         customized_response_dict["Page"] = body

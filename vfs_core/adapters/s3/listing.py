@@ -1,18 +1,26 @@
-"""A tree of entries from S3's flat, sorted pages of keys."""
+"""Directories and listings, built from S3's flat, sorted pages of keys."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from vfs_core import paths
-from vfs_core.adapter import ScanOptions
-from vfs_core.adapters.s3.bucket import MAX_KEY_BYTES, Bucket, can_spell
-from vfs_core.adapters.s3.pages import Page, Row
+from vfs_core._support.concurrency import in_parallel
+from vfs_core.adapter import ScanOptions, outcome_of
+from vfs_core.adapters.s3.bucket import MAX_KEY_BYTES, Bucket, ListingPage, Row, can_spell
+from vfs_core.adapters.s3.connection import CONCURRENCY
 from vfs_core.entries import Entry
-from vfs_core.errors import NotDirectoryError, NotFoundError
+from vfs_core.errors import (
+    AlreadyExistsError,
+    InvalidPathError,
+    NotDirectoryError,
+    NotEmptyError,
+    NotFoundError,
+    VFSError,
+)
 
 _LAST_CHARACTER = "\U0010ffff"
 # Started inside `lib/`, MinIO counts the keys of `lib-old/` against the page, and may call the
@@ -43,7 +51,9 @@ class Keys:
     def __iter__(self) -> Iterator[Row]:
         page, steady = self._fetch(**start_before(self._prefix, self._after)), False
         while True:
-            following: Callable[[], Page] = partial(self._fetch, ContinuationToken=page.next_token)
+            following: Callable[[], ListingPage] = partial(
+                self._fetch, ContinuationToken=page.next_token
+            )
             # Only for a caller that has wanted a whole page, and so probably wants the rest.
             if steady and page.next_token:
                 following = _started(following)
@@ -57,7 +67,7 @@ class Keys:
             jump = self._jump_from(rows[-1].key) if rows else {}
             page, steady = (self._fetch(**jump), False) if jump else (following(), True)
 
-    def _fetch(self, **start: str | None) -> Page:
+    def _fetch(self, **start: str | None) -> ListingPage:
         return self._bucket.page(self._path, self._prefix, **self._form, **start)
 
     def _jump_from(self, key: str) -> dict[str, str]:
@@ -67,7 +77,7 @@ class Keys:
         return jump if key < jump.get("StartAfter", "") else {}
 
 
-def _started(fetch: Callable[[], Page]) -> Callable[[], Page]:
+def _started(fetch: Callable[[], ListingPage]) -> Callable[[], ListingPage]:
     """Run `fetch` on another thread, and return the way to wait for it."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -145,3 +155,73 @@ def scan(
 
 def no_directory(bucket: Bucket, path: str) -> NotDirectoryError | NotFoundError:
     return (NotDirectoryError if bucket.head(path) else NotFoundError)(path=path)
+
+
+def checked_marker(bucket: Bucket, path: str) -> str:
+    try:
+        return bucket.key(path + "/")
+    except InvalidPathError as error:
+        error.path = path
+        raise
+
+
+def make(bucket: Bucket, path: str) -> None:
+    if not path:
+        return
+    marker = checked_marker(bucket, path)
+    in_the_way = list(in_parallel(bucket.head, [path, *paths.ancestors(path)], CONCURRENCY))
+    if any(in_the_way):
+        raise (AlreadyExistsError if in_the_way[0] else NotDirectoryError)(path=path)
+    bucket.send("PutObject", path, Key=marker, ContentLength=0)
+
+
+def remove(bucket: Bucket, path: str) -> None:
+    marker = _removable_marker(bucket, path)
+    rows = bucket.first_keys(path, marker, 2)
+    if not rows:
+        raise no_directory(bucket, path)
+    if any(row.key != marker for row in rows):
+        raise NotEmptyError(path=path)
+    bucket.send("DeleteObject", path, Key=marker)
+
+
+def remove_many(bucket: Bucket, directories: Sequence[str]) -> list[VFSError | None]:
+    """One listing for each emptied tree, since most of its directories went with their files."""
+    leaving = set(directories)
+    tops = [path for path in leaving if leaving.isdisjoint(paths.ancestors(path))]
+    marked: set[str] = set()
+    occupied: set[str] = set()
+    errors: dict[str, VFSError] = {}
+
+    def keys_left(top: str) -> list[str]:
+        prefix = _removable_marker(bucket, top)
+        rows = Keys(bucket, top, prefix) if len(prefix.encode()) <= MAX_KEY_BYTES else ()
+        return [row.key[len(bucket.prefix) :] for row in rows]
+
+    for top, left in zip(tops, in_parallel(outcome_of(keys_left), tops, CONCURRENCY), strict=True):
+        if isinstance(left, VFSError):
+            errors[top] = left
+            continue
+        for key in left:
+            if key.endswith("/") and key[:-1] in leaving:
+                marked.add(key[:-1])
+            else:
+                occupied.update(key[:end] for end, letter in enumerate(key) if letter == "/")
+
+    def remove_marker(path: str) -> None:
+        for unlisted in errors.keys() & {path, *paths.ancestors(path)}:
+            raise errors[unlisted]
+        if path in occupied:
+            raise NotEmptyError(path=path)
+        if path not in marked:
+            raise NotFoundError(path=path)
+        bucket.send("DeleteObject", path, Key=bucket.directory_key(path))
+
+    workers = CONCURRENCY if len(marked) > 1 else 1
+    return list(in_parallel(outcome_of(remove_marker), directories, workers))
+
+
+def _removable_marker(bucket: Bucket, path: str) -> str:
+    if not path:
+        raise InvalidPathError("the root cannot be removed", path=path)
+    return bucket.directory_key(path)

@@ -1,10 +1,10 @@
-"""Publishing an object, in one request or in parts, and knowing whether it landed."""
+"""Publishing an object, in one request or in parts, and cleaning up abandoned uploads."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from mmap import mmap
@@ -15,15 +15,17 @@ from vfs_core.adapter import Content, WriteOptions, chunks_of
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, server_time, version_of
 from vfs_core.adapters.s3.buffers import Buffers, PacedBuffers
-from vfs_core.adapters.s3.hooks import Call
+from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.entries import Entry, guess_content_type
 from vfs_core.errors import (
+    AccessDeniedError,
     AlreadyExistsError,
     ConfigError,
     ConflictError,
     LimitError,
     NotFoundError,
     StorageError,
+    UnsupportedError,
     VFSError,
 )
 
@@ -135,7 +137,7 @@ class Upload:
         unsure = "IfMatch" in self.condition and not self.bucket.connection.is_amazon
         if unsure:
             self._check_condition()
-        call = Call(operation, self._check_condition if unsure else None)
+        call = S3Call(operation, self._check_condition if unsure else None)
         # MinIO drops the connection after a refusal without saying so. The next write on it would
         # look like one whose reply was lost.
         call.hang_up = bool(self.condition) and self.bucket.connection.may_be_minio
@@ -198,3 +200,46 @@ def _parts(chunks: Iterable[bytes], buffers: Buffers) -> Iterator[mmap]:
                 part = buffers.take(_part_size(done))
             rest = rest[part.write(rest[: len(part) - part.tell()]) :]
     yield part
+
+
+_ABANDONED_SECONDS = 24 * 3600
+
+
+def abort_abandoned(bucket: Bucket, path: str) -> None:
+    """Abort the multipart uploads below `path` that have shown no life for a day."""
+    prefix = bucket.directory_key(path)
+    with suppress(AccessDeniedError, UnsupportedError):
+        pages = list(_pages(bucket, path, "ListMultipartUploads", Prefix=prefix))
+        if bucket.connection.is_minio:  # It takes a prefix as one whole key.
+            pages = list(_pages(bucket, path, "ListMultipartUploads"))
+        for page in pages:
+            is_old = _older_than_a_day(page)
+            for upload in page.get("Uploads", ()):
+                if upload["Key"].startswith(prefix) and is_old(upload["Initiated"]):
+                    _abort_if_idle(bucket, path, is_old, upload)
+
+
+def _older_than_a_day(reply: Reply) -> Callable[[Any], bool]:
+    now = server_time(reply)  # This machine's clock may be wrong.
+    return lambda moment: now is not None and now - moment.timestamp() > _ABANDONED_SECONDS
+
+
+def _abort_if_idle(bucket: Bucket, path: str, is_old: Callable[[Any], bool], upload: Reply) -> None:
+    named = {"Key": upload["Key"], "UploadId": upload["UploadId"]}
+    try:
+        pages = _pages(bucket, path, "ListParts", **named)
+        if all(is_old(part["LastModified"]) for page in pages for part in page.get("Parts", ())):
+            bucket.send("AbortMultipartUpload", path, **named)
+    except StorageError as error:
+        if failures.code_of(error) != "NoSuchUpload":
+            raise
+
+
+def _pages(bucket: Bucket, path: str, operation: str, **parameters: Any) -> Iterator[Reply]:
+    while True:
+        page = bucket.send(operation, path, **parameters)
+        yield page
+        markers = {name[4:]: page[name] for name in page if name.startswith("Next") and page[name]}
+        if not page.get("IsTruncated") or not markers:
+            return
+        parameters |= markers

@@ -22,7 +22,7 @@ from vfs_core import (
     VFSError,
     open_filesystem,
 )
-from vfs_core.adapters.local import names, syscalls
+from vfs_core.adapters.local import listing, syscalls
 
 
 @pytest.fixture
@@ -326,7 +326,7 @@ def test_names_are_remembered_only_on_a_disk_that_keeps_times(tmp_path, monkeypa
     fs, scanned, scandir = open_filesystem(tmp_path), [], os.scandir
     monkeypatch.setattr(syscalls, "disk_type", lambda descriptor: disk)
     monkeypatch.setattr(os, "scandir", lambda at: scanned.append(at) or scandir(at))
-    monkeypatch.setattr(names, "_disks", {})
+    monkeypatch.setattr(listing, "_disks", {})
     time.sleep(0.03)
     for _ in range(4):
         assert list(fs.list_contents()) == []

@@ -1,4 +1,4 @@
-"""Paths as models send them."""
+"""Paths as models send them, and looking one up."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable
 
 from vfs_actions.definition.errors import ActionError, quoted
-from vfs_core import InvalidPathError
+from vfs_core import Entry, Filesystem, InvalidPathError
+from vfs_core.errors import ABSENT
 from vfs_core.paths import normalize
 
 _ROLES = ("file", "dir", "source", "destination", "src", "dst", "target", "input", "output")
@@ -74,3 +75,10 @@ def relative_path(path: str, absolute_root: str | None = None) -> str:
 def with_last_slash(path: str, given: str) -> str:
     """`path` with the `/` that `given` ends in, which says that the model means a directory."""
     return path + "/" if path and given.endswith("/") else path
+
+
+def entry_at(fs: Filesystem, path: str, *, follow_links: bool = True) -> Entry | None:
+    try:
+        return fs.stat(path, follow_links=follow_links)
+    except ABSENT:
+        return None

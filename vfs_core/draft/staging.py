@@ -1,0 +1,158 @@
+"""What a draft has staged, and checking and applying it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import compress
+
+from vfs_core import history, paths
+from vfs_core._support.concurrency import in_parallel
+from vfs_core.adapter import Content, LinkMet, ScanOptions, WriteOptions, find_unless_behind_link
+from vfs_core.adapters.memory import MemoryAdapter
+from vfs_core.draft.overlay import HistoryOverlay, Overlay, Staged
+from vfs_core.entries import Change, Entry, kind_of
+from vfs_core.errors import ABSENT, ConfigError, ConflictError, IsDirectoryError
+from vfs_core.operations import files
+from vfs_core.operations.apply import Step, Wanted, apply, describe, whole_if_small
+from vfs_core.views.stack import Cache, Stack
+
+
+class Staging:
+    """A draft's two overlays, and what it takes to land the one over the files."""
+
+    def __init__(self, base: Stack) -> None:
+        self._base = base
+        self._files = Overlay(base.files)
+        self._state = None if base.state is None else HistoryOverlay(base.state)
+        self.stack = base.viewed(
+            "draft", files=self._files, state=self._state, cache=Cache(base.cache), journal=None
+        )
+
+    def changes(self) -> list[Change]:
+        with self._files.lock:
+            steps = self._steps()
+        return describe((path, kind_of(old), new and new.kind) for path, old, new, _ in steps)
+
+    def apply(self, label: str, actor: str | None, into: Stack | None) -> str:
+        base = into or self._base
+        if base.state is not self._base.state:
+            raise ConfigError("into= must be a recording of the filesystem that this is a draft of")
+        if base.state is None:
+            # A record that lasts only this call still lets a failure be put back.
+            base = base._replace(state=Overlay(MemoryAdapter()), cache=Cache())
+        with self._files.lock:
+            steps = self._steps()
+            if conflicts := sorted(set(self._conflicts(steps))):
+                raise ConflictError("changed since the draft first saw it", paths=conflicts)
+            undo_id = self._land(base, [*steps, *self._directories_to_keep()], label, actor)
+            self.discard()
+        return "" if self._base.state is None else undo_id
+
+    def _land(self, base: Stack, steps: Sequence[Step], label: str, actor: str | None) -> str:
+        restored: list[Entry] = []
+        try:
+            with history.joined(base, label, actor=actor) as (tracked, journal):
+                restored = journal.restored = []
+                apply(tracked.files, steps)
+        except BaseException:
+            # What was put back is as the draft saw it, so that `apply` can be tried again.
+            self._files.seen.update((entry.path, entry) for entry in restored)
+            raise
+        return journal.id
+
+    def discard(self) -> None:
+        self._files.reset()
+        if self._state is not None:
+            self._state.reset()
+        self.stack.cache.clear()
+
+    def _steps(self) -> list[Step]:
+        seen = self._files.seen
+        return [
+            Step(path, seen[path], staged and self._wanted(staged, seen[path]))
+            for path, staged in self._files.staged.items()
+            if not self._is_as_it_was(seen[path], staged)
+        ]
+
+    def _directories_to_keep(self) -> Iterator[Step]:
+        """One that was deleted and made again would, on S3, go with the files that were in it."""
+        for path, staged in self._files.staged.items():
+            found = self._files.seen[path]
+            is_kept = staged is not None and staged.entry.kind == kind_of(found) == "directory"
+            if is_kept and self._base.files.supports("implicit_directories", path):
+                yield Step(path, found, Wanted("directory"))
+
+    def _wanted(self, staged: Staged, found: Entry | None) -> Wanted:
+        entry, held = staged.entry, staged.content
+
+        def load() -> tuple[Content, WriteOptions]:
+            assert held is not None
+            chunks = files.stream(entry, held.open())
+            visibility = staged.visibility if entry.mode is None else None
+            options = WriteOptions(visibility=visibility, content_type=entry.content_type)
+            return whole_if_small(entry.size, chunks), options
+
+        # A mode that the store would give anyway is left to the store.
+        if found is not None and found.kind == entry.kind:
+            usual = found.mode
+        else:
+            usual = entry.mode and self._files.new_mode(entry.kind, entry.path)
+        mode = None if entry.mode == usual else entry.mode
+        return Wanted(entry.kind, entry.size, mode, load, target=staged.target)
+
+    def _is_as_it_was(self, found: Entry | None, staged: Staged | None) -> bool:
+        if found is None or staged is None:
+            return False
+        entry, base = staged.entry, self._base.files
+        if (found.kind, found.mode) != (entry.kind, entry.mode):
+            return False
+        if staged.content is None:
+            return entry.kind == "directory"
+        if (found.size, found.content_type) != (entry.size, entry.content_type):
+            return False
+        try:
+            now, reader = base.open(entry.path)
+            with reader:
+                visibility = files.visibility_to_restate(base, entry.path)
+                if entry.mode is None and (visibility or "private") != (
+                    staged.visibility or "private"
+                ):
+                    return False
+                old, new = files.stream(now, reader), files.stream(entry, staged.content.open())
+                return now.version == found.version and all(map(bytes.__eq__, old, new))
+        except (*ABSENT, IsDirectoryError, LinkMet, ConflictError):
+            return False
+
+    def _conflicts(self, steps: Sequence[Step]) -> Iterator[str]:
+        base = self._base.files
+        stale = in_parallel(self._is_stale, steps, files.readers(base))
+        yield from (step.path for step in compress(steps, stale))
+        # Made again, a directory that has gone would not be as private as it may have been.
+        for parent in {paths.parent(step.path) for step in steps if step.wanted and not step.found}:
+            seen = self._files.seen.get(parent)
+            if seen is not None and seen.mode is not None and self._now(parent) is None:
+                yield parent
+        # One that was made again may be more open, which must not expose a newcomer's file.
+        removed = self._files.removed_directories & {step.path for step in steps}
+        for directory in removed:
+            if paths.parent(directory) not in removed:
+                with suppress(*ABSENT, LinkMet):
+                    inside = base.scan(directory, ScanOptions(details=False))
+                    yield from (e.path for e in inside if not self._files.seen.get(e.path))
+
+    def _now(self, path: str) -> Entry | None:
+        # The link is one that the draft replaces; if not, the write itself is refused.
+        return find_unless_behind_link(self._base.files, path)
+
+    def _is_stale(self, step: Step) -> bool:
+        path, found, wanted, _ = step
+        now = self._now(path)
+        if all(each is None or each.kind == "directory" for each in (now, found, wanted)):
+            return now is not None and found is not None and now.mode != found.mode
+        if now is None or found is None:
+            return now is not found
+        if (now.kind, now.version) != (found.kind, found.version):
+            return True
+        seen = self._files.seen_visibility.get(path)
+        return seen is not None and seen != self._base.files.get_visibility(path)
