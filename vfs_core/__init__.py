@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from vfs_core._support.lazy import on_first_use
-from vfs_core.adapter import Adapter, Content, Intent, LinkMet, ScanOptions, Write, WriteOptions
+from vfs_core.adapter import Adapter, Content, LinkMet, ScanOptions, Write, WriteOptions
 from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.entries import Change, Entry, Kind, Progress, Usage, Visibility
 from vfs_core.errors import (
@@ -27,6 +27,8 @@ from vfs_core.filesystem import Draft, Filesystem, Recording
 from vfs_core.functions import copy_between_filesystems, mirror, mount, open_filesystem
 from vfs_core.paths import normalize as normalize_path
 from vfs_core.patterns import GlobPattern, IgnoreRules
+from vfs_core.views.base import View
+from vfs_core.views.protocol import Intent
 
 if TYPE_CHECKING:
     from vfs_core.adapters.fsspec import FsspecAdapter
@@ -90,6 +92,7 @@ __all__ = [
     "UnsupportedError",
     "Usage",
     "VFSError",
+    "View",
     "Visibility",
     "Write",
     "WriteOptions",

@@ -1,32 +1,22 @@
-"""The contract between a store and everything written on top of it.
+"""`Adapter`: what a store implements, and the helper functions for working with one.
 
-An adapter implements seven methods. Every other method has a default here that is built on those
-seven, and is overridden only to go faster or to offer more. Views are adapters too, so one that
-does not override a method gets the default, which passes through the view's own checks.
-
-What every adapter keeps to:
-
-- Paths arrive normalised, and may lie inside `.vfs`. The root is `""`, and always exists.
-- Only `VFSError` comes out, with the adapter's own path and no host path or secret. An exception
-  raised by the caller's chunks passes through unchanged.
-- A link is never followed: raise `LinkMet`, before any effect and before taking any chunk.
-- Any error but `StorageError` means that the change did not land.
-- Methods may be called from many threads, and in the child of a `fork`.
+What views add to this is in `vfs_core.views.protocol`. A store needs none of it.
 """
 
 from __future__ import annotations
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from itertools import groupby
 from operator import attrgetter
-from typing import BinaryIO, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import BinaryIO, Literal, NamedTuple, TypeAlias
 
 from vfs_core import paths
-from vfs_core._support.concurrency import in_parallel
+from vfs_core._support.concurrency import in_parallel, outcome_of
+from vfs_core._support.readers import read_fully
 from vfs_core.entries import Entry, Kind, Visibility, mode_with, visibility_of
 from vfs_core.errors import (
     ABSENT,
@@ -48,30 +38,34 @@ Capability: TypeAlias = Literal[
     "modes",  # entries have a `mode`, which an overwrite keeps and which decides visibility
     "links",
     "remote",  # a call costs a round trip
-    "implicit_directories",  # a directory that was never created goes with its last file
+    "implicit_directories",  # a directory that was never created disappears with its last file
 ]
-
-_Result = TypeVar("_Result")
 
 
 class WriteOptions(NamedTuple):
+    """How `Adapter.write` is to write a file.
+
+    Attributes:
+        overwrite: If false, an existing file is an `AlreadyExistsError`.
+        if_version: Write only over this version. Another, or no file, is a `ConflictError`.
+        visibility: Applied after `mode`. With neither, a store with modes keeps the old mode.
+        content_type: The media type to store, if the store can.
+        mode: Permission bits. A store without modes ignores them.
+        parent_mode: The mode of any parent directory that this write creates.
+        durable: Flush even if the store was opened with `durable=False`.
+    """
+
     overwrite: bool = True
-    #: Write only over this version; anything else there, or nothing, is a `ConflictError`.
     if_version: str | None = None
-    #: Applied after `mode`. With neither, a store with modes keeps those of the file it replaces.
     visibility: Visibility | None = None
     content_type: str | None = None
-    #: Ignored by a store without modes.
     mode: int | None = None
-    #: The mode of any parent directory that this write creates, in place of the store's default.
     parent_mode: int | None = None
-    #: Flush even where the store was opened with `durable=False`: an original is about to go.
     durable: bool = False
-    #: Count against a quota but never be refused by it: the write frees as much, or repairs.
-    over_quota: bool = False
 
     @property
     def is_conditional(self) -> bool:
+        """Whether the write depends on what is at the path."""
         return self.if_version is not None or not self.overwrite
 
 
@@ -79,22 +73,30 @@ PLAIN_WRITE = WriteOptions()
 
 
 class Write(NamedTuple):
+    """One file in a call to `Adapter.write_many`: its `path`, `data` and `options`."""
+
     path: str
     data: bytes
     options: WriteOptions = PLAIN_WRITE
 
 
 class ScanOptions(NamedTuple):
+    """Which entries `Adapter.scan` is to yield.
+
+    Attributes:
+        recursive: Whether to enter subdirectories.
+        after: Yield only entries whose `sort_key` is greater than this.
+        descend: Called with each directory's path. If it returns false, the directory is yielded
+            but not entered.
+        details: If false, the caller reads only `path` and `kind`, so the rest may be blank.
+        everything: Also yield what no path can reach, for a caller about to delete the tree: a
+            `.vfs` entry (without entering it), and keys that are not valid paths, as kind "other".
+    """
+
     recursive: bool = True
-    #: Yield only entries whose `sort_key` is greater.
     after: str | None = None
-    #: Asked with the path of each directory before going into it. The directory itself is yielded
-    #: whatever the answer.
     descend: Callable[[str], bool] | None = None
-    #: False when the caller reads only `path` and `kind`, so the rest may be left blank.
     details: bool = True
-    #: Also yield what no path can reach, for a caller about to delete the tree: a `.vfs` entry
-    #: (without going into it), and keys that no path can spell, as kind "other".
     everything: bool = False
 
     def reaches(self, root: str, entry: Entry) -> bool:
@@ -115,41 +117,22 @@ class ScanOptions(NamedTuple):
 WHOLE_TREE = ScanOptions()
 
 
-class Intent(NamedTuple):
-    """A change that is about to be made to one path."""
-
-    path: str
-    #: What is there now, as far as the caller knows.
-    found: Entry | None
-    #: What will be there; `None` for a removal.
-    kind: Kind | None
-    size: int = 0
-    #: As in `WriteOptions`.
-    over_quota: bool = False
-    #: Bytes and files that a draft has staged but not yet landed, for each of `Adapter.quotas`.
-    staged: Mapping[object, tuple[int, int]] | None = None
-
-    @property
-    def growth(self) -> tuple[int, int]:
-        """The bytes and files that this adds to a store."""
-        found = self.found if self.found is not None and self.found.kind == "file" else None
-        is_file = self.kind == "file"
-        return self.size * is_file - (found.size if found else 0), is_file - (found is not None)
-
-
 class Origin(NamedTuple):
-    """Where a file really is, below all views."""
+    """The source of a copy: the `adapter` that holds the file, and its `path` there."""
 
     adapter: Adapter
     path: str
 
 
 class LinkMet(AccessDeniedError):
-    """`link` is a symbolic link on the way to the path asked for.
+    """Raised by an adapter that meets a symbolic link on the way to a path.
 
-    `target` is where it points, as a path of the adapter that raises, or `None` if that is out of
-    reach. `Filesystem` starts again from the top with the new path. Code that must not follow
-    links lets this out as the refusal that it is.
+    `Filesystem` catches it and repeats the call on the link's target, so that every view checks
+    the target too. Code that must not follow links lets it propagate as a refusal.
+
+    Attributes:
+        link: The path of the link.
+        target: The path that it points to, or `None` if that is outside the root.
     """
 
     _default_reason = "a symbolic link is in the way"
@@ -158,7 +141,7 @@ class LinkMet(AccessDeniedError):
 
     @classmethod
     def at(cls, link: str, text: str) -> LinkMet:
-        """The signal for the link at `link`, whose stored target is `text`."""
+        """Build the error for the link at `link`, whose stored target is `text`."""
         signal = cls(path=link)
         target = posixpath.normpath(posixpath.join(paths.parent(link), text))
         escapes = target == ".." or target.startswith(("/", "../"))
@@ -168,50 +151,77 @@ class LinkMet(AccessDeniedError):
 
 
 class Adapter(ABC):
-    """One store. See the module's docstring for the rules that every method keeps to."""
+    """The base class of a store. Pass an instance to `Filesystem` to get the whole API on it.
+
+    The seven abstract methods are required. All the others have working defaults: override them
+    to go faster, to offer a capability, or to help with upkeep. Every method follows these rules:
+
+    - Paths arrive normalised, and may lie inside `.vfs`. The root is `""`, and always exists.
+    - Raise only `VFSError`, with the virtual path and no host path or secret. An exception from
+      the caller's chunks passes through unchanged.
+    - Never follow a link. Raise `LinkMet` before any effect, and before taking any chunk.
+    - Any error but `StorageError` means that nothing changed.
+    - Calls may come from many threads, and from the child of a `fork`.
+
+    Attributes:
+        capabilities: What the store enforces, out of the names that `supports` takes.
+        concurrency: How many calls are worth making at once.
+    """
 
     capabilities: frozenset[Capability] = frozenset({"write"})
-    #: How many calls are worth making at once.
     concurrency: int = 1
 
     # Required.
 
     @abstractmethod
     def stat(self, path: str) -> Entry:
-        """Describe `path`. A link as the last name is described, not signalled."""
+        """Describe `path`. If its last name is a link, describe the link itself."""
 
     @abstractmethod
     def list(self, path: str) -> Iterable[Entry]:
-        """The entries directly in a directory, in any order, `.vfs` included."""
+        """Return the entries directly in the directory `path`, in any order, `.vfs` included."""
 
     @abstractmethod
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
-        """A file's entry and a seekable reader, both of one version. Reads may come up short."""
+        """Return the entry of the file `path` and a seekable reader, both of one version.
+
+        The reader may return fewer bytes than it is asked for.
+        """
 
     @abstractmethod
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
-        """Publish a whole file or nothing, making its parents.
+        """Replace or create the file `path` atomically, creating its parents.
 
-        An option that the store cannot honour is an `UnsupportedError`, but for `mode`,
-        `parent_mode` and `content_type`. Chunks are taken to their end before publishing.
+        Args:
+            content: Bytes, or an iterable of them, to be read to its end before the file changes.
+            options: Raise `UnsupportedError` for one that the store cannot honour. Only `mode`,
+                `parent_mode` and `content_type` may be ignored.
+
+        Returns:
+            The new file's entry.
         """
 
     @abstractmethod
     def delete(self, path: str, if_version: str | None = None) -> None:
-        """Remove one file or link. A missing one is a `NotFoundError`, condition or not."""
+        """Remove the file or link `path`.
+
+        Raises:
+            NotFoundError: Nothing is there, whether or not `if_version` is given.
+            ConflictError: `if_version` is given, and the file has another version.
+        """
 
     @abstractmethod
     def make_directory(self, path: str, mode: int | None = None) -> None:
-        """Create a directory and its parents. One that exists is left as it is."""
+        """Create the directory `path` with `mode`, and its parents. Leave an existing one alone."""
 
     @abstractmethod
     def remove_directory(self, path: str) -> None:
-        """Remove an empty directory, else raise `NotEmptyError`."""
+        """Remove the directory `path`, or raise `NotEmptyError`."""
 
-    # Optional: the same result, faster.
+    # Fast paths. Each default gives the same result through the required methods.
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
-        """A file's entry and the bytes of a range, which is cut at the end of the file."""
+        """Return the entry of the file `path`, and up to `length` of its bytes from `offset`."""
         entry, reader = self.open(path)
         with reader:
             if offset:
@@ -221,12 +231,12 @@ class Adapter(ABC):
             return entry, read_fully(reader, min(length, max(entry.size - offset, 0)))
 
     def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
-        """Everything below a directory, lazily, in `sort_key` order, without reserved names.
+        """Yield what `options` selects below the directory `path`, lazily, in `sort_key` order.
 
-        Each directory comes just before its contents. One that vanishes on the way is passed over.
+        Reserved names are left out. A directory that disappears during the scan is skipped.
         """
         recursive, after, descend, _, everything = options
-        levels = [self._in_order(path)]
+        levels = [_in_order(self, path)]
         while levels:
             for entry in levels[-1]:
                 reserved = paths.is_reserved(entry.name)
@@ -244,37 +254,29 @@ class Adapter(ABC):
                     and (descend is None or descend(entry.path))
                 ):
                     with suppress(*ABSENT, LinkMet):
-                        levels.append(self._in_order(entry.path))
+                        levels.append(_in_order(self, entry.path))
                         break
             else:
                 levels.pop()
 
-    def _in_order(self, path: str) -> Iterator[Entry]:
-        return iter(sorted(self.list(path), key=attrgetter("sort_key")))
-
     def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
-        """Try every write, and return each one's entry or error."""
+        """Try all the `writes`, and return each one's entry or error."""
         attempt = outcome_of(lambda write: self.write(*write))
         return tuple(in_parallel(attempt, writes, self.concurrency))
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
-        """Try to delete files and links that were just listed, each only at its listed version.
+        """Try to delete files and links, and return each one's error or `None`.
 
-        Returns each one's error, or `None`. An entry with an empty version has no condition.
+        Each of `entries` is deleted only if it still has its `version`, unless that is empty.
         """
 
         def delete(entry: Entry) -> None:
-            self.delete(entry.path, self.condition_on(entry))
+            self.delete(entry.path, condition_on(self, entry))
 
         return tuple(in_parallel(outcome_of(delete), entries, self.concurrency))
 
-    def make_directories(self, modes: Mapping[str, int | None]) -> None:
-        """Make each directory with its mode. Parents come before what is in them."""
-        for path, mode in modes.items():
-            self.make_directory(path, mode)
-
     def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
-        """Try to remove directories that were just listed, deepest first; give each one's error."""
+        """Try to remove the directories `entries`, deepest first. Return each error or `None`."""
         errors: dict[str, VFSError | None] = {}
         deepest_first = sorted((entry.path for entry in entries), key=_depth, reverse=True)
         for _, same_depth in groupby(deepest_first, _depth):
@@ -286,138 +288,124 @@ class Adapter(ABC):
     def copy_from(
         self, origin: Origin, source: Entry, path: str, options: WriteOptions
     ) -> Entry | None:
-        """As `write`, from version `source` of a file, without moving its bytes through here.
+        """Copy a file to `path` inside the store, without passing its bytes through this process.
 
-        The copy has the source's content type unless `options` gives one. Returns `None`, having
-        done nothing, to have it streamed instead.
+        Args:
+            origin: Where the file is. It may be another store, of any kind.
+            source: The entry of the version to copy.
+            options: As for `write`. Without a `content_type`, the copy gets the source's.
+
+        Returns:
+            The copy's entry. Or `None`, with nothing done, to have the file read and written.
         """
         return None
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
-        """Rename a file, link or tree in one step, making parents; or do nothing and say False."""
+        """Rename the file, link or tree `source` to `path` in one step, creating parents.
+
+        An existing `path` is an `AlreadyExistsError` unless `overwrite` is true.
+
+        Returns:
+            `True`. Or `False`, with nothing done, to have it copied and deleted.
+        """
         return False
 
-    # Optional: more to offer.
+    # Capabilities. Implement the methods of each one that `capabilities` claims.
 
     def supports(self, capability: Capability, path: str = "") -> bool:
+        """Whether the store has `capability`. Override it if that depends on `path`."""
         return capability in self.capabilities
 
     def new_mode(self, kind: Kind, path: str) -> int:
-        """On a store with modes, the one that a new file or directory gets unless told."""
+        """Return the mode that a new entry of this `kind` at `path` gets by default."""
         return 0o700 if kind == "directory" else 0o600
 
     def set_mode(self, path: str, mode: int) -> None:
+        """Set the permission bits of `path` to `mode`."""
         raise UnsupportedError("this store has no file modes", path=path)
 
     def get_visibility(self, path: str) -> Visibility:
-        return visibility_of(self._mode_of(path)[1])
+        """Return whether `path` is public or private. The default goes by its mode."""
+        return visibility_of(_kind_and_mode(self, path)[1])
 
     def set_visibility(self, path: str, visibility: Visibility) -> None:
-        kind, mode = self._mode_of(path)
+        """Give `path` this `visibility`. The default changes its mode."""
+        kind, mode = _kind_and_mode(self, path)
         self.set_mode(path, mode_with(mode, visibility, kind))
 
-    def _mode_of(self, path: str) -> tuple[Kind, int]:
-        entry = self.stat(path)
-        if entry.kind == "symlink":
-            raise self.link_met(path)
-        if entry.mode is None:
-            raise UnsupportedError("this store has no visibility", path=path)
-        return entry.kind, entry.mode
-
     def read_link(self, path: str) -> str:
-        """A link's target, exactly as stored."""
+        """Return the target of the link `path`, exactly as stored."""
         raise UnsupportedError("this store has no symbolic links", path=path)
 
     def make_link(self, path: str, target: str) -> Entry:
-        """Create a link and its parents, else raise `AlreadyExistsError`."""
+        """Create a link to `target` at `path`, and its parents, or raise `AlreadyExistsError`."""
         raise UnsupportedError("this store cannot hold a symbolic link", path=path)
 
     def link_met(self, path: str) -> LinkMet:
-        """The signal that following the link at `path` gives."""
+        """Build the `LinkMet` for the link `path`. Override it to resolve absolute targets."""
         return LinkMet.at(path, self.read_link(path))
 
     def signed_url(self, path: str, expires_in: timedelta) -> str:
+        """Return a URL from which anyone can download `path` until `expires_in` has passed."""
         raise UnsupportedError("this store has no signed URLs", path=path)
 
     def public_url(self, path: str) -> str:
+        """Return the URL at which `path` is served if it is public."""
         raise UnsupportedError("open the filesystem with public_base_url= first", path=path)
 
-    def admit(self, intents: Sequence[Intent]) -> None:  # noqa: B027
-        """Raise now, changing nothing, if it is already plain that one of these would be refused.
+    # Upkeep.
 
-        An intent to remove a directory means all that is in it, seen by the caller or not.
+    def check_path(self, path: str, kind: Kind) -> None:  # noqa: B027
+        """Raise if the store could never hold an entry of this `kind` at `path`.
+
+        It lets a change to many paths be refused before its first write, such as for a long name.
         """
 
-    def quotas(self, path: str) -> Sequence[object]:
-        """A token for each quota that `path` counts against."""
-        return ()
-
-    def origin(self, path: str) -> Origin:
-        """The store that holds a file, once the caller is known to be allowed to read it."""
-        return Origin(self, path)
-
     def addresses(self, path: str) -> Sequence[str]:
-        """`/`-separated names for the storage at and below `path`, to tell when two overlap.
+        """Return `/`-separated names for the storage at and below `path`.
 
-        Two adapters on the same storage give the same name. Never shown to callers.
+        Two adapters on the same storage must give the same names, so that a copy from one into
+        the other is seen to overlap. The names are never shown to callers.
         """
         return [paths.join(f"object:{id(self)}", path)]
 
     def is_public(self) -> bool:
-        """Whether the store says that anyone can read whatever is put in it."""
+        """Whether anyone can read whatever is put in the store. If so, it gets no history."""
         return False
 
     def sweep(self, path: str) -> None:  # noqa: B027
-        """Remove what crashed writers left below `path`, and nothing of a live one's."""
+        """Remove what crashed writers left below `path`. Leave running writers' files alone."""
 
     def close(self) -> None:  # noqa: B027
-        """Release connections and descriptors. Called only by the filesystem that opened it."""
+        """Release connections and descriptors. Only the filesystem that opened it calls this."""
 
-    # Conveniences for callers; not for overriding.
 
-    def find(self, path: str) -> Entry | None:
-        """`stat`, with `None` for "not there"."""
-        try:
-            return self.stat(path)
-        except ABSENT:
-            return None
-
-    def mode_for(self, kind: Kind, path: str, asked: int | None) -> int | None:
-        """The mode that something new will have, if the store has modes."""
-        if not self.supports("modes", path):
-            return None
-        return self.new_mode(kind, path) if asked is None else asked
-
-    def condition_on(self, entry: Entry) -> str | None:
-        """The `if_version` that protects `entry`.
-
-        A store without conditions is checked now instead, which leaves a short window.
-        """
-        if not entry.version or self.supports("conditional_write", entry.path):
-            return entry.version or None
-        if self.stat(entry.path).version != entry.version:
-            raise ConflictError(path=entry.path)
-        return None
-
-    def expecting(self, path: str, found: Entry | None, options: WriteOptions) -> WriteOptions:
-        """`options`, for a write that must replace exactly `found`."""
-        if found is not None:
-            return options._replace(if_version=self.condition_on(found))
-        if self.supports("conditional_write", path):
-            return options._replace(overwrite=False)
-        if self.find(path) is not None:
-            raise ConflictError(path=path)
-        return options
+def _in_order(store: Adapter, path: str) -> Iterator[Entry]:
+    return iter(sorted(store.list(path), key=attrgetter("sort_key")))
 
 
 def _depth(path: str) -> int:
     return path.count("/")
 
 
+def _kind_and_mode(store: Adapter, path: str) -> tuple[Kind, int]:
+    entry = store.stat(path)
+    if entry.kind == "symlink":
+        raise store.link_met(path)
+    if entry.mode is None:
+        raise UnsupportedError("this store has no visibility", path=path)
+    return entry.kind, entry.mode
+
+
+def chunks_of(content: Content) -> Iterable[bytes]:
+    """Return `content` as an iterable of chunks, whichever form it came in."""
+    return (content,) if isinstance(content, bytes) else content
+
+
 def require_replaceable(
     adapter: Adapter, path: str, found: Entry | None, options: WriteOptions
 ) -> None:
-    """Raise what a write must raise when `found` is at its path."""
+    """Raise the error that `adapter` owes a write with `options`, when `found` is at `path`."""
     if found is None:
         if options.if_version is not None:
             raise ConflictError("deleted by someone else", path=path)
@@ -431,12 +419,52 @@ def require_replaceable(
         raise ConflictError(path=path)
 
 
-def find_unless_behind_link(adapter: Adapter, path: str) -> Entry | None:
-    """`Adapter.find`, for a caller that follows no link: what lies behind one is not there."""
+def find(store: Adapter, path: str) -> Entry | None:
+    """Return the entry at `path`, or `None` if nothing is there."""
     try:
-        return adapter.find(path)
-    except LinkMet:
+        return store.stat(path)
+    except ABSENT:
         return None
+
+
+def find_unless_behind_link(store: Adapter, path: str) -> Entry | None:
+    """As `find`, but a path that leads through a link counts as missing."""
+    try:
+        return store.stat(path)
+    except (*ABSENT, LinkMet):
+        return None
+
+
+def mode_for(store: Adapter, kind: Kind, path: str, asked: int | None) -> int | None:
+    """Return the mode that a new entry will have, or `None` on a store without modes."""
+    if not store.supports("modes", path):
+        return None
+    return store.new_mode(kind, path) if asked is None else asked
+
+
+def condition_on(store: Adapter, entry: Entry) -> str | None:
+    """Return the `if_version` that makes a change apply only to `entry`.
+
+    On a store without conditions, check the version now instead. That leaves a short race.
+    """
+    if not entry.version or store.supports("conditional_write", entry.path):
+        return entry.version or None
+    if store.stat(entry.path).version != entry.version:
+        raise ConflictError(path=entry.path)
+    return None
+
+
+def expecting(
+    store: Adapter, path: str, found: Entry | None, options: WriteOptions
+) -> WriteOptions:
+    """Return `options` with the condition that `path` still holds `found`, or nothing."""
+    if found is not None:
+        return options._replace(if_version=condition_on(store, found))
+    if store.supports("conditional_write", path):
+        return options._replace(overwrite=False)
+    if find(store, path) is not None:
+        raise ConflictError(path=path)
+    return options
 
 
 def overlap(one: Adapter, one_path: str, other: Adapter, other_path: str) -> bool:
@@ -447,37 +475,3 @@ def overlap(one: Adapter, one_path: str, other: Adapter, other_path: str) -> boo
         for a in one.addresses(one_path)
         for b in other.addresses(other_path)
     )
-
-
-def outcome_of(work: Callable[..., _Result]) -> Callable[..., _Result | VFSError]:
-    """`work`, returning its error in place of raising it."""
-
-    def attempt(*arguments: object) -> _Result | VFSError:
-        try:
-            return work(*arguments)
-        except VFSError as error:
-            return error
-
-    return attempt
-
-
-def read_fully(reader: BinaryIO, size: int) -> bytes:
-    """`size` bytes, or fewer only at the end of the file."""
-    parts = []
-    while size > 0 and (part := reader.read(size)):
-        parts.append(part)
-        size -= len(part)
-    return b"".join(parts)
-
-
-def metered(chunks: Iterable[bytes], grow_to: Callable[[int], None]) -> Iterator[bytes]:
-    """`chunks`, telling `grow_to` the size so far before each is passed on."""
-    size = 0
-    for chunk in chunks:
-        size += len(chunk)
-        grow_to(size)
-        yield chunk
-
-
-def chunks_of(content: Content) -> Iterable[bytes]:
-    return (content,) if isinstance(content, bytes) else content

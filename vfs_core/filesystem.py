@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, overload
 
-from vfs_core import history, views
+from vfs_core import history
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Data, Duration
 from vfs_core.adapter import PLAIN_WRITE, Adapter, Capability, ScanOptions
@@ -19,7 +19,7 @@ from vfs_core.operations import files, handles, links, trees
 from vfs_core.operations.handles import BinaryReader, BinaryWriter, TextReader, TextWriter
 from vfs_core.paths import PathLike, normalize
 from vfs_core.patterns import GlobPattern
-from vfs_core.views.stack import Stack
+from vfs_core.views.stack import Stack, open_stack
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -50,7 +50,7 @@ class Filesystem:
         if not isinstance(adapter, Adapter):
             raise ConfigError("Filesystem takes an Adapter; for a path or URL use open_filesystem")
         self._owned = [adapter]
-        self._stack = views.bare(
+        self._stack = open_stack(
             adapter,
             self._history_store(history),
             history_exclude,
@@ -192,7 +192,7 @@ class Filesystem:
         if overwrite is True and if_version is visibility is content_type is None:
             options = PLAIN_WRITE
         else:
-            options = arguments.write_options(overwrite, if_version, visibility, content_type)
+            options = files.write_options(overwrite, if_version, visibility, content_type)
         content = data if type(data) is bytes else arguments.as_bytes(data)
         return files.write(self._stack.files, normalize(path), content, options)
 
@@ -209,7 +209,7 @@ class Filesystem:
     ) -> Entry:
         """As `write`, from an iterable or a binary file. Past `max_bytes`, nothing is written."""
         name = normalize(path)
-        options = arguments.write_options(overwrite, if_version, visibility, content_type)
+        options = files.write_options(overwrite, if_version, visibility, content_type)
         content = files.bounded(
             arguments.as_chunks(chunks), arguments.optional_count("max_bytes", max_bytes), name
         )
@@ -217,7 +217,7 @@ class Filesystem:
 
     def write_many(self, mapping: Mapping[str, Data]) -> list[Entry]:
         """Write several files, at once where that is faster. Each is atomic; the batch is not."""
-        return files.write_many(self._stack.files, arguments.writes(mapping))
+        return files.write_many(self._stack.files, files.writes_of(mapping))
 
     @overload
     def open(
@@ -279,7 +279,7 @@ class Filesystem:
         after `discard()`, or when it is only collected.
         """
         purpose, text = handles.parse_mode(mode, encoding, errors, newline)
-        options = arguments.write_options(purpose != "x", if_version, visibility, content_type)
+        options = files.write_options(purpose != "x", if_version, visibility, content_type)
         if purpose == "r":
             return handles.open_reader(self._stack.files, normalize(path), text, if_version)
         return handles.open_writer(self._stack.files, normalize(path), text, options)
@@ -364,15 +364,15 @@ class Filesystem:
     def scoped(self, path: PathLike) -> Filesystem:
         """A view whose root is a directory, which need not exist yet. It has its own history."""
         directory = links.resolve(self._stack.files, normalize(path))
-        return Filesystem._over(views.scoped(self._stack, directory))
+        return Filesystem._over(self._stack.scoped(directory))
 
     def read_only(self) -> Filesystem:
         """A view that writes nothing at all to the store."""
-        return Filesystem._over(views.read_only(self._stack))
+        return Filesystem._over(self._stack.read_only())
 
     def restricted(self, *, hide: Iterable[str] = (), protect: Iterable[str] = ()) -> Filesystem:
         """A view that hides some paths and refuses changes to others, by gitignore lines."""
-        return Filesystem._over(views.restricted(self._stack, hide, protect))
+        return Filesystem._over(self._stack.restricted(hide, protect))
 
     def with_quota(
         self,
@@ -383,8 +383,7 @@ class Filesystem:
     ) -> Filesystem:
         """A view that refuses to grow past these limits. A delete is never refused."""
         return Filesystem._over(
-            views.with_quota(
-                self._stack,
+            self._stack.with_quota(
                 arguments.optional_count("max_bytes", max_bytes),
                 arguments.optional_count("max_files", max_files),
                 arguments.optional_count("max_history_bytes", max_history_bytes),
@@ -400,7 +399,7 @@ class Filesystem:
 
     def private(self, name: str) -> Filesystem:
         """Durable space for a program's own state, kept with the history and out of the tree."""
-        return Filesystem._over(views.private(self._stack, arguments.text("name", name)))
+        return Filesystem._over(self._stack.private(arguments.text("name", name)))
 
     # Revisions.
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
-from vfs_core import views
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Duration
 from vfs_core.adapters import open_adapter
@@ -15,7 +14,7 @@ from vfs_core.errors import ConfigError
 from vfs_core.filesystem import Filesystem
 from vfs_core.operations import trees
 from vfs_core.paths import PathLike, normalize
-from vfs_core.views.stack import Stack
+from vfs_core.views.stack import Stack, mount_stacks
 
 
 def open_filesystem(
@@ -73,7 +72,7 @@ def mount(
         raise ConfigError("a mount has no root of its own; give history= a filesystem or a URL")
     mounted = Filesystem._over(next(iter(members.values())))
     store = mounted._history_store(False if history is None else history)
-    mounted._stack = views.mounted(members, None if isinstance(store, bool) else store)
+    mounted._stack = mount_stacks(members, None if isinstance(store, bool) else store)
     return mounted
 
 

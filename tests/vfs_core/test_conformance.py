@@ -30,6 +30,12 @@ class TestLocalMadeOnFirstWrite(FilesystemConformance):
         return open_filesystem(tmp_path / "tenants/acme", create="on_write", durable=False)
 
 
+class TestPlainView(FilesystemConformance):
+    @pytest.fixture
+    def fs(self):
+        return Filesystem(vfs_core.View(vfs_core.MemoryAdapter()))
+
+
 class TestMemory(FilesystemConformance):
     stores_content_types = True
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias, TypeVar
 
-from vfs_core.adapter import Write, WriteOptions
 from vfs_core.entries import Visibility
 from vfs_core.errors import ConfigError, LimitError
 from vfs_core.paths import PathLike, normalize
@@ -22,7 +21,7 @@ _READ_SIZE = 2**20
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _refusal(name: str, expected: str, value: object) -> ConfigError:
+def refusal(name: str, expected: str, value: object) -> ConfigError:
     # Only the type of anything that could be a secret or a file's content.
     is_small = value is None or (isinstance(value, int | float) and abs(value) < 1e20)
     shown = repr(value) if is_small else type(value).__name__
@@ -31,13 +30,13 @@ def _refusal(name: str, expected: str, value: object) -> ConfigError:
 
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
-        raise _refusal(name, "True or False", value)
+        raise refusal(name, "True or False", value)
     return value
 
 
 def text(name: str, value: object) -> str:
     if not isinstance(value, str):
-        raise _refusal(name, "a str", value)
+        raise refusal(name, "a str", value)
     if not value:
         raise ConfigError(f"{name} must not be empty")
     return value
@@ -50,7 +49,7 @@ def optional_text(name: str, value: object) -> str | None:
 def note(name: str, value: object) -> str:
     """Free text that is kept in the history."""
     if not isinstance(value, str):
-        raise _refusal(name, "a str", value)
+        raise refusal(name, "a str", value)
     if len(value) > MAX_NOTE_CHARACTERS:
         raise LimitError(f"{name} is over {MAX_NOTE_CHARACTERS:,} characters")
     return value
@@ -69,7 +68,7 @@ def one_or_more(name: str, value: object) -> list[str]:
 
 def count(name: str, value: object, minimum: int = 0) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or not minimum <= value < 2**63:
-        raise _refusal(name, f"a whole number from {minimum} to 2**63", value)
+        raise refusal(name, f"a whole number from {minimum} to 2**63", value)
     return value
 
 
@@ -91,7 +90,7 @@ def age(name: str, value: object) -> timedelta:
         or isinstance(seconds, bool)
         or not 0 <= seconds <= _LONGEST.total_seconds()
     ):
-        raise _refusal(name, "a timedelta or seconds, from 0 to 1,000 years", seconds)
+        raise refusal(name, "a timedelta or seconds, from 0 to 1,000 years", seconds)
     return timedelta(seconds=seconds)
 
 
@@ -106,13 +105,13 @@ def optional_moment(name: str, value: object) -> datetime | None:
     if value is None:
         return None
     if not isinstance(value, datetime):
-        raise _refusal(name, "a datetime", value)
+        raise refusal(name, "a datetime", value)
     return value if value.tzinfo else value.replace(tzinfo=UTC)
 
 
 def function(name: str, value: _Function) -> _Function:
     if not callable(value):
-        raise _refusal(name, "callable", value)
+        raise refusal(name, "callable", value)
     return value
 
 
@@ -124,24 +123,6 @@ def visibility(value: object) -> Visibility:
     raise ConfigError('visibility must be "public" or "private"')
 
 
-def write_options(
-    overwrite: object, if_version: object, wanted: object, content_type: object
-) -> WriteOptions:
-    if overwrite is False and if_version is not None:
-        raise ConfigError("if_version replaces a file, so it cannot go with overwrite=False")
-    media_type = optional_text("content_type", content_type)
-    if media_type and not (media_type.isascii() and media_type.isprintable()):
-        raise ConfigError("content_type must be printable ASCII, such as 'text/plain'")
-    if media_type and len(media_type) > 255:
-        raise ConfigError("content_type is over 255 characters")
-    return WriteOptions(
-        flag("overwrite", overwrite),
-        optional_text("if_version", if_version),
-        None if wanted is None else visibility(wanted),
-        media_type,
-    )
-
-
 def as_bytes(data: object) -> bytes:
     if isinstance(data, str):
         try:
@@ -149,7 +130,7 @@ def as_bytes(data: object) -> bytes:
         except UnicodeEncodeError as error:
             raise ConfigError(f"the text is not valid Unicode at index {error.start}") from None
     if not isinstance(data, bytes | bytearray | memoryview):
-        raise _refusal("data", "bytes or a str", data)
+        raise refusal("data", "bytes or a str", data)
     return bytes(data)
 
 
@@ -159,7 +140,7 @@ def as_chunks(source: Any) -> Iterator[bytes]:
     if hasattr(source, "read"):
         return _read_through(source)
     if not isinstance(source, Iterable):
-        raise _refusal("chunks", "an iterable of bytes or a binary file", source)
+        raise refusal("chunks", "an iterable of bytes or a binary file", source)
     return map(as_bytes, source)
 
 
@@ -181,19 +162,8 @@ def decoded(data: bytes, encoding: str, path: str) -> str:
 
 def path_list(paths: Iterable[PathLike]) -> list[str]:
     if isinstance(paths, str) or not isinstance(paths, Iterable):
-        raise _refusal("paths", "a list of paths", paths)
+        raise refusal("paths", "a list of paths", paths)
     return list(dict.fromkeys(map(normalize, paths)))
-
-
-def writes(mapping: Mapping[str, Data]) -> list[Write]:
-    if not isinstance(mapping, Mapping):
-        raise _refusal("mapping", "a mapping from paths to data", mapping)
-    by_path: dict[str, Write] = {}
-    for path, data in mapping.items():
-        if (name := normalize(path)) in by_path:
-            raise ConfigError("two keys name the same file", path=name)
-        by_path[name] = Write(name, as_bytes(data))
-    return list(by_path.values())
 
 
 def json_value(name: str, value: object) -> Any:
@@ -203,7 +173,7 @@ def json_value(name: str, value: object) -> Any:
     try:
         encoded = json.dumps(value)
     except (TypeError, ValueError, RecursionError):
-        raise _refusal(name, "made of JSON values", value) from None
+        raise refusal(name, "made of JSON values", value) from None
     if len(encoded) > MAX_RESULT_BYTES:
         raise LimitError(f"{name} is over {MAX_RESULT_BYTES:,} bytes as JSON")
     return json.loads(encoded)

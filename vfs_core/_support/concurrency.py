@@ -11,6 +11,8 @@ from collections.abc import Callable, Generator, Iterable
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+from vfs_core.errors import VFSError
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -73,3 +75,15 @@ def attempts(seconds: float) -> Generator[int, None, None]:
         pause = min(0.0005 * 2 ** min(attempt, 10), 0.1) * os.urandom(1)[0] / 255
         time.sleep(pause)
         waited += pause
+
+
+def outcome_of(work: Callable[..., _Result]) -> Callable[..., _Result | VFSError]:
+    """Wrap `work` so that it returns a `VFSError` instead of raising it."""
+
+    def attempt(*arguments: object) -> _Result | VFSError:
+        try:
+            return work(*arguments)
+        except VFSError as error:
+            return error
+
+    return attempt

@@ -12,6 +12,24 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 
+def read_fully(reader: BinaryIO, size: int) -> bytes:
+    """`size` bytes, or fewer only at the end of the file."""
+    parts = []
+    while size > 0 and (part := reader.read(size)):
+        parts.append(part)
+        size -= len(part)
+    return b"".join(parts)
+
+
+def metered(chunks: Iterable[bytes], grow_to: Callable[[int], None]) -> Iterator[bytes]:
+    """`chunks`, telling `grow_to` the size so far before each is passed on."""
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        grow_to(size)
+        yield chunk
+
+
 def in_blocks(chunks: Iterable[bytes], block_size: int) -> Iterator[bytes]:
     """The same bytes, cut so that only the last piece is shorter than `block_size`."""
     parts: list[memoryview] = []

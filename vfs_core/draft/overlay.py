@@ -13,19 +13,20 @@ from typing import BinaryIO, NamedTuple, NoReturn, TypeVar
 
 from vfs_core import paths
 from vfs_core._support.concurrency import new_lock
+from vfs_core._support.readers import metered
 from vfs_core.adapter import (
     PLAIN_WRITE,
     WHOLE_TREE,
     Adapter,
     Capability,
     Content,
-    Intent,
     LinkMet,
     Origin,
     ScanOptions,
     WriteOptions,
     chunks_of,
-    metered,
+    find,
+    mode_for,
     require_replaceable,
 )
 from vfs_core.draft.spool import Held, Spool
@@ -43,6 +44,7 @@ from vfs_core.errors import (
     UnsupportedError,
 )
 from vfs_core.operations import files
+from vfs_core.views.protocol import Intent, ViewProtocol, admit, quotas, require_readable
 
 _Answer = TypeVar("_Answer", Entry, tuple[Entry, bytes], tuple[Entry, BinaryIO])
 
@@ -55,7 +57,7 @@ class Staged(NamedTuple):
     target: str = ""
 
 
-class Overlay(Adapter):
+class Overlay(ViewProtocol):
     def __init__(self, base: Adapter) -> None:
         self.base = base
         self.lock = new_lock()
@@ -96,7 +98,7 @@ class Overlay(Adapter):
                 return None
             staged = self.staged.get(nearest)
         # The base's views have their say first: what they hide is denied, not missing.
-        self.base.origin(path)
+        require_readable(self.base, path)
         if staged is None:
             raise NotFoundError(path=path)
         if staged.entry.kind == "symlink":
@@ -204,7 +206,7 @@ class Overlay(Adapter):
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
         def check(size: int) -> None:
-            self.admit([Intent(path, found, "file", size, options.over_quota)])
+            self.admit([Intent.to_write(path, found, size, options)])
 
         self.admit([Intent(path, None, "file", over_quota=True)])
         looked_at = self._changes
@@ -217,8 +219,8 @@ class Overlay(Adapter):
             if self._changes is not looked_at:
                 require_replaceable(self, path, found := self._found(path), options)
             check(held.size)
-            mode = self.mode_for(
-                "file", path, found.mode if found and options.mode is None else options.mode
+            mode = mode_for(
+                self, "file", path, found.mode if found and options.mode is None else options.mode
             )
             if mode is not None:
                 mode = mode_with(mode, options.visibility)
@@ -240,7 +242,7 @@ class Overlay(Adapter):
         with self.lock:
             self.admit([Intent(path, None, "directory")])
             if (found := self._found(path)) is None:
-                entry = _new_entry(path, "directory", 0, self.mode_for("directory", path, mode))
+                entry = _new_entry(path, "directory", 0, mode_for(self, "directory", path, mode))
                 self._stage(path, None, Staged(entry))
             elif found.kind != "directory":
                 raise (
@@ -295,7 +297,7 @@ class Overlay(Adapter):
                 copies = [self.base.read(entry.path) for entry in entries if entry.kind == "file"]
                 break
             except ABSENT:
-                if self.base.find(directory) is None:
+                if find(self.base, directory) is None:
                     return
         self.seen[directory] = None
         self._put(directory, Staged(_new_entry(directory, "directory", 0, None)))
@@ -317,7 +319,7 @@ class Overlay(Adapter):
         if staged is not None and found is None:
             missing = list(takewhile(self._is_missing, paths.ancestors(path)))
             for directory in reversed(missing):
-                mode = self.mode_for("directory", directory, parent_mode)
+                mode = mode_for(self, "directory", directory, parent_mode)
                 self._put(directory, Staged(_new_entry(directory, "directory", 0, mode)))
         self._put(path, staged)
         new = staged and staged.entry
@@ -350,7 +352,7 @@ class Overlay(Adapter):
         for quota, (size, count) in ((intents and intents[0].staged) or {}).items():
             own = growth.get(quota, (0, 0))
             growth[quota] = own[0] + size, own[1] + count
-        self.base.admit([i._replace(staged=growth) for i in intents] if growth else intents)
+        admit(self.base, [i._replace(staged=growth) for i in intents] if growth else intents)
 
     def supports(self, capability: Capability, path: str = "") -> bool:
         if capability in ("signed_url", "implicit_directories"):
@@ -358,7 +360,7 @@ class Overlay(Adapter):
         return self.base.supports(capability, path)
 
     def signed_url(self, path: str, expires_in: timedelta) -> str:
-        self.base.origin(path)
+        require_readable(self.base, path)
         raise UnsupportedError("a draft has no signed URLs; apply it first", path=path)
 
     def public_url(self, path: str) -> str:
@@ -368,13 +370,13 @@ class Overlay(Adapter):
         return self.base.new_mode(kind, path)
 
     def quotas(self, path: str) -> Sequence[object]:
-        return self.base.quotas(path)
+        return quotas(self.base, path)
 
     def addresses(self, path: str) -> Sequence[str]:
         return self.base.addresses(path)
 
     def origin(self, path: str) -> Origin:
-        self.base.origin(path)
+        require_readable(self.base, path)
         return Origin(self, path)
 
     def __reduce__(self) -> NoReturn:

@@ -9,11 +9,12 @@ from vfs_core.adapter import Adapter, Content, ScanOptions, WriteOptions
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, IsDirectoryError, NotFoundError, VFSError
 from vfs_core.history.frames import damaged
+from vfs_core.views.protocol import QuotaExempt
 
 CREATE = WriteOptions(overwrite=False)
 #: For what finishes or frees: a full history must still be able to seal, expire and prune.
-UPKEEP = WriteOptions(over_quota=True)
-CREATE_FOR_UPKEEP = WriteOptions(overwrite=False, over_quota=True)
+UPKEEP = QuotaExempt()
+CREATE_FOR_UPKEEP = QuotaExempt(overwrite=False)
 
 
 def write(state: Adapter, path: str, content: Content, options: WriteOptions) -> Entry:

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from vfs_core import paths
 from vfs_core._support.concurrency import attempts
-from vfs_core.adapter import ScanOptions
+from vfs_core.adapter import ScanOptions, find
 from vfs_core.errors import ABSENT, AccessDeniedError, ConflictError, NotEmptyError
 from vfs_core.history import storage
 from vfs_core.history.revisions import log as logs
@@ -20,8 +20,7 @@ from vfs_core.history.undo import expiry, records
 from vfs_core.history.undo.hiding import require_visible
 from vfs_core.history.undo.undoing import verify_records
 from vfs_core.operations.apply import Step, apply
-from vfs_core.views import SCOPES
-from vfs_core.views.stack import Stack
+from vfs_core.views.stack import SCOPES, Stack
 
 
 def prune(stack: Stack, keep_last: int | None, older_than: timedelta | None) -> int:
@@ -47,7 +46,7 @@ def delete_history(stack: Stack) -> None:
         _require_nothing_hidden(stack, logs.load(stack).revisions())
         for record in records.current(state):
             require_visible(stack, record)
-        if state.find(SCOPES) is not None:
+        if find(state, SCOPES) is not None:
             raise AccessDeniedError("a view that hides paths cannot erase the history of scopes")
     stack.cache.clear()
     for _ in attempts(5):

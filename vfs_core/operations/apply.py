@@ -13,16 +13,8 @@ from typing import NamedTuple, TypeVar
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
-from vfs_core.adapter import (
-    PLAIN_WRITE,
-    Adapter,
-    Content,
-    Intent,
-    LinkMet,
-    Write,
-    WriteOptions,
-    metered,
-)
+from vfs_core._support.readers import metered
+from vfs_core.adapter import PLAIN_WRITE, Adapter, Content, LinkMet, Write, WriteOptions, expecting
 from vfs_core.entries import Change, Entry, Kind, Progress
 from vfs_core.errors import (
     ABSENT,
@@ -36,6 +28,7 @@ from vfs_core.errors import (
     UnsupportedError,
     VFSError,
 )
+from vfs_core.views.protocol import Intent, QuotaExempt, admit, make_directories
 
 #: A file up to this size is handled whole, many at a time. A larger one is streamed.
 SMALL_FILE = 2**20
@@ -83,10 +76,10 @@ def apply(
     to be refused. `workers` is how many `load` calls to make at once.
     """
     ordered = sorted(steps, key=lambda step: step.path)
-    admit(store, ordered, whole_directories, over_quota)
+    admit_steps(store, ordered, whole_directories, over_quota)
     in_the_way, leaving = _removals(ordered)
     frees_space = bool(in_the_way or leaving)
-    options = PLAIN_WRITE._replace(durable=frees_space, over_quota=over_quota or frees_space)
+    options = QuotaExempt(durable=frees_space) if over_quota or frees_space else PLAIN_WRITE
     cleared = {entry.path for entry in in_the_way}
     arriving = [
         (step._replace(found=None) if step.path in cleared else step, step.wanted)
@@ -115,8 +108,8 @@ def apply(
                 store.set_mode(path, mode)
         # Last, since on S3 the deletes take an implicit directory with them.
         made = modes.keys() | {paths.parent(step.path) for step, _ in arriving}
-        store.make_directories(
-            {step.path: None for step, _ in directories if step.path not in made}
+        make_directories(
+            store, {step.path: None for step, _ in directories if step.path not in made}
         )
 
 
@@ -151,7 +144,9 @@ def whole_if_small(size: int, chunks: Iterable[bytes]) -> Content:
     return b"".join(chunks) if size <= SMALL_FILE else chunks
 
 
-def admit(store: Adapter, steps: Sequence[Step], whole_directories: bool, over_quota: bool) -> None:
+def admit_steps(
+    store: Adapter, steps: Sequence[Step], whole_directories: bool, over_quota: bool
+) -> None:
     """Raise what `apply` would raise before changing anything."""
     intents = []
     for path, found, wanted, _ in steps:
@@ -163,7 +158,7 @@ def admit(store: Adapter, steps: Sequence[Step], whole_directories: bool, over_q
         if wanted.kind == "other":
             raise UnsupportedError("only files, directories and links can be copied", path=path)
         intents.append(Intent(path, found, wanted.kind, wanted.size, over_quota))
-    store.admit(intents)
+    admit(store, intents)
     for intent in intents:
         if intent.kind == "symlink" and not store.supports("links", intent.path):
             raise UnsupportedError("this store cannot hold a symbolic link", path=intent.path)
@@ -223,7 +218,7 @@ def _open_directories(store: Adapter, modes: Mapping[str, int], existing: set[st
 
     settle(path for path in modes if path in existing)
     new = {path: mode | 0o700 for path, mode in modes.items() if path not in existing}
-    store.make_directories(new)
+    make_directories(store, new)
     settle(new)
 
 
@@ -283,7 +278,7 @@ class _Writing:
         # Never setuid or setgid: the file's new owner is whoever is running this.
         options = self._options._replace(mode=None if wanted.mode is None else wanted.mode & 0o777)
         if not unconditional:
-            options = self._store.expecting(path, found, options)
+            options = expecting(self._store, path, found, options)
         if wanted.copy is not None and (entry := wanted.copy(path, options)):
             return entry
         assert wanted.load is not None

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import BinaryIO, cast
 
+from vfs_core._support import arguments
 from vfs_core._support.concurrency import attempts, in_parallel
-from vfs_core.adapter import (
-    Adapter,
-    Content,
-    Intent,
-    LinkMet,
-    Write,
-    WriteOptions,
-    metered,
-    read_fully,
-)
+from vfs_core._support.readers import metered, read_fully
+from vfs_core.adapter import Adapter, Content, LinkMet, Write, WriteOptions
 from vfs_core.entries import Entry, Visibility, kind_of
 from vfs_core.errors import (
     ABSENT,
     AccessDeniedError,
     AlreadyExistsError,
+    ConfigError,
     ConflictError,
     LimitError,
     NotFoundError,
@@ -28,6 +22,8 @@ from vfs_core.errors import (
     VFSError,
 )
 from vfs_core.operations import links
+from vfs_core.paths import normalize
+from vfs_core.views.protocol import Intent, admit, quotas
 
 CHUNK_SIZE = 2**20
 #: How long, in pauses, a change keeps trying while others get in first.
@@ -93,6 +89,37 @@ def readers(store: Adapter) -> int:
     return store.concurrency if store.supports("remote") else 1
 
 
+def write_options(
+    overwrite: object, if_version: object, wanted: object, content_type: object
+) -> WriteOptions:
+    """Validate the options that a caller gave to a write."""
+    if overwrite is False and if_version is not None:
+        raise ConfigError("if_version replaces a file, so it cannot go with overwrite=False")
+    media_type = arguments.optional_text("content_type", content_type)
+    if media_type and not (media_type.isascii() and media_type.isprintable()):
+        raise ConfigError("content_type must be printable ASCII, such as 'text/plain'")
+    if media_type and len(media_type) > 255:
+        raise ConfigError("content_type is over 255 characters")
+    return WriteOptions(
+        arguments.flag("overwrite", overwrite),
+        arguments.optional_text("if_version", if_version),
+        None if wanted is None else arguments.visibility(wanted),
+        media_type,
+    )
+
+
+def writes_of(mapping: Mapping[str, arguments.Data]) -> list[Write]:
+    """Validate the argument of `Filesystem.write_many`."""
+    if not isinstance(mapping, Mapping):
+        raise arguments.refusal("mapping", "a mapping from paths to data", mapping)
+    by_path: dict[str, Write] = {}
+    for path, data in mapping.items():
+        if (name := normalize(path)) in by_path:
+            raise ConfigError("two keys name the same file", path=name)
+        by_path[name] = Write(name, arguments.as_bytes(data))
+    return list(by_path.values())
+
+
 def write(store: Adapter, path: str, content: Content, options: WriteOptions) -> Entry:
     if options.is_conditional:
         require_conditions(store, path)
@@ -122,9 +149,9 @@ def file_or_none(found: Entry | None) -> Entry | None:
 def write_many(store: Adapter, writes: Sequence[Write]) -> list[Entry]:
     def replaced(path: str) -> Entry | None:
         # Only a quota cares what is there, and finding out may cost a request for each.
-        return file_or_none(links.locate(store, path)[1]) if store.quotas(path) else None
+        return file_or_none(links.locate(store, path)[1]) if quotas(store, path) else None
 
-    store.admit([Intent(path, replaced(path), "file", len(data)) for path, data, _ in writes])
+    admit(store, [Intent(path, replaced(path), "file", len(data)) for path, data, _ in writes])
     entries = []
     for each, outcome in zip(writes, store.write_many(writes), strict=True):
         if isinstance(outcome, LinkMet):

@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
 from vfs_core._support.readers import SeekableReader
-from vfs_core.adapter import Adapter, Content, Intent, WriteOptions, require_replaceable
+from vfs_core.adapter import Adapter, Content, WriteOptions, require_replaceable
 from vfs_core.entries import Entry
 from vfs_core.errors import ConfigError, StorageError, VFSError
 from vfs_core.operations import files, links
+from vfs_core.views.protocol import Intent, admit
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -58,7 +59,7 @@ def open_writer(
     if options.is_conditional:
         files.require_conditions(store, path)
     target, found = links.locate(store, path)
-    store.admit([Intent(target, files.file_or_none(found), "file")])
+    admit(store, [Intent(target, files.file_or_none(found), "file")])
     require_replaceable(store, path, found, options)
     writer = BinaryWriter(path, lambda content: files.write(store, path, content, options))
     return writer if text is None else TextWriter(writer, text)

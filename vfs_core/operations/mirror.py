@@ -18,7 +18,7 @@ from typing import BinaryIO, cast
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel, new_lock
-from vfs_core.adapter import Adapter, Intent, ScanOptions, WriteOptions, overlap
+from vfs_core.adapter import Adapter, ScanOptions, WriteOptions, overlap
 from vfs_core.entries import Change, Entry, Progress, kind_of
 from vfs_core.errors import (
     AccessDeniedError,
@@ -30,8 +30,9 @@ from vfs_core.errors import (
     VFSError,
 )
 from vfs_core.operations import files, trees
-from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, admit, apply, describe
-from vfs_core.views.base import Wrapper
+from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, admit_steps, apply, describe
+from vfs_core.views.base import View
+from vfs_core.views.protocol import Intent, admit
 from vfs_core.views.rules import Rules
 from vfs_core.views.stack import Stack
 
@@ -68,7 +69,7 @@ def mirror_stacks(
         steps = removals + list(filter(None, in_parallel(arrival, sides.wanted.values(), workers)))
         changes = describe((path, kind_of(old), new and new.kind) for path, old, new, _ in steps)
         if dry_run:
-            admit(target.files, steps, False, False)
+            admit_steps(target.files, steps, False, False)
         else:
             steps += sides.directories_to_restate(steps)
             apply(
@@ -139,7 +140,7 @@ class _Sides:
             return True
         try:
             # Only the destination knows of its mount points and of what it hides.
-            self._store.admit([Intent(found.path, found, None)])
+            admit(self._store, [Intent(found.path, found, None)])
         except AccessDeniedError:
             return False
         return found.path not in self._occupied
@@ -212,7 +213,7 @@ class _Contents:
             self._memo.note(self._target, entry, self._started, sent)
 
 
-class _Hashing(Wrapper):
+class _Hashing(View, fast_reads=True):
     """A store that hashes each file which is read from it, once, from its start to its end."""
 
     def __init__(self, inner: Adapter, memo: Memo) -> None:

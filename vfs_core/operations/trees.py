@@ -8,7 +8,7 @@ from functools import cache
 from itertools import chain, islice
 
 from vfs_core import paths
-from vfs_core.adapter import Adapter, Content, Intent, ScanOptions, WriteOptions, overlap
+from vfs_core.adapter import Adapter, Content, ScanOptions, WriteOptions, overlap
 from vfs_core.entries import Entry, Progress, Usage, Visibility
 from vfs_core.errors import (
     ABSENT,
@@ -25,6 +25,7 @@ from vfs_core.operations import files, links
 from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, apply
 from vfs_core.paths import PathLike
 from vfs_core.patterns import GlobPattern
+from vfs_core.views.protocol import Intent, admit, origin
 from vfs_core.views.quota import measure
 from vfs_core.views.router import Route
 from vfs_core.views.stack import Stack
@@ -178,7 +179,7 @@ def copy_of(source: Adapter, entry: Entry, target: Adapter, path: str, keep_publ
     def visibility() -> Visibility | None:
         if target.supports("modes", path):
             return "private" if entry.mode is None else None
-        if keep_public and source.origin(entry.path).adapter is target.origin(path).adapter:
+        if keep_public and origin(source, entry.path).adapter is origin(target, path).adapter:
             return files.visibility_to_restate(source, entry.path)
         return None
 
@@ -192,8 +193,8 @@ def copy_of(source: Adapter, entry: Entry, target: Adapter, path: str, keep_publ
         return content, WriteOptions(visibility=visibility(), content_type=opened.content_type)
 
     def copy_in_place(to: str, options: WriteOptions) -> Entry | None:
-        origin = source.origin(entry.path)
-        return target.copy_from(origin, entry, to, options._replace(visibility=visibility()))
+        options = options._replace(visibility=visibility())
+        return target.copy_from(origin(source, entry.path), entry, to, options)
 
     return Wanted("file", entry.size, entry.mode, load, copy_in_place)
 
@@ -238,9 +239,9 @@ def delete_directory(store: Adapter, path: str, recursive: bool) -> None:
         apply(store, (Step(entry.path, entry, None) for entry in contents), whole_directories=True)
         return
     if any(store.scan(top.path, ScanOptions(recursive=False, details=False))):
-        store.admit([Intent(top.path, None, None)])
+        admit(store, [Intent(top.path, None, None)])
         raise NotEmptyError(path=path)
-    store.admit([Intent(top.path, top, None)])
+    admit(store, [Intent(top.path, top, None)])
     store.remove_directory(top.path)
 
 

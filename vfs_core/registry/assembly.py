@@ -7,9 +7,8 @@ import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 
-from vfs_core import views
 from vfs_core._support.concurrency import new_lock
-from vfs_core.adapter import Adapter, Intent
+from vfs_core.adapter import Adapter
 from vfs_core.adapters import open_adapter
 from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.errors import ABSENT, NotEmptyError
@@ -17,9 +16,10 @@ from vfs_core.filesystem import Filesystem
 from vfs_core.functions import mount
 from vfs_core.registry.definitions import Definition, Definitions
 from vfs_core.registry.stores import Store
-from vfs_core.views.base import Wrapper
+from vfs_core.views.base import View
+from vfs_core.views.protocol import Intent, admit
 from vfs_core.views.router import Route, Router
-from vfs_core.views.stack import Stack
+from vfs_core.views.stack import Stack, mount_stacks
 
 
 class Assembly:
@@ -148,8 +148,8 @@ def _remove_empty_folders(store: Store, tenant: str) -> None:
 
 
 def restricted(stack: Stack, definition: Definition) -> Stack:
-    stack = views.restricted(stack, definition.hide, definition.protect)
-    return views.read_only(stack) if definition.read_only else stack
+    stack = stack.restricted(definition.hide, definition.protect)
+    return stack.read_only() if definition.read_only else stack
 
 
 def restricted_as_defined(stack: Stack, definitions: Definitions, name: str) -> Stack:
@@ -160,16 +160,16 @@ def restricted_as_defined(stack: Stack, definitions: Definitions, name: str) -> 
     definition = definitions[name]
     if definition.mounts:
         members = {
-            point: restricted_as_defined(views.scoped(stack, point), definitions, member)
+            point: restricted_as_defined(stack.scoped(point), definitions, member)
             for point, member in definition.mounts.items()
         }
-        again = views.mounted(members, None)
+        again = mount_stacks(members, None)
         files = _AdmittedWhole(again.files, stack.files)
         stack = stack._replace(files=files, hidden=again.hidden, protected=again.protected)
     return restricted(stack, definition)
 
 
-class _AdmittedWhole(Wrapper):
+class _AdmittedWhole(View, fast_reads=True, fast_writes=True, fast_deletes=True):
     """Mounts admit a batch a member at a time, but the quota below must see its total."""
 
     def __init__(self, inner: Adapter, whole: Adapter) -> None:
@@ -177,5 +177,5 @@ class _AdmittedWhole(Wrapper):
         self._whole = whole
 
     def admit(self, intents: Sequence[Intent]) -> None:
-        self.inner.admit(intents)
-        self._whole.admit(intents)
+        admit(self.inner, intents)
+        admit(self._whole, intents)

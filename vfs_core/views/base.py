@@ -1,4 +1,4 @@
-"""The base of views that keep every path where it is."""
+"""`View`: the base class of views that wrap one adapter and keep its paths."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from vfs_core.adapter import (
     Adapter,
     Capability,
     Content,
-    Intent,
     LinkMet,
     Origin,
     ScanOptions,
@@ -21,105 +20,182 @@ from vfs_core.adapter import (
 )
 from vfs_core.entries import Entry, Kind, Visibility
 from vfs_core.errors import VFSError
+from vfs_core.views.protocol import Intent, ViewProtocol, admit, origin, quotas
 
 
-class Wrapper(Adapter):
-    """Forwards every call through one of two gates, so a view's rule is written in two places."""
+class View(ViewProtocol):
+    """An adapter that passes calls on to the adapter `inner`. Subclass it to add a rule.
+
+    To refuse by path, override `check_read` or `check_change`. To see or alter data, override
+    `open`, `list`, `write` or `delete`. By default no call goes around those four: a view that
+    overrides `write` also sees each file of a `write_many`, a copy and a move.
+
+    That gives up the store's fast paths, such as a rename or a server-side copy. A subclass takes
+    back those that it has no need to see with class keywords, which are not inherited:
+
+    - `fast_reads=True`: `read`, `scan` and the source of a copy skip `open` and `list`.
+    - `fast_writes=True`: `write_many` and `copy_from` skip `write`.
+    - `fast_deletes=True`: `delete_many` and `remove_directories` skip their single forms.
+    - All three: `move` is a rename. Only its two ends are checked, not the paths below them.
+
+    Example:
+        >>> class Shouting(View, fast_reads=True, fast_deletes=True):
+        ...     def write(self, path, content, options):
+        ...         return super().write(path, b"".join(chunks_of(content)).upper(), options)
+        >>> loud = Filesystem(Shouting(MemoryAdapter()), history=False)
+        >>> entries = loud.write_many({"a.txt": "quiet"})
+        >>> loud.read("a.txt")
+        b'QUIET'
+    """
+
+    _fast_reads = _fast_writes = _fast_deletes = False
+
+    def __init_subclass__(
+        cls, *, fast_reads: bool = False, fast_writes: bool = False, fast_deletes: bool = False
+    ) -> None:
+        super().__init_subclass__()
+        cls._fast_reads, cls._fast_writes, cls._fast_deletes = fast_reads, fast_writes, fast_deletes
 
     def __init__(self, inner: Adapter) -> None:
         self.inner = inner
         self.concurrency = inner.concurrency
 
-    def _to_read(self, path: str) -> Adapter:
-        return self.inner
+    def check_read(self, path: str) -> None:
+        """Raise to refuse any look at `path`. To keep it out of listings too, override `list`."""
 
-    def _to_change(self, path: str, kind: Kind | None = None) -> Adapter:
-        """`kind` is what the change creates, if anything."""
-        return self.inner
+    def check_change(self, path: str, kind: Kind | None = None) -> None:
+        """Raise to refuse a change to `path`, which creates an entry of this `kind`, if any.
+
+        It is also called ahead of time, so that a draft or a change to many paths is refused
+        before it begins. So it must have no effects.
+        """
+
+    # Reading.
 
     def stat(self, path: str) -> Entry:
-        return self._to_read(path).stat(path)
+        self.check_read(path)
+        return self.inner.stat(path)
 
     def list(self, path: str) -> Iterable[Entry]:
-        return self._to_read(path).list(path)
-
-    def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
-        return self._to_read(path).scan(path, options)
+        self.check_read(path)
+        return self.inner.list(path)
 
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
-        return self._to_read(path).open(path)
-
-    def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
-        return self._to_read(path).read(path, offset, length)
+        self.check_read(path)
+        return self.inner.open(path)
 
     def get_visibility(self, path: str) -> Visibility:
-        return self._to_read(path).get_visibility(path)
+        self.check_read(path)
+        return self.inner.get_visibility(path)
 
     def read_link(self, path: str) -> str:
-        return self._to_read(path).read_link(path)
+        self.check_read(path)
+        return self.inner.read_link(path)
 
     def link_met(self, path: str) -> LinkMet:
-        return self._to_read(path).link_met(path)
+        self.check_read(path)
+        return self.inner.link_met(path)
 
     def signed_url(self, path: str, expires_in: timedelta) -> str:
-        return self._to_read(path).signed_url(path, expires_in)
+        self.check_read(path)
+        return self.inner.signed_url(path, expires_in)
 
     def public_url(self, path: str) -> str:
-        return self._to_read(path).public_url(path)
+        self.check_read(path)
+        return self.inner.public_url(path)
 
-    def origin(self, path: str) -> Origin:
-        return self._to_read(path).origin(path)
+    # Changing.
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
-        return self._to_change(path, "file").write(path, content, options)
+        self.check_change(path, "file")
+        return self.inner.write(path, content, options)
+
+    def delete(self, path: str, if_version: str | None = None) -> None:
+        self.check_change(path)
+        self.inner.delete(path, if_version)
+
+    def make_directory(self, path: str, mode: int | None = None) -> None:
+        self.check_change(path, "directory")
+        self.inner.make_directory(path, mode)
+
+    def remove_directory(self, path: str) -> None:
+        self.check_change(path)
+        self.inner.remove_directory(path)
+
+    def make_link(self, path: str, target: str) -> Entry:
+        self.check_change(path, "symlink")
+        return self.inner.make_link(path, target)
+
+    def set_mode(self, path: str, mode: int) -> None:
+        self.check_change(path)
+        self.inner.set_mode(path, mode)
+
+    def set_visibility(self, path: str, visibility: Visibility) -> None:
+        self.check_change(path)
+        self.inner.set_visibility(path, visibility)
+
+    def admit(self, intents: Sequence[Intent]) -> None:
+        for intent in intents:
+            self.check_change(intent.path, intent.kind)
+        admit(self.inner, intents)
+
+    # Fast paths. Without its keyword, each is `Adapter`'s default, which calls the methods above.
+
+    def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
+        if not self._fast_reads:
+            return super().read(path, offset, length)
+        self.check_read(path)
+        return self.inner.read(path, offset, length)
+
+    def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
+        if not self._fast_reads:
+            return super().scan(path, options)
+        self.check_read(path)
+        return self.inner.scan(path, options)
+
+    def origin(self, path: str) -> Origin:
+        self.check_read(path)
+        below = origin(self.inner, path)
+        return below if self._fast_reads else Origin(self, path)
 
     def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
+        if not self._fast_writes:
+            return super().write_many(writes)
         for write in writes:
-            self._to_change(write.path, "file")
+            self.check_change(write.path, "file")
         return self.inner.write_many(writes)
 
     def copy_from(
         self, origin: Origin, source: Entry, path: str, options: WriteOptions
     ) -> Entry | None:
-        return self._to_change(path, "file").copy_from(origin, source, path, options)
-
-    def delete(self, path: str, if_version: str | None = None) -> None:
-        self._to_change(path).delete(path, if_version)
+        if not self._fast_writes:
+            return None
+        self.check_change(path, "file")
+        return self.inner.copy_from(origin, source, path, options)
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        if not self._fast_deletes:
+            return super().delete_many(entries)
         for entry in entries:
-            self._to_change(entry.path)
+            self.check_change(entry.path)
         return self.inner.delete_many(entries)
 
-    def move(self, source: str, path: str, overwrite: bool) -> bool:
-        self._to_change(source)
-        return self._to_change(path).move(source, path, overwrite)
-
-    def make_directory(self, path: str, mode: int | None = None) -> None:
-        self._to_change(path, "directory").make_directory(path, mode)
-
-    def remove_directory(self, path: str) -> None:
-        self._to_change(path).remove_directory(path)
-
     def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        if not self._fast_deletes:
+            return super().remove_directories(entries)
         for entry in entries:
-            self._to_change(entry.path)
+            self.check_change(entry.path)
         return self.inner.remove_directories(entries)
 
-    def make_link(self, path: str, target: str) -> Entry:
-        return self._to_change(path, "symlink").make_link(path, target)
+    def move(self, source: str, path: str, overwrite: bool) -> bool:
+        if not (self._fast_reads and self._fast_writes and self._fast_deletes):
+            return False
+        self.check_read(source)
+        self.check_change(source)
+        self.check_change(path)
+        return self.inner.move(source, path, overwrite)
 
-    def set_mode(self, path: str, mode: int) -> None:
-        self._to_change(path).set_mode(path, mode)
-
-    def set_visibility(self, path: str, visibility: Visibility) -> None:
-        self._to_change(path).set_visibility(path, visibility)
-
-    def sweep(self, path: str) -> None:
-        self.inner.sweep(path)
-
-    def admit(self, intents: Sequence[Intent]) -> None:
-        self.inner.admit(intents)
+    # Facts about the store, and its upkeep.
 
     def supports(self, capability: Capability, path: str = "") -> bool:
         return self.inner.supports(capability, path)
@@ -128,10 +204,16 @@ class Wrapper(Adapter):
         return self.inner.new_mode(kind, path)
 
     def quotas(self, path: str) -> Sequence[object]:
-        return self.inner.quotas(path)
+        return quotas(self.inner, path)
 
     def addresses(self, path: str) -> Sequence[str]:
         return self.inner.addresses(path)
 
     def is_public(self) -> bool:
         return self.inner.is_public()
+
+    def sweep(self, path: str) -> None:
+        self.inner.sweep(path)
+
+    def close(self) -> None:
+        self.inner.close()

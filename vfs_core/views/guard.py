@@ -5,21 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from vfs_core import paths
-from vfs_core.adapter import (
-    WHOLE_TREE,
-    Adapter,
-    Capability,
-    Intent,
-    ScanOptions,
-    find_unless_behind_link,
-)
+from vfs_core.adapter import WHOLE_TREE, Adapter, Capability, ScanOptions, find_unless_behind_link
 from vfs_core.entries import Entry, Kind, kind_of
 from vfs_core.errors import AccessDeniedError, VFSError
-from vfs_core.views.base import Wrapper
+from vfs_core.views.base import View
+from vfs_core.views.protocol import Intent, admit
 from vfs_core.views.rules import NO_RULES, Rules
 
 
-class Guard(Wrapper):
+class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
     def __init__(
         self,
         inner: Adapter,
@@ -41,19 +35,17 @@ class Guard(Wrapper):
             return cls(store.inner, store._hidden, read_only=store._read_only or error)
         return cls(store, read_only=error)
 
-    def _to_read(self, path: str) -> Adapter:
+    def check_read(self, path: str) -> None:
         if self._hidden.mentions(path) and self._binds(self._hidden, path, None):
             raise AccessDeniedError(path=path)
-        return self.inner
 
-    def _to_change(self, path: str, kind: Kind | None = None) -> Adapter:
+    def check_change(self, path: str, kind: Kind | None = None) -> None:
         if self._read_only:
             raise self._read_only("the filesystem is read-only", path=path)
         if self._binds(self._hidden, path, kind):
             raise AccessDeniedError(path=path)
         if self._binds(self._protected, path, kind):
             raise AccessDeniedError("protected from changes", path=path)
-        return self.inner
 
     def _binds(self, rules: Rules, path: str, creating: Kind | None) -> bool:
         if not rules.mentions(path):
@@ -86,23 +78,24 @@ class Guard(Wrapper):
         return (each for each in entries if not is_hidden(each.path, each.kind == "directory"))
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
-        entry = self._to_change(source).stat(source)
-        self._to_change(path, entry.kind)
+        self.check_change(source)
+        entry = self.inner.stat(source)
+        self.check_change(path, entry.kind)
         if entry.kind == "directory":
             for below in self._unguarded_contents(source):
-                self._to_change(paths.rebase(below.path, source, path), below.kind)
-        return self.inner.move(source, path, overwrite)
+                self.check_change(paths.rebase(below.path, source, path), below.kind)
+        return super().move(source, path, overwrite)
 
     def admit(self, intents: Sequence[Intent]) -> None:
         emptied: set[str] = set()
         for intent in sorted(intents, key=lambda intent: len(intent.path)):
             path, found = intent.path, intent.found
-            self._to_change(path, intent.kind)
+            self.check_change(path, intent.kind)
             if found is not None and found.kind == "directory" and intent.kind != "directory":
                 if paths.parent(path) not in emptied and self._is_directory(path):
                     self._unguarded_contents(path)
                 emptied.add(path)
-        self.inner.admit(intents)
+        admit(self.inner, intents)
 
     def _is_directory(self, path: str) -> bool:
         """A draft may ask about a directory that only it has."""

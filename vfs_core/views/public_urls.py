@@ -7,10 +7,10 @@ from urllib.parse import quote
 from vfs_core import paths
 from vfs_core.adapter import Adapter
 from vfs_core.errors import ConfigError
-from vfs_core.views.base import Wrapper
+from vfs_core.views.base import View
 
 
-class PublicUrls(Wrapper):
+class PublicUrls(View, fast_reads=True, fast_writes=True, fast_deletes=True):
     def __init__(self, inner: Adapter, base_url: str) -> None:
         if "?" in base_url or "#" in base_url or not base_url.isprintable():
             raise ConfigError("public_base_url must be a plain URL, without a query or fragment")

@@ -9,19 +9,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from vfs_core._support.concurrency import new_lock
-from vfs_core.adapter import (
-    PLAIN_WRITE,
-    Adapter,
-    Content,
-    Intent,
-    Origin,
-    Write,
-    WriteOptions,
-    metered,
-)
+from vfs_core._support.readers import metered
+from vfs_core.adapter import PLAIN_WRITE, Adapter, Content, Origin, WriteOptions, find
 from vfs_core.entries import Entry
 from vfs_core.errors import LimitError, StorageError, VFSError
-from vfs_core.views.base import Wrapper
+from vfs_core.views.base import View
+from vfs_core.views.protocol import Intent, admit, quotas
 
 #: How long a count is trusted, since other processes change the store unseen.
 RECOUNT_SECONDS = 60.0
@@ -41,7 +34,7 @@ class _Charge:
         self.bytes = self.files = 0
 
 
-class Quota(Wrapper):
+class Quota(View, fast_reads=True, fast_deletes=True):
     def __init__(
         self, inner: Adapter, max_bytes: int | None, max_files: int | None, subject: str = "files"
     ) -> None:
@@ -58,7 +51,7 @@ class Quota(Wrapper):
         with self._changing(path) as charge:
 
             def grow_to(size: int) -> None:
-                self._reserve(charge, Intent(path, charge.found, "file", size, options.over_quota))
+                self._reserve(charge, Intent.to_write(path, charge.found, size, options))
 
             grow_to(len(content) if isinstance(content, bytes) else 0)
             if not isinstance(content, bytes):
@@ -67,14 +60,11 @@ class Quota(Wrapper):
             self._settle(charge, Intent(path, charge.found, "file", entry.size).growth)
             return entry
 
-    def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
-        return Adapter.write_many(self, writes)
-
     def copy_from(
         self, origin: Origin, source: Entry, path: str, options: WriteOptions
     ) -> Entry | None:
         with self._changing(path) as charge:
-            intent = Intent(path, charge.found, "file", source.size, options.over_quota)
+            intent = Intent.to_write(path, charge.found, source.size, options)
             self._reserve(charge, intent)
             entry = self.inner.copy_from(origin, source, path, options)
             self._settle(charge, intent._replace(size=entry.size).growth if entry else (0, 0))
@@ -105,7 +95,7 @@ class Quota(Wrapper):
             return moved
 
     def admit(self, intents: Sequence[Intent]) -> None:
-        self.inner.admit(intents)
+        admit(self.inner, intents)
         if refusable := [i for i in intents if not i.over_quota and max(i.growth) > 0]:
             staged = (intents[0].staged or {}).get(self, (0, 0))
             with self._lock:
@@ -113,7 +103,7 @@ class Quota(Wrapper):
                 self._require_room(_total(intents), refusable[-1].path, staged)
 
     def quotas(self, path: str) -> Sequence[object]:
-        return (self, *self.inner.quotas(path))
+        return (self, *quotas(self.inner, path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Quota, (self.inner, *self._limits, self._subject)
@@ -122,7 +112,7 @@ class Quota(Wrapper):
     def _changing(self, path: str) -> Iterator[_Charge]:
         with self._lock:
             path_lock = self._path_locks.setdefault(path, new_lock())
-        with path_lock, self._charging(self.inner.find(path)) as charge:
+        with path_lock, self._charging(find(self.inner, path)) as charge:
             yield charge
 
     @contextmanager

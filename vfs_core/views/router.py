@@ -5,8 +5,9 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
+from functools import partial
 from operator import attrgetter
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from vfs_core import paths
 from vfs_core.adapter import (
@@ -15,7 +16,6 @@ from vfs_core.adapter import (
     Adapter,
     Capability,
     Content,
-    Intent,
     LinkMet,
     Origin,
     ScanOptions,
@@ -31,6 +31,11 @@ from vfs_core.errors import (
     NotFoundError,
     VFSError,
 )
+from vfs_core.views.protocol import Intent, ViewProtocol, admit, origin, quotas
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_Item = TypeVar("_Item", Entry, Write, Intent)
 
 
 class Route(NamedTuple):
@@ -45,6 +50,19 @@ class Route(NamedTuple):
 
     def outward(self, path: str) -> str:
         return paths.rebase(path, self.root, self.point)
+
+    def call(
+        self,
+        method: Callable[Concatenate[str, _Arguments], _Result],
+        path: str,
+        *arguments: _Arguments.args,
+        **options: _Arguments.kwargs,
+    ) -> _Result:
+        """Call a method of `adapter` for the caller's `path`, and restate any error."""
+        try:
+            return method(paths.rebase(path, self.point, self.root), *arguments, **options)
+        except VFSError as error:
+            raise self.restate(error, path) from None
 
     def restate(self, error: VFSError, asked: str) -> VFSError:
         """`error` in the caller's paths, with nothing of what lies outside this route."""
@@ -85,7 +103,7 @@ class Route(NamedTuple):
             raise self.restate(error, path) from None
 
 
-class Router(Adapter):
+class Router(ViewProtocol):
     """Each path belongs to the route with the longest point above it.
 
     The points, and the directories that lead to them, always exist and cannot be removed.
@@ -103,21 +121,15 @@ class Router(Adapter):
                 return route
         return _UNMOUNTED
 
-    def _call(self, method: str, path: str, *arguments: object) -> Any:
-        route = self._route(path)
-        try:
-            return getattr(route.adapter, method)(route.inward(path), *arguments)
-        except VFSError as error:
-            raise route.restate(error, path) from None
-
-    def _on_file(self, method: str, path: str, *arguments: object) -> Any:
+    def _file_route(self, path: str) -> Route:
         if path in self._fixed:
             raise IsDirectoryError(path=path)
-        return self._call(method, path, *arguments)
+        return self._route(path)
 
     def stat(self, path: str) -> Entry:
+        route = self._route(path)
         try:
-            entry: Entry = self._call("stat", path)
+            entry = route.call(route.adapter.stat, path)
         except (NotFoundError, AccessDeniedError) as error:
             if not self._exists_anyway(path, error):
                 raise
@@ -169,26 +181,28 @@ class Router(Adapter):
         return (entry for entry in entries if entry.path not in self._fixed)
 
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
-        entry, reader = self._on_file("open", path)
+        route = self._file_route(path)
+        entry, reader = route.call(route.adapter.open, path)
         return entry.at(path), reader
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
-        entry, data = self._on_file("read", path, offset, length)
+        route = self._file_route(path)
+        entry, data = route.call(route.adapter.read, path, offset, length)
         return entry.at(path), data
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
-        entry: Entry = self._on_file("write", path, content, options)
-        return entry.at(path)
+        route = self._file_route(path)
+        return route.call(route.adapter.write, path, content, options).at(path)
 
     def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
-        return self._in_batches("write_many", writes, lambda write, path: write._replace(path=path))
+        return self._in_batches(writes, lambda store, batch: store.write_many(batch))
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
-        return self._in_batches("delete_many", entries, lambda entry, path: entry.at(path))
+        return self._in_batches(entries, lambda store, batch: store.delete_many(batch))
 
     def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         movable = [entry for entry in entries if entry.path not in self._fixed]
-        errors = iter(self._in_batches("remove_directories", movable, lambda e, path: e.at(path)))
+        errors = iter(self._in_batches(movable, lambda store, some: store.remove_directories(some)))
         return [
             NotEmptyError(path=e.path) if e.path in self._fixed else next(errors) for e in entries
         ]
@@ -198,102 +212,118 @@ class Router(Adapter):
             if intent.path in self._fixed and intent.kind is None:
                 raise AccessDeniedError("a mount point cannot be removed", path=intent.path)
         inner = [i for i in intents if i.path not in self._fixed or i.kind != "directory"]
-        self._in_batches("admit", inner, lambda intent, path: intent._replace(path=path))
+        for route, batch in self._by_route(inner).items():
+            try:
+                admit(route.adapter, list(batch.values()))
+            except VFSError as error:
+                raise route.restate(error, inner[min(batch)].path) from None
+
+    def _by_route(self, items: Sequence[_Item]) -> dict[Route, dict[int, _Item]]:
+        """Group `items` by route. Each is kept under its index, with the route's own path."""
+        batches: dict[Route, dict[int, _Item]] = {}
+        for index, item in enumerate(items):
+            route = self._file_route(item.path)
+            path = route.inward(item.path)
+            moved = item.at(path) if isinstance(item, Entry) else item._replace(path=path)
+            batches.setdefault(route, {})[index] = moved
+        return batches
 
     def _in_batches(
-        self, method: str, items: Sequence[Any], moved: Callable[[Any, str], object]
+        self,
+        items: Sequence[_Item],
+        send: Callable[[Adapter, Sequence[_Item]], Sequence[Entry | VFSError | None]],
     ) -> Sequence[Any]:
-        """One call to each route for all of its items, with the outcomes in the items' order."""
-        batches: dict[Route, list[int]] = {}
-        for index, item in enumerate(items):
-            if item.path in self._fixed:
-                raise IsDirectoryError(path=item.path)
-            batches.setdefault(self._route(item.path), []).append(index)
+        """Call `send` once for each route, and return the outcomes in the order of `items`."""
         outcomes: list[object] = [None] * len(items)
-        for route, indexes in batches.items():
-            batch = [moved(items[index], route.inward(items[index].path)) for index in indexes]
+        for route, batch in self._by_route(items).items():
             try:
-                results = getattr(route.adapter, method)(batch)
+                results = send(route.adapter, list(batch.values()))
             except VFSError as error:
-                refusal = route.restate(error, items[indexes[0]].path)
-                if method == "admit":
-                    raise refusal from None
-                # Other routes' batches may have landed, and the caller must hear of those.
-                for index in indexes:
+                # Not raised: other routes may have changed files, and the caller must learn which.
+                refusal = route.restate(error, items[min(batch)].path)
+                for index in batch:
                     outcomes[index] = refusal
                 continue
-            for index, result in zip(indexes, results or (), strict=False):
+            for index, result in zip(batch, results, strict=True):
                 path = items[index].path
-                is_error = isinstance(result, VFSError)
-                outcomes[index] = (
-                    route.restate(result, path) if is_error else result and result.at(path)
-                )
+                if isinstance(result, VFSError):
+                    outcomes[index] = route.restate(result, path)
+                elif result is not None:
+                    outcomes[index] = result.at(path)
         return outcomes
 
     def copy_from(
         self, origin: Origin, source: Entry, path: str, options: WriteOptions
     ) -> Entry | None:
-        route = self._route(path)
         if path in self._fixed:
             return None
-        try:
-            entry = route.adapter.copy_from(origin, source, route.inward(path), options)
-        except VFSError as error:
-            raise route.restate(error, path) from None
+        route = self._route(path)
+        entry = route.call(partial(route.adapter.copy_from, origin, source), path, options)
         return entry and entry.at(path)
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
         route = self._route(source)
         if route is not self._route(path) or source in self._fixed or path in self._fixed:
             return False
-        return bool(self._call("move", source, route.inward(path), overwrite))
+        return route.call(route.adapter.move, source, route.inward(path), overwrite)
 
     def delete(self, path: str, if_version: str | None = None) -> None:
-        self._on_file("delete", path, if_version)
+        route = self._file_route(path)
+        route.call(route.adapter.delete, path, if_version)
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
         if path not in self._fixed:
-            self._call("make_directory", path, mode)
+            route = self._route(path)
+            route.call(route.adapter.make_directory, path, mode)
 
     def remove_directory(self, path: str) -> None:
-        # A scope's own root may go: the scope still shows it, as empty.
+        # The root of a scope may be removed. The scope then shows it as empty.
         if path in self._fixed and (path or len(self._fixed) > 1):
             raise NotEmptyError(path=path)
-        self._call("remove_directory", path)
+        route = self._route(path)
+        route.call(route.adapter.remove_directory, path)
 
     def make_link(self, path: str, target: str) -> Entry:
-        entry: Entry = self._on_file("make_link", path, target)
-        return entry.at(path)
+        route = self._file_route(path)
+        return route.call(route.adapter.make_link, path, target).at(path)
 
     def read_link(self, path: str) -> str:
-        return str(self._on_file("read_link", path))
+        route = self._file_route(path)
+        return route.call(route.adapter.read_link, path)
 
     def link_met(self, path: str) -> LinkMet:
-        signal: LinkMet = self._on_file("link_met", path)
-        self._route(path).restate(signal, path)
+        route = self._file_route(path)
+        signal = route.call(route.adapter.link_met, path)
+        route.restate(signal, path)
         return signal
 
     def set_mode(self, path: str, mode: int) -> None:
-        self._call("set_mode", path, mode)
+        route = self._route(path)
+        route.call(route.adapter.set_mode, path, mode)
 
     def get_visibility(self, path: str) -> Visibility:
-        visibility: Visibility = self._call("get_visibility", path)
-        return visibility
+        route = self._route(path)
+        return route.call(route.adapter.get_visibility, path)
 
     def set_visibility(self, path: str, visibility: Visibility) -> None:
-        self._call("set_visibility", path, visibility)
+        route = self._route(path)
+        route.call(route.adapter.set_visibility, path, visibility)
 
     def signed_url(self, path: str, expires_in: timedelta) -> str:
-        return str(self._on_file("signed_url", path, expires_in))
+        route = self._file_route(path)
+        return route.call(route.adapter.signed_url, path, expires_in)
 
     def public_url(self, path: str) -> str:
-        return str(self._call("public_url", path))
+        route = self._route(path)
+        return route.call(route.adapter.public_url, path)
 
     def origin(self, path: str) -> Origin:
-        return Origin(*self._call("origin", path))
+        route = self._route(path)
+        return route.call(partial(origin, route.adapter), path)
 
     def quotas(self, path: str) -> Sequence[object]:
-        return tuple(self._call("quotas", path))
+        route = self._route(path)
+        return quotas(route.adapter, route.inward(path))
 
     def new_mode(self, kind: Kind, path: str) -> int:
         route = self._route(path)
@@ -336,10 +366,7 @@ class _Nothing(Adapter):
         raise AccessDeniedError("nothing is mounted here", path=path)
 
     stat = list = open = delete = remove_directory = _missing  # type: ignore[assignment]
-    write = make_directory = make_link = _refused  # type: ignore[assignment]
-
-    def admit(self, intents: Sequence[Intent]) -> None:
-        self._refused(intents[0].path)
+    write = make_directory = make_link = check_path = _refused  # type: ignore[assignment]
 
     def addresses(self, path: str) -> Sequence[str]:
         return ()

@@ -1,40 +1,62 @@
-"""All that a `Filesystem` holds. A view is a function from one stack to another."""
+"""`Stack`: all that a `Filesystem` holds. Each kind of view is a method that makes a new stack."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple, cast, get_args
 
-from vfs_core.adapter import Adapter, Capability
+from vfs_core import paths
+from vfs_core.adapter import Adapter, Capability, overlap
 from vfs_core.errors import AccessDeniedError, ConfigError, UnsupportedError
-from vfs_core.views.rules import NO_RULES, Rules
+from vfs_core.views.guard import Guard
+from vfs_core.views.protocol import require_readable
+from vfs_core.views.quota import Quota
+from vfs_core.views.router import Route, Router
+from vfs_core.views.rules import NO_RULES, Rule, Rules
+from vfs_core.views.state import StateDirectory
 
+DEFAULT_EXCLUDED = ("node_modules/", ".venv/", "__pycache__/")
+#: Under a `history=` store, so that erasing history can never take anything else with it.
+SEPARATE_STATE_DIRECTORY = "vfs-history"
+SCOPES = "scopes"
 _CAPABILITIES = get_args(Capability)
 
 
 class Cache(dict[str, Any]):
-    """What this process has learned of one history. It does not travel with a pickle."""
+    """What this process has read of one history. It is left out of a pickle."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, ()
 
 
 class Stack(NamedTuple):
-    #: The tree, through every view.
+    """The files and the history of one filesystem, each behind its views.
+
+    A view is applied to both at once, which is how its rule also holds for revisions and undo.
+
+    Attributes:
+        files: The tree, through every view.
+        state: The directory that history is kept in, or `None` if history is off.
+        cache: What has been read from `state`.
+        description: The text of the filesystem's `repr`.
+        undo_ttl: How long undo records are kept.
+        excluded: What revisions leave out, besides what is hidden.
+        hidden: What `files` hides. History, `mirror` and `clear` need to know.
+        protected: What `files` refuses to change, for the same reason.
+        unknown: In a revision, the paths that it left out. Their absence is not a deletion.
+        journal: The journal of the recording that `files` passes through, if it writes to `state`.
+    """
+
     files: Adapter
-    #: Where history is kept, or `None` if it is off.
     state: Adapter | None
     cache: Cache
     description: str
     undo_ttl: timedelta
-    #: What revisions leave out, besides what is hidden.
     excluded: Rules = NO_RULES
-    #: `files` enforces these two. They are here for history, and for `clear`.
     hidden: Rules = NO_RULES
     protected: Rules = NO_RULES
-    #: What `files` has no word on, so that its absence means nothing: a revision's gaps.
     unknown: Rules = NO_RULES
-    #: The journal of the recording that `files` passes through, if it belongs to `state`.
     journal: object | None = None
 
     def supports(self, name: str) -> bool:
@@ -57,9 +79,133 @@ class Stack(NamedTuple):
         return state
 
     def require_visible(self, path: str) -> None:
-        """For history, where a path may have been of either kind."""
+        """Raise if `path` is hidden."""
         if self.hidden.mentions(path):
-            self.files.origin(path)
+            require_readable(self.files, path)
 
     def viewed(self, note: str, **changes: Any) -> Stack:
         return self._replace(description=f"{self.description}, {note}", **changes)
+
+    # Views.
+
+    def scoped(self, directory: str) -> Stack:
+        """Make `directory` the root, with a history of its own."""
+        if not directory:
+            return self
+        if self.hidden.matches(directory, True):
+            raise AccessDeniedError(path=directory)
+        # Nested by name, so that a scope is the same however it was reached.
+        home = "/".join(f"{SCOPES}/{_safe_name(name)}" for name in directory.split("/"))
+        # Whoever scopes to an excluded directory wants what is in it recorded.
+        if self.excluded.matches(directory, True):
+            excluded = Rules(Rule(rule.patterns) for rule in self.excluded)
+        else:
+            excluded = self.excluded.scoped(directory)
+        return self.viewed(
+            "scoped",
+            files=Router([Route("", self.files, directory)]),
+            state=self.state and Router([Route("", self.state, home)]),
+            cache=Cache(),
+            excluded=excluded,
+            hidden=self.hidden.scoped(directory),
+            protected=self.protected.scoped(directory),
+            unknown=self.unknown.scoped(directory),
+            journal=None,
+        )
+
+    def private(self, name: str) -> Stack:
+        """Make a program's private directory, inside the history, the root."""
+        files = Router([Route("", self.history(), f"private/{_safe_name(name)}")])
+        return Stack(files, None, Cache(), f"{self.description}, private", self.undo_ttl)
+
+    def read_only(self) -> Stack:
+        """Refuse every change, to the history too."""
+        return self.viewed(
+            "read-only",
+            files=Guard.refusing_changes(self.files, AccessDeniedError),
+            state=self.state and Guard.refusing_changes(self.state, AccessDeniedError),
+            protected=Rules.of(["*"], folded=False),
+        )
+
+    def restricted(self, hide: Iterable[str], protect: Iterable[str]) -> Stack:
+        """Hide some paths, and refuse changes to others."""
+        hidden, protected = Rules.of(hide, folded=True), Rules.of(protect, folded=True)
+        if not hidden and not protected:
+            return self
+        return self.viewed(
+            "restricted",
+            files=Guard(self.files, hidden, protected),
+            hidden=self.hidden.plus(hidden),
+            protected=self.protected.plus(protected),
+        )
+
+    def with_quota(
+        self, max_bytes: int | None, max_files: int | None, max_history_bytes: int | None
+    ) -> Stack:
+        """Limit the size of the files, of the history, or of both."""
+        files, state = self.files, self.state
+        if max_bytes is not None or max_files is not None:
+            files = Quota(files, max_bytes, max_files)
+        if state is not None and max_history_bytes is not None:
+            state = Quota(state, max_history_bytes, None, "history")
+        return self.viewed("with quota", files=files, state=state)
+
+
+def open_stack(
+    adapter: Adapter,
+    history: Adapter | bool,
+    history_exclude: Iterable[str] | None,
+    undo_ttl: timedelta,
+    public_base_url: str | None,
+) -> Stack:
+    """Build the stack of a newly opened store."""
+    files = adapter
+    if public_base_url is not None:
+        from vfs_core.views.public_urls import PublicUrls
+
+        files = PublicUrls(files, public_base_url)
+    if not adapter.supports("write"):
+        files = Guard.refusing_changes(files, UnsupportedError)
+    if history is True:
+        can_hold = adapter.supports("conditional_write")
+        state: Adapter | None = StateDirectory(adapter, paths.STATE_DIRECTORY) if can_hold else None
+    else:
+        state = _separate_state(files, history) if history else None
+    excluded = _exclusions(DEFAULT_EXCLUDED if history_exclude is None else history_exclude)
+    name = type(adapter).__name__.removesuffix("Adapter").lower()
+    return Stack(files, state, Cache(), name, undo_ttl, excluded)
+
+
+def mount_stacks(members: Mapping[str, Stack], history: Adapter | None) -> Stack:
+    """Build one stack that shows each of `members` at its path."""
+    files = Router(Route(point, member.files) for point, member in members.items())
+    excluded = hidden = protected = unknown = NO_RULES
+    for point, member in members.items():
+        covered = [other for other in members if other != point and paths.is_within(other, point)]
+        excluded = excluded.plus(member.excluded.mounted(point, covered))
+        hidden = hidden.plus(member.hidden.mounted(point, covered))
+        protected = protected.plus(member.protected.mounted(point, covered))
+        unknown = unknown.plus(member.unknown.mounted(point, covered))
+    state = history and _separate_state(files, history)
+    undo_ttl = max(member.undo_ttl for member in members.values())
+    return Stack(files, state, Cache(), "mounts", undo_ttl, excluded, hidden, protected, unknown)
+
+
+def _exclusions(lines: Iterable[str]) -> Rules:
+    own = Rules.of(lines, folded=False)
+    # Last, so that no `!` line brings it back.
+    return Rules.of([*(own[0].patterns.lines if own else ()), ".git"], folded=False)
+
+
+def _separate_state(files: Adapter, store: Adapter) -> Adapter:
+    state = StateDirectory(store, SEPARATE_STATE_DIRECTORY)
+    if overlap(files, "", state, ""):
+        raise ConfigError("history= must lie outside the tree whose history it keeps")
+    return state
+
+
+def _safe_name(name: str) -> str:
+    """A name that no store, however it folds case, confuses with another's."""
+    import hashlib
+
+    return hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:32]

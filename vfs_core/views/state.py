@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
 from vfs_core.adapter import (
@@ -11,10 +11,9 @@ from vfs_core.adapter import (
     WHOLE_TREE,
     Adapter,
     Content,
-    Origin,
     ScanOptions,
-    Write,
     WriteOptions,
+    find,
 )
 from vfs_core.entries import Entry, Visibility
 from vfs_core.errors import (
@@ -24,9 +23,8 @@ from vfs_core.errors import (
     CorruptError,
     StorageError,
     UnsupportedError,
-    VFSError,
 )
-from vfs_core.views.base import Wrapper
+from vfs_core.views.base import View
 from vfs_core.views.router import Route, Router
 
 FORMAT_VERSION = 1
@@ -42,7 +40,7 @@ def require_known_format(version: int) -> None:
         )
 
 
-class StateDirectory(Wrapper):
+class StateDirectory(View, fast_reads=True, fast_deletes=True):
     """Everything written here is durable and readable by its owner alone."""
 
     def __init__(self, store: Adapter, directory: str) -> None:
@@ -50,27 +48,22 @@ class StateDirectory(Wrapper):
         self._format_checked = False
         self._prepared = False
 
-    def _to_read(self, path: str) -> Adapter:
+    def check_read(self, path: str) -> None:
         if not self._format_checked:
             self._check_format()
-        return self.inner
 
     def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
         # Measuring or erasing the whole directory needs no knowledge of its format.
-        return (self._to_read(path) if path else self.inner).scan(path, options)
+        return super().scan(path, options) if path else self.inner.scan(path, options)
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
         self._prepare()
         options = options._replace(mode=0o600, parent_mode=0o700, durable=True, visibility=None)
         return self.inner.write(path, content, options)
 
-    def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
-        return Adapter.write_many(self, writes)
-
-    def copy_from(
-        self, origin: Origin, source: Entry, path: str, options: WriteOptions
-    ) -> Entry | None:
-        return None
+    def move(self, source: str, path: str, overwrite: bool) -> bool:
+        # A rename keeps the owner-only mode, so it need not go through `write`.
+        return self.inner.move(source, path, overwrite)
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
         self._prepare()
@@ -94,7 +87,7 @@ class StateDirectory(Wrapper):
 
     def _prepare(self) -> None:
         # Someone may have removed the directory since. Where looking is cheap, look.
-        if self._prepared and (self.supports("remote") or self.inner.find(_FORMAT_FILE)):
+        if self._prepared and (self.supports("remote") or find(self.inner, _FORMAT_FILE)):
             return
         if not self.supports("conditional_write"):
             raise UnsupportedError(

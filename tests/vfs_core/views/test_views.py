@@ -1,4 +1,3 @@
-import inspect
 import pickle
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,6 @@ from tests.stores.snapshots import picture
 from tests.stores.trees import contents
 from vfs_core import (
     AccessDeniedError,
-    Adapter,
     ConfigError,
     InvalidPathError,
     IsDirectoryError,
@@ -19,11 +17,7 @@ from vfs_core import (
     mount,
     open_filesystem,
 )
-from vfs_core.draft.overlay import Overlay
-from vfs_core.history.undo.recorder import Recorder
 from vfs_core.views import quota
-from vfs_core.views.base import Wrapper
-from vfs_core.views.router import Router
 
 
 def memory(**files):
@@ -233,49 +227,6 @@ def test_views_pickle_and_closing_one_leaves_its_base_open(shared_store):
     for separate in (memory(), fs.draft()):
         with pytest.raises(UnsupportedError):
             pickle.dumps(separate)
-
-
-CONVENIENCES = {"find", "mode_for", "condition_on", "expecting", "close"}
-#: Only the recorder gains from this; every other view takes the directories one by one.
-CONVENIENCES.add("make_directories")
-CHANGES = {
-    "write", "write_many", "copy_from", "move", "delete", "delete_many", "make_directory",
-    "remove_directory", "remove_directories", "make_link", "set_mode", "set_visibility",
-}  # fmt: skip
-
-
-@pytest.mark.parametrize(
-    ("view", "left_to_defaults"),
-    [
-        (Wrapper, set()),
-        (Router, set()),
-        (
-            Overlay,
-            {
-                "write_many",
-                "delete_many",
-                "remove_directories",
-                "copy_from",
-                "move",
-                "sweep",
-                "is_public",
-            },
-        ),
-    ],
-)
-def test_every_view_has_decided_on_every_operation(view, left_to_defaults):
-    operations = {name for name in vars(Adapter) if inspect.isfunction(getattr(Adapter, name))}
-    public = {name for name in operations if not name.startswith("_")} - CONVENIENCES
-    assert public - set(vars(view)) == left_to_defaults
-
-
-def test_the_recorder_sees_every_change():
-    gated = {
-        name
-        for name, method in vars(Wrapper).items()
-        if inspect.isfunction(method) and "._to_change(" in inspect.getsource(method)
-    }
-    assert gated == CHANGES <= set(vars(Recorder))
 
 
 @pytest.mark.parametrize("point", ["build/out", "data/out", ".venv/out"])

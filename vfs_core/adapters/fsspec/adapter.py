@@ -18,7 +18,6 @@ from vfs_core.adapter import (
     PLAIN_WRITE,
     Adapter,
     Content,
-    Intent,
     ScanOptions,
     WriteOptions,
     require_replaceable,
@@ -156,11 +155,6 @@ class FsspecAdapter(Adapter):
             if is_conditional:
                 raise UnsupportedError("this store cannot make a change conditional")
             yield
-
-    def admit(self, intents: Sequence[Intent]) -> None:
-        for intent in intents[:1]:
-            with self._changing(intent.path):
-                pass
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
         is_conditional = options.if_version is not None or not options.overwrite

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from tempfile import NamedTemporaryFile
@@ -64,21 +64,21 @@ class GenericDriver(Driver):
             raise InvalidPathError("this store would take the name for another", path=path)
         return full
 
-    def _call(self, method: str, *arguments: object, **options: object) -> Any:
+    def _call(self, method: Callable[..., Any], *arguments: object, **options: object) -> Any:
         with self._turn:
             self.fs.invalidate_cache()
-            return getattr(self.fs, method)(*arguments, **options)
+            return method(*arguments, **options)
 
     def _info(self, path: str) -> Mapping[str, Any] | None:
         with suppress(FileNotFoundError, NotADirectoryError):
-            return dict(self._call("info", self._full(path)))
+            return dict(self._call(self.fs.info, self._full(path)))
         return None
 
     def prepare(self, create: bool) -> None:
         if self.is_flat or not self._root.strip("/"):
             return
         if create:
-            self._call("makedirs", self._root, exist_ok=True)
+            self._call(self.fs.makedirs, self._root, exist_ok=True)
         if (self._info("") or {}).get("type") != "directory":
             raise ConfigError("the root is not a directory; create=True makes a missing one")
 
@@ -90,7 +90,7 @@ class GenericDriver(Driver):
     def list(self, path: str) -> Iterable[Entry]:
         full = self._full(path)
         try:
-            rows = self._call("ls", full, detail=True)
+            rows = self._call(self.fs.ls, full, detail=True)
         except FileNotFoundError:
             if path:
                 raise
@@ -105,7 +105,7 @@ class GenericDriver(Driver):
     def open(self, entry: Entry) -> tuple[Entry, BinaryIO]:
         def fetch(offset: int, size: int) -> bytes:
             span = {} if size == entry.size else {"start": offset, "end": offset + size}
-            data = bytes(self._call("cat_file", self._full(entry.path), **span))
+            data = bytes(self._call(self.fs.cat_file, self._full(entry.path), **span))
             if next(self.describe([entry.path])) != entry:
                 raise ConflictError("changed while it was read")
             return data
@@ -117,7 +117,7 @@ class GenericDriver(Driver):
         if isinstance(content, bytes):
             size = len(content)
             md5.update(content)
-            self._call("pipe_file", full, content)
+            self._call(self.fs.pipe_file, full, content)
         else:
             # Held aside first: a driver's own writer publishes whatever it has when it is closed.
             with NamedTemporaryFile() as held:
@@ -126,7 +126,7 @@ class GenericDriver(Driver):
                     held.write(chunk)
                 held.flush()
                 size = held.tell()
-                self._call("put_file", held.name, full)
+                self._call(self.fs.put_file, held.name, full)
         if not self.is_flat:
             return Entry(path, "file", size)
         return self._written(path, size, (md5.hexdigest(), b64encode(md5.digest()).decode()))
@@ -146,22 +146,22 @@ class GenericDriver(Driver):
 
     def rename(self, source: str, path: str) -> None:
         if not _implements(self.fs, "mv"):
-            self._call("cp_file", self._full(source), self._full(path))
+            self._call(self.fs.cp_file, self._full(source), self._full(path))
             self.remove(source)
             return
-        self._call("mv", self._full(source), self._full(path))
+        self._call(self.fs.mv, self._full(source), self._full(path))
         if self._info(source) is not None:
             raise StorageError("the store did not rename the file")
 
     def remove(self, path: str) -> None:
-        self._call("rm_file", self._full(path))
+        self._call(self.fs.rm_file, self._full(path))
 
     def make_directory(self, path: str, mode: int | None) -> None:
-        self._call("mkdir", self._full(path), create_parents=False)
+        self._call(self.fs.mkdir, self._full(path), create_parents=False)
 
     def remove_directory(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            self._call("rmdir", self._full(path))
+            self._call(self.fs.rmdir, self._full(path))
 
     def addresses(self) -> Sequence[str]:
         fs = self._fs

@@ -11,19 +11,18 @@ from contextlib import suppress
 from typing import Any, BinaryIO, Literal, TypeVar, cast, get_args
 
 from vfs_core import paths
-from vfs_core._support.concurrency import in_parallel
+from vfs_core._support.concurrency import in_parallel, outcome_of
 from vfs_core.adapter import (
     PLAIN_WRITE,
     WHOLE_TREE,
     Adapter,
     Content,
-    Intent,
     LinkMet,
     ScanOptions,
     Write,
     WriteOptions,
     chunks_of,
-    outcome_of,
+    find,
 )
 from vfs_core.adapters.local import listing, writer
 from vfs_core.adapters.local.directories import Closing, Locked, flush
@@ -211,11 +210,9 @@ class LocalAdapter(Adapter):
     def move(self, source: str, path: str, overwrite: bool) -> bool:
         return writer.move(self._root, source, path, overwrite, self._durable)
 
-    def admit(self, intents: Sequence[Intent]) -> None:
-        for intent in intents:
-            if intent.kind is not None and intent.found is None:
-                with Translating(intent.path):
-                    check_names(intent.path)
+    def check_path(self, path: str, kind: Kind) -> None:
+        with Translating(path):
+            check_names(path)
 
     # Deleting.
 
@@ -260,7 +257,7 @@ class LocalAdapter(Adapter):
             try:
                 os.close(self._root.made(path, self._durable, mode=mode))
             except (NotADirectoryError, PermissionError) as error:
-                found = None if isinstance(error, LinkMet) else self.find(path)
+                found = None if isinstance(error, LinkMet) else find(self, path)
                 if found is None:
                     raise
                 if found.kind != "directory":

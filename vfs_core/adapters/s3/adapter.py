@@ -14,7 +14,6 @@ from vfs_core.adapter import (
     Adapter,
     Capability,
     Content,
-    Intent,
     Origin,
     ScanOptions,
     WriteOptions,
@@ -23,7 +22,7 @@ from vfs_core.adapters.s3 import copying, deletion, download, failures, hooks, l
 from vfs_core.adapters.s3.access import BucketAccess
 from vfs_core.adapters.s3.bucket import Bucket, entry_of
 from vfs_core.adapters.s3.connection import CONCURRENCY, Settings, connect
-from vfs_core.entries import Entry, Visibility
+from vfs_core.entries import Entry, Kind, Visibility
 from vfs_core.errors import (
     ConfigError,
     NotFoundError,
@@ -167,14 +166,13 @@ class S3Adapter(Adapter):
             hooks.current.reset(outer)
         return url
 
-    def admit(self, intents: Sequence[Intent]) -> None:
-        for intent in intents:
-            if intent.kind == "symlink":
-                raise UnsupportedError("this store cannot hold a symbolic link", path=intent.path)
-            if intent.kind == "directory":
-                listing.checked_marker(self._bucket, intent.path)
-            elif intent.kind is not None:
-                self._bucket.key(intent.path)
+    def check_path(self, path: str, kind: Kind) -> None:
+        if kind == "symlink":
+            raise UnsupportedError("this store cannot hold a symbolic link", path=path)
+        if kind == "directory":
+            listing.checked_marker(self._bucket, path)
+        else:
+            self._bucket.key(path)
 
     def addresses(self, path: str) -> Sequence[str]:
         bucket = self._bucket

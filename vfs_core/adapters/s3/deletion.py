@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from vfs_core._support.concurrency import in_parallel
-from vfs_core.adapter import outcome_of
+from vfs_core._support.concurrency import in_parallel, outcome_of
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import PAGE_SIZE, Bucket, can_spell, etag, version_of
 from vfs_core.adapters.s3.connection import CONCURRENCY

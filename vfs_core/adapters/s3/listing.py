@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from vfs_core import paths
-from vfs_core._support.concurrency import in_parallel
-from vfs_core.adapter import ScanOptions, outcome_of
+from vfs_core._support.concurrency import in_parallel, outcome_of
+from vfs_core.adapter import ScanOptions
 from vfs_core.adapters.s3.bucket import MAX_KEY_BYTES, Bucket, ListingPage, Row, can_spell
 from vfs_core.adapters.s3.connection import CONCURRENCY
 from vfs_core.entries import Entry

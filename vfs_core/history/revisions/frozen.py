@@ -19,7 +19,6 @@ from vfs_core.history.revisions import log as logs
 from vfs_core.history.revisions.packs import Objects
 from vfs_core.history.revisions.records import Revision
 from vfs_core.history.revisions.trees import Node, child_path
-from vfs_core.views import read_only
 from vfs_core.views.guard import Guard
 from vfs_core.views.stack import Cache, Stack
 
@@ -31,7 +30,7 @@ def at(stack: Stack, revision: Revision | str) -> Stack:
     frozen = RevisionAdapter(stack, revision)
     files = Guard(frozen, stack.hidden) if stack.hidden else frozen
     bare = Stack(files, None, Cache(), f"revision {frozen.id}", stack.undo_ttl)
-    return read_only(bare._replace(hidden=stack.hidden, unknown=frozen.left_out))
+    return bare._replace(hidden=stack.hidden, unknown=frozen.left_out).read_only()
 
 
 class RevisionAdapter(Adapter):

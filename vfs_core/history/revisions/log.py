@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
-from vfs_core.adapter import Adapter, WriteOptions
+from vfs_core.adapter import Adapter, WriteOptions, find
 from vfs_core.entries import Entry
 from vfs_core.errors import AlreadyExistsError, ConfigError, NotFoundError, VFSError
 from vfs_core.history import storage
@@ -311,7 +311,7 @@ def _publish(
         return load(stack)
     if log.number and epoch != number and not _is_head_of(log, listed.get(log.number)):
         # Looked at in this order, since a later segment is the one good reason for it to be gone.
-        is_gone = not _is_head_of(log, state.find(segment_path(log.number)))
+        is_gone = not _is_head_of(log, find(state, segment_path(log.number)))
         if is_gone and max(_listed(state), default=0) == number:
             storage.remove(state, [segment_path(number)])
         return load(stack)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from vfs_core import paths
-from vfs_core.adapter import PLAIN_WRITE, Content, Intent, WriteOptions
+from vfs_core.adapter import PLAIN_WRITE, Content, WriteOptions, find
 from vfs_core.errors import NotFoundError, UnsupportedError, VFSError
 from vfs_core.history.revisions import log as logs
 from vfs_core.history.revisions import snapshot as snapshots
@@ -17,6 +17,7 @@ from vfs_core.history.revisions.snapshot import Snapshot
 from vfs_core.history.revisions.trees import Difference, Node, differences
 from vfs_core.operations.apply import Step, Wanted, restore, whole_if_small
 from vfs_core.operations.files import readers
+from vfs_core.views.protocol import Intent, admit
 from vfs_core.views.stack import Stack
 
 
@@ -44,9 +45,9 @@ def rollback(stack: Stack, revision: Revision | str, path: str) -> Revision:
 def _require_restorable(stack: Stack, objects: Objects, target: Recorded, path: str) -> None:
     stack.require_visible(path)
     if stack.protected.mentions(path):
-        stack.files.admit([Intent(path, None, "directory")])
+        admit(stack.files, [Intent(path, None, "directory")])
     node = _node_at(objects, target.root, path)
-    found = stack.files.find(path) if node is None else None
+    found = find(stack.files, path) if node is None else None
     is_directory = (node or found or target.root).kind == "directory"
     if target.left_out.plus(stack.excluded).matches(path, is_directory):
         raise UnsupportedError("this path is left out of the revision", path=path)

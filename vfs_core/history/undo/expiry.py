@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 
 from vfs_core._support.concurrency import in_parallel
-from vfs_core.adapter import Adapter
+from vfs_core.adapter import Adapter, find
 from vfs_core.errors import ABSENT, CorruptError, NotEmptyError, VFSError
 from vfs_core.history import clock, storage
 from vfs_core.history.undo import keys, liveness, records
@@ -83,5 +83,5 @@ def _expire(stack: Stack, stored: Iterable[tuple[str, list[str]]]) -> int:
 
 def _is_recent(state: Adapter, parts: Iterable[str]) -> bool:
     """A recording that is saving its first large file has no step to show yet."""
-    entries = filter(None, map(state.find, parts))
+    entries = filter(None, (find(state, part) for part in parts))
     return any(time.time() - (entry.mtime or 0) < liveness.LEASE_SECONDS for entry in entries)

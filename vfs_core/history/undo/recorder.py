@@ -9,15 +9,15 @@ from hashlib import sha256
 from typing import TypeVar
 
 from vfs_core import paths
-from vfs_core._support.concurrency import attempts, in_parallel
+from vfs_core._support.concurrency import attempts, in_parallel, outcome_of
 from vfs_core.adapter import (
     PLAIN_WRITE,
     Content,
-    Intent,
-    Origin,
     Write,
     WriteOptions,
-    outcome_of,
+    expecting,
+    find,
+    mode_for,
     require_replaceable,
 )
 from vfs_core.entries import Entry, Visibility, mode_with
@@ -36,7 +36,8 @@ from vfs_core.history.undo.saving import Saved, Saver
 from vfs_core.history.undo.states import State, Transition
 from vfs_core.operations import files
 from vfs_core.operations.apply import in_batches
-from vfs_core.views.base import Wrapper
+from vfs_core.views.base import View
+from vfs_core.views.protocol import Intent, admit, make_directories
 
 #: A transition, with the bytes of the small file that it replaces.
 _Change = tuple[Transition, bytes | None]
@@ -44,7 +45,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-class Recorder(Wrapper):
+class Recorder(View, fast_reads=True):
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal.files)
         self._journal = journal
@@ -56,7 +57,7 @@ class Recorder(Wrapper):
         return entry, data
 
     def admit(self, intents: Sequence[Intent]) -> None:
-        self.inner.admit(intents)
+        admit(self.inner, intents)
         replaced = [each.found for each in intents if each.found is not None]
         for entry in replaced:
             if entry.kind == "other":
@@ -98,7 +99,7 @@ class Recorder(Wrapper):
             for (path, data, options), saved in ready:
                 changes.append(self._after_write(path, saved, sha256(data).hexdigest(), options))
                 conditional.append(
-                    Write(path, data, self.inner.expecting(path, saved.entry, options))
+                    Write(path, data, expecting(self.inner, path, saved.entry, options))
                 )
             return self._land(
                 changes, partial(self.inner.write_many, conditional), over_quota=False
@@ -136,21 +137,13 @@ class Recorder(Wrapper):
 
         with self._changing():
             saved = self._save_for_write(path, 0, options)
-            conditional = self.inner.expecting(path, saved.entry, options)
+            conditional = expecting(self.inner, path, saved.entry, options)
             outcome = outcome_of(self.inner.write)(path, announced_at_the_end(saved), conditional)
             for numbers, parents in announced:
                 self._settle(numbers, parents, [outcome])
         if isinstance(outcome, AlreadyExistsError) and options.overwrite:
             raise ConflictError("created by someone else during the write", path=path)
         return _or_raise(outcome)
-
-    def copy_from(
-        self, origin: Origin, source: Entry, path: str, options: WriteOptions
-    ) -> Entry | None:
-        return None
-
-    def move(self, source: str, path: str, overwrite: bool) -> bool:
-        return False
 
     def delete(self, path: str, if_version: str | None = None) -> None:
         for _ in attempts(files.CONTENTION_SECONDS):
@@ -174,7 +167,7 @@ class Recorder(Wrapper):
             return self._land(changes, partial(self.inner.delete_many, found), over_quota=True)
 
         with self._changing():
-            self.inner.admit([Intent(entry.path, None, None) for entry in entries])
+            admit(self.inner, [Intent(entry.path, None, None) for entry in entries])
             return self._in_steps(entries, save, land)
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
@@ -182,12 +175,12 @@ class Recorder(Wrapper):
 
     def make_directories(self, modes: Mapping[str, int | None]) -> None:
         with self._changing():
-            self.inner.admit([Intent(path, None, "directory") for path in modes])
-            new = [path for path in modes if self.inner.find(path) is None]
+            admit(self.inner, [Intent(path, None, "directory") for path in modes])
+            new = [path for path in modes if find(self.inner, path) is None]
             if new:
                 # Left uncertain, like new parents: an undo minds neither way for a directory.
                 self._announce([self._new_directory(path, modes[path]) for path in new], False)
-            self.inner.make_directories(modes)
+            make_directories(self.inner, modes)
 
     def remove_directory(self, path: str) -> None:
         if (entry := self.inner.stat(path)).kind != "directory":
@@ -205,7 +198,7 @@ class Recorder(Wrapper):
 
     def make_link(self, path: str, target: str) -> Entry:
         with self._changing():
-            if self.inner.find(path) is not None:
+            if find(self.inner, path) is not None:
                 raise AlreadyExistsError(path=path)
             change = Transition(path, None, State("symlink", target))
             return self._land_one(change, None, lambda: self.inner.make_link(path, target))
@@ -230,7 +223,7 @@ class Recorder(Wrapper):
             entry = self.inner.stat(path)
             if entry.kind == "symlink":
                 raise self.inner.link_met(path)
-            self.inner.admit([Intent(path, entry, entry.kind, entry.size)])
+            admit(self.inner, [Intent(path, entry, entry.kind, entry.size)])
             if entry.kind == "directory":
                 saved = Saved(entry, State("directory", mode=entry.mode))
             else:
@@ -250,7 +243,7 @@ class Recorder(Wrapper):
     def _save_for_write(self, path: str, size: int, options: WriteOptions) -> Saved:
         def check(found: Entry | None) -> None:
             require_replaceable(self.inner, path, found, options)
-            self.inner.admit([Intent(path, found, "file", size, options.over_quota)])
+            admit(self.inner, [Intent.to_write(path, found, size, options)])
 
         return self._saver.save(path, if_version=options.if_version, check=check)
 
@@ -264,13 +257,13 @@ class Recorder(Wrapper):
             after = State(
                 "file",
                 digest,
-                mode=mode_with(self.mode_for("file", path, mode) or 0, options.visibility),
+                mode=mode_with(mode_for(self, "file", path, mode) or 0, options.visibility),
             )
         return Transition(path, saved.state, after), saved.data
 
     def _new_directory(self, path: str, mode: int | None = None) -> _Change:
         return Transition(
-            path, None, State("directory", mode=self.mode_for("directory", path, mode))
+            path, None, State("directory", mode=mode_for(self, "directory", path, mode))
         ), None
 
     # Landing.
@@ -305,7 +298,7 @@ class Recorder(Wrapper):
                 for directory in paths.ancestors(change.path):
                     if directory in missing:
                         break
-                    missing[directory] = self.inner.find(directory) is None
+                    missing[directory] = find(self.inner, directory) is None
                     if not missing[directory]:
                         break
         parents = [self._new_directory(path) for path in missing if missing[path]]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
-from vfs_core.adapter import Adapter, Content, LinkMet, WriteOptions
+from vfs_core.adapter import Adapter, Content, LinkMet, WriteOptions, find
 from vfs_core.entries import Entry
 from vfs_core.history.undo.records import saved_content
 from vfs_core.history.undo.states import State, Transition, content_of, observe
@@ -157,7 +157,7 @@ def _lost_parents(store: Adapter, steps: Sequence[Step]) -> Iterator[Step]:
     returning = (step.path for step in steps if step.found is None and step.wanted)
     for path in paths.all_ancestors(returning) - {step.path for step in steps}:
         try:
-            if store.supports("modes", path) and store.find(path) is None:
+            if store.supports("modes", path) and find(store, path) is None:
                 yield Step(path, None, Wanted("directory", mode=0o700))
         except LinkMet:
             continue

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from hashlib import sha256
 from typing import BinaryIO, NamedTuple, cast
 
-from vfs_core.adapter import LinkMet, read_fully
+from vfs_core._support.readers import read_fully
+from vfs_core.adapter import LinkMet
 from vfs_core.entries import Entry
 from vfs_core.errors import NotFoundError
 from vfs_core.history.undo.journal import Journal

@@ -1,0 +1,118 @@
+"""What views say to each other, beyond the methods of a store.
+
+Call the functions here rather than the methods. They take any adapter, and do the right thing when
+it is a plain store.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from vfs_core.adapter import Adapter, Origin, WriteOptions
+from vfs_core.entries import Entry, Kind, kind_of
+
+
+class QuotaExempt(WriteOptions):
+    """Options for a write that a quota counts but never refuses, such as one that frees space."""
+
+    __slots__ = ()
+
+
+class Intent(NamedTuple):
+    """A change that is about to be made to one path.
+
+    Attributes:
+        path: The path that will change.
+        found: What is there now, as far as the caller knows.
+        kind: What will be there, or `None` for a removal. Removing a directory means removing all
+            that is in it, whether or not the caller can see it.
+        size: The size of the new file.
+        over_quota: If true, a quota counts the change but never refuses it.
+        staged: For each quota, the bytes and files that a draft holds and has not yet applied.
+    """
+
+    path: str
+    found: Entry | None
+    kind: Kind | None
+    size: int = 0
+    over_quota: bool = False
+    staged: Mapping[object, tuple[int, int]] | None = None
+
+    @classmethod
+    def to_write(cls, path: str, found: Entry | None, size: int, options: WriteOptions) -> Intent:
+        """Describe a write of `size` bytes with `options` at `path`, which now holds `found`."""
+        return cls(path, found, "file", size, isinstance(options, QuotaExempt))
+
+    @property
+    def growth(self) -> tuple[int, int]:
+        """The bytes and files that this adds to a store."""
+        found = self.found if self.found is not None and self.found.kind == "file" else None
+        is_file = self.kind == "file"
+        return self.size * is_file - (found.size if found else 0), is_file - (found is not None)
+
+
+class ViewProtocol(Adapter):
+    """An adapter that stands on other adapters. To write a view, subclass `View` instead."""
+
+    @abstractmethod
+    def admit(self, intents: Sequence[Intent]) -> None:
+        """Raise now, changing nothing, if one of `intents` is sure to be refused.
+
+        It is called before a change to many paths begins, and for each change staged in a draft.
+        """
+
+    @abstractmethod
+    def quotas(self, path: str) -> Sequence[object]:
+        """Return a token for each quota that `path` counts against."""
+
+    @abstractmethod
+    def origin(self, path: str) -> Origin:
+        """Return the adapter from which `path` may be copied, or raise if it may not be read."""
+
+    def make_directories(self, modes: Mapping[str, int | None]) -> None:
+        """Create each directory in `modes` with its mode. Parents come before their children."""
+        _make_one_by_one(self, modes)
+
+    def check_path(self, path: str, kind: Kind) -> None:
+        """Ask `admit` about a new entry of this `kind` at `path`."""
+        self.admit([Intent(path, None, kind)])
+
+
+def admit(store: Adapter, intents: Sequence[Intent]) -> None:
+    """See `ViewProtocol.admit`. A store is asked only whether it could hold the new entries."""
+    if isinstance(store, ViewProtocol):
+        store.admit(intents)
+        return
+    for intent in intents:
+        if intent.kind is not None and intent.kind != kind_of(intent.found):
+            store.check_path(intent.path, intent.kind)
+
+
+def quotas(store: Adapter, path: str) -> Sequence[object]:
+    """See `ViewProtocol.quotas`. A store has none."""
+    return store.quotas(path) if isinstance(store, ViewProtocol) else ()
+
+
+def origin(store: Adapter, path: str) -> Origin:
+    """See `ViewProtocol.origin`. A store is the origin of its own files."""
+    return store.origin(path) if isinstance(store, ViewProtocol) else Origin(store, path)
+
+
+def require_readable(store: Adapter, path: str) -> None:
+    """Raise if a view hides `path`, whether or not it exists."""
+    origin(store, path)
+
+
+def make_directories(store: Adapter, modes: Mapping[str, int | None]) -> None:
+    """See `ViewProtocol.make_directories`."""
+    if isinstance(store, ViewProtocol):
+        store.make_directories(modes)
+    else:
+        _make_one_by_one(store, modes)
+
+
+def _make_one_by_one(store: Adapter, modes: Mapping[str, int | None]) -> None:
+    for path, mode in modes.items():
+        store.make_directory(path, mode)
