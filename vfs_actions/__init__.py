@@ -1,10 +1,8 @@
 """File tools for agents, on any `vfs_core` filesystem, with previews, approval and undo."""
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from vfs_core._support.lazy import needing, on_first_use
 
 if TYPE_CHECKING:
     from vfs_actions.definition.action import Action, action
@@ -12,51 +10,55 @@ if TYPE_CHECKING:
     from vfs_actions.definition.errors import ActionError
     from vfs_actions.definition.models import Image, Input, Output, VirtualPath
     from vfs_actions.definition.results import Event, Preview, Result
+    from vfs_actions.definition.running import RunningContext
+    from vfs_actions.runtime.call import Call, Pause
     from vfs_actions.runtime.toolkit import Toolkit
+else:
+    # Imported on first use, so that the command line starts without pydantic.
+    _load = on_first_use(
+        __name__,
+        {
+            "Action": ".definition.action",
+            "ActionContext": ".definition.context",
+            "ActionError": ".definition.errors",
+            "Call": ".runtime.call",
+            "Event": ".definition.results",
+            "Image": ".definition.models",
+            "Input": ".definition.models",
+            "Output": ".definition.models",
+            "Pause": ".runtime.call",
+            "Preview": ".definition.results",
+            "Result": ".definition.results",
+            "RunningContext": ".definition.running",
+            "Toolkit": ".runtime.toolkit",
+            "VirtualPath": ".definition.models",
+            "action": ".definition.action",
+        },
+    )
+
+    def __getattr__(name: str) -> object:
+        with needing("actions", __name__):
+            return _load(name)
+
 
 __all__ = [
     "Action",
     "ActionContext",
     "ActionError",
+    "Call",
     "Event",
     "Image",
     "Input",
     "Output",
+    "Pause",
     "Preview",
     "Result",
+    "RunningContext",
     "Toolkit",
     "VirtualPath",
     "action",
 ]
 
-_MODULES = (
-    *(f"definition.{name}" for name in ("errors", "context", "models", "action", "results")),
-    "runtime.toolkit",
-)
-_ACTIONS_EXTRA = ("pydantic", "bs4", "chardet", "re2")
-
-
-def __getattr__(name: str) -> Any:
-    """Import on first use, so that the command line starts without pydantic."""
-    if name in __all__:
-        for module_name in _MODULES:
-            module = _import(module_name)
-            if name in vars(module):
-                globals()[name] = vars(module)[name]
-                return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
-
-
-def _import(module_name: str) -> ModuleType:
-    try:
-        return import_module(f"{__name__}.{module_name}")
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _ACTIONS_EXTRA:
-            raise
-        from vfs_core.errors import MissingExtraError
-
-        raise MissingExtraError.naming("actions", __name__) from None

@@ -42,6 +42,10 @@ class NotFoundError(VFSError, FileNotFoundError):
     _errno = errno.ENOENT
 
 
+class RevisionNotFoundError(NotFoundError):
+    """No revision has this id, or it has been pruned."""
+
+
 class AlreadyExistsError(VFSError, FileExistsError):
     code = "already_exists"
     _default_reason = "already exists"

@@ -461,6 +461,7 @@ class Filesystem:
         key: str | None = None,
         actor: str | None = None,
         group: str | None = None,
+        part_of: str | None = None,
         max_bytes: int | None = None,
     ) -> Iterator[Recording]:
         """Save the earlier state of each path changed through the view that this yields.
@@ -475,6 +476,7 @@ class Filesystem:
             key=arguments.optional_text("key", key),
             actor=arguments.optional_note("actor", actor),
             group=arguments.optional_text("group", group),
+            part_of=arguments.optional_note("part_of", part_of),
             max_bytes=arguments.optional_count("max_bytes", max_bytes),
         ) as (stack, journal):
             tracked = Recording._over(stack)

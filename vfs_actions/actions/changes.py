@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
-from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Output, VirtualPath
 from vfs_actions.definition.paths import entry_at, with_last_slash
+from vfs_actions.definition.running import RunningContext
 from vfs_core import AlreadyExistsError, ConflictError, Filesystem
 
 
@@ -47,7 +47,7 @@ def changed_since_read(path: str) -> ActionError:
     )
 
 
-def check_unchanged(context: ActionContext, path: str, fs: Filesystem | None = None) -> str | None:
+def check_unchanged(context: RunningContext, path: str, fs: Filesystem | None = None) -> str | None:
     """Refuse to replace a file that the model knows only an older version of.
 
     Returns the version that the model knows, if the file is there.
@@ -61,7 +61,7 @@ def check_unchanged(context: ActionContext, path: str, fs: Filesystem | None = N
 
 
 @contextmanager
-def replacing(context: ActionContext, paths: Sequence[str]) -> Iterator[Filesystem]:
+def replacing(context: RunningContext, paths: Sequence[str]) -> Iterator[Filesystem]:
     """A view whose changes land only while `paths` are as the model knows them."""
     with context.fs.draft() as draft:
         for path in paths:
@@ -76,7 +76,7 @@ def replacing(context: ActionContext, paths: Sequence[str]) -> Iterator[Filesyst
 
 
 @contextmanager
-def keeping_current(context: ActionContext, changing: Iterable[str]) -> Iterator[None]:
+def keeping_current(context: RunningContext, changing: Iterable[str]) -> Iterator[None]:
     """Its own change to a file is no surprise to a model that knew the file just before."""
     current = [
         path

@@ -16,10 +16,10 @@ from vfs_actions.actions.changes import (
     suggesting_overwrite,
 )
 from vfs_actions.definition.action import action
-from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, VirtualPath
 from vfs_actions.definition.paths import entry_at
+from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.wording import counted
 from vfs_core import ConflictError, Entry
 
@@ -38,7 +38,7 @@ class WriteFile(Input):
 
 
 @action(mutates=True, paged=False)
-def write_file(params: WriteFile, context: ActionContext) -> Written:
+def write_file(params: WriteFile, context: RunningContext) -> Written:
     """Create a text file and its parent directories. An existing file needs overwrite or append;
     to change part of one, use edit_file."""
     path = file_path(params.path)
@@ -70,7 +70,7 @@ def write_file(params: WriteFile, context: ActionContext) -> Written:
 
 
 def _overwrite(
-    context: ActionContext, path: str, content: str, existing: Entry, expected: str | None
+    context: RunningContext, path: str, content: str, existing: Entry, expected: str | None
 ) -> Entry:
     fs = context.fs
     if expected not in (None, existing.version):
@@ -94,7 +94,7 @@ def _overwrite(
 
 
 def _append(
-    context: ActionContext, path: str, content: str, existing: Entry | None, expected: str | None
+    context: RunningContext, path: str, content: str, existing: Entry | None, expected: str | None
 ) -> Entry:
     _check_size(path, existing.size if existing else 0)
     return _update(context, path, lambda old: text.appended(old, content), expected, default=b"")
@@ -116,7 +116,7 @@ class Edited(Written):
 
 
 @action(mutates=True, paged=False)
-def edit_file(params: EditFile, context: ActionContext) -> Edited:
+def edit_file(params: EditFile, context: RunningContext) -> Edited:
     """Replace exact text in a file. Each old_text must match once, without line numbers, unless
     replace_all. Edits apply in order, all or none."""
     path = params.path
@@ -143,7 +143,7 @@ def edit_file(params: EditFile, context: ActionContext) -> Edited:
 
 
 def _update(
-    context: ActionContext,
+    context: RunningContext,
     path: str,
     change: Callable[[bytes], bytes],
     expected: str | None,

@@ -14,10 +14,10 @@ from pydantic import Field
 
 from vfs_actions.actions.read import ReadInput, ReadOutput, read_page
 from vfs_actions.definition.action import action
-from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Page, VirtualPath
 from vfs_actions.definition.paths import entry_at
+from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import OutOfTime, decode_cursor, encode_cursor, fill_page
 from vfs_actions.replies.wording import SHORT_ID, shown
 from vfs_actions.text.diffs import describe_change
@@ -35,7 +35,7 @@ class RevisionsOutput(Page):
 
 
 @action()
-def list_revisions(params: RevisionsInput, context: ActionContext) -> RevisionsOutput:
+def list_revisions(params: RevisionsInput, context: RunningContext) -> RevisionsOutput:
     """List revisions, newest first. This is not git."""
     question = ("list_revisions", params.path)
     (before,) = decode_cursor(params.cursor, question, str) if params.cursor else (None,)
@@ -81,11 +81,11 @@ class ReadRevisionInput(ReadInput):
 
 
 @action()
-def read_revision(params: ReadRevisionInput, context: ActionContext) -> ReadOutput:
+def read_revision(params: ReadRevisionInput, context: RunningContext) -> ReadOutput:
     """Read a file as it was at a revision."""
     past = at_revision(context, params.revision)
     try:
-        output = read_page(past, params, context, ("read_revision", params.path, params.revision))
+        return read_page(past, params, context, ("read_revision", params.path, params.revision))
     except (NotFoundError, NotDirectoryError):
         raise ActionError(
             "not_found",
@@ -93,12 +93,9 @@ def read_revision(params: ReadRevisionInput, context: ActionContext) -> ReadOutp
             " list_revisions with this path shows those that changed it.",
             [params.path],
         ) from None
-    if output.kind == "binary":
-        output.text = output.text.partition(" read_stream")[0]
-    return output
 
 
-def at_revision(context: ActionContext, revision: str) -> Filesystem:
+def at_revision(context: RunningContext, revision: str) -> Filesystem:
     try:
         return context.fs.at(revision)
     except NotFoundError:
@@ -136,7 +133,7 @@ class _Piece(NamedTuple):
 
 
 @action()
-def diff(params: DiffInput, context: ActionContext) -> DiffOutput:
+def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
     """Show a unified diff between revisions. This is not git."""
     question = ("diff", params.old, params.new, params.path)
     old, token, last, done, checksum = params.old, "", "", 0, 0
@@ -195,7 +192,7 @@ def diff(params: DiffInput, context: ActionContext) -> DiffOutput:
 class _Comparison:
     """Two trees. A long list of their differences is kept for later pages, under `token`."""
 
-    def __init__(self, context: ActionContext, old: str, new: str, path: str, token: str) -> None:
+    def __init__(self, context: RunningContext, old: str, new: str, path: str, token: str) -> None:
         self._context = context
         self._sides = old, new, path
         self._before = at_revision(context, old)

@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import Field
 
 from vfs_actions.definition.action import action
-from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.models import Input, OnePath, Output, Page, VirtualPath
 from vfs_actions.definition.paths import entry_at
+from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import (
     decode_cursor,
     encode_cursor,
@@ -33,7 +33,7 @@ class ListOutput(Page):
 
 
 @action()
-def list_contents(params: ListInput, context: ActionContext) -> ListOutput:
+def list_contents(params: ListInput, context: RunningContext) -> ListOutput:
     """List a directory, with sizes. All paths are relative to the root."""
     question = ("list_contents", params.path, params.depth)
     (after,) = decode_cursor(params.cursor, question, str) if params.cursor else ("",)
@@ -79,7 +79,7 @@ class StatOutput(Output):
 
 
 @action(paged=False)
-def stat(params: OnePath, context: ActionContext) -> StatOutput:
+def stat(params: OnePath, context: RunningContext) -> StatOutput:
     """Get kind, size, modified time and version."""
     entry = context.fs.stat(params.path)
     modified = entry.modified
@@ -108,7 +108,7 @@ class ExistsOutput(Output):
 
 
 @action(paged=False)
-def file_exists(params: OnePath, context: ActionContext) -> ExistsOutput:
+def file_exists(params: OnePath, context: RunningContext) -> ExistsOutput:
     """Check whether a path exists."""
     entry = entry_at(context.fs, params.path)
     if entry is None:
@@ -122,7 +122,7 @@ class VisibilityOutput(Output):
 
 
 @action(paged=False)
-def get_visibility(params: OnePath, context: ActionContext) -> VisibilityOutput:
+def get_visibility(params: OnePath, context: RunningContext) -> VisibilityOutput:
     """Get whether a file is public or private."""
     visibility = context.fs.get_visibility(params.path)
     return VisibilityOutput(text=visibility, path=params.path, visibility=visibility)

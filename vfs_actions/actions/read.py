@@ -12,9 +12,9 @@ from typing import Literal
 from pydantic import Field
 
 from vfs_actions.definition.action import action
-from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.models import Image, Input, Output, Page, VirtualPath
+from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import (
     cut_note,
     decode_cursor,
@@ -64,15 +64,21 @@ class ReadOutput(Page):
 
 
 @action()
-def read_file(params: ReadInput, context: ActionContext) -> ReadOutput:
+def read_file(params: ReadInput, context: RunningContext) -> ReadOutput:
     """Read a text file as numbered lines, or view an image."""
-    output = read_page(context.fs, params, context, ("read_file", params.path))
+    output = read_page(
+        context.fs, params, context, ("read_file", params.path), " read_stream gives its bytes."
+    )
     context.note_version(params.path, output.version)
     return output
 
 
 def read_page(
-    fs: Filesystem, params: ReadInput, context: ActionContext, question: object
+    fs: Filesystem,
+    params: ReadInput,
+    context: RunningContext,
+    question: object,
+    binary_advice: str = "",
 ) -> ReadOutput:
     entry, reader = _opened(fs, params.path)
     with reader:
@@ -88,7 +94,7 @@ def read_page(
         if file.is_binary:
             what = "Binary, or UTF-16 without a BOM" if _is_spaced_out(file.head) else "Binary"
             output = _not_text(params, entry, entry.content_type, what)
-            output.text += " read_stream gives its bytes."
+            output.text += binary_advice
             return output
         return _text_page(file, entry, params, context, question)
 
@@ -118,7 +124,7 @@ def _not_text(params: ReadInput, entry: Entry, content_type: str | None, what: s
 
 
 def _text_page(
-    file: TextFile, entry: Entry, params: ReadInput, context: ActionContext, question: object
+    file: TextFile, entry: Entry, params: ReadInput, context: RunningContext, question: object
 ) -> ReadOutput:
     max_chars = context.max_chars
     max_lines = min(params.max_lines or max_chars, max_chars)
@@ -215,7 +221,7 @@ class StreamOutput(Output):
 
 
 @action(paged=False)
-def read_stream(params: StreamInput, context: ActionContext) -> StreamOutput:
+def read_stream(params: StreamInput, context: RunningContext) -> StreamOutput:
     """Read a range of a file's bytes as base64."""
     most = (context.max_chars - 120) // 4 * 3
     with context.fs.open(params.path) as reader:

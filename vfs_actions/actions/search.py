@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import Field
 
 from vfs_actions.definition.action import action
-from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Page, VirtualPath
 from vfs_actions.definition.paths import relative_path
+from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import (
     OutOfTime,
     decode_cursor,
@@ -40,12 +40,14 @@ class GlobInput(Input):
     cursor: str | None = None
 
 
-class GlobOutput(Page):
+class SearchOutput(Page):
     paths: list[str]
+    #: What the search was not allowed to read. `text` says so too.
+    unreadable: list[str] = Field(exclude=True)
 
 
 @action()
-def glob(params: GlobInput, context: ActionContext) -> GlobOutput:
+def glob(params: GlobInput, context: RunningContext) -> SearchOutput:
     """Find files by name. End the pattern with / for directories. Honours .gitignore."""
     question = ("glob", params.pattern, params.path, params.include_ignored)
     (after,) = decode_cursor(params.cursor, question, str) if params.cursor else ("",)
@@ -91,7 +93,12 @@ def glob(params: GlobInput, context: ActionContext) -> GlobOutput:
             text += _spelling_advice(params.pattern) or _depth_advice(params.pattern)
         text += _IGNORED_NOTE if walk.met_ignored else ""
     text = refusal_note(walk.contents.unreadable) + text
-    return GlobOutput(text=text, paths=[entry.path for entry in entries], next_cursor=cursor)
+    return SearchOutput(
+        text=text,
+        paths=[entry.path for entry in entries],
+        unreadable=walk.contents.unreadable,
+        next_cursor=cursor,
+    )
 
 
 def _spelling_advice(pattern: str) -> str:
@@ -109,11 +116,11 @@ def _depth_advice(pattern: str) -> str:
     return f" To look in subdirectories too, use {quoted(anywhere, 40)}."
 
 
-def _is_directory(context: ActionContext, path: str) -> bool:
+def _is_directory(context: RunningContext, path: str) -> bool:
     return not path or context.fs.stat(path).kind == "directory"
 
 
-def _glob_pattern(text: str, context: ActionContext) -> GlobPattern:
+def _glob_pattern(text: str, context: RunningContext) -> GlobPattern:
     relative = relative_path(text, context.absolute_root)
     if not relative:
         raise ActionError("invalid_arguments", "The pattern is empty. For every file, use '**/*'.")
@@ -132,14 +139,12 @@ class GrepInput(Input):
     cursor: str | None = None
 
 
-class GrepOutput(Page):
+class GrepOutput(SearchOutput):
     matches: list[dict[str, Any]]
-    #: The files that `matches` are in.
-    paths: list[str]
 
 
 @action()
-def grep(params: GrepInput, context: ActionContext) -> GrepOutput:
+def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
     """Find lines in text files. Honours .gitignore."""
     question = ("grep", *params.model_dump(exclude={"cursor", "context_lines"}).values())
     start = SearchPosition()
@@ -189,20 +194,21 @@ def grep(params: GrepInput, context: ActionContext) -> GrepOutput:
     return GrepOutput.model_construct(
         text=_gaps(lines, walk) + (text or "No more matches."),
         image=None,
+        unreadable=walk.contents.unreadable,
         matches=matches,
         paths=list(dict.fromkeys(match["path"] for match in matches)),
         next_cursor=cursor,
     )
 
 
-def _unfinished(context: ActionContext, root: str, start: SearchPosition) -> Iterator[Entry]:
+def _unfinished(context: RunningContext, root: str, start: SearchPosition) -> Iterator[Entry]:
     if start.offset_line and paths.is_within(start.path, root):
         with suppress(*VANISHED):
             yield context.fs.stat(start.path).at(start.path)
 
 
 def _file_filter(
-    params: GrepInput, context: ActionContext
+    params: GrepInput, context: RunningContext
 ) -> tuple[Callable[[str], bool] | None, Callable[[str], bool] | None]:
     """Which files to search, and which directories to enter.
 
@@ -225,7 +231,7 @@ def _file_filter(
 
 
 def _why_nothing(
-    params: GrepInput, context: ActionContext, count: int, walk: Walk, named: Entry | None
+    params: GrepInput, context: RunningContext, count: int, walk: Walk, named: Entry | None
 ) -> str:
     text = f"No matches in {counted(count, 'file')}."
     is_one_file = named and named.kind == "file" and not walk.contents.unreadable

@@ -16,10 +16,11 @@ from vfs_actions.actions.changes import (
     suggesting_overwrite,
 )
 from vfs_actions.definition.action import action
-from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
+from vfs_actions.definition.context import DEFAULT_FILESYSTEM
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, OnePath, Output, VirtualPath
 from vfs_actions.definition.paths import entry_at
+from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.hints import explain
 from vfs_core import (
     Filesystem,
@@ -43,7 +44,7 @@ class Transferred(Output):
 
 
 @action(mutates=True, paged=False)
-def move_file(params: Transfer, context: ActionContext) -> Transferred:
+def move_file(params: Transfer, context: RunningContext) -> Transferred:
     """Move or rename a file or directory. destination is the full new path."""
     with _transferring(params, context, context.fs, context.fs) as fs:
         fs.move(params.source, params.destination, overwrite=params.overwrite)
@@ -53,7 +54,7 @@ def move_file(params: Transfer, context: ActionContext) -> Transferred:
 
 
 @action(mutates=True, paged=False)
-def copy_file(params: Transfer, context: ActionContext) -> Transferred:
+def copy_file(params: Transfer, context: RunningContext) -> Transferred:
     """Copy a file or directory. destination is the full path of the copy."""
     with _transferring(params, context, context.fs, context.fs) as fs:
         fs.copy(params.source, params.destination, overwrite=params.overwrite)
@@ -66,7 +67,7 @@ class TransferBetween(Transfer):
 
 
 @action(mutates=True, paged=False)
-def copy_between_filesystems(params: TransferBetween, context: ActionContext) -> Transferred:
+def copy_between_filesystems(params: TransferBetween, context: RunningContext) -> Transferred:
     """Copy a file or directory between named filesystems. An omitted name means the default one."""
     source = context.named(params.source_filesystem)
     target = context.named(params.destination_filesystem, writing=True)
@@ -89,7 +90,7 @@ def copy_between_filesystems(params: TransferBetween, context: ActionContext) ->
 
 @contextmanager
 def _transferring(
-    params: Transfer, context: ActionContext, source: Filesystem, target: Filesystem
+    params: Transfer, context: RunningContext, source: Filesystem, target: Filesystem
 ) -> Iterator[Filesystem]:
     """Yields the view of `target` to write to."""
     destination = params.destination.removesuffix("/")
@@ -137,7 +138,7 @@ def _transferred(verb: str, params: Transfer, origin: str = "", target: str = ""
 
 
 @action(mutates=True, idempotent=True, paged=False)
-def delete_file(params: OnePath, context: ActionContext) -> Changed:
+def delete_file(params: OnePath, context: RunningContext) -> Changed:
     """Delete one file."""
     try:
         context.fs.delete(params.path)
@@ -148,7 +149,7 @@ def delete_file(params: OnePath, context: ActionContext) -> Changed:
 
 
 @action(mutates=True, destructive=False, idempotent=True, paged=False)
-def create_directory(params: OnePath, context: ActionContext) -> Changed:
+def create_directory(params: OnePath, context: RunningContext) -> Changed:
     """Create a directory and its parents."""
     context.fs.create_directory(params.path)
     return Changed(text=f"The directory {quoted(params.path)} now exists.", path=params.path)
@@ -159,7 +160,7 @@ class DeleteDirectory(OnePath):
 
 
 @action(mutates=True, idempotent=True, paged=False)
-def delete_directory(params: DeleteDirectory, context: ActionContext) -> Changed:
+def delete_directory(params: DeleteDirectory, context: RunningContext) -> Changed:
     """Delete an empty directory, or with recursive, everything in it too."""
     path = params.path
     if not path:
@@ -188,7 +189,7 @@ class VisibilitySet(Changed):
 
 
 @action(mutates=True, idempotent=True, paged=False)
-def set_visibility(params: SetVisibility, context: ActionContext) -> VisibilitySet:
+def set_visibility(params: SetVisibility, context: RunningContext) -> VisibilitySet:
     """Make a file public (readable by anyone) or private."""
     with keeping_current(context, [params.path]):
         context.fs.set_visibility(params.path, params.visibility)
@@ -204,7 +205,7 @@ class Clear(Input):
 
 
 @action(mutates=True, idempotent=True, paged=False)
-def clear(params: Clear, context: ActionContext) -> Output:
+def clear(params: Clear, context: RunningContext) -> Output:
     """Delete every file and directory. confirm must be true."""
     if not params.confirm:
         raise ActionError(

@@ -11,11 +11,11 @@ from pydantic import Field
 
 from vfs_actions.actions.changes import keeping_current
 from vfs_actions.definition.action import Action, action
-from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
-from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.context import DEFAULT_FILESYSTEM
+from vfs_actions.definition.errors import ActionError, listed, quoted
 from vfs_actions.definition.models import Input, Output, VirtualPath
-from vfs_actions.definition.running import PART_OF
-from vfs_actions.replies.wording import LISTED_IN_DATA, SHORT_ID, counted, listed
+from vfs_actions.definition.running import RunningContext
+from vfs_actions.replies.wording import LISTED_IN_DATA, SHORT_ID, counted
 from vfs_core import ConflictError, Draft, Recording, UndoRecord
 
 _CALLS_AT_ONCE = 64
@@ -30,7 +30,7 @@ class Committed(Output):
 
 
 @action(mutates=True, destructive=False, idempotent=True, writes_history=True, paged=False)
-def commit(params: Commit, context: ActionContext) -> Committed:
+def commit(params: Commit, context: RunningContext) -> Committed:
     """Save all files as a revision in this filesystem's own history. This is not git."""
     before = [revision.id for revision in context.fs.list_revisions(limit=1)]
     revision = context.fs.commit(params.message, author=context.actor)
@@ -44,7 +44,7 @@ class Rollback(Input):
 
 
 @action(mutates=True, idempotent=True, writes_history=True, paged=False)
-def rollback(params: Rollback, context: ActionContext) -> Committed:
+def rollback(params: Rollback, context: RunningContext) -> Committed:
     """Restore all files, or one path, to a revision from list_revisions. The present state is
     saved as a revision first."""
     with keeping_current(context, context.known_paths(params.path)):
@@ -68,7 +68,7 @@ class Undone(Output):
 
 
 @action(mutates=True, writes_history=True, paged=False)
-def undo(params: Undo, context: ActionContext) -> Undone:
+def undo(params: Undo, context: RunningContext) -> Undone:
     """Take back one of your own changes: by default the newest not yet undone.
     undo_id="?" lists the others."""
     wanted, group = params.undo_id, context.undo_group
@@ -101,7 +101,7 @@ def undo(params: Undo, context: ActionContext) -> Undone:
 
 
 @action(mutates=True, writes_history=True, paged=False)
-def undo_all(params: Input, context: ActionContext) -> Undone:
+def undo_all(params: Input, context: RunningContext) -> Undone:
     """Take back every change of this run."""
     if context.fs.supports("write") and not isinstance(context.fs, Recording):
         raise ActionError("unsupported", "Undo is turned off, so no change was recorded.")
@@ -109,7 +109,7 @@ def undo_all(params: Input, context: ActionContext) -> Undone:
     return _take_back(context, steps, counted(len(steps), "change"))
 
 
-def _take_back(context: ActionContext, steps: list[RunChange], what: str) -> Undone:
+def _take_back(context: RunningContext, steps: list[RunChange], what: str) -> Undone:
     restored: dict[str, None] = {}
     for name in (DEFAULT_FILESYSTEM, *context.filesystems):
         records = [step.records[name] for step in steps if name in step.records]
@@ -141,7 +141,7 @@ def applying(draft: Draft, name: str) -> Action:
     """The action behind `Toolkit.apply`."""
 
     @action(name=name, mutates=True, paged=False)
-    def apply(params: Input, context: ActionContext) -> Output:
+    def apply(params: Input, context: RunningContext) -> Output:
         """Land a draft."""
         changed = [change.path for change in draft.changes()]
         context.note_paths(changed)
@@ -180,7 +180,7 @@ class RunChange:
 
 
 def newest_change(
-    context: ActionContext, group: str, fits: Callable[[RunChange], bool]
+    context: RunningContext, group: str, fits: Callable[[RunChange], bool]
 ) -> RunChange | None:
     """The newest step that fits, without reading all of a long run if it is a recent one."""
     for limit in (None,) if context.filesystems else (8, 256, None):
@@ -191,7 +191,7 @@ def newest_change(
     return step
 
 
-def run_changes(context: ActionContext, group: str, limit: int | None = None) -> list[RunChange]:
+def run_changes(context: RunningContext, group: str, limit: int | None = None) -> list[RunChange]:
     """Newest first."""
     found: dict[str, RunChange] = {}
     met: set[str] = set()
@@ -203,9 +203,8 @@ def run_changes(context: ActionContext, group: str, limit: int | None = None) ->
             if record.id in met:
                 continue
             met.add(record.id)
-            action, _, whole = record.label.partition(PART_OF)
-            step_id = whole or record.id
-            step = found.setdefault(step_id, RunChange(step_id, action, record.timestamp))
+            step_id = record.part_of or record.id
+            step = found.setdefault(step_id, RunChange(step_id, record.label, record.timestamp))
             step.is_undo |= bool(record.undoes)
             step.undone |= record.undone
             if record.paths:

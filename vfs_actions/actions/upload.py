@@ -19,9 +19,10 @@ from vfs_actions.actions.changes import (
     suggesting_overwrite,
 )
 from vfs_actions.definition.action import action
-from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.context import fingerprint
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Output
+from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.wording import counted
 from vfs_core import AlreadyExistsError, ConflictError, Entry, Filesystem, NotFoundError
 
@@ -52,7 +53,7 @@ class Uploaded(Output):
 
 
 @action(mutates=True, writes_history=lambda params: not params.final, paged=False)
-def write_stream(params: WriteStream, context: ActionContext) -> Uploaded:
+def write_stream(params: WriteStream, context: RunningContext) -> Uploaded:
     """Write a large or binary file in chunks of text or base64. The file appears with the chunk
     that has final=true."""
     file_path(params.path)
@@ -96,7 +97,7 @@ def _decoded(params: WriteStream) -> bytes:
         raise ActionError("invalid_arguments", f"The chunk is not valid {kind}.") from None
 
 
-def _begin(params: WriteStream, context: ActionContext) -> str:
+def _begin(params: WriteStream, context: RunningContext) -> str:
     """Refuse now what the last chunk would be refused for, and drop abandoned uploads."""
     with context.fs.draft() as trial, suggesting_overwrite(params.overwrite):
         trial.write(params.path, b"", overwrite=params.overwrite)
@@ -112,7 +113,7 @@ def _has_expired(upload_id: str) -> bool:
 
 
 def _publish(
-    context: ActionContext,
+    context: RunningContext,
     path: str,
     content: Iterator[bytes],
     overwrite: bool,
@@ -141,7 +142,7 @@ def _publish(
 
 
 class _Upload:
-    def __init__(self, context: ActionContext, path: str, upload_id: str) -> None:
+    def __init__(self, context: RunningContext, path: str, upload_id: str) -> None:
         self.id = upload_id
         self._path = path
         self._key = (context.request_key or _NO_KEY).encode()

@@ -11,7 +11,8 @@ import vfs_core
 from vfs_actions.cli.progress import is_file, progress_bar
 from vfs_actions.cli.records import Undoable
 from vfs_actions.cli.session import Location, Session, with_session
-from vfs_actions.cli.terminal import Printer, counted, local_time, note
+from vfs_actions.cli.terminal import Printer, local_time, note
+from vfs_actions.replies.wording import counted
 from vfs_core import (
     AlreadyExistsError,
     Entry,

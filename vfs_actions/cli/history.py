@@ -20,7 +20,8 @@ from vfs_actions.cli.session import (
     run_option,
     with_session,
 )
-from vfs_actions.cli.terminal import Printer, counted, listed, local_time, note
+from vfs_actions.cli.terminal import Printer, listed, local_time, note
+from vfs_actions.replies.wording import counted
 from vfs_core import (
     ConflictError,
     Filesystem,

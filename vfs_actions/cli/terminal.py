@@ -33,10 +33,6 @@ def _as_escape(found: re.Match[str]) -> str:
     return ascii(found[0])[1:-1]
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def listed(paths: Sequence[str]) -> str:
     if len(paths) <= _PATHS_SHOWN:
         return ", ".join(paths)

@@ -6,6 +6,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import BaseModel
 
 from vfs_actions.definition.context import ActionContext
-from vfs_actions.definition.schemas import Schema, flat_schema
+from vfs_actions.definition.schemas import Provider, Schema, flat_schema, strict_schema
 from vfs_core import ConfigError
 
 _Params = TypeVar("_Params", bound=BaseModel)
@@ -58,6 +59,23 @@ class Action:
     @cached_property
     def is_from_host(self) -> bool:
         return not self.input_model.__module__.startswith("vfs_actions.")
+
+    def tool_definition(self, provider: Provider, strict: bool) -> Schema:
+        """Describe the action in the format of `provider`, for its strict mode if `strict`."""
+        try:
+            schema = strict_schema(self.input_schema) if strict else deepcopy(self.input_schema)
+        except ConfigError as error:
+            raise ConfigError(f"{self.name}: {error.reason}") from None
+        named: Schema = {"name": self.name, "description": self.description}
+        strictness = {"strict": True} if strict else {}
+        if provider == "openai":
+            return {"type": "function", "function": named | {"parameters": schema} | strictness}
+        if provider == "anthropic":
+            return named | {"input_schema": schema} | strictness
+        hints = {"readOnlyHint": not self.mutates}
+        if self.mutates:
+            hints |= {"destructiveHint": self.destructive, "idempotentHint": self.idempotent}
+        return named | {"inputSchema": schema, "annotations": hints}
 
     def __repr__(self) -> str:
         return f"<Action {self.name}>"

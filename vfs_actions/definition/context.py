@@ -1,35 +1,54 @@
-"""`ActionContext`: whose call this is, and on which files."""
+"""`ActionContext`: what a host passes with each call. An action receives a `RunningContext`."""
 
 from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from vfs_core import ConfigError, Filesystem
-from vfs_core.paths import is_within
 
 if TYPE_CHECKING:
-    from vfs_actions.definition.running import Access
     from vfs_core import Registry
 
-#: The name by which a model means the context's own filesystem.
+#: The name by which a model refers to the context's own filesystem.
 DEFAULT_FILESYSTEM = "default"
 
 
 class ActionContext:
-    """What the host knows about a call, and the model cannot choose. Thread-safe.
+    """Whose call this is, and on which files. The host chooses these, never the model.
 
-    `filesystem`, and each of the other `filesystems` that a copy may reach, is a `Filesystem` or
-    a name in `registry`. Contexts with the same `tenant` and `run_id` are one run; without a
-    `run_id` the run is this object. Absolute paths below `absolute_root` are taken as relative.
-    `versions` holds which version of each file the model has read; contexts may share one.
+    Keep one for each conversation. It is thread-safe.
 
-    An action is handed a copy whose `fs` is under the toolkit's policy.
+    Args:
+        filesystem: A `Filesystem`, or the name of one in `registry`.
+        filesystems: Other filesystems that actions may reach, by the names that the model uses.
+        registry: Where a filesystem that is given by name is looked up, for `tenant`.
+        tenant: Whose files these are.
+        actor: Who is acting, as shown in undo records, revisions and audit events.
+        run_id: Contexts with the same tenant and `run_id` are one run, which is undone as a whole.
+            Without it, this object is a run of its own.
+        deps: The host's own data, for its own actions.
+        absolute_root: Absolute paths below this one are taken as relative to it.
+        versions: Where to keep the version of each file that the model has read. Contexts that
+            share it refuse each other's stale overwrites.
+
+    Attributes:
+        undo_group: The `group` of this run's undo records.
+
+    Raises:
+        ConfigError: An argument has the wrong type, or a name is given without `registry`.
+
+    Example:
+        >>> context = ActionContext(fs, actor="assistant", run_id="conversation-17")
+        >>> Toolkit().run("file_exists", {"path": "plan.md"}, context).text
+        'No.'
     """
 
-    _access: Access | None = None
+    #: Builds what an action receives. `tasks` sets it, to hand out an `AgentContext`.
+    _new_running_context: Callable[[Any], Any] | None = None
 
     def __init__(
         self,
@@ -53,7 +72,6 @@ class ActionContext:
         self.deps = deps
         self.absolute_root = absolute_root
         self._check()
-        #: The `group` of this run's undo records.
         self.undo_group = fingerprint(tenant, os.urandom(16) if run_id is None else run_id)
         self.versions = {} if versions is None else versions
 
@@ -80,8 +98,11 @@ class ActionContext:
     def over(
         self, filesystem: Filesystem, *, filesystems: Mapping[str, Filesystem | str] | None = None
     ) -> ActionContext:
-        """The same run on another filesystem, such as a draft. It reaches only `filesystems`."""
-        derived = self._copy(None)
+        """Return a context of the same run on another `filesystem`, such as a draft.
+
+        Of other filesystems it reaches only those in `filesystems`.
+        """
+        derived = copy(self)
         derived.filesystem = filesystem
         derived.filesystems = dict(filesystems or {})
         derived.versions = {}
@@ -89,95 +110,17 @@ class ActionContext:
         return derived
 
     def resolve(self, name: str = DEFAULT_FILESYSTEM) -> Filesystem:
-        """One of this context's filesystems as the host gave it, with no policy. For hosts."""
+        """Return the filesystem called `name` as the host gave it, outside any toolkit's policy."""
         given = self.filesystem if name == DEFAULT_FILESYSTEM else self.filesystems[name]
         if not isinstance(given, str):
             return given
         assert self.registry is not None
         return self.registry.get(given, tenant=self.tenant)
 
-    # What an action uses.
-
     @property
     def fs(self) -> Filesystem:
-        """In an action: the filesystem under policy, and read-only unless the action mutates."""
-        return self.resolve() if self._access is None else self._access.fs
-
-    def named(self, name: str | None, *, writing: bool = False) -> Filesystem:
-        """One of `filesystems` under the same policy, read-only unless `writing`."""
-        return self._running.open(name or DEFAULT_FILESYSTEM, writing)
-
-    def on_success(self, callback: Callable[[], object]) -> None:
-        """Call this once the call has succeeded: not for a dry run, a refusal or a replay.
-
-        An action may run on a draft, or twice, so its effects outside `fs` belong here.
-        """
-        self._running.callbacks.append(callback)
-
-    @property
-    def request_key(self) -> str | None:
-        """For a change with a `request_id`: a digest that is the same each time it is sent."""
-        return self._running.key
-
-    @property
-    def max_chars(self) -> int:
-        return self._running.policy.max_chars
-
-    @property
-    def deadline(self) -> float:
-        """The `time.monotonic()` at which a search should stop and return what it has."""
-        return self._running.deadline
-
-    def note_version(self, path: str, version: str | None) -> None:
-        """Note that the model knows this version of a file, or with `None` that it is gone.
-
-        Overwriting any other version is then a conflict. The note holds once the call succeeds.
-        """
-        self._running.versions[path] = version
-
-    def known_version(self, path: str) -> str | None:
-        noted = self._running.versions
-        return noted[path] if path in noted else self.versions.get(path)
-
-    def known_paths(self, directory: str) -> list[str]:
-        """The files at or below `directory` of which the model knows a version."""
-        return [path for path in list(self.versions) if is_within(path, directory)]
-
-    def note_paths(self, paths: Iterable[str]) -> None:
-        """Add to the paths that are audited, which start as the call's `VirtualPath` arguments."""
-        self._running.paths += paths
-
-    def remember(self, key: Hashable, value: object, size: int) -> None:
-        """Keep about `size` bytes for later calls on this same view, while there is room.
-
-        Nothing is dropped when files change, so `key` must hold a version or come from a cursor.
-        """
-        access = self._running
-        access.policy.cache.put((access.view_id, key), value, size)
-
-    def recall(self, key: Hashable) -> Any:
-        """What `remember` kept, or `None`."""
-        access = self._running
-        return access.policy.cache.get((access.view_id, key))
-
-    @property
-    def _running(self) -> Access:
-        if self._access is None:
-            raise ConfigError("only the context that a toolkit hands to an action has this")
-        return self._access
-
-    def _copy(self, access: Access | None) -> ActionContext:
-        copy = object.__new__(type(self))
-        copy.__dict__.update(self.__dict__)
-        copy._access = access
-        return copy
-
-    def _keep_versions(self, versions: Mapping[str, str | None]) -> None:
-        for path, version in versions.items():
-            if version is None:
-                self.versions.pop(path, None)
-            else:
-                self.versions[path] = version
+        """The context's own filesystem. Inside an action, see `RunningContext.fs`."""
+        return self.resolve()
 
     def __repr__(self) -> str:
         return (

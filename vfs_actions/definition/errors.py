@@ -9,6 +9,8 @@ from typing import Any
 #: For what the host must know and the model must not.
 logger = logging.getLogger("vfs_actions")
 
+_LISTED_IN_TEXT = 10
+
 
 class ActionError(Exception):
     """A failure to report to the model. `message` says how to fix the next call.
@@ -34,3 +36,11 @@ def quoted(name: str, limit: int = 200) -> str:
     if len(name) > limit:
         name = f"{name[: limit // 2]}...{name[-(limit // 2) :]}"
     return repr(name or ".")
+
+
+def listed(names: Iterable[str]) -> str:
+    """Quote the first few `names`, and count the rest."""
+    names = list(names)
+    others = len(names) - _LISTED_IN_TEXT
+    first = ", ".join(map(quoted, names[:_LISTED_IN_TEXT]))
+    return f"{first} and {others:,} more" if others > 0 else first

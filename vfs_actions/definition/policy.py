@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.definition.errors import ActionError, logger
+from vfs_actions.definition.results import Event
 from vfs_core import ConfigError, Filesystem
 from vfs_core._support.arguments import count, flag
 from vfs_core._support.concurrency import new_lock
@@ -60,8 +63,12 @@ class Views(NamedTuple):
 
 
 class Policy:
+    """A toolkit's options, validated. `Toolkit` describes each one."""
+
     def __init__(
         self,
+        actions: Mapping[str, Action],
+        on_event: Callable[[Event], object] | None,
         hide: Iterable[str],
         protect: Iterable[str],
         default_hide: bool,
@@ -70,6 +77,10 @@ class Policy:
         undo: bool,
         max_undo_bytes: int,
     ) -> None:
+        if not (on_event is None or callable(on_event)) or inspect.iscoroutinefunction(on_event):
+            raise ConfigError("on_event must be a function of one Event, and not async")
+        self.actions = actions
+        self.on_event = on_event
         self._hide = (DEFAULT_HIDDEN if flag("default_hide", default_hide) else ()) + (
             IgnoreRules(hide).lines
         )

@@ -1,131 +1,207 @@
-"""The filesystems of one run of an action: read-only, recorded, or drafts for a preview."""
+"""What a running action needs: `RunningContext`, and the `Transaction` behind it."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-from vfs_actions.definition.context import DEFAULT_FILESYSTEM
-from vfs_actions.definition.errors import ActionError, quoted
+from pydantic import BaseModel
+
+from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
+from vfs_actions.definition.errors import ActionError, listed, logger, quoted
 from vfs_actions.definition.policy import Policy, Views
-from vfs_actions.replies.wording import listed
 from vfs_core import AccessDeniedError, Draft, Filesystem, Recording
-
-if TYPE_CHECKING:
-    from vfs_actions.definition.context import ActionContext
-
-#: Ends the label of a record in another filesystem, before the id that undoes them together.
-PART_OF = ", part of "
+from vfs_core.paths import is_within
 
 
-class Access:
-    """What an action reaches through its context. This one only reads."""
+class RunningContext(ActionContext):
+    """The context that an action receives: the host's, with its files under the toolkit's policy.
 
-    def __init__(self, policy: Policy, context: ActionContext) -> None:
+    The toolkit makes one each time that it runs an action. A host never does.
+    """
+
+    def __init__(self, transaction: Transaction) -> None:
+        vars(self).update(vars(transaction.context))
+        self._transaction = transaction
+
+    @property
+    def fs(self) -> Filesystem:
+        """The filesystem to work on. It is read-only unless the action declares `mutates`.
+
+        Changes are recorded for undo. In a preview, they go to a draft.
+        """
+        return self._transaction.fs
+
+    def named(self, name: str | None, *, writing: bool = False) -> Filesystem:
+        """Return the filesystem called `name` under the same policy, read-only unless `writing`.
+
+        Raises:
+            ActionError: The context has no filesystem of that name.
+        """
+        return self._transaction.open(name or DEFAULT_FILESYSTEM, writing)
+
+    def over(
+        self, filesystem: Filesystem, *, filesystems: Mapping[str, Filesystem | str] | None = None
+    ) -> ActionContext:
+        return self._transaction.context.over(filesystem, filesystems=filesystems)
+
+    def on_success(self, callback: Callable[[], object]) -> None:
+        """Run `callback` once the call has succeeded: not after a dry run, a refusal or a replay.
+
+        An action may run on a draft, or twice, so put every effect outside `fs` here.
+        """
+        self._transaction.callbacks.append(callback)
+
+    @property
+    def request_key(self) -> str | None:
+        """For a change with a `request_id`, a digest that is the same each time it is sent."""
+        return self._transaction.key
+
+    @property
+    def max_chars(self) -> int:
+        """The length of the longest text that fits in one answer."""
+        return self._transaction.policy.max_chars
+
+    @property
+    def deadline(self) -> float:
+        """The `time.monotonic()` at which a search should stop and return what it has."""
+        return self._transaction.deadline
+
+    def note_version(self, path: str, version: str | None) -> None:
+        """Note that the model has seen this `version` of `path`, or with `None` that it is gone.
+
+        Overwriting any other version is then a conflict. The note is kept if the call succeeds.
+        """
+        self._transaction.versions[path] = version
+
+    def known_version(self, path: str) -> str | None:
+        """Return the version of `path` that the model last saw, if any."""
+        noted = self._transaction.versions
+        return noted[path] if path in noted else self.versions.get(path)
+
+    def known_paths(self, directory: str) -> list[str]:
+        """Return the files at or below `directory` of which the model has seen a version."""
+        return [path for path in list(self.versions) if is_within(path, directory)]
+
+    def note_paths(self, paths: Iterable[str]) -> None:
+        """Add `paths` to the audit event, which starts with the call's `VirtualPath` arguments."""
+        self._transaction.paths += paths
+
+    def remember(self, key: Hashable, value: object, size: int) -> None:
+        """Cache `value`, of about `size` bytes, for later read-only calls on this filesystem.
+
+        Nothing is dropped when files change, so `key` must hold a version or come from a cursor.
+        """
+        transaction = self._transaction
+        transaction.policy.cache.put((transaction.view_id, key), value, size)
+
+    def recall(self, key: Hashable) -> Any:
+        """Return what `remember` cached under `key`, or `None`."""
+        transaction = self._transaction
+        return transaction.policy.cache.get((transaction.view_id, key))
+
+
+class Transaction:
+    """One execution of an action: the filesystems that it opens, and its pending effects.
+
+    It is read-only outside `writing`. A call may have several: one on drafts for the preview, and
+    one for real.
+    """
+
+    #: What the action returned.
+    output: BaseModel | str = ""
+    key: str | None = None
+    _recordings: ExitStack | None = None
+
+    def __init__(self, policy: Policy, context: ActionContext, paths: list[str]) -> None:
         self.policy = policy
         self.context = context
+        self.paths = paths
         views = policy.views(context)
         self.fs = views.readable
         self.view_id = views.id
         self.deadline = time.monotonic() + policy.search_seconds
-        self.key: str | None = None
         self.versions: dict[str, str | None] = {}
-        self.paths: list[str] = []
         self.callbacks: list[Callable[[], object]] = []
+        self.records: list[Recording] = []
+        self.drafts: dict[str, Draft] = {}
+        self._opened: dict[object, Filesystem] = {}
 
-    def open(self, name: str, writing: bool) -> Filesystem:
-        views = self.views(name)
-        if writing:
-            raise AccessDeniedError("this action may only read")
-        return views.readable
+    @contextmanager
+    def writing(self, label: str, key: str | None, *, on_drafts: bool = False) -> Iterator[None]:
+        """Allow changes, in one recording for each filesystem. If the block raises, all are undone.
+
+        With `on_drafts`, each recording is made in a draft, so that a preview is refused for the
+        same reasons as the real call.
+        """
+        self.key, self._label, self._on_drafts = key, label, on_drafts
+        self.view_id = object()  # Nothing that is cached may outlast these changes.
+        with ExitStack() as self._recordings:
+            self.fs = self.open(DEFAULT_FILESYSTEM, True)
+            yield
 
     def views(self, name: str) -> Views:
+        """Return the filesystem called `name` under the policy, without any draft or recording."""
         if name != DEFAULT_FILESYSTEM and name not in self.context.filesystems:
             known = listed([DEFAULT_FILESYSTEM, *self.context.filesystems])
             raise ActionError("not_found", f"No filesystem is named {quoted(name)}. Use {known}.")
         return self.policy.views(self.context, name)
 
-
-class WriteAccess(Access):
-    """Opens a recording on each filesystem that is written. All end when `recordings` does."""
-
-    def __init__(
-        self,
-        policy: Policy,
-        context: ActionContext,
-        label: str,
-        key: str | None,
-        recordings: ExitStack,
-    ) -> None:
-        super().__init__(policy, context)
-        self.key = key
-        self.view_id = object()
-        self.records: list[Recording] = []
-        self._label = label
-        self._recordings = recordings
-        self._opened: dict[object, Filesystem] = {}
-        self.fs = self.open(DEFAULT_FILESYSTEM, True)
-
     def open(self, name: str, writing: bool) -> Filesystem:
+        """Return the filesystem called `name`, with the changes made so far."""
         views = self.views(name)
         fs = self._opened.get(views.id)
         if not writing:
             return views.readable if fs is None else fs.read_only()
+        if self._recordings is None:
+            raise AccessDeniedError("this action may only read")
         if fs is None:
             fs = views.writable
-            if fs.supports("write"):
-                fs = self._begin(name, fs)
+            if fs.supports("write") and self._on_drafts:
+                fs = self.drafts[name] = fs.draft()
+            if fs.supports("write") and self.policy.undo:
+                fs = self._record(fs, self._recordings)
             self._opened[views.id] = fs
         return fs
 
-    def _begin(self, name: str, fs: Filesystem) -> Filesystem:
-        return self._record(fs, self.key)
-
-    def _record(self, fs: Filesystem, key: str | None) -> Filesystem:
-        if not self.policy.undo:
-            return fs
+    def _record(self, fs: Filesystem, recordings: ExitStack) -> Recording:
         if not fs.supports("revisions"):
             raise ActionError(
                 "unsupported",
                 "This filesystem keeps no history, so a change could not be undone. The host must"
                 " give it history=, or pass undo=False to the Toolkit.",
             )
-        if self.records:
-            # A key of its own, in case two names share one history and would wait for each other.
-            label, key = (
-                self._label + PART_OF + self.records[0].undo_id,
-                key and f"{key}-{len(self.records)}",
-            )
-        else:
-            label = self._label
+        key = None if self._on_drafts else self.key
+        if key and self.records:
+            # Two names may share one history, where a second use of the key would wait for ever.
+            key = f"{key}-{len(self.records)}"
         recording = fs.recording(
-            label,
+            self._label,
             key=key,
             actor=self.context.actor,
             group=self.context.undo_group,
+            part_of=self.records[0].undo_id if self.records else None,
             max_bytes=self.policy.max_undo_bytes,
         )
-        self.records.append(self._recordings.enter_context(recording))
+        self.records.append(recordings.enter_context(recording))
         return self.records[-1]
 
+    def succeed(self) -> None:
+        """Carry out the pending effects: keep the noted versions, and run the callbacks."""
+        for path, version in self.versions.items():
+            if version is None:
+                self.context.versions.pop(path, None)
+            else:
+                self.context.versions[path] = version
+        run_callbacks(self.callbacks)
 
-class DraftAccess(WriteAccess):
-    """The same over drafts, so that a preview is refused whatever the real call would be."""
 
-    def __init__(
-        self,
-        policy: Policy,
-        context: ActionContext,
-        label: str,
-        key: str | None,
-        recordings: ExitStack,
-        drafts: dict[str, Draft],
-    ) -> None:
-        self.drafts = drafts
-        super().__init__(policy, context, label, key, recordings)
-
-    def _begin(self, name: str, fs: Filesystem) -> Filesystem:
-        self.drafts[name] = fs.draft()
-        return self._record(self.drafts[name], None)
+def run_callbacks(callbacks: Iterable[Callable[[], object]]) -> None:
+    """Run `on_success` callbacks. A failure is only logged, since the change has been made."""
+    for callback in callbacks:
+        try:
+            callback()
+        except Exception:
+            logger.exception("An on_success callback failed")

@@ -10,8 +10,6 @@ from vfs_core import ConfigError
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from vfs_actions.definition.action import Action
-
 Schema: TypeAlias = dict[str, Any]
 Provider: TypeAlias = Literal["openai", "anthropic", "mcp"]
 
@@ -99,20 +97,3 @@ def _nullable(field: Schema) -> Schema:
         return field | {"type": [field["type"], "null"]}
     described = {"description": field.pop("description")} if "description" in field else {}
     return described | {"anyOf": [*field.get("anyOf", [field]), {"type": "null"}]}
-
-
-def tool_definition(action: Action, provider: Provider, strict: bool) -> Schema:
-    try:
-        schema = strict_schema(action.input_schema) if strict else deepcopy(action.input_schema)
-    except ConfigError as error:
-        raise ConfigError(f"{action.name}: {error.reason}") from None
-    named: Schema = {"name": action.name, "description": action.description}
-    strictness = {"strict": True} if strict else {}
-    if provider == "openai":
-        return {"type": "function", "function": named | {"parameters": schema} | strictness}
-    if provider == "anthropic":
-        return named | {"input_schema": schema} | strictness
-    hints = {"readOnlyHint": not action.mutates}
-    if action.mutates:
-        hints |= {"destructiveHint": action.destructive, "idempotentHint": action.idempotent}
-    return named | {"inputSchema": schema, "annotations": hints}

@@ -15,10 +15,10 @@ from pydantic import BaseModel, Field
 from vfs_actions.actions import tree
 from vfs_actions.actions.changes import check_unchanged
 from vfs_actions.definition.action import Action, action
-from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, OnePath, Output
 from vfs_actions.definition.results import Result
+from vfs_actions.definition.running import RunningContext
 from vfs_core import (
     AccessDeniedError,
     Entry,
@@ -53,7 +53,7 @@ class ReadBytes(OnePath):
 
 
 @action(name="read_file", paged=False)
-def read_bytes(params: ReadBytes, context: ActionContext) -> Found:
+def read_bytes(params: ReadBytes, context: RunningContext) -> Found:
     """Read a whole file."""
     with context.fs.open(params.path) as reader:
         if params.max_bytes is not None and reader.entry.size > params.max_bytes:
@@ -70,7 +70,7 @@ class WriteBytes(OnePath):
 
 
 @action(name="write_file", mutates=True, paged=False)
-def _write_bytes(params: WriteBytes, context: ActionContext) -> Found:
+def _write_bytes(params: WriteBytes, context: RunningContext) -> Found:
     """Create or replace a file."""
 
     def replaced(_old: bytes) -> bytes:
@@ -92,7 +92,7 @@ class Stat(OnePath):
 
 
 @action(name="stat", paged=False)
-def stat(params: Stat, context: ActionContext) -> Found:
+def stat(params: Stat, context: RunningContext) -> Found:
     """Get an entry."""
     return Found(value=context.fs.stat(params.path, follow_links=params.follow_links))
 
@@ -105,7 +105,7 @@ def removing(path: str, found: Result) -> tuple[str, dict[str, Any]]:
 
 
 @action(name="list_contents", paged=False)
-def list_directory(params: OnePath, context: ActionContext) -> Found:
+def list_directory(params: OnePath, context: RunningContext) -> Found:
     """List a directory, with each link that can be followed shown as what it leads to."""
     return Found(value=[_followed(context.fs, e) for e in context.fs.list_contents(params.path)])
 
@@ -120,7 +120,7 @@ def _followed(fs: Filesystem, entry: Entry) -> Entry:
 def _replacing_links(transfer: Action) -> Action:
     """As a rename does, replace a link at the destination, not the file that it leads to."""
 
-    def function(params: tree.Transfer, context: ActionContext) -> BaseModel | str:
+    def function(params: tree.Transfer, context: RunningContext) -> BaseModel | str:
         if params.source != params.destination and _link_at(context.fs, params.destination):
             context.fs.delete(params.destination)
         return transfer.function(params, context)
@@ -138,7 +138,7 @@ class RealPath(Input):
 
 
 @action(name="stat", paged=False)
-def real_path(params: RealPath, context: ActionContext) -> Found:
+def real_path(params: RealPath, context: RunningContext) -> Found:
     """Resolve every link in a path. What is missing stays as it is written."""
     resolved, links = "", 0
     pending = params.path.split("/")[::-1]

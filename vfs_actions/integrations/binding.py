@@ -7,14 +7,14 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.definition.policy import LruCache
-from vfs_actions.definition.results import Preview, Result
-from vfs_actions.runtime.toolkit import Arguments, Toolkit
+from vfs_actions.definition.results import Result
+from vfs_actions.runtime.call import Arguments, Call
+from vfs_actions.runtime.toolkit import Toolkit
 from vfs_core import ConfigError
 
 #: One context for every call, or a function from the framework's own context to that call's.
@@ -25,55 +25,16 @@ ContextSource: TypeAlias = "ActionContext | Callable[[Any], ActionContext] | Non
 CACHE_BYTES = 4 << 20
 
 
-@dataclass(frozen=True, slots=True)
-class ToolCall:
-    """One call from a framework, with all that the toolkit needs for any step of it."""
+class Paused(Exception):
+    """Raised by a `Pause` whose framework is told to wait by a return value. It carries that."""
 
-    toolkit: Toolkit
-    action: str | Action
-    arguments: Arguments
-    context: ActionContext
-    #: Where in its run the framework made the call: the same again only if it is executed again.
-    place: object = None
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
-    @property
-    def name(self) -> str:
-        return self.action if isinstance(self.action, str) else self.action.name
 
-    @property
-    def mutates(self) -> bool:
-        """Whether it is an allowed change."""
-        allowed = self.toolkit.actions.get(self.name)
-        return allowed is not None and allowed.mutates
-
-    def identity(self, place: object) -> str:
-        """Models reuse call ids, so an id alone never stands for a call."""
-        arguments = json.dumps(self.arguments, sort_keys=True, default=repr)
-        return fingerprint(place, self.name, arguments)
-
-    def run(self, if_preview: str | None = None) -> Result:
-        return self.toolkit.run(*self._asked, request_id=self._request_id, if_preview=if_preview)
-
-    async def arun(self, if_preview: str | None = None) -> Result:
-        return await self.toolkit.arun(
-            *self._asked, request_id=self._request_id, if_preview=if_preview
-        )
-
-    def prepare(self) -> Preview | Result:
-        return self.toolkit.prepare(*self._asked, request_id=self._request_id)
-
-    def decline(self, reason: str | None) -> Result:
-        return self.toolkit.decline(*self._asked, request_id=self._request_id, reason=reason)
-
-    @property
-    def _asked(self) -> tuple[str | Action, Arguments, ActionContext]:
-        return self.action, self.arguments, self.context
-
-    @property
-    def _request_id(self) -> str | None:
-        if self.place is None or not (self.mutates and self.toolkit.undo):
-            return None
-        return self.identity(self.place)
+def identity(call: Call, place: object) -> str:
+    """Return a digest of `call` at `place`. Models reuse call ids, so an id alone is not enough."""
+    return fingerprint(place, call.name, json.dumps(call.arguments, sort_keys=True, default=repr))
 
 
 class Binding:
@@ -122,10 +83,17 @@ class Binding:
             context.versions = versions
         return context
 
-    def call(
-        self, action: str | Action, arguments: Arguments, given: object, place: object = None
-    ) -> ToolCall:
-        return ToolCall(self.toolkit, action, arguments, self.context(given), place)
+    def call(self, action: str | Action, arguments: Arguments, given: object) -> Call:
+        """Make a call, with the context that the framework's own context `given` leads to."""
+        return self.toolkit.call(action, arguments, self.context(given))
+
+    def act_once(self, call: Call, place: object) -> None:
+        """Give a change a request id, so that it is not repeated if the framework retries it.
+
+        `place` is where in its run the framework made the call. It must repeat only for a retry.
+        """
+        if place is not None and call.mutates and self.toolkit.undo:
+            call.request_id = identity(call, place)
 
 
 def can_change(toolkit: Toolkit) -> bool:

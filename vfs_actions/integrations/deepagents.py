@@ -8,13 +8,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from vfs_actions.integrations.extras import needing
+from vfs_core._support.lazy import needing
 
 with needing("deepagents", __name__):
     from deepagents.backends import CompositeBackend, StateBackend
     from deepagents.backends import protocol as backends
     from deepagents.backends.utils import _get_backend_read_file_type, compile_grep_include_glob
 
+    from vfs_actions.actions.search import SearchOutput
     from vfs_actions.definition.results import Result
     from vfs_actions.integrations import backend_actions
     from vfs_actions.integrations.backend_actions import inside, value_of
@@ -144,7 +145,7 @@ class FileBackend(backends.BackendProtocol):
                 )
             except ValueError as error:
                 return [], str(error), None
-            if page.text.startswith("[No access to "):
+            if isinstance(page.output, SearchOutput) and page.output.unreadable:
                 gap = "unreadable"
             cursor = arguments["cursor"] = page.data["next_cursor"]
             if len(found) > most or (cursor and time.monotonic() > deadline):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 from langgraph.runtime import ExecutionInfo, get_runtime
@@ -12,9 +10,10 @@ from langgraph.types import interrupt
 
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.policy import LruCache
-from vfs_actions.definition.results import Result
-from vfs_actions.integrations.approvals import NO_LONGER_WAITING, Approvals, Question
-from vfs_actions.integrations.binding import CACHE_BYTES, Binding, ContextSource, ToolCall
+from vfs_actions.definition.results import Preview, Result
+from vfs_actions.integrations.approvals import NO_LONGER_WAITING, Approvals, Question, StoredPause
+from vfs_actions.integrations.binding import CACHE_BYTES, Binding, ContextSource, identity
+from vfs_actions.runtime.call import Call, Pause
 from vfs_actions.runtime.toolkit import Toolkit
 
 
@@ -27,36 +26,34 @@ class GraphCalls:
         self._executions = LruCache(CACHE_BYTES)
 
     def run(self, action: str | Action, arguments: Any, call_id: str | None = None) -> Result:
-        call, task = self._call(action, arguments, call_id)
-        if not (self._binding.approval and call.mutates):
-            return call.run()
-        approved = self._approved_digest(call, task)
-        return approved if isinstance(approved, Result) else call.run(approved)
+        call, pause = self._call(action, arguments, call_id)
+        return call.run(pause=pause)
 
     async def arun(
         self, action: str | Action, arguments: Any, call_id: str | None = None
     ) -> Result:
-        call, task = self._call(action, arguments, call_id)
-        if not (self._binding.approval and call.mutates):
-            return await call.arun()
-        approved = await asyncio.to_thread(self._approved_digest, call, task)
-        return approved if isinstance(approved, Result) else await call.arun(approved)
+        call, pause = self._call(action, arguments, call_id)
+        return await call.arun(pause=pause)
 
     def _call(
         self, action: str | Action, arguments: Any, call_id: str | None
-    ) -> tuple[ToolCall, object]:
-        """The call, and its task: new at every step of a run, and the same when that is resumed."""
+    ) -> tuple[Call, Pause | None]:
         try:
             runtime: Any = get_runtime()
         except (RuntimeError, KeyError):
             runtime = None
         call = self._binding.call(action, arguments, runtime and runtime.context)
-        execution = runtime and runtime.execution_info
-        if execution is None or not call.mutates:
+        if not call.mutates:
             return call, None
-        task = execution.thread_id, execution.checkpoint_id, execution.task_id
-        repeat = self._repeat(execution, call.identity(call_id))
-        return replace(call, place=(task, call_id, repeat)), task
+        task = place = None
+        if execution := runtime and runtime.execution_info:
+            # A task is new at every step of a run, and the same when that step is resumed.
+            task = execution.thread_id, execution.checkpoint_id, execution.task_id
+            place = task, call_id, self._repeat(execution, identity(call, call_id))
+        self._binding.act_once(call, place)
+        if not self._binding.approval:
+            return call, None
+        return call, _Interrupt(self._approvals, call, task, place)
 
     def _repeat(self, execution: ExecutionInfo, call: str) -> int:
         """A node may mean to make the same call twice. Executed again, it counts from one again."""
@@ -69,38 +66,44 @@ class GraphCalls:
         counts[call] += 1
         return counts[call]
 
-    def _approved_digest(self, call: ToolCall, task: object) -> str | Result:
-        if task is None:
-            return call.decline("There is no way to ask for approval outside a graph's run.")
-        identity = call.identity(call.place)
-        question = self._approvals.waiting(call, task)
-        was_shown = question is not None and question.call == identity
-        if question is None or not was_shown:
-            asked = self._approvals.ask(call, task)
-            if isinstance(asked, Result):
-                return asked
-            question = asked
-        if question.call != identity:
+
+class _Interrupt(StoredPause):
+    """Pauses with LangGraph's `interrupt`, which raises, and on resume returns the answer."""
+
+    def __init__(self, approvals: Approvals, call: Call, task: object, place: object) -> None:
+        super().__init__(approvals, call, task)
+        self._is_in_graph = task is not None
+        self._asker = identity(call, place)
+
+    def ask(self, preview: Preview) -> object:
+        question = self.keep(preview, self._asker)
+        if isinstance(question, str):
+            return question
+        if question.call != self._asker:
             # Within a task, answers go to whichever thread asks first, so only one call may ask.
-            return call.decline("Only one change in a step can be reviewed. Repeat this call.")
-        answer = _verdict(interrupt(_review_request(call, question)))
-        if not was_shown:
-            # There was an answer already, so it is to a question that is no longer kept.
-            self._approvals.forget(call, task)
-            return call.decline(NO_LONGER_WAITING)
-        if answer is True:
-            return question.digest
-        return call.decline(answer if isinstance(answer, str) else None)
+            return "Only one change in a step can be reviewed. Repeat this call."
+        self._interrupt(question)
+        # It returned, so there is an answer already. That was for a question which has expired.
+        self.forget()
+        return NO_LONGER_WAITING
 
+    def resume(self) -> tuple[object, str | None] | None:
+        if not self._is_in_graph:
+            return "There is no way to ask for approval outside a graph's run.", None
+        question = self.waiting()
+        if question is None or question.call != self._asker:
+            return None
+        return _verdict(self._interrupt(question)), question.digest
 
-def _review_request(call: ToolCall, question: Question) -> dict[str, Any]:
-    """In the shape of LangChain's `HITLRequest`, which its review interfaces display."""
-    return {
-        "action_requests": [
-            {"name": call.name, "args": call.arguments, "description": question.text}
-        ],
-        "review_configs": [{"action_name": call.name, "allowed_decisions": ["approve", "reject"]}],
-    }
+    def finish(self) -> None:
+        """Keep the question: if the task is retried, it must find it again."""
+
+    def _interrupt(self, question: Question) -> object:
+        """Ask in the shape of LangChain's `HITLRequest`, which its review interfaces display."""
+        name, arguments = self.call.name, self.call.arguments
+        request = {"name": name, "args": arguments, "description": question.text}
+        review = {"action_name": name, "allowed_decisions": ["approve", "reject"]}
+        return interrupt({"action_requests": [request], "review_configs": [review]})
 
 
 def _verdict(answer: object) -> object:

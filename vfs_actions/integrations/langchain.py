@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from vfs_actions.integrations.extras import needing
+from vfs_core._support.lazy import needing
 
 with needing("langchain", __name__):
     from langchain_core.messages import ToolMessage

@@ -7,7 +7,7 @@ import os
 from functools import partial
 from typing import Any
 
-from vfs_actions.integrations.extras import needing
+from vfs_core._support.lazy import needing
 
 with needing("openai-agents", __name__):
     from agents import (
@@ -22,18 +22,25 @@ with needing("openai-agents", __name__):
 
     from vfs_actions.definition.action import Action
     from vfs_actions.definition.policy import LruCache
-    from vfs_actions.definition.results import Result
+    from vfs_actions.definition.results import Preview, Result
     from vfs_actions.definition.schemas import strict_schema
-    from vfs_actions.integrations.approvals import NO_LONGER_WAITING, Approvals
+    from vfs_actions.integrations.approvals import (
+        NO_LONGER_WAITING,
+        Approvals,
+        Question,
+        StoredPause,
+    )
     from vfs_actions.integrations.binding import (
         CACHE_BYTES,
         Binding,
         ContextSource,
-        ToolCall,
+        Paused,
         as_base64,
         flagged_text,
+        identity,
         parsed,
     )
+    from vfs_actions.runtime.call import Call
     from vfs_actions.runtime.toolkit import Toolkit
     from vfs_core import ConfigError
 
@@ -60,10 +67,8 @@ class FileTools(list[Tool]):
         call = self._binding.call(name, parsed(interruption.arguments or ""), context)
         if not (self._binding.approval and call.mutates):
             raise ConfigError(f"{name!r} is not a change for which these tools ask approval")
-        slot = call.identity(interruption.call_id)
-        question = await asyncio.to_thread(
-            lambda: self._approvals.waiting(call, slot) or self._approvals.ask(call, slot)
-        )
+        pause = _Interruption(self._approvals, call, interruption.call_id)
+        question = await asyncio.to_thread(pause.waiting) or await pause.question()
         if isinstance(question, Result):
             return f"{name} would fail: {question.text}"
         return question.text
@@ -88,37 +93,62 @@ class FileTools(list[Tool]):
     ) -> bool:
         """Nobody is asked about a call that would fail. The model gets that failure."""
         call = self._binding.call(name, arguments, run.context)
-        asked = await asyncio.to_thread(self._approvals.ask, call, call.identity(call_id))
+        asked = await _Interruption(self._approvals, call, call_id).question()
         if isinstance(asked, Result):
             self._failures.put(_failure_key(call, call_id), asked, len(asked.text))
         return not isinstance(asked, Result)
 
     async def _invoke(self, name: str, run: ToolContext[Any], arguments: str) -> Any:
-        # No place: a call id is unique only within a run, and a run has no id of its own.
+        # No request id: a call id is unique only within a run, and a run has no id of its own.
         call = self._binding.call(name, parsed(arguments), run.context)
+        pause = result = None
         if self._binding.approval and call.mutates:
-            result = await self._if_approved(call, run)
-        else:
-            result = await call.arun()
+            pause = _Interruption(self._approvals, call, run.tool_call_id, run)
+            if not run.is_tool_approved(run.tool_name, run.tool_call_id):
+                # Its preview failed, so nobody was asked. Report that, and do not run it again.
+                result = self._failures.get(_failure_key(call, run.tool_call_id))
+        result = result or await call.arun(pause=pause)
         if (image := result.image) is None:
             return flagged_text(result)
         url = f"data:{image.media_type};base64,{as_base64(image.content)}"
         return [ToolOutputText(text=result.text), ToolOutputImage(image_url=url)]
 
-    async def _if_approved(self, call: ToolCall, run: ToolContext[Any]) -> Result:
-        slot = call.identity(run.tool_call_id)
+
+class _Interruption(StoredPause):
+    """Pauses in the SDK's two steps: `needs_approval` asks, and the tool's `run` has the answer."""
+
+    def __init__(
+        self, approvals: Approvals, call: Call, call_id: object, run: ToolContext[Any] | None = None
+    ) -> None:
+        super().__init__(approvals, call, identity(call, call_id))
+        self._run = run
+
+    async def question(self) -> Question | Result:
+        """Return the question to show, or the result if there is nothing to approve."""
+        try:
+            return await self.call.arun(pause=self)
+        except Paused as paused:
+            question: Question = paused.value
+            return question
+
+    def ask(self, preview: Preview) -> object:
+        question = self.keep(preview)
+        if isinstance(question, str):
+            return question
+        raise Paused(question)
+
+    def resume(self) -> tuple[object, str | None] | None:
+        if (run := self._run) is None:
+            return None
         if not run.is_tool_approved(run.tool_name, run.tool_call_id):
-            # Running it again could land, unasked, what failed a moment ago.
-            failure: Result | None = self._failures.get(_failure_key(call, run.tool_call_id))
-            return failure or await asyncio.to_thread(call.decline, "Repeat the call.")
-        if (result := await self._approvals.land(call, slot)) is not None:
-            return result
-        if run.is_tool_approved(run.tool_name, os.urandom(16).hex()):
-            # Only `always_approve` covers a call that was never made.
-            return await call.arun()
-        return await asyncio.to_thread(call.decline, NO_LONGER_WAITING)
+            return "Repeat the call.", None
+        if question := self.waiting():
+            return True, question.digest
+        # Only `always_approve` covers a call id that was never used.
+        is_always_approved = run.is_tool_approved(run.tool_name, os.urandom(16).hex())
+        return True if is_always_approved else NO_LONGER_WAITING, None
 
 
-def _failure_key(call: ToolCall, call_id: str) -> object:
+def _failure_key(call: Call, call_id: str) -> object:
     context = call.context
-    return context.tenant, context.actor, context.run_id, call.identity(call_id)
+    return context.tenant, context.actor, context.run_id, identity(call, call_id)

@@ -6,6 +6,7 @@ import json
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_json
 
 from vfs_actions.definition.context import fingerprint
 from vfs_actions.definition.errors import ActionError
@@ -83,3 +84,19 @@ def clipped(text: str, max_chars: int) -> str:
     """For text that has no next page."""
     note = "\n[Cut.]"
     return text if len(text) <= max_chars else text[: max_chars - len(note)] + note
+
+
+def encodable_data(data: dict[str, Any]) -> dict[str, Any]:
+    try:
+        to_json(data)
+    except PydanticSerializationError:
+        return {encodable(key): _encodable_value(value) for key, value in data.items()}
+    return data
+
+
+def _encodable_value(value: object) -> object:
+    if isinstance(value, dict):
+        return encodable_data(value)
+    if isinstance(value, list):
+        return list(map(_encodable_value, value))
+    return encodable(value) if isinstance(value, str) else value

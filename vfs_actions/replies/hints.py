@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import difflib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.errors import ActionError, listed, quoted
 from vfs_actions.definition.paths import entry_at
-from vfs_actions.replies.wording import listed
 from vfs_core import ConflictError, Filesystem, NotFoundError, StorageError, VFSError, paths
+from vfs_core.errors import RevisionNotFoundError
 
 _ENTRIES_SEARCHED = 5000
 _SECONDS_SEARCHED = 0.25
@@ -44,7 +44,7 @@ def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
         advice = "Try again."
     elif error.code == "invalid_path" and error.path and error.path.startswith("/"):
         advice = f"Try {quoted(error.path.lstrip('/'))}."
-    elif isinstance(error, NotFoundError) and not named and "revision" in message:
+    elif isinstance(error, RevisionNotFoundError):
         advice = "list_revisions shows their ids."
     elif isinstance(error, NotFoundError) and error.path and fs is not None:
         with suppress(VFSError):
@@ -53,6 +53,16 @@ def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
         with suppress(VFSError):
             advice = _file_in_the_way(fs, error.path) or advice
     return ActionError(error.code, f"{message} {advice}" if advice else message, named)
+
+
+def no_such_action(name: str, allowed: Collection[str], is_built_in: bool) -> ActionError:
+    """Build the error for an action that is not among those `allowed`."""
+    available = f"Available: {', '.join(allowed)}."
+    if is_built_in:
+        return ActionError("not_enabled", f"{name} is not enabled here. {available}")
+    meant = nearest(name, allowed)
+    advice = f"Did you mean {meant}?" if meant else available
+    return ActionError("unknown_action", f"There is no action {quoted(name, 60)}. {advice}")
 
 
 def nearest(name: str, candidates: Iterable[str], likeness: float = 0.6) -> str | None:

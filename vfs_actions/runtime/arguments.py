@@ -13,6 +13,7 @@ from vfs_actions.definition.action import Action
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.paths import PATH_NAMES, PathArguments, with_last_slash
 from vfs_actions.definition.schemas import Schema
+from vfs_actions.replies.budget import MARK
 from vfs_actions.replies.hints import nearest
 
 _PROBLEMS_SHOWN = 4
@@ -20,7 +21,23 @@ _FIXED_FORMS = ("pattern", "enum", "const")
 _NOTHING = re.compile(r"\s*(null|None)?\s*")
 
 
-def forgive(action: Action, arguments: object) -> dict[str, Any]:
+def parse(action: Action, arguments: object, paths: PathArguments) -> tuple[BaseModel, str | None]:
+    """Validate `arguments`, and return them with the cursor of a budget's page, if they hold one.
+
+    A cursor that the action made for itself stays among its arguments.
+    """
+    given = _forgive(action, arguments)
+    cursor = given.pop("cursor", None)
+    if (
+        cursor not in (None, "")
+        and "cursor" in action.input_model.model_fields
+        and not str(cursor).startswith(MARK)
+    ):
+        given["cursor"], cursor = cursor, None
+    return _validate(action, given, paths), str(cursor) if cursor else None
+
+
+def _forgive(action: Action, arguments: object) -> dict[str, Any]:
     """A copy of `arguments` with each `null` left out and each stringified value decoded."""
     if isinstance(arguments, BaseModel):
         arguments = arguments.model_dump(by_alias=True, exclude_unset=True)
@@ -81,7 +98,7 @@ def _with_plain_paths_taken(schema: Schema, value: Any, paths: PathArguments, na
     return value
 
 
-def validate(action: Action, arguments: dict[str, Any], paths: PathArguments) -> BaseModel:
+def _validate(action: Action, arguments: dict[str, Any], paths: PathArguments) -> BaseModel:
     schema = action.input_schema
     fields = schema["properties"]
     if not arguments.keys() <= fields.keys() and not schema.get("additionalProperties"):

@@ -1,232 +1,508 @@
-"""One call of one action, from its arguments to its result."""
+"""`Call`: one request for one action, from its raw arguments to its audited result."""
 
 from __future__ import annotations
 
+import asyncio
+import inspect
 import json
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+import time
+from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 from pydantic import BaseModel
 
+from vfs_actions.actions import BUILT_IN
+from vfs_actions.actions.undo import newest_change
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext, fingerprint
-from vfs_actions.definition.errors import ActionError, logger
+from vfs_actions.definition.errors import ActionError, logger, quoted
 from vfs_actions.definition.models import Output
 from vfs_actions.definition.paths import PathArguments
 from vfs_actions.definition.policy import Policy
-from vfs_actions.definition.results import Result
-from vfs_actions.definition.running import Access, DraftAccess, WriteAccess
-from vfs_actions.replies import budget
-from vfs_actions.replies.hints import explain
-from vfs_actions.runtime import replays
-from vfs_actions.runtime.arguments import forgive, validate
-from vfs_actions.runtime.previews import Rehearsal, stale_preview
+from vfs_actions.definition.results import Event, Preview, Result
+from vfs_actions.definition.running import RunningContext, Transaction
+from vfs_actions.replies import budget, hints
+from vfs_actions.replies.wording import LISTED_IN_DATA, encodable
+from vfs_actions.runtime import audit, previews
+from vfs_actions.runtime.arguments import parse
 from vfs_core import AlreadyRecordedError, ConfigError, Draft, VFSError
 
+Arguments: TypeAlias = "Mapping[str, Any] | BaseModel | str | None"
+Approver: TypeAlias = "Callable[[Preview], object]"
 
-@dataclass
+#: A second preview that fails with one of these says nothing about whether the files changed.
+_NOT_ABOUT_THE_FILES = ("storage", "corrupt", "config", "unsupported", "access_denied", "limit")
+
+
+class Pause:
+    """A host's way of waiting for a person's approval. Subclass it, and pass one to `Call.run`.
+
+    An answer is `True` to approve, or anything else to decline. A string goes back to the model.
+    """
+
+    def ask(self, preview: Preview) -> object:
+        """Show `preview`, and return the answer. It may be async.
+
+        A host that cannot wait keeps `preview.digest` and raises instead. The exception comes out
+        of `run`, with nothing changed, and the host repeats the call once it has the answer.
+        """
+        raise NotImplementedError
+
+    def resume(self) -> tuple[object, str | None] | None:
+        """If this call is such a repeat, return the answer and the digest that it was given for."""
+        return None
+
+    def finish(self) -> None:
+        """Clean up after a resumed call has been landed or declined."""
+
+
 class Call:
-    """Validated arguments, and the steps that can be taken with them. Steps raise on failure."""
+    """One request for one action. Get one from `Toolkit.call`.
 
-    policy: Policy
-    action: Action
-    context: ActionContext
-    paths: PathArguments
-    request_id: str | None
-    params: BaseModel = field(init=False)
-    #: Where to resume, if the cursor is one that the budget made.
-    position: budget.PagePosition | None = None
-    _drafts: dict[str, Draft] | None = None
+    Bad arguments and storage faults never raise. They come back as a failed `Result`, and each
+    result is audited once. Use a call from one thread at a time.
 
-    def parse(self, arguments: object) -> None:
-        given = forgive(self.action, arguments)
-        cursor = given.pop("cursor", None)
-        has_own = cursor is not None and "cursor" in self.action.input_model.model_fields
-        if has_own and cursor != "" and not str(cursor).startswith(budget.MARK):
-            given["cursor"], cursor = cursor, None
-        self.params = validate(self.action, given, self.paths)
-        if cursor:
-            self.position = budget.position_of(str(cursor), self._id)
-            if has_own and self.position.inner:
-                self.params = self.params.model_copy(update={"cursor": self.position.inner})
+    Attributes:
+        name: The name of the action.
+        arguments: The arguments as they were given.
+        context: The host's context.
+        request_id: With one, a change is made once however often it is sent.
+        mutates: Whether the action is allowed, and changes files.
+        approve: The toolkit's `approve` function, if it has one.
+
+    Example:
+        >>> call = toolkit.call("write_file", {"path": "plan.md", "content": "ship\\n"}, context)
+        >>> call.preview().changes
+        [Change(path='plan.md', kind='added', entry_kind='file')]
+        >>> call.run().text
+        "Created 'plan.md' (5 bytes)."
+    """
+
+    _params: BaseModel
+    #: Where to resume a long answer, if the arguments hold a cursor that the budget made.
+    _position: budget.PagePosition | None = None
+    _is_parsed = False
+    #: The preview that is waiting for an answer, and the transaction that holds its drafts.
+    _held: tuple[Preview, Transaction] | None = None
+
+    def __init__(
+        self,
+        policy: Policy,
+        approve: Approver | None,
+        action: str | Action,
+        arguments: Arguments,
+        context: ActionContext,
+        request_id: str | None,
+    ) -> None:
+        if not isinstance(context, ActionContext):
+            raise ConfigError("the context must be an ActionContext")
+        self.name = action.name if isinstance(action, Action) else str(action)
+        self.arguments = arguments
+        self.context = context
+        self.request_id = request_id
+        self.approve = approve
+        self._policy = policy
+        self._allowed = policy.actions.get(self.name)
+        # An `Action` comes from the host's own code, so only a built-in's name can forbid it.
+        if isinstance(action, Action) and (self._allowed or self.name not in BUILT_IN):
+            self._allowed = action
+        self.mutates = self._allowed is not None and self._allowed.mutates
+        self._paths = PathArguments(context.absolute_root)
+        self._started = time.perf_counter()
+
+    # Asking, then landing.
+
+    def run(self, *, if_preview: str | None = None, pause: Pause | None = None) -> Result:
+        """Ask for any approval that a change needs, then run the action.
+
+        Args:
+            if_preview: The digest of an earlier preview. Land exactly that change, or nothing.
+            pause: The host's own way of asking. It is asked first, and then `approve`.
+        """
+        if not self.mutates:
+            return self.land()
+        steps = self._ask_then_land(if_preview, pause)
+        step = next(steps)
+        while not isinstance(step, Result):
+            answer = step()
+            step = steps.send(_wait_for(answer) if inspect.isawaitable(answer) else answer)
+        return step
+
+    async def arun(self, *, if_preview: str | None = None, pause: Pause | None = None) -> Result:
+        """As `run`, with `if_preview` and `pause`, but without blocking the event loop.
+
+        If it is cancelled while the change is landing, the change still lands whole.
+        """
+        steps = self._ask_then_land(if_preview, pause)
+        step = await asyncio.to_thread(steps.send, None)
+        while not isinstance(step, Result):
+            # A plain function may block on a person. An async one only makes its coroutine there.
+            answer = await asyncio.to_thread(step)
+            answer = await answer if inspect.isawaitable(answer) else answer
+            step = await asyncio.to_thread(steps.send, answer)
+        return step
+
+    def _ask_then_land(
+        self, if_preview: str | None, pause: Pause | None
+    ) -> Generator[Callable[[], object] | Result, object, None]:
+        """Yield each question as a function to call, take its answer, and yield the result last.
+
+        It is a generator so that `run` and `arun` share it, and differ only in how they wait.
+        """
+        askers: list[Approver] = [partial(_ask_safely, self.approve)] if self.approve else []
+        resumed = pause.resume() if pause and self.mutates else None
+        if pause and not resumed:
+            askers.insert(0, pause.ask)
+        answer, digest = resumed or (True, if_preview)
+        result = None
+        while askers and answer is True and result is None:
+            if isinstance(preview := self.preview(digest), Result):
+                result = preview
+            else:
+                answer = yield partial(askers.pop(0), preview)
+        if result is None:
+            result = self.land(digest) if answer is True else self.decline(answer)
+        if pause and resumed:
+            pause.finish()
+        yield result
+
+    # The single steps. None of them asks for approval.
+
+    def preview(self, if_preview: str | None = None) -> Preview | Result:
+        """Run the action on a draft, which `run` or `land` then applies without running it again.
+
+        Args:
+            if_preview: The digest that the preview must have. Any other is a conflict.
+
+        Returns:
+            The `Preview` to approve. Or the `Result`, if there is nothing to approve: the action
+            only reads, or it failed, or its `request_id` has already landed.
+        """
+        try:
+            if not self._is_change():
+                return self._finish(self._read())
+            preview, _ = self._held or self._draft_unless_replayed()
+            if if_preview not in (None, preview.digest):
+                raise previews.stale_preview()
+        except Exception as error:
+            return self._fail(error)
+        return preview
+
+    def land(self, if_preview: str | None = None) -> Result:
+        """Run a call that has been approved. With `if_preview`, land only that preview's change."""
+        try:
+            result = self._change(if_preview) if self._is_change() else self._read()
+        except Exception as error:
+            return self._fail(error)
+        return self._finish(result)
+
+    def decline(self, reason: object = None) -> Result:
+        """Return the `not_approved` result. If `reason` is a string, the model is told it."""
+        with suppress(Exception):
+            self._is_change()  # Parsing finds the paths for the audit event.
+        advice = reason if isinstance(reason, str) and reason else "Ask the user how to go on."
+        message = f"Not approved, so nothing was changed. {advice}"
+        return self._fail(ActionError("not_approved", message))
+
+    def dry_run(self) -> Result:
+        """Write nothing, and return a result whose `text` and `preview` say what would change."""
+        self.request_id = None
+        preview = self.preview()
+        if isinstance(preview, Result):
+            return preview
+        data = {
+            "digest": preview.digest,
+            "changed": len(preview.changes),
+            "changes": [change._asdict() for change in preview.changes[:LISTED_IN_DATA]],
+        }
+        text = encodable(f"Dry run; nothing was changed. {preview.text}")
+        return self._finish(self._fit(budget.Answer(text, data)), "dry_run")
+
+    # Running the action. Everything below raises on failure.
 
     @property
-    def mutates(self) -> bool:
-        return self.action.mutates and self.position is None
+    def _action(self) -> Action:
+        if self._allowed is None:
+            raise hints.no_such_action(self.name, self._policy.actions, self.name in BUILT_IN)
+        return self._allowed
 
-    def read(self) -> Result:
-        access = Access(self.policy, self.context)
-        if self.position is not None:
-            answer = self.policy.cache.get(self._cache_key(self.position.digest))
-            if answer is not None:
-                return budget.page(answer, self.position, self._id, self.policy.max_chars)
-            if self.action.mutates:
-                raise ActionError(
-                    "not_found", "The rest of that answer is gone. Do not repeat the call."
-                )
-        result = self._result(self._act(access))
-        self._succeeded(access)
-        return result
+    def _is_change(self) -> bool:
+        """Parse the arguments, once. Asking for the next page of an answer is never a change."""
+        if not self._is_parsed:
+            action, request_id = self._action, self.request_id
+            if request_id is not None and (not isinstance(request_id, str) or not request_id):
+                raise ActionError("invalid_arguments", "request_id must be a non-empty string.")
+            self._params, cursor = parse(action, self.arguments, self._paths)
+            if cursor:
+                self._position = budget.position_of(cursor, self._id)
+                if self._position.inner and "cursor" in action.input_model.model_fields:
+                    self._params = self._params.model_copy(update={"cursor": self._position.inner})
+            self._is_parsed = True
+        return self.mutates and self._position is None
 
-    def rehearse(self) -> Rehearsal:
-        """Run on drafts, writing nothing. `close` discards them."""
-        drafts: dict[str, Draft] = {}
-        self._drafts = drafts
-        with ExitStack() as recordings:
-            access = DraftAccess(
-                self.policy, self.context, self.action.name, self._key, recordings, drafts
-            )
-            output = self._act(access)
-        return Rehearsal(self.action, self.params, self._id, access, output)
+    def _begin(self) -> Transaction:
+        return Transaction(self._policy, self.context, self._paths.found)
 
-    def prepare(self) -> Rehearsal | Result:
-        """Rehearse, unless the request has landed already: a replay needs no approval."""
-        if self._key is None:
-            return self.rehearse()
-        try:
-            with suppress(_ClaimOnly), self._recorded():
-                rehearsal = self.rehearse()
-                raise _ClaimOnly
-        except AlreadyRecordedError as earlier:
-            return self._replay(earlier)
-        return rehearsal
-
-    def land(self, if_preview: str | None, rehearsal: Rehearsal | None) -> Result:
-        """Make the change, as one record. With `rehearsal` or `if_preview`, exactly that change."""
-        try:
-            with self._recorded() as access:
-                result = self._result(self._change(access, if_preview, rehearsal))
-                if access.records:
-                    result.undo_id = access.records[0].undo_id
-                if not any(self.paths.found):
-                    # The arguments named no path, so the audit trail gets those that changed.
-                    self.paths.found[:] = [p for record in access.records for p in record.paths]
-                if self._key is not None:
-                    for record in access.records:
-                        record.set_result(replays.sealed(result, self._id, self.context))
-        except AlreadyRecordedError as earlier:
-            return self._replay(earlier)
-        self._succeeded(access)
-        return result
-
-    def close(self) -> None:
-        while self._drafts:
-            self._drafts.popitem()[1].discard()
-
-    @contextmanager
-    def _recorded(self) -> Iterator[WriteAccess]:
-        if self._key is not None and not self.policy.undo:
-            raise ActionError(
-                "unsupported", "A request_id is kept in the undo record, and undo is turned off."
-            )
-        with ExitStack() as recordings:
-            yield WriteAccess(self.policy, self.context, self.action.name, self._key, recordings)
-
-    def _act(self, access: Access) -> BaseModel | str:
-        if self.action.mutates:
+    def _execute(self, transaction: Transaction) -> None:
+        """Call the action's function."""
+        if self.mutates:
             names = (DEFAULT_FILESYSTEM, *self.context.filesystems)
-            self.paths.refuse_odd_new_names(
-                lambda path: any(access.open(name, False).exists(path) for name in names)
+            self._paths.refuse_odd_new_names(
+                lambda path: any(transaction.open(name, False).exists(path) for name in names)
             )
-        access.paths = self.paths.found
+        context = (self.context._new_running_context or RunningContext)(transaction)
         try:
-            output = self.action.function(self.params, self.context._copy(access))
+            transaction.output = self._action.function(self._params, context)
         except ConfigError as error:
             if isinstance(error, ImportError):
                 raise
-            # The storage library's word for a bad argument, which here came from the model.
-            raise ActionError("invalid_arguments", explain(error, None).message) from error
-        if not isinstance(output, BaseModel | str):
-            raise TypeError(f"{self.action.name} must return a pydantic model or a str")
-        return output
+            # The storage library refused an argument, and here the model chose it.
+            raise ActionError("invalid_arguments", hints.explain(error, None).message) from error
+        if not isinstance(transaction.output, BaseModel | str):
+            raise TypeError(f"{self.name} must return a pydantic model or a str")
 
-    def _change(
-        self, access: WriteAccess, if_preview: str | None, rehearsal: Rehearsal | None
-    ) -> BaseModel | str:
-        if rehearsal is None and if_preview is None:
-            return self._act(access)
-        if rehearsal is None:
-            rehearsal = self._rehearse_again(if_preview)
-        elif rehearsal.writes_history:
-            rehearsal = self._rehearse_again(rehearsal.preview.digest)
-        if not rehearsal.writes_history:
-            return rehearsal.apply(access)
-        output = self._act(access)
-        rehearsal.require_same_changes(access)
-        return output
+    def _read(self) -> Result:
+        transaction = self._begin()
+        if self._position is not None:
+            answer = self._policy.cache.get(self._cache_key(self._position.digest))
+            if answer is not None:
+                return budget.page(answer, self._position, self._id, self._policy.max_chars)
+            if self.mutates:
+                message = "The rest of that answer is gone. Do not repeat the call."
+                raise ActionError("not_found", message)
+        self._execute(transaction)
+        result = self._result(transaction.output)
+        transaction.succeed()
+        return result
 
-    def _rehearse_again(self, digest: str | None) -> Rehearsal:
-        self.close()
+    def _change(self, if_preview: str | None) -> Result:
+        with self._recorded() as real:
+            if self._held is None and if_preview is None:
+                self._execute(real)
+            else:
+                self._change_as_previewed(real, if_preview)
+            result = self._result(real.output)
+            if real.records:
+                result.undo_id = real.records[0].undo_id
+            if not any(self._paths.found):
+                # The arguments named no path, so the audit event gets those that changed.
+                self._paths.found[:] = [path for record in real.records for path in record.paths]
+            for record in real.records if real.key else ():
+                record.set_result(self._for_replay(result))
+        real.succeed()
+        return result
+
+    @contextmanager
+    def _recorded(self) -> Iterator[Transaction]:
+        """Begin the real transaction. Raises `_Replayed` if the request has already landed."""
+        if self.request_id is not None and not self._policy.undo:
+            message = "A request_id is kept in the undo record, and undo is turned off."
+            raise ActionError("unsupported", message)
+        transaction = self._begin()
         try:
-            rehearsal = self.rehearse()
+            with transaction.writing(self.name, self._key):
+                yield transaction
+        except AlreadyRecordedError as earlier:
+            raise _Replayed(self._replay(earlier.result)) from None
+
+    # Previews.
+
+    def _draft(self) -> tuple[Preview, Transaction]:
+        drafted = self._begin()
+        with drafted.writing(self.name, self._key, on_drafts=True):
+            self._execute(drafted)
+        return previews.preview_of(self.name, self._params, self._id, drafted), drafted
+
+    def _draft_unless_replayed(self) -> tuple[Preview, Transaction]:
+        if self.request_id is None:
+            self._held = self._draft()
+        else:
+            # Entering a recording is how to learn whether its key has been used.
+            with suppress(_ReleaseKey), self._recorded():
+                self._held = self._draft()
+                raise _ReleaseKey
+        assert self._held is not None
+        return self._held
+
+    def _change_as_previewed(self, real: Transaction, digest: str | None) -> None:
+        if self._held is not None:
+            if digest not in (None, self._held[0].digest):
+                raise previews.stale_preview()
+            digest = self._held[0].digest
+        if self._held is None or self._writes_history(self._held[1]):
+            drafted = self._draft_again(digest)
+            # A draft cannot carry history over, so such an action runs again, and is compared.
+            if self._writes_history(drafted):
+                self._execute(real)
+                previews.require_same_changes(drafted, real)
+                return
+        else:
+            drafted = self._held[1]
+        previews.apply_drafts(drafted, real, self.name)
+
+    def _draft_again(self, digest: str | None) -> Transaction:
+        try:
+            preview, drafted = self._draft()
         except (ActionError, VFSError) as error:
             if error.code in _NOT_ABOUT_THE_FILES:
                 raise
-            raise stale_preview() from error
-        if rehearsal.preview.digest != digest:
-            raise stale_preview()
-        return rehearsal
+            raise previews.stale_preview() from error
+        if preview.digest != digest:
+            raise previews.stale_preview()
+        return drafted
 
-    def _succeeded(self, access: Access) -> None:
-        self.context._keep_versions(access.versions)
-        for callback in access.callbacks:
-            try:
-                callback()
-            except Exception:
-                logger.exception("An on_success callback of %s failed", self.action.name)
-
-    # The budget.
-
-    def _result(self, output: BaseModel | str) -> Result:
-        answer = budget.answer_of(output, self.policy.max_chars, self.action.paged)
-        if self.action.mutates and not self.action.paged:
-            # Its schema has no cursor, so a model told to repeat the call would act twice.
-            answer = answer._replace(text=budget.clipped(answer.text, self.policy.max_chars))
-        result = self.fitted(answer)
-        result.output = output
-        if isinstance(output, Output):
-            result.image = output.image
-        return result
-
-    def fitted(self, answer: budget.Answer) -> Result:
-        fits = len(answer.text) <= self.policy.max_chars
-        if fits and answer.data is not None and self.position is None:
-            return Result(answer.text, answer.data)
-        own_cursor = str(getattr(self.params, "cursor", None) or "")
-        position = budget.pinned(answer, self.position or budget.PagePosition(inner=own_cursor))
-        self.policy.cache.put(self._cache_key(position.digest), answer, 4 * len(answer.text))
-        return budget.page(answer, position, self._id, self.policy.max_chars)
-
-    def _cache_key(self, digest: str) -> object:
-        view = self.policy.views(self.context).id
-        return view, self.context.undo_group, self.context.actor, self._id, digest
+    def _writes_history(self, drafted: Transaction) -> bool:
+        declared = self._action.writes_history
+        is_declared = declared(self._params) if callable(declared) else declared
+        return is_declared or bool(previews.drafts_with_revisions(drafted))
 
     # Request ids.
 
     @cached_property
     def _id(self) -> str:
-        """The same for the same action and arguments, however they were spelled."""
-        arguments = self.params.model_dump(
+        """A digest of the action and its arguments, however they were spelled."""
+        arguments = self._params.model_dump(
             mode="json", exclude_unset=True, exclude_defaults=True, exclude={"cursor"}
         )
-        return fingerprint(self.action.name, json.dumps(arguments, sort_keys=True))
+        return fingerprint(self.name, json.dumps(arguments, sort_keys=True))
 
     @property
     def _key(self) -> str | None:
-        if self.request_id is None:
-            return None
-        context = self.context
-        return fingerprint(context.tenant, context.actor, context.run_id, self.request_id)
+        who = self.context
+        return self.request_id and fingerprint(who.tenant, who.actor, who.run_id, self.request_id)
 
-    def _replay(self, earlier: AlreadyRecordedError) -> Result:
-        reading = self.context._copy(Access(self.policy, self.context))
-        return replays.replay(earlier.result, self._id, reading)
+    def _for_replay(self, result: Result) -> dict[str, Any]:
+        """Return what the undo record keeps of `result`. This is a stored format."""
+        kept = {"text": result.text, "data": result.data, "undo_id": result.undo_id}
+        return {"call": self._id, "group": self.context.undo_group} | kept
+
+    def _replay(self, kept: dict[str, Any]) -> Result:
+        if kept["call"] != self._id:
+            message = "This request_id was already used for a different call. Use a new one."
+            raise ActionError("conflict", message)
+        text, data, undo_id = kept["text"], kept["data"], kept["undo_id"]
+        reading = RunningContext(self._begin())
+        change = newest_change(reading, kept["group"], lambda change: change.id == undo_id)
+        if change is not None and change.undone:
+            text = f"This request ran earlier and has since been undone. Its result was:\n{text}"
+            data = data | {"undone": True}
+        text = budget.clipped(text, self._policy.max_chars)
+        return Result(text, data, undo_id=undo_id, replayed=True)
+
+    # Results.
+
+    def _result(self, output: BaseModel | str) -> Result:
+        max_chars, paged = self._policy.max_chars, self._action.paged
+        answer = budget.answer_of(output, max_chars, paged)
+        if self.mutates and not paged:
+            # Its schema has no cursor, so a model that was told to repeat the call would act twice.
+            answer = answer._replace(text=budget.clipped(answer.text, max_chars))
+        result = self._fit(answer)
+        result.output = output
+        if isinstance(output, Output):
+            result.image = output.image
+        return result
+
+    def _fit(self, answer: budget.Answer) -> Result:
+        """Return `answer` whole if it fits the budget. Otherwise cache it, and return one page."""
+        fits = len(answer.text) <= self._policy.max_chars
+        if fits and answer.data is not None and self._position is None:
+            return Result(answer.text, answer.data)
+        own_cursor = str(getattr(self._params, "cursor", None) or "")
+        position = budget.pinned(answer, self._position or budget.PagePosition(inner=own_cursor))
+        self._policy.cache.put(self._cache_key(position.digest), answer, 4 * len(answer.text))
+        return budget.page(answer, position, self._id, self._policy.max_chars)
+
+    def _cache_key(self, digest: str) -> object:
+        view = self._policy.views(self.context).id
+        return view, self.context.undo_group, self.context.actor, self._id, digest
+
+    def _fail(self, cause: Exception) -> Result:
+        if isinstance(cause, _Replayed):
+            return self._finish(cause.result, "replayed")
+        if isinstance(cause, ActionError):
+            error = cause
+        elif isinstance(cause, VFSError):
+            fs = None
+            with suppress(Exception):
+                fs = self._policy.views(self.context).readable
+            error = hints.explain(cause, fs)
+        else:
+            # Its message may hold anything, such as a host path or a secret, so only logs get it.
+            logger.error("%s raised an exception", quoted(self.name), exc_info=cause)
+            code = "storage" if isinstance(cause, OSError) else "internal"
+            error = ActionError(code, f"The action failed unexpectedly ({type(cause).__name__}).")
+        message = budget.clipped(encodable(error.message), self._policy.max_chars)
+        reported = ActionError(error.code, message, error.paths)
+        reported.__cause__ = cause
+        data = {"paths": list(error.paths[:LISTED_IN_DATA])} if error.paths else {}
+        return self._finish(Result(message, data, reported), error.code)
+
+    def _finish(self, result: Result, outcome: str = "ok") -> Result:
+        """Drop any drafts, and audit the result."""
+        result.data = budget.encodable_data(result.data)
+        if self._held is not None:
+            (result.preview, drafted), self._held = self._held, None
+            for draft in drafted.drafts.values():
+                draft.discard()
+        if audit.is_wanted(self._policy.on_event):
+            context, undo_id = self.context, result.undo_id
+            if outcome == "ok" and self._is_change() and isinstance(context.filesystem, Draft):
+                # Nothing has reached the store, and the undo record ends with the draft.
+                outcome, undo_id = "drafted", None
+            event = Event(
+                tenant=context.tenant,
+                actor=context.actor,
+                run_id=context.run_id,
+                action=self.name[:64],
+                paths=tuple(dict.fromkeys(self._paths.found)),
+                outcome=outcome,
+                duration=time.perf_counter() - self._started,
+                undo_id=undo_id,
+                request_id=self.request_id,
+            )
+            audit.report(event, self._policy.on_event)
+        return result
 
 
-_NOT_ABOUT_THE_FILES = ("storage", "corrupt", "config", "unsupported", "access_denied", "limit")
-
-
-class _ClaimOnly(Exception):
+class _ReleaseKey(Exception):
     """Leaves a recording without sealing it, which frees its key."""
+
+
+class _Replayed(Exception):
+    """Ends a call whose `request_id` has already landed, with the first result."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+def _ask_safely(approve: Approver, preview: Preview) -> object:
+    """Call `approve`, sync or async. If it raises, that is logged and counts as a no."""
+
+    async def wait(answer: Awaitable[object]) -> object:
+        try:
+            return await answer
+        except Exception:
+            logger.exception("approve failed")
+            return False
+
+    try:
+        answer = approve(preview)
+    except Exception:
+        logger.exception("approve failed")
+        return False
+    return wait(answer) if inspect.isawaitable(answer) else answer
+
+
+def _wait_for(answer: Awaitable[object]) -> object:
+    """Await `answer` on a thread of its own, since this one may be running an event loop."""
+
+    async def wait() -> object:
+        return await answer
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(copy_context().run, asyncio.run, wait()).result()

@@ -1,21 +1,18 @@
-"""An action that has run on drafts: its `Preview`, and landing exactly that."""
+"""Previews: describing what an action did to its drafts, and landing exactly that."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
 
 from pydantic import BaseModel
 
-from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, fingerprint
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.results import Preview
-from vfs_actions.definition.running import DraftAccess, WriteAccess
+from vfs_actions.definition.running import Transaction
 from vfs_actions.text.diffs import describe_change
 from vfs_core import Change, Draft, Filesystem, NotFoundError, Recording, VFSError
 from vfs_core._support.concurrency import in_parallel
@@ -24,80 +21,89 @@ MAX_DIFF_CHARS = 1_000_000
 _READERS = 8
 
 
-class Rehearsal:
-    def __init__(
-        self,
-        action: Action,
-        params: BaseModel,
-        call_id: str,
-        access: DraftAccess,
-        output: BaseModel | str,
-    ) -> None:
-        self._action = action
-        self._access = access
-        self._output = output
-        self._params = params
-        arguments = params.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        self.preview = _preview(action.name, arguments, call_id, access)
+def preview_of(action: str, params: BaseModel, call_id: str, drafted: Transaction) -> Preview:
+    """Describe what the drafts hold. The digest covers each path's content before and after."""
+    arguments = params.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    changes: list[Change] = []
+    diffs: list[str] = []
+    digest = hashlib.sha256(fingerprint(call_id, drafted.context.tenant).encode())
+    room = MAX_DIFF_CHARS
+    for name, draft in drafted.drafts.items():
+        base = drafted.views(name).readable
+        prefix = "" if name == DEFAULT_FILESYSTEM else f"{name}:"
+        for change, before, after in _states(base, draft):
+            digest.update(fingerprint(name, change.path, before, after).encode())
+            changes.append(change._replace(path=prefix + change.path))
+            if room > 0:
+                heading = f"In {name}:\n" if prefix else ""
+                diffs.append(heading + _describe(base, draft, change, before == after))
+                room -= len(diffs[-1])
+    diff = "".join(diffs)
+    if room < 0 or len(diffs) < len(changes):
+        diff = f"{diff[:MAX_DIFF_CHARS]}\n[The diff is cut here. The list of changes is whole.]\n"
+    return Preview(action, arguments, changes, diff, digest.hexdigest()[:32])
 
-    @cached_property
-    def writes_history(self) -> bool:
-        """Whether applying the drafts would lose something, such as a revision made in one."""
-        declared = self._action.writes_history
-        if declared(self._params) if callable(declared) else declared:
-            return True
-        return any(map(self._made_a_revision, self._access.drafts))
 
-    def _made_a_revision(self, name: str) -> bool:
-        draft = self._access.drafts[name]
-        for newest in draft.list_revisions(limit=1) if draft.supports("revisions") else ():
-            try:
-                self._access.views(name).readable.at(newest.id)
-            except NotFoundError:
-                return True
-        return False
+def apply_drafts(drafted: Transaction, real: Transaction, label: str) -> None:
+    """Apply the drafts inside `real`, and hand it the output and the pending effects.
 
-    def apply(self, access: WriteAccess) -> BaseModel | str:
-        """Land the drafts, and restate the versions that they gave as the real files' versions."""
-        drafted, output = self._access, self._output
-        given = {path: version for path, version in drafted.versions.items() if version}
-        reported_path, reported = getattr(output, "path", None), getattr(output, "version", None)
-        if isinstance(reported_path, str) and isinstance(reported, str):
-            given[reported_path] = reported
-        contents = {}
-        for path in given if DEFAULT_FILESYSTEM in drafted.drafts else ():
-            # A host's action may mean something else by `path` and `version`.
-            with suppress(VFSError):
-                contents[path] = _content_of(drafted.drafts[DEFAULT_FILESYSTEM], path)
-        for name, draft in drafted.drafts.items():
-            target = access.open(name, True)
-            draft.apply(self._action.name, into=target if isinstance(target, Recording) else None)
-        access.callbacks = drafted.callbacks
-        access.versions = dict(drafted.versions)
-        for path, (content, version) in contents.items():
-            landed, real_version = _content_of(access.fs, path)
-            if (landed, given[path]) != (content, version):
-                continue
-            if access.versions.get(path) == version:
-                access.versions[path] = real_version
-            if isinstance(output, BaseModel) and reported == version:
-                output = output.model_copy(update={"version": real_version})
-        return output
+    A version that the action took from a draft is replaced with that of the real file.
+    """
+    output = drafted.output
+    given = {path: version for path, version in drafted.versions.items() if version}
+    reported_path, reported = getattr(output, "path", None), getattr(output, "version", None)
+    if isinstance(reported_path, str) and isinstance(reported, str):
+        given[reported_path] = reported
+    contents = {}
+    for path in given if DEFAULT_FILESYSTEM in drafted.drafts else ():
+        # A host's action may mean something else by `path` and `version`.
+        with suppress(VFSError):
+            contents[path] = _content_of(drafted.drafts[DEFAULT_FILESYSTEM], path)
+    for name, draft in drafted.drafts.items():
+        target = real.open(name, True)
+        draft.apply(label, into=target if isinstance(target, Recording) else None)
+    real.callbacks = drafted.callbacks
+    real.versions = dict(drafted.versions)
+    for path, (content, version) in contents.items():
+        landed, real_version = _content_of(real.fs, path)
+        if (landed, given[path]) != (content, version):
+            continue
+        if real.versions.get(path) == version:
+            real.versions[path] = real_version
+        if isinstance(output, BaseModel) and reported == version:
+            output = output.model_copy(update={"version": real_version})
+    real.output = output
 
-    def require_same_changes(self, access: WriteAccess) -> None:
-        """For an action that had to run again for real. Raising puts its recordings back."""
-        if len(access.records) != len(self._access.records):
+
+def require_same_changes(drafted: Transaction, real: Transaction) -> None:
+    """Raise unless an action that ran again for real changed just what it changed on the drafts."""
+    if len(real.records) != len(drafted.records):
+        raise stale_preview()
+    for made, shown in zip(real.records, drafted.records, strict=True):
+        if made.paths != shown.paths or _differ(made, shown, made.paths):
             raise stale_preview()
-        for real, drafted in zip(access.records, self._access.records, strict=True):
-            if real.paths != drafted.paths or _differ(real, drafted, real.paths):
-                raise stale_preview()
-        # What a rollback replaced is in the revision before its own.
-        for name, draft in self._access.drafts.items():
-            if self._made_a_revision(name):
-                live = access.open(name, False)
-                changed = [change.path for change in draft.changes()]
-                if _differ(_previous_revision(live), _previous_revision(draft), changed):
-                    raise stale_preview()
+    # A rollback first commits what it is about to replace, so compare those revisions too.
+    for name, draft in drafts_with_revisions(drafted).items():
+        live = real.open(name, False)
+        changed = [change.path for change in draft.changes()]
+        if _differ(_previous_revision(live), _previous_revision(draft), changed):
+            raise stale_preview()
+
+
+def drafts_with_revisions(drafted: Transaction) -> dict[str, Draft]:
+    """Return, by name, the drafts in which the action committed."""
+    drafts = drafted.drafts.items()
+    return {name: d for name, d in drafts if has_own_revision(d, drafted.views(name).readable)}
+
+
+def has_own_revision(draft: Draft, base: Filesystem) -> bool:
+    """Whether a revision was made in `draft`. Applying the draft would not carry it over."""
+    for newest in draft.list_revisions(limit=1) if draft.supports("revisions") else ():
+        try:
+            base.at(newest.id)
+        except NotFoundError:
+            return True
+    return False
 
 
 def stale_preview() -> ActionError:
@@ -114,27 +120,6 @@ def _previous_revision(fs: Filesystem) -> Filesystem:
 
 def _differ(one: Filesystem, other: Filesystem, paths: Iterable[str]) -> bool:
     return any(in_parallel(lambda path: _state(one, path) != _state(other, path), paths, _READERS))
-
-
-def _preview(action: str, arguments: dict[str, Any], call_id: str, access: DraftAccess) -> Preview:
-    changes: list[Change] = []
-    diffs: list[str] = []
-    digest = hashlib.sha256(fingerprint(call_id, access.context.tenant).encode())
-    room = MAX_DIFF_CHARS
-    for name, draft in access.drafts.items():
-        base = access.views(name).readable
-        prefix = "" if name == DEFAULT_FILESYSTEM else f"{name}:"
-        for change, before, after in _states(base, draft):
-            digest.update(fingerprint(name, change.path, before, after).encode())
-            changes.append(change._replace(path=prefix + change.path))
-            if room > 0:
-                heading = f"In {name}:\n" if prefix else ""
-                diffs.append(heading + _describe(base, draft, change, before == after))
-                room -= len(diffs[-1])
-    diff = "".join(diffs)
-    if room < 0 or len(diffs) < len(changes):
-        diff = f"{diff[:MAX_DIFF_CHARS]}\n[The diff is cut here. The list of changes is whole.]\n"
-    return Preview(action, arguments, changes, diff, digest.hexdigest()[:32])
 
 
 def _describe(base: Filesystem, draft: Draft, change: Change, same_content: bool) -> str:

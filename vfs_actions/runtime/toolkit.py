@@ -1,39 +1,49 @@
-"""`Toolkit`: which actions a model may call, and everything that each of them gets."""
+"""`Toolkit`: which actions a model may call, and under which rules."""
 
 from __future__ import annotations
 
 import asyncio
-import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, TypeAlias
-
-from pydantic import BaseModel
 
 from vfs_actions.actions import select
 from vfs_actions.actions.undo import applying, undo_all
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import ActionContext
-from vfs_actions.definition.errors import logger
 from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Event, Preview, Result
-from vfs_actions.definition.schemas import Provider, Schema, tool_definition
-from vfs_actions.runtime.attempt import Attempt, Setup
+from vfs_actions.definition.schemas import Provider, Schema
+from vfs_actions.runtime.call import Approver, Arguments, Call
 from vfs_core import ConfigError, Draft
-
-Arguments: TypeAlias = "Mapping[str, Any] | BaseModel | str | None"
-Approver: TypeAlias = "Callable[[Preview], object]"
 
 
 class Toolkit:
     """Runs actions for a model. It keeps nothing about a run, so one serves every context.
 
-    `allow` is `"read"`, `"write"`, `"all"`, or names to allow beside the read actions. `extra`
-    adds, and so allows, the host's own. `approve(preview)`, sync or async, is asked before each
-    change: only `True` approves, and a string goes back to the model. `hide` and `protect` are
-    gitignore lines.
+    Args:
+        allow: `"read"`, `"write"`, `"all"`, or names of actions to allow beside the read ones.
+        extra: The host's own actions, made with `@action`. Passing one allows it.
+        approve: Called with the `Preview` before each change, sync or async. Only `True` approves,
+            and a string goes back to the model.
+        on_event: Called with an `Event` after each call.
+        hide: Gitignore lines for paths that no action can see or touch.
+        protect: Gitignore lines for paths that can be read but not changed.
+        default_hide: Whether to hide `.git`, `.env`, `.ssh` and the like as well.
+        max_chars: The length of the longest answer. A longer one comes in pages.
+        search_seconds: When a search stops and returns what it has, with a cursor.
+        undo: If false, changes are not recorded, so they need no history and cannot be undone.
+        max_undo_bytes: A change that would have to save more than this is refused.
+
+    Attributes:
+        actions: The allowed actions, by name.
+
+    Raises:
+        ConfigError: An option is invalid, or `allow` names an unknown action.
+
+    Example:
+        >>> toolkit = Toolkit(allow="write", protect=["LICENSE"])
+        >>> toolkit.run("write_file", {"path": "LICENSE", "content": ""}, context).error.code
+        'access_denied'
     """
 
     def __init__(
@@ -53,18 +63,23 @@ class Toolkit:
     ) -> None:
         if not (approve is None or callable(approve)):
             raise ConfigError("approve must be a function of one Preview")
-        if not (on_event is None or callable(on_event)) or inspect.iscoroutinefunction(on_event):
-            raise ConfigError("on_event must be a function of one Event, and not async")
-        self._policy = Policy(
-            hide, protect, default_hide, max_chars, search_seconds, undo, max_undo_bytes
-        )
         self.approve = approve
-        #: The allowed actions by name.
         self.actions: Mapping[str, Action] = MappingProxyType(select(allow, extra, undo))
-        self._setup = Setup(self._policy, self.actions, on_event)
+        self._policy = Policy(
+            self.actions,
+            on_event,
+            hide,
+            protect,
+            default_hide,
+            max_chars,
+            search_seconds,
+            undo,
+            max_undo_bytes,
+        )
 
     @property
     def max_chars(self) -> int:
+        """The length of the longest answer."""
         return self._policy.max_chars
 
     @property
@@ -73,10 +88,33 @@ class Toolkit:
         return self._policy.undo
 
     def schemas(self, provider: Provider, *, strict: bool = False) -> list[Schema]:
-        """The allowed actions as a provider's tool definitions. `strict` is for its strict mode."""
+        """Return the allowed actions as tool definitions.
+
+        Args:
+            provider: `"openai"` (Chat Completions), `"anthropic"` or `"mcp"`.
+            strict: Whether to write them for the provider's strict mode.
+        """
         if provider not in ("openai", "anthropic", "mcp"):
             raise ConfigError('the provider must be "openai", "anthropic" or "mcp"')
-        return [tool_definition(action, provider, strict) for action in self.actions.values()]
+        return [action.tool_definition(provider, strict) for action in self.actions.values()]
+
+    def call(
+        self,
+        action: str | Action,
+        arguments: Arguments,
+        context: ActionContext,
+        *,
+        request_id: str | None = None,
+    ) -> Call:
+        """Return a `Call` that has not run yet. Each method below is one step of such a call.
+
+        Args:
+            action: The name of an allowed action, or an `Action` itself.
+            arguments: As the model sent them: a mapping or a JSON string. Or a pydantic model.
+            context: Whose call it is, and on which files.
+            request_id: With one, a change is made once however often it is sent.
+        """
+        return Call(self._policy, self.approve, action, arguments, context, request_id)
 
     def run(
         self,
@@ -88,27 +126,25 @@ class Toolkit:
         dry_run: bool = False,
         if_preview: str | None = None,
     ) -> Result:
-        """Run one action. Bad arguments and storage faults come back as a failed `Result`.
+        """Run one action, asking `approve` first if it is a change.
 
-        A change with a `request_id` acts once however often it is sent. `dry_run` writes nothing
-        and gives `result.preview`. `if_preview` is a preview's digest: land that or nothing.
+        Args:
+            action: The name of an allowed action, or an `Action` itself.
+            arguments: As the model sent them: a mapping or a JSON string. Or a pydantic model.
+            context: Whose call it is, and on which files.
+            request_id: With one, a change is made once however often it is sent.
+            dry_run: Write nothing, and describe the change in `result.preview`.
+            if_preview: The digest of an earlier preview. Land exactly that change, or nothing.
+
+        Returns:
+            The result. Bad arguments and storage faults do not raise: they set `result.error`.
+
+        Example:
+            >>> toolkit.run("write_file", {"path": "plan.md", "content": "ship"}, context).text
+            "Created 'plan.md' (4 bytes)."
         """
-        attempt = Attempt(self._setup, action, arguments, context, None if dry_run else request_id)
-        if dry_run:
-            return attempt.dry_run()
-        if self.approve is None:
-            return attempt.land(if_preview)
-        prepared = attempt.prepare(if_preview)
-        if isinstance(prepared, Result):
-            return prepared
-        try:
-            answer = self.approve(prepared)
-            if inspect.isawaitable(answer):
-                answer = _wait_for(answer)
-        except Exception:
-            logger.exception("approve failed")
-            answer = False
-        return attempt.settle(answer)
+        call = self.call(action, arguments, context, request_id=request_id)
+        return call.dry_run() if dry_run else call.run(if_preview=if_preview)
 
     async def arun(
         self,
@@ -120,24 +156,11 @@ class Toolkit:
         dry_run: bool = False,
         if_preview: str | None = None,
     ) -> Result:
-        """`run`, off the event loop. Cancelled while landing, a change still lands whole."""
-        attempt = Attempt(self._setup, action, arguments, context, None if dry_run else request_id)
+        """As `run`, without blocking the event loop. A change that has begun lands whole."""
+        call = self.call(action, arguments, context, request_id=request_id)
         if dry_run:
-            return await asyncio.to_thread(attempt.dry_run)
-        if self.approve is None:
-            return await asyncio.to_thread(attempt.land, if_preview)
-        prepared = await asyncio.to_thread(attempt.prepare, if_preview)
-        if isinstance(prepared, Result):
-            return prepared
-        try:
-            # A plain function may block on a person; an async one only makes its coroutine there.
-            answer = await asyncio.to_thread(self.approve, prepared)
-            if inspect.isawaitable(answer):
-                answer = await answer
-        except Exception:
-            logger.exception("approve failed")
-            answer = False
-        return await asyncio.to_thread(attempt.settle, answer)
+            return await asyncio.to_thread(call.dry_run)
+        return await call.arun(if_preview=if_preview)
 
     # For hosts that wait for approval in their own way. None of these asks `approve`.
 
@@ -149,12 +172,8 @@ class Toolkit:
         *,
         request_id: str | None = None,
     ) -> Preview | Result:
-        """The `Preview` to approve, or the `Result` of a read, a failure or a replay."""
-        attempt = Attempt(self._setup, action, arguments, context, request_id)
-        try:
-            return attempt.prepare(None)
-        finally:
-            attempt.close()
+        """As `call`, then return the `Preview`, or the `Result` if there is nothing to approve."""
+        return self.call(action, arguments, context, request_id=request_id).preview()
 
     def land(
         self,
@@ -165,8 +184,8 @@ class Toolkit:
         request_id: str | None = None,
         if_preview: str | None = None,
     ) -> Result:
-        """Run a call that has been approved, on this replica or another."""
-        return Attempt(self._setup, action, arguments, context, request_id).land(if_preview)
+        """As `run`, for a call that has already been approved, on this replica or another."""
+        return self.call(action, arguments, context, request_id=request_id).land(if_preview)
 
     def decline(
         self,
@@ -177,20 +196,23 @@ class Toolkit:
         request_id: str | None = None,
         reason: str | None = None,
     ) -> Result:
-        """The audited `not_approved` result for a call that was turned down."""
-        return Attempt(self._setup, action, arguments, context, request_id).settle(reason)
+        """As `call`, then return the audited `not_approved` result, with `reason` for the model."""
+        return self.call(action, arguments, context, request_id=request_id).decline(reason)
 
     # For the host itself, whatever `allow` says.
 
     def undo_all(
         self, context: ActionContext, *, request_id: str | None = None, dry_run: bool = False
     ) -> Result:
-        """Take back a whole run as one step, and leave other people's work.
+        """Undo every change of the run of `context` in one step, and keep other people's work.
 
-        On a conflict nothing changes, and `result.error.paths` names the files.
+        `request_id` and `dry_run` are as in `run`.
+
+        Returns:
+            The result. On a conflict nothing changes, and `result.error.paths` names the files.
         """
-        attempt = Attempt(self._setup, undo_all, None, context, None if dry_run else request_id)
-        return attempt.dry_run() if dry_run else attempt.land(None)
+        call = self.call(undo_all, None, context, request_id=request_id)
+        return call.dry_run() if dry_run else call.land()
 
     def apply(
         self,
@@ -200,21 +222,15 @@ class Toolkit:
         label: str = "apply",
         request_id: str | None = None,
     ) -> Result:
-        """Land a draft of the context's filesystem as one audited, undoable change of its run.
+        """Apply a draft as one audited, undoable change of the run of `context`.
 
-        For work done by running actions on `context.over(draft)`.
+        Args:
+            draft: A draft of the context's filesystem, such as one that actions have changed
+                through `context.over(draft)`.
+            label: The name of the change in undo records and audit events.
+            request_id: As in `run`.
         """
         return self.land(applying(draft, label), None, context, request_id=request_id)
 
     def __repr__(self) -> str:
         return f"<Toolkit {', '.join(self.actions)}>"
-
-
-def _wait_for(answer: Awaitable[object]) -> object:
-    """On a thread of its own, since this one may be running an event loop."""
-
-    async def wait() -> object:
-        return await answer
-
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(copy_context().run, asyncio.run, wait()).result()

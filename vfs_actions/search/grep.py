@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
-from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import OutOfTime, room_for_items, version_tag
 from vfs_actions.replies.wording import shown
 from vfs_actions.search.lines import Hit, LineSearch, Paused, chunks
@@ -35,7 +35,7 @@ class SearchPosition(NamedTuple):
 class Grep:
     def __init__(
         self,
-        context: ActionContext,
+        context: RunningContext,
         contents: Contents,
         lines: LineSearch,
         cursor_at: Callable[[SearchPosition], str],

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 
-from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.running import RunningContext
 from vfs_actions.text.decoding import BINARY_SAMPLE, decode, is_binary, with_plain_line_ends
 from vfs_actions.text.excerpts import BLOCK_SIZE
 from vfs_core import (
@@ -36,7 +36,7 @@ _BYTES_PER_ENTRY = 400
 
 
 class Contents:
-    def __init__(self, context: ActionContext) -> None:
+    def __init__(self, context: RunningContext) -> None:
         self._context = context
         self._fs = context.fs
         self._room = _REMEMBERED_PER_CALL
@@ -135,7 +135,7 @@ class Walk:
 
     def __init__(
         self,
-        context: ActionContext,
+        context: RunningContext,
         root: str,
         *,
         after: str = "",

@@ -2,7 +2,7 @@
 
 # First, so that a missing extra is named before anything asks for pydantic.
 from vfs_actions import Toolkit as _Toolkit  # noqa: F401
-from vfs_actions.tasks.agent import Agent, AgentContext, AgentState, RequestInput, stop
+from vfs_actions.tasks.agent import Agent, AgentContext, RequestInput, stop
 from vfs_actions.tasks.backend import AgentBackend, Cancellation, Handle
 from vfs_actions.tasks.conversation import (
     ContextChange,
@@ -20,7 +20,7 @@ from vfs_actions.tasks.conversation import (
     start_task,
     supersede_task,
 )
-from vfs_actions.tasks.messages import Outcome, Report, Request, Signal
+from vfs_actions.tasks.messages import AgentState, Outcome, Report, Request, Signal
 
 __all__ = [
     "Agent",

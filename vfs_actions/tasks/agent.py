@@ -7,32 +7,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 
 from vfs_actions.actions import BUILT_IN
 from vfs_actions.definition.action import Action, action
-from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.models import Input
+from vfs_actions.definition.running import RunningContext, Transaction
 from vfs_actions.runtime.toolkit import Toolkit
-from vfs_actions.tasks.messages import Request, Signal
-from vfs_core import ConfigError, Filesystem, LimitError
+from vfs_actions.tasks.messages import AgentState, Request, Signal
+from vfs_core import ConfigError, LimitError
 from vfs_core._support import arguments
 
 MAX_WAITING_SIGNALS = 1000
-
-
-class AgentState(BaseModel):
-    """Subclass it to add fields, each with a default. Any status but `working` is terminal."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
-
-    status: Literal["working", "completed", "failed", "cancelled"] = "working"
-    #: The `text` and the `data` of the last action that succeeded.
-    last_answer: str | None = None
-    data: dict[str, Any] = {}
-    error: str | None = None
 
 
 class RequestInput(Input):
@@ -146,27 +134,15 @@ class ActionEffects:
     callbacks: list[Callable[[], object]] = field(default_factory=list)
 
 
-class AgentContext(ActionContext):
-    """The context of an action that runs for a request. It has no way to the host's filesystem."""
+class AgentContext(RunningContext):
+    """The context of an action that runs for a request. It cannot reach the host's filesystem."""
 
-    _instance: Instance
-    _step: ActionEffects
-
-    @classmethod
-    def _for(
-        cls, instance: Instance, host: ActionContext, fs: Filesystem, step: ActionEffects
-    ) -> AgentContext:
-        context = cls(
-            fs,
-            filesystems={name: host.resolve(name).read_only() for name in host.filesystems},
-            tenant=host.tenant,
-            actor=host.actor,
-            run_id=host.run_id,
-            deps=host.deps,
-            absolute_root=host.absolute_root,
-        )
-        context._instance, context._step = instance, step
-        return context
+    def __init__(
+        self, instance: Instance, effects: ActionEffects, transaction: Transaction
+    ) -> None:
+        super().__init__(transaction)
+        self._instance = instance
+        self._effects = effects
 
     @property
     def request(self) -> Request:
@@ -188,21 +164,21 @@ class AgentContext(ActionContext):
         Unless it sets `status` or sends a signal, its success completes the request.
         """
         self._instance.changed(fields)
-        super().on_success(lambda: self._step.fields.update(fields))
+        super().on_success(lambda: self._effects.fields.update(fields))
 
     def send(self, signal: Signal) -> None:
         """Go on with another signal once this action has succeeded."""
         if not isinstance(signal, Signal):
             raise ConfigError("send takes a Signal")
-        super().on_success(lambda: self._step.signals.append(signal))
+        super().on_success(lambda: self._effects.signals.append(signal))
 
     def on_success(self, callback: Callable[[], object]) -> None:
         """Call this once the whole request has completed and its files have landed."""
-        super().on_success(lambda: self._step.callbacks.append(callback))
+        super().on_success(lambda: self._effects.callbacks.append(callback))
 
 
 @action(paged=False)
-def stop(params: Input, context: ActionContext) -> str:
+def stop(params: Input, context: RunningContext) -> str:
     """Agree to a cancellation."""
     if not isinstance(context, AgentContext):
         raise ConfigError("stop is for the routes of an Agent")

@@ -11,6 +11,7 @@ from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.models import Input, Output
 from vfs_actions.definition.results import Result
+from vfs_actions.definition.running import RunningContext
 from vfs_actions.runtime.toolkit import Toolkit
 from vfs_actions.tasks.messages import Report
 from vfs_core import Draft, Recording, VFSError
@@ -77,7 +78,7 @@ class Landing:
         return found if isinstance(found, Result) else None
 
     def land(self, draft: Draft, gate: Gate, report: Report) -> Result:
-        def write(context: ActionContext) -> _Sealed:
+        def write(context: RunningContext) -> _Sealed:
             context.note_paths(change.path for change in draft.changes())
             if isinstance(record := context.fs, Recording):
                 self._record_id = record.undo_id
@@ -120,6 +121,6 @@ def _commit(gate: Gate) -> None:
 
 # Defined once, with the work in `deps`: making an action for each request costs more than landing.
 @action(mutates=True, paged=False)
-def apply_request(params: _Landed, context: ActionContext) -> _Sealed | str:
+def apply_request(params: _Landed, context: RunningContext) -> _Sealed | str:
     """Land the draft of a completed request."""
     return "" if context.deps is None else context.deps(context)

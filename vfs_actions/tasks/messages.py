@@ -5,14 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from vfs_core import ConfigError, LimitError
-
-if TYPE_CHECKING:
-    from vfs_actions.tasks.agent import AgentState
 
 REQUEST_SIGNAL = "vfs.request"
 MAX_INPUT_CHARACTERS = 1 << 20
@@ -41,6 +38,18 @@ class Signal:
     def __post_init__(self) -> None:
         if not isinstance(self.type, str) or not isinstance(self.data, Mapping):
             raise ConfigError("a Signal takes a type, which is a str, and a mapping of arguments")
+
+
+class AgentState(BaseModel):
+    """Subclass it to add fields, each with a default. Any status but `working` is terminal."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
+
+    status: Literal["working", "completed", "failed", "cancelled"] = "working"
+    #: The `text` and the `data` of the last action that succeeded.
+    last_answer: str | None = None
+    data: dict[str, Any] = {}
+    error: str | None = None
 
 
 class Report(BaseModel):

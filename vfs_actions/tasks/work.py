@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 import inspect
 import logging
 import time
@@ -11,7 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import inf
 from queue import Empty
 from typing import Any
@@ -19,11 +18,13 @@ from typing import Any
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.results import Preview, Result
-from vfs_actions.runtime.toolkit import Toolkit
+from vfs_actions.definition.running import run_callbacks
+from vfs_actions.runtime.call import Approver
+from vfs_actions.runtime.previews import has_own_revision
 from vfs_actions.tasks.agent import ActionEffects, Agent, AgentContext, Instance
 from vfs_actions.tasks.landing import Gate, Landing
 from vfs_actions.tasks.messages import REQUEST_SIGNAL, Outcome, Report, Request, Signal, Status
-from vfs_core import Draft, Filesystem, NotFoundError, VFSError
+from vfs_core import Draft, Filesystem, VFSError
 
 logger = logging.getLogger("vfs_actions.tasks")
 
@@ -94,21 +95,19 @@ class Work:
             signal: Signal | None = self._first_signal()
         except Exception as error:
             return self._broken("The signal mapper", error)
-        context = AgentContext._for(instance, self._setup.context, fs, ActionEffects())
-        toolkit = self._toolkit()
+        context = self._confined(fs)
         while signal is not None and not instance.ended.is_set():
-            step = context._step = ActionEffects()
-            result = self._act(toolkit, signal, context)
+            result, effects = self._act(signal, context)
             if result.ok:
-                self._callbacks += step.callbacks
-                status = "working" if step.signals else "completed"
+                self._callbacks += effects.callbacks
+                status = "working" if effects.signals else "completed"
                 fields = {"status": status, "last_answer": result.text, "data": result.data}
-                fields |= step.fields
+                fields |= effects.fields
             else:
                 fields = {"status": "failed", "error": result.text}
             if instance.advance(fields):
                 return self._conclude(draft)
-            for following in step.signals:
+            for following in effects.signals:
                 instance.send(following)
             try:
                 signal = instance.signals.get(timeout=self._seconds_left)
@@ -129,30 +128,37 @@ class Work:
             raise TypeError(f"the mapper must return a Signal, not {type(signal).__name__}")
         return signal
 
-    def _act(self, toolkit: Toolkit, signal: Signal, context: AgentContext) -> Result:
-        action = self._setup.agent.routes.get(signal.type)
-        if action is None:
+    def _confined(self, fs: Filesystem) -> ActionContext:
+        """Return the host's context with `fs` as its files, and the rest read-only."""
+        host = self._setup.context
+        return ActionContext(
+            fs,
+            filesystems={name: host.resolve(name).read_only() for name in host.filesystems},
+            tenant=host.tenant,
+            actor=host.actor,
+            run_id=host.run_id,
+            deps=host.deps,
+            absolute_root=host.absolute_root,
+        )
+
+    def _act(self, signal: Signal, context: ActionContext) -> tuple[Result, ActionEffects]:
+        effects, agent = ActionEffects(), self._setup.agent
+        if (action := agent.routes.get(signal.type)) is None:
             message = f"The agent has no route for the signal {quoted(signal.type, 60)}."
-            return Result(message, error=ActionError("unknown_action", message))
-        return toolkit.run(action, signal.data, context)
+            return Result(message, error=ActionError("unknown_action", message)), effects
+        context._new_running_context = partial(AgentContext, self.instance, effects)
+        call = agent.toolkit.call(action, signal.data, context)
+        call.approve = call.approve and partial(self._ask, call.approve)
+        return call.run(), effects
 
-    def _toolkit(self) -> Toolkit:
-        """The agent's, with an async `approve` on the host's loop, where it ends with the work."""
-        toolkit = self._setup.agent.toolkit
-        if (approve := toolkit.approve) is None:
-            return toolkit
-
-        def ask(preview: Preview) -> object:
-            try:
-                return not self.instance.ended.is_set() and self._awaited(approve(preview))
-            except Exception:
-                if self._is_over:
-                    return False
-                raise
-
-        toolkit = copy.copy(toolkit)
-        toolkit.approve = ask
-        return toolkit
+    def _ask(self, approve: Approver, preview: Preview) -> object:
+        """Call `approve`. An async one runs on the host's loop, and ends when the request does."""
+        try:
+            return not self.instance.ended.is_set() and self._awaited(approve(preview))
+        except Exception:
+            if self._is_over:
+                return False
+            raise
 
     # Cancelling, on a thread beside the one that runs the request.
 
@@ -165,22 +171,19 @@ class Work:
 
         The draft is in use, so this action reads the host's files and may not change any.
         """
-        step, host = ActionEffects(), self._setup.context
-        context = AgentContext._for(
-            self.instance, host, self._setup.read_only(host.resolve()), step
-        )
-        result = self._act(self._setup.agent.toolkit, signal, context)
+        context = self._confined(self._setup.read_only(self._setup.context.resolve()))
+        result, effects = self._act(signal, context)
         if not result.ok:
             return False
-        if step.fields.get("status") == "cancelled":
-            step.fields = {"last_answer": result.text, "data": result.data} | step.fields
+        if effects.fields.get("status") == "cancelled":
+            effects.fields = {"last_answer": result.text, "data": result.data} | effects.fields
         else:
             # To complete from here would land work that is half done.
-            step.fields.pop("status", None)
-        has_cancelled = self.instance.advance(step.fields)
-        for following in step.signals:
+            effects.fields.pop("status", None)
+        has_cancelled = self.instance.advance(effects.fields)
+        for following in effects.signals:
             self.instance.send(following)
-        _call_all(step.callbacks)
+        run_callbacks(effects.callbacks)
         return (has_cancelled and self._conclude(None)) or True
 
     # From a terminal state to an outcome.
@@ -199,23 +202,15 @@ class Work:
         )
         if report.status != "completed":
             return outcome
-        if draft is not None and self._has_own_revision(draft):
+        if draft is not None and has_own_revision(draft, self._setup.context.resolve()):
             error_text = "An action made a revision, which would end with the request's draft."
             return self.outcome("failed", error=error_text)
         if draft is not None and draft.changes():
             return self._land(draft, report)
         if not self.gate.advance("committed"):
             return None
-        _call_all(self._callbacks)
+        run_callbacks(self._callbacks)
         return outcome
-
-    def _has_own_revision(self, draft: Draft) -> bool:
-        for newest in draft.list_revisions(limit=1) if draft.supports("revisions") else ():
-            try:
-                self._setup.context.resolve().at(newest.id)
-            except NotFoundError:
-                return True
-        return False
 
     def _land(self, draft: Draft, report: Report) -> Outcome | None:
         with self.gate.turn:
@@ -223,7 +218,7 @@ class Work:
                 return None
             result = self._landing.land(draft, self.gate, report)
         if result.error is None and not result.replayed:
-            _call_all(self._callbacks)
+            run_callbacks(self._callbacks)
             details = {"facts": report.facts, "summary": report.summary}
             return self.outcome("completed", **details, files="applied", undo_id=result.undo_id)
         if result.error is not None and not self._landing.left_nothing(result.error):
@@ -286,11 +281,3 @@ class Work:
 
 async def _result_of(awaitable: Awaitable[object]) -> object:
     return await awaitable
-
-
-def _call_all(callbacks: list[Callable[[], object]]) -> None:
-    for callback in callbacks:
-        try:
-            callback()
-        except Exception:
-            logger.exception("An on_success callback failed")

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
+
+from vfs_core.errors import MissingExtraError
 
 
 def on_first_use(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
@@ -19,3 +22,12 @@ def on_first_use(package: str, modules: Mapping[str, str]) -> Callable[[str], An
         return value
 
     return load
+
+
+@contextmanager
+def needing(extra: str, needed_for: str) -> Iterator[None]:
+    """Turn a failed import in the block into one line that names the extra to install."""
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise MissingExtraError.naming(extra, needed_for) from None

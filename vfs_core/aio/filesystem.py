@@ -291,10 +291,13 @@ class AsyncFilesystem:
         key: str | None = None,
         actor: str | None = None,
         group: str | None = None,
+        part_of: str | None = None,
         max_bytes: int | None = None,
     ) -> AsyncIterator[AsyncRecording]:
         """As `Filesystem.recording`. If the block raises or is cancelled, its changes go back."""
-        block = self.sync.recording(label, key=key, actor=actor, group=group, max_bytes=max_bytes)
+        block = self.sync.recording(
+            label, key=key, actor=actor, group=group, part_of=part_of, max_bytes=max_bytes
+        )
 
         def give_up(_: Recording) -> None:
             with suppress(Exception):

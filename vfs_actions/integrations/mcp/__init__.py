@@ -1,6 +1,6 @@
 """A toolkit as an MCP server, over stdio or HTTP."""
 
-from vfs_actions.integrations.extras import needing
+from vfs_core._support.lazy import needing
 
 with needing("mcp", "the MCP server"):
     from vfs_actions.integrations.mcp.http import LOOPBACK_HOSTS, StaticTokens, create_app

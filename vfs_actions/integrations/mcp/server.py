@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import mcp_types as types
@@ -16,7 +17,8 @@ from pydantic import ValidationError
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.models import Page
 from vfs_actions.definition.results import Preview, Result
-from vfs_actions.integrations.binding import as_base64
+from vfs_actions.integrations.binding import Paused, as_base64
+from vfs_actions.runtime.call import Call, Pause
 from vfs_actions.runtime.toolkit import Toolkit
 from vfs_core import ConfigError
 
@@ -51,13 +53,14 @@ def create_server(
         request: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
         caller = context if isinstance(context, ActionContext) else context(request)
-        action = toolkit.actions.get(params.name)
-        # JSON-RPC ids start again with every connection, so none is passed as a request id.
-        if confirm and action is not None and action.mutates:
-            result = await run_confirmed(toolkit, caller, request, params)
-        else:
-            result = await toolkit.arun(params.name, params.arguments, caller)
-        return _tool_result(result, text_only) if isinstance(result, Result) else result
+        # JSON-RPC ids start again with every connection, so none is used as a request id.
+        call = toolkit.call(params.name, params.arguments, caller)
+        pause = _Elicitation(call, request, params, toolkit.undo) if confirm else None
+        try:
+            return _tool_result(await call.arun(pause=pause), text_only)
+        except Paused as paused:
+            input_required: types.InputRequiredResult = paused.value
+            return input_required
 
     return Server(
         "vfs",
@@ -121,32 +124,40 @@ _CANNOT_ASK = (
 )
 
 
-async def run_confirmed(
-    toolkit: Toolkit,
-    context: ActionContext,
-    request: ServerRequestContext[Any],
-    params: types.CallToolRequestParams,
-) -> Result | types.InputRequiredResult:
-    """Land exactly the change that the user accepts. Anything but an acceptance is a no."""
-    call = params.name, params.arguments, context
-    answer = (params.input_responses or {}).get(_QUESTION)
-    state = params.request_state
-    if answer is None or state is None:
-        preview = await asyncio.to_thread(toolkit.prepare, *call)
-        if isinstance(preview, Result):
-            return preview
+@dataclass
+class _Elicitation(Pause):
+    """Asks the client's user, in the way that the client's protocol version has."""
+
+    call: Call
+    request: ServerRequestContext[Any]
+    params: types.CallToolRequestParams
+    has_request_ids: bool
+
+    async def ask(self, preview: Preview) -> object:
+        request = self.request
         if not _can_ask(request):
-            return await asyncio.to_thread(toolkit.decline, *call, reason=_CANNOT_ASK)
+            return _CANNOT_ASK
         if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            return _input_required(preview)
-        answer, state = await _elicited(request, preview), preview.digest
-    if not (isinstance(answer, types.ElicitResult) and answer.action == "accept"):
-        return await asyncio.to_thread(toolkit.decline, *call)
-    digest, _, ticket = state.partition(".")
-    # Not `land`, so that the toolkit's own `approve` is asked as well.
-    return await toolkit.arun(
-        *call, if_preview=digest, request_id=ticket if ticket and toolkit.undo else None
-    )
+            raise Paused(_input_required(preview))
+        with suppress(MCPError, ValidationError):
+            question = _question(preview)
+            return _is_yes(
+                await request.session.elicit_form(question, _NO_FIELDS, request.request_id)
+            )
+        return False
+
+    def resume(self) -> tuple[object, str | None] | None:
+        answer = (self.params.input_responses or {}).get(_QUESTION)
+        if answer is None or self.params.request_state is None:
+            return None
+        digest, _, ticket = self.params.request_state.partition(".")
+        if ticket and self.has_request_ids:
+            self.call.request_id = ticket
+        return _is_yes(answer), digest
+
+
+def _is_yes(answer: object) -> bool:
+    return isinstance(answer, types.ElicitResult) and answer.action == "accept"
 
 
 def _can_ask(request: ServerRequestContext[Any]) -> bool:
@@ -167,15 +178,6 @@ def _input_required(preview: Preview) -> types.InputRequiredResult:
         input_requests={_QUESTION: types.ElicitRequest(params=form)},
         request_state=f"{preview.digest}.{secrets.token_hex(16)}",
     )
-
-
-async def _elicited(
-    request: ServerRequestContext[Any], preview: Preview
-) -> types.ElicitResult | None:
-    try:
-        return await request.session.elicit_form(_question(preview), _NO_FIELDS, request.request_id)
-    except (MCPError, ValidationError):
-        return None
 
 
 def _question(preview: Preview) -> str:

@@ -1,6 +1,6 @@
 """The toolkit in pydantic-ai: a toolset, and a workspace for tools of your own."""
 
-from vfs_actions.integrations.extras import needing
+from vfs_core._support.lazy import needing
 
 with needing("pydantic-ai", __name__):
     from vfs_actions.integrations.pydantic_ai.toolset import FileToolset

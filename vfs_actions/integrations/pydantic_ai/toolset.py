@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolFailed
@@ -12,9 +10,10 @@ from pydantic_ai.tools import ToolAnnotations, ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from vfs_actions.definition.action import Action
-from vfs_actions.definition.results import Result
-from vfs_actions.integrations.approvals import Approvals
-from vfs_actions.integrations.binding import Binding, ContextSource, ToolCall, parsed
+from vfs_actions.definition.results import Preview, Result
+from vfs_actions.integrations.approvals import Approvals, StoredPause
+from vfs_actions.integrations.binding import Binding, ContextSource, identity, parsed
+from vfs_actions.runtime.call import Call
 from vfs_actions.runtime.toolkit import Toolkit
 
 _NOT_AN_OBJECT = "<not a JSON object>"
@@ -58,11 +57,11 @@ class FileToolset(AbstractToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> ToolReturn[Any]:
         arguments = tool_args.get(_NOT_AN_OBJECT, tool_args)
-        call = self._binding.call(name, arguments, ctx.deps, _place(ctx))
-        if self._binding.approval and call.mutates:
-            result = await self._once_approved(call, ctx)
-        else:
-            result = await call.arun()
+        call = self._binding.call(name, arguments, ctx.deps)
+        self._binding.act_once(call, _place(ctx))
+        asks = self._binding.approval and call.mutates
+        pause = _Deferral(self._binding.toolkit, self._approvals, call, ctx) if asks else None
+        result = await call.arun(pause=pause)
         if not result.ok:
             # Unlike `ModelRetry`, this has no limit past which the run is aborted.
             raise ToolFailed(result.text)
@@ -71,22 +70,54 @@ class FileToolset(AbstractToolset[Any]):
             shown = [shown, BinaryContent(image.content, media_type=image.media_type)]
         return ToolReturn(shown, metadata={"undo_id": result.undo_id} if result.undo_id else None)
 
-    async def _once_approved(self, call: ToolCall, ctx: RunContext[Any]) -> Result:
-        # Not the call's place, which is lost when a web front end rebuilds the history.
-        slot = call.identity(ctx.tool_call_id)
-        if ctx.tool_call_approved:
-            if (original := _as_the_model_made_it(call, ctx)).arguments != call.arguments:
-                replaced = original.identity(ctx.tool_call_id)
-                if digest := await asyncio.to_thread(
-                    self._approvals.amend, original, replaced, call
-                ):
-                    return await call.arun(digest)
-            if (result := await self._approvals.land(call, slot)) is not None:
-                return result
-        asked = await asyncio.to_thread(self._approvals.ask, call, slot)
-        if isinstance(asked, Result):
-            return asked
-        raise ApprovalRequired({"text": asked.text, "diff": asked.diff})
+
+class _Deferral(StoredPause):
+    """Pauses by raising `ApprovalRequired`, which pydantic-ai turns into a deferred request."""
+
+    def __init__(
+        self, toolkit: Toolkit, approvals: Approvals, call: Call, ctx: RunContext[Any]
+    ) -> None:
+        # Not in the slot of the call's place, which is lost when a front end rebuilds the history.
+        super().__init__(approvals, call, identity(call, ctx.tool_call_id))
+        self._toolkit = toolkit
+        self._ctx = ctx
+
+    def ask(self, preview: Preview) -> object:
+        question = self.keep(preview)
+        if isinstance(question, str):
+            return question
+        raise ApprovalRequired({"text": question.text, "diff": question.diff})
+
+    def resume(self) -> tuple[object, str | None] | None:
+        if not self._ctx.tool_call_approved:
+            return None
+        if digest := self._approved_rewrite():
+            return True, digest
+        question = self.waiting()
+        return (True, question.digest) if question else None
+
+    def _approved_rewrite(self) -> str | None:
+        """If the reviewer rewrote the call, return its new digest, provided it may land unseen.
+
+        It may if it changes only paths that they were shown, and those have not changed since.
+        """
+        call, arguments = self.call, _arguments_from_model(self._ctx)
+        if arguments is None or arguments == call.arguments:
+            return None
+        original = self._toolkit.call(call.name, arguments, call.context)
+        first = StoredPause(self.approvals, original, identity(original, self._ctx.tool_call_id))
+        if (question := first.waiting()) is None:
+            return None
+        first.forget()
+        # In this order, so that a change to the files between the two shows in the second.
+        new = self._toolkit.prepare(
+            call.name, call.arguments, call.context, request_id=call.request_id
+        )
+        shown = original.preview()
+        if isinstance(new, Result) or isinstance(shown, Result) or shown.digest != question.digest:
+            return None
+        was_shown = {c.path for c in new.changes} <= {c.path for c in shown.changes}
+        return new.digest if was_shown else None
 
 
 def _definition(action: Action) -> ToolDefinition:
@@ -126,10 +157,9 @@ def _place(ctx: RunContext[Any]) -> object:
     return last.run_id, len(responses), last.timestamp.timestamp(), ctx.tool_call_id
 
 
-def _as_the_model_made_it(call: ToolCall, ctx: RunContext[Any]) -> ToolCall:
+def _arguments_from_model(ctx: RunContext[Any]) -> dict[str, Any] | str | None:
     for response in _responses(ctx)[-1:]:
         for part in response.tool_calls:
             if part.tool_call_id == ctx.tool_call_id:
-                arguments = parsed(part.args) if isinstance(part.args, str) else part.args or {}
-                return replace(call, arguments=arguments)
-    return call
+                return parsed(part.args) if isinstance(part.args, str) else part.args or {}
+    return None

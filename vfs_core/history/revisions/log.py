@@ -20,7 +20,7 @@ from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Adapter, WriteOptions, find
 from vfs_core.entries import Entry
-from vfs_core.errors import AlreadyExistsError, ConfigError, NotFoundError, VFSError
+from vfs_core.errors import AlreadyExistsError, ConfigError, RevisionNotFoundError, VFSError
 from vfs_core.history import storage
 from vfs_core.history.frames import damaged, frame, natural, parsing, require, typed, unframe
 from vfs_core.history.revisions.records import Recorded, Revision, is_id_prefix
@@ -165,7 +165,7 @@ class Log(NamedTuple):
         prefix = name.strip().lower()
         found = self.matching(prefix) if is_id_prefix(prefix) else iter(())
         if (first := next(found, None)) is None:
-            raise NotFoundError(f"there is no revision {name[:50]!r}")
+            raise RevisionNotFoundError(f"there is no revision {name[:50]!r}")
         if next(found, None) is not None:
             raise ConfigError(f"several revisions start with {prefix!r}; give more of the id")
         return first

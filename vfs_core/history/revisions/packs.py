@@ -12,7 +12,7 @@ from typing import BinaryIO
 from vfs_core import paths
 from vfs_core._support.readers import open_blocks
 from vfs_core.adapter import Adapter, WriteOptions
-from vfs_core.errors import ABSENT, IsDirectoryError, NotFoundError, VFSError
+from vfs_core.errors import ABSENT, IsDirectoryError, RevisionNotFoundError, VFSError
 from vfs_core.history import storage
 from vfs_core.history.frames import damaged
 from vfs_core.history.revisions import log as logs
@@ -94,7 +94,7 @@ class Objects:
             if now.segments and now.epoch == log.epoch:
                 raise damaged(pack_path(place.pack) if place else "an object", "is missing")
             if now.place_of(digest) is None:
-                raise NotFoundError("the revision has been pruned or erased")
+                raise RevisionNotFoundError("the revision has been pruned or erased")
 
     def _read(self, place: Place) -> bytes | None:
         number, start = divmod(place.offset, _WINDOW)

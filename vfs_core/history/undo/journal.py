@@ -41,6 +41,7 @@ class Journal:
         #: Set by an undo, which a full history must not stand in the way of.
         self.over_quota = False
         self.result: Any = None
+        self.part_of: str | None = None
         self.undoes: list[str] = []
         #: By number, without those known not to have landed.
         self.transitions: dict[int, Transition] = {}
@@ -121,6 +122,7 @@ class Journal:
             "first": numbers.start,
             "transitions": transitions,
             "void": self._void,
+            "part_of": self.part_of,
         }
         try:
             self._write(part, frame(fields, *body), over_quota)
@@ -154,12 +156,12 @@ class Journal:
         storage.write(self.state, part_path(self.id, records.BEAT), b"", storage.UPKEEP)
 
     def record(self, outcome: str) -> Record:
-        if outcome == "put back":
-            return Record(self.id, self.header, outcome)
-        transitions = list(self.transitions.values())
-        if outcome == "interrupted":
-            return Record(self.id, self.header, outcome, transitions)
-        return Record(self.id, self.header, outcome, transitions, self.undoes, self.result)
+        record = Record(self.id, self.header, outcome, part_of=self.part_of)
+        if outcome != "put back":
+            record = record._replace(transitions=list(self.transitions.values()))
+        return (
+            record._replace(undoes=self.undoes, result=self.result) if outcome == "done" else record
+        )
 
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError("a recording cannot be pickled; record in the process that writes")

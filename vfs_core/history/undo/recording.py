@@ -31,6 +31,7 @@ def recording(
     key: str | None = None,
     actor: str | None = None,
     group: str | None = None,
+    part_of: str | None = None,
     max_bytes: int | None = None,
     key_purpose: str = "caller",
 ) -> Iterator[tuple[Stack, Journal]]:
@@ -41,6 +42,7 @@ def recording(
     key_name = key and keys.name_of(key, key_purpose)
     header = Header(label, actor, group, key_name, expires, liveness.this_process())
     journal, claim = _begin(stack, header, max_bytes)
+    journal.part_of = part_of
     try:
         try:
             yield stack.viewed("recording", files=Recorder(journal), journal=journal), journal

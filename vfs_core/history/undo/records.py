@@ -60,6 +60,7 @@ class UndoRecord(NamedTuple):
     group: str | None = None
     #: An undo that still stands has taken it back.
     undone: bool = False
+    part_of: str | None = None
 
 
 def new_id(group: str | None) -> str:
@@ -120,6 +121,7 @@ class Record(NamedTuple):
     transitions: Sequence[Transition] = ()
     undoes: Sequence[str] = ()
     result: Any = None
+    part_of: str | None = None
     #: Not stored: `current` works it out from the newer records.
     undone: bool = False
 
@@ -148,11 +150,20 @@ class Record(NamedTuple):
             stopped,
             group,
             self.undone,
+            self.part_of,
         )
 
 
 def _is_about_a_directory(transition: Transition) -> bool:
     return all(each.kind == "directory" for each in (transition.before, transition.after) if each)
+
+
+def _part_of(fields: dict[str, Any]) -> str | None:
+    if "part_of" in fields:
+        return optional(fields["part_of"], str)
+    # Version 0.1.0 had no such field, and wrote the id at the end of an action's label.
+    released = re.fullmatch(r"[\w-]+, part of ([0-9a-f]{28})", fields["header"][0])
+    return released[1] if released else None
 
 
 def read_sealed(state: Adapter, name: str) -> Record | None:
@@ -169,6 +180,7 @@ def read_sealed(state: Adapter, name: str) -> Record | None:
             [Transition.decode(each) for each in fields["transitions"]],
             [typed(each, str) for each in fields["undoes"]],
             fields["result"],
+            _part_of(fields),
         )
 
 
@@ -181,13 +193,14 @@ def read(state: Adapter, name: str, header: Header | None = None) -> Record | No
         return sealed
     parts = {e.name[ID_LENGTH + 1 :]: e for e in _parts_in_shard(state, name)}
     numbered: dict[int, Transition] = {}
+    part_of = None
     for number in sorted(int(part) for part in parts if re.fullmatch("[0-9]{1,12}", part)):
         path = part_path(name, str(number))
         if (found := storage.read_if_there(state, path)) is None:
             continue
         fields = unframe(found[1], path)[0]
         with parsing(path):
-            header = Header.decode(fields["header"])
+            header, part_of = Header.decode(fields["header"]), _part_of(fields)
             for index, each in enumerate(fields["transitions"], natural(fields["first"])):
                 numbered[index] = Transition.decode(each)._replace(uncertain=True)
             for index in fields["void"]:
@@ -206,7 +219,7 @@ def read(state: Adapter, name: str, header: Header | None = None) -> Record | No
         or END in parts
     ):
         return read_sealed(state, name) or Record(name, header, "open")
-    return Record(name, header, "interrupted", list(numbered.values()))
+    return Record(name, header, "interrupted", list(numbered.values()), part_of=part_of)
 
 
 def _parts_in_shard(state: Adapter, name: str) -> list[Entry]:
