@@ -16,8 +16,7 @@ from fsspec.compression import compr
 from fsspec.core import get_compression
 
 from vfs_core import paths
-from vfs_core.adapter import chunks_of
-from vfs_core.bridge.writer import BridgeWriter
+from vfs_core.bridge.writer import BridgeTextWriter, BridgeWriter
 from vfs_core.entries import Entry
 from vfs_core.errors import (
     ABSENT,
@@ -31,7 +30,6 @@ from vfs_core.errors import (
     UnsupportedError,
 )
 from vfs_core.filesystem import Filesystem
-from vfs_core.operations.handles import BinaryWriter
 
 Info = dict[str, Any]
 
@@ -221,8 +219,14 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
         compression: str | None = None,
         **options: Any,
     ) -> Any:
-        if "b" not in mode or "r" in mode:
+        if "r" in mode:
             return super().open(path, mode, block_size, cache_options, compression, **options)
+        if "b" not in mode:
+            text = {key: options.pop(key, None) for key in ("encoding", "errors", "newline")}
+            binary = self.open(
+                path, mode.replace("t", "") + "b", compression=compression, **options
+            )
+            return BridgeTextWriter(binary, **text)
         # fsspec would return the compressor, whose `close` leaves the file to be collected.
         codec = get_compression(self._strip_protocol(path), compression)
         writer = super().open(path, mode, **options)
@@ -233,18 +237,13 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
     def _open(
         self, path: str, mode: str = "rb", autocommit: bool = True, **options: Any
     ) -> BinaryIO | BridgeWriter:
-        filesystem = self.filesystem
         if mode == "rb":
-            reader = filesystem.open(path)
+            reader = self.filesystem.open(path)
             vars(reader).update(fs=self, path=path, size=reader.entry.size)
             return reader
-        if mode == "ab":
-            held = BinaryWriter(path, lambda end: filesystem.append(path, b"".join(chunks_of(end))))
-        elif mode in ("wb", "xb"):
-            held = filesystem.open(path, "xb" if mode == "xb" else "wb")
-        else:
+        if mode not in ("wb", "xb", "ab"):
             raise UnsupportedError("the mode must be r, w, x or a, without +", path=path)
-        return BridgeWriter(self, path, held, autocommit)
+        return BridgeWriter(self, path, mode, autocommit)
 
     # Changing the tree.
 

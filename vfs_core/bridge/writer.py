@@ -1,15 +1,24 @@
-"""The file that the fsspec bridge hands to a library that writes."""
+"""The file that the fsspec bridge gives to a library that writes.
+
+Libraries call `close` whether or not they finished, so only a clean exit from the file's own
+`with` block proves that it is complete. The rule: a file that may be incomplete never destroys
+the one at its path. Whichever of the two does not end up there is set aside, and that is logged.
+"""
 
 from __future__ import annotations
 
 import io
 import logging
 import sys
+import traceback
 from collections.abc import Callable
-from opcode import opmap
-from types import FrameType
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+from vfs_core.adapter import Content, chunks_of
+from vfs_core.entries import Entry
+from vfs_core.errors import VFSError
+from vfs_core.filesystem import Filesystem
 from vfs_core.operations.handles import BinaryWriter
 
 if TYPE_CHECKING:
@@ -17,23 +26,33 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("vfs_core")
 
+_SET_ASIDE_FOR = timedelta(days=7)
+#: pyarrow compresses these, with a stream that calls `close` from C++ even when it is only dropped.
+_CLOSED_WHEN_DROPPED = (".gz", ".bz2", ".lz4", ".zst")
+
 
 class BridgeWriter(io.BufferedIOBase):
-    """Publishes on `close`, or with its transaction; never from a failed `with` or a finalizer."""
+    """Collects a file, and publishes it on `close` or at the end of an fsspec transaction."""
 
     mode = "wb"
 
-    def __init__(self, fs: object, path: str, held: BinaryWriter, autocommit: bool) -> None:
+    def __init__(self, fs: Any, path: str, mode: str, autocommit: bool) -> None:
+        filesystem: Filesystem = fs.filesystem
         self.fs = fs
         self.path = path
         self.autocommit = autocommit
-        # Entered, so that it publishes only when told, even if a compressor closes it.
+        self._replaces = mode == "wb"
+        if mode == "ab":
+            held = BinaryWriter(path, lambda end: filesystem.append(path, b"".join(chunks_of(end))))
+        else:
+            held = filesystem.open(path, "wb" if self._replaces else "xb")
+        # Entered, so that it publishes only when told to, even if a compressor closes it.
         self._held = held.__enter__()
         self._stream: Any = held
-        self._earlier_error = sys.exception()
-        self._is_abandoned = False
+        self._error_at_open = sys.exception()
         # A finalizer that opens a file means to write it.
-        self._opened_by_finalizer = _is_called_from(_finalizer)
+        self._opened_by_finalizer = _is_in_finalizer()
+        self._is_abandoned = False
 
     def compress(self, codec: Callable[..., Any]) -> None:
         self._stream = codec(self._held, mode="w")
@@ -57,16 +76,20 @@ class BridgeWriter(io.BufferedIOBase):
     def close(self) -> None:
         if self.closed:
             return
-        # Libraries wrap the file in an object of their own, which closes it whatever has happened.
-        # An exception being handled is no sign by itself: a `close` in `except` is meant.
-        if sys.exception() is not self._earlier_error and _is_called_from(_failed_block):
+        if self._is_abandoned or (_is_in_finalizer() and not self._opened_by_finalizer):
             self.discard()
-            return
-        if self._is_abandoned or (_is_called_from(_finalizer) and not self._opened_by_finalizer):
-            self.discard()
-            # Shown by default, unlike a ResourceWarning: other stores would have had the file.
             _log.warning("%r was never closed, so it was not published", self.path)
             return
+        filesystem, path, publish = self.fs.filesystem, self.path, self._held.publish
+        if sys.exception() not in (None, self._error_at_open):
+            _log.warning("%r was closed during an error, so it may be incomplete", path)
+            if self._replaces:
+                self._held.publish = lambda new: _keep_old_file(filesystem, path, new, publish)
+        elif self._replaces and self._stream is self._held and path.endswith(_CLOSED_WHEN_DROPPED):
+            self._held.publish = lambda new: _copy_old_file(filesystem, path, new, publish)
+        self._finish()
+
+    def _finish(self) -> None:
         super().close()
         self._stream.close()
         if self.autocommit:
@@ -84,29 +107,77 @@ class BridgeWriter(io.BufferedIOBase):
             self._held.discard()
 
     def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
-        self.close() if kind is None else self.discard()
+        if self.closed:
+            return
+        if kind is None:
+            self._finish()
+        else:
+            self.discard()
+            _log.warning("%r was not published, because its `with` block failed", self.path)
 
     def __del__(self) -> None:
-        self._is_abandoned = True
-        self.close()
-        self.discard()
+        if hasattr(self, "_is_abandoned"):  # Otherwise opening it was refused.
+            self._is_abandoned = True
+            self.close()
+            self.discard()
 
     def _dealloc_warn(self, source: object) -> None:
-        """A `TextIOWrapper` calls this before `close` when it is only being collected."""
+        """A `TextIOWrapper` calls this before `close` when it is being garbage-collected."""
         self._is_abandoned = True
 
 
-def _is_called_from(is_sought: Callable[[FrameType], bool]) -> bool:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and not is_sought(frame):
-        frame = frame.f_back
-    return frame is not None
+class BridgeTextWriter(io.TextIOWrapper):
+    """Tells its `BridgeWriter` how the `with` block ended, which a plain wrapper would not."""
+
+    buffer: Any
+
+    def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
+        if kind is None and not self.closed:
+            self.flush()
+        self.buffer.__exit__(kind, *details)
 
 
-def _failed_block(frame: FrameType) -> bool:
-    """Whether the frame is calling the `__exit__` of a `with` block that raised."""
-    return frame.f_code.co_code[frame.f_lasti] == opmap["WITH_EXCEPT_START"]
+def _is_in_finalizer() -> bool:
+    """`ParquetWriter.__del__` calls `close`, and only the stack shows that it was dropped."""
+    return any(frame.f_code.co_name == "__del__" for frame, _ in traceback.walk_stack(None))
 
 
-def _finalizer(frame: FrameType) -> bool:
-    return frame.f_code.co_name == "__del__"
+def _keep_old_file(
+    fs: Filesystem, path: str, new: Content, publish: Callable[[Content], Entry]
+) -> Entry:
+    """Publish `new` only if no file is at `path`. Otherwise set `new` aside."""
+    if not fs.exists(path):
+        return publish(new)
+    _log.warning("%r was left as it was. The new file %s", path, _set_aside(fs, path, new))
+    return fs.stat(path)
+
+
+def _copy_old_file(
+    fs: Filesystem, path: str, new: Content, publish: Callable[[Content], Entry]
+) -> Entry:
+    """Publish `new`, after setting aside a copy of any file at `path`."""
+    if not fs.exists(path):
+        return publish(new)
+    with fs.open(path) as old:
+        where = _set_aside(fs, path, iter(lambda: old.read(2**20), b""))
+    entry = publish(new)
+    level = logging.WARNING if entry.size < old.entry.size else logging.INFO
+    _log.log(
+        level, "%r was replaced by a stream that may be incomplete. The old file %s", path, where
+    )
+    return entry
+
+
+def _set_aside(fs: Filesystem, path: str, content: Content) -> str:
+    """Keep `content` with the history for a week, and return the words that say where it is."""
+    now = datetime.now(UTC)
+    name = f"{now:%Y-%m-%dT%H%M%S.%f}/{path}"
+    try:
+        space = fs.private("fsspec")
+        for entry in list(space.list_contents(details=False)):
+            if entry.name < f"{now - _SET_ASIDE_FOR:%Y-%m-%dT%H%M%S}":
+                space.delete_directory(entry.path, recursive=True, missing_ok=True)
+        space.write_stream(name, chunks_of(content))
+    except VFSError as error:
+        return f"could not be kept ({error.reason})"
+    return f'is {name!r} in fs.private("fsspec")'

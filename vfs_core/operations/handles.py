@@ -115,7 +115,7 @@ class BinaryWriter(io.BufferedIOBase):
 
         self.entry: Entry | None = None
         self._path = path
-        self._publish = publish
+        self.publish = publish
         self._held: IO[bytes] = SpooledTemporaryFile(_SPILL_SIZE)  # noqa: SIM115
         self._in_with = self._is_abandoned = False
         self._failure: StorageError | None = None
@@ -171,7 +171,7 @@ class BinaryWriter(io.BufferedIOBase):
             size = self._held.seek(0, io.SEEK_END)
             self._held.seek(0)
             chunks = iter(lambda: self._held.read(files.CHUNK_SIZE), b"")
-            self.entry = self._publish(self._held.read() if size <= _SPILL_SIZE else chunks)
+            self.entry = self.publish(self._held.read() if size <= _SPILL_SIZE else chunks)
         finally:
             self.discard()
 

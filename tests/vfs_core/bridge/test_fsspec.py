@@ -3,11 +3,13 @@
 import gc
 import gzip
 import pickle
+from contextlib import suppress
 
 import fsspec.core
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
 from fsspec.tests import abstract
@@ -143,6 +145,97 @@ def test_an_abandoned_writer_keeps_the_old_file_and_says_so(memory, opened, capl
     gc.collect(1)
     assert contents(memory) == {"a": b"old"}
     assert caplog.messages == ["'a' was never closed, so it was not published"]
+
+
+def set_aside(fs):
+    return sorted(contents(fs.private("fsspec")).values())
+
+
+class Job:
+    """Closes its log however it ends."""
+
+    def __init__(self, log):
+        self.log = log
+
+    def __enter__(self):
+        self.log.write("started")
+
+    def __exit__(self, *error):
+        self.log.close()
+
+
+@pytest.mark.parametrize(
+    ("before", "mode", "after", "aside"),
+    [
+        ({}, "w", b"started", []),
+        ({}, "x", b"started", []),
+        ({"log": b"old "}, "a", b"old started", []),
+        ({"log": b"old"}, "w", b"old", [b"started"]),
+    ],
+)
+def test_a_log_closed_during_an_error_is_not_lost_and_destroys_nothing(
+    fs, before, mode, after, aside, caplog
+):
+    fs.write_many(before)
+    with pytest.raises(KeyError), Job(fs.as_fsspec().open("log", mode)):
+        raise KeyError
+    assert (contents(fs), set_aside(fs)) == ({"log": after}, aside)
+    assert "'log' was closed during an error" in caplog.text
+    assert ('fs.private("fsspec")' in caplog.text) == bool(aside)
+
+
+def test_a_close_in_finally_does_not_replace_a_file_even_without_history(caplog):
+    fs = open_filesystem("memory://", history=False)
+    fs.write("a", b"old")
+    writer = fs.as_fsspec().open("a", "wb")
+    with pytest.raises(KeyError):
+        try:
+            writer.write(b"half")
+            raise KeyError
+        finally:
+            writer.close()
+    assert contents(fs) == {"a": b"old"}
+    assert "The new file could not be kept" in caplog.text
+
+
+@pytest.mark.parametrize("mode", ["wb", "w", "a", "x"])
+def test_a_failed_block_creates_no_file_and_says_so(memory, mode, caplog):
+    with pytest.raises(KeyError), memory.as_fsspec().open("a", mode) as writer:
+        writer.write(b"half" if "b" in mode else "half")
+        raise KeyError
+    assert contents(memory) == {}
+    assert caplog.messages == ["'a' was not published, because its `with` block failed"]
+
+
+def test_the_file_that_a_dropped_pyarrow_stream_replaces_is_kept(fs, caplog):
+    arrow = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs.as_fsspec()))
+    with arrow.open_output_stream("a.gz") as stream:
+        stream.write(bytes(range(256)))
+    good = fs.read("a.gz")
+    assert (set_aside(fs), caplog.messages) == ([], [])
+
+    def job():
+        stream = arrow.open_output_stream("a.gz")
+        stream.write(b"half!")
+        raise KeyError
+
+    for _ in range(2):
+        with suppress(KeyError):
+            job()
+        gc.collect(1)
+    assert good in set_aside(fs)
+    assert 'fs.private("fsspec")' in caplog.messages[0]
+
+
+def test_a_clean_block_sets_nothing_aside_and_old_copies_expire(memory, caplog):
+    bridge = memory.as_fsspec()
+    memory.private("fsspec").write("2001-01-01T000000.000000/a.gz", b"ancient")
+    for content in (b"longer", b"short"):
+        with bridge.open("a.gz", "wb") as writer:
+            writer.write(content)
+    assert (set_aside(memory), caplog.messages) == ([b"ancient"], [])
+    bridge.open("a.gz", "wb").close()
+    assert set_aside(memory) == [b"short"]
 
 
 def test_a_finalizer_can_write_a_file_of_its_own(memory):
