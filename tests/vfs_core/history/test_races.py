@@ -2,6 +2,8 @@
 
 import multiprocessing
 
+import pytest
+
 from vfs_core import NotFoundError, open_filesystem
 
 ROUNDS = 10
@@ -58,3 +60,16 @@ def test_every_acknowledged_revision_that_was_not_pruned_reads_back(shared_store
     assert len(set(fs.read_text("log").splitlines())) == 2 * ROUNDS
     fs.undo([record.id for record in fs.list_undo_records()])
     assert not fs.exists("log")
+
+
+def test_a_reader_that_has_followed_a_prune_does_not_take_what_it_dropped_for_damage():
+    fs = open_filesystem("memory://")
+    fs.write_many({"kept": b"k" * 300_000, "dropped": "old"})
+    past = fs.at(fs.commit())
+    assert past.exists("dropped")
+    fs.write("dropped", "new")
+    fs.commit()
+    fs.prune(keep_last=1)
+    assert past.read("kept") == b"k" * 300_000
+    with pytest.raises(NotFoundError):
+        past.read("dropped")

@@ -75,6 +75,7 @@ class Objects:
         self._stack = stack
         self._state = stack.history()
         self._log = log
+        self._first_epoch = log.epoch
         #: Directories of the live tree, which may be in no pack.
         self.unsaved_trees: Mapping[bytes, bytes] = {}
         self._window = lru_cache(64)(self._read_window)
@@ -91,7 +92,8 @@ class Objects:
                 return data
             # A prune may have moved it.
             self._log = now = logs.load(self._stack)
-            if now.segments and now.epoch == log.epoch:
+            was_dropped = place is None and log.epoch != self._first_epoch
+            if now.segments and now.epoch == log.epoch and not was_dropped:
                 raise damaged(pack_path(place.pack) if place else "an object", "is missing")
             if now.place_of(digest) is None:
                 raise RevisionNotFoundError("the revision has been pruned or erased")
