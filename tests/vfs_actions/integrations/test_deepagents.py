@@ -16,7 +16,7 @@ from tests.vfs_actions.integrations.scripted_agents import (
 )
 from vfs_actions import ActionContext, Toolkit
 from vfs_actions.integrations.deepagents import FileBackend, file_backend
-from vfs_core import open_filesystem
+from vfs_core import AccessDeniedError, Filesystem, MemoryAdapter, View, open_filesystem
 
 WRITE = Toolkit(allow="write")
 TREE = {
@@ -188,3 +188,17 @@ def test_long_tool_results_stay_out_of_the_users_files(files):
     state = agent.invoke({"messages": [("user", "go")]}, context=ActionContext(files))
     assert "a long report" in state["messages"][-2].content
     assert contents(files) == before
+
+
+def test_a_search_is_truncated_by_what_it_could_not_read_and_not_by_a_file_name():
+    class Locked(View):
+        def list(self, path):
+            if path == "locked":
+                raise AccessDeniedError(path=path)
+            return super().list(path)
+
+    store = MemoryAdapter()
+    Filesystem(store).write_many({"[No access to x].txt": "word", "locked/a.txt": "word"})
+    for adapter, is_truncated in ((store, False), (Locked(store), True)):
+        backend = FileBackend(WRITE, context=ActionContext(Filesystem(adapter)))
+        assert backend.glob("*.txt").truncated == backend.grep("word").truncated == is_truncated

@@ -1,0 +1,174 @@
+"""`Call`, the `Pause` that a host adds to it, and the two kinds of context."""
+
+import asyncio
+import base64
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.stores.trees import contents
+from vfs_actions import ActionContext, Input, Pause, RunningContext, Toolkit, action
+from vfs_core import open_filesystem
+
+WRITE = ("write_file", {"path": "a", "content": "1"})
+
+
+@pytest.fixture
+def fs():
+    return open_filesystem("memory://")
+
+
+@pytest.fixture(params=["run", "arun"])
+def run_call(request):
+    if request.param == "run":
+        return lambda call, **options: call.run(**options)
+    return lambda call, **options: asyncio.run(call.arun(**options))
+
+
+def test_a_previewed_call_lands_its_draft_without_running_again(fs, context, run_call):
+    runs = []
+
+    @action(mutates=True)
+    def stamp(params: Input, context: RunningContext) -> str:
+        """Write something different each time."""
+        runs.append(context)
+        context.fs.write("a", f"run {len(runs)}")
+        return "Stamped."
+
+    events = []
+    toolkit = Toolkit(extra=[stamp], approve=lambda preview: True, on_event=events.append)
+    call = toolkit.call("stamp", {}, context)
+    preview = call.preview()
+    assert "+run 1" in preview.diff and contents(fs) == {} and events == []
+    assert run_call(call).preview is preview
+    assert contents(fs) == {"a": b"run 1"} and len(runs) == 1
+    assert [event.outcome for event in events] == ["ok"]
+
+
+def test_a_previewed_call_lands_nothing_under_another_digest_or_once_declined(fs, toolkit, context):
+    for finish, code in (
+        (lambda call: call.land("another"), "conflict"),
+        (lambda call: call.decline("Later."), "not_approved"),
+    ):
+        call = toolkit.call(*WRITE, context)
+        call.preview()
+        assert finish(call).error.code == code
+    assert contents(fs) == {}
+
+
+class Answering(Pause):
+    def __init__(self, answer, asked):
+        self.answer, self.asked = answer, asked
+
+    async def ask(self, preview):
+        self.asked.append("host")
+        return self.answer
+
+
+@pytest.mark.parametrize(
+    ("host", "own", "expected"),
+    [(True, True, ["host", "toolkit"]), (True, "No.", ["host", "toolkit"]), (1, True, ["host"])],
+)
+def test_the_host_is_asked_and_then_the_toolkit(fs, context, run_call, host, own, expected):
+    asked = []
+    toolkit = Toolkit(allow="write", approve=lambda preview: asked.append("toolkit") or own)
+    result = run_call(toolkit.call(*WRITE, context), pause=Answering(host, asked))
+    assert asked == expected
+    assert result.ok == fs.exists("a") == (host is own is True)
+
+
+def test_nobody_is_asked_about_a_read_or_a_change_that_would_fail(toolkit, context, run_call):
+    asked = []
+    for name, ok in (("file_exists", True), ("delete_file", False)):
+        call = toolkit.call(name, {"path": "a"}, context)
+        assert run_call(call, pause=Answering(True, asked)).ok == ok
+    assert asked == []
+
+
+class Leaving(Pause):
+    """Stops the call to ask, and is given the answer when the call is repeated."""
+
+    digest = answer = None
+    is_finished = False
+
+    def ask(self, preview):
+        self.digest = preview.digest
+        raise InterruptedError
+
+    def resume(self):
+        return None if self.answer is None else (self.answer, self.digest)
+
+    def finish(self):
+        self.is_finished = True
+
+
+@pytest.mark.parametrize(
+    ("answer", "meanwhile", "code", "left"),
+    [
+        (True, {}, None, {"a": b"1"}),
+        ("No.", {}, "not_approved", {}),
+        (True, {"a": b"theirs"}, "conflict", {"a": b"theirs"}),
+    ],
+)
+def test_a_host_can_leave_and_come_back_with_the_answer(
+    fs, toolkit, context, run_call, answer, meanwhile, code, left
+):
+    pause = Leaving()
+    with pytest.raises(InterruptedError):
+        run_call(toolkit.call(*WRITE, context), pause=pause)
+    assert contents(fs) == {} and not pause.is_finished
+    fs.write_many(meanwhile)
+    pause.answer = answer
+    result = run_call(toolkit.call(*WRITE, context), pause=pause)
+    assert (result.error and result.error.code, contents(fs)) == (code, left)
+    assert pause.is_finished
+
+
+def test_only_an_action_gets_what_a_running_action_needs(fs):
+    @action()
+    def look(params: Input, context: ActionContext) -> str:
+        """Report on the context."""
+        assert isinstance(context, RunningContext) and type(context.over(fs)) is ActionContext
+        return f"{context.deps} {context.max_chars} {context.fs.supports('write')}"
+
+    host = ActionContext(fs, deps="ours")
+    assert Toolkit(max_chars=500).run(look, {}, host).text == "ours 500 False"
+    assert not hasattr(host, "on_success")
+
+
+@action(mutates=True)
+def both(params: Input, context: RunningContext) -> str:
+    """Write to two filesystems."""
+    context.fs.write("a", "1")
+    context.named("two", writing=True).write("b", "2")
+    return "Wrote both."
+
+
+def test_the_records_of_one_change_are_linked_by_a_field(fs, toolkit):
+    two = open_filesystem("memory://")
+    context = ActionContext(fs, filesystems={"two": two})
+    result = toolkit.run(both, {}, context)
+    [record] = two.list_undo_records()
+    assert (record.label, record.part_of) == ("both", result.undo_id)
+    assert toolkit.run("undo", {}, context).ok and contents(fs) == contents(two) == {}
+
+
+@pytest.mark.parametrize("label", ["x, part of batch 7", "x, part of " + "0" * 28])
+def test_a_label_never_links_two_records(fs, toolkit, context, label):
+    for path in "ab":
+        with fs.recording(label, group=context.undo_group) as tracked:
+            tracked.write(path, "1")
+    assert toolkit.undo_all(context).ok and contents(fs) == {}
+
+
+def test_a_change_that_version_0_1_0_made_in_two_stores_replays_and_undoes_whole(tmp_path):
+    stored = json.loads(Path(__file__).with_name("format_1_run.json").read_text())
+    for path, data in stored.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_bytes(base64.b64decode(data))
+    one, two = open_filesystem(tmp_path / "one"), open_filesystem(tmp_path / "two")
+    context = ActionContext(one, filesystems={"two": two}, run_id="run")
+    toolkit = Toolkit(allow="write", extra=[both])
+    assert toolkit.run("both", {}, context, request_id="r1").replayed
+    assert toolkit.run("undo", {}, context).ok and contents(one) == contents(two) == {}
