@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from vfs_core import Adapter
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("docs/examples/*.py"))
@@ -63,3 +65,16 @@ def test_links_and_named_tests_exist(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_page_on_adapters_names_every_method():
+    page = (ROOT / "docs/writing-an-adapter.md").read_text()
+    methods = [name for name in vars(Adapter) if name[0] != "_"]
+    assert [name for name in methods if not re.search(rf"`{name}[`(]", page)] == []
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+def test_the_files_that_a_guide_names_exist(page):
+    files = [f"/{path.relative_to(ROOT)}" for path in ROOT.glob("[vt]*/**/*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / page).read_text())
+    assert named and [n for n in named if not any(f.endswith(f"/{n}") for f in files)] == []

@@ -9,7 +9,19 @@ from vfs_actions.definition.action import Action
 from vfs_actions.replies.hints import nearest
 from vfs_core import ConfigError
 
-_READ = (*read.ACTIONS, *listing.ACTIONS, *search.ACTIONS, *history.ACTIONS)
+_READ = (
+    read.read_file,
+    read.read_stream,
+    listing.list_contents,
+    listing.stat,
+    listing.file_exists,
+    listing.get_visibility,
+    search.glob,
+    search.grep,
+    history.list_revisions,
+    history.read_revision,
+    history.diff,
+)
 _WRITE = (
     *_READ,
     edit.write_file,

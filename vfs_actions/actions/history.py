@@ -241,6 +241,3 @@ class _Comparison:
         if entry is None:
             return ""
         return (entry.version or None) if entry.is_settled(time.time()) else None
-
-
-ACTIONS = (list_revisions, read_revision, diff)

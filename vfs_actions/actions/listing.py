@@ -126,6 +126,3 @@ def get_visibility(params: OnePath, context: RunningContext) -> VisibilityOutput
     """Get whether a file is public or private."""
     visibility = context.fs.get_visibility(params.path)
     return VisibilityOutput(text=visibility, path=params.path, visibility=visibility)
-
-
-ACTIONS = (list_contents, stat, file_exists, get_visibility)

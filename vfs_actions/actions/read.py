@@ -243,6 +243,3 @@ def read_stream(params: StreamInput, context: RunningContext) -> StreamOutput:
         content=content,
         next_offset=end if has_more else None,
     )
-
-
-ACTIONS = (read_file, read_stream)

@@ -251,6 +251,3 @@ def _gaps(lines: LineSearch, walk: Walk) -> str:
     if lines.gave_up_a_line:
         note = "[Out of time: a very long line was not searched to its end]\n"
     return refusal_note(walk.contents.unreadable) + note
-
-
-ACTIONS = (glob, grep)

@@ -123,8 +123,8 @@ class Call:
             if_preview: The digest of an earlier preview. Land exactly that change, or nothing.
             pause: The host's own way of asking. It is asked first, and then `approve`.
         """
-        if not self.mutates:
-            return self.land()
+        if not (self.mutates and (pause or self.approve)):
+            return self.land(if_preview)
         steps = self._ask_then_land(if_preview, pause)
         step = next(steps)
         while not isinstance(step, Result):
