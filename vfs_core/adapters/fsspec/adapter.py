@@ -157,8 +157,7 @@ class FsspecAdapter(Adapter):
             yield
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
-        is_conditional = options.if_version is not None or not options.overwrite
-        with passing_errors_of(content) as chunks, self._changing(path, is_conditional):
+        with passing_errors_of(content) as chunks, self._changing(path, options.is_conditional):
             if options.visibility is not None and "visibility" not in self.capabilities:
                 raise UnsupportedError("this store has no visibility")
             old, missing = self._replaceable(path)

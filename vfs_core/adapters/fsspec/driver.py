@@ -49,8 +49,6 @@ _EXTRA_WITH = {"paramiko": "sftp", "aiohttp": "http", "requests": "http"}
 
 
 def translated(error: Exception, path: str | None) -> VFSError:
-    if isinstance(error, VFSError):
-        return error
     for builtin, kind in _BY_TYPE.items():
         if isinstance(error, builtin):
             return kind(path=path)

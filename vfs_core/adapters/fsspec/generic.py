@@ -95,7 +95,8 @@ class GenericDriver(Driver):
             if path:
                 raise
             return
-        prefix = paths.join(full.strip("/"), " ")[:-1]
+        directory = full.strip("/")
+        prefix = directory + "/" if directory else ""
         for row in rows:
             # Object stores also list the directory's own marker.
             name = row["name"].strip("/")

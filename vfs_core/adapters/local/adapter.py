@@ -115,12 +115,9 @@ class LocalAdapter(Adapter):
         try:
             return LocalEntry(path, self._root.status(path))
         except OSError as error:
-            if self._is_unmade_root(path, error):
+            if self._root.is_not_made_yet(path, error):
                 return Entry("", "directory", mode=self.new_mode("directory", ""))
             raise translated(error, path) from None
-
-    def _is_unmade_root(self, path: str, error: OSError) -> bool:
-        return not path and self._root.made_on_write and isinstance(error, FileNotFoundError)
 
     def list(self, path: str) -> Iterable[Entry]:
         return listing.entries_in(self._root, path, ScanOptions(everything=True))

@@ -78,7 +78,7 @@ def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
         finally:
             os.close(directory)
     except OSError as error:
-        if not path and root.made_on_write and isinstance(error, FileNotFoundError):
+        if root.is_not_made_yet(path, error):
             return iter(())
         raise translated(error, path) from None
     if len(keys) <= _BATCH:

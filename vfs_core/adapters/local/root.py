@@ -74,6 +74,10 @@ class Root:
         with Closing(self._walk(parent, PASSAGE)) as directory:
             return os.lstat(name, dir_fd=directory)
 
+    def is_not_made_yet(self, path: str, error: OSError) -> bool:
+        """Whether `error` only means that `path` is the root, which the first write will create."""
+        return not path and self.made_on_write and isinstance(error, FileNotFoundError)
+
     def _walk(self, path: str, flags: int) -> int:
         names = paths.encode(path).split(b"/") if path else []
         current = self._open_root(PASSAGE if names else flags)

@@ -50,20 +50,6 @@ class PendingWrite:
     that fails has made no directories.
     """
 
-    __slots__ = (
-        "_adapter",
-        "_directory",
-        "_durable",
-        "_found",
-        "_name",
-        "_options",
-        "_parent",
-        "_path",
-        "_reached",
-        "_root",
-        "file",
-    )
-
     def __init__(
         self,
         adapter: Adapter,
@@ -169,14 +155,30 @@ class PendingWrite:
         except FileNotFoundError:
             raise ConflictError() from None
 
-    def _set_permissions(self, directory: int, found: os.stat_result | None) -> None:
-        options = self._options
-        if found is not None or options.mode is not None or options.visibility is not None:
-            set_permissions(self.file.descriptor, options, directory, self._name, found)
+    def _set_permissions(self, directory: int, replaced: os.stat_result | None) -> None:
+        """Apply `options`, and take what they leave open from the file `replaced`."""
+        options, descriptor = self._options, self.file.descriptor
+        if replaced is None and options.mode is None and options.visibility is None:
+            return
+        current = os.fstat(descriptor)
+        mode = stat.S_IMODE((replaced or current).st_mode)
+        if options.mode is not None:
+            mode = options.mode & 0o777
+        mode = mode_with(mode, options.visibility)
+        if replaced is not None:
+            if (replaced.st_uid, replaced.st_gid) != (current.st_uid, current.st_gid):
+                mode = _take_owner(descriptor, replaced, mode)
+            _take_attributes(descriptor, directory, self._name, with_acl=bool(mode & 0o077))
+        if replaced is not None or mode != stat.S_IMODE(current.st_mode):
+            # FAT and some network disks refuse, or ignore, a change of mode.
+            with suppress(PermissionError):
+                os.fchmod(descriptor, mode)
+        if options.visibility == "private" and os.fstat(descriptor).st_mode & 0o077:
+            raise UnsupportedError("this disk cannot keep a file private")
 
     def _land(self, directory: int, has_permissions: bool, flush_directory: bool) -> LocalEntry:
         options, descriptor = self._options, self.file.descriptor
-        with Locked(directory, conditional=options.if_version is not None or not options.overwrite):
+        with Locked(directory, conditional=options.is_conditional):
             found = self._check(directory)
             late = not has_permissions or (found and not same_permissions(found, self._found))
             if late:
@@ -247,31 +249,6 @@ def same_permissions(one: os.stat_result, other: os.stat_result | None) -> bool:
         and one.st_uid == other.st_uid
         and one.st_gid == other.st_gid
     )
-
-
-def set_permissions(
-    descriptor: int,
-    options: WriteOptions,
-    directory: int,
-    name: bytes,
-    replaced: os.stat_result | None,
-) -> None:
-    """Apply `options`, and take what they leave open from the file `replaced`, now at `name`."""
-    current = os.fstat(descriptor)
-    mode = stat.S_IMODE((replaced or current).st_mode)
-    if options.mode is not None:
-        mode = options.mode & 0o777
-    mode = mode_with(mode, options.visibility)
-    if replaced is not None:
-        if (replaced.st_uid, replaced.st_gid) != (current.st_uid, current.st_gid):
-            mode = _take_owner(descriptor, replaced, mode)
-        _take_attributes(descriptor, directory, name, with_acl=bool(mode & 0o077))
-    if replaced is not None or mode != stat.S_IMODE(current.st_mode):
-        # FAT and some network disks refuse, or ignore, a change of mode.
-        with suppress(PermissionError):
-            os.fchmod(descriptor, mode)
-    if options.visibility == "private" and os.fstat(descriptor).st_mode & 0o077:
-        raise UnsupportedError("this disk cannot keep a file private")
 
 
 def _take_owner(descriptor: int, replaced: os.stat_result, mode: int) -> int:

@@ -23,12 +23,7 @@ from vfs_core.adapters.s3.access import BucketAccess
 from vfs_core.adapters.s3.bucket import Bucket, entry_of
 from vfs_core.adapters.s3.connection import CONCURRENCY, Settings, connect
 from vfs_core.entries import Entry, Kind, Visibility
-from vfs_core.errors import (
-    ConfigError,
-    NotFoundError,
-    UnsupportedError,
-    VFSError,
-)
+from vfs_core.errors import ConfigError, NotFoundError, UnsupportedError, VFSError
 
 _LONGEST_SIGNATURE = timedelta(days=7)
 

@@ -33,8 +33,7 @@ def copy(
     Gives `None`, with nothing done, for any trouble with the source: reading it through the
     caller's own views then raises the right error under the right name.
     """
-    is_conditional = options.if_version is not None or not options.overwrite
-    with_bytes = is_conditional and origin is bucket and source.size <= SMALL_COPY
+    with_bytes = options.is_conditional and origin is bucket and source.size <= SMALL_COPY
     found, data = _look_at(origin, source, with_bytes)
     if found is None or (source.version and version_of(found) != source.version):
         return None
@@ -47,7 +46,7 @@ def copy(
         "CopySourceIfMatch": etag(version_of(found), path),
     }
     # Many servers ignore a condition on CopyObject's destination, but not on a completion.
-    if size <= PART_SIZE and not is_conditional:
+    if size <= PART_SIZE and not options.is_conditional:
         try:
             return upload.publish(
                 "CopyObject", size, MetadataDirective="REPLACE", **pinned, **upload.headers

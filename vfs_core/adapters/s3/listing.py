@@ -206,7 +206,7 @@ def remove_many(bucket: Bucket, directories: Sequence[str]) -> list[VFSError | N
             if key.endswith("/") and key[:-1] in leaving:
                 marked.add(key[:-1])
             else:
-                occupied.update(key[:end] for end, letter in enumerate(key) if letter == "/")
+                occupied.update(paths.ancestors(key))
 
     def remove_marker(path: str) -> None:
         for unlisted in errors.keys() & {path, *paths.ancestors(path)}:

@@ -174,8 +174,7 @@ class Upload:
     def _landed_despite(self, error: VFSError) -> Entry:
         with suppress(VFSError):
             found = self.bucket.head(self.path)
-            metadata = found.get("Metadata", {}) if found else {}
-            if found and self._token in metadata.values():
+            if found and self._token in found.get("Metadata", {}).values():
                 return entry_of(self.path, found)
         if isinstance(error, StorageError):
             raise error
