@@ -42,7 +42,7 @@ class MemoryAdapter(Adapter):
         # Random, so that a version from another store never passes for one of these.
         self._versions = map(hex, itertools.count(int.from_bytes(os.urandom(7)) << 4))
         #: The entry of each path, with a file's bytes or a link's target.
-        self._nodes: dict[str, tuple[Entry, bytes]] = {"": (self._stamp("", "directory"), b"")}
+        self._nodes: dict[str, tuple[Entry, bytes]] = {"": (self._new_entry("", "directory"), b"")}
         #: Each directory's entries, by sort key.
         self._children: dict[str, dict[str, Entry]] = {"": {}}
 
@@ -120,7 +120,7 @@ class MemoryAdapter(Adapter):
         with self._lock:
             found = self._find(path)
             if found is None:
-                self._put(self._stamp(path, "directory", mode), b"")
+                self._put(self._new_entry(path, "directory", mode), b"")
             elif found.kind == "symlink":
                 raise self.link_met(path)
             elif found.kind != "directory":
@@ -174,7 +174,7 @@ class MemoryAdapter(Adapter):
         with self._lock:
             if self._find(path) is not None:
                 raise AlreadyExistsError(path=path)
-            entry = self._stamp(path, "symlink", 0o777)
+            entry = self._new_entry(path, "symlink", 0o777)
             self._put(entry, paths.encode(target))
         return entry
 
@@ -184,7 +184,7 @@ class MemoryAdapter(Adapter):
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError("a memory filesystem cannot be pickled: the copy would be separate")
 
-    def _stamp(self, path: str, kind: Kind, mode: int | None = None) -> Entry:
+    def _new_entry(self, path: str, kind: Kind, mode: int | None = None) -> Entry:
         mode = self.new_mode(kind, path) if mode is None else mode
         return Entry(path, kind, 0, time.time(), next(self._versions), mode)
 
@@ -222,7 +222,7 @@ class MemoryAdapter(Adapter):
         if parent not in self._children:
             missing = [above for above in paths.ancestors(path) if above not in self._children]
             for directory in reversed(missing):
-                self._put(self._stamp(directory, "directory", parent_mode), b"")
+                self._put(self._new_entry(directory, "directory", parent_mode), b"")
         if entry.kind == "directory":
             self._children.setdefault(path, {})
         if path:

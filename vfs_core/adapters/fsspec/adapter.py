@@ -97,7 +97,7 @@ class FsspecAdapter(Adapter):
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reopen, ()
 
-    def _look(self, path: str) -> tuple[Entry | None, Sequence[str]]:
+    def _find(self, path: str) -> tuple[Entry | None, Sequence[str]]:
         """What is at `path`, and the directories above it that are missing, outermost first."""
         if not path:
             return Entry("", "directory"), ()
@@ -114,11 +114,11 @@ class FsspecAdapter(Adapter):
             return next(found), ()
 
     def stat(self, path: str) -> Entry:
-        if (entry := self._look(path)[0]) is None:
+        if (entry := self._find(path)[0]) is None:
             raise NotFoundError(path=path)
         return entry
 
-    def _unlinked(self, path: str) -> Entry:
+    def _stat_unless_link(self, path: str) -> Entry:
         if (entry := self.stat(path)).kind == "symlink":
             raise self.link_met(path)
         return entry
@@ -128,13 +128,13 @@ class FsspecAdapter(Adapter):
             # A flat store has no links, and need only be asked why a listing is empty.
             if self._driver.is_flat and (entries := tuple(self._driver.list(path))):
                 return [entry for entry in entries if entry.name != _MARKER]
-            if self._unlinked(path).kind != "directory":
+            if self._stat_unless_link(path).kind != "directory":
                 raise NotDirectoryError
             return () if self._driver.is_flat else tuple(self._driver.list(path))
 
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
         with translating(path):
-            entry = self._unlinked(path)
+            entry = self._stat_unless_link(path)
             if entry.kind == "directory":
                 raise IsDirectoryError
             if entry.kind != "file":
@@ -157,7 +157,7 @@ class FsspecAdapter(Adapter):
             yield
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
-        with passing_errors_of(content) as chunks, self._changing(path, options.is_conditional):
+        with _passing_errors_of(content) as chunks, self._changing(path, options.is_conditional):
             if options.visibility is not None and "visibility" not in self.capabilities:
                 raise UnsupportedError("this store has no visibility")
             old, missing = self._replaceable(path)
@@ -171,18 +171,18 @@ class FsspecAdapter(Adapter):
                 written = self._driver.put(temporary, chunks, mode, old)
                 if not isinstance(content, bytes):
                     old, missing = self._replaceable(path)
-                self._make(missing, options.parent_mode)
-                replace(self._driver, temporary, path)
+                self._make_directories(missing, options.parent_mode)
+                _replace(self._driver, temporary, path)
             return self._driver.renamed(written, path)
 
     def _replaceable(self, path: str) -> tuple[Entry | None, Sequence[str]]:
-        old, missing = self._look(path)
+        old, missing = self._find(path)
         require_replaceable(self, path, old, PLAIN_WRITE)
         if old is not None and old.kind != "file":
             raise UnsupportedError("not a plain file")
         return old, missing
 
-    def _make(self, directories: Iterable[str], mode: int | None) -> None:
+    def _make_directories(self, directories: Iterable[str], mode: int | None) -> None:
         for directory in directories:
             try:
                 self._driver.make_directory(directory, mode)
@@ -200,7 +200,7 @@ class FsspecAdapter(Adapter):
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
         with self._changing(path):
-            found, missing = self._look(path)
+            found, missing = self._find(path)
             if found is not None and found.kind != "directory":
                 raise self.link_met(path) if found.kind == "symlink" else AlreadyExistsError
             if self._driver.is_flat and path:
@@ -209,7 +209,7 @@ class FsspecAdapter(Adapter):
                     raise NotDirectoryError
                 self._driver.put(paths.join(path, _MARKER), b"", None, None)
             elif found is None:
-                self._make([*missing, path], mode)
+                self._make_directories([*missing, path], mode)
 
     def remove_directory(self, path: str) -> None:
         with self._changing(path):
@@ -228,7 +228,7 @@ class FsspecAdapter(Adapter):
     def move(self, source: str, path: str, overwrite: bool) -> bool:
         if not self._driver.renames_anything:
             return False
-        top, (found, missing) = self.stat(source), self._look(path)
+        top, (found, missing) = self.stat(source), self._find(path)
         if found is not None and not overwrite:
             raise AlreadyExistsError(path=path)
         if found is not None and "directory" in (found.kind, top.kind):
@@ -242,16 +242,16 @@ class FsspecAdapter(Adapter):
             try:
                 # With its old time, a file could pass for one of its size that had its new name.
                 files = [entry for entry in moving if entry.kind == "file"]
-                tuple(in_parallel(self._driver.restamp, files, self.concurrency))
+                tuple(in_parallel(self._driver.touch, files, self.concurrency))
             except (AccessDeniedError, UnsupportedError):
                 return False
-            self._make(missing, None)
-            replace(self._driver, source, path)
+            self._make_directories(missing, None)
+            _replace(self._driver, source, path)
         return True
 
     def set_mode(self, path: str, mode: int) -> None:
         with self._changing(path):
-            self._unlinked(path)
+            self._stat_unless_link(path)
             self._driver.set_mode(path, mode)
 
     def read_link(self, path: str) -> str:
@@ -264,10 +264,10 @@ class FsspecAdapter(Adapter):
         with self._changing(path):
             if "links" not in self.capabilities:
                 return super().make_link(path, target)
-            found, missing = self._look(path)
+            found, missing = self._find(path)
             if found is not None:
                 raise AlreadyExistsError
-            self._make(missing, None)
+            self._make_directories(missing, None)
             self._driver.make_link(path, target)
         return self.stat(path)
 
@@ -299,7 +299,7 @@ class _CallerFailed(BaseException):
 
 
 @contextmanager
-def passing_errors_of(content: Content) -> Iterator[Content]:
+def _passing_errors_of(content: Content) -> Iterator[Content]:
     def chunks() -> Iterator[bytes]:
         assert not isinstance(content, bytes)
         try:
@@ -326,7 +326,7 @@ def _temporary_file(driver: Driver, directory: str) -> Iterator[str]:
         raise
 
 
-def replace(driver: Driver, source: str, path: str) -> None:
+def _replace(driver: Driver, source: str, path: str) -> None:
     """Rename `source` to `path`, also on a server that will not rename over a file."""
     try:
         driver.rename(source, path)

@@ -27,12 +27,12 @@ def connect(scheme: str, url: str, options: dict[str, Any]) -> tuple[Any, str]:
 
         named, root = split_url(url)
         return CheckedSFTPFileSystem(**named | options), root
-    links = [_checked(link, options) for link in (scheme + url[len(scheme) :]).split("::")]
+    links = [_checked_link(link, options) for link in (scheme + url[len(scheme) :]).split("::")]
     fs, root = fsspec.core.url_to_fs("::".join(links), **options)
     return fs, root
 
 
-def _checked(link: str, options: dict[str, Any]) -> str:
+def _checked_link(link: str, options: dict[str, Any]) -> str:
     """One link of a chained URL, with its options moved to a driver that checks host keys."""
     scheme, separator, rest = link.partition("://")
     if scheme not in _SFTP:
@@ -49,14 +49,14 @@ def option_names(scheme: str) -> set[str] | None:
     if scheme in _SFTP:
         from vfs_core.adapters.fsspec import sftp_session
 
-        takers = sftp_session.OPTION_TAKERS
+        sources = sftp_session.OPTION_SOURCES
     elif scheme in _HTTP:
         from vfs_core.adapters.fsspec import http
 
-        takers = http.OPTION_TAKERS
+        sources = http.OPTION_SOURCES
     else:
         return None
-    taken = (each for taker in takers for each in signature(taker).parameters.values())
+    taken = (each for source in sources for each in signature(source).parameters.values())
     return {"create", *(each.name for each in taken if each.default is not each.empty)}
 
 

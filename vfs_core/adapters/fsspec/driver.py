@@ -46,77 +46,8 @@ _BY_ERRNO: dict[object, type[VFSError]] = {
 }
 
 _EXTRA_WITH = {"paramiko": "sftp", "aiohttp": "http", "requests": "http"}
-
-
-def translated(error: Exception, path: str | None) -> VFSError:
-    for builtin, kind in _BY_TYPE.items():
-        if isinstance(error, builtin):
-            return kind(path=path)
-    number = getattr(error, "errno", None)
-    if number in _BY_ERRNO:
-        return _BY_ERRNO[number](path=path)
-    # A TLS error has a number too, but not one of the system's.
-    is_system = number in errno.errorcode and "SSL" not in type(error).__name__
-    cause = os.strerror(number) if number and is_system else type(error).__name__
-    retryable = isinstance(error, OSError | EOFError)
-    return StorageError(f"the store failed ({cause})", path=path, retryable=retryable)
-
-
-@contextmanager
-def translating(path: str | None) -> Iterator[None]:
-    try:
-        yield
-    except VFSError as error:
-        error.path = path if error.path is None else error.path
-        raise
-    except Exception as error:
-        raise translated(error, path) from None
-
-
-def refusal_to_open(error: Exception, scheme: str) -> VFSError:
-    """What it means that a driver could not be made."""
-    if isinstance(error, VFSError):
-        return error
-    if isinstance(error, ImportError):
-        cause = error.__cause__ if isinstance(error.__cause__, ImportError) else error
-        package = (cause.name or "its driver").partition(".")[0]
-        if package in _EXTRA_WITH:
-            return MissingExtraError.naming(_EXTRA_WITH[package], f"{scheme}://")
-        return ConfigError(f"{scheme}:// needs a package that is not installed: {package}")
-    if isinstance(error, TypeError | ValueError) and not isinstance(error, OSError):
-        if name := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
-            return ConfigError(f"unknown option {name[1]!r} for {scheme}://")
-        if name := re.match(r"Protocol not known: ([\w+.-]+)$", str(error)):
-            return ConfigError(f"no store is known for {name[1]}://")
-        return ConfigError(f"the URL or an option is not valid for {scheme}://")
-    return translated(error, None)
-
-
 #: One tick of the server's clock, and how far that clock may be behind this machine's.
 _SETTLING_SECONDS = 120
-
-
-class TimedEntry(Entry):
-    """An entry whose version rests on a modification time."""
-
-    __slots__ = ()
-
-    def at(self, path: str) -> Entry:
-        return type(self)(
-            path, self.kind, self.size, self.mtime, self.version, self.mode, self._content_type
-        )
-
-    def is_settled(self, read_started: float) -> bool:
-        return self.mtime is not None and self.mtime + _SETTLING_SECONDS < read_started
-
-
-class UnconfirmedEntry(TimedEntry):
-    """What was found just after a write, and so may be a later writer's."""
-
-    __slots__ = ()
-
-    def is_settled(self, read_started: float) -> bool:
-        return False
 
 
 class Driver(ABC):
@@ -183,7 +114,7 @@ class Driver(ABC):
         """The entry of a file that was just `put` as `entry`, and then renamed."""
         return entry.at(path)
 
-    def restamp(self, entry: Entry) -> None:
+    def touch(self, entry: Entry) -> None:
         """Give a file a version that no file had before."""
         raise UnsupportedError
 
@@ -207,6 +138,29 @@ class Driver(ABC):
 
     def close(self) -> None:  # noqa: B027
         pass
+
+
+class TimedEntry(Entry):
+    """An entry whose version rests on a modification time."""
+
+    __slots__ = ()
+
+    def at(self, path: str) -> Entry:
+        return type(self)(
+            path, self.kind, self.size, self.mtime, self.version, self.mode, self._content_type
+        )
+
+    def is_settled(self, read_started: float) -> bool:
+        return self.mtime is not None and self.mtime + _SETTLING_SECONDS < read_started
+
+
+class UnconfirmedEntry(TimedEntry):
+    """What was found just after a write, and so may be a later writer's."""
+
+    __slots__ = ()
+
+    def is_settled(self, read_started: float) -> bool:
+        return False
 
 
 def reader_of(
@@ -263,3 +217,47 @@ class _Reader(SeekableReader):
         if release is not None:
             with translating(self._entry.path):
                 release()
+
+
+@contextmanager
+def translating(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except VFSError as error:
+        error.path = path if error.path is None else error.path
+        raise
+    except Exception as error:
+        raise _translated(error, path) from None
+
+
+def refusal_to_open(error: Exception, scheme: str) -> VFSError:
+    """What it means that a driver could not be made."""
+    if isinstance(error, VFSError):
+        return error
+    if isinstance(error, ImportError):
+        cause = error.__cause__ if isinstance(error.__cause__, ImportError) else error
+        package = (cause.name or "its driver").partition(".")[0]
+        if package in _EXTRA_WITH:
+            return MissingExtraError.naming(_EXTRA_WITH[package], f"{scheme}://")
+        return ConfigError(f"{scheme}:// needs a package that is not installed: {package}")
+    if isinstance(error, TypeError | ValueError) and not isinstance(error, OSError):
+        if name := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
+            return ConfigError(f"unknown option {name[1]!r} for {scheme}://")
+        if name := re.match(r"Protocol not known: ([\w+.-]+)$", str(error)):
+            return ConfigError(f"no store is known for {name[1]}://")
+        return ConfigError(f"the URL or an option is not valid for {scheme}://")
+    return _translated(error, None)
+
+
+def _translated(error: Exception, path: str | None) -> VFSError:
+    for builtin, kind in _BY_TYPE.items():
+        if isinstance(error, builtin):
+            return kind(path=path)
+    number = getattr(error, "errno", None)
+    if number in _BY_ERRNO:
+        return _BY_ERRNO[number](path=path)
+    # A TLS error has a number too, but not one of the system's.
+    is_system = number in errno.errorcode and "SSL" not in type(error).__name__
+    cause = os.strerror(number) if number and is_system else type(error).__name__
+    retryable = isinstance(error, OSError | EOFError)
+    return StorageError(f"the store failed ({cause})", path=path, retryable=retryable)

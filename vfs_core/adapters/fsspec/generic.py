@@ -25,9 +25,18 @@ from vfs_core.errors import ConfigError, ConflictError, InvalidPathError, Storag
 
 _BLOCK = 4 * 2**20
 #: What drivers call these things, in lower case.
-_TAGS = ("etag", "generation", "md5hash", "sha", "hex", "blob_id", "content_hash", "checksum")
-_TIMES = ("mtime", "lastmodified", "last_modified", "updated", "modified", "modify", "created")
-_PLACES = ("host", "port", "url", "account_name", "endpoint_url", "org", "repo")
+_VERSION_KEYS = (
+    "etag",
+    "generation",
+    "md5hash",
+    "sha",
+    "hex",
+    "blob_id",
+    "content_hash",
+    "checksum",
+)
+_TIME_KEYS = ("mtime", "lastmodified", "last_modified", "updated", "modified", "modify", "created")
+_SERVICE_ATTRIBUTES = ("host", "port", "url", "account_name", "endpoint_url", "org", "repo")
 
 
 def _implements(fs: Any, *methods: str) -> bool:
@@ -43,7 +52,7 @@ class GenericDriver(Driver):
         # The drivers built on asyncio are those of object stores, and are safe to share.
         self.is_flat = bool(fs.async_impl)
         self.concurrency = 16 if self.is_flat else 1
-        self._turn = nullcontext() if self.is_flat else self._lock
+        self._call_lock = nullcontext() if self.is_flat else self._lock
         if _implements(fs, "_rm", "rm_file", "_rm_file"):
             self.capabilities |= {"write"}
         if self.is_flat:
@@ -65,7 +74,7 @@ class GenericDriver(Driver):
         return full
 
     def _call(self, method: Callable[..., Any], *arguments: object, **options: object) -> Any:
-        with self._turn:
+        with self._call_lock:
             self.fs.invalidate_cache()
             return method(*arguments, **options)
 
@@ -167,7 +176,11 @@ class GenericDriver(Driver):
     def addresses(self) -> Sequence[str]:
         fs = self._fs
         protocol = fs.protocol if isinstance(fs.protocol, str) else fs.protocol[0]
-        place = [id(fs.store)] if protocol == "memory" else [vars(fs).get(n) for n in _PLACES]
+        place = (
+            [id(fs.store)]
+            if protocol == "memory"
+            else [vars(fs).get(n) for n in _SERVICE_ATTRIBUTES]
+        )
         service = hashlib.sha256(repr(place).encode()).hexdigest()
         return [paths.join(f"{protocol}:{service}", self._root.strip("/"))]
 
@@ -184,8 +197,8 @@ def _entry(path: str, info: Mapping[str, Any]) -> Entry:
     if facts["type"] == "directory":
         return Entry(path, "directory")
     size = int(facts["size"])
-    mtime = next((_seconds(facts[key]) for key in _TIMES if key in facts), None)
-    if tag := next((str(facts[key]).strip('"') for key in _TAGS if facts.get(key)), None):
+    mtime = next((_seconds(facts[key]) for key in _TIME_KEYS if key in facts), None)
+    if tag := next((str(facts[key]).strip('"') for key in _VERSION_KEYS if facts.get(key)), None):
         return Entry(path, "file", size, mtime, tag)
     return TimedEntry(path, "file", size, mtime, f"{size:x}-{mtime}")
 

@@ -38,10 +38,11 @@ from vfs_core.errors import (
     UnsupportedError,
 )
 
-OPTION_TAKERS: tuple[Any, ...] = (HTTPFileSystem.__init__, aiohttp.ClientSession._request)
+OPTION_SOURCES: tuple[Any, ...] = (HTTPFileSystem.__init__, aiohttp.ClientSession._request)
 _BLOCK = 2**20
 _LARGEST_PAGE = 64 * 2**20
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=60, sock_read=60)
+_UNAUTHORIZED = "the server asks for other credentials"
 #: How servers title the index pages that they make. Any other page may leave files out.
 _INDEX_TITLE = re.compile(r"(index of|directory listing|listing of|files within)\b.*|.*/|", re.I)
 
@@ -104,7 +105,7 @@ class HttpDriver(Driver):
             response.close()
             raise IsDirectoryError
         if response.size is None:
-            return _held_aside(path, response)
+            return _spooled(path, response)
         opened = response.entry(path, response.size)
 
         def fetch(offset: int, size: int) -> bytes:
@@ -166,9 +167,6 @@ class HttpDriver(Driver):
             self.fs.close_session(self.fs.loop, session)
 
 
-_UNAUTHORIZED = "the server asks for other credentials"
-
-
 class _Response:
     """A successful reply, read from this thread while it lives on fsspec's event loop."""
 
@@ -228,7 +226,7 @@ def _refusal(status: int) -> Exception:
     return StorageError(f"the server answered {status}", retryable=retryable)
 
 
-def _held_aside(path: str, response: _Response) -> tuple[Entry, BinaryIO]:
+def _spooled(path: str, response: _Response) -> tuple[Entry, BinaryIO]:
     """A file whose size the server does not give."""
     held = SpooledTemporaryFile(8 * _BLOCK)  # noqa: SIM115
     try:

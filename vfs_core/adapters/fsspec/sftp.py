@@ -165,7 +165,7 @@ class SftpDriver(Driver):
         with suppress(UnsupportedError):
             channel.ask(wire.CMD_FSETSTAT, handle, _attributes(st_mode=mode))
 
-    def restamp(self, entry: Entry) -> None:
+    def touch(self, entry: Entry) -> None:
         self._stamp(entry.path, max(time.time(), (entry.mtime or 0) + 1))
 
     def _stamp(self, path: str, moment: float) -> None:

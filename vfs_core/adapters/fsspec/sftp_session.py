@@ -30,7 +30,7 @@ from vfs_core.errors import (
     VFSError,
 )
 
-TIMEOUT_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _REFUSALS: dict[int, type[VFSError]] = {
     2: NotFoundError,
     3: AccessDeniedError,
@@ -40,7 +40,7 @@ _REFUSALS: dict[int, type[VFSError]] = {
 }
 
 
-class Reply:
+class _Reply:
     arrived: tuple[int, Message] | None = None
 
     def _async_response(self, kind: int, message: Message, number: int) -> None:
@@ -67,7 +67,7 @@ class Channel:
         self._receiving = threading.Lock()
         #: Handles to close with the next request. A collected reader cannot wait for a lock.
         self.finished_handles: list[bytes] = []
-        client.sock.settimeout(TIMEOUT_SECONDS)
+        client.sock.settimeout(_TIMEOUT_SECONDS)
         with suppress(OSError, AttributeError):
             connection = client.sock.get_transport().sock
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -79,15 +79,15 @@ class Channel:
     def ask(self, *request: object) -> Any:
         return self.ask_all([request])[0].result()
 
-    def ask_all(self, requests: Iterable[Sequence[object]]) -> list[Reply]:
+    def ask_all(self, requests: Iterable[Sequence[object]]) -> list[_Reply]:
         """Send every request, then wait for every reply: one round trip."""
         replies = []
         try:
             with self._sending:
                 while self.finished_handles:
-                    self._client._async_request(Reply(), CMD_CLOSE, self.finished_handles.pop())
+                    self._client._async_request(_Reply(), CMD_CLOSE, self.finished_handles.pop())
                 for request in requests:
-                    replies.append(Reply())
+                    replies.append(_Reply())
                     self._client._async_request(replies[-1], *request)
             for reply in replies:
                 while reply.arrived is None:
@@ -141,7 +141,7 @@ class CheckedSFTPFileSystem(SFTPFileSystem):  # type: ignore[misc]
         if known_hosts is not None and not os.path.isfile(known_hosts):
             raise ConfigError("known_hosts must name a file")
         self._known_hosts = known_hosts
-        super().__init__(host, **{"timeout": TIMEOUT_SECONDS} | options)
+        super().__init__(host, **{"timeout": _TIMEOUT_SECONDS} | options)
 
     @staticmethod
     def _get_kwargs_from_urls(url: str) -> dict[str, Any]:
@@ -163,7 +163,7 @@ class CheckedSFTPFileSystem(SFTPFileSystem):  # type: ignore[misc]
             raise
 
 
-OPTION_TAKERS: tuple[Any, ...] = (CheckedSFTPFileSystem.__init__, paramiko.SSHClient.connect)
+OPTION_SOURCES: tuple[Any, ...] = (CheckedSFTPFileSystem.__init__, paramiko.SSHClient.connect)
 #: fsspec finds the drivers of a chained URL by name alone.
 CHAINED_SCHEME = "vfssftp"
 fsspec.register_implementation(CHAINED_SCHEME, CheckedSFTPFileSystem, clobber=True)

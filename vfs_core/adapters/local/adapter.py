@@ -36,8 +36,8 @@ from vfs_core.adapters.local.reader import (
 )
 from vfs_core.adapters.local.root import (
     DIRECTORY,
-    PASSAGE,
     READING,
+    TRAVERSAL,
     Confinement,
     Root,
     check_names,
@@ -162,15 +162,15 @@ class LocalAdapter(Adapter):
     def _write(
         self, path: str, content: Content, options: WriteOptions, flush_directory: bool = False
     ) -> Entry:
-        own_errors = Translating(path)
+        translating = Translating(path)
         durable = self._durable or options.durable
-        with own_errors:
+        with translating:
             pending = PendingWrite(self, self._root, path, options, durable, self._sweeper)
         try:
             for chunk in chunks_of(content):
-                with own_errors:
+                with translating:
                     pending.file.write(chunk)
-            with own_errors:
+            with translating:
                 streamed = not isinstance(content, bytes)
                 return pending.publish(streamed=streamed, flush_directory=flush_directory)
         finally:
@@ -180,7 +180,7 @@ class LocalAdapter(Adapter):
         flushes = sum(self._durable or each.options.durable for each in writes)
         workers = _FLUSHES_AT_ONCE if flushes > 2 * _FLUSHES_AT_ONCE else 1
         outcomes = tuple(in_parallel(outcome_of(lambda each: self._write(*each)), writes, workers))
-        return self._flushed([(each.path, each.options) for each in writes], outcomes)
+        return self._flush_batch([(each.path, each.options) for each in writes], outcomes)
 
     def _to_flush(self, path: str, options: WriteOptions) -> Sequence[str]:
         if self._durable:
@@ -188,7 +188,7 @@ class LocalAdapter(Adapter):
         # All the way up, since the directories may have been made without flushing.
         return [*paths.ancestors(path), ""] if options.durable else []
 
-    def _flushed(
+    def _flush_batch(
         self, changes: Sequence[tuple[str, WriteOptions]], outcomes: Sequence[_Outcome | VFSError]
     ) -> Sequence[_Outcome | VFSError]:
         """A batch's outcomes, once each directory that it changed has been flushed, just once."""
@@ -228,12 +228,12 @@ class LocalAdapter(Adapter):
                 if if_version is not None and version_of(found) != if_version:
                     raise ConflictError()
                 os.unlink(name, dir_fd=directory)
-            _confirm(directory, path, durable)
+            _flush_change(directory, path, durable)
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         delete = outcome_of(self._delete)
         outcomes = [delete(entry.path, entry.version or None, False) for entry in entries]
-        return self._flushed([(entry.path, PLAIN_WRITE) for entry in entries], outcomes)
+        return self._flush_batch([(entry.path, PLAIN_WRITE) for entry in entries], outcomes)
 
     def sweep(self, path: str) -> None:
         waiting = [path]
@@ -252,7 +252,7 @@ class LocalAdapter(Adapter):
     def make_directory(self, path: str, mode: int | None = None) -> None:
         with Translating(path):
             try:
-                os.close(self._root.made(path, self._durable, mode=mode))
+                os.close(self._root.open_or_make(path, self._durable, mode=mode))
             except (NotADirectoryError, PermissionError) as error:
                 found = None if isinstance(error, LinkMet) else find(self, path)
                 if found is None:
@@ -272,7 +272,7 @@ class LocalAdapter(Adapter):
                 with suppress(OSError), Closing(self._root.open(path, DIRECTORY)) as inner:
                     remove_leftovers(inner)
                 os.rmdir(name, dir_fd=directory)
-            _confirm(directory, path, self._durable)
+            _flush_change(directory, path, self._durable)
 
     # Modes and links.
 
@@ -283,9 +283,9 @@ class LocalAdapter(Adapter):
         parent, name = split(path)
         with Translating(path):
             if not path:
-                with Closing(self._root.made("", self._durable)) as root:
+                with Closing(self._root.open_or_make("", self._durable)) as root:
                     os.fchmod(root, mode)
-                    _confirm(root, path, self._durable)
+                    _flush_change(root, path, self._durable)
                 return
             # Locked, or an overwrite could bring back the mode that it saw a moment ago.
             with Closing(self._root.open(parent, DIRECTORY)) as directory, Locked(directory):
@@ -310,11 +310,11 @@ class LocalAdapter(Adapter):
             return
         with Closing(descriptor):
             os.fchmod(descriptor, mode)
-            _confirm(descriptor, path, self._durable)
+            _flush_change(descriptor, path, self._durable)
 
     def read_link(self, path: str) -> str:
         parent, name = split(path)
-        with Translating(path), Closing(self._root.open(parent, PASSAGE)) as directory:
+        with Translating(path), Closing(self._root.open(parent, TRAVERSAL)) as directory:
             try:
                 return paths.decode(os.readlink(name or b".", dir_fd=directory))
             except OSError as error:
@@ -338,12 +338,12 @@ class LocalAdapter(Adapter):
         parent, name = split(path)
         with Translating(path):
             check_names(path)
-            with Closing(self._root.made(parent, self._durable)) as directory:
+            with Closing(self._root.open_or_make(parent, self._durable)) as directory:
                 with Locked(directory):
                     os.symlink(paths.encode(target), name, dir_fd=directory)
                     with Landed(path):
                         entry = LocalEntry(path, os.lstat(name, dir_fd=directory))
-                _confirm(directory, path, self._durable)
+                _flush_change(directory, path, self._durable)
         return entry
 
     def addresses(self, path: str) -> Sequence[str]:
@@ -363,7 +363,7 @@ def _location(root: Any) -> bytes:
     return location
 
 
-def _confirm(descriptor: int, path: str, durable: bool) -> None:
+def _flush_change(descriptor: int, path: str, durable: bool) -> None:
     if durable:
         with Landed(path):
             flush(descriptor)

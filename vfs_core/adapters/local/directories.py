@@ -31,7 +31,7 @@ class Closing:
         os.close(self._descriptor)
 
 
-def look(directory: int, name: bytes) -> os.stat_result | None:
+def lstat_or_none(directory: int, name: bytes) -> os.stat_result | None:
     """What has this name, without following a link."""
     try:
         return os.lstat(name, dir_fd=directory)

@@ -40,7 +40,7 @@ _MEANINGS: dict[int | None, tuple[type[VFSError], str | None]] = {
     errno.ENODEV: (UnsupportedError, NOT_A_FILE),
     errno.EOPNOTSUPP: (UnsupportedError, None),
 }
-_PASSING = {errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE}
+_TRANSIENT = {errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE}
 
 
 def translated(error: OSError, path: str) -> VFSError:
@@ -56,7 +56,7 @@ def translated(error: OSError, path: str) -> VFSError:
 
 def _storage_error(what: str, error: OSError, path: str) -> StorageError:
     cause = os.strerror(error.errno or errno.EIO)
-    return StorageError(f"{what} ({cause})", path=path, retryable=error.errno in _PASSING)
+    return StorageError(f"{what} ({cause})", path=path, retryable=error.errno in _TRANSIENT)
 
 
 class Translating:

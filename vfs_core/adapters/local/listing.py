@@ -25,8 +25,26 @@ from vfs_core.adapters.local.root import DIRECTORY, Root
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import ABSENT
 
+#: Names in order, a directory's ending in `/`; and the kinds of what is neither that nor a file.
+_Names: TypeAlias = tuple[Sequence[str], Mapping[str, Kind]]
+
 # Entries described at a time, so that one page of a huge directory does not pay for all of it.
 _BATCH = 256
+_NAMES_ARE_UTF8 = sys.getfilesystemencoding() == "utf-8"
+#: For all folders together, counting a directory as four more. About 30 MB.
+_MOST_NAMES = 400_000
+#: A device's number can pass to another disk.
+_RECHECK_DISK_SECONDS = 5
+#: The `statfs` types of ext2 to 4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs.
+_KEEP_DIRECTORY_TIMES = {
+    0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x2FC12FC1, 0x01021994, 0x794C7630,
+}  # fmt: skip
+_NOTHING_UNUSUAL: Mapping[str, Kind] = {}
+
+_cache: dict[tuple[int, int], tuple[int, _Names]] = {}
+_listed_before: set[int] = set()
+_disks: dict[int, tuple[float, bool]] = {}
+_room = _MOST_NAMES
 
 
 def scan(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
@@ -62,11 +80,11 @@ def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
         directory = root.open(path, DIRECTORY)
         try:
             if options.everything:
-                keys, unusual = read_names(directory, with_state=True)
+                keys, unusual = _read_names(directory, with_state=True)
             else:
-                keys, unusual = names_in(directory, (root.location, path))
+                keys, unusual = _cached_names(directory, (root.location, path))
             if options.after is not None:
-                keys = _from(keys, prefix, options.after)
+                keys = _keys_from(keys, prefix, options.after)
             if not options.details:
                 return (
                     Entry(prefix + key[:-1], "directory")
@@ -74,7 +92,7 @@ def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
                     else Entry(prefix + key, unusual.get(key, "file"))
                     for key in keys
                 )
-            first = _described(directory, prefix, keys[:_BATCH])
+            first = _stat_batch(directory, prefix, keys[:_BATCH])
         finally:
             os.close(directory)
     except OSError as error:
@@ -86,19 +104,19 @@ def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
     return chain(first, _later_batches(root, path, prefix, keys))
 
 
-def _from(keys: Sequence[str], prefix: str, after: str) -> Sequence[str]:
+def _keys_from(keys: Sequence[str], prefix: str, after: str) -> Sequence[str]:
     if not after.startswith(prefix):
         return keys if prefix > after else []
     name, slash, _ = after[len(prefix) :].partition("/")
     return keys[bisect_left(keys, name + slash) :]
 
 
-def _described(directory: int, prefix: str, keys: Sequence[str]) -> list[Entry]:
+def _stat_batch(directory: int, prefix: str, keys: Sequence[str]) -> list[Entry]:
     entries: list[Entry] = []
     for key in keys:
         name = key.rstrip("/")
         try:
-            status = os.lstat(name if ARE_UTF8 else paths.encode(name), dir_fd=directory)
+            status = os.lstat(name if _NAMES_ARE_UTF8 else paths.encode(name), dir_fd=directory)
         except FileNotFoundError:
             continue
         # What has just become a directory, or stopped being one, has lost its place in the order.
@@ -112,7 +130,7 @@ def _later_batches(root: Root, path: str, prefix: str, keys: Sequence[str]) -> I
         try:
             directory = root.open(path, DIRECTORY)
             try:
-                batch = _described(directory, prefix, keys[start : start + _BATCH])
+                batch = _stat_batch(directory, prefix, keys[start : start + _BATCH])
             finally:
                 os.close(directory)
         except (FileNotFoundError, NotADirectoryError, LinkMet):
@@ -122,54 +140,34 @@ def _later_batches(root: Root, path: str, prefix: str, keys: Sequence[str]) -> I
         yield from batch
 
 
-#: Names in order, a directory's ending in `/`; and the kinds of what is neither that nor a file.
-Names: TypeAlias = tuple[Sequence[str], Mapping[str, Kind]]
-
-ARE_UTF8 = sys.getfilesystemencoding() == "utf-8"
-#: For all folders together, counting a directory as four more. About 30 MB.
-_MOST_NAMES = 400_000
-#: A device's number can pass to another disk.
-_RECHECK_DISK_SECONDS = 5
-#: The `statfs` types of ext2 to 4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs.
-_KEEP_DIRECTORY_TIMES = {
-    0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x2FC12FC1, 0x01021994, 0x794C7630,
-}  # fmt: skip
-_NOTHING_UNUSUAL: Mapping[str, Kind] = {}
-
-_remembered: dict[tuple[int, int], tuple[int, Names]] = {}
-_met: set[int] = set()
-_disks: dict[int, tuple[float, bool]] = {}
-_room = _MOST_NAMES
-
-
-def names_in(directory: int, place: Hashable) -> Names:
+def _cached_names(directory: int, place: Hashable) -> _Names:
     """`place` need only be the same when the same directory is listed again."""
     global _room
-    if (mark := hash(place)) not in _met:
+    if (digest := hash(place)) not in _listed_before:
         # Most programs list a directory once, and should not pay for remembering it.
-        if len(_met) > _MOST_NAMES // 4:
+        if len(_listed_before) > _MOST_NAMES // 4:
             forget()
-        _met.add(mark)
-        return read_names(directory)
+        _listed_before.add(digest)
+        return _read_names(directory)
     now, status = time.time(), os.fstat(directory)
-    known = _remembered.get(identity := (status.st_dev, status.st_ino))
+    known = _cache.get(identity := (status.st_dev, status.st_ino))
     if known is not None and known[0] == status.st_ctime_ns:
         return known[1]
-    names = read_names(directory)
+    names = _read_names(directory)
     if is_settled(status, now) and _keeps_times(directory, status.st_dev, now):
         # Threads may miscount a little, which only moves the moment of forgetting.
         _room -= len(names[0]) + 4
         if _room < 0:
             forget()
         else:
-            _remembered[identity] = status.st_ctime_ns, names
+            _cache[identity] = status.st_ctime_ns, names
     return names
 
 
 def forget() -> None:
     global _room
-    _remembered.clear()
-    _met.clear()
+    _cache.clear()
+    _listed_before.clear()
     _disks.clear()
     _room = _MOST_NAMES
 
@@ -182,13 +180,13 @@ def _keeps_times(directory: int, device: int, now: float) -> bool:
     return answer
 
 
-def read_names(directory: int, *, with_state: bool = False) -> Names:
+def _read_names(directory: int, *, with_state: bool = False) -> _Names:
     """Straight from the disk. `with_state` includes `.vfs`."""
     keys = []
     unusual: dict[str, Kind] = {}
     with os.scandir(directory) as found:
         for item in found:
-            name = item.name if ARE_UTF8 else paths.decode(os.fsencode(item.name))
+            name = item.name if _NAMES_ARE_UTF8 else paths.decode(os.fsencode(item.name))
             is_reserved = name[0] == "." and paths.is_reserved(name)
             if is_reserved and (not with_state or paths.is_temporary(name)):
                 continue

@@ -17,6 +17,8 @@ _KNOWN: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat
 _KINDS: list[Kind] = [_KNOWN.get(bits << 12, "other") for bits in range(16)]
 _TICK_SECONDS = 0.02
 _COARSE_TICK_SECONDS = 2.0
+_TAIL_BYTES = 256
+_APPEND_SECONDS = 0.02
 
 
 class LocalEntry(Entry):
@@ -63,10 +65,6 @@ def version_of(status: os.stat_result) -> str:
     return "%x-%x-%x-%x" % parts  # noqa: UP031 (twice as fast, and a commit asks for every file's)
 
 
-_TAIL_BYTES = 256
-_APPEND_SECONDS = 0.02
-
-
 def not_a_file(entry: LocalEntry) -> OSError:
     return IsDirectoryError() if entry.kind == "directory" else UnsupportedError(NOT_A_FILE)
 
@@ -105,7 +103,7 @@ class LocalReader(SeekableReader):
         size = self._status.st_size
         return os.pread(self.descriptor, min(size, _TAIL_BYTES), max(size - _TAIL_BYTES, 0))
 
-    def check_unchanged(self) -> None:
+    def _check_unchanged(self) -> None:
         then, now = self._status, os.fstat(self.descriptor)
         if (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns):
             return
@@ -124,7 +122,7 @@ class LocalReader(SeekableReader):
         with Translating(self.entry.path):
             wanted = left if size is None or size < 0 else min(size, left)
             data = read_range(self.descriptor, position, wanted)
-            self.check_unchanged()
+            self._check_unchanged()
         self._position += len(data)
         return data
 

@@ -31,10 +31,10 @@ _O_PATH = getattr(os, "O_PATH", 0)
 #: To list, lock or flush a directory.
 DIRECTORY = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0)
 #: To pass through a directory, which on Linux needs no permission to read it.
-PASSAGE = DIRECTORY | _O_PATH
+TRAVERSAL = DIRECTORY | _O_PATH
 #: Opening a FIFO would otherwise wait for a writer.
 READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOCTTY", 0)
-_THE_NAME_ITSELF = _O_PATH | getattr(os, "O_NOFOLLOW", 0)
+_LINK_ITSELF = _O_PATH | getattr(os, "O_NOFOLLOW", 0)
 
 _MAX_NAME = 255
 _MAYBE_A_LINK = {errno.ELOOP, errno.ENOTDIR, errno.EMLINK}
@@ -65,13 +65,13 @@ class Root:
     def status(self, path: str) -> os.stat_result:
         """`lstat`."""
         if not path or (not self._walks and linkless_open()):
-            descriptor = self.open(path, _THE_NAME_ITSELF if path else PASSAGE)
+            descriptor = self.open(path, _LINK_ITSELF if path else TRAVERSAL)
             try:
                 return os.fstat(descriptor)
             finally:
                 os.close(descriptor)
         parent, name = split(path)
-        with Closing(self._walk(parent, PASSAGE)) as directory:
+        with Closing(self._walk(parent, TRAVERSAL)) as directory:
             return os.lstat(name, dir_fd=directory)
 
     def is_not_made_yet(self, path: str, error: OSError) -> bool:
@@ -80,10 +80,10 @@ class Root:
 
     def _walk(self, path: str, flags: int) -> int:
         names = paths.encode(path).split(b"/") if path else []
-        current = self._open_root(PASSAGE if names else flags)
+        current = self._open_root(TRAVERSAL if names else flags)
         for depth, name in enumerate(names, 1):
             try:
-                inner = self._step(current, name, flags if depth == len(names) else PASSAGE)
+                inner = self._step(current, name, flags if depth == len(names) else TRAVERSAL)
             except _Link as link:
                 raise self.link_met(paths.decode(b"/".join(names[:depth])), link.text) from None
             finally:
@@ -123,7 +123,7 @@ class Root:
                     break
         return signal
 
-    def nearest(self, path: str) -> tuple[str, int]:
+    def open_nearest(self, path: str) -> tuple[str, int]:
         """The deepest directory that exists on the way to `path`, and its descriptor."""
         for candidate in (path, *paths.ancestors(path)):
             with suppress(FileNotFoundError):
@@ -152,7 +152,7 @@ class Root:
             ):
                 flush(above)
 
-    def made(
+    def open_or_make(
         self, path: str, durable: bool, *, mode: int | None = None, parent_mode: int | None = None
     ) -> int:
         """The descriptor of a directory, after creating as much of it as is missing."""
@@ -160,7 +160,7 @@ class Root:
             return self.open(path, DIRECTORY)
         check_names(path)
         for _ in range(RETRIES):
-            reached, current = self.nearest(path)
+            reached, current = self.open_nearest(path)
             missing = paths.relative(path, reached).split("/") if reached != path else []
             # Someone may remove a directory, or put a link there, between two steps.
             with suppress(FileNotFoundError, _Link):

@@ -49,7 +49,7 @@ class TemporaryFile:
         syscalls.rename(self._directory, self._name, directory, name, replace=replace)
         self._name = b""
 
-    def is_there(self) -> bool:
+    def exists(self) -> bool:
         return os.fstat(self.descriptor).st_nlink > 0
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ from vfs_core import paths
 from vfs_core._support.concurrency import new_lock
 from vfs_core.adapter import Adapter, WriteOptions, require_replaceable
 from vfs_core.adapters.local import syscalls
-from vfs_core.adapters.local.directories import Closing, Locked, flush, look
+from vfs_core.adapters.local.directories import Closing, Locked, flush, lstat_or_none
 from vfs_core.adapters.local.failures import NOT_A_FILE, Landed, Translating
 from vfs_core.adapters.local.reader import LocalEntry
 from vfs_core.adapters.local.root import (
@@ -41,6 +41,9 @@ from vfs_core.errors import (
 # From a nanosecond up to the two seconds in which FAT counts.
 _CLOCK_STEPS_NS = (1, 1_000, 10_000_000, 1_000_000_000, 2_000_000_000)
 _FAR_FUTURE_NS = 3600 * 1_000_000_000
+_ACL = "system.posix_acl_access"
+_ONTO_ITSELF = "cannot move something onto or into itself"
+_umask_lock = new_lock()
 
 
 class PendingWrite:
@@ -68,12 +71,12 @@ class PendingWrite:
         self._durable = durable
         self._parent, self._name = split(path)
         for _ in range(RETRIES):
-            self._reached, self._directory = self._open_directory()
+            self._temporary_parent, self._directory = self._open_directory()
             try:
-                in_place = self._reached == self._parent
+                in_place = self._temporary_parent == self._parent
                 self._found = self._check(self._directory) if in_place else None
-                sweeper.visit(self._reached, self._directory)
-                self.file = TemporaryFile(self._directory, self._first_mode())
+                sweeper.visit(self._temporary_parent, self._directory)
+                self.file = TemporaryFile(self._directory, self._initial_mode())
                 return
             except BaseException as error:
                 os.close(self._directory)
@@ -90,15 +93,15 @@ class PendingWrite:
         if self._options.if_version is not None:
             raise ConflictError()
         if self._options.parent_mode is None:
-            return self._root.nearest(self._parent)
+            return self._root.open_nearest(self._parent)
         # The file may count on those parents to keep it private, so it cannot wait outside them.
-        return self._parent, self._made_parent()
+        return self._parent, self._open_or_make_parent()
 
-    def _made_parent(self) -> int:
+    def _open_or_make_parent(self) -> int:
         mode = self._options.parent_mode
-        return self._root.made(self._parent, self._durable, mode=mode, parent_mode=mode)
+        return self._root.open_or_make(self._parent, self._durable, mode=mode, parent_mode=mode)
 
-    def _first_mode(self) -> int:
+    def _initial_mode(self) -> int:
         """Owner-only, unless the file is to get what the umask gives any new file."""
         options = self._options
         ordinary = self._found is None and options.mode is None and options.visibility != "private"
@@ -106,7 +109,7 @@ class PendingWrite:
 
     def _check(self, directory: int) -> os.stat_result | None:
         """The file that would be replaced, if the write may go ahead."""
-        found = look(directory, self._name)
+        found = lstat_or_none(directory, self._name)
         entry = None if found is None else LocalEntry(self._path, found)
         require_replaceable(self._adapter, self._path, entry, self._options)
         if found is None:
@@ -114,7 +117,7 @@ class PendingWrite:
         if not stat.S_ISREG(found.st_mode):
             raise UnsupportedError(NOT_A_FILE)
         # A write that brings its own mode restores or copies a whole file, as `cp -f` does.
-        if self._options.mode is None and not may_write(directory, self._name, found):
+        if self._options.mode is None and not _may_write(directory, self._name, found):
             raise AccessDeniedError("the file is read-only")
         return found
 
@@ -126,12 +129,12 @@ class PendingWrite:
             flush(self.file.descriptor)
         for attempt in range(RETRIES):
             try:
-                if self._reached == self._parent and not streamed and not attempt:
+                if self._temporary_parent == self._parent and not streamed and not attempt:
                     return self._land(self._directory, True, flush_directory)
-                with Closing(self._parent_now()) as directory:
+                with Closing(self._reopen_parent()) as directory:
                     return self._land(directory, not streamed, flush_directory)
             except FileNotFoundError as error:
-                if not self.file.is_there():
+                if not self.file.exists():
                     raise ConflictError("the directory was removed during the write") from None
                 if isinstance(error, NotFoundError):
                     raise
@@ -142,14 +145,14 @@ class PendingWrite:
         raise kept_changing()
 
     def _remove_new_parents(self) -> None:
-        for path in takewhile(self._reached.__ne__, paths.ancestors(self._path)):
+        for path in takewhile(self._temporary_parent.__ne__, paths.ancestors(self._path)):
             parent, name = split(path)
             with suppress(OSError), Closing(self._root.open(parent, DIRECTORY)) as directory:
                 os.rmdir(name, dir_fd=directory)
 
-    def _parent_now(self) -> int:
-        if self._options.if_version is None and self.file.is_there():
-            return self._made_parent()
+    def _reopen_parent(self) -> int:
+        if self._options.if_version is None and self.file.exists():
+            return self._open_or_make_parent()
         try:
             return self._root.open(self._parent, DIRECTORY)
         except FileNotFoundError:
@@ -167,8 +170,8 @@ class PendingWrite:
         mode = mode_with(mode, options.visibility)
         if replaced is not None:
             if (replaced.st_uid, replaced.st_gid) != (current.st_uid, current.st_gid):
-                mode = _take_owner(descriptor, replaced, mode)
-            _take_attributes(descriptor, directory, self._name, with_acl=bool(mode & 0o077))
+                mode = _copy_owner(descriptor, replaced, mode)
+            _copy_attributes(descriptor, directory, self._name, with_acl=bool(mode & 0o077))
         if replaced is not None or mode != stat.S_IMODE(current.st_mode):
             # FAT and some network disks refuse, or ignore, a change of mode.
             with suppress(PermissionError):
@@ -180,17 +183,17 @@ class PendingWrite:
         options, descriptor = self._options, self.file.descriptor
         with Locked(directory, conditional=options.is_conditional):
             found = self._check(directory)
-            late = not has_permissions or (found and not same_permissions(found, self._found))
+            late = not has_permissions or (found and not _same_permissions(found, self._found))
             if late:
                 self._set_permissions(directory, found or self._found)
-            _stamp(descriptor, found)
+            _advance_mtime(descriptor, found)
             self.file.rename(directory, self._name, replace=options.overwrite)
             with Landed(self._path):
                 # Renaming changes ctime, and so the version.
                 entry = LocalEntry(self._path, os.fstat(descriptor))
         if self._durable:
             with Landed(self._path):
-                if late and not same_permissions(os.fstat(descriptor), self.file.status):
+                if late and not _same_permissions(os.fstat(descriptor), self.file.status):
                     flush(descriptor)
                 if flush_directory:
                     flush(directory)
@@ -201,7 +204,7 @@ class PendingWrite:
             self.file.close()
 
 
-def _stamp(descriptor: int, replaced: os.stat_result | None) -> None:
+def _advance_mtime(descriptor: int, replaced: os.stat_result | None) -> None:
     """Set an mtime that no earlier file at this path had.
 
     The kernel's own clock can stand still for milliseconds, in which an inode number can be freed
@@ -219,10 +222,6 @@ def _stamp(descriptor: int, replaced: os.stat_result | None) -> None:
                 return
 
 
-_ACL = "system.posix_acl_access"
-_umask_lock = new_lock()
-
-
 def umask() -> int:
     with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
         return int(status.read().split(b"\nUmask:")[1].split()[0], 8)
@@ -233,7 +232,7 @@ def umask() -> int:
     return mask
 
 
-def may_write(directory: int, name: bytes, found: os.stat_result) -> bool:
+def _may_write(directory: int, name: bytes, found: os.stat_result) -> bool:
     """Whether `open(name, "w")` would be allowed. A rename alone never asks."""
     if found.st_mode & stat.S_IWUSR and found.st_uid == os.geteuid():
         return True
@@ -242,7 +241,7 @@ def may_write(directory: int, name: bytes, found: os.stat_result) -> bool:
     return not os.access(name, os.F_OK, dir_fd=directory, effective_ids=True)
 
 
-def same_permissions(one: os.stat_result, other: os.stat_result | None) -> bool:
+def _same_permissions(one: os.stat_result, other: os.stat_result | None) -> bool:
     return (
         other is not None
         and one.st_mode == other.st_mode
@@ -251,7 +250,7 @@ def same_permissions(one: os.stat_result, other: os.stat_result | None) -> bool:
     )
 
 
-def _take_owner(descriptor: int, replaced: os.stat_result, mode: int) -> int:
+def _copy_owner(descriptor: int, replaced: os.stat_result, mode: int) -> int:
     """Change the owner as far as is permitted, and return what is then safe of `mode`."""
     with suppress(OSError):
         os.fchown(descriptor, replaced.st_uid, replaced.st_gid)
@@ -264,7 +263,7 @@ def _take_owner(descriptor: int, replaced: os.stat_result, mode: int) -> int:
     return mode & (0o707 | (mode & 0o007) << 3)
 
 
-def _take_attributes(descriptor: int, directory: int, name: bytes, *, with_acl: bool) -> None:
+def _copy_attributes(descriptor: int, directory: int, name: bytes, *, with_acl: bool) -> None:
     """Carry over the ACL, without which the same mode would let others in, and `user.*`."""
     if sys.platform != "linux":
         return
@@ -288,9 +287,6 @@ def _take_attributes(descriptor: int, directory: int, name: bytes, *, with_acl: 
         os.removexattr(descriptor, _ACL)
 
 
-_ONTO_ITSELF = "cannot move something onto or into itself"
-
-
 def move(root: Root, source: str, path: str, overwrite: bool, durable: bool) -> bool:
     if paths.is_within(path, source):
         raise InvalidPathError(_ONTO_ITSELF, path=path)
@@ -302,16 +298,16 @@ def move(root: Root, source: str, path: str, overwrite: bool, durable: bool) -> 
         device = os.lstat(source_name, dir_fd=origin).st_dev
         with Translating(path):
             check_names(path)
-            with Closing(root.nearest(parent)[1]) as nearest:
+            with Closing(root.open_nearest(parent)[1]) as nearest:
                 if os.fstat(nearest).st_dev != device:
                     return False
             for _ in range(RETRIES):
-                with Closing(root.made(parent, durable)) as destination:
+                with Closing(root.open_or_make(parent, durable)) as destination:
                     try:
                         return _rename(origin, source_name, destination, path, overwrite, durable)
                     except FileNotFoundError:
                         # Otherwise it was the new parent that someone removed.
-                        if look(origin, source_name) is None:
+                        if lstat_or_none(origin, source_name) is None:
                             raise NotFoundError(path=source) from None
             raise kept_changing()
 
@@ -325,7 +321,7 @@ def _rename(
         # In one order everywhere, so that two opposite moves cannot wait for each other.
         for _, directory in sorted(directories.items()):
             locks.enter_context(Locked(directory, conditional=not overwrite))
-        moved, found = os.lstat(source, dir_fd=origin), look(destination, name)
+        moved, found = os.lstat(source, dir_fd=origin), lstat_or_none(destination, name)
         same = found is not None and _identity(found) == _identity(moved)
         if same and len(directories) == 1:
             # On a disk that folds case, two paths can spell one name.

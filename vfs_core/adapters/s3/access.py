@@ -21,7 +21,7 @@ from vfs_core.errors import (
     VFSError,
 )
 
-_REMEMBERED_SECONDS = 300
+_CACHE_SECONDS = 300
 _EVERYONE = "http://acs.amazonaws.com/groups/global/AllUsers"
 _IGNORED = "the server accepts ACLs but ignores them"
 
@@ -29,37 +29,37 @@ _IGNORED = "the server accepts ACLs but ignores them"
 class BucketAccess:
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket
-        self._learned: dict[Callable[..., str], tuple[float, str]] = {}
+        self._cache: dict[Callable[..., str], tuple[float, str]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BucketAccess, (self._bucket,)
 
-    def _recall(self, question: Callable[[Bucket, str], str], path: str) -> str:
-        expiry, answer = self._learned.get(question, (0.0, ""))
+    def _cached(self, question: Callable[[Bucket, str], str], path: str) -> str:
+        expiry, answer = self._cache.get(question, (0.0, ""))
         if time.monotonic() >= expiry:
             answer = question(self._bucket, path)
-            self._learn(question, answer)
+            self._store(question, answer)
         return answer
 
-    def _learn(self, question: Callable[[Bucket, str], str], answer: str) -> None:
-        self._learned[question] = time.monotonic() + _REMEMBERED_SECONDS, answer
+    def _store(self, question: Callable[[Bucket, str], str], answer: str) -> None:
+        self._cache[question] = time.monotonic() + _CACHE_SECONDS, answer
 
     def has_acls(self, path: str) -> bool:
-        return not self._recall(_why_acls_are_off, path)
+        return not self._cached(_why_acls_are_off, path)
 
     def require_public(self, path: str) -> None:
         """Raise unless a public ACL at `path` would take effect."""
         for question in (_why_acls_are_off, _why_public_is_blocked, _why_a_trial_fails):
-            if reason := self._recall(question, path):
+            if reason := self._cached(question, path):
                 raise UnsupportedError(f"cannot make a file public: {reason}", path=path)
 
     def get(self, path: str) -> Visibility:
         if not path or not self.has_acls(path):
             return "private"
         try:
-            acl = self._bucket.fetch(S3Call("GetObjectAcl", self._spare_moto), path)
+            acl = self._bucket.fetch(S3Call("GetObjectAcl", self._stop_retry_on_moto), path)
         except UnsupportedError:
-            self._learn(_why_acls_are_off, "the server has no ACLs")
+            self._store(_why_acls_are_off, "the server has no ACLs")
             return "private"
         except StorageError as error:
             # moto, which users test on, crashes when asked of a copy that was given no ACL.
@@ -70,7 +70,7 @@ class BucketAccess:
             raise NotFoundError(path=path)
         return _visibility(acl or {})
 
-    def _spare_moto(self) -> None:
+    def _stop_retry_on_moto(self) -> None:
         if self._bucket.connection.is_moto:
             raise StorageError("not worth another try")
 

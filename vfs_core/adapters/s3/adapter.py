@@ -18,7 +18,7 @@ from vfs_core.adapter import (
     ScanOptions,
     WriteOptions,
 )
-from vfs_core.adapters.s3 import copying, deletion, download, failures, hooks, listing, upload
+from vfs_core.adapters.s3 import deletion, download, failures, hooks, listing, server_copy, upload
 from vfs_core.adapters.s3.access import BucketAccess
 from vfs_core.adapters.s3.bucket import Bucket, entry_of
 from vfs_core.adapters.s3.connection import CONCURRENCY, Settings, connect
@@ -101,11 +101,11 @@ class S3Adapter(Adapter):
         other = origin.adapter
         if not isinstance(other, S3Adapter):
             return None
-        if not self._bucket.connection.acts_as(other._bucket.connection):
+        if not self._bucket.connection.has_same_identity(other._bucket.connection):
             return None
         if options.visibility == "public":
             self._access.require_public(path)
-        return copying.copy(other._bucket, source.at(origin.path), self._bucket, path, options)
+        return server_copy.copy(other._bucket, source.at(origin.path), self._bucket, path, options)
 
     def delete(self, path: str, if_version: str | None = None) -> None:
         deletion.delete(self._bucket, path, if_version)
@@ -114,13 +114,13 @@ class S3Adapter(Adapter):
         return deletion.delete_many(self._bucket, entries)
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
-        listing.make(self._bucket, path)
+        listing.make_directory(self._bucket, path)
 
     def remove_directory(self, path: str) -> None:
-        listing.remove(self._bucket, path)
+        listing.remove_directory(self._bucket, path)
 
     def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
-        return listing.remove_many(self._bucket, [entry.path for entry in entries])
+        return listing.remove_directories(self._bucket, [entry.path for entry in entries])
 
     def supports(self, capability: Capability, path: str = "") -> bool:
         if capability == "visibility":

@@ -77,11 +77,11 @@ class Connection:
         if self._process != os.getpid():
             with _lock:
                 if self._process != os.getpid():
-                    self._leave_parent()
+                    self._reconnect_after_fork()
                     self._process = os.getpid()
         return self._client
 
-    def _leave_parent(self) -> None:
+    def _reconnect_after_fork(self) -> None:
         if self._session is None or self._settings is None:
             # This drops the sockets that the parent still uses, and leaves the client working.
             self._client.close()
@@ -110,7 +110,7 @@ class Connection:
     def is_moto(self) -> bool:
         return self.server == "moto"
 
-    def acts_as(self, other: Connection) -> bool:
+    def has_same_identity(self, other: Connection) -> bool:
         """Whether both reach one service with the same credentials."""
         return self.client is other.client or (
             self._settings is not None
@@ -134,7 +134,7 @@ def connect(settings: Settings, client: Any = None) -> Connection:
     if client is None:
         with _lock:
             # Importing moto adds a handler, and a client made before that would escape its mock.
-            return _shared(settings, (_surroundings(), len(BUILTIN_HANDLERS)))
+            return _shared(settings, (_aws_environment(), len(BUILTIN_HANDLERS)))
     if not isinstance(client, BaseClient) or client.meta.service_model.service_name != "s3":
         raise ConfigError("client must be a boto3 S3 client")
     if settings != Settings():
@@ -142,7 +142,7 @@ def connect(settings: Settings, client: Any = None) -> Connection:
     return Connection(client, None, None)
 
 
-def _surroundings() -> tuple[object, ...]:
+def _aws_environment() -> tuple[object, ...]:
     """All else that decides which server a new client reaches, and as whom."""
     found: list[object] = [
         (name, os.environ.get(name)) for name in os.environ if name.upper().startswith(_VARIABLES)
@@ -155,7 +155,7 @@ def _surroundings() -> tuple[object, ...]:
 
 
 @lru_cache(_CLIENTS_KEPT)
-def _shared(settings: Settings, surroundings: object) -> Connection:
+def _shared(settings: Settings, environment: object) -> Connection:
     from botocore.exceptions import BotoCoreError, ProfileNotFound
     from botocore.session import Session
 
@@ -163,7 +163,7 @@ def _shared(settings: Settings, surroundings: object) -> Connection:
         session = Session(profile=settings.profile)
         session.register_component("data_loader", _service_models())
         parsers = session.get_component("response_parser_factory")
-        parsers.set_parser_defaults(timestamp_parser=_moment)
+        parsers.set_parser_defaults(timestamp_parser=_parse_timestamp)
         return Connection(_new_client(session, settings), settings, session)
     except ProfileNotFound as error:
         raise ConfigError(str(error)) from None
@@ -181,7 +181,7 @@ def _service_models() -> Loader:
     return create_loader()
 
 
-def _moment(stamp: str) -> datetime:
+def _parse_timestamp(stamp: str) -> datetime:
     """botocore's own parser for every form of date is a tenth of the cost of a read."""
     from email.utils import parsedate_to_datetime
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from vfs_core._support.concurrency import in_parallel, outcome_of
 from vfs_core.adapters.s3 import failures
-from vfs_core.adapters.s3.bucket import PAGE_SIZE, Bucket, can_spell, etag, version_of
+from vfs_core.adapters.s3.bucket import PAGE_SIZE, Bucket, etag, is_valid_name, version_of
 from vfs_core.adapters.s3.connection import CONCURRENCY
 from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.adapters.s3.listing import start_before
@@ -42,11 +42,11 @@ def delete_many(bucket: Bucket, entries: Sequence[Entry]) -> list[VFSError | Non
             errors |= _check_all(bucket, batch)
             errors |= _remove(bucket, {path: batch[path] for path in batch if path not in errors})
         except VFSError as error:
-            errors |= {path: _about(path, error) for path in batch if path not in errors}
+            errors |= {path: _with_path(path, error) for path in batch if path not in errors}
     return [errors.get(entry.path) for entry in entries]
 
 
-def _about(path: str, error: VFSError) -> VFSError:
+def _with_path(path: str, error: VFSError) -> VFSError:
     restated = type(error)(error.reason)
     restated.__dict__.update(error.__dict__, path=path)
     return restated
@@ -54,7 +54,7 @@ def _about(path: str, error: VFSError) -> VFSError:
 
 def _fits_a_url(path: str) -> bool:
     """Clients and servers tidy a URL, so that `a//b` or `a/../b` in one may reach another key."""
-    return all(map(can_spell, path.split("/")))
+    return all(map(is_valid_name, path.split("/")))
 
 
 def _fits_xml(key: str) -> bool:
@@ -116,7 +116,7 @@ def _remove(bucket: Bucket, versions: Versions) -> Errors:
     return errors | _remove_together(bucket, together) if together else errors
 
 
-def _careful_call(operation: str, bucket: Bucket, versions: Versions) -> S3Call:
+def _call_with_recheck(operation: str, bucket: Bucket, versions: Versions) -> S3Call:
     """A call whose retry cannot erase what was written since its first try."""
 
     def recheck() -> None:
@@ -139,7 +139,7 @@ def _outcome(call: S3Call, error: VFSError) -> VFSError | None:
 
 
 def _remove_one(bucket: Bucket, path: str, version: str) -> None:
-    call = _careful_call("DeleteObject", bucket, {path: version})
+    call = _call_with_recheck("DeleteObject", bucket, {path: version})
     try:
         try:
             bucket.on_file(call, path, **({"IfMatch": etag(version, path)} if version else {}))
@@ -153,7 +153,7 @@ def _remove_one(bucket: Bucket, path: str, version: str) -> None:
 
 
 def _remove_together(bucket: Bucket, versions: Versions) -> Errors:
-    call = _careful_call("DeleteObjects", bucket, versions)
+    call = _call_with_recheck("DeleteObjects", bucket, versions)
     first = next(iter(versions))
 
     def send(conditional: bool) -> Errors:

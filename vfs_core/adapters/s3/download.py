@@ -24,6 +24,7 @@ _BLOCK = 8 * MIB
 _FEWEST_AHEAD, _MOST_AHEAD = 2, 7
 _SMALLEST_FETCH = 256 * 1024
 _LARGEST_OFFSET = 2**62
+_RESUMES = 4
 
 
 def read(bucket: Bucket, path: str, offset: int, length: int | None) -> tuple[Entry, bytes]:
@@ -37,7 +38,7 @@ def read(bucket: Bucket, path: str, offset: int, length: int | None) -> tuple[En
         else:
             if first.end - offset <= _BLOCK:
                 return entry, first.read(first.end - offset)
-            with _Reader(bucket, entry, offset, first.end, first.head()) as reader:
+            with _Reader(bucket, entry, offset, first.end, first.read_start()) as reader:
                 return entry, reader.readall()
     reply = bucket.head(path)
     if reply is None:
@@ -54,7 +55,7 @@ def open_reader(bucket: Bucket, path: str) -> tuple[Entry, BinaryIO]:
     entry, first = _begin(bucket, path, 0, None)
     if entry.size <= MIB:
         return entry, io.BytesIO(first.read(entry.size))
-    return entry, cast(BinaryIO, _Reader(bucket, entry, 0, entry.size, first.head()))
+    return entry, cast(BinaryIO, _Reader(bucket, entry, 0, entry.size, first.read_start()))
 
 
 def read_small(bucket: Bucket, path: str) -> tuple[Reply, bytes] | None:
@@ -63,20 +64,20 @@ def read_small(bucket: Bucket, path: str) -> tuple[Reply, bytes] | None:
     if reply is None:
         return None
     entry = entry_of(path, reply)
-    with closing(Range(bucket, entry, 0, entry.size)) as whole:
-        whole.take(reply)
+    with closing(_Range(bucket, entry, 0, entry.size)) as whole:
+        whole.attach(reply)
         return (reply, whole.read(entry.size)) if entry.size <= MIB else None
 
 
-def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entry, Range]:
+def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entry, _Range]:
     # Without a range where possible: an empty object satisfies none.
     wanted = {"Range": f"bytes={start}-{end - 1 if end else ''}"} if start or end else {}
     reply = bucket.fetch("GetObject", path, **wanted)
     if reply is None:
         raise bucket.no_file(path)
     entry = entry_of(path, reply)
-    first = Range(bucket, entry, start, min(end or entry.size, entry.size))
-    first.take(reply)
+    first = _Range(bucket, entry, start, min(end or entry.size, entry.size))
+    first.attach(reply)
     return entry, first
 
 
@@ -177,7 +178,7 @@ class _Reader(SeekableReader):
             start = end
 
     def _fill(self, block: mmap, start: int) -> mmap:
-        source = Range(self._bucket, self._entry, start, start + len(block))
+        source = _Range(self._bucket, self._entry, start, start + len(block))
         while source.position < source.end:
             block.write(source.read(MIB))
         return block
@@ -200,21 +201,18 @@ class _Reader(SeekableReader):
         super().close()
 
 
-_RESUMES = 4
-
-
-class Range:
+class _Range:
     """Consecutive bytes of one version, from one request, or more if the connection is cut."""
 
     def __init__(self, bucket: Bucket, entry: Entry, start: int, end: int) -> None:
         self._bucket = bucket
         self._entry = entry
         self._body: Any = None
-        self._cuts = 0
+        self._interruptions = 0
         self.position = start
         self.end = end
 
-    def take(self, reply: Reply) -> None:
+    def attach(self, reply: Reply) -> None:
         self._body = reply["Body"]
         given = reply.get("ContentRange") or "bytes 0-"
         if version_of(reply) != self._entry.version:
@@ -242,8 +240,8 @@ class Range:
             except Exception as error:
                 self.close()
                 failure = failures.translated(error, self._entry.path)
-                self._cuts += 1
-                if self._cuts > _RESUMES or not getattr(failure, "retryable", False):
+                self._interruptions += 1
+                if self._interruptions > _RESUMES or not getattr(failure, "retryable", False):
                     raise failure from None
             else:
                 parts.append(part)
@@ -253,7 +251,7 @@ class Range:
             self.close()
         return b"".join(parts)
 
-    def head(self) -> bytes:
+    def read_start(self) -> bytes:
         """The first bytes, and then hang up: MinIO keeps writers waiting while a reply is open."""
         try:
             return self.read(MIB)
@@ -275,7 +273,7 @@ class Range:
             if failures.code_of(error) == "InvalidRange":
                 raise ConflictError(path=path) from None
             raise
-        self.take(reply)
+        self.attach(reply)
 
     def close(self) -> None:
         if self._body is not None:

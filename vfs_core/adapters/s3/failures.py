@@ -61,7 +61,13 @@ _MEANINGS: tuple[tuple[type[VFSError], str | None, tuple[str, ...]], ...] = (
     ),
 )
 _BY_CODE = {code: (kind, reason) for kind, reason, codes in _MEANINGS for code in codes}
-_PASSING = ("SlowDown", "InternalError", "RequestTimeout", "OperationAborted", "ServiceUnavailable")
+_TRANSIENT = (
+    "SlowDown",
+    "InternalError",
+    "RequestTimeout",
+    "OperationAborted",
+    "ServiceUnavailable",
+)
 
 
 def from_code(code: str, status: int, path: str) -> VFSError:
@@ -70,7 +76,7 @@ def from_code(code: str, status: int, path: str) -> VFSError:
     if meaning := _BY_CODE.get(code) or (status != 404 and _BY_CODE.get(str(status))):
         error = meaning[0](meaning[1], path=path)
     else:
-        retryable = status >= 500 or status == 429 or code in _PASSING
+        retryable = status >= 500 or status == 429 or code in _TRANSIENT
         error = StorageError(f"S3 answered {code or status}", path=path, retryable=retryable)
     error.__dict__["s3_code"] = code
     return error

@@ -11,7 +11,7 @@ from typing import Any
 
 PRESIGN = "presign"
 # A server that refuses a longer body without reading it hangs up, which hides the refusal.
-_SENT_UNASKED = 256 * 1024
+_LARGEST_WITHOUT_CONTINUE = 256 * 1024
 
 
 @dataclass(slots=True)
@@ -47,7 +47,7 @@ def install(client: Any) -> Any:
     return client
 
 
-def _ours(event_name: str) -> S3Call | None:
+def _own_call(event_name: str) -> S3Call | None:
     # botocore makes calls of its own inside ours, to find a bucket's region.
     call = current.get()
     return call if call and event_name.endswith(call.operation) else None
@@ -56,15 +56,15 @@ def _ours(event_name: str) -> S3Call | None:
 def _skip_continue(event_name: str, params: dict[str, Any], **_: object) -> None:
     """Waiting for `100 Continue` costs a round trip."""
     headers = params["headers"]
-    if "Expect" in headers and _ours(event_name):
+    if "Expect" in headers and _own_call(event_name):
         conditional = "If-Match" in headers or "If-None-Match" in headers
-        if not conditional or int(headers["Content-Length"]) <= _SENT_UNASKED:
+        if not conditional or int(headers["Content-Length"]) <= _LARGEST_WITHOUT_CONTINUE:
             del headers["Expect"]
 
 
 def _add_md5(event_name: str, params: dict[str, Any], **_: object) -> None:
     """Many servers refuse a bulk delete without it, and botocore no longer sends it."""
-    if _ours(event_name):
+    if _own_call(event_name):
         from base64 import b64encode
         from hashlib import md5
 
@@ -74,19 +74,19 @@ def _add_md5(event_name: str, params: dict[str, Any], **_: object) -> None:
 
 def _presign_with_v4(signature_version: object, **_: object) -> str | None:
     """In older regions botocore would presign with version 2, which new buckets refuse."""
-    if _ours(PRESIGN) and signature_version in ("s3-query", "s3v4-query", "v4-query"):
+    if _own_call(PRESIGN) and signature_version in ("s3-query", "s3v4-query", "v4-query"):
         return "s3v4-query"
     return None
 
 
 def _recheck(event_name: str, **_: object) -> None:
-    call = _ours(event_name)
+    call = _own_call(event_name)
     if call and call.tried and call.recheck:
         call.recheck()
 
 
 def _hang_up(event_name: str, request: Any, **_: object) -> None:
-    call = _ours(event_name)
+    call = _own_call(event_name)
     if call and call.hang_up:
         request.headers["Connection"] = "close"
 
@@ -98,7 +98,7 @@ def _note_doubt(
     response_dict: dict[str, Any] | None,
     **_: object,
 ) -> None:
-    call = _ours(event_name)
+    call = _own_call(event_name)
     if call is None:
         return
     call.tried = True
@@ -122,6 +122,10 @@ def _keep_page(
 ) -> None:
     """Hand over a listing unparsed, for `ListingPage`."""
     body = response_dict["body"]
-    if response_dict["status_code"] == 200 and _ours(event_name) and b"ListBucketResult" in body:
+    if (
+        response_dict["status_code"] == 200
+        and _own_call(event_name)
+        and b"ListBucketResult" in body
+    ):
         customized_response_dict["Page"] = body
         response_dict["body"] = b"<ListBucketResult/>"

@@ -10,7 +10,7 @@ from functools import partial
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel, outcome_of
 from vfs_core.adapter import ScanOptions
-from vfs_core.adapters.s3.bucket import MAX_KEY_BYTES, Bucket, ListingPage, Row, can_spell
+from vfs_core.adapters.s3.bucket import MAX_KEY_BYTES, Bucket, ListingPage, Row, is_valid_name
 from vfs_core.adapters.s3.connection import CONCURRENCY
 from vfs_core.entries import Entry
 from vfs_core.errors import (
@@ -30,7 +30,7 @@ _WALK_TO_THE_END = "[minio_cache:v2,return:]"
 _SENDING_SECONDS = 0.002
 
 
-class Keys:
+class _Keys:
     """The rows under a prefix, in order, fetched a page at a time."""
 
     def __init__(
@@ -40,44 +40,44 @@ class Keys:
         self._path = path
         self._prefix = prefix
         self._after = after
-        self._form = {"Delimiter": "/"} if shallow else {}
-        self._unwanted: str | None = None
+        self._delimiter = {"Delimiter": "/"} if shallow else {}
+        self._skipped: str | None = None
         self.any_seen = False
 
-    def pass_over(self, prefix: str) -> None:
+    def skip(self, prefix: str) -> None:
         """Leave out the keys to come that start with `prefix`, and fetch no page for them."""
-        self._unwanted = prefix
+        self._skipped = prefix
 
     def __iter__(self) -> Iterator[Row]:
-        page, steady = self._fetch(**start_before(self._prefix, self._after)), False
+        page, prefetch = self._fetch(**start_before(self._prefix, self._after)), False
         while True:
             following: Callable[[], ListingPage] = partial(
                 self._fetch, ContinuationToken=page.next_token
             )
             # Only for a caller that has wanted a whole page, and so probably wants the rest.
-            if steady and page.next_token:
-                following = _started(following)
+            if prefetch and page.next_token:
+                following = _in_background(following)
             rows = page.rows()
             self.any_seen |= bool(rows)
             for row in rows:
-                if self._unwanted is None or not row.key.startswith(self._unwanted):
+                if self._skipped is None or not row.key.startswith(self._skipped):
                     yield row
             if page.next_token is None:
                 return
             jump = self._jump_from(rows[-1].key) if rows else {}
-            page, steady = (self._fetch(**jump), False) if jump else (following(), True)
+            page, prefetch = (self._fetch(**jump), False) if jump else (following(), True)
 
     def _fetch(self, **start: str | None) -> ListingPage:
-        return self._bucket.page(self._path, self._prefix, **self._form, **start)
+        return self._bucket.page(self._path, self._prefix, **self._delimiter, **start)
 
     def _jump_from(self, key: str) -> dict[str, str]:
-        if self._form or self._unwanted is None:
+        if self._delimiter or self._skipped is None:
             return {}
-        jump = start_before(self._prefix, self._unwanted + _LAST_CHARACTER)
+        jump = start_before(self._prefix, self._skipped + _LAST_CHARACTER)
         return jump if key < jump.get("StartAfter", "") else {}
 
 
-def _started(fetch: Callable[[], ListingPage]) -> Callable[[], ListingPage]:
+def _in_background(fetch: Callable[[], ListingPage]) -> Callable[[], ListingPage]:
     """Run `fetch` on another thread, and return the way to wait for it."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -110,13 +110,13 @@ def scan(
     after = after or ""
     top, cut = bucket.directory_key(path), len(bucket.prefix)
     if len(top.encode()) > MAX_KEY_BYTES:
-        raise no_directory(bucket, path)
-    keys = Keys(bucket, path, top, after=bucket.prefix + after, shallow=not recursive)
+        raise _no_directory(bucket, path)
+    keys = _Keys(bucket, path, top, after=bucket.prefix + after, shallow=not recursive)
     inside = top  # The deepest directory that has been yielded and entered.
 
-    def out_of_reach(row: Row, temporary: bool = False) -> Iterator[Entry]:
+    def unreachable(row: Row, temporary: bool = False) -> Iterator[Entry]:
         if everything:
-            for key, size, mtime, version in [row] if row.version else Keys(bucket, path, row.key):
+            for key, size, mtime, version in [row] if row.version else _Keys(bucket, path, row.key):
                 if key[cut:] > after:
                     yield Entry(key[cut:], "other", size, mtime, version)
         elif not temporary:
@@ -134,8 +134,8 @@ def scan(
             name, slash, _rest = key[len(inside) :].partition("/")
             reserved = paths.is_reserved(name)
             temporary = reserved and paths.is_temporary(name.casefold())
-            if temporary or not can_spell(name):
-                yield from out_of_reach(row, temporary)
+            if temporary or not is_valid_name(name):
+                yield from unreachable(row, temporary)
                 break
             shown = not reserved or everything or show_reserved
             if not slash:
@@ -146,14 +146,14 @@ def scan(
             if shown and below[cut:] > after:
                 yield Entry(below[cut:-1], "directory")
             if reserved or not recursive or (descend and not descend(below[cut:-1])):
-                keys.pass_over(below)
+                keys.skip(below)
                 break
             inside = below
     if path and not keys.any_seen and not (after and bucket.is_directory(path)):
-        raise no_directory(bucket, path)
+        raise _no_directory(bucket, path)
 
 
-def no_directory(bucket: Bucket, path: str) -> NotDirectoryError | NotFoundError:
+def _no_directory(bucket: Bucket, path: str) -> NotDirectoryError | NotFoundError:
     return (NotDirectoryError if bucket.head(path) else NotFoundError)(path=path)
 
 
@@ -165,7 +165,7 @@ def checked_marker(bucket: Bucket, path: str) -> str:
         raise
 
 
-def make(bucket: Bucket, path: str) -> None:
+def make_directory(bucket: Bucket, path: str) -> None:
     if not path:
         return
     marker = checked_marker(bucket, path)
@@ -175,17 +175,17 @@ def make(bucket: Bucket, path: str) -> None:
     bucket.send("PutObject", path, Key=marker, ContentLength=0)
 
 
-def remove(bucket: Bucket, path: str) -> None:
+def remove_directory(bucket: Bucket, path: str) -> None:
     marker = _removable_marker(bucket, path)
     rows = bucket.first_keys(path, marker, 2)
     if not rows:
-        raise no_directory(bucket, path)
+        raise _no_directory(bucket, path)
     if any(row.key != marker for row in rows):
         raise NotEmptyError(path=path)
     bucket.send("DeleteObject", path, Key=marker)
 
 
-def remove_many(bucket: Bucket, directories: Sequence[str]) -> list[VFSError | None]:
+def remove_directories(bucket: Bucket, directories: Sequence[str]) -> list[VFSError | None]:
     """One listing for each emptied tree, since most of its directories went with their files."""
     leaving = set(directories)
     tops = [path for path in leaving if leaving.isdisjoint(paths.ancestors(path))]
@@ -195,7 +195,7 @@ def remove_many(bucket: Bucket, directories: Sequence[str]) -> list[VFSError | N
 
     def keys_left(top: str) -> list[str]:
         prefix = _removable_marker(bucket, top)
-        rows = Keys(bucket, top, prefix) if len(prefix.encode()) <= MAX_KEY_BYTES else ()
+        rows = _Keys(bucket, top, prefix) if len(prefix.encode()) <= MAX_KEY_BYTES else ()
         return [row.key[len(bucket.prefix) :] for row in rows]
 
     for top, left in zip(tops, in_parallel(outcome_of(keys_left), tops, CONCURRENCY), strict=True):

@@ -36,6 +36,7 @@ PARTS_OF_ONE_SIZE = 1000
 _FEWEST_BUFFERS, _MOST_AT_ONCE = 4, 8
 _TOKEN = "vfs-write"
 _CONTENDED_SECONDS = 5
+_ABANDONED_SECONDS = 24 * 3600
 
 
 class Upload:
@@ -145,11 +146,11 @@ class Upload:
             reply = self.bucket.on_file(call, self.path, **parameters, **self.condition)
         except VFSError as error:
             if call.in_doubt:
-                return self._landed_despite(error)
+                return self._confirm_landed(error)
             raise self._refusal(error) from None
         version = version_of(reply.get("CopyObjectResult", reply))
         if not version:
-            return self._landed_despite(StorageError("the reply was incomplete", path=self.path))
+            return self._confirm_landed(StorageError("the reply was incomplete", path=self.path))
         content_type = self.headers["ContentType"]
         mtime = server_time(reply) or int(time.time())
         return Entry(self.path, "file", size, mtime, version, None, content_type)
@@ -171,7 +172,7 @@ class Upload:
                 return AlreadyExistsError(path=self.path)
         return error
 
-    def _landed_despite(self, error: VFSError) -> Entry:
+    def _confirm_landed(self, error: VFSError) -> Entry:
         with suppress(VFSError):
             found = self.bucket.head(self.path)
             if found and self._token in found.get("Metadata", {}).values():
@@ -199,9 +200,6 @@ def _parts(chunks: Iterable[bytes], buffers: Buffers) -> Iterator[mmap]:
                 part = buffers.take(_part_size(done))
             rest = rest[part.write(rest[: len(part) - part.tell()]) :]
     yield part
-
-
-_ABANDONED_SECONDS = 24 * 3600
 
 
 def abort_abandoned(bucket: Bucket, path: str) -> None:

@@ -18,13 +18,13 @@ from vfs_core import (
     copy_between_filesystems,
     open_filesystem,
 )
-from vfs_core.adapters.s3 import copying, upload
+from vfs_core.adapters.s3 import server_copy, upload
 
 bucket = bucket_fixture("moto_server", "minio")
 moto = bucket_fixture("moto_server")
 real = bucket_fixture("minio")
 LARGE = random.Random(0).randbytes(17 * MIB + 5)
-NOT_SMALL = LARGE[: copying.SMALL_COPY + 1]
+NOT_SMALL = LARGE[: server_copy.SMALL_COPY + 1]
 WAYS_TO_COPY = pytest.mark.parametrize(
     ("data", "last_request"),
     [(b"a", "PutObject"), (NOT_SMALL, "CompleteMultipartUpload")],
@@ -176,7 +176,7 @@ def test_parts_grow_so_that_a_long_stream_fits(moto, monkeypatch):
 def test_a_copy_keeps_the_headers_and_all_but_a_small_one_stays_on_the_server(
     bucket, monkeypatch, size, overwrite
 ):
-    monkeypatch.setattr(copying, "PART_SIZE", 5 * MIB)
+    monkeypatch.setattr(server_copy, "PART_SIZE", 5 * MIB)
     headers = {"ContentType": "x/y", "CacheControl": "max-age=5"}
     bucket.put("d/a b+%41?é", LARGE[:size], Metadata={"owner": "me"}, **headers)
     with bucket.proxy.counting() as requests:

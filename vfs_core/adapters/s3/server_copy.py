@@ -20,7 +20,7 @@ PART_SIZE = 128 * MIB
 #: Within one filesystem, reading and writing this much beats a conditional copy's four requests.
 SMALL_COPY = 64 * 1024
 _PARTS_AT_ONCE = 16
-_SOURCE_TROUBLE = (AccessDeniedError, ConflictError, NotFoundError, UnsupportedError)
+_SOURCE_ERRORS = (AccessDeniedError, ConflictError, NotFoundError, UnsupportedError)
 _KEPT = ("ContentType", "CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage")
 _KEPT_WITHIN_A_BUCKET = ("StorageClass", "ServerSideEncryption", "SSEKMSKeyId")
 
@@ -34,7 +34,7 @@ def copy(
     caller's own views then raises the right error under the right name.
     """
     with_bytes = options.is_conditional and origin is bucket and source.size <= SMALL_COPY
-    found, data = _look_at(origin, source, with_bytes)
+    found, data = _fetch_source(origin, source, with_bytes)
     if found is None or (source.version and version_of(found) != source.version):
         return None
     size = found["ContentLength"]
@@ -51,7 +51,7 @@ def copy(
             return upload.publish(
                 "CopyObject", size, MetadataDirective="REPLACE", **pinned, **upload.headers
             )
-        except _SOURCE_TROUBLE:
+        except _SOURCE_ERRORS:
             return None
 
     part_size = max(PART_SIZE, -(-size // MAX_PARTS))
@@ -74,13 +74,13 @@ def copy(
 
             tags = list(in_parallel(copy_part, range(0, size, part_size), _PARTS_AT_ONCE))
             return upload.complete(upload_id, tags, size)
-    except _SOURCE_TROUBLE:
+    except _SOURCE_ERRORS:
         if tags is not None:
             raise
         return None
 
 
-def _look_at(origin: Bucket, source: Entry, with_bytes: bool) -> tuple[Reply | None, bytes]:
+def _fetch_source(origin: Bucket, source: Entry, with_bytes: bool) -> tuple[Reply | None, bytes]:
     try:
         if with_bytes:
             return download.read_small(origin, source.path) or (None, b"")
