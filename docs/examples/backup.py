@@ -1,6 +1,6 @@
 """Plain storage: back a folder up to S3 with history, and get an old version back.
 
-It needs a bucket `my-bucket`, and makes the folder `reports` in the current one.
+It needs a bucket `my-bucket`, and creates the folder `reports` in the current directory.
 """
 
 from vfs_core import mirror, open_filesystem

@@ -27,10 +27,10 @@ ORDERS = {"alice": {"1001": "kettle", "1002": "lamp", "1003": "rug"}, "bob": {"2
 
 @dataclass
 class Session:
-    """What the host knows of this call. Nothing that the caller says can change it."""
+    """The host's own data about this phone call. Nothing that the caller says can change it."""
 
     signed_in_as: str
-    #: The script lets the carrier answer only when it suits the story.
+    #: These simulate a slow shipping carrier, so that the script controls when a request finishes.
     carrier_called: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
     carrier_answers: threading.Event = field(default_factory=threading.Event)
     emails: list[str] = field(default_factory=list)
@@ -66,7 +66,7 @@ order_desk = Agent("order-desk", {"order.return": request_return, "order.stop": 
 
 
 class LastOrderNumber:
-    """The newest order number that was spoken starts a return, or corrects the open one."""
+    """A policy: the last order number spoken starts a return, or corrects the open one."""
 
     def interpret(self, snapshot, trigger):
         numbers = re.findall(r"\b\d{4}\b", snapshot.transcripts[-1].text)
@@ -91,7 +91,7 @@ def backend_for(context):
 
 
 async def say(conversation, text, *, delegate=False):
-    """Pass on the caller's words, and give the request that they led to, if any."""
+    """Pass on the caller's words, and return the handle of the request they started, if any."""
     print(f"caller: {text}")
     verdicts = await conversation.hear(text)
     if delegate:
