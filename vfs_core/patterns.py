@@ -6,6 +6,8 @@ import fnmatch
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from vfs_core import paths
@@ -80,7 +82,7 @@ def _matches(segments: Sequence[_Segment], path: str) -> bool:
     return len(segments) in _positions_after(segments, path.split("/"))
 
 
-def _any_name(patterns: Iterable[str]) -> Callable[[str], object]:
+def _any_name_matcher(patterns: Iterable[str]) -> Callable[[str], object]:
     """One quick test that rules out most paths by their last name."""
     return re.compile("|".join({_name_regex(name) for name in patterns}) or "(?!)").match
 
@@ -97,7 +99,7 @@ def _expand_braces(pattern: str) -> list[str]:
         if count > MAX_ALTERNATIVES:
             raise LimitError(f"the pattern has over {MAX_ALTERNATIVES:,} alternatives")
         head, tail = text[: cuts[0]], text[cuts[-1] + 1 :]
-        waiting += (head + text[a + 1 : b] + tail for a, b in zip(cuts, cuts[1:], strict=False))  # noqa: RUF007
+        waiting += (head + text[a + 1 : b] + tail for a, b in pairwise(cuts))
         if sum(map(len, finished + waiting)) > MAX_EXPANDED_CHARACTERS:
             raise LimitError(f"the pattern expands to over {MAX_EXPANDED_CHARACTERS:,} characters")
     return list(dict.fromkeys(finished))
@@ -124,10 +126,10 @@ class GlobPattern:
             raise InvalidPathError(f"a pattern must be a str, not {type(pattern).__name__}")
         paths.normalize(pattern)
         self._directories_only = pattern.endswith("/")
-        spelled = (paths.normalize(text) for text in _expand_braces(pattern))
-        alternatives = [text.split("/") for text in spelled if text]
+        normalized = (paths.normalize(text) for text in _expand_braces(pattern))
+        alternatives = [text.split("/") for text in normalized if text]
         self._alternatives = [_compile(names) for names in alternatives]
-        self._could_end_with = _any_name(names[-1] for names in alternatives)
+        self._could_end_with = _any_name_matcher(names[-1] for names in alternatives)
         shared = []
         for column in zip(*(names[:-1] for names in alternatives), strict=False):
             if len(set(column)) > 1 or any(special in column[0] for special in "*?["):
@@ -135,7 +137,7 @@ class GlobPattern:
             shared.append(column[0])
         #: The deepest directory that every match is below.
         self.root = "/".join(shared)
-        self._goes_anywhere = any(segments[0] is None for segments in self._alternatives)
+        self._starts_with_globstar = any(segments[0] is None for segments in self._alternatives)
 
     def matches(self, path: str, is_directory: bool = False) -> bool:
         if not self._could_end_with(path.rpartition("/")[2]):
@@ -145,7 +147,7 @@ class GlobPattern:
         return any(_matches(segments, path) for segments in self._alternatives)
 
     def may_match_below(self, directory: str) -> bool:
-        return self._goes_anywhere or any(
+        return self._starts_with_globstar or any(
             _positions_after(segments, directory.split("/")) - {len(segments)}
             for segments in self._alternatives
         )
@@ -157,7 +159,7 @@ class _IgnoreLine(NamedTuple):
     directories_only: bool
 
 
-def fold(text: str) -> str:
+def _fold(text: str) -> str:
     """One spelling for all the names that a forgiving disk would take for the same."""
     if text.isascii():
         return text.lower()
@@ -180,36 +182,34 @@ class IgnoreRules:
             if len(line) > paths.MAX_PATH_BYTES:
                 raise LimitError(f"a pattern is over {paths.MAX_PATH_BYTES:,} characters")
             for text in line.removeprefix("\ufeff").split("\n"):
-                self._last_names += self._add(
-                    fold(text).replace("[:upper:]", "[:lower:]") if folded else text
-                )
-        self._could_end_with = _any_name(self._last_names)
+                self._add(_fold(text).replace("[:upper:]", "[:lower:]") if folded else text)
+        self._could_end_with = _any_name_matcher(self._last_names)
         # A name can match only if it holds its pattern's first plain stretch; "" if there is none.
-        stretches = (re.split(r"[*?[]", name.lstrip("*?"))[0] for name in self._last_names)
-        self._has_stretch = re.compile("|".join(map(re.escape, stretches)) or "|").search
+        literals = (re.split(r"[*?[]", name.lstrip("*?"))[0] for name in self._last_names)
+        self._contains_literal = re.compile("|".join(map(re.escape, literals)) or "|").search
 
-    def _add(self, line: str) -> list[str]:
+    def _add(self, line: str) -> None:
         text = line.rstrip("\r").rstrip(" ")
         if text.endswith("\\") and line[len(text) : len(text) + 1] == " ":
             text += " "
         if text.startswith("#"):
-            return []
+            return
         negated = text.startswith("!")
         text = re.sub(
             r"\\(.)", lambda m: f"[{m[1]}]" if m[1] in "*?[" else m[1], text.removeprefix("!")
         )
         names = [name for name in text.split("/") if name not in ("", ".")]
         if not names:
-            return []
+            return
         anchored = "/" in text.rstrip("/")
         segments = _compile(names if anchored else ["**", *names])
         self._parsed.append(_IgnoreLine(segments, negated, text.endswith("/")))
-        return names[-1:]
+        self._last_names.append(names[-1])
 
     def verdict(self, path: str, is_directory: bool = False) -> bool | None:
         """What the last line that matches `path` itself says, or `None` if none does."""
         if self.folded:
-            path = fold(path)
+            path = _fold(path)
         if not self._could_end_with(path.rpartition("/")[2]):
             return None
         for segments, negated, directories_only in reversed(self._parsed):
@@ -228,11 +228,13 @@ class IgnoreRules:
     def mentions(self, path: str) -> bool:
         """A quick test: False means that no line matches `path` or a directory above it."""
         if self.folded:
-            path = fold(path)
-        return bool(self._has_stretch(path)) and any(map(self._could_end_with, path.split("/")))
+            path = _fold(path)
+        return bool(self._contains_literal(path)) and any(
+            map(self._could_end_with, path.split("/"))
+        )
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _rebuild, (self.lines, self.folded)
+        return partial(IgnoreRules, folded=self.folded), (self.lines,)
 
 
 def unmatched_initials(rules: Iterable[IgnoreRules]) -> frozenset[str]:
@@ -243,7 +245,3 @@ def unmatched_initials(rules: Iterable[IgnoreRules]) -> frozenset[str]:
     if not initials.isdisjoint("*?["):
         return frozenset()
     return frozenset(each for each in map(chr, range(128)) if each.lower() not in initials)
-
-
-def _rebuild(lines: tuple[str, ...], folded: bool) -> IgnoreRules:
-    return IgnoreRules(lines, folded=folded)

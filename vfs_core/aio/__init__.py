@@ -50,7 +50,7 @@ async def open_filesystem(
         public_base_url=public_base_url,
         **options,
     )
-    return (await ThreadCall[Filesystem]("leave", Filesystem.close).run(work)).aio
+    return (await ThreadCall[Filesystem]("abandon", Filesystem.close).run(work)).aio
 
 
 async def mount(
@@ -62,7 +62,7 @@ async def mount(
     if isinstance(mounts, Mapping):
         members = {point: _blocking(member) for point, member in mounts.items()}
     work = partial(functions.mount, members, _blocking(history))
-    return (await ThreadCall[Filesystem]("leave", Filesystem.close).run(work)).aio
+    return (await ThreadCall[Filesystem]("abandon", Filesystem.close).run(work)).aio
 
 
 async def copy_between_filesystems(
@@ -124,4 +124,4 @@ def _reporter(
     if progress is None:
         return lambda _: call.stop_if_cancelled()
     arguments.function("progress", progress)
-    return lambda report: call.ask(partial(progress, report))
+    return lambda report: call.run_in_task(partial(progress, report))

@@ -20,9 +20,9 @@ _Result = TypeVar("_Result")
 _Reply: TypeAlias = SimpleQueue[tuple[Any, BaseException | None]]
 
 #: What cancelling does to a call that has started. One that has not is dropped, unless "finish".
-#: "leave": raise at once, and let it end unseen. "wait" and "finish": raise once it has ended, so
+#: "abandon": raise at once, and let it end unseen. "wait" and "finish": raise once it has ended, so
 #: that nothing changes behind the caller's back.
-OnCancel: TypeAlias = Literal["leave", "wait", "finish"]
+OnCancel: TypeAlias = Literal["abandon", "wait", "finish"]
 
 
 class _Mailbox:
@@ -33,19 +33,19 @@ class _Mailbox:
     """
 
     def __init__(self) -> None:
-        self._letters: deque[Callable[[], None]] = deque()
-        self._is_ringing = False
+        self._callbacks: deque[Callable[[], None]] = deque()
+        self._is_scheduled = False
 
-    def post(self, loop: asyncio.AbstractEventLoop, letter: Callable[[], None]) -> None:
-        self._letters.append(letter)
-        if not self._is_ringing or loop.is_closed():
-            self._is_ringing = True
+    def post(self, loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
+        self._callbacks.append(callback)
+        if not self._is_scheduled or loop.is_closed():
+            self._is_scheduled = True
             loop.call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
-        self._is_ringing = False
-        for _ in range(len(self._letters)):
-            self._letters.popleft()()
+        self._is_scheduled = False
+        for _ in range(len(self._callbacks)):
+            self._callbacks.popleft()()
 
 
 # Only calls in progress keep one, so that it never keeps a loop.
@@ -53,21 +53,21 @@ _mailboxes: WeakValueDictionary[int, _Mailbox] = WeakValueDictionary()
 
 
 class ThreadCall(Generic[_Result]):
-    """`release` is given a result that its caller is no longer there to take."""
+    """`clean_up` is given a result that its caller is no longer there to take."""
 
     _result: _Result
 
     def __init__(
-        self, on_cancel: OnCancel = "wait", release: Callable[[_Result], object] | None = None
+        self, on_cancel: OnCancel = "wait", clean_up: Callable[[_Result], object] | None = None
     ) -> None:
         self._on_cancel = on_cancel
-        self._release = release
+        self._clean_up = clean_up
         self._loop = asyncio.get_running_loop()
         self._mailbox = _mailboxes.setdefault(id(self._loop), _Mailbox())
-        self._questions: deque[tuple[Callable[[], Any], _Reply]] = deque()
-        self._news: asyncio.Future[None] | None = None
+        self._requests: deque[tuple[Callable[[], Any], _Reply]] = deque()
+        self._wake_up: asyncio.Future[None] | None = None
         self._error: BaseException | None = None
-        self._has_ended = self._is_cancelled = self._is_left = False
+        self._has_ended = self._is_cancelled = self._is_abandoned = False
 
     # On the loop.
 
@@ -79,11 +79,11 @@ class ThreadCall(Generic[_Result]):
         self.start(work)
         try:
             while not self._has_ended:
-                if self._questions:
-                    await self._answer()
+                if self._requests:
+                    await self._serve_request()
                 else:
-                    self._news = self._loop.create_future()
-                    await self._news
+                    self._wake_up = self._loop.create_future()
+                    await self._wake_up
         except asyncio.CancelledError:
             await self._cancel()
             raise
@@ -94,19 +94,19 @@ class ThreadCall(Generic[_Result]):
         finally:
             self._error = None
 
-    async def _answer(self) -> None:
+    async def _serve_request(self) -> None:
         """In the caller's own task, so with its context, its timeouts and its cancellation."""
-        question, reply = self._questions[0]
+        function, reply = self._requests[0]
         timer: asyncio.TimerHandle
 
         def watch() -> None:
             nonlocal timer
-            THREADS.relieve()
+            THREADS.release_slots_if_stalled()
             timer = self._loop.call_later(STALL_SECONDS, watch)
 
         timer = self._loop.call_later(STALL_SECONDS, watch)
         try:
-            answer = question()
+            answer = function()
             reply.put((await answer if inspect.isawaitable(answer) else answer, None))
         except asyncio.CancelledError:
             raise
@@ -116,45 +116,45 @@ class ThreadCall(Generic[_Result]):
                 raise
         finally:
             timer.cancel()
-        self._questions.popleft()
+        self._requests.popleft()
 
     async def _cancel(self) -> None:
         self._is_cancelled = True
         if self._on_cancel != "finish" and THREADS.withdraw(self):
             return
-        self._turn_away_questions()
-        if self._on_cancel == "leave":
-            self._is_left = True
+        self._cancel_requests()
+        if self._on_cancel == "abandon":
+            self._is_abandoned = True
             if self._has_ended:
                 self._end()
             return
         while not self._has_ended:
-            self._news = self._loop.create_future()
+            self._wake_up = self._loop.create_future()
             with suppress(asyncio.CancelledError):
-                await self._news
+                await self._wake_up
         self._error, failed = None, self._error is not None
-        if self._release and not failed:
-            await finish(partial(self._release, self._result))
+        if self._clean_up and not failed:
+            await finish(partial(self._clean_up, self._result))
 
-    def _turn_away_questions(self) -> None:
-        while self._questions:
-            self._questions.popleft()[1].put((None, asyncio.CancelledError()))
+    def _cancel_requests(self) -> None:
+        while self._requests:
+            self._requests.popleft()[1].put((None, asyncio.CancelledError()))
 
-    def _hear(self, question: Callable[[], Any], reply: _Reply) -> None:
-        self._questions.append((question, reply))
+    def _add_request(self, function: Callable[[], Any], reply: _Reply) -> None:
+        self._requests.append((function, reply))
         if self._is_cancelled:
-            self._turn_away_questions()
+            self._cancel_requests()
         self._wake()
 
     def _end(self) -> None:
         self._has_ended = True
-        if self._is_left and self._release and self._error is None:
-            ThreadCall[object]().start(partial(self._release, self._result))
+        if self._is_abandoned and self._clean_up and self._error is None:
+            ThreadCall[object]().start(partial(self._clean_up, self._result))
         self._wake()
 
     def _wake(self) -> None:
-        if self._news is not None and not self._news.done():
-            self._news.set_result(None)
+        if self._wake_up is not None and not self._wake_up.done():
+            self._wake_up.set_result(None)
 
     # On the thread.
 
@@ -164,34 +164,34 @@ class ThreadCall(Generic[_Result]):
         except BaseException as error:
             self._error = error
         del self._work
-        return self._announce
+        return self._notify
 
     def refuse(self, error: Exception) -> None:
         self._error = LimitError(f"too many calls at once: {error}")
-        self._announce()
+        self._notify()
 
-    def _announce(self) -> None:
+    def _notify(self) -> None:
         try:
             self._mailbox.post(self._loop, self._end)
         except RuntimeError:  # The loop has closed.
-            if self._release and self._error is None:
+            if self._clean_up and self._error is None:
                 with suppress(Exception):
-                    self._release(self._result)
+                    self._clean_up(self._result)
 
-    def unseat(self) -> None:
+    def release_slot(self) -> None:
         """Say that this call may wait for others, and so must not keep them from starting."""
-        THREADS.unseat(self)
+        THREADS.release_slot(self)
 
     def stop_if_cancelled(self) -> None:
         if self._is_cancelled or self._loop.is_closed():
             raise asyncio.CancelledError
 
-    def ask(self, question: Callable[[], object]) -> Any:
-        """Have the caller's task call `question`, and await its result if need be."""
+    def run_in_task(self, function: Callable[[], object]) -> Any:
+        """Have the caller's task call `function`, and await its result if need be."""
         self.stop_if_cancelled()
-        self.unseat()
+        self.release_slot()
         reply: _Reply = SimpleQueue()
-        self._mailbox.post(self._loop, partial(self._hear, question, reply))
+        self._mailbox.post(self._loop, partial(self._add_request, function, reply))
         while True:
             try:
                 answer, error = reply.get(timeout=1)
@@ -206,7 +206,7 @@ class ThreadCall(Generic[_Result]):
 
 async def look(work: Callable[[], _Result]) -> _Result:
     """Run what changes nothing."""
-    return await ThreadCall[_Result]("leave").run(work)
+    return await ThreadCall[_Result]("abandon").run(work)
 
 
 async def change(work: Callable[[], _Result]) -> _Result:

@@ -31,7 +31,7 @@ from typing import (
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Data
 from vfs_core.aio.calls import OnCancel, ThreadCall, change, finish, look
-from vfs_core.aio.handles import AsyncReader, AsyncWriter, Opening, opened
+from vfs_core.aio.handles import AsyncReader, AsyncWriter, Opening
 from vfs_core.aio.streams import AsyncReadable, Feed, iterate
 from vfs_core.entries import Entry, Visibility
 from vfs_core.errors import ConfigError
@@ -42,11 +42,12 @@ from vfs_core.paths import PathLike
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-Method: TypeAlias = Callable[Concatenate[Any, _Arguments], _Result]
-Awaited: TypeAlias = Coroutine[Any, Any, _Result]
+_Method: TypeAlias = Callable[Concatenate[Any, _Arguments], _Result]
 
 
-def _on_thread(method: Callable[..., Any], on_cancel: OnCancel) -> Any:
+def _on_thread(
+    method: _Method[_Arguments, _Result], on_cancel: OnCancel
+) -> _Method[_Arguments, Coroutine[Any, Any, _Result]]:
     name = method.__name__
 
     @wraps(method)
@@ -57,21 +58,9 @@ def _on_thread(method: Callable[..., Any], on_cancel: OnCancel) -> Any:
     return call
 
 
-def looking(method: Method[_Arguments, _Result]) -> Method[_Arguments, Awaited[_Result]]:
-    return _on_thread(method, "leave")  # type: ignore[no-any-return]
-
-
-def changing(method: Method[_Arguments, _Result]) -> Method[_Arguments, Awaited[_Result]]:
-    return _on_thread(method, "wait")  # type: ignore[no-any-return]
-
-
-def closing(method: Method[_Arguments, _Result]) -> Method[_Arguments, Awaited[_Result]]:
-    return _on_thread(method, "finish")  # type: ignore[no-any-return]
-
-
-def iterating(
-    method: Method[_Arguments, Iterator[_Result]],
-) -> Method[_Arguments, AsyncGenerator[_Result, None]]:
+def _async_iterator(
+    method: _Method[_Arguments, Iterator[_Result]],
+) -> _Method[_Arguments, AsyncGenerator[_Result, None]]:
     @wraps(method)
     def call(self: Any, /, *arguments: Any, **options: Any) -> AsyncGenerator[_Result, None]:
         return iterate(partial(getattr(self.sync, method.__name__), *arguments, **options))
@@ -79,7 +68,7 @@ def iterating(
     return call
 
 
-def immediate(method: Method[_Arguments, _Result]) -> Method[_Arguments, _Result]:
+def _direct(method: _Method[_Arguments, _Result]) -> _Method[_Arguments, _Result]:
     """For what never touches the store."""
 
     @wraps(method)
@@ -89,7 +78,7 @@ def immediate(method: Method[_Arguments, _Result]) -> Method[_Arguments, _Result
     return call
 
 
-def _view(method: Method[_Arguments, Filesystem]) -> Method[_Arguments, AsyncFilesystem]:
+def _view(method: _Method[_Arguments, Filesystem]) -> _Method[_Arguments, AsyncFilesystem]:
     @wraps(method)
     def view(self: Any, /, *given: Any, **options: Any) -> AsyncFilesystem:
         return AsyncFilesystem(getattr(self.sync, method.__name__)(*given, **options))
@@ -119,30 +108,30 @@ class AsyncFilesystem:
 
     # Reading.
 
-    read = looking(Filesystem.read)
-    read_with_entry = looking(Filesystem.read_with_entry)
-    read_text = looking(Filesystem.read_text)
-    read_stream = iterating(Filesystem.read_stream)
-    read_many = looking(Filesystem.read_many)
-    stat = looking(Filesystem.stat)
-    exists = looking(Filesystem.exists)
-    read_link = looking(Filesystem.read_link)
-    list_contents = iterating(Filesystem.list_contents)
-    glob = iterating(Filesystem.glob)
-    usage = looking(Filesystem.usage)
-    supports = looking(Filesystem.supports)
+    read = _on_thread(Filesystem.read, "abandon")
+    read_with_entry = _on_thread(Filesystem.read_with_entry, "abandon")
+    read_text = _on_thread(Filesystem.read_text, "abandon")
+    read_stream = _async_iterator(Filesystem.read_stream)
+    read_many = _on_thread(Filesystem.read_many, "abandon")
+    stat = _on_thread(Filesystem.stat, "abandon")
+    exists = _on_thread(Filesystem.exists, "abandon")
+    read_link = _on_thread(Filesystem.read_link, "abandon")
+    list_contents = _async_iterator(Filesystem.list_contents)
+    glob = _async_iterator(Filesystem.glob)
+    usage = _on_thread(Filesystem.usage, "abandon")
+    supports = _on_thread(Filesystem.supports, "abandon")
 
     # Writing.
 
-    write = changing(Filesystem.write)
-    write_many = changing(Filesystem.write_many)
-    append = changing(Filesystem.append)
-    delete = changing(Filesystem.delete)
-    copy = changing(Filesystem.copy)
-    move = changing(Filesystem.move)
-    create_directory = changing(Filesystem.create_directory)
-    delete_directory = changing(Filesystem.delete_directory)
-    clear = changing(Filesystem.clear)
+    write = _on_thread(Filesystem.write, "wait")
+    write_many = _on_thread(Filesystem.write_many, "wait")
+    append = _on_thread(Filesystem.append, "wait")
+    delete = _on_thread(Filesystem.delete, "wait")
+    copy = _on_thread(Filesystem.copy, "wait")
+    move = _on_thread(Filesystem.move, "wait")
+    create_directory = _on_thread(Filesystem.create_directory, "wait")
+    delete_directory = _on_thread(Filesystem.delete_directory, "wait")
+    clear = _on_thread(Filesystem.clear, "wait")
 
     async def write_stream(
         self,
@@ -188,7 +177,7 @@ class AsyncFilesystem:
             call.stop_if_cancelled()
             new = fn(old)
             try:
-                data: Data = call.ask(lambda: new) if inspect.isawaitable(new) else new
+                data: Data = call.run_in_task(lambda: new) if inspect.isawaitable(new) else new
             finally:
                 if inspect.iscoroutine(new) and inspect.getcoroutinestate(new) == "CORO_CREATED":
                     new.close()
@@ -241,14 +230,14 @@ class AsyncFilesystem:
 
     def open(self, path: PathLike, mode: Any = "rb", **options: Any) -> Opening[Any]:
         """An async file object, for `async with` or `await`."""
-        return Opening(partial(opened, partial(self.sync.open, path, mode, **options)))
+        return Opening(partial(self.sync.open, path, mode, **options))
 
     # Visibility and URLs.
 
-    get_visibility = looking(Filesystem.get_visibility)
-    set_visibility = changing(Filesystem.set_visibility)
-    signed_url = looking(Filesystem.signed_url)
-    public_url = immediate(Filesystem.public_url)
+    get_visibility = _on_thread(Filesystem.get_visibility, "abandon")
+    set_visibility = _on_thread(Filesystem.set_visibility, "wait")
+    signed_url = _on_thread(Filesystem.signed_url, "abandon")
+    public_url = _direct(Filesystem.public_url)
 
     # Views.
 
@@ -267,11 +256,11 @@ class AsyncFilesystem:
 
     # Revisions.
 
-    commit = changing(Filesystem.commit)
-    list_revisions = looking(Filesystem.list_revisions)
-    read_revision = looking(Filesystem.read_revision)
-    diff = looking(Filesystem.diff)
-    rollback = changing(Filesystem.rollback)
+    commit = _on_thread(Filesystem.commit, "wait")
+    list_revisions = _on_thread(Filesystem.list_revisions, "abandon")
+    read_revision = _on_thread(Filesystem.read_revision, "abandon")
+    diff = _on_thread(Filesystem.diff, "abandon")
+    rollback = _on_thread(Filesystem.rollback, "wait")
 
     async def at(self, revision: Revision | str) -> AsyncFilesystem:
         """A read-only filesystem of a revision, given as itself, its id or a unique prefix."""
@@ -279,9 +268,9 @@ class AsyncFilesystem:
 
     # Undo.
 
-    undo = changing(Filesystem.undo)
-    list_undo_records = looking(Filesystem.list_undo_records)
-    recover = changing(Filesystem.recover)
+    undo = _on_thread(Filesystem.undo, "wait")
+    list_undo_records = _on_thread(Filesystem.list_undo_records, "abandon")
+    recover = _on_thread(Filesystem.recover, "wait")
 
     @asynccontextmanager
     async def recording(
@@ -299,17 +288,17 @@ class AsyncFilesystem:
             label, key=key, actor=actor, group=group, part_of=part_of, max_bytes=max_bytes
         )
 
-        def give_up(_: Recording) -> None:
+        def put_back(_: Recording) -> None:
             with suppress(Exception):
                 block.__exit__(asyncio.CancelledError, asyncio.CancelledError(), None)
 
         def enter() -> Recording:
             if key is not None:
-                call.unseat()
+                call.release_slot()
             return block.__enter__()
 
         # With a key, entering waits for as long as another recording holds it.
-        call = ThreadCall[Recording]("wait" if key is None else "leave", give_up)
+        call = ThreadCall[Recording]("wait" if key is None else "abandon", put_back)
         tracked = await call.run(enter)
         try:
             yield AsyncRecording(tracked)
@@ -320,13 +309,13 @@ class AsyncFilesystem:
 
     # Upkeep of history.
 
-    prune = changing(Filesystem.prune)
-    verify = looking(Filesystem.verify)
-    delete_history = changing(Filesystem.delete_history)
+    prune = _on_thread(Filesystem.prune, "wait")
+    verify = _on_thread(Filesystem.verify, "abandon")
+    delete_history = _on_thread(Filesystem.delete_history, "wait")
 
     # Lifetime.
 
-    close = closing(Filesystem.close)
+    close = _on_thread(Filesystem.close, "finish")
 
     async def __aenter__(self) -> Self:
         return self
@@ -345,7 +334,7 @@ class AsyncRecording(AsyncFilesystem):
     """The view that `AsyncFilesystem.recording` yields."""
 
     sync: Recording
-    set_result = immediate(Recording.set_result)
+    set_result = _direct(Recording.set_result)
 
     @property
     def undo_id(self) -> str:
@@ -361,8 +350,8 @@ class AsyncDraft(AsyncFilesystem):
     """Changes staged over another filesystem."""
 
     sync: Draft
-    changes = looking(Draft.changes)
-    discard = closing(Draft.discard)
+    changes = _on_thread(Draft.changes, "abandon")
+    discard = _on_thread(Draft.discard, "finish")
 
     async def apply(
         self,

@@ -6,9 +6,9 @@ import asyncio
 import io
 import sys
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from functools import partial
-from typing import Any, AnyStr, Generic, Self, TypeVar
+from typing import Any, AnyStr, Generic, Self, TypeVar, cast
 
 from vfs_core.aio.calls import ThreadCall, change, finish
 from vfs_core.entries import Entry
@@ -116,7 +116,7 @@ class AsyncWriter(_AsyncFile, Generic[AnyStr]):
         super().__init__(file)
         self._pending: list[Any] = []
         self._pending_size = 0
-        self._has_gap = False
+        self._has_lost_data = False
         # A writer may be opened while a cancellation is being handled, to save some state.
         self._opened_during = sys.exception()
 
@@ -155,16 +155,16 @@ class AsyncWriter(_AsyncFile, Generic[AnyStr]):
         if isinstance(handled, asyncio.CancelledError) and handled is not self._opened_during:
             await self.discard()
         else:
-            await finish(partial(self._end, self._file.close))
+            await finish(partial(self._publish_with, self._file.close))
 
     async def discard(self) -> None:
         """Close without publishing."""
-        self._pending, self._has_gap = [], False
+        self._pending, self._has_lost_data = [], False
         await finish(self._file.discard)
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: Any) -> None:
         if kind is None:
-            await finish(partial(self._end, partial(self._file.__exit__, None)))
+            await finish(partial(self._publish_with, partial(self._file.__exit__, None)))
         else:
             await self.discard()
 
@@ -172,7 +172,7 @@ class AsyncWriter(_AsyncFile, Generic[AnyStr]):
         try:
             return await change(partial(self._after_pending, work))
         except asyncio.CancelledError:
-            self._has_gap = True
+            self._has_lost_data = True
             raise
 
     def _after_pending(self, work: Callable[[], _Result]) -> _Result:
@@ -181,13 +181,13 @@ class AsyncWriter(_AsyncFile, Generic[AnyStr]):
             try:
                 self._file.write(self._empty.join(pending))
             except BaseException:
-                self._has_gap = True
+                self._has_lost_data = True
                 raise
         return work()
 
-    def _end(self, publish: Callable[[], object]) -> None:
+    def _publish_with(self, publish: Callable[[], object]) -> None:
         try:
-            if self._has_gap:
+            if self._has_lost_data:
                 raise StorageError("a write failed or was cancelled, so nothing was published")
             self._after_pending(publish)
         except BaseException:
@@ -198,26 +198,25 @@ class AsyncWriter(_AsyncFile, Generic[AnyStr]):
 class Opening(Generic[_File]):
     """A file to `await`, or to enter with `async with`."""
 
-    def __init__(self, start: Callable[[], Coroutine[Any, Any, _File]]) -> None:
-        self._start = start
+    def __init__(self, open_blocking: Callable[[], Any]) -> None:
+        self._open_blocking = open_blocking
+
+    async def _open(self) -> _File:
+        file = await ThreadCall[Any]("abandon", _close_unpublished).run(self._open_blocking)
+        return cast(_File, AsyncWriter(file) if file.writable() else AsyncReader(file))
 
     def __await__(self) -> Generator[Any, None, _File]:
-        return self._start().__await__()
+        return self._open().__await__()
 
     async def __aenter__(self) -> _File:
-        self._file = await self._start()
+        self._file = await self._open()
         return await self._file.__aenter__()
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: Any) -> None:
         await self._file.__aexit__(kind, *details)
 
 
-async def opened(open_file: Callable[[], Any]) -> AsyncReader[Any] | AsyncWriter[Any]:
-    file = await ThreadCall[Any]("leave", _drop).run(open_file)
-    return AsyncWriter(file) if file.writable() else AsyncReader(file)
-
-
-def _drop(file: Any) -> None:
+def _close_unpublished(file: Any) -> None:
     if file.writable():
         file.discard()
     else:

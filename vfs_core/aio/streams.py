@@ -106,7 +106,7 @@ class Feed:
 
     def _from_loop(self) -> Iterator[bytes]:
         while not self._has_ended:
-            yield self._call.ask(self._take)
+            yield self._call.run_in_task(self._take)
         self._call.stop_if_cancelled()
 
     async def _take(self) -> bytes:
@@ -115,7 +115,7 @@ class Feed:
             source = self._source
             self._chunks = _read_through(source) if _has_async_read(source) else aiter(source)
         batch, size, due = [], 0, time.monotonic() + _BATCH_SECONDS
-        async for chunk in _AsItIs(self._chunks):
+        async for chunk in _Resumed(self._chunks):
             batch.append(chunk if type(chunk) is bytes else arguments.as_bytes(chunk))
             size += len(batch[-1])
             if size >= _BATCH_BYTES or time.monotonic() > due:
@@ -130,7 +130,7 @@ class Feed:
             await self._chunks.aclose()
 
 
-class _AsItIs:
+class _Resumed:
     """For `async for` over an iterator that has no `__aiter__`, or whose own starts it again."""
 
     def __init__(self, chunks: AsyncIterator[Data]) -> None:

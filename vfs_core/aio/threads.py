@@ -16,7 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import Protocol
 
 #: As many as one S3 client keeps connections for.
-SEATS = 64
+SLOTS = 64
 STALL_SECONDS = 0.5
 _IDLE_SECONDS = 30
 
@@ -36,41 +36,41 @@ class Threads:
     def reset(self) -> None:
         self._lock = threading.Lock()
         self._queued: OrderedDict[Job, None] = OrderedDict()
-        self._seated: set[Job] = set()
+        self._in_slots: set[Job] = set()
         #: The inboxes of idle threads. The last to finish is the first to be used again.
         self._idle: dict[SimpleQueue[Job], None] = {}
-        self._moved_at = 0.0
+        self._last_start = 0.0
 
     def submit(self, job: Job) -> None:
         with self._lock:
             self._queued[job] = None
-            self._seat_queued()
+            self._start_queued()
 
     def withdraw(self, job: Job) -> bool:
         """Whether it had not started, and so never will."""
         with self._lock:
             return self._queued.pop(job, True) is None
 
-    def unseat(self, job: Job) -> None:
+    def release_slot(self, job: Job) -> None:
         """Let another job start, since this one may be waiting for it."""
         with self._lock:
-            self._seated.discard(job)
-            self._seat_queued()
+            self._in_slots.discard(job)
+            self._start_queued()
 
-    def relieve(self) -> None:
+    def release_slots_if_stalled(self) -> None:
         """If the queue has stalled, unseat every job: they may wait for an unseated one's lock."""
         with self._lock:
-            if self._queued and time.monotonic() - self._moved_at >= STALL_SECONDS:
-                self._seated.clear()
-                self._seat_queued()
+            if self._queued and time.monotonic() - self._last_start >= STALL_SECONDS:
+                self._in_slots.clear()
+                self._start_queued()
 
-    def _seat_queued(self) -> None:
-        while self._queued and len(self._seated) < SEATS:
+    def _start_queued(self) -> None:
+        while self._queued and len(self._in_slots) < SLOTS:
             job, _ = self._queued.popitem(last=False)
             inbox = self._idle.popitem()[0] if self._idle else self._start_thread(job)
             if inbox is not None:
-                self._seated.add(job)
-                self._moved_at = time.monotonic()
+                self._in_slots.add(job)
+                self._last_start = time.monotonic()
                 inbox.put(job)
 
     def _start_thread(self, job: Job) -> SimpleQueue[Job] | None:
@@ -101,13 +101,13 @@ class Threads:
         except Empty:
             with self._lock:
                 return self._idle.pop(inbox, True) is not None
-        announce = job.execute()
+        notify = job.execute()
         # Idle before the caller hears, so that its next call finds this thread.
         with self._lock:
             self._idle[inbox] = None
-            self._seated.discard(job)
-            self._seat_queued()
-        announce()
+            self._in_slots.discard(job)
+            self._start_queued()
+        notify()
         return True
 
 

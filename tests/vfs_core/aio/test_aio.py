@@ -27,7 +27,7 @@ from vfs_core import (
     aio,
     open_filesystem,
 )
-from vfs_core.aio.threads import SEATS
+from vfs_core.aio.threads import SLOTS
 
 MIB = 2**20
 
@@ -173,13 +173,13 @@ async def test_a_refused_stream_is_left_unread_and_an_endless_one_is_closed(open
 @on_a_loop
 async def test_more_streams_than_threads_can_each_wait_for_other_calls(afs):
     await afs.write("source", "data")
-    everyone = asyncio.Barrier(3 * SEATS)
+    everyone = asyncio.Barrier(3 * SLOTS)
 
     async def source():
         await everyone.wait()
         yield await afs.read("source")
 
-    entries = await asyncio.gather(*(afs.write_stream(f"{n}", source()) for n in range(3 * SEATS)))
+    entries = await asyncio.gather(*(afs.write_stream(f"{n}", source()) for n in range(3 * SLOTS)))
     assert {entry.size for entry in entries} == {4}
 
 
@@ -190,7 +190,7 @@ async def test_writers_queued_on_a_streams_lock_do_not_starve_its_source(afs):
     rivals = []
 
     async def source():
-        rivals.extend(asyncio.create_task(limited.write("a", "rival")) for _ in range(SEATS))
+        rivals.extend(asyncio.create_task(limited.write("a", "rival")) for _ in range(SLOTS))
         await asyncio.sleep(0)
         yield await afs.read("source")
 
@@ -205,7 +205,7 @@ async def test_recordings_waiting_for_a_key_do_not_starve_its_holder(afs):
             await asyncio.sleep(0.01)
             await tracked.append("log", "x")
 
-    ends = await asyncio.gather(*(send() for _ in range(SEATS + 2)), return_exceptions=True)
+    ends = await asyncio.gather(*(send() for _ in range(SLOTS + 2)), return_exceptions=True)
     assert {type(end) for end in ends} == {type(None), AlreadyRecordedError}
     assert await afs.read("log") == b"x"
 
@@ -240,7 +240,7 @@ async def test_200_s3_calls_run_many_at_once_while_the_loop_goes_on(open_proxied
     proxy.inject(held, times=200)
     reads = asyncio.gather(*(fs.aio.read("a") for _ in range(200)))
     # No request is answered until the loop, and its own executor, have shown that they run.
-    await until(lambda: len(arrived) >= SEATS)
+    await until(lambda: len(arrived) >= SLOTS)
     await asyncio.to_thread(may_go.set)
     assert await reads == [b"data"] * 200
 
@@ -273,8 +273,8 @@ async def test_a_cancelled_stream_publishes_nothing(open_store, kind, is_async):
 @on_a_loop
 async def test_a_cancelled_change_has_ended_or_never_starts(afs, store):
     store.hold()
-    tasks = [asyncio.create_task(afs.write(f"{n}", "x")) for n in range(SEATS + 1)]
-    await until(lambda: len(store.threads) == SEATS)
+    tasks = [asyncio.create_task(afs.write(f"{n}", "x")) for n in range(SLOTS + 1)]
+    await until(lambda: len(store.threads) == SLOTS)
     await cancelled(tasks.pop())
     for _ in range(3):
         tasks[0].cancel()
@@ -283,7 +283,7 @@ async def test_a_cancelled_change_has_ended_or_never_starts(afs, store):
     store.may_go.set()
     await asyncio.wait(tasks)
     assert tasks[0].cancelled()
-    assert set(contents(afs.sync)) == {f"{n}" for n in range(SEATS)}
+    assert set(contents(afs.sync)) == {f"{n}" for n in range(SLOTS)}
 
 
 @on_a_loop
