@@ -1,4 +1,4 @@
-"""The stores, and which one a location names. Each is imported on first use."""
+"""The built-in stores, each imported on first use, and `open_adapter`, which picks one."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _FILESYSTEM_OPTIONS = ("history", "history_exclude", "undo_ttl", "public_base_ur
 
 
 def open_adapter(location: object, /, *, on_first_write: bool = False, **options: Any) -> Adapter:
-    """The adapter for a folder or URL. `on_first_write` makes a missing folder only when needed."""
+    """Open the adapter for a folder or URL.
+
+    With `on_first_write`, a missing local folder is created by the first write to it.
+    """
     if isinstance(location, os.PathLike):
         scheme, rest = "", os.fsdecode(location)
     elif not isinstance(location, str):
@@ -51,6 +54,7 @@ def open_adapter(location: object, /, *, on_first_write: bool = False, **options
 
 
 def folder_in_url(rest: str) -> str:
+    """Return the folder that a file URL names, given the text after `file://`."""
     from urllib.parse import unquote
 
     host, slash, path = rest.partition("/")

@@ -1,4 +1,4 @@
-"""A store in this process's memory. It has modes and links, and everything starts private."""
+"""`MemoryAdapter`: a store in this process's memory."""
 
 from __future__ import annotations
 
@@ -35,11 +35,16 @@ from vfs_core.errors import (
 
 
 class MemoryAdapter(Adapter):
+    """A new, empty store in this process's memory, as opened by `memory://`.
+
+    It has modes, links and conditional writes. Files are private by default. It cannot be pickled.
+    """
+
     capabilities = frozenset({"write", "conditional_write", "visibility", "modes", "links"})
 
     def __init__(self) -> None:
         self._lock = new_lock()
-        # Random, so that a version from another store never passes for one of these.
+        # The count starts at random, so that versions from two stores never match.
         self._versions = map(hex, itertools.count(int.from_bytes(os.urandom(7)) << 4))
         #: The entry of each path, with a file's bytes or a link's target.
         self._nodes: dict[str, tuple[Entry, bytes]] = {"": (self._new_entry("", "directory"), b"")}
@@ -189,7 +194,7 @@ class MemoryAdapter(Adapter):
         return Entry(path, kind, 0, time.time(), next(self._versions), mode)
 
     def _find(self, path: str) -> Entry | None:
-        """What is at `path`. Raises if something above it is not a directory."""
+        """Return the entry at `path`, or `None`. Raise if an ancestor is a file or a link."""
         if node := self._nodes.get(path):
             return node[0]
         above = path
@@ -202,7 +207,7 @@ class MemoryAdapter(Adapter):
     def _node(self, path: str) -> tuple[Entry, bytes]:
         if node := self._nodes.get(path):
             return node
-        self._find(path)
+        self._find(path)  # Raises a more exact error if an ancestor is in the way.
         raise NotFoundError(path=path)
 
     def _directory(self, path: str) -> dict[str, Entry]:

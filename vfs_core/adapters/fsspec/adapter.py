@@ -1,4 +1,4 @@
-"""`FsspecAdapter`: the adapter contract, written once over the drivers' steps."""
+"""`FsspecAdapter`: the adapter contract, implemented once on top of any `Driver`."""
 
 from __future__ import annotations
 
@@ -39,16 +39,25 @@ from vfs_core.errors import (
     UnsupportedError,
 )
 
-#: An empty file that keeps a directory on a store without any. Its name is never listed.
+#: The name of the empty file that stands for a directory on a flat store. It is never listed.
 _MARKER = re.sub(r"[0-9a-f]{24}", "0" * 24, paths.temporary_name())
 _ABANDONED_SECONDS = 24 * 3600
 
 
 class FsspecAdapter(Adapter):
-    """The directory `root` of an fsspec filesystem; `create` makes it if it is missing.
+    """The store for a directory of an fsspec filesystem.
 
-    No such store enforces conditions, so revisions and undo need `history=`. For fsspec's local
-    filesystem this gives a `LocalAdapter`, which keeps every promise.
+    It has no conditional writes, so revisions and undo need `history=` on another store. Given
+    fsspec's local filesystem, the constructor returns a `LocalAdapter`, which has no such limit.
+
+    Args:
+        fs: The fsspec filesystem. Closing the adapter leaves it open.
+        root: The directory of `fs` that becomes the root.
+        create: Create `root` if it is missing.
+
+    Raises:
+        ConfigError: `fs` is caching or asynchronous. Or the store has real directories, `root` is
+            missing and `create` is false.
     """
 
     def __new__(cls, fs: Any, root: str = "", *, create: bool = False) -> Any:
@@ -65,7 +74,13 @@ class FsspecAdapter(Adapter):
 
     @classmethod
     def from_url(cls, url: str, /, *, create: bool = False, **options: Any) -> Adapter:
-        """Connect to what `url` names, with the options of its fsspec driver."""
+        """Connect to `url`, passing `options` to its fsspec driver, and return the adapter.
+
+        `create` makes the root if it is missing. The connection is not shared with other adapters.
+
+        Raises:
+            ConfigError: The URL or an option is not valid, or the driver is not installed.
+        """
         if not isinstance(url, str) or not (named := re.match(r"([\w+.-]+)(://|::)", url)):
             raise ConfigError("give a URL, such as sftp://host/directory")
         scheme = named[1].lower()
@@ -98,7 +113,7 @@ class FsspecAdapter(Adapter):
         return self._reopen, ()
 
     def _find(self, path: str) -> tuple[Entry | None, Sequence[str]]:
-        """What is at `path`, and the directories above it that are missing, outermost first."""
+        """Return the entry at `path` or `None`, and its missing ancestors, outermost first."""
         if not path:
             return Entry("", "directory"), ()
         above = [] if self._driver.is_flat else [*paths.ancestors(path)][::-1]
@@ -125,7 +140,7 @@ class FsspecAdapter(Adapter):
 
     def list(self, path: str) -> Iterable[Entry]:
         with translating(path):
-            # A flat store has no links, and need only be asked why a listing is empty.
+            # A flat store has no links, so `path` needs checking only if the listing is empty.
             if self._driver.is_flat and (entries := tuple(self._driver.list(path))):
                 return [entry for entry in entries if entry.name != _MARKER]
             if self._stat_unless_link(path).kind != "directory":
@@ -166,7 +181,7 @@ class FsspecAdapter(Adapter):
                 mode = mode_with(0o600 if mode is None else mode, options.visibility)
             if self._driver.is_flat:
                 return self._driver.put(path, chunks, mode, old)
-            # Beside the first missing parent, so that a failure leaves no new directory behind.
+            # Write in the nearest existing directory, so that a failure leaves no new ones.
             with _temporary_file(self._driver, paths.parent([*missing, path][0])) as temporary:
                 written = self._driver.put(temporary, chunks, mode, old)
                 if not isinstance(content, bytes):
@@ -187,7 +202,7 @@ class FsspecAdapter(Adapter):
             try:
                 self._driver.make_directory(directory, mode)
             except Exception:
-                # Someone else may have just made it, and not every store says so.
+                # Someone else may have just created it. Not every store has an error for that.
                 found = next(self._driver.describe([directory]))
                 if found is None or found.kind != "directory":
                     raise
@@ -240,7 +255,8 @@ class FsspecAdapter(Adapter):
             return False
         with self._changing(path):
             try:
-                # With its old time, a file could pass for one of its size that had its new name.
+                # A version is a size and an mtime. With its old mtime, a moved file could have the
+                # same version as an earlier file at the destination.
                 files = [entry for entry in moving if entry.kind == "file"]
                 tuple(in_parallel(self._driver.touch, files, self.concurrency))
             except (AccessDeniedError, UnsupportedError):
@@ -295,7 +311,7 @@ def _is_abandoned(entry: Entry) -> bool:
 
 
 class _CallerFailed(BaseException):
-    """Carries an error of the caller's own past the code that restates a driver's."""
+    """Wraps an error from the caller's chunks, so that `translating` leaves it alone."""
 
 
 @contextmanager
@@ -316,7 +332,7 @@ def _passing_errors_of(content: Content) -> Iterator[Content]:
 
 @contextmanager
 def _temporary_file(driver: Driver, directory: str) -> Iterator[str]:
-    """A path that no listing shows, removed if the block fails."""
+    """Yield a temporary path in `directory`, and remove the file if the block fails."""
     path = paths.join(directory, paths.temporary_name())
     try:
         yield path
@@ -335,7 +351,7 @@ def _replace(driver: Driver, source: str, path: str) -> None:
         new, old = driver.describe([source, path])
         if new is None or old is None or old.kind == "directory":
             raise
-    # A name that is listed and never swept: after a crash it holds the only copy.
+    # Not a temporary name, which would be hidden and swept: after a crash this is the only copy.
     aside = f"{path}.replaced-{os.urandom(4).hex()}"
     driver.rename(path, aside)
     try:

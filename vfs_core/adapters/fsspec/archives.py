@@ -15,7 +15,7 @@ from vfs_core.errors import ConfigError, InvalidPathError
 
 
 class ArchiveDriver(Driver):
-    """Keeps its own index, because fsspec's goes through every member for each listing."""
+    """Keeps its own index, because fsspec scans every member for each listing."""
 
     capabilities = frozenset({"links"})
 
@@ -24,7 +24,7 @@ class ArchiveDriver(Driver):
             # These drivers take any option, and ignore one that they do not know.
             _self, *known, _rest = signature(type(self.fs).__init__).parameters
             refuse_unknown(self.fs.storage_options, known)
-        # Without a checksum, nothing tells a member from its namesake in another archive.
+        # Stands in for a missing checksum, so that versions from two archives never match.
         self._token = os.urandom(8).hex()
         self._entries = {"": Entry("", "directory")}
         self._children: dict[str, dict[str, None]] = {"": {}}

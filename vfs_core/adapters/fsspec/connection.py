@@ -1,4 +1,4 @@
-"""From a URL to an fsspec filesystem, and from that to the driver for its family."""
+"""Opening an fsspec filesystem from a URL, and choosing the `Driver` for it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _HTTP, _SFTP = ("http", "https"), ("sftp", "ssh")
 
 
 def connect(scheme: str, url: str, options: dict[str, Any]) -> tuple[Any, str]:
-    """A filesystem that shares nothing with any other, and the root that `url` names in it."""
+    """Return a new, unshared fsspec filesystem for `url`, and the root that `url` names in it."""
     options = options | {"skip_instance_cache": True}
     if scheme in _HTTP:
         return fsspec.filesystem(scheme, **options), url
@@ -33,7 +33,7 @@ def connect(scheme: str, url: str, options: dict[str, Any]) -> tuple[Any, str]:
 
 
 def _checked_link(link: str, options: dict[str, Any]) -> str:
-    """One link of a chained URL, with its options moved to a driver that checks host keys."""
+    """Redirect an SFTP link of a chained URL, and its options, to the host-key-checking class."""
     scheme, separator, rest = link.partition("://")
     if scheme not in _SFTP:
         return link
@@ -45,7 +45,7 @@ def _checked_link(link: str, options: dict[str, Any]) -> str:
 
 
 def option_names(scheme: str) -> set[str] | None:
-    """`None` for a driver that passes on whatever it does not know."""
+    """Return the options that `scheme` takes, or `None` if they cannot be known."""
     if scheme in _SFTP:
         from vfs_core.adapters.fsspec import sftp_session
 
@@ -61,7 +61,7 @@ def option_names(scheme: str) -> set[str] | None:
 
 
 def unwrapped(fs: Any, root: str) -> tuple[Any, str]:
-    """The filesystem below any that only move the root."""
+    """Validate `fs`, remove any `DirFileSystem` wrappers, and return it with the full root."""
     if not isinstance(fs, fsspec.AbstractFileSystem) or not isinstance(root, str):
         raise ConfigError("FsspecAdapter takes an fsspec filesystem and a str for its root")
     while isinstance(fs, DirFileSystem):
@@ -88,5 +88,5 @@ def driver_for(fs: Any, root: str, is_owner: bool) -> Driver:
 
 
 def _is_a(fs: object, name: str) -> bool:
-    """`isinstance`, for a class whose module may need a package that is not installed."""
+    """As `isinstance`, but by class name, since the class's package may not be installed."""
     return any(kind.__name__ == name for kind in type(fs).__mro__)

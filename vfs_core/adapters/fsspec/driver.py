@@ -1,4 +1,4 @@
-"""The steps that `FsspecAdapter` needs from each family of stores, and their errors."""
+"""`Driver`, the base for each family of stores, and the entries, reader and errors they share."""
 
 from __future__ import annotations
 
@@ -46,16 +46,19 @@ _BY_ERRNO: dict[object, type[VFSError]] = {
 }
 
 _EXTRA_WITH = {"paramiko": "sftp", "aiohttp": "http", "requests": "http"}
-#: One tick of the server's clock, and how far that clock may be behind this machine's.
+#: How old an mtime must be to be trusted. It allows for the server's clock resolution and skew.
 _SETTLING_SECONDS = 120
 
 
 class Driver(ABC):
-    """Paths are the adapter's own. Any exception may come out, and no method checks its path."""
+    """The operations that `FsspecAdapter` needs from one family of stores.
+
+    Paths are relative to the root. The adapter checks them first, and translates any exception.
+    """
 
     capabilities: frozenset[Capability] = frozenset({"remote"})
     concurrency = 1
-    #: Names are only keys: nothing has to stand above a file, and a `put` is atomic.
+    #: Whether paths are plain keys, so that a file needs no parent directory and `put` is atomic.
     is_flat = False
     #: Whether `rename` takes a directory or a link.
     renames_anything = False
@@ -74,7 +77,7 @@ class Driver(ABC):
         if self._process != os.getpid():
             with self._lock:
                 if self._process != os.getpid():
-                    # Kept, because collecting it would say goodbye on the parent's connection.
+                    # Keep the old objects alive: collecting them would end the parent's session.
                     self._inherited.append(dict(vars(self)))
                     self._renew()
                     self._process = os.getpid()
@@ -87,7 +90,7 @@ class Driver(ABC):
 
     @abstractmethod
     def describe(self, paths: Sequence[str]) -> Iterator[Entry | None]:
-        """What is at each path, a link being a link. The caller may stop early."""
+        """Yield each path's entry or `None`, without following links. Callers may stop early."""
 
     @abstractmethod
     def list(self, path: str) -> Iterable[Entry]: ...
@@ -97,25 +100,25 @@ class Driver(ABC):
 
     @abstractmethod
     def addresses(self) -> Sequence[str]:
-        """Names for the root's storage, as in `Adapter.addresses`."""
+        """Return names for the root's storage, as in `Adapter.addresses`."""
 
     def prepare(self, create: bool) -> None:  # noqa: B027
-        """Check the root, or make it."""
+        """Check the root. With `create`, make it if it is missing."""
 
     def put(self, path: str, content: Content, mode: int | None, old: Entry | None) -> Entry:
         """Write a file that will take the place of `old`."""
         raise UnsupportedError
 
     def rename(self, source: str, path: str) -> None:
-        """Replaces a file at `path` where the store can."""
+        """Rename `source` to `path`, replacing a file there if the store can."""
         raise UnsupportedError
 
     def renamed(self, entry: Entry, path: str) -> Entry:
-        """The entry of a file that was just `put` as `entry`, and then renamed."""
+        """Return the entry of a file that was just `put` as `entry` and renamed to `path`."""
         return entry.at(path)
 
     def touch(self, entry: Entry) -> None:
-        """Give a file a version that no file had before."""
+        """Advance a file's mtime, to give it a new version."""
         raise UnsupportedError
 
     def remove(self, path: str) -> None:
@@ -141,7 +144,7 @@ class Driver(ABC):
 
 
 class TimedEntry(Entry):
-    """An entry whose version rests on a modification time."""
+    """An entry whose version is derived from its modification time."""
 
     __slots__ = ()
 
@@ -155,7 +158,7 @@ class TimedEntry(Entry):
 
 
 class UnconfirmedEntry(TimedEntry):
-    """What was found just after a write, and so may be a later writer's."""
+    """An entry fetched just after a write, which may describe a later writer's file."""
 
     __slots__ = ()
 
@@ -169,7 +172,7 @@ def reader_of(
     release: Callable[[], object] | None = None,
     block: int = 0,
 ) -> tuple[Entry, BinaryIO]:
-    """A file whose bytes come from `fetch(offset, size)`, at least `block` of them at a time."""
+    """Return `entry` and a reader that calls `fetch(offset, size)` for `block` bytes or more."""
     return entry, cast(BinaryIO, _Reader(entry, fetch, release, block))
 
 
@@ -231,7 +234,7 @@ def translating(path: str | None) -> Iterator[None]:
 
 
 def refusal_to_open(error: Exception, scheme: str) -> VFSError:
-    """What it means that a driver could not be made."""
+    """Translate an error that was raised while creating an fsspec filesystem."""
     if isinstance(error, VFSError):
         return error
     if isinstance(error, ImportError):
@@ -256,7 +259,7 @@ def _translated(error: Exception, path: str | None) -> VFSError:
     number = getattr(error, "errno", None)
     if number in _BY_ERRNO:
         return _BY_ERRNO[number](path=path)
-    # A TLS error has a number too, but not one of the system's.
+    # A TLS error has an `errno` too, but it is not a system error number.
     is_system = number in errno.errorcode and "SSL" not in type(error).__name__
     cause = os.strerror(number) if number and is_system else type(error).__name__
     retryable = isinstance(error, OSError | EOFError)

@@ -24,7 +24,7 @@ from vfs_core.entries import Entry
 from vfs_core.errors import ConfigError, ConflictError, InvalidPathError, StorageError
 
 _BLOCK = 4 * 2**20
-#: What drivers call these things, in lower case.
+#: The names, in lower case, that fsspec drivers use for a version, a time and a server.
 _VERSION_KEYS = (
     "etag",
     "generation",
@@ -129,7 +129,7 @@ class GenericDriver(Driver):
             md5.update(content)
             self._call(self.fs.pipe_file, full, content)
         else:
-            # Held aside first: a driver's own writer publishes whatever it has when it is closed.
+            # Spool to disk first: a driver's own writer publishes a partial file when it is closed.
             with NamedTemporaryFile() as held:
                 for chunk in content:
                     md5.update(chunk)
@@ -145,7 +145,7 @@ class GenericDriver(Driver):
         return self._written(path, entry.size, ())
 
     def _written(self, path: str, size: int, checksums: Sequence[str]) -> Entry:
-        # The file has landed, so no failure to describe it may say otherwise.
+        # The write has landed, so a failure to fetch its entry must not be raised.
         with suppress(Exception):
             info = self._info(path) or {}
             if (found := _entry(path, info)).size == size:
@@ -186,7 +186,7 @@ class GenericDriver(Driver):
 
 
 def is_name(name: str) -> bool:
-    """Whether a path can spell what a store has listed."""
+    """Whether a name that a store has listed can be a name in a path."""
     return name not in ("", ".", "..") and "/" not in name and "\0" not in name
 
 

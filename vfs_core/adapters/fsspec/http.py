@@ -1,6 +1,7 @@
 """A web server, read-only, through the session of fsspec's driver.
 
-That driver's own calls report an outage as a missing file, and take a whole reply for a range.
+That driver's own methods report an outage as a missing file, and do not notice when a server
+ignores a range and sends the whole file.
 """
 
 from __future__ import annotations
@@ -140,7 +141,7 @@ class HttpDriver(Driver):
         return filter(None, in_parallel(describe, names, self.concurrency))
 
     def _index(self, path: str) -> dict[str, bool] | None:
-        """Each name on a directory's index page, and whether it is a directory."""
+        """Map each name on the index page to whether it is a directory. `None` if no index."""
         try:
             response = self._request("GET", self._url(path, "/"))
         except (NotFoundError, AccessDeniedError) as error:
@@ -168,7 +169,7 @@ class HttpDriver(Driver):
 
 
 class _Response:
-    """A successful reply, read from this thread while it lives on fsspec's event loop."""
+    """A blocking wrapper for a successful aiohttp response on fsspec's event loop."""
 
     def __init__(self, loop: Any, reply: Any) -> None:
         self._loop = loop
@@ -181,7 +182,7 @@ class _Response:
         self.is_directory = self.url.endswith("/")
         self.takes_ranges = reply.headers.get("Accept-Ranges") == "bytes"
         self.position = 0
-        #: Of the whole file.
+        #: The size of the whole file, even in the reply to a range request.
         self.size: int | None = reply.content_length
         if span := re.fullmatch(r"bytes (\d+)-\d+/(\d+)", reply.headers.get("Content-Range", "")):
             self.position, self.size = int(span[1]), int(span[2])
@@ -194,7 +195,7 @@ class _Response:
         headers, mtime = self._reply.headers, None
         with suppress(ValueError):
             mtime = parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp()
-        # Most servers make their ETag from the time as well.
+        # Most servers derive the ETag from the mtime, so it is no more reliable than that.
         kind = Entry if mtime is None and "ETag" in headers else TimedEntry
         version = f"{size:x}-{headers.get('ETag', mtime)}"
         return kind(path, "file", size, mtime, version, None, self.content_type)
@@ -227,7 +228,7 @@ def _refusal(status: int) -> Exception:
 
 
 def _spooled(path: str, response: _Response) -> tuple[Entry, BinaryIO]:
-    """A file whose size the server does not give."""
+    """Download a file whose size the server does not give, and return its entry and a reader."""
     held = SpooledTemporaryFile(8 * _BLOCK)  # noqa: SIM115
     try:
         while block := response.read(_BLOCK):

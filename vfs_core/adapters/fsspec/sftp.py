@@ -27,7 +27,7 @@ from vfs_core.errors import (
     VFSError,
 )
 
-#: The most that every server takes in one request, and how much is in flight at once.
+#: The bytes per request that every server accepts, and the bytes in flight at once.
 _PACKET = 2**15
 _WINDOW = 2**20
 _MOST_SECONDS_AHEAD = 30
@@ -52,6 +52,7 @@ class SftpDriver(Driver):
 
     @property
     def _channel(self) -> Channel:
+        # Reading `self.fs` reconnects after a fork.
         if self.fs and not self._open_channel.is_open:
             with self._lock:
                 if not self._open_channel.is_open:
@@ -113,7 +114,7 @@ class SftpDriver(Driver):
                 ]
                 *replies, status = channel.ask_all([*reads, (wire.CMD_FSTAT, handle)])
                 now = _entry(path, status.result())
-                # Growth is an append, which leaves these bytes as they were.
+                # A file that has grown is assumed to be appended to, which leaves these bytes.
                 if now.size <= opened.size and now.version != opened.version:
                     raise ConflictError("changed while it was read")
                 for start, reply in zip(starts, replies, strict=True):
@@ -128,7 +129,7 @@ class SftpDriver(Driver):
 
     def put(self, path: str, content: Content, mode: int | None, old: Entry | None) -> Entry:
         channel = self._channel
-        # For its owner alone, until it has its group.
+        # Owner-only until the file has the right group.
         first = _attributes(st_mode=None if mode is None else mode & 0o700)
         handle = channel.ask(wire.CMD_OPEN, self._full(path), _CREATE, first).get_binary()
         try:
@@ -140,7 +141,7 @@ class SftpDriver(Driver):
             raise
         channel.ask(wire.CMD_CLOSE, handle)
         entry = _entry(path, channel.ask(wire.CMD_LSTAT, self._full(path)))
-        # Times are in whole seconds, so a quick rewrite would have the version that it replaces.
+        # Times are in whole seconds, so a quick rewrite could keep the old file's version.
         if old and old.size == entry.size and old.mtime and entry.mtime:  # noqa: SIM102
             if 0 <= old.mtime - entry.mtime < _MOST_SECONDS_AHEAD:
                 with suppress(AccessDeniedError, UnsupportedError):
@@ -159,7 +160,7 @@ class SftpDriver(Driver):
                         channel.ask(wire.CMD_FSETSTAT, handle, owners)
                     break
             else:
-                # Another group gets no more than everyone has.
+                # The file has a different group, which must get no more access than others have.
                 mode &= ~0o070 | (mode & 0o007) << 3
         # Gateways to object storage have no modes to set.
         with suppress(UnsupportedError):
@@ -195,11 +196,11 @@ class SftpDriver(Driver):
         return _first_name(self._channel.ask(wire.CMD_READLINK, self._full(path)))
 
     def make_link(self, path: str, target: str) -> None:
-        # In OpenSSH's order, which servers follow in place of the specification's.
+        # Servers follow OpenSSH's argument order, which is the reverse of the specification's.
         self._channel.ask(wire.CMD_SYMLINK, paths.encode(target), self._full(path))
 
     def addresses(self) -> Sequence[str]:
-        # Two users of one server may share a tree, or each be shut in their own.
+        # Two users of one server may share a tree, or each be confined to their own.
         root = self._root.rstrip("/")
         return [f"sftp:{user}{self._server}{root}" for user in ("", f"{self._user}@")]
 

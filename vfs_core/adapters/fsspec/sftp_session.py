@@ -48,7 +48,7 @@ class _Reply:
         self.arrived = kind, message
 
     def result(self) -> Any:
-        """The reply's message, or `None` for a plain success or the end of a file."""
+        """Return the message, or `None` for plain success or end of file. Raise on failure."""
         assert self.arrived is not None
         kind, message = self.arrived
         if kind != CMD_STATUS:
@@ -65,7 +65,7 @@ class Channel:
         self._client = client
         self._sending = threading.Lock()
         self._receiving = threading.Lock()
-        #: Handles to close with the next request. A collected reader cannot wait for a lock.
+        #: Handles to close with the next request, as a reader's finalizer must not wait for a lock.
         self.finished_handles: list[bytes] = []
         client.sock.settimeout(_TIMEOUT_SECONDS)
         with suppress(OSError, AttributeError):
@@ -95,7 +95,7 @@ class Channel:
                         if reply.arrived is None:
                             self._client._read_response()
         except BaseException as error:
-            # Half a packet may have passed, so nothing more on this channel can be trusted.
+            # Part of a packet may have been sent or read, so the channel cannot be used again.
             self.close()
             if not isinstance(error, Exception):
                 raise
@@ -108,7 +108,7 @@ class Channel:
 
 
 def split_url(url: str) -> tuple[dict[str, Any], str]:
-    """The options that a URL gives, and its path, in which "?" and "#" are part of a name."""
+    """Return the login options in `url`, and its path, where "?" and "#" are literal."""
     server, slash, path = url.partition("://")[2].partition("/")
     parts = urlsplit("//" + server)
     named = {
@@ -129,7 +129,7 @@ class _RefuseUnknownHost(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
 
 
 class CheckedSFTPFileSystem(SFTPFileSystem):  # type: ignore[misc]
-    """fsspec's driver, which would otherwise give the password to any server that answers."""
+    """fsspec's SFTP driver with a host key check. Without one, any server gets the password."""
 
     def __init__(
         self, host: str, known_hosts: Any = None, host_key_policy: Any = "reject", **options: Any

@@ -1,4 +1,4 @@
-"""A directory on disk, which no path or link can lead out of."""
+"""The store for a directory on disk. No path or link can lead out of that directory."""
 
 from vfs_core.adapters.local.adapter import LocalAdapter
 

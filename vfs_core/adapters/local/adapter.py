@@ -62,16 +62,25 @@ from vfs_core.errors import (
 
 _Outcome = TypeVar("_Outcome")
 
-# Threads pay only while they wait for the disk. Everything else is faster on one.
+# Threads help only while they wait for a flush. All other work is faster on one thread.
 _FLUSHES_AT_ONCE = 4
 
 
 class LocalAdapter(Adapter):
-    """A directory on disk.
+    """The store for a directory on disk, on Linux or macOS. No path or link leads out of it.
 
-    `create=True` makes a missing root now; with `"on_write"` it reads as empty until the first
-    write makes it. `durable=False` skips flushing. `confinement="walk"` uses the portable way of
-    keeping to the root even where `openat2` would do it faster.
+    Args:
+        root: The directory. If it is a link, that is resolved once, on opening.
+        create: `True` creates a missing root now. With `"on_write"`, a missing root reads as empty
+            until the first write creates it.
+        durable: `False` skips flushing for plain changes, so a power cut can lose the latest ones.
+        confinement: `"walk"` opens one name at a time, even where the faster `openat2` works.
+
+    Raises:
+        NotFoundError: `root` is missing, and `create` is false.
+        NotDirectoryError: `root` is not a directory.
+        ConfigError: An argument is not valid.
+        UnsupportedError: The platform is Windows.
     """
 
     capabilities = frozenset({"write", "conditional_write", "visibility", "modes", "links"})
@@ -185,13 +194,13 @@ class LocalAdapter(Adapter):
     def _to_flush(self, path: str, options: WriteOptions) -> Sequence[str]:
         if self._durable:
             return [paths.parent(path)]
-        # All the way up, since the directories may have been made without flushing.
+        # Every ancestor, since they may have been created without flushing.
         return [*paths.ancestors(path), ""] if options.durable else []
 
     def _flush_batch(
         self, changes: Sequence[tuple[str, WriteOptions]], outcomes: Sequence[_Outcome | VFSError]
     ) -> Sequence[_Outcome | VFSError]:
-        """A batch's outcomes, once each directory that it changed has been flushed, just once."""
+        """Flush each changed directory once. Return `outcomes`, with any flush errors put in."""
         flushed: set[str] = set()
 
         def confirm(change: tuple[str, WriteOptions], outcome: _Outcome) -> _Outcome:
@@ -287,7 +296,7 @@ class LocalAdapter(Adapter):
                     os.fchmod(root, mode)
                     _flush_change(root, path, self._durable)
                 return
-            # Locked, or an overwrite could bring back the mode that it saw a moment ago.
+            # Without the lock, a concurrent overwrite could restore the old mode.
             with Closing(self._root.open(parent, DIRECTORY)) as directory, Locked(directory):
                 self._change_mode(directory, name, path, mode)
 
@@ -302,7 +311,7 @@ class LocalAdapter(Adapter):
         except PermissionError as error:
             if isinstance(error, VFSError):
                 raise
-            # Its owner may change the mode of what nobody can open.
+            # The owner may change the mode even without permission to open the file.
             try:
                 os.chmod(name, mode, dir_fd=directory, follow_symlinks=False)
             except (NotImplementedError, ValueError):
@@ -326,7 +335,7 @@ class LocalAdapter(Adapter):
         try:
             text = self.read_link(path)
         except (InvalidPathError, NotFoundError):
-            # It was a link a moment ago. Pointing at itself makes the caller look again.
+            # The link has just been replaced. A link to itself makes the caller retry the path.
             text = paths.name_of(path)
         return self._root.link_met(path, paths.encode(text))
 

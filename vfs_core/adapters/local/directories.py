@@ -1,4 +1,4 @@
-"""What is done with an open directory: look in it, lock it, flush it."""
+"""Operations on open descriptors, mostly of directories: `lstat`, lock, flush and close."""
 
 from __future__ import annotations
 
@@ -32,7 +32,6 @@ class Closing:
 
 
 def lstat_or_none(directory: int, name: bytes) -> os.stat_result | None:
-    """What has this name, without following a link."""
     try:
         return os.lstat(name, dir_fd=directory)
     except FileNotFoundError:
@@ -40,10 +39,10 @@ def lstat_or_none(directory: int, name: bytes) -> os.stat_result | None:
 
 
 def flush(descriptor: int) -> None:
-    """Put a file's or a directory's contents on the disk itself."""
+    """Flush a file's or a directory's contents to the physical disk."""
     if sys.platform == "darwin":
         try:
-            # There, `fsync` stops at the drive's cache.
+            # On macOS, `fsync` does not flush the drive's own cache.
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
         except OSError:
             pass
@@ -52,13 +51,13 @@ def flush(descriptor: int) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        # Some network filesystems have nothing to flush for a directory, and say so.
+        # Some network filesystems do not support flushing a directory.
         if error.errno not in _NO_SUCH_FEATURE:
             raise
 
 
 def try_lock(descriptor: int, *, shared: bool = False) -> bool | None:
-    """Whether the lock was free and is now taken; `None` on a disk without locks."""
+    """Lock without waiting. Return whether that worked, or `None` on a disk without locks."""
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -76,9 +75,10 @@ def unlock(descriptor: int) -> None:
 
 
 class Locked:
-    """Holds the lock that every change to a directory's files takes around "check, then rename".
+    """Holds a directory's `flock`, so that checking a file and changing it are one step.
 
-    The kernel frees it when its holder dies, and it leaves nothing on the disk.
+    The kernel releases the lock if its holder dies, and there is no lock file. On a disk without
+    locks, a `conditional` change is refused and any other goes ahead unlocked.
     """
 
     __slots__ = ("_conditional", "_directory", "_held")

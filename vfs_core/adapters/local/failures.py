@@ -1,4 +1,4 @@
-"""The operating system's errors, restated without the host path."""
+"""Translating `OSError` into this library's errors, which never show the host path."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _storage_error(what: str, error: OSError, path: str) -> StorageError:
 
 
 class Translating:
-    """Restates an `OSError` that leaves the block as an error about `path`."""
+    """Re-raises an `OSError` from the block as a `VFSError` about `path`."""
 
     __slots__ = ("_path",)
 
@@ -79,7 +79,10 @@ class Translating:
 
 
 class Landed(Translating):
-    """For what follows a change, where any other error would claim that nothing happened."""
+    """For the steps after a change has landed: re-raises every `OSError` as a `StorageError`.
+
+    Any other error would tell the caller that nothing changed.
+    """
 
     __slots__ = ()
 

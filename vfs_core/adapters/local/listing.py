@@ -1,8 +1,8 @@
 """Listing directories in order, without holding a descriptor between entries.
 
-Reading a directory costs several times as much as asking whether it has changed. Its ctime answers
-that exactly, but only on a disk that keeps it and once the clock has moved on, so nothing else is
-remembered.
+Reading a directory costs several times as much as an `fstat`, so its names are cached and validated
+by its ctime. That is reliable only on a filesystem known to maintain directory ctimes, and once
+the clock has ticked past the ctime. Any other directory is read every time.
 """
 
 from __future__ import annotations
@@ -25,15 +25,15 @@ from vfs_core.adapters.local.root import DIRECTORY, Root
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import ABSENT
 
-#: Names in order, a directory's ending in `/`; and the kinds of what is neither that nor a file.
+#: The sorted names, with `/` after each directory's, and the kinds of links and special files.
 _Names: TypeAlias = tuple[Sequence[str], Mapping[str, Kind]]
 
-# Entries described at a time, so that one page of a huge directory does not pay for all of it.
+#: Entries to `lstat` at a time, so that one page of a huge directory does not pay for all of it.
 _BATCH = 256
 _NAMES_ARE_UTF8 = sys.getfilesystemencoding() == "utf-8"
-#: For all folders together, counting a directory as four more. About 30 MB.
+#: The cache's limit for the whole process, about 30 MB. Each directory counts as four more names.
 _MOST_NAMES = 400_000
-#: A device's number can pass to another disk.
+#: A device number can be reused for another disk, so its cached type expires.
 _RECHECK_DISK_SECONDS = 5
 #: The `statfs` types of ext2 to 4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs.
 _KEEP_DIRECTORY_TIMES = {
@@ -41,6 +41,7 @@ _KEEP_DIRECTORY_TIMES = {
 }  # fmt: skip
 _NOTHING_UNUSUAL: Mapping[str, Kind] = {}
 
+#: By device and inode: a directory's ctime, and its names at that time.
 _cache: dict[tuple[int, int], tuple[int, _Names]] = {}
 _listed_before: set[int] = set()
 _disks: dict[int, tuple[float, bool]] = {}
@@ -74,7 +75,7 @@ def scan(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
 
 
 def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
-    """One directory in order, from the entry that `options.after` is or lies in."""
+    """Return one directory's entries in order, from the one that is or holds `options.after`."""
     prefix = path + "/" if path else ""
     try:
         directory = root.open(path, DIRECTORY)
@@ -119,7 +120,7 @@ def _stat_batch(directory: int, prefix: str, keys: Sequence[str]) -> list[Entry]
             status = os.lstat(name if _NAMES_ARE_UTF8 else paths.encode(name), dir_fd=directory)
         except FileNotFoundError:
             continue
-        # What has just become a directory, or stopped being one, has lost its place in the order.
+        # Skip a name that has just become or stopped being a directory: its sort key has changed.
         if S_ISDIR(status.st_mode) == (name != key):
             entries.append(LocalEntry(prefix + name, status))
     return entries
@@ -141,10 +142,10 @@ def _later_batches(root: Root, path: str, prefix: str, keys: Sequence[str]) -> I
 
 
 def _cached_names(directory: int, place: Hashable) -> _Names:
-    """`place` need only be the same when the same directory is listed again."""
+    """Return the names in `directory`. `place` identifies it, to detect a repeated listing."""
     global _room
     if (digest := hash(place)) not in _listed_before:
-        # Most programs list a directory once, and should not pay for remembering it.
+        # Most programs list a directory once, and should not pay for caching it.
         if len(_listed_before) > _MOST_NAMES // 4:
             forget()
         _listed_before.add(digest)
@@ -155,7 +156,7 @@ def _cached_names(directory: int, place: Hashable) -> _Names:
         return known[1]
     names = _read_names(directory)
     if is_settled(status, now) and _keeps_times(directory, status.st_dev, now):
-        # Threads may miscount a little, which only moves the moment of forgetting.
+        # Threads may race on this count, which only changes when the cache is cleared.
         _room -= len(names[0]) + 4
         if _room < 0:
             forget()
@@ -181,7 +182,7 @@ def _keeps_times(directory: int, device: int, now: float) -> bool:
 
 
 def _read_names(directory: int, *, with_state: bool = False) -> _Names:
-    """Straight from the disk. `with_state` includes `.vfs`."""
+    """Read the names in `directory` from the disk. Include `.vfs` only if `with_state`."""
     keys = []
     unusual: dict[str, Kind] = {}
     with os.scandir(directory) as found:

@@ -1,4 +1,4 @@
-"""Describing a file, and reading one version of it."""
+"""Entries built from `stat` results, and a reader that stays on one version of a file."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from vfs_core.entries import Entry, Kind
 from vfs_core.errors import ConflictError, IsDirectoryError, UnsupportedError
 
 _KNOWN: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
-#: By the top four bits of a mode.
+#: Indexed by the top four bits of a mode.
 _KINDS: list[Kind] = [_KNOWN.get(bits << 12, "other") for bits in range(16)]
 _TICK_SECONDS = 0.02
 _COARSE_TICK_SECONDS = 2.0
@@ -41,7 +41,7 @@ class LocalEntry(Entry):
 
     @property
     def mode(self) -> int:
-        # A file's set-id bits belong with its owner, which no copy or revision carries.
+        # A file's setuid and setgid bits are left out, as copies and revisions drop its owner.
         return self._status.st_mode & (0o7777 if self._kind == "directory" else 0o777)
 
     def at(self, path: str) -> Entry:
@@ -55,14 +55,16 @@ class LocalEntry(Entry):
 
 
 def is_settled(status: os.stat_result, read_started: float) -> bool:
+    """Whether the clock ticked between the last change and `read_started`."""
+    # A ctime in whole seconds suggests a filesystem with coarse timestamps.
     tick = _TICK_SECONDS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_SECONDS
     return status.st_ctime + tick < read_started
 
 
 def version_of(status: os.stat_result) -> str:
-    # With ctime, because an editor or `rsync` can put mtime back.
+    # Includes ctime, because an editor or `rsync` can restore the old mtime.
     parts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return "%x-%x-%x-%x" % parts  # noqa: UP031 (twice as fast, and a commit asks for every file's)
+    return "%x-%x-%x-%x" % parts  # noqa: UP031 (twice as fast; a commit calls this per file)
 
 
 def not_a_file(entry: LocalEntry) -> OSError:
@@ -71,7 +73,7 @@ def not_a_file(entry: LocalEntry) -> OSError:
 
 def read_range(descriptor: int, offset: int, length: int) -> bytes:
     data = os.pread(descriptor, length, offset)
-    # One call gives at most 2 GiB.
+    # One call returns at most 2 GiB.
     while len(data) < length and (
         more := os.pread(descriptor, length - len(data), offset + len(data))
     ):
@@ -80,10 +82,10 @@ def read_range(descriptor: int, offset: int, length: int) -> bytes:
 
 
 class LocalReader(SeekableReader):
-    """An open file, as it was when opened.
+    """Reads a file as it was when it was opened.
 
-    This library replaces files whole, which an open descriptor never sees. Other programs write in
-    place: what they append is left out, and a rewrite is a `ConflictError` rather than a mixture.
+    This library replaces files by renaming, which does not affect an open descriptor. Other
+    programs write in place: appended bytes are left out, and a rewrite raises `ConflictError`.
     """
 
     def __init__(self, descriptor: int, path: str) -> None:

@@ -1,10 +1,10 @@
 """Confinement: turning a virtual path into a descriptor without ever following a link.
 
-There are two ways. `openat2` resolves the whole path in one call. The walk opens one name at a
-time with `O_NOFOLLOW`; it works everywhere, and also explains whatever `openat2` refuses.
+There are two methods. `openat2` resolves the whole path in one call. The walk opens one name at a
+time with `O_NOFOLLOW`. It works everywhere, and also finds the cause when `openat2` fails.
 
-No descriptor is kept between calls, so there is nothing to run out of, go stale or cross a fork.
-A directory that another program carries out of the root during a call takes that call with it.
+No descriptor is kept between calls, so none can pile up, go stale or be shared by a fork. If
+another program moves a directory out of the root during a call, the call still finishes in it.
 """
 
 from __future__ import annotations
@@ -38,12 +38,12 @@ _LINK_ITSELF = _O_PATH | getattr(os, "O_NOFOLLOW", 0)
 
 _MAX_NAME = 255
 _MAYBE_A_LINK = {errno.ELOOP, errno.ENOTDIR, errno.EMLINK}
-#: How often a step is tried again when another program keeps undoing it.
+#: How many times a step is tried when it keeps losing a race with another program.
 RETRIES = 100
 
 
 class Root:
-    """The directory that an adapter is confined to. Its methods raise plain `OSError` too."""
+    """The directory that an adapter is confined to. Its methods may raise a plain `OSError`."""
 
     def __init__(self, location: bytes, *, made_on_write: bool, confinement: Confinement) -> None:
         self.location = os.path.realpath(location)
@@ -63,7 +63,7 @@ class Root:
         return self._walk(path, flags)
 
     def status(self, path: str) -> os.stat_result:
-        """`lstat`."""
+        """Return the `lstat` of `path`."""
         if not path or (not self._walks and linkless_open()):
             descriptor = self.open(path, _LINK_ITSELF if path else TRAVERSAL)
             try:
@@ -107,13 +107,15 @@ class Root:
                     raise
                 with suppress(OSError):
                     raise _Link(os.readlink(name, dir_fd=directory)) from None
-                # No link now. Unless a file is in the way, it has just been swapped again.
+                # `readlink` found no link. Either a file is in the way, or the name was swapped
+                # between the two calls and the open is retried.
                 mode = os.lstat(name, dir_fd=directory).st_mode
                 if error.errno == errno.ENOTDIR and not (stat.S_ISDIR(mode) or stat.S_ISLNK(mode)):
                     raise
         raise kept_changing()
 
     def link_met(self, link: str, text: bytes) -> LinkMet:
+        """Build the `LinkMet` for `link`, resolving an absolute target that is inside the root."""
         signal = LinkMet.at(link, paths.decode(text))
         if text.startswith(b"/"):
             target = posixpath.normpath(paths.decode(text))
@@ -124,7 +126,7 @@ class Root:
         return signal
 
     def open_nearest(self, path: str) -> tuple[str, int]:
-        """The deepest directory that exists on the way to `path`, and its descriptor."""
+        """Open `path` or its deepest existing ancestor. Return that path and its descriptor."""
         for candidate in (path, *paths.ancestors(path)):
             with suppress(FileNotFoundError):
                 return candidate, self.open(candidate, DIRECTORY)
@@ -155,7 +157,7 @@ class Root:
     def open_or_make(
         self, path: str, durable: bool, *, mode: int | None = None, parent_mode: int | None = None
     ) -> int:
-        """The descriptor of a directory, after creating as much of it as is missing."""
+        """Return a descriptor of the directory `path`, creating it and its parents if missing."""
         with suppress(FileNotFoundError):
             return self.open(path, DIRECTORY)
         check_names(path)
@@ -189,7 +191,7 @@ class Root:
 
     def flush_all(self, directories: Sequence[str]) -> None:
         for path in directories:
-            # One that has gone since was moved or removed by a later change.
+            # A missing directory has been moved or removed by a later change.
             with suppress(FileNotFoundError), Closing(self.open(path, DIRECTORY)) as directory:
                 flush(directory)
 
@@ -200,7 +202,7 @@ class _Link(Exception):
 
 
 def split(path: str) -> tuple[str, bytes]:
-    """A path's directory, and its last name as the system takes it."""
+    """Return the parent of `path`, and its last name as bytes."""
     parent, _, name = path.rpartition("/")
     return parent, paths.encode(name)
 

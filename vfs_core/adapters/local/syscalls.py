@@ -1,4 +1,4 @@
-"""Linux calls that `os` lacks. Callers have a portable way for when they are missing."""
+"""Linux system calls that `os` lacks. Each has a portable fallback, here or in its caller."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ def _libc() -> CDLL | None:
 
 @cache
 def linkless_open() -> Callable[[bytes, int], int] | None:
-    """An `open` that fails at a link anywhere in the path, and gives `-errno` for a failure.
+    """Return an `open` that refuses a link anywhere in the path, and returns `-errno` on failure.
 
-    `None` where the kernel is older than 5.6, or a sandbox forbids `openat2`.
+    Return `None` without `openat2`: it needs Linux 5.6, and a sandbox may forbid it.
     """
     libc = _libc()
     if libc is None:
@@ -62,7 +62,7 @@ def linkless_open() -> Callable[[bytes, int], int] | None:
 
 
 def disk_type(descriptor: int) -> int | None:
-    """The `f_type` that `statfs` gives, where it can be asked."""
+    """Return the filesystem's `f_type` from `fstatfs`, or `None` if that is unavailable."""
     libc = _libc()
     if libc is None:
         return None
@@ -73,9 +73,10 @@ def disk_type(descriptor: int) -> int | None:
 
 
 def rename(source_dir: int, source: bytes, directory: int, name: bytes, *, replace: bool) -> None:
-    """Rename; and unless `replace`, fail if another program has just taken the name.
+    """Rename `source` to `name`. Unless `replace`, raise `FileExistsError` if `name` exists.
 
-    Where the system cannot promise that, the caller's check under the directory's lock stands.
+    Without `RENAME_NOREPLACE` this is a plain rename, guarded only by the check that the caller
+    made under the directory's lock.
     """
     renameat2 = None if replace else getattr(_libc(), "renameat2", None)
     if renameat2 is not None:

@@ -1,4 +1,4 @@
-"""Temporary files. A writer locks its own, so one that is not locked was left by a crash."""
+"""Temporary files. Each is locked by its writer, so an unlocked one was left by a crash."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class TemporaryFile:
             except BaseException:
                 self.close()
                 raise
-            # A sweep can get in between creating the file and locking it.
+            # Retry if a sweep locked or removed the file before it was locked here.
             if self._locked is not False and self.status.st_nlink:
                 return
             self.close()
@@ -55,7 +55,7 @@ class TemporaryFile:
     def close(self) -> None:
         try:
             if self._name:
-                # If this fails the file is a leftover like any other, and the first error counts.
+                # A failure must not hide the original error. A later sweep removes the file.
                 with suppress(OSError):
                     os.unlink(self._name, dir_fd=self._directory)
             elif self._locked:
@@ -65,7 +65,7 @@ class TemporaryFile:
 
 
 def remove_leftovers(directory: int) -> None:
-    """Remove the temporary files of dead writers from one directory."""
+    """Remove the temporary files that crashed writers left in `directory`."""
     for name in filter(paths.is_temporary, os.listdir(directory)):
         with (
             suppress(OSError),
@@ -76,7 +76,7 @@ def remove_leftovers(directory: int) -> None:
 
 
 class Sweeper:
-    """Clears leftovers from the directories that are written to, at a bounded cost per write."""
+    """Removes leftovers from directories as they are written to, at a bounded cost per write."""
 
     def __init__(self) -> None:
         self._due: dict[str, float] = {}
@@ -89,7 +89,7 @@ class Sweeper:
             self._due.clear()
         self._due[path] = now + _SWEEP_EVERY_SECONDS
         with suppress(OSError):
-            # The larger the directory, the smaller the chance that this write pays to list it.
+            # A large directory is costly to list, so the chance of a sweep falls with its size.
             size = os.fstat(directory).st_size
             if size * int.from_bytes(os.urandom(2)) <= _SMALL_DIRECTORY_BYTES << 16:
                 remove_leftovers(directory)

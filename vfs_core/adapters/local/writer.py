@@ -1,4 +1,4 @@
-"""Atomic writes and renames, which keep the owner and permissions of what they replace."""
+"""Atomic writes, which keep the owner and permissions of the file they replace, and moves."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ from vfs_core.errors import (
     UnsupportedError,
 )
 
-# From a nanosecond up to the two seconds in which FAT counts.
+#: The resolutions that a disk's timestamps may have, up to FAT's two seconds.
 _CLOCK_STEPS_NS = (1, 1_000, 10_000_000, 1_000_000_000, 2_000_000_000)
 _FAR_FUTURE_NS = 3600 * 1_000_000_000
 _ACL = "system.posix_acl_access"
@@ -47,10 +47,10 @@ _umask_lock = new_lock()
 
 
 class PendingWrite:
-    """A file on its way to `path`. Call `publish` or not, then always `close`.
+    """A temporary file that `publish` renames to `path`. Always call `close`, published or not.
 
-    While its directory does not exist, it waits in the nearest one that does, so that a write
-    that fails has made no directories.
+    If the parent directory does not exist yet, the file is created in the nearest ancestor that
+    does, so that a failed write leaves no new directories.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class PendingWrite:
                 return
             except BaseException as error:
                 os.close(self._directory)
-                # Not found: the directory was empty, and has just been removed.
+                # Retry if the directory was empty and someone has just removed it.
                 if not isinstance(error, FileNotFoundError):
                     raise
         raise kept_changing()
@@ -94,7 +94,7 @@ class PendingWrite:
             raise ConflictError()
         if self._options.parent_mode is None:
             return self._root.open_nearest(self._parent)
-        # The file may count on those parents to keep it private, so it cannot wait outside them.
+        # The parents' mode may be what keeps the file private, so create them before the file.
         return self._parent, self._open_or_make_parent()
 
     def _open_or_make_parent(self) -> int:
@@ -102,13 +102,13 @@ class PendingWrite:
         return self._root.open_or_make(self._parent, self._durable, mode=mode, parent_mode=mode)
 
     def _initial_mode(self) -> int:
-        """Owner-only, unless the file is to get what the umask gives any new file."""
+        """Return an owner-only mode, unless this is a new file that just follows the umask."""
         options = self._options
         ordinary = self._found is None and options.mode is None and options.visibility != "private"
         return 0o666 if ordinary else 0o600
 
     def _check(self, directory: int) -> os.stat_result | None:
-        """The file that would be replaced, if the write may go ahead."""
+        """Raise unless the write may go ahead. Return the status of the file to replace, if any."""
         found = lstat_or_none(directory, self._name)
         entry = None if found is None else LocalEntry(self._path, found)
         require_replaceable(self._adapter, self._path, entry, self._options)
@@ -116,13 +116,16 @@ class PendingWrite:
             return None
         if not stat.S_ISREG(found.st_mode):
             raise UnsupportedError(NOT_A_FILE)
-        # A write that brings its own mode restores or copies a whole file, as `cp -f` does.
+        # A write with a mode is a restore or a copy. Like `cp -f`, it may replace a read-only file.
         if self._options.mode is None and not _may_write(directory, self._name, found):
             raise AccessDeniedError("the file is read-only")
         return found
 
     def publish(self, *, streamed: bool, flush_directory: bool) -> LocalEntry:
-        """Give the file its name. After a stream, which can take long, the path is found anew."""
+        """Flush the file if the write is durable, and rename it into place.
+
+        A `streamed` write may have taken a long time, so its parent directory is opened again.
+        """
         if not streamed:
             self._set_permissions(self._directory, self._found)
         if self._durable:
@@ -159,7 +162,7 @@ class PendingWrite:
             raise ConflictError() from None
 
     def _set_permissions(self, directory: int, replaced: os.stat_result | None) -> None:
-        """Apply `options`, and take what they leave open from the file `replaced`."""
+        """Apply the write's mode and visibility. Copy other permissions from `replaced`."""
         options, descriptor = self._options, self.file.descriptor
         if replaced is None and options.mode is None and options.visibility is None:
             return
@@ -180,6 +183,7 @@ class PendingWrite:
             raise UnsupportedError("this disk cannot keep a file private")
 
     def _land(self, directory: int, has_permissions: bool, flush_directory: bool) -> LocalEntry:
+        """Under the directory's lock, check the write's conditions again and rename the file."""
         options, descriptor = self._options, self.file.descriptor
         with Locked(directory, conditional=options.is_conditional):
             found = self._check(directory)
@@ -207,8 +211,8 @@ class PendingWrite:
 def _advance_mtime(descriptor: int, replaced: os.stat_result | None) -> None:
     """Set an mtime that no earlier file at this path had.
 
-    The kernel's own clock can stand still for milliseconds, in which an inode number can be freed
-    and used again, and a version would then come back with other content.
+    The kernel's file clock ticks only every few milliseconds. An inode number can be reused within
+    one tick, which would give different content the same version.
     """
     now = time.time_ns()
     last = 0 if replaced is None else replaced.st_mtime_ns
@@ -225,7 +229,7 @@ def _advance_mtime(descriptor: int, replaced: os.stat_result | None) -> None:
 def umask() -> int:
     with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
         return int(status.read().split(b"\nUmask:")[1].split()[0], 8)
-    # Elsewhere it can be read only by setting it. A file made meanwhile errs towards private.
+    # Without /proc, reading the umask means setting it. A file created meanwhile is private.
     with _umask_lock:
         mask = os.umask(0o077)
         os.umask(mask)
@@ -233,7 +237,7 @@ def umask() -> int:
 
 
 def _may_write(directory: int, name: bytes, found: os.stat_result) -> bool:
-    """Whether `open(name, "w")` would be allowed. A rename alone never asks."""
+    """Whether `open(name, "w")` would be allowed. A rename does not check that."""
     if found.st_mode & stat.S_IWUSR and found.st_uid == os.geteuid():
         return True
     if os.access(name, os.W_OK, dir_fd=directory, effective_ids=True):
@@ -251,7 +255,7 @@ def _same_permissions(one: os.stat_result, other: os.stat_result | None) -> bool
 
 
 def _copy_owner(descriptor: int, replaced: os.stat_result, mode: int) -> int:
-    """Change the owner as far as is permitted, and return what is then safe of `mode`."""
+    """Copy the owner and group where permitted. Return `mode`, less any bits that became unsafe."""
     with suppress(OSError):
         os.fchown(descriptor, replaced.st_uid, replaced.st_gid)
         return mode
@@ -259,12 +263,12 @@ def _copy_owner(descriptor: int, replaced: os.stat_result, mode: int) -> int:
     with suppress(OSError):
         os.fchown(descriptor, -1, replaced.st_gid)
         return mode
-    # Another group now, which gets no more than everyone had.
+    # The file has a different group, which must get no more access than others had.
     return mode & (0o707 | (mode & 0o007) << 3)
 
 
 def _copy_attributes(descriptor: int, directory: int, name: bytes, *, with_acl: bool) -> None:
-    """Carry over the ACL, without which the same mode would let others in, and `user.*`."""
+    """Copy the `user.*` attributes and the ACL. Without its ACL, a mode can grant more access."""
     if sys.platform != "linux":
         return
     try:
@@ -283,7 +287,7 @@ def _copy_attributes(descriptor: int, directory: int, name: bytes, *, with_acl: 
     if acl is not None:
         os.setxattr(descriptor, _ACL, acl)
     elif _ACL in os.listxattr(descriptor):
-        # Inherited from the directory, though the old file had none.
+        # The new file inherited this ACL from the directory, and must not keep it.
         os.removexattr(descriptor, _ACL)
 
 
@@ -306,7 +310,7 @@ def move(root: Root, source: str, path: str, overwrite: bool, durable: bool) -> 
                     try:
                         return _rename(origin, source_name, destination, path, overwrite, durable)
                     except FileNotFoundError:
-                        # Otherwise it was the new parent that someone removed.
+                        # If the source is still there, someone removed the new parent: retry.
                         if lstat_or_none(origin, source_name) is None:
                             raise NotFoundError(path=source) from None
             raise kept_changing()
@@ -318,13 +322,13 @@ def _rename(
     name = split(path)[1]
     directories = {_identity(os.fstat(each)): each for each in (destination, origin)}
     with ExitStack() as locks:
-        # In one order everywhere, so that two opposite moves cannot wait for each other.
+        # Lock in a fixed order, so that two opposite moves cannot deadlock.
         for _, directory in sorted(directories.items()):
             locks.enter_context(Locked(directory, conditional=not overwrite))
         moved, found = os.lstat(source, dir_fd=origin), lstat_or_none(destination, name)
         same = found is not None and _identity(found) == _identity(moved)
         if same and len(directories) == 1:
-            # On a disk that folds case, two paths can spell one name.
+            # On a case-insensitive disk, two different paths can name one directory entry.
             if source == name:
                 raise InvalidPathError(_ONTO_ITSELF)
             if not {source, name} <= set(map(os.fsencode, os.listdir(origin))):

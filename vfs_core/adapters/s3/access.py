@@ -1,4 +1,4 @@
-"""Who else can read: object ACLs where they take effect, and the bucket's policy."""
+"""Visibility on S3: object ACLs, where they take effect, and whether the bucket is public."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _IGNORED = "the server accepts ACLs but ignores them"
 
 
 class BucketAccess:
+    """Gets and sets visibility, caching the answers of the `_why_*` checks below."""
+
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket
         self._cache: dict[Callable[..., str], tuple[float, str]] = {}
@@ -62,7 +64,7 @@ class BucketAccess:
             self._store(_why_acls_are_off, "the server has no ACLs")
             return "private"
         except StorageError as error:
-            # moto, which users test on, crashes when asked of a copy that was given no ACL.
+            # moto, which users test on, crashes on GetObjectAcl for a copy made without an ACL.
             if self._bucket.connection.is_moto and failures.code_of(error) in ("", "500"):
                 return "private"
             raise
@@ -83,7 +85,7 @@ class BucketAccess:
             self.require_public(path)
             self._bucket.on_file("PutObjectAcl", path, ACL="public-read")
             return
-        # Sent whatever is remembered: ACLs may have been turned on since.
+        # Sent even if the cache says that ACLs are off: they may have been turned on since.
         with suppress(UnsupportedError):
             try:
                 self._bucket.on_file("PutObjectAcl", path, ACL="private")
@@ -95,7 +97,7 @@ class BucketAccess:
         bucket = self._bucket
         if not bucket.connection.is_minio:
             status = _setting(bucket, "GetBucketPolicyStatus", "").get("PolicyStatus", {})
-            # That reply may be the first to show which server this is.
+            # Check `is_minio` again: this reply may be the first to identify the server.
             if status.get("IsPublic") or not bucket.connection.is_minio:
                 return bool(status.get("IsPublic"))
         # MinIO calls a bucket public only if anyone can write to it as well.
@@ -103,7 +105,7 @@ class BucketAccess:
 
 
 def _setting(bucket: Bucket, operation: str, path: str) -> Reply:
-    """One of the bucket's settings; nothing if it has none, or will not say."""
+    """Fetch a bucket setting. Return `{}` if it is unset, unsupported or access is denied."""
     try:
         return bucket.send(operation, path)
     except (AccessDeniedError, NotFoundError, UnsupportedError):
@@ -132,7 +134,7 @@ def _why_public_is_blocked(bucket: Bucket, path: str) -> str:
 
 
 def _why_a_trial_fails(bucket: Bucket, path: str) -> str:
-    """Only trying shows a server that drops ACLs, or a block on the whole account."""
+    """Write a public trial object, the only way to detect ignored ACLs or an account's block."""
     trial = paths.join(paths.parent(path), paths.temporary_name())
     try:
         bucket.send("PutObject", path, Key=bucket.key(trial), ContentLength=0, ACL="public-read")

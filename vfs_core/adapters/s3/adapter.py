@@ -29,10 +29,25 @@ _LONGEST_SIGNATURE = timedelta(days=7)
 
 
 class S3Adapter(Adapter):
-    """The keys below `prefix` in a bucket. Opening one makes no request to S3.
+    """The store for a bucket on Amazon S3 or a compatible server. It needs the `s3` extra.
 
-    Credentials that are not given are found as boto3 finds them. A ready `client` takes the place
-    of all the other options.
+    Opening makes no request to S3, so a missing bucket is a `ConfigError` at the first call.
+    Settings and credentials that are not given are found as boto3 finds them.
+
+    Args:
+        bucket: The bucket's name.
+        prefix: The directory in the bucket that becomes the root.
+        endpoint_url: The server, such as `http://127.0.0.1:9000`.
+        region: The bucket's region.
+        profile: A profile in the AWS configuration files.
+        access_key_id, secret_access_key, session_token: Fixed credentials.
+        anonymous: Send no credentials, for a public bucket.
+        client: A boto3 S3 client to use in place of the other keyword arguments. The adapter then
+            cannot be pickled.
+
+    Raises:
+        ConfigError: An argument is not valid, or conflicts with another.
+        MissingExtraError: boto3 is not installed.
     """
 
     capabilities = frozenset(

@@ -1,4 +1,4 @@
-"""One prefix of one bucket: its keys, its listing pages, and the method that sends requests."""
+"""`Bucket`, which maps paths to keys and sends requests, and the parsing of its replies."""
 
 from __future__ import annotations
 
@@ -56,11 +56,11 @@ class Bucket:
         return self.key(path)
 
     def directory_key(self, path: str) -> str:
-        """What every key below a directory starts with, which is also the key of its marker."""
+        """Return the prefix of every key below a directory, which is also its marker's key."""
         return self.key(path) + "/" if path else self.prefix
 
     def send(self, call: str | S3Call, path: str, **parameters: Any) -> Reply:
-        """Make a request about the bucket. An error names `path`."""
+        """Send a request for this bucket. `path` is used only in errors."""
         from botocore import xform_name
 
         call = S3Call(call) if isinstance(call, str) else call
@@ -78,7 +78,8 @@ class Bucket:
 
     def _note_server(self, reply: Reply) -> None:
         if header(reply, "x-amzn-requestid") and not header(reply, "x-amz-request-id"):
-            self.connection.server = "moto"  # It does not name itself, but has this header wrong.
+            # moto does not identify itself, but it misspells the request id header.
+            self.connection.server = "moto"
         elif server := header(reply, "server"):
             self.connection.server = server
 
@@ -86,13 +87,13 @@ class Bucket:
         return self.send(call, path, Key=self.file_key(path), **parameters)
 
     def fetch(self, call: str | S3Call, path: str, **parameters: Any) -> Reply | None:
-        """As `on_file`, with `None` for a missing object."""
+        """As `on_file`, but return `None` for a missing object."""
         try:
             return self.on_file(call, path, **parameters)
         except NotFoundError:
             return None
         except AccessDeniedError:
-            # A missing key is 403 to one who may not list the bucket, but may list this prefix.
+            # S3 answers 403 for a missing key if the user may list only a prefix of the bucket.
             if self.listed(path) is None:
                 return None
             raise
@@ -105,7 +106,7 @@ class Bucket:
         try:
             return self.fetch("HeadObject", path)
         except StorageError as error:
-            # The reply to a HEAD has no body to name the cause, such as an expired token.
+            # A HEAD reply has no body, so use a GET to raise the cause, such as an expired token.
             if failures.code_of(error) == "400":
                 self.on_file("GetObject", path, Range="bytes=0-0")["Body"].close()
             raise
@@ -129,7 +130,7 @@ class Bucket:
         return not path or bool(self.first_keys(path, self.directory_key(path), 1))
 
     def no_file(self, path: str) -> VFSError:
-        """The error for a path that has no object."""
+        """Return the error for a path that has no object."""
         return (IsDirectoryError if self.is_directory(path) else NotFoundError)(path=path)
 
 
@@ -143,7 +144,7 @@ class Row(NamedTuple):
 
 
 class ListingPage:
-    """`next_token` is there at once, so that the next page can be fetched while this is parsed."""
+    """A listing page. `next_token` is read first, so the next fetch can overlap the parsing."""
 
     def __init__(self, body: bytes, path: str) -> None:
         from html import unescape
@@ -194,7 +195,7 @@ class ListingPage:
 
 @lru_cache(1024)
 def _seconds(stamp: str) -> float | None:
-    """In whole seconds, which is all that a HEAD gives."""
+    """Parse a listing's timestamp, cut to whole seconds so that it matches a HEAD's."""
     return datetime.fromisoformat(stamp + "Z").timestamp() if stamp else None
 
 
@@ -210,14 +211,14 @@ def checked_prefix(prefix: object) -> str:
     if isinstance(prefix, str):
         prefix = prefix.strip("/")
         with suppress(InvalidPathError, UnicodeEncodeError):
-            # Tidying it would open other keys than the ones named.
+            # Refuse rather than normalise, which would open different keys from those named.
             if paths.normalize(prefix) == prefix and len(prefix.encode()) < MAX_KEY_BYTES - 1:
                 return prefix and prefix + "/"
     raise ConfigError("the prefix must be a plain path that fits a key: no '//', '..' or '.vfs'")
 
 
 def is_valid_name(name: str) -> bool:
-    """Whether a path can hold this part of a key."""
+    """Whether this `/`-separated part of a key can be a name in a path."""
     return name not in ("", ".", "..") and "\0" not in name
 
 
@@ -239,14 +240,14 @@ def version_of(reply: Reply) -> str:
 
 
 def etag(version: str, path: str) -> str:
-    """`version` for a header, where `*` or a list would match more than one version."""
+    """Quote `version` for If-Match. Refuse `*` or a list, which would match other versions."""
     if not re.fullmatch(r"[\w.:+/=-]{1,200}", version, re.ASCII):
         raise ConflictError(path=path)
     return f'"{version}"'
 
 
 def entry_of(path: str, reply: Reply) -> Entry:
-    """The entry that the reply to a HEAD or a GET describes."""
+    """Build an entry from the reply to a HEAD or a GET."""
     whole = reply.get("ContentRange", "").rpartition("/")[2] or reply.get("ContentLength")
     if whole is None:
         raise StorageError("the server did not give the file's size", path=path)

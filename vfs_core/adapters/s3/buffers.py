@@ -7,24 +7,24 @@ from contextlib import suppress
 from mmap import ACCESS_COPY, mmap
 from threading import Condition
 
-#: Transfers take what they need whatever this says, and run more parts at once only within it.
+#: A soft limit. Each transfer always gets its minimum, and extra buffers only within this.
 _SHARED_BYTES = 64 << 20
 _sizes: dict[int, int] = {}
 
 
 def room() -> int:
-    """The bytes that are left to share, which is negative while transfers need more."""
+    """Return the bytes left under the shared limit. Negative if it is exceeded."""
     return _SHARED_BYTES - sum(_sizes.copy().values())
 
 
 class Buffers:
-    """One transfer's. Mapped and reused, since each thread's heap would hold on to its peak."""
+    """One transfer's reusable buffers. They use `mmap`, as a thread's heap keeps its peak size."""
 
     def __init__(self) -> None:
         self._spare: list[mmap] = []
 
     def take(self, size: int) -> mmap:
-        """A buffer of exactly `size` bytes, at position 0."""
+        """Return a buffer of exactly `size` bytes, at position 0."""
         with suppress(IndexError):
             if len(used := self._spare.pop()) == size:
                 used.seek(0)
@@ -42,7 +42,7 @@ class Buffers:
 
 
 class PacedBuffers(Buffers):
-    """Once `fewest` are in use and there is no room for more, `take` waits for one to come back."""
+    """Buffers whose `take` blocks while `fewest` are in use and no more can be afforded."""
 
     def __init__(self, fewest: int) -> None:
         super().__init__()

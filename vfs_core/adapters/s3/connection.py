@@ -1,4 +1,4 @@
-"""Clients: one for each set of credentials in the process, and a new one after a `fork`."""
+"""botocore clients, shared by adapters with the same settings and renewed after a `fork`."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Settings:
 
 
 class Connection:
-    """A client, and what it has shown of its server. Never closed, since adapters share it."""
+    """A client, and what is known about its server. Never closed, since adapters share it."""
 
     def __init__(self, client: Any, settings: Settings | None, session: Session | None) -> None:
         self._client = hooks.install(client)
@@ -89,7 +89,7 @@ class Connection:
             self._client = hooks.install(_new_client(self._session, self._pinned(self._settings)))
 
     def _pinned(self, settings: Settings) -> Settings:
-        """`settings`, leading to this server whatever the environment says."""
+        """Return `settings` with this endpoint filled in, so the environment cannot change it."""
         if self.service == "aws":
             return settings
         return replace(settings, endpoint_url=self._client.meta.endpoint_url)
@@ -143,7 +143,7 @@ def connect(settings: Settings, client: Any = None) -> Connection:
 
 
 def _aws_environment() -> tuple[object, ...]:
-    """All else that decides which server a new client reaches, and as whom."""
+    """Return a cache key for the variables and files that set the endpoint and credentials."""
     found: list[object] = [
         (name, os.environ.get(name)) for name in os.environ if name.upper().startswith(_VARIABLES)
     ]
@@ -168,21 +168,21 @@ def _shared(settings: Settings, environment: object) -> Connection:
     except ProfileNotFound as error:
         raise ConfigError(str(error)) from None
     except (BotoCoreError, ValueError) as error:
-        # Its message may quote a credentials file or a credential program's output.
+        # The original message may quote a credentials file or a credential program's output.
         problem = type(error).__name__
         raise ConfigError(f"check the endpoint, region and AWS settings ({problem})") from None
 
 
 @cache
 def _service_models() -> Loader:
-    """Shared, since loading them is most of a session's time and memory."""
+    """Return one loader for all sessions: loading is most of a session's time and memory."""
     from botocore.loaders import create_loader
 
     return create_loader()
 
 
 def _parse_timestamp(stamp: str) -> datetime:
-    """botocore's own parser for every form of date is a tenth of the cost of a read."""
+    """Parse HTTP dates directly, as botocore's general parser is a tenth of a read's cost."""
     from email.utils import parsedate_to_datetime
 
     from botocore.utils import parse_timestamp
@@ -223,7 +223,7 @@ def _new_client(session: Session, settings: Settings) -> Any:
     client = create(
         request_checksum_calculation="when_required", response_checksum_validation="when_required"
     )
-    # Amazon wants them for a bucket with Object Lock.
+    # Amazon requires the checksums for a bucket with Object Lock.
     return create() if service_at(client.meta.endpoint_url) == "aws" else client
 
 

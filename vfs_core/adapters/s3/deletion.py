@@ -1,7 +1,8 @@
 """Deleting objects, each only at the version that the caller saw.
 
 S3 reports success for a missing key, and many servers ignore the condition on a delete. So every
-delete looks first, looks again before any retry, and sends the condition as well.
+delete checks the object first. One with a version also sends the condition, and checks again
+before any retry.
 """
 
 from __future__ import annotations
@@ -53,7 +54,7 @@ def _with_path(path: str, error: VFSError) -> VFSError:
 
 
 def _fits_a_url(path: str) -> bool:
-    """Clients and servers tidy a URL, so that `a//b` or `a/../b` in one may reach another key."""
+    """Whether `path` is safe in a URL. `a//b` or `a/../b` may be normalised to another key."""
     return all(map(is_valid_name, path.split("/")))
 
 
@@ -77,7 +78,7 @@ def _check(bucket: Bucket, path: str, version: str | None) -> None:
 
 
 def _check_all(bucket: Bucket, versions: Versions) -> Errors:
-    """Check paths that are in order: by the page where they lie close together, else singly."""
+    """Check sorted paths: by listing where they are close together, otherwise one at a time."""
     unseen, doubtful = list(versions), []
     while len(unseen) >= _WORTH_A_LISTING:
         shared = (above for above in ancestors(unseen[0]) if is_within(unseen[-1], above))
@@ -117,7 +118,7 @@ def _remove(bucket: Bucket, versions: Versions) -> Errors:
 
 
 def _call_with_recheck(operation: str, bucket: Bucket, versions: Versions) -> S3Call:
-    """A call whose retry cannot erase what was written since its first try."""
+    """Return a call that checks versions before a retry, so it cannot delete a newer write."""
 
     def recheck() -> None:
         for error in _check_all(bucket, versions).values():
@@ -130,6 +131,7 @@ def _call_with_recheck(operation: str, bucket: Bucket, versions: Versions) -> S3
 
 
 def _outcome(call: S3Call, error: VFSError) -> VFSError | None:
+    """Return the error to report, if any, given that an earlier try may have deleted the key."""
     if not call.in_doubt or isinstance(error, StorageError):
         return error
     if isinstance(error, NotFoundError):

@@ -45,7 +45,7 @@ def read(bucket: Bucket, path: str, offset: int, length: int | None) -> tuple[En
         raise bucket.no_file(path)
     entry = entry_of(path, reply)
     if length != 0 and offset < entry.size:
-        # It has grown into the range since.
+        # The file has grown since S3 refused the range.
         with _Reader(bucket, entry, offset, entry.size, b"") as reader:
             return entry, reader.read(length)
     return entry, b""
@@ -59,7 +59,7 @@ def open_reader(bucket: Bucket, path: str) -> tuple[Entry, BinaryIO]:
 
 
 def read_small(bucket: Bucket, path: str) -> tuple[Reply, bytes] | None:
-    """A file's headers and bytes, or `None` if it is missing or not small."""
+    """Return a file's headers and bytes, or `None` if it is missing or over 1 MiB."""
     reply = bucket.fetch("GetObject", path)
     if reply is None:
         return None
@@ -70,7 +70,7 @@ def read_small(bucket: Bucket, path: str) -> tuple[Reply, bytes] | None:
 
 
 def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entry, _Range]:
-    # Without a range where possible: an empty object satisfies none.
+    # Omit the range where possible, since S3 refuses any range of an empty object.
     wanted = {"Range": f"bytes={start}-{end - 1 if end else ''}"} if start or end else {}
     reply = bucket.fetch("GetObject", path, **wanted)
     if reply is None:
@@ -82,7 +82,7 @@ def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entr
 
 
 class _Reader(SeekableReader):
-    """Fetches further ahead the longer it is read in order, and only what is asked after a seek."""
+    """Prefetches more the longer it is read sequentially. A seek elsewhere resets that."""
 
     def __init__(self, bucket: Bucket, entry: Entry, start: int, end: int, head: bytes) -> None:
         self._bucket = bucket
@@ -91,7 +91,7 @@ class _Reader(SeekableReader):
         self._position = self._block_start = self._run_start = start
         self._block: bytes | mmap = head
         self._buffers = Buffers()
-        #: Blocks on their way, each with its end. They follow on from what is in hand.
+        #: The end offset and future of each prefetch, in order, following the current block.
         self._ahead: deque[tuple[int, Future[mmap]]] = deque()
         self._pool: ThreadPoolExecutor | None = None
         self._process = os.getpid()
@@ -126,7 +126,7 @@ class _Reader(SeekableReader):
         return whole.getvalue()
 
     def _next(self, goal: int) -> bytes:
-        """Some bytes at the position, for a caller that will read on to `goal`."""
+        """Return some bytes at the position. `goal` is the offset that the caller will read to."""
         while not 0 <= (offset := self._position - self._block_start) < len(self._block):
             try:
                 self._load(goal)
@@ -138,9 +138,9 @@ class _Reader(SeekableReader):
         return data
 
     def _load(self, goal: int) -> None:
-        """Replace the block in hand with the one at the position, or one on the way to it."""
+        """Replace the current block with the one at the position, or the next one towards it."""
         if self._process != os.getpid():
-            # The threads stayed with the parent.
+            # Threads do not survive a fork.
             self._pool, self._ahead = None, deque()
             self._process = os.getpid()
         start = self._block_start + len(self._block)
@@ -202,7 +202,7 @@ class _Reader(SeekableReader):
 
 
 class _Range:
-    """Consecutive bytes of one version, from one request, or more if the connection is cut."""
+    """A byte range of one version. If the connection drops, a new request resumes it."""
 
     def __init__(self, bucket: Bucket, entry: Entry, start: int, end: int) -> None:
         self._bucket = bucket
@@ -223,15 +223,15 @@ class _Range:
             raise StorageError("the server ignored the range asked for", path=self._entry.path)
 
     def read(self, size: int) -> bytes:
-        """`size` bytes, or all that are left."""
+        """Return `size` bytes, or all that are left."""
         size = min(size, self.end - self.position)
         parts: list[bytes] = []
-        # The reply for an empty object is read too, or its connection would be lost.
+        # The reply for an empty object is read too, or its connection could not be reused.
         while size > 0 or (self.end == 0 and self._body is not None and not parts):
             if self._body is None:
                 self._request()
             try:
-                # Reading to the end frees the connection, and has any checksum verified.
+                # Reading to the end frees the connection, and makes botocore verify any checksum.
                 part = self._body.read(size)
                 if self.position + len(part) == self.end:
                     self._body.read(1)
@@ -252,7 +252,7 @@ class _Range:
         return b"".join(parts)
 
     def read_start(self) -> bytes:
-        """The first bytes, and then hang up: MinIO keeps writers waiting while a reply is open."""
+        """Read the first MiB, then close the reply: MinIO blocks writers while one is open."""
         try:
             return self.read(MIB)
         finally:

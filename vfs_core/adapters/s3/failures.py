@@ -1,4 +1,4 @@
-"""S3's and botocore's failures as this library's errors.
+"""Translating S3's and botocore's errors into this library's.
 
 Their own messages can hold keys, account names and signed URLs, so only a code is passed on.
 """
@@ -72,7 +72,7 @@ _TRANSIENT = (
 
 def from_code(code: str, status: int, path: str) -> VFSError:
     code = re.sub(r"\W", "", code)[:60]
-    # Not a bare 404 under another code: only a missing key may read as "not there".
+    # Fall back on the status, except for 404: an unknown code must not mean a missing key.
     if meaning := _BY_CODE.get(code) or (status != 404 and _BY_CODE.get(str(status))):
         error = meaning[0](meaning[1], path=path)
     else:
@@ -83,7 +83,7 @@ def from_code(code: str, status: int, path: str) -> VFSError:
 
 
 def code_of(error: VFSError) -> str:
-    """S3's own name for the failure, if it gave one."""
+    """Return S3's error code for `error`, or "" if there was none."""
     return str(error.__dict__.get("s3_code", ""))
 
 

@@ -1,5 +1,6 @@
-"""Handlers for botocore's events. They act only on this library's calls, so a user's own client
-behaves as before for everything else.
+"""Handlers for botocore's events.
+
+They act only on this library's calls, so a user's other calls on the same client are unaffected.
 """
 
 from __future__ import annotations
@@ -10,20 +11,21 @@ from dataclasses import dataclass
 from typing import Any
 
 PRESIGN = "presign"
-# A server that refuses a longer body without reading it hangs up, which hides the refusal.
+#: A longer conditional write waits for `100 Continue`. A server that refused it without reading
+#: the body would close the connection, which would hide the refusal.
 _LARGEST_WITHOUT_CONTINUE = 256 * 1024
 
 
 @dataclass(slots=True)
 class S3Call:
-    """One call, across the tries that botocore makes of it."""
+    """The state of one call, shared by all of botocore's retries of it."""
 
     operation: str
-    #: Run before each try but the first. May raise to stop it.
+    #: Called before each retry. It may raise to prevent the retry.
     recheck: Callable[[], None] | None = None
     #: Do not use the connection again.
     hang_up: bool = False
-    #: A try failed in a way that leaves open whether the server acted on it.
+    #: A try failed, and the server may or may not have acted on it.
     in_doubt: bool = False
     tried: bool = False
 
@@ -54,7 +56,7 @@ def _own_call(event_name: str) -> S3Call | None:
 
 
 def _skip_continue(event_name: str, params: dict[str, Any], **_: object) -> None:
-    """Waiting for `100 Continue` costs a round trip."""
+    """Drop `Expect: 100-continue` where that is safe, since it costs a round trip."""
     headers = params["headers"]
     if "Expect" in headers and _own_call(event_name):
         conditional = "If-Match" in headers or "If-None-Match" in headers
@@ -63,7 +65,7 @@ def _skip_continue(event_name: str, params: dict[str, Any], **_: object) -> None
 
 
 def _add_md5(event_name: str, params: dict[str, Any], **_: object) -> None:
-    """Many servers refuse a bulk delete without it, and botocore no longer sends it."""
+    """Add Content-MD5, which many servers require for a bulk delete and botocore omits."""
     if _own_call(event_name):
         from base64 import b64encode
         from hashlib import md5
@@ -73,7 +75,7 @@ def _add_md5(event_name: str, params: dict[str, Any], **_: object) -> None:
 
 
 def _presign_with_v4(signature_version: object, **_: object) -> str | None:
-    """In older regions botocore would presign with version 2, which new buckets refuse."""
+    """Presign with version 4. In older regions botocore picks 2, which new buckets refuse."""
     if _own_call(PRESIGN) and signature_version in ("s3-query", "s3v4-query", "v4-query"):
         return "s3v4-query"
     return None
@@ -120,7 +122,7 @@ def _keep_page(
     customized_response_dict: dict[str, Any],
     **_: object,
 ) -> None:
-    """Hand over a listing unparsed, for `ListingPage`."""
+    """Keep a listing's raw XML for `ListingPage`, and give botocore an empty one to parse."""
     body = response_dict["body"]
     if (
         response_dict["status_code"] == 200

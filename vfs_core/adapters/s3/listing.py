@@ -23,9 +23,9 @@ from vfs_core.errors import (
 )
 
 _LAST_CHARACTER = "\U0010ffff"
-# Started inside `lib/`, MinIO counts the keys of `lib-old/` against the page, and may call the
-# listing complete too soon. This tag, which ends its own markers, prevents that. To any other
-# server it is only the end of a name that no key has.
+# When a listing starts inside `lib/`, MinIO counts the keys of `lib-old/` against the page size,
+# and may end the listing early. Appending this tag, as MinIO does to its own markers, prevents
+# that. Other servers treat it as part of a key that does not exist.
 _WALK_TO_THE_END = "[minio_cache:v2,return:]"
 _SENDING_SECONDS = 0.002
 
@@ -54,7 +54,7 @@ class _Keys:
             following: Callable[[], ListingPage] = partial(
                 self._fetch, ContinuationToken=page.next_token
             )
-            # Only for a caller that has wanted a whole page, and so probably wants the rest.
+            # Prefetch only once the caller has read a whole page, and so probably wants the rest.
             if prefetch and page.next_token:
                 following = _in_background(following)
             rows = page.rows()
@@ -78,20 +78,20 @@ class _Keys:
 
 
 def _in_background(fetch: Callable[[], ListingPage]) -> Callable[[], ListingPage]:
-    """Run `fetch` on another thread, and return the way to wait for it."""
+    """Start `fetch` on another thread, and return a function that waits for its result."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
     pool, process = ThreadPoolExecutor(1, thread_name_prefix="vfs"), os.getpid()
     coming = pool.submit(fetch)
     pool.shutdown(wait=False)
-    # Parsing holds the interpreter, so the request would not go out until that was done.
+    # Give the thread time to send the request, before the caller's parsing holds the GIL.
     wait([coming], _SENDING_SECONDS)
     return lambda: coming.result() if os.getpid() == process else fetch()
 
 
 def start_before(prefix: str, key: str) -> dict[str, str]:
-    """The parameter that starts a listing as close before `key` as can safely be said."""
-    # Some server or other refuses each of these in a marker.
+    """Return a `StartAfter` parameter just before `key` that every server accepts, or `{}`."""
+    # Each of these is refused in `StartAfter` by at least one server.
     key = re.split("[\0-\x1f\ud800-\udfff\ufffe\uffff]|(?<![^/])[.][.]?/", key, maxsplit=1)[0]
     key = key.encode()[: MAX_KEY_BYTES - 2 * len(_WALK_TO_THE_END)].decode(errors="ignore")
     key = key.rstrip(" ")
@@ -186,7 +186,7 @@ def remove_directory(bucket: Bucket, path: str) -> None:
 
 
 def remove_directories(bucket: Bucket, directories: Sequence[str]) -> list[VFSError | None]:
-    """One listing for each emptied tree, since most of its directories went with their files."""
+    """Remove directories with one listing per tree. Most have no marker, and are already gone."""
     leaving = set(directories)
     tops = [path for path in leaving if leaving.isdisjoint(paths.ancestors(path))]
     marked: set[str] = set()

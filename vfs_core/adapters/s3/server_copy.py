@@ -1,4 +1,4 @@
-"""Copying an object within one service."""
+"""Server-side copies of an object within one service."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from vfs_core.errors import (
 )
 
 PART_SIZE = 128 * MIB
-#: Within one filesystem, reading and writing this much beats a conditional copy's four requests.
+#: Up to this size, a GET and a PUT replace a conditional copy's four requests in one filesystem.
 SMALL_COPY = 64 * 1024
 _PARTS_AT_ONCE = 16
 _SOURCE_ERRORS = (AccessDeniedError, ConflictError, NotFoundError, UnsupportedError)
@@ -28,10 +28,10 @@ _KEPT_WITHIN_A_BUCKET = ("StorageClass", "ServerSideEncryption", "SSEKMSKeyId")
 def copy(
     origin: Bucket, source: Entry, bucket: Bucket, path: str, options: WriteOptions
 ) -> Entry | None:
-    """Copy `source`, whose path is one of `origin`.
+    """Copy the file `source` in `origin` to `path` in `bucket`.
 
-    Gives `None`, with nothing done, for any trouble with the source: reading it through the
-    caller's own views then raises the right error under the right name.
+    Return `None`, with nothing done, if the source cannot be copied. The caller then reads it
+    through its own views, which raises the right error with the right path.
     """
     with_bytes = options.is_conditional and origin is bucket and source.size <= SMALL_COPY
     found, data = _fetch_source(origin, source, with_bytes)
@@ -45,7 +45,8 @@ def copy(
         "CopySource": {"Bucket": origin.name, "Key": origin.key(source.path)},
         "CopySourceIfMatch": etag(version_of(found), path),
     }
-    # Many servers ignore a condition on CopyObject's destination, but not on a completion.
+    # Many servers ignore a condition on CopyObject's destination, but honour it when a multipart
+    # upload is completed. So a conditional copy goes in parts.
     if size <= PART_SIZE and not options.is_conditional:
         try:
             return upload.publish(
@@ -91,7 +92,7 @@ def _fetch_source(origin: Bucket, source: Entry, with_bytes: bool) -> tuple[Repl
 
 def _kept(source: Reply, same_bucket: bool) -> Reply:
     names = _KEPT + _KEPT_WITHIN_A_BUCKET * same_bucket
-    # botocore can send no other text.
+    # botocore can send only ASCII metadata.
     metadata = {
         name.lower(): value
         for name, value in source.get("Metadata", {}).items()

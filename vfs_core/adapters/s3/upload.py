@@ -40,7 +40,7 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 class Upload:
-    """One write. Its object carries a random token, by which a lost reply can be made good."""
+    """One write. Its object gets a random token, to tell after a lost reply whether it landed."""
 
     def __init__(
         self, bucket: Bucket, path: str, options: WriteOptions, kept: Reply | None = None
@@ -78,7 +78,7 @@ class Upload:
         if second is None:
             return self._put(first[: first.tell()])
         if self.condition:
-            self._check_condition()  # Spares sending all of it only to be refused.
+            self._check_condition()  # Fail before uploading, if the write would be refused.
         with self.in_parts() as upload_id:
 
             def send(item: tuple[int, mmap]) -> tuple[str, int]:
@@ -110,7 +110,7 @@ class Upload:
                     "PutObject", len(data), Body=data, ContentLength=len(data), **self.headers
                 )
             except ConflictError as error:
-                # Amazon's word for "another request had the key just then: try again".
+                # Amazon sends this code when a concurrent request interfered. It means retry.
                 if failures.code_of(error) != "ConditionalRequestConflict":
                     raise
         raise StorageError("the key is too busy to write", path=self.path, retryable=True)
@@ -122,7 +122,7 @@ class Upload:
         try:
             yield reply["UploadId"]
         except BaseException:
-            with suppress(VFSError):  # `sweep` will have another try.
+            with suppress(VFSError):  # If this fails, `sweep` aborts it later.
                 self.bucket.on_file("AbortMultipartUpload", self.path, UploadId=reply["UploadId"])
             raise
 
@@ -133,14 +133,14 @@ class Upload:
         )
 
     def publish(self, operation: str, size: int, **parameters: Any) -> Entry:
-        """Make the request after which readers see the object."""
-        # Others may take If-Match on a missing key as leave to create it, or pass it over.
+        """Send the request that makes the object visible, with the write's condition."""
+        # Servers other than Amazon's may ignore If-Match, or accept it when the key is missing.
         unsure = "IfMatch" in self.condition and not self.bucket.connection.is_amazon
         if unsure:
             self._check_condition()
         call = S3Call(operation, self._check_condition if unsure else None)
-        # MinIO drops the connection after a refusal without saying so. The next write on it would
-        # look like one whose reply was lost.
+        # MinIO silently drops the connection after a refusal. The next write on that connection
+        # would look as if its reply had been lost.
         call.hang_up = bool(self.condition) and self.bucket.connection.may_be_minio
         try:
             reply = self.bucket.on_file(call, self.path, **parameters, **self.condition)
@@ -173,13 +173,14 @@ class Upload:
         return error
 
     def _confirm_landed(self, error: VFSError) -> Entry:
+        """Return the object's entry if it has this write's token. Otherwise raise."""
         with suppress(VFSError):
             found = self.bucket.head(self.path)
             if found and self._token in found.get("Metadata", {}).values():
                 return entry_of(self.path, found)
         if isinstance(error, StorageError):
             raise error
-        # It may have landed and been replaced, so no error that means "did not land" will do.
+        # The write may have landed and then been replaced. Only `StorageError` allows for that.
         reason = f"a reply was lost, so the write may or may not have landed ({error.reason})"
         raise StorageError(reason, path=self.path) from None
 
@@ -189,7 +190,7 @@ def _part_size(parts_done: int) -> int:
 
 
 def _parts(chunks: Iterable[bytes], buffers: Buffers) -> Iterator[mmap]:
-    """The chunks, cut anew into at least one part. Each is filled up to its position."""
+    """Copy `chunks` into part buffers, and yield at least one. `tell()` gives each one's size."""
     part, done = buffers.take(_part_size(0)), 0
     for chunk in chunks:
         rest = memoryview(chunk)
@@ -203,11 +204,11 @@ def _parts(chunks: Iterable[bytes], buffers: Buffers) -> Iterator[mmap]:
 
 
 def abort_abandoned(bucket: Bucket, path: str) -> None:
-    """Abort the multipart uploads below `path` that have shown no life for a day."""
+    """Abort the multipart uploads below `path` that have been idle for a day."""
     prefix = bucket.directory_key(path)
     with suppress(AccessDeniedError, UnsupportedError):
         pages = list(_pages(bucket, path, "ListMultipartUploads", Prefix=prefix))
-        if bucket.connection.is_minio:  # It takes a prefix as one whole key.
+        if bucket.connection.is_minio:  # MinIO treats the prefix as an exact key.
             pages = list(_pages(bucket, path, "ListMultipartUploads"))
         for page in pages:
             is_old = _older_than_a_day(page)
