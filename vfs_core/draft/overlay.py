@@ -78,7 +78,7 @@ class Overlay(ViewProtocol):
             self._growth: dict[object, tuple[int, int]] = {}
             self._spool = Spool()
             #: Replaced at every change.
-            self._changes = object()
+            self._change_token = object()
 
     # Looking things up.
 
@@ -92,7 +92,7 @@ class Overlay(ViewProtocol):
             above = [each for each in paths.ancestors(path) if each in self.staged]
             # What stands in the way of a path is the highest thing above it that is no directory.
             nearest = next(
-                (each for each in reversed(above) if not self._has_directory(each)), path
+                (each for each in reversed(above) if not self._is_staged_directory(each)), path
             )
             if nearest not in self.staged and (not above or self._base_has_directory(above[0])):
                 return None
@@ -105,7 +105,7 @@ class Overlay(ViewProtocol):
             raise LinkMet.at(nearest, staged.target)
         raise NotDirectoryError(path=path)
 
-    def _has_directory(self, path: str) -> bool:
+    def _is_staged_directory(self, path: str) -> bool:
         staged = self.staged[path]
         return staged is not None and staged.entry.kind == "directory"
 
@@ -113,7 +113,7 @@ class Overlay(ViewProtocol):
         seen = self.seen.get(path)
         return seen is not None and seen.kind == "directory"
 
-    def _followed(self, path: str) -> Staged | None:
+    def _lookup_unless_link(self, path: str) -> Staged | None:
         staged = self._lookup(path)
         if staged and staged.entry.kind == "symlink":
             raise LinkMet.at(path, staged.target)
@@ -140,14 +140,14 @@ class Overlay(ViewProtocol):
         return staged.entry if staged else self._from_base(path, lambda: self.base.stat(path))
 
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
-        if (staged := self._followed(path)) is None:
+        if (staged := self._lookup_unless_link(path)) is None:
             return self._from_base(path, lambda: self.base.open(path))
         if staged.content is None:
             raise IsDirectoryError(path=path)
         return staged.entry, staged.content.open()
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
-        if self._followed(path) is None:
+        if self._lookup_unless_link(path) is None:
             return self._from_base(path, lambda: self.base.read(path, offset, length))
         return super().read(path, offset, length)
 
@@ -155,7 +155,7 @@ class Overlay(ViewProtocol):
         return self.scan(path, ScanOptions(recursive=False, everything=True))
 
     def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
-        top = self._followed(path)
+        top = self._lookup_unless_link(path)
         if top and top.entry.kind != "directory":
             raise NotDirectoryError(path=path)
         with self.lock:
@@ -184,7 +184,7 @@ class Overlay(ViewProtocol):
         return heapq.merge(sorted(own, key=by_key), from_base(), key=by_key)
 
     def get_visibility(self, path: str) -> Visibility:
-        if (staged := self._followed(path)) is None:
+        if (staged := self._lookup_unless_link(path)) is None:
             visibility = self.base.get_visibility(path)
             self.seen_visibility.setdefault(path, visibility)
             return visibility
@@ -209,14 +209,15 @@ class Overlay(ViewProtocol):
             self.admit([Intent.to_write(path, found, size, options)])
 
         self.admit([Intent(path, None, "file", over_quota=True)])
-        looked_at = self._changes
+        token = self._change_token
         require_replaceable(self, path, found := self._found(path), options)
-        self._require_visibility(path, options.visibility)
+        if options.visibility == "public" and not self.supports("visibility", path):
+            raise UnsupportedError("this store cannot make a file public", path=path)
         chunks = chunks_of(content)
         held = self._spool.hold(metered(chunks, check) if self.quotas(path) else chunks)
         with self.lock:
             # The base need not be asked again: `apply` checks it against what was first seen.
-            if self._changes is not looked_at:
+            if self._change_token is not token:
                 require_replaceable(self, path, found := self._found(path), options)
             check(held.size)
             mode = mode_for(
@@ -244,12 +245,10 @@ class Overlay(ViewProtocol):
             if (found := self._found(path)) is None:
                 entry = _new_entry(path, "directory", 0, mode_for(self, "directory", path, mode))
                 self._stage(path, None, Staged(entry))
+            elif found.kind == "symlink":
+                raise self.link_met(path)
             elif found.kind != "directory":
-                raise (
-                    self.link_met(path)
-                    if found.kind == "symlink"
-                    else AlreadyExistsError(path=path)
-                )
+                raise AlreadyExistsError(path=path)
 
     def remove_directory(self, path: str) -> None:
         with self.lock:
@@ -289,29 +288,10 @@ class Overlay(ViewProtocol):
             return super().set_visibility(path, visibility)
         return self._rewrite(path, WriteOptions(visibility=visibility))
 
-    def detach(self, directory: str) -> None:
-        """Copy in a directory's files, and from then on show nothing of the base's there."""
-        while True:
-            try:
-                entries = self.base.scan(directory, ScanOptions(recursive=False))
-                copies = [self.base.read(entry.path) for entry in entries if entry.kind == "file"]
-                break
-            except ABSENT:
-                if find(self.base, directory) is None:
-                    return
-        self.seen[directory] = None
-        self._put(directory, Staged(_new_entry(directory, "directory", 0, None)))
-        for entry, data in copies:
-            self._put(entry.path, Staged(entry, self._spool.hold([data])))
-
     def _rewrite(self, path: str, options: WriteOptions) -> None:
         entry, reader = self.open(path)
         options = options._replace(if_version=entry.version, content_type=entry.content_type)
         self.write(path, files.stream(entry, reader), options)
-
-    def _require_visibility(self, path: str, visibility: Visibility | None) -> None:
-        if visibility == "public" and not self.supports("visibility", path):
-            raise UnsupportedError("this store cannot make a file public", path=path)
 
     def _stage(
         self, path: str, found: Entry | None, staged: Staged | None, parent_mode: int | None = None
@@ -334,7 +314,7 @@ class Overlay(ViewProtocol):
         return not self._base_has_directory(directory) and self._found(directory) is None
 
     def _put(self, path: str, staged: Staged | None) -> None:
-        self._changes = object()
+        self._change_token = object()
         siblings = self._children.setdefault(paths.parent(path), set())
         was_never_there = self.seen.setdefault(path, None) is None and self.staged.get(path)
         if staged is None and was_never_there:
@@ -383,12 +363,6 @@ class Overlay(ViewProtocol):
         raise UnsupportedError("a draft cannot be pickled: the copy would be separate")
 
 
-def _new_entry(
-    path: str, kind: Kind, size: int, mode: int | None, content_type: str | None = None
-) -> Entry:
-    return Entry(path, kind, size, time.time(), "draft-" + os.urandom(8).hex(), mode, content_type)
-
-
 class HistoryOverlay(Overlay):
     """Takes its own copy of a log before adding to it, since the base will use the same numbers."""
 
@@ -398,5 +372,26 @@ class HistoryOverlay(Overlay):
         directory = paths.parent(path)
         with self.lock:
             if paths.name_of(directory) == DIRECTORY and directory not in self.staged:
-                self.detach(directory)
+                self._detach(directory)
         return super().write(path, content, options)
+
+    def _detach(self, directory: str) -> None:
+        """Copy in a directory's files, and from then on show nothing of the base's there."""
+        while True:
+            try:
+                entries = self.base.scan(directory, ScanOptions(recursive=False))
+                copies = [self.base.read(entry.path) for entry in entries if entry.kind == "file"]
+                break
+            except ABSENT:
+                if find(self.base, directory) is None:
+                    return
+        self.seen[directory] = None
+        self._put(directory, Staged(_new_entry(directory, "directory", 0, None)))
+        for entry, data in copies:
+            self._put(entry.path, Staged(entry, self._spool.hold([data])))
+
+
+def _new_entry(
+    path: str, kind: Kind, size: int, mode: int | None, content_type: str | None = None
+) -> Entry:
+    return Entry(path, kind, size, time.time(), "draft-" + os.urandom(8).hex(), mode, content_type)

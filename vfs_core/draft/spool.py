@@ -22,7 +22,7 @@ class Held:
 
     def __init__(self, data: bytes = b"", pages: _Pages | None = None) -> None:
         self.size = len(data)
-        self.numbers: list[int] = []
+        self.page_numbers: list[int] = []
         self._data = data
         self._pages = pages
 
@@ -31,7 +31,9 @@ class Held:
             return io.BytesIO(self._data)
 
         def page(index: int) -> bytes:
-            return pages.read(self.numbers[index], min(_PAGE_SIZE, self.size - index * _PAGE_SIZE))
+            return pages.read(
+                self.page_numbers[index], min(_PAGE_SIZE, self.size - index * _PAGE_SIZE)
+            )
 
         return open_blocks(self.size, _PAGE_SIZE, page)
 
@@ -56,9 +58,9 @@ class Spool:
                 self._pages = _Pages()
             pages = self._pages
         held = Held(pages=pages)
-        weakref.finalize(held, pages.free.extend, held.numbers).atexit = False
+        weakref.finalize(held, pages.free.extend, held.page_numbers).atexit = False
         for block in chain([first], blocks):
-            held.numbers.append(pages.write(block))
+            held.page_numbers.append(pages.write(block))
             held.size += len(block)
         return held
 

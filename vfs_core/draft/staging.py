@@ -45,11 +45,15 @@ class Staging:
             steps = self._steps()
             if conflicts := sorted(set(self._conflicts(steps))):
                 raise ConflictError("changed since the draft first saw it", paths=conflicts)
-            undo_id = self._land(base, [*steps, *self._directories_to_keep()], label, actor)
+            undo_id = self._apply_recorded(
+                base, [*steps, *self._directories_to_keep()], label, actor
+            )
             self.discard()
         return "" if self._base.state is None else undo_id
 
-    def _land(self, base: Stack, steps: Sequence[Step], label: str, actor: str | None) -> str:
+    def _apply_recorded(
+        self, base: Stack, steps: Sequence[Step], label: str, actor: str | None
+    ) -> str:
         restored: list[Entry] = []
         try:
             with history.joined(base, label, actor=actor) as (tracked, journal):
@@ -72,7 +76,7 @@ class Staging:
         return [
             Step(path, seen[path], staged and self._wanted(staged, seen[path]))
             for path, staged in self._files.staged.items()
-            if not self._is_as_it_was(seen[path], staged)
+            if not self._is_unchanged(seen[path], staged)
         ]
 
     def _directories_to_keep(self) -> Iterator[Step]:
@@ -101,7 +105,7 @@ class Staging:
         mode = None if entry.mode == usual else entry.mode
         return Wanted(entry.kind, entry.size, mode, load, target=staged.target)
 
-    def _is_as_it_was(self, found: Entry | None, staged: Staged | None) -> bool:
+    def _is_unchanged(self, found: Entry | None, staged: Staged | None) -> bool:
         if found is None or staged is None:
             return False
         entry, base = staged.entry, self._base.files
@@ -114,10 +118,8 @@ class Staging:
         try:
             now, reader = base.open(entry.path)
             with reader:
-                visibility = files.visibility_to_restate(base, entry.path)
-                if entry.mode is None and (visibility or "private") != (
-                    staged.visibility or "private"
-                ):
+                is_public = files.visibility_to_restate(base, entry.path) == "public"
+                if entry.mode is None and is_public != (staged.visibility == "public"):
                     return False
                 old, new = files.stream(now, reader), files.stream(entry, staged.content.open())
                 return now.version == found.version and all(map(bytes.__eq__, old, new))
@@ -131,7 +133,7 @@ class Staging:
         # Made again, a directory that has gone would not be as private as it may have been.
         for parent in {paths.parent(step.path) for step in steps if step.wanted and not step.found}:
             seen = self._files.seen.get(parent)
-            if seen is not None and seen.mode is not None and self._now(parent) is None:
+            if seen is not None and seen.mode is not None and self._find_in_base(parent) is None:
                 yield parent
         # One that was made again may be more open, which must not expose a newcomer's file.
         removed = self._files.removed_directories & {step.path for step in steps}
@@ -141,13 +143,13 @@ class Staging:
                     inside = base.scan(directory, ScanOptions(details=False))
                     yield from (e.path for e in inside if not self._files.seen.get(e.path))
 
-    def _now(self, path: str) -> Entry | None:
+    def _find_in_base(self, path: str) -> Entry | None:
         # The link is one that the draft replaces; if not, the write itself is refused.
         return find_unless_behind_link(self._base.files, path)
 
     def _is_stale(self, step: Step) -> bool:
         path, found, wanted, _ = step
-        now = self._now(path)
+        now = self._find_in_base(path)
         if all(each is None or each.kind == "directory" for each in (now, found, wanted)):
             return now is not None and found is not None and now.mode != found.mode
         if now is None or found is None:

@@ -94,9 +94,11 @@ def apply(
             for step, wanted in directories
             if wanted.mode is not None and store.supports("modes", step.path)
         }
-        _open_directories(store, modes, {step.path for step, _ in directories if step.found})
+        _make_writable_directories(
+            store, modes, {step.path for step, _ in directories if step.found}
+        )
         files = [(step, wanted) for step, wanted in arriving if wanted.kind == "file"]
-        _Writing(store, files, options, progress, on_written).run(workers)
+        _FileWriter(store, files, options, progress, on_written).run(workers)
         for step, wanted in arriving:
             if wanted.kind == "symlink":
                 link = store.make_link(step.path, wanted.target)
@@ -208,18 +210,20 @@ def _remove(store: Adapter, entries: Sequence[Entry], must_go: bool) -> None:
         raise min(errors, key=lambda error: isinstance(error, NotEmptyError))
 
 
-def _open_directories(store: Adapter, modes: Mapping[str, int], existing: set[str]) -> None:
+def _make_writable_directories(
+    store: Adapter, modes: Mapping[str, int], existing: set[str]
+) -> None:
     """Writable while they fill, and never more open to others than they will end up."""
 
-    def settle(directories: Iterable[str]) -> None:
+    def fix_modes(directories: Iterable[str]) -> None:
         for path in directories:
             if store.stat(path).mode != modes[path] | 0o700:
                 store.set_mode(path, modes[path] | 0o700)
 
-    settle(path for path in modes if path in existing)
+    fix_modes(path for path in modes if path in existing)
     new = {path: mode | 0o700 for path, mode in modes.items() if path not in existing}
     make_directories(store, new)
-    settle(new)
+    fix_modes(new)
 
 
 def in_batches(items: Iterable[_Item], size_of: Callable[[_Item], int]) -> Iterator[list[_Item]]:
@@ -240,7 +244,7 @@ def in_batches(items: Iterable[_Item], size_of: Callable[[_Item], int]) -> Itera
         yield batch
 
 
-class _Writing:
+class _FileWriter:
     """The files of one `apply`."""
 
     def __init__(

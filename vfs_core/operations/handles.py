@@ -65,7 +65,7 @@ def open_writer(
     return writer if text is None else TextWriter(writer, text)
 
 
-class _Source(SeekableReader):
+class _RawReader(SeekableReader):
     """An adapter's reader, with its errors in the caller's path and no descriptor to leak."""
 
     def __init__(self, path: str, reader: BinaryIO) -> None:
@@ -95,7 +95,7 @@ class _Source(SeekableReader):
 
 class BinaryReader(io.BufferedReader):
     def __init__(self, entry: Entry, reader: BinaryIO) -> None:
-        super().__init__(_Source(entry.path, reader), _BUFFER_SIZE)
+        super().__init__(_RawReader(entry.path, reader), _BUFFER_SIZE)
         self.entry = entry
 
 
@@ -127,20 +127,20 @@ class BinaryWriter(io.BufferedIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        with self._holding() as held:
+        with self._using_buffer() as held:
             return held.seek(offset, whence)
 
     def truncate(self, size: int | None = None) -> int:
-        with self._holding() as held:
+        with self._using_buffer() as held:
             held.truncate(size)
             return held.tell() if size is None else size
 
     def write(self, buffer: ReadableBuffer) -> int:
-        with self._holding() as held:
+        with self._using_buffer() as held:
             return held.write(buffer)
 
     @contextmanager
-    def _holding(self) -> Iterator[IO[bytes]]:
+    def _using_buffer(self) -> Iterator[IO[bytes]]:
         if self.closed:
             raise ValueError("I/O operation on closed file")
         try:

@@ -46,7 +46,7 @@ def _redirect(current: str, signal: LinkMet, asked: str) -> str:
     raise AccessDeniedError("a symbolic link leads out of the root", path=asked)
 
 
-def _stat_through(path: str, store: Adapter) -> Entry:
+def stat_unless_link(path: str, store: Adapter) -> Entry:
     entry = store.stat(path)
     if entry.kind == "symlink":
         raise store.link_met(path)
@@ -54,7 +54,7 @@ def _stat_through(path: str, store: Adapter) -> Entry:
 
 
 def stat(store: Adapter, path: str, follow_last: bool = True) -> Entry:
-    entry = follow(_stat_through, path, store) if follow_last else follow(store.stat, path)
+    entry = follow(stat_unless_link, path, store) if follow_last else follow(store.stat, path)
     return entry if entry.path == path else entry.at(path)
 
 
@@ -70,7 +70,7 @@ def locate(store: Adapter, path: str, follow_last: bool = True) -> tuple[str, En
 
     def look(current: str) -> tuple[str, Entry | None]:
         try:
-            return current, _stat_through(current, store) if follow_last else store.stat(current)
+            return current, stat_unless_link(current, store) if follow_last else store.stat(current)
         except ABSENT:
             return current, None
 

@@ -36,6 +36,18 @@ from vfs_core.views.protocol import Intent, admit
 from vfs_core.views.rules import Rules
 from vfs_core.views.stack import Stack
 
+_DIRECTORY = "mirrors"
+_HEADER = b"vfs mirror 1\n"
+#: A row is a version's key, then one of these two marks, then a content hash or another key.
+_HASH, _COPY_OF = b"h", b"c"
+_DIGEST_SIZE = 20
+_ROW_SIZE = 2 * _DIGEST_SIZE + 1
+_CHECKSUM_SIZE = 32
+_SOURCES_KEPT = 64
+_SAVE_EVERY_SECONDS = 2.0
+#: The pause between saves is at least this many times as long as a save takes.
+_PAUSE_FACTOR = 20
+
 
 def mirror_stacks(
     source: Stack,
@@ -50,28 +62,29 @@ def mirror_stacks(
         raise InvalidPathError("the source and the destination overlap", path="")
     if not target.files.supports("write"):
         raise AccessDeniedError("the destination is read-only", path="")
-    sides = _Sides(source, target)
-    removals = sides.removals(delete)
-    if removals and not allow_empty and not sides.source_has_files:
+    listings = _Listings(source, target)
+    removals = listings.removals(delete)
+    if removals and not allow_empty and not listings.source_has_files:
         raise ConfigError("the source has no files; to empty the destination pass allow_empty=True")
-    memo = Memo(target.state, source.files, read_only=dry_run)
+    memo = _Memo(target.state, source.files, read_only=dry_run)
     contents = _Contents(source.files, target.files, memo)
     workers = max(files.readers(source.files), files.readers(target.files))
 
-    def arrival(entry: Entry) -> Step | None:
-        found = sides.present.get(entry.path)
+    def step_for(entry: Entry) -> Step | None:
+        found = listings.present.get(entry.path)
         if found is not None and contents.are_same(entry, found):
             return None
         return Step(entry.path, found, contents.copy_of(entry))
 
     finished = False
     try:
-        steps = removals + list(filter(None, in_parallel(arrival, sides.wanted.values(), workers)))
+        copies = in_parallel(step_for, listings.wanted.values(), workers)
+        steps = removals + list(filter(None, copies))
         changes = describe((path, kind_of(old), new and new.kind) for path, old, new, _ in steps)
         if dry_run:
             admit_steps(target.files, steps, False, False)
         else:
-            steps += sides.directories_to_restate(steps)
+            steps += listings.directory_steps(steps)
             apply(
                 target.files, steps, workers=workers, progress=progress, on_written=contents.written
             )
@@ -81,7 +94,7 @@ def mirror_stacks(
     return changes
 
 
-class _Sides:
+class _Listings:
     """Both listings, without what a mirror leaves alone."""
 
     def __init__(self, source: Stack, target: Stack) -> None:
@@ -90,19 +103,19 @@ class _Sides:
         unseen = source.hidden.plus(source.unknown)
         untouchable = guarded.plus(unseen)
         options = ScanOptions(descend=lambda path: not untouchable.matches(path, True))
-        listings = ((source.files, options), (target.files, options._replace(everything=True)))
-        at_once = 2 if any(store.supports("remote") for store, _ in listings) else 1
+        sides = ((source.files, options), (target.files, options._replace(everything=True)))
+        at_once = 2 if any(store.supports("remote") for store, _ in sides) else 1
         self.wanted, self.present = in_parallel(
             lambda side: {entry.path: entry for entry in side[0].scan("", side[1])},
-            listings,
+            sides,
             at_once,
         )
         self.source_has_files = any(entry.kind != "directory" for entry in self.wanted.values())
         #: Directories of the destination that hold something which stays.
         self._occupied: set[str] = set()
-        self._leave_alone(guarded, unseen)
+        self._drop_untouchable(guarded, unseen)
 
-    def _leave_alone(self, guarded: Rules, unseen: Rules) -> None:
+    def _drop_untouchable(self, guarded: Rules, unseen: Rules) -> None:
         for path in self.wanted.keys() | self.present.keys():
             wanted, found = self.wanted.get(path), self.present.get(path)
             # On a side that does not list the path, it may be a hidden directory.
@@ -123,19 +136,19 @@ class _Sides:
         for path, found in self.present.items():
             wanted = self.wanted.get(path)
             if wanted is None:
-                if delete and self._can_go(found):
+                if delete and self._is_removable(found):
                     steps.append(Step(path, found, None))
             elif (wanted.kind == "directory") != (found.kind == "directory"):
                 if not delete:
                     error = IsDirectoryError if found.kind == "directory" else NotDirectoryError
                     reason = f"a {found.kind} is in the way; to replace it pass delete=True"
                     raise error(reason, path=path)
-                if not self._can_go(found):
+                if not self._is_removable(found):
                     reason = "a directory is in the way, and holds something hidden or protected"
                     raise AccessDeniedError(reason, path=path)
         return steps
 
-    def _can_go(self, found: Entry) -> bool:
+    def _is_removable(self, found: Entry) -> bool:
         if found.kind != "directory":
             return True
         try:
@@ -145,7 +158,7 @@ class _Sides:
             return False
         return found.path not in self._occupied
 
-    def directories_to_restate(self, steps: list[Step]) -> list[Step]:
+    def directory_steps(self, steps: list[Step]) -> list[Step]:
         """Unchanged directories that `steps` cannot write in, or that would go once emptied."""
         filled = {paths.parent(path) for path in self.wanted}
         touched = {paths.parent(step.path) for step in steps} - {step.path for step in steps}
@@ -160,7 +173,7 @@ class _Sides:
 class _Contents:
     """Compares and copies files, reading only those of which the memo knows nothing."""
 
-    def __init__(self, source: Adapter, target: Adapter, memo: Memo) -> None:
+    def __init__(self, source: Adapter, target: Adapter, memo: _Memo) -> None:
         self._source = source
         self._target = target
         self._memo = memo
@@ -178,15 +191,15 @@ class _Contents:
             return True
         if entry.size != found.size:
             return False
-        key = key_of(self._source, entry)
-        known = self._memo.recall(key_of(self._target, found))
-        if known == COPY_OF + key:
+        key = _key_of(self._source, entry)
+        known = self._memo.recall(_key_of(self._target, found))
+        if known == _COPY_OF + key:
             return True
         wanted = self._hash(self._source, entry, self._memo.recall(key))
         return wanted == self._hash(self._target, found, known)
 
     def _hash(self, store: Adapter, entry: Entry, known: bytes) -> bytes:
-        if known.startswith(HASH):
+        if known.startswith(_HASH):
             return known
         reading = _Hashing(store, self._memo)
         if entry.size <= SMALL_FILE:
@@ -194,7 +207,7 @@ class _Contents:
         else:
             deque(files.stream(*reading.open(entry.path)), maxlen=0)
         # A file that has been emptied since it was listed gives no chunk at all.
-        return reading.hashes.get(entry.path, HASH + sha256().digest()[:DIGEST_SIZE])
+        return reading.hashes.get(entry.path, _HASH + sha256().digest()[:_DIGEST_SIZE])
 
     def copy_of(self, entry: Entry) -> Wanted:
         wanted = trees.copy_of(self._sending, entry, self._target, entry.path, keep_public=False)
@@ -202,7 +215,7 @@ class _Contents:
         def copy(path: str, options: WriteOptions) -> Entry | None:
             copied = wanted.copy and wanted.copy(path, options)
             if copied and entry.version and entry.is_settled(self._started):
-                fact = COPY_OF + key_of(self._source, entry)
+                fact = _COPY_OF + _key_of(self._source, entry)
                 self._memo.note(self._target, copied, self._started, fact)
             return copied
 
@@ -216,7 +229,7 @@ class _Contents:
 class _Hashing(View, fast_reads=True):
     """A store that hashes each file which is read from it, once, from its start to its end."""
 
-    def __init__(self, inner: Adapter, memo: Memo) -> None:
+    def __init__(self, inner: Adapter, memo: _Memo) -> None:
         super().__init__(inner)
         self._memo = memo
         self.hashes: dict[str, bytes] = {}
@@ -234,7 +247,7 @@ class _Hashing(View, fast_reads=True):
         return entry, cast(BinaryIO, hashing)
 
     def _learn(self, entry: Entry, started: float, digest: bytes) -> None:
-        self.hashes[entry.path] = fact = HASH + digest[:DIGEST_SIZE]
+        self.hashes[entry.path] = fact = _HASH + digest[:_DIGEST_SIZE]
         self._memo.note(self.inner, entry, started, fact)
 
 
@@ -258,29 +271,7 @@ class _HashingReader(io.RawIOBase):
         super().close()
 
 
-_DIRECTORY = "mirrors"
-_HEADER = b"vfs mirror 1\n"
-#: A row is a version's key, then one of these two marks, then a content hash or another key.
-HASH, COPY_OF = b"h", b"c"
-DIGEST_SIZE = 20
-_ROW_SIZE = 2 * DIGEST_SIZE + 1
-_CHECKSUM_SIZE = 32
-_SOURCES_KEPT = 64
-_SAVE_EVERY_SECONDS = 2.0
-#: The pause between saves is at least this many times as long as a save takes.
-_WORK_PER_SAVE = 20
-
-
-def _digest(words: Iterable[str]) -> bytes:
-    return sha256("\0".join(words).encode("utf-8", "surrogatepass")).digest()[:DIGEST_SIZE]
-
-
-def key_of(store: Adapter, entry: Entry) -> bytes:
-    """Names one version of one file in one store."""
-    return _digest((*store.addresses(entry.path), entry.version, str(entry.size)))
-
-
-class Memo:
+class _Memo:
     """One source's memo, in the destination's state directory. No failure of it gets out."""
 
     def __init__(self, state: Adapter | None, source: Adapter, *, read_only: bool) -> None:
@@ -306,7 +297,7 @@ class Memo:
         if not body.startswith(_HEADER) or sha256(body).digest() != checksum:
             return {}
         return {
-            body[start : start + DIGEST_SIZE]: body[start + DIGEST_SIZE : start + _ROW_SIZE]
+            body[start : start + _DIGEST_SIZE]: body[start + _DIGEST_SIZE : start + _ROW_SIZE]
             for start in range(len(_HEADER), len(body), _ROW_SIZE)
         }
 
@@ -320,7 +311,7 @@ class Memo:
     def note(self, store: Adapter, entry: Entry, started: float, fact: bytes) -> None:
         """Keep `fact`, learned after `started`, unless an edit could have kept the version."""
         if entry.version and entry.is_settled(started):
-            self._current[key_of(store, entry)] = fact
+            self._current[_key_of(store, entry)] = fact
             if time.monotonic() >= self._next_save:
                 self.save(finished=False)
 
@@ -336,7 +327,16 @@ class Memo:
                 if is_new and (old := _oldest_first(self._state)[:-_SOURCES_KEPT]):
                     self._state.delete_many(old)
         now = time.monotonic()
-        self._next_save = now + max(_SAVE_EVERY_SECONDS, (now - started) * _WORK_PER_SAVE)
+        self._next_save = now + max(_SAVE_EVERY_SECONDS, (now - started) * _PAUSE_FACTOR)
+
+
+def _digest(words: Iterable[str]) -> bytes:
+    return sha256("\0".join(words).encode("utf-8", "surrogatepass")).digest()[:_DIGEST_SIZE]
+
+
+def _key_of(store: Adapter, entry: Entry) -> bytes:
+    """Names one version of one file in one store."""
+    return _digest((*store.addresses(entry.path), entry.version, str(entry.size)))
 
 
 def _oldest_first(state: Adapter) -> list[Entry]:

@@ -39,16 +39,11 @@ def scan(store: Adapter, path: str, options: ScanOptions) -> Iterator[Entry]:
             entries = store.scan(path, options)
         else:
             # Reached through a link, and shown under the link's name.
-            _require_no_link(store, current)
+            links.stat_unless_link(current, store)
             entries = Route(path, store, current).scan(path, options)
         return chain(tuple(islice(entries, 1)), entries)
 
     return links.follow(start, path)
-
-
-def _require_no_link(store: Adapter, path: str) -> None:
-    if store.stat(path).kind == "symlink":
-        raise store.link_met(path)
 
 
 def resume_key(store: Adapter, after: PathLike | Entry | None) -> str | None:
@@ -92,8 +87,8 @@ def copy(
     dst, found = links.locate(target, dst)
     _require_apart(source, top, target, dst, found)
     contents = [top, *source.scan(top.path)] if top.kind == "directory" else [top]
-    steps = _copies(source, contents, target, dst, found, overwrite, not between_filesystems)
-    _land(target, steps, max(files.readers(source), files.readers(target)), progress)
+    steps = _plan_copy(source, contents, target, dst, found, overwrite, not between_filesystems)
+    _apply_transfer(target, steps, max(files.readers(source), files.readers(target)), progress)
 
 
 def move(store: Adapter, src: str, dst: str, overwrite: bool) -> None:
@@ -109,9 +104,9 @@ def move(store: Adapter, src: str, dst: str, overwrite: bool) -> None:
     if dst and store.move(top.path, dst, overwrite):
         return
     contents = _with_everything_below(store, top)
-    steps = _copies(store, contents, store, dst, found, overwrite, keep_public=True)
+    steps = _plan_copy(store, contents, store, dst, found, overwrite, keep_public=True)
     steps += (Step(entry.path, entry, None) for entry in contents)
-    _land(store, steps, files.readers(store), None)
+    _apply_transfer(store, steps, files.readers(store), None)
 
 
 def _existing(store: Adapter, path: str, follow_last: bool) -> Entry:
@@ -130,7 +125,7 @@ def _require_apart(
         raise InvalidPathError("the source and the destination overlap", path=dst)
 
 
-def _copies(
+def _plan_copy(
     source: Adapter,
     contents: list[Entry],
     target: Adapter,
@@ -155,10 +150,10 @@ def _copies(
                 continue
             if not overwrite:
                 raise AlreadyExistsError(path=path)
-            if "directory" in (there.kind, entry.kind):
-                raise (IsDirectoryError if there.kind == "directory" else NotDirectoryError)(
-                    path=path
-                )
+            if there.kind == "directory":
+                raise IsDirectoryError(path=path)
+            if entry.kind == "directory":
+                raise NotDirectoryError(path=path)
         steps.append(
             Step(path, there, copy_of(source, entry, target, path, keep_public), overwrite)
         )
@@ -199,7 +194,7 @@ def copy_of(source: Adapter, entry: Entry, target: Adapter, path: str, keep_publ
     return Wanted("file", entry.size, entry.mode, load, copy_in_place)
 
 
-def _land(
+def _apply_transfer(
     store: Adapter,
     steps: list[Step],
     workers: int,

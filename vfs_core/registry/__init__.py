@@ -18,17 +18,20 @@ from vfs_core.errors import ConfigError, NotDirectoryError, NotFoundError
 from vfs_core.filesystem import Filesystem
 from vfs_core.paths import PathLike
 from vfs_core.registry.assembly import Assembly, restricted_as_defined
-from vfs_core.registry.definitions import Config, reached
+from vfs_core.registry.definitions import Config, with_members
 from vfs_core.registry.separation import require_separate
-from vfs_core.registry.settings import Setting, checked_id, nearest
+from vfs_core.registry.settings import Setting, checked_id, suggestion
 
 if TYPE_CHECKING:
     from vfs_core.aio import AsyncFilesystem
 
 __all__ = ["Registry"]
 
-MAX_CONFIG_BYTES = 16 * 2**20
+_MAX_CONFIG_BYTES = 16 * 2**20
 _MAX_OPEN = 1024
+
+#: The name, the tenant, and whether it is unrestricted.
+_Key: TypeAlias = tuple[str, str | None, bool]
 
 
 class Registry:
@@ -40,7 +43,7 @@ class Registry:
     def __init__(self, *, max_open: int = _MAX_OPEN) -> None:
         self._config = Config(Setting({}, ""), "")
         self._registered: dict[str, Filesystem | Callable[[str], Filesystem]] = {}
-        self._open = OpenFilesystems(arguments.count("max_open", max_open, minimum=1))
+        self._cache = _FilesystemCache(arguments.count("max_open", max_open, minimum=1))
         self._assembly = Assembly()
         #: The names whose filesystem is one for every tenant without overrides.
         self._shared: set[str] = set()
@@ -51,7 +54,7 @@ class Registry:
         if not isinstance(path, str | os.PathLike):
             raise ConfigError(f"give the path of a config file, not {type(path).__name__}")
         file = os.path.expanduser(os.fsdecode(path))
-        document = _read(Setting(None, file if file.isprintable() else repr(file)), file)
+        document = _read_toml(Setting(None, file if file.isprintable() else repr(file)), file)
         if not document.value:
             raise document.error("the file defines nothing; add a [filesystems.NAME] table")
         return cls(max_open=max_open)._load(document, os.path.dirname(os.path.abspath(file)))
@@ -90,7 +93,7 @@ class Registry:
         `unrestricted` leaves out the config's `hide`, `protect` and `read_only`, for the service's
         own work. The quota still binds.
         """
-        if found := self._warm(name, tenant, unrestricted):
+        if found := self._cached(name, tenant, unrestricted):
             return found
         self._require_known(name)
         arguments.flag("unrestricted", unrestricted)
@@ -99,11 +102,11 @@ class Registry:
             raise ConfigError(f"the filesystem {name!r} is one per tenant, so pass a tenant")
         if name in self._registered:
             key = name, tenant if self.needs_tenant(name) else None, False
-            return self._open.get(key, partial(self._open_registered, name, tenant))
+            return self._cache.get(key, partial(self._open_registered, name, tenant))
         if not self._varies(name, tenant):
             tenant = None
         key = name, tenant, unrestricted
-        return self._open.get(key, partial(self._open_configured, *key))
+        return self._cache.get(key, partial(self._open_configured, *key))
 
     async def aget(
         self, name: str, *, tenant: str | None = None, unrestricted: bool = False
@@ -111,7 +114,7 @@ class Registry:
         """`get` for asyncio: what has to be opened first is opened off the loop."""
         from vfs_core.aio.calls import look
 
-        found = self._warm(name, tenant, unrestricted) or await look(
+        found = self._cached(name, tenant, unrestricted) or await look(
             partial(self.get, name, tenant=tenant, unrestricted=unrestricted)
         )
         return found.aio
@@ -126,14 +129,14 @@ class Registry:
         if not isinstance(fs_or_factory, Filesystem) and not callable(fs_or_factory):
             raise ConfigError("register takes a Filesystem, or a function from a tenant id to one")
         self._registered[name] = fs_or_factory
-        self._open.forget(name, None)
+        self._cache.forget(name, None)
 
     def invalidate(self, *, tenant: str | None = None) -> None:
         """Open a tenant's filesystems, or everyone's, afresh at the next `get`.
 
         Factories are called again. The config's memory stores keep their files.
         """
-        self._open.forget(None, None if tenant is None else checked_id(tenant))
+        self._cache.forget(None, None if tenant is None else checked_id(tenant))
 
     def delete_tenant(self, tenant: str, *, names: Iterable[str] | None = None) -> None:
         """Erase a tenant's own files and history for good, whatever hides or protects them.
@@ -158,12 +161,12 @@ class Registry:
                     self._assembly.erase([defaults[name]], tenant)
         finally:
             self._assembly.forget_counts(tenant)
-            self._open.forget(None, tenant)
+            self._cache.forget(None, tenant)
 
     def close(self) -> None:
         """Release the connections of all that the config opened. A later `get` opens anew."""
         for name in self._config.defaults:
-            self._open.forget(name, None)
+            self._cache.forget(name, None)
         self._assembly.close()
 
     def __enter__(self) -> Self:
@@ -175,28 +178,28 @@ class Registry:
     def __repr__(self) -> str:
         return f"<Registry {', '.join(map(repr, self.names))}>"
 
-    def _warm(self, name: str, tenant: str | None, unrestricted: bool) -> Filesystem | None:
+    def _cached(self, name: str, tenant: str | None, unrestricted: bool) -> Filesystem | None:
         """A key in the cache has passed every check already."""
         if (type(name), type(unrestricted)) != (str, bool) or type(tenant) not in (str, NoneType):
             return None
         if name in self._shared and tenant is not None and tenant not in self._config.overrides:
             checked_id(tenant)
             tenant = None
-        return self._open.find((name, tenant, unrestricted))
+        return self._cache.find((name, tenant, unrestricted))
 
     def _require_known(self, name: str) -> None:
         arguments.note("name", name)
         if name not in self._config.defaults and name not in self._registered:
-            raise ConfigError(f"unknown filesystem {name[:100]!r}; {nearest(name, self.names)}")
+            raise ConfigError(f"unknown filesystem {name[:100]!r}; {suggestion(name, self.names)}")
 
     def _is_template(self, name: str, tenant: str | None) -> bool:
-        members = reached(self._config.of(tenant), name)
+        members = with_members(self._config.of(tenant), name)
         return any(store.is_template for _, member in members for store in member.stores)
 
     def _varies(self, name: str, tenant: str | None) -> bool:
         """Whether this tenant gets anything but the one filesystem that all others share."""
         own = self._config.overrides.get(tenant or "", ())
-        members = reached(self._config.of(tenant), name)
+        members = with_members(self._config.of(tenant), name)
         return any(member in own for member, _ in members) or self._is_template(name, tenant)
 
     def _open_configured(
@@ -230,14 +233,63 @@ class Registry:
         return Filesystem._over(stack), is_in_memory
 
 
-def _read(blank: Setting, file: str) -> Setting:
+class _FilesystemCache:
+    """Dropping one closes nothing, since a caller may still be using it."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._recent: OrderedDict[_Key, Filesystem] = OrderedDict()
+        self._pinned: dict[_Key, Filesystem] = {}
+        self._lock = new_lock()
+        self._key_locks: weakref.WeakValueDictionary[_Key, Any] = weakref.WeakValueDictionary()
+        #: Being opened, and not forgotten since.
+        self._opening: set[_Key] = set()
+
+    def find(self, key: _Key) -> Filesystem | None:
+        with self._lock:
+            found = self._recent.get(key)
+            if found is None:
+                return self._pinned.get(key)
+            self._recent.move_to_end(key)
+            return found
+
+    def get(self, key: _Key, open_new: Callable[[], tuple[Filesystem, bool]]) -> Filesystem:
+        """`open_new` also says whether to keep it for good. A slow one holds up no other key."""
+        with self._lock:
+            key_lock = self._key_locks.setdefault(key, new_lock())
+        with key_lock:
+            if found := self.find(key):
+                return found
+            self._opening.add(key)
+            try:
+                opened, is_pinned = open_new()
+                with self._lock:
+                    if key in self._opening:
+                        (self._pinned if is_pinned else self._recent)[key] = opened
+                    if len(self._recent) > self._limit:
+                        self._recent.popitem(last=False)
+            finally:
+                self._opening.discard(key)
+            return opened
+
+    def forget(self, name: str | None, tenant: str | None) -> None:
+        """Drop those of one name and one tenant, where `None` is any."""
+        with self._lock:
+            for key in (*self._recent, *self._pinned, *self._opening):
+                if name in (None, key[0]) and tenant in (None, key[1]):
+                    self._recent.pop(key, None)
+                    self._pinned.pop(key, None)
+                    self._opening.discard(key)
+
+
+def _read_toml(blank: Setting, file: str) -> Setting:
     try:
         with open(file, "rb") as source:
-            data = source.read(MAX_CONFIG_BYTES + 1)
+            data = source.read(_MAX_CONFIG_BYTES + 1)
     except (OSError, ValueError) as error:
         raise blank.error(getattr(error, "strerror", None) or "not a valid path") from None
-    if len(data) > MAX_CONFIG_BYTES:
-        raise blank.error(f"the file is over {MAX_CONFIG_BYTES:,} bytes")
+    if len(data) > _MAX_CONFIG_BYTES:
+        raise blank.error(f"the file is over {_MAX_CONFIG_BYTES:,} bytes")
     try:
         return blank._replace(value=tomllib.loads(data.decode("utf-8-sig")))
     except UnicodeDecodeError:
@@ -250,56 +302,3 @@ def _read(blank: Setting, file: str) -> Setting:
         problem = "not valid TOML: a value is too long or too deeply nested"
     # Raised out here, so that the error does not carry the file's text as its context.
     raise blank.error(problem)
-
-
-#: The name, the tenant, and whether it is unrestricted.
-Key: TypeAlias = tuple[str, str | None, bool]
-
-
-class OpenFilesystems:
-    """Dropping one closes nothing, since a caller may still be using it."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._recent: OrderedDict[Key, Filesystem] = OrderedDict()
-        self._pinned: dict[Key, Filesystem] = {}
-        self._lock = new_lock()
-        self._turns: weakref.WeakValueDictionary[Key, Any] = weakref.WeakValueDictionary()
-        #: Being opened, and not forgotten since.
-        self._wanted: set[Key] = set()
-
-    def find(self, key: Key) -> Filesystem | None:
-        with self._lock:
-            found = self._recent.get(key)
-            if found is None:
-                return self._pinned.get(key)
-            self._recent.move_to_end(key)
-            return found
-
-    def get(self, key: Key, open_new: Callable[[], tuple[Filesystem, bool]]) -> Filesystem:
-        """`open_new` also says whether to keep it for good. A slow one holds up no other key."""
-        with self._lock:
-            turn = self._turns.setdefault(key, new_lock())
-        with turn:
-            if found := self.find(key):
-                return found
-            self._wanted.add(key)
-            try:
-                opened, is_pinned = open_new()
-                with self._lock:
-                    if key in self._wanted:
-                        (self._pinned if is_pinned else self._recent)[key] = opened
-                    if len(self._recent) > self._limit:
-                        self._recent.popitem(last=False)
-            finally:
-                self._wanted.discard(key)
-            return opened
-
-    def forget(self, name: str | None, tenant: str | None) -> None:
-        """Drop those of one name and one tenant, where `None` is any."""
-        with self._lock:
-            for key in (*self._recent, *self._pinned, *self._wanted):
-                if name in (None, key[0]) and tenant in (None, key[1]):
-                    self._recent.pop(key, None)
-                    self._pinned.pop(key, None)
-                    self._wanted.discard(key)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from vfs_core._support.concurrency import new_lock
 from vfs_core.adapter import Adapter
@@ -28,7 +29,7 @@ class Assembly:
         self._parents: weakref.WeakValueDictionary[Store, Adapter] = weakref.WeakValueDictionary()
         self._memory: dict[tuple[str, str | None], Adapter] = {}
         self._opened: weakref.WeakSet[Adapter] = weakref.WeakSet()
-        self._quotas: weakref.WeakValueDictionary[Hashable, Adapter] = weakref.WeakValueDictionary()
+        self._quotas: weakref.WeakValueDictionary[Any, Adapter] = weakref.WeakValueDictionary()
 
     def build(
         self,
@@ -55,14 +56,15 @@ class Assembly:
         if definition.quota:
             filesystem = self._with_quota(filesystem, definition, tenant)
         stack = filesystem._stack
-        return Filesystem._over(stack if unrestricted else restricted(stack, definition))
+        return Filesystem._over(stack if unrestricted else _restricted(stack, definition))
 
     def _history(self, store: Store, tenant: str | None) -> Filesystem:
         return Filesystem(self._adapter(store, tenant, is_history=True), history=False)
 
     def _adapter(self, store: Store, tenant: str | None, is_history: bool = False) -> Adapter:
-        if store.above is not None:
-            return Router([Route("", self._parent(store, store.above), store.directory(tenant))])
+        if store.parent_url is not None:
+            parent = self._parent(store, store.parent_url)
+            return Router([Route("", parent, store.directory(tenant))])
         adapter = store.open(tenant, is_history=is_history)
         with self._lock:
             if store.scheme == "memory":
@@ -118,14 +120,14 @@ class Assembly:
                 self._memory.pop((store.setting.key, tenant), None)
             if store.scheme == "file":
                 _remove_empty_folders(store, tenant)
-            elif store.above is not None:
+            elif store.parent_url is not None:
                 with suppress(*ABSENT, NotEmptyError):
-                    self._parent(store, store.above).remove_directory(store.directory(tenant))
+                    self._parent(store, store.parent_url).remove_directory(store.directory(tenant))
 
     def forget_counts(self, tenant: str) -> None:
         with self._lock:
             for key in list(self._quotas):
-                if isinstance(key, tuple) and tenant in (key[0][1], key[-1]):
+                if tenant in (key[0][1], key[-1]):
                     self._quotas.pop(key, None)
 
     def close(self) -> None:
@@ -147,7 +149,7 @@ def _remove_empty_folders(store: Store, tenant: str) -> None:
             template = os.path.dirname(template)
 
 
-def restricted(stack: Stack, definition: Definition) -> Stack:
+def _restricted(stack: Stack, definition: Definition) -> Stack:
     stack = stack.restricted(definition.hide, definition.protect)
     return stack.read_only() if definition.read_only else stack
 
@@ -166,7 +168,7 @@ def restricted_as_defined(stack: Stack, definitions: Definitions, name: str) -> 
         again = mount_stacks(members, None)
         files = _AdmittedWhole(again.files, stack.files)
         stack = stack._replace(files=files, hidden=again.hidden, protected=again.protected)
-    return restricted(stack, definition)
+    return _restricted(stack, definition)
 
 
 class _AdmittedWhole(View, fast_reads=True, fast_writes=True, fast_deletes=True):

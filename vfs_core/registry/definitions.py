@@ -11,7 +11,7 @@ from typing import Any
 from vfs_core import paths
 from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.filesystem import Filesystem
-from vfs_core.registry.settings import SLOT, Setting, checked_id, nearest
+from vfs_core.registry.settings import SLOT, Setting, checked_id, suggestion
 from vfs_core.registry.stores import Store, read_options, read_store
 
 MAX_MOUNT_DEPTH = 16
@@ -60,7 +60,7 @@ class Definition:
 Definitions = Mapping[str, Definition]
 
 
-def reached(definitions: Definitions, name: str) -> Iterator[tuple[str, Definition]]:
+def with_members(definitions: Definitions, name: str) -> Iterator[tuple[str, Definition]]:
     """A filesystem and all that it mounts, at any depth, each once."""
     names = [name]
     for each in names:
@@ -74,29 +74,31 @@ class Config:
         sections = document.table(("filesystems", "tenants"))
         tables = sections.get("filesystems", document.child("filesystems", {})).table()
         self._names = tables.keys()
-        self.defaults = self._defined(tables, None, {})
+        self.defaults = self._read_definitions(tables, None, {})
         #: For each tenant that has any, its overridden definitions alone.
         self.overrides: dict[str, dict[str, Definition]] = {}
         for tenant, table in sections.get("tenants", document.child("tenants", {})).table().items():
-            with table.blamed():
+            with table.prefixing_errors():
                 checked_id(tenant)
-            self.overrides[tenant] = self._defined(self._overridden(table), tenant, self.defaults)
+            self.overrides[tenant] = self._read_definitions(
+                self._override_tables(table), tenant, self.defaults
+            )
 
     def of(self, tenant: str | None) -> Definitions:
         own = self.overrides.get(tenant or "")
         return ChainMap(own, self.defaults) if own else self.defaults
 
-    def _overridden(self, tenant: Setting) -> dict[str, Setting]:
+    def _override_tables(self, tenant: Setting) -> dict[str, Setting]:
         tables = tenant.table()
         for name, table in tables.items():
             if name not in self._names:
                 has_dot = isinstance(table.value, Mapping) and self._names & table.value.keys()
                 quote = 'put a tenant id with a dot in quotes, as in [tenants."a.com".NAME]'
-                hint = quote if has_dot else nearest(name, self._names)
+                hint = quote if has_dot else suggestion(name, self._names)
                 raise table.error(f"unknown filesystem; {hint}")
         return tables
 
-    def _defined(
+    def _read_definitions(
         self, tables: Mapping[str, Setting], tenant: str | None, defaults: Definitions
     ) -> dict[str, Definition]:
         own = {
@@ -104,9 +106,9 @@ class Config:
             for name, table in tables.items()
         }
         every = {**defaults, **own}
-        heights: dict[str, int] = {}
+        depths: dict[str, int] = {}
         for name in (*own, *defaults):
-            _height(every, (name,), heights)
+            _mount_depth(every, (name,), depths)
         for name, table in tables.items():
             # Last, since the history of mounts takes the options of their members.
             if history := table.table().get("history"):
@@ -167,7 +169,7 @@ class Config:
     def _mounts(self, setting: Setting) -> dict[str, str]:
         mounts = {}
         for point, member in setting.table().items():
-            with member.blamed():
+            with member.prefixing_errors():
                 path = paths.normalize(point)
             if "{tenant}" in path:
                 raise member.error("{tenant} goes in the url of the member, not in its path here")
@@ -176,7 +178,7 @@ class Config:
             if not isinstance(member.value, str):
                 raise member.error("must be the name of a filesystem")
             if member.value not in self._names:
-                raise member.error(f"unknown filesystem; {nearest(member.value, self._names)}")
+                raise member.error(f"unknown filesystem; {suggestion(member.value, self._names)}")
             mounts[path] = member.value
         if not mounts:
             raise setting.error("must not be empty")
@@ -199,7 +201,7 @@ class Config:
             return replace(store, options=read_options(given["options"], store.scheme))
         alike = [
             member.store.options
-            for _, member in reached(every, name)
+            for _, member in with_members(every, name)
             if member.store and member.store.scheme == store.scheme
             if store.scheme == "s3" or member.store.authority == store.authority
         ]
@@ -218,12 +220,12 @@ def _public_base_url(setting: Setting, store: Store) -> str:
         raise setting.error("needs {tenant}, as url has it")
     if SLOT in template and not store.is_private:
         raise setting.error("cannot have {tenant} unless url has it")
-    with setting.blamed():
+    with setting.prefixing_errors():
         Filesystem(MemoryAdapter(), public_base_url=store.fill(template, "x"))
     return template
 
 
-def _height(every: Definitions, trail: tuple[str, ...], known: dict[str, int]) -> int:
+def _mount_depth(every: Definitions, trail: tuple[str, ...], known: dict[str, int]) -> int:
     """How deep mounts go below the last name of `trail`."""
     name = trail[-1]
     if name in trail[:-1]:
@@ -231,7 +233,7 @@ def _height(every: Definitions, trail: tuple[str, ...], known: dict[str, int]) -
         raise every[name].setting.child("mounts").error(f"the mounts form a cycle: {cycle}")
     if name not in known and len(trail) <= MAX_MOUNT_DEPTH:
         members = every[name].mounts.values()
-        known[name] = 1 + max((_height(every, (*trail, m), known) for m in members), default=0)
+        known[name] = 1 + max((_mount_depth(every, (*trail, m), known) for m in members), default=0)
     if known.get(name, 1) + len(trail) - 1 > MAX_MOUNT_DEPTH:
         problem = f"mounts are nested over {MAX_MOUNT_DEPTH} deep"
         raise every[trail[0]].setting.child("mounts").error(problem)
@@ -242,7 +244,7 @@ def _require_private_history(every: Definitions, name: str, tenant: str | None) 
     history = every[name].history
     if not isinstance(history, Store) or history.is_private:
         return
-    for _, member in reached(every, name):
+    for _, member in with_members(every, name):
         if member.store and member.store.is_private:
             advice = "needs {tenant}" if tenant is None else "must be overridden too"
             raise history.setting.error(

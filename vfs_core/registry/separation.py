@@ -13,7 +13,7 @@ from itertools import chain, combinations, product
 from typing import NamedTuple
 
 from vfs_core.registry.definitions import Config, Definition
-from vfs_core.registry.settings import SLOT, SPELLED
+from vfs_core.registry.settings import ID_CHARACTERS, SLOT
 from vfs_core.registry.stores import Store
 from vfs_core.views.stack import SEPARATE_STATE_DIRECTORY
 
@@ -24,7 +24,7 @@ class _Place(NamedTuple):
     store: Store
     names: Names
     #: For a history, the name of its filesystem and the place of that one's files, if it has one.
-    keeps: tuple[str, Names | None] | None = None
+    history_of: tuple[str, Names | None] | None = None
 
     @property
     def is_template(self) -> bool:
@@ -49,7 +49,7 @@ def _inherited_histories(config: Config) -> Iterator[tuple[_Place, _Place]]:
     for tenant, own in config.overrides.items():
         if any(isinstance(definition.history, Store) for definition in own.values()):
             every = config.of(tenant).items()
-            kept = [place for each in every for place in _places(*each) if place.keeps]
+            kept = [place for each in every for place in _places(*each) if place.history_of]
             yield from ((a, b) for a, b in combinations(kept, 2) if a.names == b.names)
 
 
@@ -98,21 +98,21 @@ def _problem(one: _Place, other: _Place) -> str | None:
     pairs = list(zip(one.names, other.names, strict=False))
     if not all(_can_match(a, b) for a, b in pairs):
         return None
-    if not _is_one_tenants(one, other, pairs):
+    if not _have_same_owner(one, other, pairs):
         return (
             "can overlap {} for some tenant id, and so give one tenant what is another's or "
             "shared; give each a parent folder or prefix of its own"
         )
-    if (one.keeps is None) != (other.keeps is None):
+    if (one.history_of is None) != (other.history_of is None):
         return "overlaps {}, but a history must lie outside every tree"
-    if one.keeps and other.keeps:
-        (name, tree), (other_name, other_tree) = one.keeps, other.keeps
+    if one.history_of and other.history_of:
+        (name, tree), (other_name, other_tree) = one.history_of, other.history_of
         if name != other_name and (tree is None or tree != other_tree):
             return "overlaps {}, but two trees cannot share a history"
     return None
 
 
-def _is_one_tenants(one: _Place, other: _Place, pairs: list[tuple[str, str]]) -> bool:
+def _have_same_owner(one: _Place, other: _Place, pairs: list[tuple[str, str]]) -> bool:
     """Whether the two meet only for one and the same tenant, or are both shared."""
     if not one.is_template:
         return one.store.owner == other.store.owner
@@ -135,7 +135,7 @@ def _can_match(a: str, b: str) -> bool:
     if SLOT not in b:
         middle = b[len(head) : len(b) - len(tail)]
         fits = b.startswith(head) and b.endswith(tail) and len(b) > len(head) + len(tail)
-        is_id = SPELLED.fullmatch(middle) and middle.strip(".") == middle
+        is_id = ID_CHARACTERS.fullmatch(middle) and middle.strip(".") == middle
         return fits and bool(between or is_id)
     other_head, *_, other_tail = b.split(SLOT)
     return (head.startswith(other_head) or other_head.startswith(head)) and (

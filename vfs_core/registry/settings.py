@@ -19,33 +19,11 @@ from vfs_core.views.rules import Rules
 #: Stands for `{tenant}` once a template is read. No variable or id can hold it, so neither is
 #: ever expanded again.
 SLOT = "\0"
-MAX_ID_LENGTH = 128
+_MAX_ID_LENGTH = 128
 #: Any part of a spelled id.
-SPELLED = re.compile(r"[A-Za-z0-9._@+=-]*")
+ID_CHARACTERS = re.compile(r"[A-Za-z0-9._@+=-]*")
 # A leading dot covers `..` and every reserved name. Windows shares drop a trailing one.
-_ID = re.compile(rf"(?!\.)[A-Za-z0-9._@+-]{{1,{MAX_ID_LENGTH}}}(?<!\.)")
-
-
-def checked_id(tenant: object) -> str:
-    if not isinstance(tenant, str):
-        raise ConfigError(f"a tenant id must be a str, not {type(tenant).__name__}")
-    if not _ID.fullmatch(tenant):
-        # Not quoted: a host that mixes up its arguments may have passed a token.
-        raise ConfigError(
-            f"a tenant id is 1 to {MAX_ID_LENGTH} ASCII letters, digits and '._@+-', "
-            "with no dot at either end"
-        )
-    return str.__str__(tenant)
-
-
-def case_proof(tenant: str) -> str:
-    """A name that differs from every other id's in more than letter case.
-
-    An id with capitals is followed by `=` and their positions, as a bit mask in hex.
-    """
-    capitals = sum(1 << index for index, letter in enumerate(tenant) if letter.isupper())
-    return f"{tenant}={capitals:x}" if capitals else tenant
-
+_ID = re.compile(rf"(?!\.)[A-Za-z0-9._@+-]{{1,{_MAX_ID_LENGTH}}}(?<!\.)")
 
 _TENANT = "{tenant}"
 _SUBSTITUTION = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?|\{tenant\}|[{}]")
@@ -70,7 +48,28 @@ _SECONDS = {
 }
 
 
-def nearest(name: str, known: Collection[str]) -> str:
+def checked_id(tenant: object) -> str:
+    if not isinstance(tenant, str):
+        raise ConfigError(f"a tenant id must be a str, not {type(tenant).__name__}")
+    if not _ID.fullmatch(tenant):
+        # Not quoted: a host that mixes up its arguments may have passed a token.
+        raise ConfigError(
+            f"a tenant id is 1 to {_MAX_ID_LENGTH} ASCII letters, digits and '._@+-', "
+            "with no dot at either end"
+        )
+    return str.__str__(tenant)
+
+
+def case_safe_name(tenant: str) -> str:
+    """A name that differs from every other id's in more than letter case.
+
+    An id with capitals is followed by `=` and their positions, as a bit mask in hex.
+    """
+    capitals = sum(1 << index for index, letter in enumerate(tenant) if letter.isupper())
+    return f"{tenant}={capitals:x}" if capitals else tenant
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
     """The end of a message about a `name` that is not among the `known`."""
     spellings = {each.lower(): each for each in known}
     if near := get_close_matches(name[:200].lower(), spellings, n=1):
@@ -90,7 +89,7 @@ class Setting(NamedTuple):
         return ConfigError(": ".join(filter(None, (self.file, self.key, problem))))
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def prefixing_errors(self) -> Iterator[None]:
         """Put the file and key before whatever the library refuses in the block."""
         try:
             yield
@@ -105,17 +104,17 @@ class Setting(NamedTuple):
 
     def table(self, known: Collection[str] | None = None, what: str = "key") -> dict[str, Setting]:
         if not isinstance(self.value, Mapping):
-            raise self._not("a table")
+            raise self._type_error("a table")
         for name in self.value:
             if not isinstance(name, str):
                 raise self.error(f"keys must be strings, not {type(name).__name__}")
             if known is not None and name not in known:
-                raise self.child(name).error(f"unknown {what}; {nearest(name, known)}")
+                raise self.child(name).error(f"unknown {what}; {suggestion(name, known)}")
         return {name: self.child(name, value) for name, value in self.value.items()}
 
     def flag(self) -> bool:
         if not isinstance(self.value, bool):
-            raise self._not("true or false")
+            raise self._type_error("true or false")
         return self.value
 
     def text(self) -> str:
@@ -135,7 +134,7 @@ class Setting(NamedTuple):
 
     def _expanded(self, is_template: bool) -> str:
         if not isinstance(self.value, str):
-            raise self._not("a string")
+            raise self._type_error("a string")
         if SLOT in self.value:
             raise self.error("must not hold a NUL character")
 
@@ -172,23 +171,23 @@ class Setting(NamedTuple):
             )
         return value
 
-    def plain(self, depth: int = 0) -> Any:
+    def option_value(self, depth: int = 0) -> Any:
         """The value of a store's option, with the variables in all its strings filled in."""
         if depth > 16:
             raise self.error("is nested too deeply")
         if isinstance(self.value, str):
             return self.text()
         if isinstance(self.value, Mapping):
-            return {name: each.plain(depth + 1) for name, each in self.table().items()}
+            return {name: each.option_value(depth + 1) for name, each in self.table().items()}
         if isinstance(self.value, list):
-            return [self._replace(value=each).plain(depth + 1) for each in self.value]
+            return [self._replace(value=each).option_value(depth + 1) for each in self.value]
         return self.value
 
     def patterns(self) -> tuple[str, ...]:
         if not isinstance(self.value, list | tuple):
-            raise self._not("a list of gitignore lines")
+            raise self._type_error("a list of gitignore lines")
         lines = tuple(self._replace(value=line).text() for line in self.value)
-        with self.blamed():
+        with self.prefixing_errors():
             Rules.of(lines, folded=True)
         return lines
 
@@ -202,7 +201,7 @@ class Setting(NamedTuple):
         length = self.value
         if not isinstance(length, timedelta):
             length = float(self._amount(_SECONDS, 'seconds, or a time such as "12 h" or "7 days"'))
-        with self.blamed():
+        with self.prefixing_errors():
             return arguments.duration("the time", length)
 
     def _whole(self, units: Mapping[str, int], expected: str) -> int:
@@ -219,5 +218,5 @@ class Setting(NamedTuple):
             raise self.error(f"must be {expected}")
         return Decimal(found[1]) * units[found[2].lower()]
 
-    def _not(self, expected: str) -> ConfigError:
+    def _type_error(self, expected: str) -> ConfigError:
         return self.error(f"must be {expected}, not {type(self.value).__name__}")

@@ -14,7 +14,7 @@ from vfs_core import paths
 from vfs_core.adapter import Adapter
 from vfs_core.adapters import URL, folder_in_url, open_adapter
 from vfs_core.errors import AccessDeniedError, ConfigError
-from vfs_core.registry.settings import SLOT, Setting, case_proof, nearest
+from vfs_core.registry.settings import SLOT, Setting, case_safe_name, suggestion
 
 _BUCKET_SCHEMES = ("s3", "gs", "gcs")
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
@@ -48,21 +48,19 @@ class Store:
     def fill(self, template: str, tenant: str | None) -> str:
         if tenant is None:
             return template
-        return template.replace(SLOT, tenant if self.scheme == "s3" else case_proof(tenant))
+        return template.replace(SLOT, tenant if self.scheme == "s3" else case_safe_name(tenant))
 
     def open(self, tenant: str | None, *, is_history: bool = False) -> Adapter:
         if self.scheme == "memory":
             return open_adapter("memory://")
-        location = self.fill(self.location, tenant)
-        if self.is_template:
-            self._require_own_place(location, tenant)
+        location = self._location_for(tenant) if self.is_template else self.location
         options = dict(self.options)
         if is_history and self.scheme == "file":
             options.pop("create", None)
         return open_adapter(location, on_first_write=is_history or self.is_private, **options)
 
     @cached_property
-    def above(self) -> str | None:
+    def parent_url(self) -> str | None:
         """For a template on an fsspec store, the directory that holds every tenant.
 
         Opening that once saves a connection for each tenant, and needs no folder to exist yet.
@@ -76,11 +74,10 @@ class Store:
 
     def directory(self, tenant: str | None) -> str:
         """The tenant's root, within `above`."""
-        location = self.fill(self.location, tenant)
-        self._require_own_place(location, tenant)
-        return paths.normalize(location[len(self.above or "") :])
+        return paths.normalize(self._location_for(tenant)[len(self.parent_url or "") :])
 
-    def _require_own_place(self, location: str, tenant: str | None) -> None:
+    def _location_for(self, tenant: str | None) -> str:
+        location = self.fill(self.location, tenant)
         if SLOT in self.authority and not _BUCKET_NAME.fullmatch(self.fill(self.authority, tenant)):
             raise ConfigError(
                 "the tenant id goes in a bucket's name, which takes 3 to 63 lower-case letters, "
@@ -95,6 +92,7 @@ class Store:
             for depth in range(slots[0] + 2, len(names) + 1):
                 if os.path.islink("/".join(names[:depth])):
                     raise AccessDeniedError("a symbolic link is on the way to the tenant's root")
+        return location
 
     def require_present(self) -> None:
         """A shared folder is made only if asked for, so a missing one is probably a typo."""
@@ -115,7 +113,7 @@ class Store:
             or os.environ.get("AWS_ENDPOINT_URL_S3")
             or os.environ.get("AWS_ENDPOINT_URL")
         )
-        with self.setting.blamed():
+        with self.setting.prefixing_errors():
             try:
                 return f"s3:{service_at(endpoint) if endpoint else 'aws'}"
             except ValueError:
@@ -128,7 +126,7 @@ def read_store(url: Setting, folder: str, owner: str | None) -> Store:
     found = URL.fullmatch(location)
     scheme, rest = (found[1].lower(), found[2]) if found else ("", location)
     if scheme in ("", "file"):
-        with url.blamed():
+        with url.prefixing_errors():
             path = folder_in_url(rest) if scheme else os.path.expanduser(rest)
         if path.count(SLOT) != location.count(SLOT) or not path:
             raise url.error("does not name a folder")
@@ -161,14 +159,14 @@ def _check_url(url: Setting, scheme: str, location: str) -> None:
 
         if "@" in authority:
             raise url.error("pass S3 credentials as options, not in the URL")
-        with url.blamed():
+        with url.prefixing_errors():
             checked_name(authority.replace(SLOT, "x"))
             checked_prefix(path.replace(SLOT, "x"))
         return
     # Plugins last: finding them reads every installed package's metadata.
     if scheme not in _fsspec_schemes() and scheme not in _plugins():
         known = {*_fsspec_schemes(), *_plugins(), "s3", "memory", "file"}
-        raise url.error(f"unknown scheme; {nearest(scheme, known)}")
+        raise url.error(f"unknown scheme; {suggestion(scheme, known)}")
     if scheme == "local":
         raise url.error("write a folder as its path, or as file://")
     try:
@@ -204,11 +202,11 @@ def read_options(setting: Setting, scheme: str) -> dict[str, Any]:
         given = setting.table(_option_names(setting, scheme), "option")
         if "on_first_write" in given:
             raise given["on_first_write"].error("unknown option")
-        return {name: each.plain() for name, each in given.items()}
+        return {name: each.option_value() for name, each in given.items()}
     from vfs_core.adapters.local import LocalAdapter
 
     options = _built_in_options(setting, LocalAdapter)
-    with setting.blamed():
+    with setting.prefixing_errors():
         # On a root that is sure to exist, so that nothing is made.
         LocalAdapter("/", **options)
     return options
@@ -222,7 +220,7 @@ def _option_names(setting: Setting, scheme: str) -> set[str] | None:
     from vfs_core.adapters.fsspec.connection import option_names
     from vfs_core.adapters.fsspec.driver import refusal_to_open
 
-    with setting.blamed():
+    with setting.prefixing_errors():
         try:
             return option_names(scheme)
         except ImportError as error:
@@ -234,7 +232,7 @@ def _s3_options(setting: Setting) -> dict[str, Any]:
     from vfs_core.adapters.s3.connection import Settings, connect
 
     options = _built_in_options(setting, S3Adapter)
-    with setting.blamed():
+    with setting.prefixing_errors():
         # Making a client can ask the network for credentials, so that waits for the first use.
         settings = Settings(**{name: each for name, each in options.items() if name != "client"})
         if options.get("client") is not None:
@@ -244,4 +242,4 @@ def _s3_options(setting: Setting) -> dict[str, Any]:
 
 def _built_in_options(setting: Setting, adapter: type[Adapter]) -> dict[str, Any]:
     given = setting.table(adapter.__init__.__kwdefaults__ or (), "option")
-    return {name: each.plain() for name, each in given.items()}
+    return {name: each.option_value() for name, each in given.items()}

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import pytest
 
+from vfs_core.entries import Entry
 from vfs_core.errors import VFSError
-
-if TYPE_CHECKING:
-    from vfs_core.entries import Entry
-    from vfs_core.filesystem import Filesystem
+from vfs_core.filesystem import Filesystem
 
 
 class Checks:

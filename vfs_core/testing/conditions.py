@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from vfs_core.errors import AlreadyExistsError, ConflictError, NotFoundError, UnsupportedError
+from vfs_core.filesystem import Filesystem
 from vfs_core.testing.checks import Checks, files_of, refused, unchanged
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from vfs_core.filesystem import Filesystem
 
 _THREADS = 4
 

@@ -11,15 +11,12 @@ import zipfile
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
 import pytest
 
 from vfs_core.errors import LimitError, NotFoundError, UnsupportedError
+from vfs_core.filesystem import Filesystem
 from vfs_core.testing.checks import Checks, files_of, paths_of, refused, unchanged
-
-if TYPE_CHECKING:
-    from vfs_core.filesystem import Filesystem
 
 
 class FileChecks(Checks):

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import pytest
 
 from vfs_core.errors import AccessDeniedError, ConflictError, NotFoundError, UnsupportedError
+from vfs_core.filesystem import Filesystem
 from vfs_core.testing.checks import Checks, files_of, paths_of, refused, tree_of, unchanged
-
-if TYPE_CHECKING:
-    from vfs_core.filesystem import Filesystem
 
 
 def _lacks_history(fs: Filesystem) -> bool:

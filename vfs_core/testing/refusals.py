@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import pytest
 
@@ -16,10 +16,8 @@ from vfs_core.errors import (
     NotDirectoryError,
     NotFoundError,
 )
+from vfs_core.filesystem import Filesystem
 from vfs_core.testing.checks import Checks, refused, unchanged
-
-if TYPE_CHECKING:
-    from vfs_core.filesystem import Filesystem
 
 _Calls: TypeAlias = list[Callable[[Any], object]]
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from vfs_core.errors import (
     AlreadyExistsError,
     InvalidPathError,
@@ -12,10 +10,8 @@ from vfs_core.errors import (
     NotEmptyError,
     NotFoundError,
 )
+from vfs_core.filesystem import Filesystem
 from vfs_core.testing.checks import Checks, files_of, paths_of, refused, tree_of, unchanged
-
-if TYPE_CHECKING:
-    from vfs_core.filesystem import Filesystem
 
 # "-" and "." sort before "/", and "0" after it.
 _IN_ORDER = ["B", "a-b", "a.txt", "a", "a/b", "a/b/c", "a/z", "a0", "e", "\u00e9"]

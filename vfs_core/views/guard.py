@@ -36,18 +36,18 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
         return cls(store, read_only=error)
 
     def check_read(self, path: str) -> None:
-        if self._hidden.mentions(path) and self._binds(self._hidden, path, None):
+        if self._hidden.mentions(path) and self._matches(self._hidden, path, None):
             raise AccessDeniedError(path=path)
 
     def check_change(self, path: str, kind: Kind | None = None) -> None:
         if self._read_only:
             raise self._read_only("the filesystem is read-only", path=path)
-        if self._binds(self._hidden, path, kind):
+        if self._matches(self._hidden, path, kind):
             raise AccessDeniedError(path=path)
-        if self._binds(self._protected, path, kind):
+        if self._matches(self._protected, path, kind):
             raise AccessDeniedError("protected from changes", path=path)
 
-    def _binds(self, rules: Rules, path: str, creating: Kind | None) -> bool:
+    def _matches(self, rules: Rules, path: str, creating: Kind | None) -> bool:
         if not rules.mentions(path):
             return False
         as_directory, as_file = rules.matches(path, True), rules.matches(path, False)
@@ -82,7 +82,7 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
         entry = self.inner.stat(source)
         self.check_change(path, entry.kind)
         if entry.kind == "directory":
-            for below in self._unguarded_contents(source):
+            for below in self._scan_refusing_guarded(source):
                 self.check_change(paths.rebase(below.path, source, path), below.kind)
         return super().move(source, path, overwrite)
 
@@ -93,7 +93,7 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
             self.check_change(path, intent.kind)
             if found is not None and found.kind == "directory" and intent.kind != "directory":
                 if paths.parent(path) not in emptied and self._is_directory(path):
-                    self._unguarded_contents(path)
+                    self._scan_refusing_guarded(path)
                 emptied.add(path)
         admit(self.inner, intents)
 
@@ -101,7 +101,7 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
         """A draft may ask about a directory that only it has."""
         return kind_of(find_unless_behind_link(self.inner, path)) == "directory"
 
-    def _unguarded_contents(self, directory: str) -> Sequence[Entry]:
+    def _scan_refusing_guarded(self, directory: str) -> Sequence[Entry]:
         is_guarded = self._hidden.plus(self._protected).for_walk()
         contents = []
         for entry in self.inner.scan(directory, ScanOptions(details=False, everything=True)):

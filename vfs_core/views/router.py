@@ -62,9 +62,9 @@ class Route(NamedTuple):
         try:
             return method(paths.rebase(path, self.point, self.root), *arguments, **options)
         except VFSError as error:
-            raise self.restate(error, path) from None
+            raise self.translate(error, path) from None
 
-    def restate(self, error: VFSError, asked: str) -> VFSError:
+    def translate(self, error: VFSError, asked: str) -> VFSError:
         """`error` in the caller's paths, with nothing of what lies outside this route."""
         if isinstance(error, LinkMet):
             if error.link == self.root or not paths.is_within(error.link, self.root):
@@ -100,7 +100,7 @@ class Route(NamedTuple):
                 for entry in entries:
                     yield entry.at(outer + entry.path[cut:])
         except VFSError as error:
-            raise self.restate(error, path) from None
+            raise self.translate(error, path) from None
 
 
 class Router(ViewProtocol):
@@ -131,7 +131,7 @@ class Router(ViewProtocol):
         try:
             entry = route.call(route.adapter.stat, path)
         except (NotFoundError, AccessDeniedError) as error:
-            if not self._exists_anyway(path, error):
+            if not self._is_virtual_directory(path, error):
                 raise
             return Entry(path, "directory")
         if path in self._fixed and entry.kind != "directory":
@@ -161,10 +161,10 @@ class Router(ViewProtocol):
         try:
             yield from route.scan(path, options)
         except (*ABSENT, AccessDeniedError) as error:
-            if not self._exists_anyway(path, error):
+            if not self._is_virtual_directory(path, error):
                 raise
 
-    def _exists_anyway(self, path: str, error: VFSError) -> bool:
+    def _is_virtual_directory(self, path: str, error: VFSError) -> bool:
         """A mount point need not exist in its store; the way to one need not even be visible."""
         return path in self._fixed and (
             isinstance(error, NotFoundError) or path != self._route(path).point
@@ -216,7 +216,7 @@ class Router(ViewProtocol):
             try:
                 admit(route.adapter, list(batch.values()))
             except VFSError as error:
-                raise route.restate(error, inner[min(batch)].path) from None
+                raise route.translate(error, inner[min(batch)].path) from None
 
     def _by_route(self, items: Sequence[_Item]) -> dict[Route, dict[int, _Item]]:
         """Group `items` by route. Each is kept under its index, with the route's own path."""
@@ -240,14 +240,14 @@ class Router(ViewProtocol):
                 results = send(route.adapter, list(batch.values()))
             except VFSError as error:
                 # Not raised: other routes may have changed files, and the caller must learn which.
-                refusal = route.restate(error, items[min(batch)].path)
+                refusal = route.translate(error, items[min(batch)].path)
                 for index in batch:
                     outcomes[index] = refusal
                 continue
             for index, result in zip(batch, results, strict=True):
                 path = items[index].path
                 if isinstance(result, VFSError):
-                    outcomes[index] = route.restate(result, path)
+                    outcomes[index] = route.translate(result, path)
                 elif result is not None:
                     outcomes[index] = result.at(path)
         return outcomes
@@ -294,7 +294,7 @@ class Router(ViewProtocol):
     def link_met(self, path: str) -> LinkMet:
         route = self._file_route(path)
         signal = route.call(route.adapter.link_met, path)
-        route.restate(signal, path)
+        route.translate(signal, path)
         return signal
 
     def set_mode(self, path: str, mode: int) -> None:
@@ -354,7 +354,7 @@ class Router(ViewProtocol):
         return any(route.adapter.is_public() for route in self._routes)
 
 
-class _Nothing(Adapter):
+class _Unmounted(Adapter):
     """What is outside every mount."""
 
     capabilities = frozenset()
@@ -372,4 +372,4 @@ class _Nothing(Adapter):
         return ()
 
 
-_UNMOUNTED = Route("", _Nothing())
+_UNMOUNTED = Route("", _Unmounted())

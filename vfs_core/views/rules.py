@@ -65,14 +65,14 @@ class Rules(tuple[Rule, ...]):
     @lru_cache(maxsize=256)  # noqa: B019 (rules are small values)
     def for_walk(self) -> Callable[[str, bool], bool]:
         """A quicker `matches`, for a walk that has already passed the directories above."""
-        harmless = unmatched_initials(rule.patterns for rule in self)
-        passages = paths.all_ancestors(other for rule in self for other in rule.outside)
+        safe_initials = unmatched_initials(rule.patterns for rule in self)
+        mount_parents = paths.all_ancestors(other for rule in self for other in rule.outside)
 
         def matches(path: str, is_directory: bool) -> bool:
-            if passages and paths.parent(path) in passages:
+            if mount_parents and paths.parent(path) in mount_parents:
                 # The walk came here for a mount, even if a line matches this directory.
                 return self.matches(path, is_directory)
-            if path.rpartition("/")[2][:1] in harmless:
+            if path.rpartition("/")[2][:1] in safe_initials:
                 return False
             for rule in self:
                 if (located := rule.locate(path)) and rule.patterns.verdict(located, is_directory):

@@ -95,7 +95,7 @@ class Stack(NamedTuple):
         if self.hidden.matches(directory, True):
             raise AccessDeniedError(path=directory)
         # Nested by name, so that a scope is the same however it was reached.
-        home = "/".join(f"{SCOPES}/{_safe_name(name)}" for name in directory.split("/"))
+        home = "/".join(f"{SCOPES}/{_hashed_name(name)}" for name in directory.split("/"))
         # Whoever scopes to an excluded directory wants what is in it recorded.
         if self.excluded.matches(directory, True):
             excluded = Rules(Rule(rule.patterns) for rule in self.excluded)
@@ -115,7 +115,7 @@ class Stack(NamedTuple):
 
     def private(self, name: str) -> Stack:
         """Make a program's private directory, inside the history, the root."""
-        files = Router([Route("", self.history(), f"private/{_safe_name(name)}")])
+        files = Router([Route("", self.history(), f"private/{_hashed_name(name)}")])
         return Stack(files, None, Cache(), f"{self.description}, private", self.undo_ttl)
 
     def read_only(self) -> Stack:
@@ -204,7 +204,7 @@ def _separate_state(files: Adapter, store: Adapter) -> Adapter:
     return state
 
 
-def _safe_name(name: str) -> str:
+def _hashed_name(name: str) -> str:
     """A name that no store, however it folds case, confuses with another's."""
     import hashlib
 
