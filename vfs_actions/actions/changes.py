@@ -70,8 +70,8 @@ def replacing(context: RunningContext, paths: Sequence[str]) -> Iterator[Filesys
         try:
             draft.apply()
         except ConflictError as conflict:
-            for path in set(paths).intersection(conflict.paths):
-                raise changed_since_read(path) from None
+            if stale := set(paths).intersection(conflict.paths):
+                raise changed_since_read(stale.pop()) from None
             raise
 
 

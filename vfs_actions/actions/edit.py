@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from pydantic import Field
 
-from vfs_actions import text
 from vfs_actions.actions.changes import (
     TargetPath,
     Written,
@@ -21,6 +20,7 @@ from vfs_actions.definition.models import Input, VirtualPath
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.wording import counted
+from vfs_actions.text.edits import Edit, EditedText, appended, apply_edits, encode_like
 from vfs_core import ConflictError, Entry
 
 #: Editing holds a file in memory several times over.
@@ -51,13 +51,15 @@ def write_file(params: WriteFile, context: RunningContext) -> Written:
     if expected and (existing is None or existing.version != expected):
         raise changed_since_read(path)
     if params.append:
-        verb, entry = "Appended to", _append(context, path, params.content, existing, expected)
+        _check_size(path, existing.size if existing else 0)
+        verb = "Appended to"
+        entry = _update(context, path, lambda old: appended(old, params.content), expected, b"")
     elif existing is not None:
         expected = expected or context.known_version(path)
         verb, entry = "Overwrote", _overwrite(context, path, params.content, existing, expected)
     else:
         with suggesting_overwrite(params.overwrite, ", or use edit_file"):
-            content = text.encode_like(None, params.content)
+            content = encode_like(None, params.content)
             verb, entry = "Created", context.fs.write(path, content, overwrite=params.overwrite)
     if not params.append:
         context.note_version(path, entry.version)
@@ -76,7 +78,7 @@ def _overwrite(
     if expected not in (None, existing.version):
         raise changed_since_read(path)
     if existing.size <= MAX_EDITED_BYTES:
-        return _update(context, path, lambda old: text.encode_like(old, content), expected)
+        return _update(context, path, lambda old: encode_like(old, content), expected)
     sample = fs.read(path, length=_SAMPLE_BYTES)
     whole_lines = sample[: sample.rfind(b"\n") + 1] or sample
     if sample.startswith(codecs.BOM_UTF16_LE):
@@ -84,20 +86,13 @@ def _overwrite(
     try:
         return fs.write(
             path,
-            text.encode_like(whole_lines, content),
+            encode_like(whole_lines, content),
             if_version=expected,
             visibility=fs.get_visibility(path) if fs.supports("visibility") else None,
             content_type=existing.content_type,
         )
     except ConflictError:
         raise changed_since_read(path) from None
-
-
-def _append(
-    context: RunningContext, path: str, content: str, existing: Entry | None, expected: str | None
-) -> Entry:
-    _check_size(path, existing.size if existing else 0)
-    return _update(context, path, lambda old: text.appended(old, content), expected, default=b"")
 
 
 class Replacement(Input):
@@ -120,18 +115,18 @@ def edit_file(params: EditFile, context: RunningContext) -> Edited:
     """Replace exact text in a file. Each old_text must match once, without line numbers, unless
     replace_all. Edits apply in order, all or none."""
     path = params.path
-    edits = [text.Edit(edit.old_text, edit.new_text, edit.replace_all) for edit in params.edits]
-    tries: list[text.EditedText] = []
+    edits = [Edit(edit.old_text, edit.new_text, edit.replace_all) for edit in params.edits]
+    latest: list[EditedText] = []
 
     def edited(old: bytes) -> bytes:
-        tries[:] = [text.apply_edits(old, edits)]
-        return tries[0].data
+        latest[:] = [apply_edits(old, edits)]
+        return latest[0].data
 
     _check_size(path, context.fs.stat(path).size)
     entry = _update(context, path, edited, None)
-    lines = list(dict.fromkeys(tries[0].lines))
+    lines = list(dict.fromkeys(latest[0].lines))
     where = ", ".join(map(str, lines[:_LINES_SHOWN])) + ", ..." * (len(lines) > _LINES_SHOWN)
-    replacements = tries[0].replacements
+    replacements = latest[0].replacements
     start = "at line" if replacements == 1 else "starting at line" + "s" * (len(lines) > 1)
     return Edited(
         text=f"Edited {quoted(path)}: {counted(replacements, 'replacement')} {start} {where}.",

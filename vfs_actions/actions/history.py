@@ -23,6 +23,10 @@ from vfs_actions.replies.wording import SHORT_ID, shown
 from vfs_actions.text.diffs import describe_change
 from vfs_core import Change, Filesystem, NotDirectoryError, NotFoundError, Revision
 
+# Fewer changes than this are found again for each page, since there cannot be many pages.
+_LONG_LIST = 100
+_BYTES_PER_CHANGE = 200
+
 
 class RevisionsInput(Input):
     path: VirtualPath = ""
@@ -83,7 +87,7 @@ class ReadRevisionInput(ReadInput):
 @action()
 def read_revision(params: ReadRevisionInput, context: RunningContext) -> ReadOutput:
     """Read a file as it was at a revision."""
-    past = at_revision(context, params.revision)
+    past = _at_revision(context, params.revision)
     try:
         return read_page(past, params, context, ("read_revision", params.path, params.revision))
     except (NotFoundError, NotDirectoryError):
@@ -95,18 +99,13 @@ def read_revision(params: ReadRevisionInput, context: RunningContext) -> ReadOut
         ) from None
 
 
-def at_revision(context: RunningContext, revision: str) -> Filesystem:
+def _at_revision(context: RunningContext, revision: str) -> Filesystem:
     try:
         return context.fs.at(revision)
     except NotFoundError:
         raise ActionError(
             "not_found", f"No revision {quoted(revision, 80)}. Use an id from list_revisions."
         ) from None
-
-
-# Fewer changes than this are found again for each page, since there cannot be many pages.
-_LONG_LIST = 100
-_BYTES_PER_CHANGE = 200
 
 
 class DiffInput(Input):
@@ -175,11 +174,11 @@ def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
                 yield piece, piece.text
                 start = end
 
-    taken, _, cursor = page = fill_page(pieces(), cursor_after, context.max_chars)
+    taken, page_text, cursor = fill_page(pieces(), cursor_after, context.max_chars)
     body = "".join(piece.text for piece in taken)
-    note = page.text[len(body) + len(taken) - 1 :] if taken else page.text
+    note = page_text[len(body) + len(taken) - 1 :] if taken else page_text
     text = body.removesuffix("\n") + note or ("No more changes." if last else "No changes.")
-    if cursor is None and comparison.has_been_overtaken():
+    if cursor is None and comparison.is_stale():
         text += "\n[More has changed since the first page. Repeat the call without a cursor.]"
     return DiffOutput(
         text=text,
@@ -190,20 +189,20 @@ def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
 
 
 class _Comparison:
-    """Two trees. A long list of their differences is kept for later pages, under `token`."""
+    """Two trees. A long list of their differences is cached for later pages, under `token`."""
 
     def __init__(self, context: RunningContext, old: str, new: str, path: str, token: str) -> None:
         self._context = context
         self._sides = old, new, path
-        self._before = at_revision(context, old)
-        self._after = at_revision(context, new) if new else context.fs
-        kept: list[Change] | None = context.recall(("changes", self._sides, token))
-        self._may_be_behind = kept is not None and not new
-        self._changes = self._listed() if kept is None else kept
+        self._before = _at_revision(context, old)
+        self._after = _at_revision(context, new) if new else context.fs
+        cached: list[Change] | None = context.recall(("changes", self._sides, token))
+        self._may_be_stale = cached is not None and not new
+        self._changes = self._listed() if cached is None else cached
         if not self._changes and not self._before.exists(path):
             self._after.stat(path, follow_links=False)  # A mistyped path is not "no changes".
         self.token = token
-        if kept is None and len(self._changes) >= _LONG_LIST:
+        if cached is None and len(self._changes) >= _LONG_LIST:
             self.token = os.urandom(6).hex()
             size = sum(len(change.path) + _BYTES_PER_CHANGE for change in self._changes)
             context.remember(("changes", self._sides, self.token), self._changes, size)
@@ -215,13 +214,13 @@ class _Comparison:
     def changes_from(self, path: str) -> Iterator[Change]:
         first = bisect_left(self._changes, path, key=attrgetter("path"))
         for change in self._changes[first:]:
-            if self._may_be_behind and change.kind == "deleted" and self._version(change) != "":
+            if self._may_be_stale and change.kind == "deleted" and self._version(change) != "":
                 change = change._replace(kind="modified")
             yield change
 
-    def has_been_overtaken(self) -> bool:
-        """Whether the live tree has a change that the kept list lacks."""
-        return self._may_be_behind and not set(self._listed()) <= set(self._changes)
+    def is_stale(self) -> bool:
+        """Whether the live tree has a change that the cached list lacks."""
+        return self._may_be_stale and not set(self._listed()) <= set(self._changes)
 
     def diff_of(self, change: Change, resumed: bool) -> tuple[str, int]:
         """A file's diff and its checksum. One that runs over several pages is remembered."""

@@ -35,7 +35,7 @@ from vfs_core import Entry, Filesystem
 #: As base64 this is 5 MB, the most that model providers commonly take.
 MAX_IMAGE_BYTES = 3_750_000
 
-_SMALL = 2**17
+_SMALL_FILE_BYTES = 2**17
 _START = TextPosition()
 _IMAGE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a(?=.{0,32}\0))"
@@ -92,7 +92,7 @@ def read_page(
             output.image = Image(file.head + reader.read(entry.size - len(file.head)), media_type)
             return output
         if file.is_binary:
-            what = "Binary, or UTF-16 without a BOM" if _is_spaced_out(file.head) else "Binary"
+            what = "Binary, or UTF-16 without a BOM" if _looks_like_utf16(file.head) else "Binary"
             output = _not_text(params, entry, entry.content_type, what)
             output.text += binary_advice
             return output
@@ -101,14 +101,14 @@ def read_page(
 
 def _opened(fs: Filesystem, path: str) -> tuple[Entry, io.BufferedIOBase]:
     """Most files are small, and reading one whole costs half of opening it."""
-    entry, data = fs.read_with_entry(path, length=_SMALL)
+    entry, data = fs.read_with_entry(path, length=_SMALL_FILE_BYTES)
     if len(data) == entry.size:
         return entry, io.BytesIO(data)
     reader = fs.open(path)
     return reader.entry, reader
 
 
-def _is_spaced_out(head: bytes) -> bool:
+def _looks_like_utf16(head: bytes) -> bool:
     return (0 in head[:64:2]) != (0 in head[1:64:2]) and head[:64].count(0) > len(head[:64]) // 4
 
 
@@ -151,10 +151,13 @@ def _text_page(
         elif len(text) > max_chars or content.count("\n", 0, -1) >= len(lines):
             end = excerpt.place_at(len(content))
             longest = encode_cursor(question, version_tag(entry), entry.size, 2**21, end.line, 1)
-            extent = _extent(excerpt, entry)
-            lines, length = _fitted(lines, max_chars - len(heading + extent + cut_note(longest)))
+            size_note = _size_note(excerpt, entry)
+            lines, length = _fitted(lines, max_chars - len(heading + size_note + cut_note(longest)))
             cursor = encode_cursor(question, version_tag(entry), *excerpt.place_at(length))
-            text, content = heading + "\n".join(lines) + extent + cut_note(cursor), content[:length]
+            text, content = (
+                heading + "\n".join(lines) + size_note + cut_note(cursor),
+                content[:length],
+            )
     return ReadOutput(
         text=text,
         path=params.path,
@@ -180,7 +183,7 @@ def _resumed(cursor: str, question: object, entry: Entry) -> TextPosition:
     return place
 
 
-def _extent(excerpt: Excerpt, entry: Entry) -> str:
+def _size_note(excerpt: Excerpt, entry: Entry) -> str:
     """How long the file is: in lines if that is known without reading on."""
     block = excerpt.sources[0][1]
     if len(block.raw) < entry.size:

@@ -175,7 +175,7 @@ def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
         files = [named.at(params.path)] if start.offset_line or not start.path else []
     else:
         below = (e for e in walk if e.kind == "file" and (wanted is None or wanted(e.path)))
-        files = chain(_unfinished(context, params.path, start), below)
+        files = chain(_resumed_file(context, params.path, start), below)
 
     def found() -> Iterator[tuple[tuple[SearchPosition, dict[str, Any]], str]]:
         for position, hit in hits:
@@ -189,10 +189,10 @@ def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
             found(), lambda item: cursor_at(item[0]), report.room, report.max_matches
         )
     if not text and not params.cursor:
-        text = _why_nothing(params, context, searcher.files_searched, walk, named)
+        text = _explain_no_matches(params, context, searcher.files_searched, walk, named)
     matches = [match for _, match in items]
     return GrepOutput.model_construct(
-        text=_gaps(lines, walk) + (text or "No more matches."),
+        text=_incomplete_note(lines, walk) + (text or "No more matches."),
         image=None,
         unreadable=walk.contents.unreadable,
         matches=matches,
@@ -201,7 +201,7 @@ def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
     )
 
 
-def _unfinished(context: RunningContext, root: str, start: SearchPosition) -> Iterator[Entry]:
+def _resumed_file(context: RunningContext, root: str, start: SearchPosition) -> Iterator[Entry]:
     if start.offset_line and paths.is_within(start.path, root):
         with suppress(*VANISHED):
             yield context.fs.stat(start.path).at(start.path)
@@ -230,7 +230,7 @@ def _file_filter(
     return matches, either_way(pattern.may_match_below)
 
 
-def _why_nothing(
+def _explain_no_matches(
     params: GrepInput, context: RunningContext, count: int, walk: Walk, named: Entry | None
 ) -> str:
     text = f"No matches in {counted(count, 'file')}."
@@ -246,7 +246,7 @@ def _why_nothing(
     return text + (_IGNORED_NOTE if walk.met_ignored else "")
 
 
-def _gaps(lines: LineSearch, walk: Walk) -> str:
+def _incomplete_note(lines: LineSearch, walk: Walk) -> str:
     note = "[A very long line was searched in pieces]\n" if lines.split_a_line else ""
     if lines.gave_up_a_line:
         note = "[Out of time: a very long line was not searched to its end]\n"

@@ -108,23 +108,17 @@ def _transferring(
     except (ActionError, IsDirectoryError) as error:
         # `mv a.txt docs` is what a shell taught the model to send.
         entry = entry_at(target, destination)
-        if (
-            error.code not in ("already_exists", "is_directory")
-            or not entry
-            or entry.kind != "directory"
-        ):
+        is_directory = entry is not None and entry.kind == "directory"
+        if not is_directory or error.code not in ("already_exists", "is_directory"):
             raise
         inside = paths.join(destination, paths.name_of(params.source))
-        merging = entry_at(source, params.source)
+        origin = entry_at(source, params.source)
+        can_merge = origin is not None and origin.kind == "directory"
+        ending = "; to merge, pass overwrite=true." if can_merge else "."
         raise ActionError(
             error.code,
             f"{quoted(destination)} is an existing directory. To put the source inside it,"
-            f" give the destination {quoted(inside)}"
-            + (
-                "; to merge, pass overwrite=true."
-                if merging and merging.kind == "directory"
-                else "."
-            ),
+            f" give the destination {quoted(inside)}{ending}",
             [destination],
         ) from None
 

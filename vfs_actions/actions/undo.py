@@ -18,7 +18,7 @@ from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.wording import LISTED_IN_DATA, SHORT_ID, counted
 from vfs_core import ConflictError, Draft, Recording, UndoRecord
 
-_CALLS_AT_ONCE = 64
+_MAX_CONCURRENT_CALLS = 64
 
 
 class Commit(Input):
@@ -72,31 +72,31 @@ def undo(params: Undo, context: RunningContext) -> Undone:
     """Take back one of your own changes: by default the newest not yet undone.
     undo_id="?" lists the others."""
     wanted, group = params.undo_id, context.undo_group
-    step = newest_change(
-        context, group, lambda step: step.id == wanted if wanted else step.in_effect
+    change = newest_change(
+        context, group, lambda change: change.id == wanted if wanted else change.in_effect
     )
-    if step is None:
+    if change is None:
         if not wanted:
             raise ActionError("not_found", "You have no change left to undo.")
-        steps = run_changes(context, group)
-        recent = [str(step) for step in steps if step.in_effect][:5]
+        changes = _changes_in(context, group)
+        recent = [str(change) for change in changes if change.in_effect][:5]
         raise ActionError(
             "not_found",
             f"None of your changes has the undo_id {quoted(wanted, 60)}. "
             + (f"The newest are {', '.join(recent)}." if recent else "You have none left to undo."),
         )
-    if step.undone:
-        raise ActionError("conflict", f"That {step.action} has already been undone.")
+    if change.undone:
+        raise ActionError("conflict", f"That {change.action} has already been undone.")
     try:
-        return _take_back(context, [step], step.action)
+        return _undo_changes(context, [change], change.action)
     except ActionError as error:
-        if wanted or len(step.records) > 1:
+        if wanted or len(change.records) > 1:
             raise
         # Of calls made at once, the last to begin need not be the last to have landed.
-        for rival in run_changes(context, group, _CALLS_AT_ONCE):
-            if rival.in_effect and rival.id != step.id and rival.only_changed(error.paths):
+        for other in _changes_in(context, group, _MAX_CONCURRENT_CALLS):
+            if other.in_effect and other.id != change.id and other.only_changed(error.paths):
                 with suppress(ActionError):
-                    return _take_back(context, [rival], rival.action)
+                    return _undo_changes(context, [other], other.action)
         raise
 
 
@@ -105,14 +105,14 @@ def undo_all(params: Input, context: RunningContext) -> Undone:
     """Take back every change of this run."""
     if context.fs.supports("write") and not isinstance(context.fs, Recording):
         raise ActionError("unsupported", "Undo is turned off, so no change was recorded.")
-    steps = [step for step in run_changes(context, context.undo_group) if step.in_effect]
-    return _take_back(context, steps, counted(len(steps), "change"))
+    changes = [change for change in _changes_in(context, context.undo_group) if change.in_effect]
+    return _undo_changes(context, changes, counted(len(changes), "change"))
 
 
-def _take_back(context: RunningContext, steps: list[RunChange], what: str) -> Undone:
+def _undo_changes(context: RunningContext, changes: list[RunChange], what: str) -> Undone:
     restored: dict[str, None] = {}
     for name in (DEFAULT_FILESYSTEM, *context.filesystems):
-        records = [step.records[name] for step in steps if name in step.records]
+        records = [change.records[name] for change in changes if name in change.records]
         if not records:
             continue
         prefix = "" if name == DEFAULT_FILESYSTEM else f"{name}:"
@@ -121,18 +121,18 @@ def _take_back(context: RunningContext, steps: list[RunChange], what: str) -> Un
             with keeping_current(context, () if prefix else touched):
                 context.named(name, writing=True).undo([record.id for record in records])
         except ConflictError as error:
-            clashes = [prefix + path for path in error.paths]
+            conflicts = [prefix + path for path in error.paths]
             raise ActionError(
                 "conflict",
-                f"Nothing was undone, because of later changes to {listed(clashes)}."
+                f"Nothing was undone, because of later changes to {listed(conflicts)}."
                 " Undo those first if they are yours; otherwise edit the files.",
-                clashes,
+                conflicts,
             ) from None
         restored.update(dict.fromkeys(prefix + path for path in touched))
     context.note_paths(restored)
     return Undone(
         text=f"Undid {what}: {listed(restored)}." if restored else "There was no file to put back.",
-        undone=[step.id for step in steps[:LISTED_IN_DATA]],
+        undone=[change.id for change in changes[:LISTED_IN_DATA]],
         paths=list(restored)[:LISTED_IN_DATA],
     )
 
@@ -180,36 +180,36 @@ class RunChange:
 
 
 def newest_change(
-    context: RunningContext, group: str, fits: Callable[[RunChange], bool]
+    context: RunningContext, group: str, matches: Callable[[RunChange], bool]
 ) -> RunChange | None:
-    """The newest step that fits, without reading all of a long run if it is a recent one."""
+    """The newest change that matches, without reading all of a long run if it is a recent one."""
     for limit in (None,) if context.filesystems else (8, 256, None):
-        found = run_changes(context, group, limit)
-        step = next(filter(fits, found), None)
-        if step is not None or limit is None or len(found) < limit:
+        found = _changes_in(context, group, limit)
+        change = next(filter(matches, found), None)
+        if change is not None or limit is None or len(found) < limit:
             break
-    return step
+    return change
 
 
-def run_changes(context: RunningContext, group: str, limit: int | None = None) -> list[RunChange]:
+def _changes_in(context: RunningContext, group: str, limit: int | None = None) -> list[RunChange]:
     """Newest first."""
     found: dict[str, RunChange] = {}
-    met: set[str] = set()
+    seen: set[str] = set()
     for name in (DEFAULT_FILESYSTEM, *context.filesystems):
         fs = context.named(name)
         if not fs.supports("revisions"):
             continue
         for record in fs.list_undo_records(group=group, limit=limit):
-            if record.id in met:
+            if record.id in seen:
                 continue
-            met.add(record.id)
-            step_id = record.part_of or record.id
-            step = found.setdefault(step_id, RunChange(step_id, record.label, record.timestamp))
-            step.is_undo |= bool(record.undoes)
-            step.undone |= record.undone
+            seen.add(record.id)
+            undo_id = record.part_of or record.id
+            change = found.setdefault(undo_id, RunChange(undo_id, record.label, record.timestamp))
+            change.is_undo |= bool(record.undoes)
+            change.undone |= record.undone
             if record.paths:
-                step.records[name] = record
+                change.records[name] = record
     ordered = list(found.values())
     if context.filesystems:
-        ordered.sort(key=lambda step: step.timestamp, reverse=True)
+        ordered.sort(key=lambda change: change.timestamp, reverse=True)
     return ordered

@@ -66,7 +66,7 @@ def write_stream(params: WriteStream, context: RunningContext) -> Uploaded:
     upload = _Upload(context, params.path, params.upload_id or _begin(params, context))
     stored = upload.chunks() if params.upload_id else []
     size = sum(entry.size - len(_NO_KEY) for entry in stored)
-    repeated = upload.holds(stored, params.offset, chunk)
+    repeated = upload.has_chunk(stored, params.offset, chunk)
     if not repeated and params.offset not in (None, size):
         raise ActionError("conflict", f"This upload has {size} bytes. Continue with offset={size}.")
     if params.final:
@@ -162,7 +162,7 @@ class _Upload:
             " expired. Start again without upload_id.",
         )
 
-    def holds(self, stored: list[Entry], offset: int | None, chunk: bytes) -> bool:
+    def has_chunk(self, stored: list[Entry], offset: int | None, chunk: bytes) -> bool:
         """Whether this chunk has arrived before: at this offset, or last and in this request."""
         start = 0
         for entry in stored:

@@ -41,13 +41,13 @@ class PathArguments:
 
     def refuse_odd_new_names(self, exists: Callable[[str], bool]) -> None:
         for path in dict.fromkeys(self._given):
-            for odd in list(_ODD_NAME.finditer(path))[-1:]:
-                if not exists(path[: odd.end()]):
-                    raise ActionError(
-                        "invalid_path",
-                        f"Cannot use {quoted(path)}: a new name cannot be ~, or hold a backslash or"
-                        " control character. Give a path from the root, separated with /.",
-                    )
+            odd = list(_ODD_NAME.finditer(path))
+            if odd and not exists(path[: odd[-1].end()]):
+                raise ActionError(
+                    "invalid_path",
+                    f"Cannot use {quoted(path)}: a new name cannot be ~, or hold a backslash or"
+                    " control character. Give a path from the root, separated with /.",
+                )
 
 
 def relative_path(path: str, absolute_root: str | None = None) -> str:

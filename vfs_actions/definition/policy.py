@@ -17,41 +17,10 @@ from vfs_core._support.arguments import count, flag
 from vfs_core._support.concurrency import new_lock
 from vfs_core.patterns import IgnoreRules
 
-_BYTES_PER_ENTRY = 300
-
-
-class LruCache:
-    """Drops what was used longest ago once it holds over `max_bytes`. Thread-safe."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self._free = self._max_bytes = max_bytes
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._lock = new_lock()
-
-    def get(self, key: Hashable) -> Any:
-        with self._lock:
-            entry = self._entries.get(key)
-            if entry is None:
-                return None
-            self._entries.move_to_end(key)
-            return entry[0]
-
-    def put(self, key: Hashable, value: object, size: int) -> None:
-        size += _BYTES_PER_ENTRY
-        with self._lock:
-            self._free += self._entries.pop(key, (None, 0))[1]
-            if value is None or size > self._max_bytes:
-                return
-            self._entries[key] = (value, size)
-            self._free -= size
-            while self._free < 0:
-                self._free += self._entries.popitem(last=False)[1][1]
-
-
 # No line ends in "/": in a worktree or a submodule `.git` is a file, and any may be a link.
-DEFAULT_HIDDEN = (".git", ".env", ".env.*", "!.env.example", ".ssh", ".aws", ".netrc")
-
+_DEFAULT_HIDDEN = (".git", ".env", ".env.*", "!.env.example", ".ssh", ".aws", ".netrc")
 _CACHE_BYTES = 64 << 20
+_BYTES_PER_ENTRY = 300
 
 
 class Views(NamedTuple):
@@ -81,9 +50,8 @@ class Policy:
             raise ConfigError("on_event must be a function of one Event, and not async")
         self.actions = actions
         self.on_event = on_event
-        self._hide = (DEFAULT_HIDDEN if flag("default_hide", default_hide) else ()) + (
-            IgnoreRules(hide).lines
-        )
+        defaults = _DEFAULT_HIDDEN if flag("default_hide", default_hide) else ()
+        self._hide = defaults + IgnoreRules(hide).lines
         self._protect = IgnoreRules(protect).lines
         self.max_chars = count("max_chars", max_chars, 200)
         self.undo = flag("undo", undo)
@@ -107,3 +75,31 @@ class Policy:
             view = fs.restricted(hide=self._hide, protect=self._protect)
             views = self._views[fs] = Views(view, view.read_only(), object())
         return views
+
+
+class LruCache:
+    """Drops what was used longest ago once it holds over `max_bytes`. Thread-safe."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._free = self._max_bytes = max_bytes
+        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._lock = new_lock()
+
+    def get(self, key: Hashable) -> Any:
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
+
+    def put(self, key: Hashable, value: object, size: int) -> None:
+        size += _BYTES_PER_ENTRY
+        with self._lock:
+            self._free += self._entries.pop(key, (None, 0))[1]
+            if value is None or size > self._max_bytes:
+                return
+            self._entries[key] = (value, size)
+            self._free -= size
+            while self._free < 0:
+                self._free += self._entries.popitem(last=False)[1][1]

@@ -16,7 +16,7 @@ from vfs_core.errors import RevisionNotFoundError
 _ENTRIES_SEARCHED = 5000
 _SECONDS_SEARCHED = 0.25
 _LEVELS_SEARCHED = 8
-_SELDOM_MEANT = ("node_modules", ".venv", "__pycache__")
+_SKIPPED_DIRECTORIES = ("node_modules", ".venv", "__pycache__")
 
 _ADVICE = {
     "already_exists": "Choose another name.",
@@ -65,10 +65,10 @@ def no_such_action(name: str, allowed: Collection[str], is_built_in: bool) -> Ac
     return ActionError("unknown_action", f"There is no action {quoted(name, 60)}. {advice}")
 
 
-def nearest(name: str, candidates: Iterable[str], likeness: float = 0.6) -> str | None:
+def nearest(name: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The candidate that `name` is most likely a slip for."""
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
-    matches = difflib.get_close_matches(name[:255].casefold(), by_folded, n=1, cutoff=likeness)
+    matches = difflib.get_close_matches(name[:255].casefold(), by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
 
 
@@ -84,44 +84,40 @@ def _where_to_look(fs: Filesystem, path: str) -> str | None:
     if (entry := entry_at(fs, path, follow_links=False)) is not None:
         return "It is a link to nothing." if entry.kind == "symlink" else None
     names = [name for name in path.replace("\\", "/").split("/") if name] or [path]
-    respelled = _respelled(fs, names)
-    if respelled is None or paths.name_of(respelled).casefold() != names[-1].casefold():
-        respelled = _namesake(fs, names[-1], path) or respelled
-    if respelled:
-        return f"Did you mean {quoted(respelled)}?"
+    meant = _nearest_path(fs, names)
+    if meant is None or paths.name_of(meant).casefold() != names[-1].casefold():
+        meant = _same_name_elsewhere(fs, names[-1], path) or meant
+    if meant:
+        return f"Did you mean {quoted(meant)}?"
     return "Find it with glob or list_contents."
 
 
-def _respelled(fs: Filesystem, names: list[str]) -> str | None:
+def _nearest_path(fs: Filesystem, names: list[str]) -> str | None:
     """The path reached by taking the nearest name at each level."""
     reached = ""
-    for name in names[:-1]:
-        found = _nearest_in(fs, reached, name, directories_only=True)
+    for depth, name in enumerate(names, 1):
+        is_last = depth == len(names)
+        entries = islice(fs.list_contents(reached, details=False), _ENTRIES_SEARCHED)
+        choices = [entry.name for entry in entries if is_last or entry.kind == "directory"]
+        found = name if not is_last and name in choices else nearest(name, choices, 0.75)
         if found is None:
             return None
-        reached = found
-    return _nearest_in(fs, reached, names[-1], directories_only=False)
+        reached = paths.join(reached, found)
+    return reached
 
 
-def _nearest_in(fs: Filesystem, directory: str, name: str, directories_only: bool) -> str | None:
-    entries = islice(fs.list_contents(directory, details=False), _ENTRIES_SEARCHED)
-    names = [e.name for e in entries if e.kind == "directory" or not directories_only]
-    found = name if directories_only and name in names else nearest(name, names, 0.75)
-    return None if found is None else paths.join(directory, found)
-
-
-def _namesake(fs: Filesystem, name: str, path: str) -> str | None:
+def _same_name_elsewhere(fs: Filesystem, name: str, path: str) -> str | None:
     """Something of the same name in another directory, from a short look around."""
-    namesakes = list(
-        islice((p for p in _some_paths(fs) if paths.name_of(p) == name and p != path), 50)
-    )
-    return nearest(path, namesakes) or min(namesakes, key=len, default=None)
+    found = list(islice((p for p in _some_paths(fs) if paths.name_of(p) == name and p != path), 50))
+    return nearest(path, found) or min(found, key=len, default=None)
 
 
 def _some_paths(fs: Filesystem) -> Iterator[str]:
     deadline = time.monotonic() + _SECONDS_SEARCHED
     entries = fs.list_contents(
-        recursive=True, details=False, descend=lambda d: paths.name_of(d) not in _SELDOM_MEANT
+        recursive=True,
+        details=False,
+        descend=lambda d: paths.name_of(d) not in _SKIPPED_DIRECTORIES,
     )
     for entry in islice(entries, _ENTRIES_SEARCHED):
         yield entry.path

@@ -6,12 +6,14 @@ import base64
 import json
 import zlib
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_core import Entry
 
-_MAX_CHARACTERS = 65_536
+_MAX_CURSOR_LENGTH = 65_536
+
+_Item = TypeVar("_Item")
 
 
 def encode_cursor(question: object, *position: int | str) -> str:
@@ -27,7 +29,7 @@ def decode_cursor(cursor: str, question: object, *types: type[int | str]) -> tup
     The checksum catches a garbled cursor, not a forged one, so treat the values as arguments.
     """
     try:
-        raw = base64.urlsafe_b64decode(cursor.strip()[:_MAX_CHARACTERS] + "==")
+        raw = base64.urlsafe_b64decode(cursor.strip()[:_MAX_CURSOR_LENGTH] + "==")
         if raw[:4] == _checksum(question, raw[4:]):
             position = json.loads(f"[{raw[4:].decode('utf-8', 'surrogatepass')}]")
             if tuple(map(type, position)) == types and all(
@@ -43,16 +45,13 @@ def decode_cursor(cursor: str, question: object, *types: type[int | str]) -> tup
     )
 
 
-def cut_note(cursor: str) -> str:
-    """The last line of a page that has a next one."""
-    return f'\n[Cut. For more, repeat the call with cursor="{cursor}"]'
-
-
 def _checksum(question: object, body: bytes) -> bytes:
     return zlib.crc32(body, zlib.crc32(ascii(question).encode())).to_bytes(4)
 
 
-_Item = TypeVar("_Item")
+def version_tag(entry: Entry) -> int:
+    """A short stand-in for a version, for a cursor to carry. Never 0."""
+    return zlib.crc32(f"{entry.size} {entry.version}".encode()) + 1
 
 
 class OutOfTime(Exception):
@@ -62,22 +61,12 @@ class OutOfTime(Exception):
         self.cursor = cursor
 
 
-class Filled(NamedTuple, Generic[_Item]):
-    items: list[_Item]
-    text: str
-    cursor: str | None
-
-
-def out_of_time_note(cursor: str) -> str:
-    return "\n[Out of time: this result is partial.]" + cut_note(cursor)
-
-
 def fill_page(
     source: Iterable[tuple[_Item, str]],
     cursor_after: Callable[[_Item], str],
     max_chars: int,
     max_items: int = -1,
-) -> Filled[_Item]:
+) -> tuple[list[_Item], str, str | None]:
     """Take items, each with its text, while they fit. The first is always taken."""
     items: list[_Item] = []
     lines: list[str] = []
@@ -90,17 +79,17 @@ def fill_page(
             lines.append(line)
             size += len(line) + 1
         else:
-            return Filled(items, "\n".join(lines), None)
+            return items, "\n".join(lines), None
     except OutOfTime as stop:
         note = out_of_time_note(stop.cursor)
         if not items or size + len(note) <= max_chars:
-            return Filled(items, ("\n".join(lines) + note).removeprefix("\n"), stop.cursor)
+            return items, ("\n".join(lines) + note).removeprefix("\n"), stop.cursor
     while size + len(note := cut_note(cursor := cursor_after(items[-1]))) > max_chars:
         if len(items) == 1:
             break
         items.pop()
         size -= len(lines.pop()) + 1
-    return Filled(items, "\n".join(lines) + note, cursor)
+    return items, "\n".join(lines) + note, cursor
 
 
 def room_for_items(max_chars: int) -> int:
@@ -108,12 +97,16 @@ def room_for_items(max_chars: int) -> int:
     return max_chars - min(90, max_chars // 10)
 
 
+def cut_note(cursor: str) -> str:
+    """The last line of a page that has a next one."""
+    return f'\n[Cut. For more, repeat the call with cursor="{cursor}"]'
+
+
+def out_of_time_note(cursor: str) -> str:
+    return "\n[Out of time: this result is partial.]" + cut_note(cursor)
+
+
 def refusal_note(refused: list[str]) -> str:
     """A page's first line if something could not be read, so that silence is not absence."""
     more = f" and {len(refused) - 1:,} more" if len(refused) > 1 else ""
     return f"[No access to {quoted(min(refused), 40)}{more}]\n" if refused else ""
-
-
-def version_tag(entry: Entry) -> int:
-    """A short stand-in for a version, for a cursor to carry. Never 0."""
-    return zlib.crc32(f"{entry.size} {entry.version}".encode()) + 1

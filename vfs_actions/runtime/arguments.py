@@ -17,8 +17,8 @@ from vfs_actions.replies.budget import MARK
 from vfs_actions.replies.hints import nearest
 
 _PROBLEMS_SHOWN = 4
-_FIXED_FORMS = ("pattern", "enum", "const")
-_NOTHING = re.compile(r"\s*(null|None)?\s*")
+_STRING_CONSTRAINTS = ("pattern", "enum", "const")
+_NULL_AS_TEXT = re.compile(r"\s*(null|None)?\s*")
 
 
 def parse(action: Action, arguments: object, paths: PathArguments) -> tuple[BaseModel, str | None]:
@@ -26,7 +26,7 @@ def parse(action: Action, arguments: object, paths: PathArguments) -> tuple[Base
 
     A cursor that the action made for itself stays among its arguments.
     """
-    given = _forgive(action, arguments)
+    given = _as_dict(action, arguments)
     cursor = given.pop("cursor", None)
     if (
         cursor not in (None, "")
@@ -37,29 +37,29 @@ def parse(action: Action, arguments: object, paths: PathArguments) -> tuple[Base
     return _validate(action, given, paths), str(cursor) if cursor else None
 
 
-def _forgive(action: Action, arguments: object) -> dict[str, Any]:
+def _as_dict(action: Action, arguments: object) -> dict[str, Any]:
     """A copy of `arguments` with each `null` left out and each stringified value decoded."""
     if isinstance(arguments, BaseModel):
         arguments = arguments.model_dump(by_alias=True, exclude_unset=True)
-    forgiven = _forgiven(action.input_schema, arguments)
-    if forgiven is None:
+    coerced = _coerce(action.input_schema, arguments)
+    if coerced is None:
         return {}
-    if type(forgiven) is not dict:
+    if type(coerced) is not dict:
         raise ActionError(
             "invalid_arguments", f"The arguments must be a JSON object. {_usage(action)}"
         )
-    return forgiven
+    return coerced
 
 
-def _forgiven(schema: Schema, value: Any) -> Any:
+def _coerce(schema: Schema, value: Any) -> Any:
     kind = schema.get("type")
     if kind == "string":
         return value
     if kind is None:
         shapes = [b for b in schema.get("anyOf", ()) if b.get("type") != "null"]
-        return _forgiven(shapes[0], value) if len(shapes) == 1 else value
+        return _coerce(shapes[0], value) if len(shapes) == 1 else value
     if isinstance(value, str):
-        if _NOTHING.fullmatch(value):
+        if _NULL_AS_TEXT.fullmatch(value):
             return None
         try:
             # Models often leave real line breaks inside the strings of such JSON.
@@ -69,30 +69,32 @@ def _forgiven(schema: Schema, value: Any) -> Any:
                 return value
     if kind == "array" and value is not None:
         items = value if isinstance(value, list | tuple) else [value]
-        return [_forgiven(schema.get("items", {}), item) for item in items]
+        return [_coerce(schema.get("items", {}), item) for item in items]
     if "properties" not in schema or not (type(value) is dict or isinstance(value, Mapping)):
         return value
     fields, required = schema["properties"], schema.get("required", ())
     kept = {}
     for name, item in value.items():
         if name in fields:
-            item = _forgiven(fields[name], item)
+            item = _coerce(fields[name], item)
         if item is not None or name in required:
             kept[name] = item
     return kept
 
 
-def _with_plain_paths_taken(schema: Schema, value: Any, paths: PathArguments, name: str) -> Any:
+def _normalize_str_paths(schema: Schema, value: Any, paths: PathArguments, name: str) -> Any:
     """Do for a host's `path: str` what `VirtualPath` does. A pattern or a choice opts out."""
     if isinstance(value, str):
-        is_free_text = schema.get("type") == "string" and schema.keys().isdisjoint(_FIXED_FORMS)
+        is_free_text = schema.get("type") == "string" and schema.keys().isdisjoint(
+            _STRING_CONSTRAINTS
+        )
         if name in PATH_NAMES and is_free_text:
             return with_last_slash(paths.take(value), value)
     elif type(value) is list and "items" in schema:
-        return [_with_plain_paths_taken(schema["items"], item, paths, name) for item in value]
+        return [_normalize_str_paths(schema["items"], item, paths, name) for item in value]
     elif type(value) is dict and "properties" in schema:
         return {
-            key: _with_plain_paths_taken(schema["properties"].get(key, {}), item, paths, key)
+            key: _normalize_str_paths(schema["properties"].get(key, {}), item, paths, key)
             for key, item in value.items()
         }
     return value
@@ -105,7 +107,7 @@ def _validate(action: Action, arguments: dict[str, Any], paths: PathArguments) -
         problems = [_unknown(str(name), fields) for name in arguments if name not in fields]
     else:
         if action.is_from_host:
-            arguments = _with_plain_paths_taken(schema, arguments, paths, "")
+            arguments = _normalize_str_paths(schema, arguments, paths, "")
         try:
             return action.input_model.model_validate(arguments, context=paths)
         except ValidationError as error:

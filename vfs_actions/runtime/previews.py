@@ -17,7 +17,7 @@ from vfs_actions.text.diffs import describe_change
 from vfs_core import Change, Draft, Filesystem, NotFoundError, Recording, VFSError
 from vfs_core._support.concurrency import in_parallel
 
-MAX_DIFF_CHARS = 1_000_000
+_MAX_DIFF_CHARS = 1_000_000
 _READERS = 8
 
 
@@ -27,7 +27,7 @@ def preview_of(action: str, params: BaseModel, call_id: str, drafted: Transactio
     changes: list[Change] = []
     diffs: list[str] = []
     digest = hashlib.sha256(fingerprint(call_id, drafted.context.tenant).encode())
-    room = MAX_DIFF_CHARS
+    room = _MAX_DIFF_CHARS
     for name, draft in drafted.drafts.items():
         base = drafted.views(name).readable
         prefix = "" if name == DEFAULT_FILESYSTEM else f"{name}:"
@@ -40,7 +40,7 @@ def preview_of(action: str, params: BaseModel, call_id: str, drafted: Transactio
                 room -= len(diffs[-1])
     diff = "".join(diffs)
     if room < 0 or len(diffs) < len(changes):
-        diff = f"{diff[:MAX_DIFF_CHARS]}\n[The diff is cut here. The list of changes is whole.]\n"
+        diff = f"{diff[:_MAX_DIFF_CHARS]}\n[The diff is cut here. The list of changes is whole.]\n"
     return Preview(action, arguments, changes, diff, digest.hexdigest()[:32])
 
 
@@ -58,14 +58,14 @@ def apply_drafts(drafted: Transaction, real: Transaction, label: str) -> None:
     for path in given if DEFAULT_FILESYSTEM in drafted.drafts else ():
         # A host's action may mean something else by `path` and `version`.
         with suppress(VFSError):
-            contents[path] = _content_of(drafted.drafts[DEFAULT_FILESYSTEM], path)
+            contents[path] = _hash_and_version(drafted.drafts[DEFAULT_FILESYSTEM], path)
     for name, draft in drafted.drafts.items():
         target = real.open(name, True)
         draft.apply(label, into=target if isinstance(target, Recording) else None)
     real.callbacks = drafted.callbacks
     real.versions = dict(drafted.versions)
     for path, (content, version) in contents.items():
-        landed, real_version = _content_of(real.fs, path)
+        landed, real_version = _hash_and_version(real.fs, path)
         if (landed, given[path]) != (content, version):
             continue
         if real.versions.get(path) == version:
@@ -144,10 +144,10 @@ def _state(fs: Filesystem, path: str) -> str | None:
     kind = None if entry is None else entry.kind
     if kind == "symlink":
         return f"link to {fs.read_link(path)}"
-    return _content_of(fs, path)[0] if kind == "file" else kind
+    return _hash_and_version(fs, path)[0] if kind == "file" else kind
 
 
-def _content_of(fs: Filesystem, path: str) -> tuple[str, str]:
+def _hash_and_version(fs: Filesystem, path: str) -> tuple[str, str]:
     """The hash of a file's bytes, and the version that held them."""
     content = hashlib.sha256()
     with fs.open(path) as reader:

@@ -17,6 +17,9 @@ from vfs_actions.search.walk import VANISHED, Contents
 from vfs_actions.text.excerpts import TextFile
 from vfs_core import Entry
 
+_MAX_LINE_WIDTH = 1000
+_CUT = "[…]"
+
 
 class SearchPosition(NamedTuple):
     """How far a search has come. With no `offset_line`, it is past the whole of `path`."""
@@ -62,21 +65,20 @@ class Grep:
                 previous = path
                 self.files_searched += 1
                 if data is None or may_match(data):
-                    yield from self._in(
-                        path, data, start if path == start.path else SearchPosition(path)
-                    )
+                    position = start if path == start.path else SearchPosition(path)
+                    yield from self._open_and_search(data, position)
 
-    def _in(
-        self, path: str, data: bytes | None, start: SearchPosition
+    def _open_and_search(
+        self, data: bytes | None, start: SearchPosition
     ) -> Iterator[tuple[SearchPosition, Hit]]:
         if data is not None:
-            yield from self._in_file(TextFile(io.BytesIO(data), len(data)), start, 0)
+            yield from self._search_file(TextFile(io.BytesIO(data), len(data)), start, 0)
             return
-        with suppress(*VANISHED), self._context.fs.open(path) as reader:
+        with suppress(*VANISHED), self._context.fs.open(start.path) as reader:
             file = TextFile(reader, reader.entry.size)
-            yield from self._in_file(file, start, version_tag(reader.entry))
+            yield from self._search_file(file, start, version_tag(reader.entry))
 
-    def _in_file(
+    def _search_file(
         self, file: TextFile, start: SearchPosition, version: int
     ) -> Iterator[tuple[SearchPosition, Hit]]:
         if file.is_binary:
@@ -111,17 +113,15 @@ class Grep:
             chunk = following
 
 
-MAX_LINE_WIDTH = 1000
-_CUT = "[…]"
-
-
 class MatchReport:
     """One page. A line that was already shown on it is not shown again."""
 
     def __init__(self, pattern: LinePattern, max_chars: int, files_only: bool) -> None:
         self._pattern = pattern
         self._files_only = files_only
-        self._width = min(MAX_LINE_WIDTH, max_chars // 4)
+        self._width = min(_MAX_LINE_WIDTH, max_chars // 4)
+        if files_only:
+            self._width //= 5
         self._path = ""
         self._last_shown = 0
         self.room = room_for_items(max_chars)
@@ -132,8 +132,6 @@ class MatchReport:
         """The match as data, and the text that it adds to the page."""
         text, is_cut = self._fitted(hit.text, hit.column, self._width)
         match: dict[str, Any] = {"path": path, "line": hit.line, "text": text}
-        if self._files_only:
-            match["text"], is_cut = self._fitted(hit.text, hit.column, self._width // 5)
         if is_cut:
             match["truncated"] = True
         if self._files_only:
@@ -148,11 +146,12 @@ class MatchReport:
 
     def _with_context(self, hit: Hit, match: dict[str, Any]) -> list[str]:
         # One match with all its context takes at most half a page.
-        share = self.room // (2 * (len(hit.before) + len(hit.after))) - len(str(hit.line)) - 8
+        count = len(hit.before) + len(hit.after)
+        share = self.room // (2 * count) - len(str(hit.line)) - 8
         width = max(min(self._width, share), 10)
-        reach = None if share >= 10 else self.room // 120
-        first = hit.line - len(hit.before[::-1][:reach])
-        before = hit.before[len(hit.before) - (hit.line - first) :]
+        reach = count if share >= 10 else self.room // 120
+        before = hit.before[-reach:]
+        first = hit.line - len(before)
         match["before"], match["after"] = [], []
         lines = ["--"] if 0 < self._last_shown < first - 1 else []
         for number, line in enumerate(before, first):

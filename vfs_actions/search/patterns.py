@@ -10,7 +10,7 @@ from typing import Any
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.text.decoding import BINARY_SAMPLE, WIDE_MARKS
 
-MAX_PATTERN_LENGTH = 4096
+_MAX_LENGTH = 4096
 # At worst each byte searched costs one step for each instruction.
 _MAX_INSTRUCTIONS = 12_000
 # About half a second of matching at its slowest.
@@ -30,10 +30,10 @@ class LinePattern:
     """Finds the first match in UTF-8 lines that end in LF. No match spans lines."""
 
     def __init__(self, pattern: str, *, literal: bool = False, ignore_case: bool = False) -> None:
-        if len(pattern) > MAX_PATTERN_LENGTH:
-            raise ActionError("limit", f"Shorten the pattern to {MAX_PATTERN_LENGTH:,} characters.")
+        if len(pattern) > _MAX_LENGTH:
+            raise ActionError("limit", f"Shorten the pattern to {_MAX_LENGTH:,} characters.")
         if "\n" in pattern:
-            raise _refusal("grep matches one line at a time. Search for one of these lines.")
+            raise _invalid("grep matches one line at a time. Search for one of these lines.")
         self._pattern = pattern = _PUNCTUATION.sub(r"\\\g<0>", pattern) if literal else pattern
         self._ignore_case = ignore_case
         exact = _exact_text(pattern)
@@ -42,7 +42,7 @@ class LinePattern:
             self._needle = exact.encode() if exact is not None and has_one_spelling else None
             self._regex = self._compile(pattern)
         except UnicodeEncodeError:
-            raise _refusal("The pattern is not valid Unicode.") from None
+            raise _invalid("The pattern is not valid Unicode.") from None
         if self._regex.programsize > _MAX_INSTRUCTIONS:
             raise ActionError("limit", "The pattern repeats too much. Use * or + for large counts.")
         steps_per_byte = 1 if self._needle is not None else self._regex.programsize
@@ -65,14 +65,14 @@ class LinePattern:
         """Where the first match within a range begins, or -1. Anchors see the text around it."""
         if self._needle is not None:
             return text.find(self._needle, start, end)
-        found = (self._regex if is_ascii else self._any_script).search(text, start, end)
+        found = (self._regex if is_ascii else self._unicode_regex).search(text, start, end)
         return -1 if found is None else int(found.start())
 
     @cached_property
-    def _any_script(self) -> Any:
+    def _unicode_regex(self) -> Any:
         """A larger program, for text beyond ASCII: it knows all letters, and split accents."""
         try:
-            return self._compile(_for_any_script(self._pattern))
+            return self._compile(_unicode_pattern(self._pattern))
         except ActionError:
             return self._regex
 
@@ -92,10 +92,10 @@ class LinePattern:
                 advice = "Look-around and backreferences are not supported."
             else:
                 advice = "Fix it, or set literal to search for the exact text."
-            raise _refusal(f"Bad pattern ({cause.replace('(?m)', '')[:100]}). {advice}") from None
+            raise _invalid(f"Bad pattern ({cause.replace('(?m)', '')[:100]}). {advice}") from None
 
 
-def _refusal(message: str) -> ActionError:
+def _invalid(message: str) -> ActionError:
     return ActionError("invalid_arguments", message)
 
 
@@ -124,7 +124,7 @@ def _required_runs(pattern: str) -> list[str]:
     return runs
 
 
-def _for_any_script(pattern: str) -> str:
+def _unicode_pattern(pattern: str) -> str:
     tokens = ["|", *_TOKEN.findall(pattern), "|"]
     wider = []
     for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):

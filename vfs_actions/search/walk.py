@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import chain, islice
 
 from vfs_actions.definition.running import RunningContext
@@ -29,58 +28,10 @@ from vfs_core._support.concurrency import in_parallel
 VANISHED = (NotFoundError, NotDirectoryError, IsDirectoryError)
 
 _WORKERS = 16
-_LARGEST_REMEMBERED = 2 * BLOCK_SIZE
+_LARGEST_CACHED = 2 * BLOCK_SIZE
 # Less than the cache holds: a tree too large for it must not push out its own first files.
-_REMEMBERED_PER_CALL = 48 * 2**20
+_CACHED_PER_CALL = 48 * 2**20
 _BYTES_PER_ENTRY = 400
-
-
-class Contents:
-    def __init__(self, context: RunningContext) -> None:
-        self._context = context
-        self._fs = context.fs
-        self._room = _REMEMBERED_PER_CALL
-        self.is_remote = self._fs.supports("remote")
-        self.unreadable: list[str] = []
-
-    def each(self, entries: Iterable[Entry]) -> Generator[tuple[str, bytes | None], None, None]:
-        return in_parallel(self.fetch, entries, _WORKERS if self.is_remote else 1)
-
-    def fetch(self, entry: Entry) -> tuple[str, bytes | None]:
-        """A path and its bytes: empty if it is gone or refused, `None` if it is large."""
-        path = entry.path
-        try:
-            if self.is_remote:
-                return path, self._remembered(entry)
-            # On disk, the `stat` that a cache needs costs nearly as much as the read it saves.
-            data = self._fs.read(path, length=BLOCK_SIZE + 1)
-            return path, data if len(data) <= BLOCK_SIZE else None
-        except VANISHED:
-            return path, b""
-        except AccessDeniedError:
-            self.unreadable.append(path)
-            return path, b""
-
-    def _download(self, path: str, limit: int, version: str | None = None) -> bytes | None:
-        data = self._fs.read(path, length=limit + 1, if_version=version)
-        if is_binary(data):
-            return b"\0"  # As binary as the whole, and cheaper to remember.
-        return data if len(data) <= limit else None
-
-    def _remembered(self, entry: Entry) -> bytes | None:
-        limit = _LARGEST_REMEMBERED if entry.size <= _LARGEST_REMEMBERED else BINARY_SAMPLE
-        # The version comes from this call's own listing, so what is recalled cannot be stale.
-        key = ("content", entry.path, entry.version)
-        known: tuple[bytes | None] | None = self._context.recall(key)
-        if known is None and self._room > 0 and entry.version and entry.is_settled(time.time()):
-            with suppress(ConflictError):
-                known = (self._download(entry.path, limit, entry.version),)
-                self._context.remember(key, known, len(known[0] or b"") + len(entry.path))
-        if known is None:
-            return self._download(entry.path, limit)
-        self._room -= len(known[0] or b"") + _BYTES_PER_ENTRY
-        return known[0]
-
 
 _GITIGNORE = ".gitignore"
 _LOOKAHEAD = 1000
@@ -88,46 +39,6 @@ _MAX_RULES = 5000
 
 # The rules that bind one directory, nearest first, each with the length of its directory's prefix.
 _Rules = tuple[tuple[int, IgnoreRules], ...]
-
-
-def resume_point(sort_key: str) -> Entry | None:
-    """For `after=`, which would look a bare path up to learn its kind."""
-    path = paths.normalize(sort_key)
-    return Entry(path, "directory" if sort_key.endswith("/") else "file") if path else None
-
-
-def readable_entries(
-    fs: Filesystem,
-    root: str,
-    refused: list[str],
-    *,
-    after: str,
-    descend: Callable[[str], bool],
-    details: bool,
-) -> Iterator[Entry]:
-    """A recursive listing that goes on past a directory it may not read, and notes it."""
-    closed, wanted = None, descend
-    while True:
-        try:
-            yield from fs.list_contents(
-                root,
-                recursive=True,
-                after=resume_point(after),
-                descend=wanted,
-                details=details,
-            )
-            return
-        except AccessDeniedError as error:
-            path = error.path or root
-            if path in (root, closed) or not paths.is_within(path, root) or path + "/" < after:
-                raise
-            closed, after = path, path + "/"
-            wanted = partial(_unless, closed, descend)
-            refused.append(path)
-
-
-def _unless(closed: str, descend: Callable[[str], bool], directory: str) -> bool:
-    return directory != closed and descend(directory)
 
 
 class Walk:
@@ -214,14 +125,14 @@ class Walk:
             is_below_root = len(prefix) > len(self._root) + 1 or (prefix and not self._root)
             if is_below_root and self._ignores(opened[-1][1], prefix[:-1], True):
                 break
-            opened.append((prefix, self._with(self._look_up(prefix), opened[-1][1])))
+            opened.append((prefix, self._add_rules(self._look_up(prefix), opened[-1][1])))
         return opened
 
     def _enter(self, opened: list[tuple[str | None, _Rules]], prefix: str, first: Entry) -> _Rules:
         while not prefix.startswith(opened[-1][0] or ""):
             opened.pop()
         if opened[-1][0] != prefix:
-            opened.append((prefix, self._with(self._look_ahead(prefix, first), opened[-1][1])))
+            opened.append((prefix, self._add_rules(self._look_ahead(prefix, first), opened[-1][1])))
         return opened[-1][1]
 
     def _look_ahead(self, prefix: str, first: Entry) -> Entry | None:
@@ -229,12 +140,12 @@ class Walk:
         wanted = prefix + _GITIGNORE
         if first.path > wanted:
             return None
-        for entry in chain([first], tuple(self._ahead), self._more()):
+        for entry in chain([first], tuple(self._ahead), self._read_ahead()):
             if entry.sort_key >= wanted:
                 return entry if entry.path == wanted else None
         return self._look_up(prefix) if len(self._ahead) >= _LOOKAHEAD else None
 
-    def _more(self) -> Iterator[Entry]:
+    def _read_ahead(self) -> Iterator[Entry]:
         for entry in islice(self._listing, _LOOKAHEAD - len(self._ahead)):
             self._ahead.append(entry)
             yield entry
@@ -251,7 +162,7 @@ class Walk:
         except (*VANISHED, AccessDeniedError):
             return None
 
-    def _with(self, ignore_file: Entry | None, outer: _Rules) -> _Rules:
+    def _add_rules(self, ignore_file: Entry | None, outer: _Rules) -> _Rules:
         if ignore_file is None or ignore_file.kind != "file":
             return outer
         data = self.contents.fetch(ignore_file)[1] or b""
@@ -263,3 +174,89 @@ class Walk:
             rules = IgnoreRules([line for line in lines if len(line) <= paths.MAX_PATH_BYTES])
             self._context.remember((_GITIGNORE, data), rules, len(data) + 1000 * len(lines))
         return ((len(ignore_file.path) - len(_GITIGNORE), rules), *outer)
+
+
+def readable_entries(
+    fs: Filesystem,
+    root: str,
+    refused: list[str],
+    *,
+    after: str,
+    descend: Callable[[str], bool],
+    details: bool,
+) -> Iterator[Entry]:
+    """A recursive listing that goes on past a directory it may not read, and notes it."""
+    denied = None
+
+    def wanted(directory: str) -> bool:
+        return directory != denied and descend(directory)
+
+    while True:
+        try:
+            yield from fs.list_contents(
+                root,
+                recursive=True,
+                after=resume_point(after),
+                descend=wanted,
+                details=details,
+            )
+            return
+        except AccessDeniedError as error:
+            path = error.path or root
+            if path in (root, denied) or not paths.is_within(path, root) or path + "/" < after:
+                raise
+            denied, after = path, path + "/"
+            refused.append(path)
+
+
+def resume_point(sort_key: str) -> Entry | None:
+    """For `after=`, which would look a bare path up to learn its kind."""
+    path = paths.normalize(sort_key)
+    return Entry(path, "directory" if sort_key.endswith("/") else "file") if path else None
+
+
+class Contents:
+    def __init__(self, context: RunningContext) -> None:
+        self._context = context
+        self._fs = context.fs
+        self._room = _CACHED_PER_CALL
+        self.is_remote = self._fs.supports("remote")
+        self.unreadable: list[str] = []
+
+    def each(self, entries: Iterable[Entry]) -> Generator[tuple[str, bytes | None], None, None]:
+        return in_parallel(self.fetch, entries, _WORKERS if self.is_remote else 1)
+
+    def fetch(self, entry: Entry) -> tuple[str, bytes | None]:
+        """A path and its bytes: empty if it is gone or refused, `None` if it is large."""
+        path = entry.path
+        try:
+            if self.is_remote:
+                return path, self._cached(entry)
+            # On disk, the `stat` that a cache needs costs nearly as much as the read it saves.
+            data = self._fs.read(path, length=BLOCK_SIZE + 1)
+            return path, data if len(data) <= BLOCK_SIZE else None
+        except VANISHED:
+            return path, b""
+        except AccessDeniedError:
+            self.unreadable.append(path)
+            return path, b""
+
+    def _download(self, path: str, limit: int, version: str | None = None) -> bytes | None:
+        data = self._fs.read(path, length=limit + 1, if_version=version)
+        if is_binary(data):
+            return b"\0"  # As binary as the whole, and cheaper to remember.
+        return data if len(data) <= limit else None
+
+    def _cached(self, entry: Entry) -> bytes | None:
+        limit = _LARGEST_CACHED if entry.size <= _LARGEST_CACHED else BINARY_SAMPLE
+        # The version comes from this call's own listing, so what is recalled cannot be stale.
+        key = ("content", entry.path, entry.version)
+        known: tuple[bytes | None] | None = self._context.recall(key)
+        if known is None and self._room > 0 and entry.version and entry.is_settled(time.time()):
+            with suppress(ConflictError):
+                known = (self._download(entry.path, limit, entry.version),)
+                self._context.remember(key, known, len(known[0] or b"") + len(entry.path))
+        if known is None:
+            return self._download(entry.path, limit)
+        self._room -= len(known[0] or b"") + _BYTES_PER_ENTRY
+        return known[0]

@@ -21,7 +21,7 @@ _BYTE_ORDER_MARKS = {
 WIDE_MARKS = tuple(mark for mark, name in _BYTE_ORDER_MARKS.items() if name != "utf-8")
 
 # Code pages that few still save in, and that a short Windows file is easily mistaken for.
-_RETIRED = [
+_RARE_ENCODINGS = [
     *(f"cp{page}" for page in (437, 720, 737, 775, 850, 852, 857, 858, 860, 861, 862, 863, 865)),
     *(f"iso8859-{part}" for part in (3, 4, 10, 14, 16)),
     *(f"mac{name}" for name in ("cyrillic", "greek", "iceland", "latin2", "roman", "turkish")),
@@ -40,7 +40,7 @@ def decode(data: bytes) -> Decoded:
     """The text of a file. Valid UTF-8 is always read as UTF-8."""
     if len(data) <= 4 and (not data or data in _BYTE_ORDER_MARKS):
         return Decoded("", _BYTE_ORDER_MARKS.get(data, "utf-8"), data)
-    found = _decoder()(data, user_encodings=["utf-8"], exclude_encodings=_RETIRED)
+    found = _decoder()(data, user_encodings=["utf-8"], exclude_encodings=_RARE_ENCODINGS)
     bom = data[: len(data) - len(found.markup)]
     return Decoded(found.unicode_markup or "", found.original_encoding or "utf-8", bom)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
@@ -10,11 +9,12 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from vfs_actions.definition.paths import entry_at
+from vfs_actions.replies.wording import shown
 from vfs_actions.text.decoding import Decoded, decode, is_binary, line_end_of, with_plain_line_ends
 from vfs_core import Change, Entry, Filesystem
 
-MAX_DIFF_BYTES = 8 * 2**20
-MAX_DIFF_LINES = 250_000
+_MAX_DIFF_BYTES = 8 * 2**20
+_MAX_DIFF_LINES = 250_000
 _CONTEXT = 3
 # difflib takes up to cubic time, so it is only given this many lines at once, this many times.
 _WINDOW = 80
@@ -29,31 +29,63 @@ class _Difference(NamedTuple):
     new_end: int
 
 
+def describe_change(old: Filesystem | None, new: Filesystem, change: Change) -> str:
+    """A unified diff, or a header and one line where that cannot show it. Never follows a link."""
+    path = change.path
+    before = entry_at(old, path, follow_links=False) if old and change.kind != "added" else None
+    after = None if change.kind == "deleted" else entry_at(new, path, follow_links=False)
+    entries = [entry for entry in (before, after) if entry]
+    if not entries:
+        return ""
+    header = _header(path, before is not None, after is not None)
+    if any(entry.kind != "file" for entry in entries):
+        return f"{header}[{_kind(old, before)} -> {_kind(new, after)}]\n"
+    if any(entry.size > _MAX_DIFF_BYTES for entry in entries):
+        sizes = (entry.size if entry else 0 for entry in (before, after))
+        return header + _summary("too large to compare", *sizes)
+    diff = unified_diff(path, _content(old, before), _content(new, after))
+    if before and after and before.mode and after.mode and before.mode != after.mode:
+        return f"{header}[mode {before.mode:o} -> {after.mode:o}]\n{diff[len(header) :]}"
+    return diff or f"{header}[same content]\n"
+
+
+def _content(fs: Filesystem | None, entry: Entry | None) -> bytes | None:
+    return fs.read(entry.path, length=_MAX_DIFF_BYTES + 1) if fs and entry else None
+
+
+def _kind(fs: Filesystem | None, entry: Entry | None) -> str:
+    if fs is None or entry is None:
+        return "nothing"
+    if entry.kind == "symlink":
+        target = fs.read_link(entry.path)
+        # An absolute target is a path of the host.
+        return "link" if target.startswith("/") else f"link to {target!r}"
+    return entry.kind
+
+
 def unified_diff(path: str, old: bytes | None, new: bytes | None) -> str:
     """The change to one file, where `None` is no file."""
-    return "" if old == new else "".join(_pieces(path, old, new))
+    return "" if old == new else "".join(_diff_lines(path, old, new))
 
 
-def header(path: str, old_exists: bool, new_exists: bool) -> str:
-    old, new = (
-        (name if name.isprintable() else json.dumps(name)) if exists else "/dev/null"
-        for name, exists in ((f"a/{path}", old_exists), (f"b/{path}", new_exists))
-    )
+def _header(path: str, old_exists: bool, new_exists: bool) -> str:
+    old = shown(f"a/{path}") if old_exists else "/dev/null"
+    new = shown(f"b/{path}") if new_exists else "/dev/null"
     return f"--- {old}\n+++ {new}\n"
 
 
-def summary(kind: str, old_size: int, new_size: int) -> str:
+def _summary(kind: str, old_size: int, new_size: int) -> str:
     return f"[{kind}: {old_size:,} -> {new_size:,} bytes]\n"
 
 
-def _pieces(path: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
-    yield header(path, old is not None, new is not None)
+def _diff_lines(path: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
+    yield _header(path, old is not None, new is not None)
     old, new = old or b"", new or b""
     if is_binary(old) or is_binary(new):
-        yield summary("binary file", len(old), len(new))
+        yield _summary("binary file", len(old), len(new))
         return
-    if any(len(data) > MAX_DIFF_BYTES or data.count(10) > MAX_DIFF_LINES for data in (old, new)):
-        yield summary("too large to compare", len(old), len(new))
+    if any(len(data) > _MAX_DIFF_BYTES or data.count(10) > _MAX_DIFF_LINES for data in (old, new)):
+        yield _summary("too large to compare", len(old), len(new))
         return
     before, after = decode(old), decode(new)
     old_lines, new_lines = _lines(before.text), _lines(after.text)
@@ -90,13 +122,13 @@ def _hunk(old: list[str], new: list[str], differences: list[_Difference]) -> Ite
     old_range = _range(first.old_start - lead, last.old_end + trail)
     new_range = _range(first.new_start - lead, last.new_end + trail)
     yield f"@@ -{old_range} +{new_range} @@\n"
-    shown = first.old_start - lead
+    done = first.old_start - lead
     for old_start, old_end, new_start, new_end in differences:
-        yield from (f" {line}\n" for line in old[shown:old_start])
+        yield from (f" {line}\n" for line in old[done:old_start])
         yield from (f"-{line}\n" for line in old[old_start:old_end])
         yield from (f"+{line}\n" for line in new[new_start:new_end])
-        shown = old_end
-    yield from (f" {line}\n" for line in old[shown : shown + trail])
+        done = old_end
+    yield from (f" {line}\n" for line in old[done : done + trail])
 
 
 def _range(start: int, end: int) -> str:
@@ -105,13 +137,13 @@ def _range(start: int, end: int) -> str:
 
 def _differences(old: list[str], new: list[str]) -> Iterator[_Difference]:
     old_done = new_done = 0
-    for old_line, new_line in _kept_lines(old, new):
+    for old_line, new_line in _unchanged_lines(old, new):
         if old_line > old_done or new_line > new_done:
             yield _Difference(old_done, old_line, new_done, new_line)
         old_done, new_done = old_line + 1, new_line + 1
 
 
-def _kept_lines(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
+def _unchanged_lines(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
     """The pairs of lines that stay, in order, and last the pair just past both ends."""
     i = j = 0
     windows = _WINDOWS
@@ -154,37 +186,3 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
             run.append(pair)
             wanted -= 1
     return run[::-1]
-
-
-def describe_change(old: Filesystem | None, new: Filesystem, change: Change) -> str:
-    """A unified diff, or a header and one line where that cannot show it. Never follows a link."""
-    path = change.path
-    before = entry_at(old, path, follow_links=False) if old and change.kind != "added" else None
-    after = None if change.kind == "deleted" else entry_at(new, path, follow_links=False)
-    entries = [entry for entry in (before, after) if entry]
-    if not entries:
-        return ""
-    top = header(path, before is not None, after is not None)
-    if any(entry.kind != "file" for entry in entries):
-        return f"{top}[{_kind(old, before)} -> {_kind(new, after)}]\n"
-    if any(entry.size > MAX_DIFF_BYTES for entry in entries):
-        sizes = (entry.size if entry else 0 for entry in (before, after))
-        return top + summary("too large to compare", *sizes)
-    diff = unified_diff(path, _content(old, before), _content(new, after))
-    if before and after and before.mode and after.mode and before.mode != after.mode:
-        return f"{top}[mode {before.mode:o} -> {after.mode:o}]\n{diff[len(top) :]}"
-    return diff or f"{top}[same content]\n"
-
-
-def _content(fs: Filesystem | None, entry: Entry | None) -> bytes | None:
-    return fs.read(entry.path, length=MAX_DIFF_BYTES + 1) if fs and entry else None
-
-
-def _kind(fs: Filesystem | None, entry: Entry | None) -> str:
-    if fs is None or entry is None:
-        return "nothing"
-    if entry.kind == "symlink":
-        target = fs.read_link(entry.path)
-        # An absolute target is a path of the host.
-        return "link" if target.startswith("/") else f"link to {target!r}"
-    return entry.kind

@@ -16,8 +16,13 @@ from typing import NamedTuple
 from vfs_actions.text.decoding import Decoded, decode, is_binary, line_end_of, with_plain_line_ends
 from vfs_core.errors import LimitError, VFSError
 
-MAX_GROWTH = 64 * 2**20
+_MAX_GROWTH = 64 * 2**20
 _LINES_NAMED = 20
+# Limits on the search for the text nearest to an `old_text` that does not match.
+_CHARACTERS_SEARCHED = 4 * 2**20
+_LINES_COMPARED = 200
+_WIDTH_COMPARED = 200
+_LONGEST_EXCERPT = 1200
 
 
 class TextError(VFSError, ValueError):
@@ -52,7 +57,7 @@ def apply_edits(data: bytes, edits: Iterable[Edit]) -> EditedText:
     if is_binary(data):
         raise TextError("This file is binary, so it cannot be edited as text.")
     edits = list(edits)
-    _, encoding, bom = _saved_as(data)
+    _, encoding, bom = _decode_for_edit(data)
     body, replacements, lines = data[len(bom) :], 0, []
     for number, edit in enumerate(edits, 1):
         try:
@@ -62,7 +67,7 @@ def apply_edits(data: bytes, edits: Iterable[Edit]) -> EditedText:
                 raise
             where = f"Edit {number} of {len(edits)} failed, so none was made. "
             raise type(error)(where + error.reason) from None
-        if len(body) > len(data) + MAX_GROWTH:
+        if len(body) > len(data) + _MAX_GROWTH:
             raise _too_much_growth()
         replacements += count
         lines.append(line)
@@ -73,18 +78,18 @@ def encode_like(old: bytes | None, content: str) -> bytes:
     """`content` in the encoding, mark and line ends of the file that it replaces."""
     if not old or is_binary(old):
         return _encode(content, "utf-8")
-    saved = _saved_as(old)
+    saved = _decode_for_edit(old)
     return saved.bom + _in_style_of(saved, content.removeprefix("\ufeff") if saved.bom else content)
 
 
 def appended(old: bytes, content: str) -> bytes:
     """The whole of `old`, then `content` in its encoding and line ends."""
-    return old + (
-        _encode(content, "utf-8") if is_binary(old) else _in_style_of(_saved_as(old), content)
-    )
+    if is_binary(old):
+        return old + _encode(content, "utf-8")
+    return old + _in_style_of(_decode_for_edit(old), content)
 
 
-def _saved_as(data: bytes) -> Decoded:
+def _decode_for_edit(data: bytes) -> Decoded:
     """Text that several code pages spell alike, such as "café", is added to in the commonest."""
     saved = decode(data)
     if not saved.encoding.startswith("utf") and saved.text == data.decode("cp1252", "replace"):
@@ -113,22 +118,22 @@ def _encode(text: str, encoding: str) -> bytes:
 
 
 def _too_much_growth() -> LimitError:
-    return LimitError(f"the edits would add over {MAX_GROWTH >> 20} MiB to the file")
+    return LimitError(f"the edits would add over {_MAX_GROWTH >> 20} MiB to the file")
 
 
 def _apply(body: bytes, encoding: str, edit: Edit) -> tuple[bytes, int, int]:
     # Stray bytes are carried through as escapes, so that every character has its place in `body`.
     try:
         text = body.decode(encoding, "surrogateescape")
-        has_places = len(text.encode(encoding, "surrogateescape")) == len(body)
+        round_trips = len(text.encode(encoding, "surrogateescape")) == len(body)
     except UnicodeError:
-        has_places = False
-    if not has_places:
+        round_trips = False
+    if not round_trips:
         raise TextError(f"This file is not valid {encoding}, so an edit could damage it.")
     plain = with_plain_line_ends(text)
     old, new = edit.old_text.replace("\r\n", "\n"), edit.new_text.replace("\r\n", "\n")
     starts = _matches(plain, old, edit.replace_all)
-    if len(starts) * (len(new) - len(old)) > MAX_GROWTH:
+    if len(starts) * (len(new) - len(old)) > _MAX_GROWTH:
         raise _too_much_growth()
 
     # What the two texts share at either end is not rewritten, and so keeps its own line ends.
@@ -136,21 +141,19 @@ def _apply(body: bytes, encoding: str, edit: Edit) -> tuple[bytes, int, int]:
     tail = _shared_length(old[head:][::-1], new[head:][::-1])
     new_lines = new[head : len(new) - tail].split("\n")
     usual_end = line_end_of(text) or "\n"
-    crlf_places = array("q", (m.start() - i for i, m in enumerate(re.finditer("\r\n", text))))
+    crlf_offsets = array("q", (m.start() - i for i, m in enumerate(re.finditer("\r\n", text))))
 
     result, done, done_bytes = bytearray(), 0, 0
     for start in starts:
         first, last = start + head, start + len(old) - tail
-        first += bisect_left(crlf_places, first)
-        last += bisect_left(crlf_places, last)
+        first += bisect_left(crlf_offsets, first)
+        last += bisect_left(crlf_offsets, last)
         kept = len(text[done:first].encode(encoding, "surrogateescape"))
         replaced = text[first:last]
         result += body[done_bytes : done_bytes + kept]
         result += _encode(_join(new_lines, re.findall("\r?\n", replaced), usual_end), encoding)
-        done, done_bytes = (
-            last,
-            done_bytes + kept + len(replaced.encode(encoding, "surrogateescape")),
-        )
+        done = last
+        done_bytes += kept + len(replaced.encode(encoding, "surrogateescape"))
     result += body[done_bytes:]
     return bytes(result), len(starts), plain.count("\n", 0, starts[0]) + 1
 
@@ -173,7 +176,7 @@ def _matches(text: str, old: str, replace_all: bool) -> array[int]:
     found = _find_all(text, old, len(old) if replace_all else 1)
     starts = array("q", found if replace_all else islice(found, _LINES_NAMED + 1))
     if not starts:
-        raise NoMatchError(_no_match(text, old))
+        raise NoMatchError(_no_match_message(text, old))
     if len(starts) > 1 and not replace_all:
         lines = ", ".join(str(text.count("\n", 0, start) + 1) for start in starts[:_LINES_NAMED])
         more = " and more" if len(starts) > _LINES_NAMED else ""
@@ -191,8 +194,8 @@ def _find_all(text: str, old: str, step: int) -> Iterator[int]:
         start = text.find(old, start + step)
 
 
-def _no_match(text: str, old: str) -> str:
-    nearest = nearest_text(text, old)
+def _no_match_message(text: str, old: str) -> str:
+    nearest = _nearest_text(text, old)
     if nearest is None:
         return "old_text is not in the file, nor is anything like it. Read the file again."
     line, excerpt = nearest
@@ -207,19 +210,13 @@ def _no_match(text: str, old: str) -> str:
     )
 
 
-_CHARACTERS_SEARCHED = 4 * 2**20
-_LINES_COMPARED = 200
-_WIDTH_COMPARED = 200
-_LONGEST_EXCERPT = 1200
-
-
-def nearest_text(text: str, wanted: str) -> tuple[int, str] | None:
+def _nearest_text(text: str, wanted: str) -> tuple[int, str] | None:
     """The first line number and the text of the lines most like `wanted`, in bounded time."""
     lines = text[:_CHARACTERS_SEARCHED].split("\n")
     wanted_lines = wanted[:_CHARACTERS_SEARCHED].strip("\n").split("\n")
     start = _by_whole_lines(lines, wanted_lines)
     if start is None:
-        start = _by_likeness(lines, wanted_lines)
+        start = _by_similarity(lines, wanted_lines)
     if start is None:
         return None
     start = max(start, 0)
@@ -244,7 +241,7 @@ def _by_whole_lines(lines: list[str], wanted_lines: list[str]) -> int | None:
     return votes.most_common(1)[0][0]
 
 
-def _by_likeness(lines: list[str], wanted_lines: list[str]) -> int | None:
+def _by_similarity(lines: list[str], wanted_lines: list[str]) -> int | None:
     place, longest = max(enumerate(wanted_lines), key=lambda pair: len(pair[1].strip()))
     longest = longest.strip()[:_WIDTH_COMPARED]
     words = _longest_words(longest)

@@ -4,34 +4,31 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from io import BufferedIOBase
 from operator import add
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from vfs_actions.text.decoding import Decoded, decode, is_binary, wide_encoding
 
 BLOCK_SIZE = 2**20
 _HEAD_SIZE = 2**16
-
-
-class Reader(Protocol):
-    def read(self, size: int, /) -> bytes: ...
-
-    def seek(self, offset: int, /) -> int: ...
+# Most reads are of a file's start, and formatting a number costs more than the rest of its line.
+_LINE_NUMBERS = [f"{number}\t" for number in range(1000)]
 
 
 class TextFile:
     """Blocks always fall in the same places, so a block's offset is a place to resume from."""
 
-    def __init__(self, reader: Reader, size: int) -> None:
+    def __init__(self, reader: BufferedIOBase, size: int) -> None:
         self._reader = reader
         self.size = size
         self.head = head = reader.read(min(size, _HEAD_SIZE))
         self.is_binary = is_binary(head)
         wide = wide_encoding(head)
         self.is_wide = wide is not None
-        self.mark, self._cr, self._lf = b"", b"\r", b"\n"
+        self.bom, self._cr, self._lf = b"", b"\r", b"\n"
         if wide:
-            encoding, self.mark = wide
+            encoding, self.bom = wide
             self._cr, self._lf = "\r".encode(encoding), "\n".encode(encoding)
         #: Whether a lone CR ends a line, as it does in a file that has no LF.
         self.has_cr_lines = self._cr in head and self._lf not in head
@@ -86,7 +83,7 @@ class Block:
     @property
     def decoded(self) -> Decoded:
         if self._decoded is None:
-            self._decoded = decode(self._file.mark + self.raw if self.offset else self.raw)
+            self._decoded = decode(self._file.bom + self.raw if self.offset else self.raw)
         return self._decoded
 
     def text(self) -> str:
@@ -103,10 +100,6 @@ class Block:
         if self._file.is_wide or self._file.has_cr_lines:
             return self.text().count("\n")
         return self.raw.count(b"\n")
-
-
-# Most reads are of a file's start, and formatting a number costs more than the rest of its line.
-_FIRST_MARGINS = [f"{number}\t" for number in range(1000)]
 
 
 class TextPosition(NamedTuple):
@@ -180,10 +173,10 @@ def numbered(excerpt: Excerpt, max_lines: int) -> list[str]:
     if len(lines) > max_lines or not lines[-1]:
         lines.pop()
     first, count = excerpt.start.line, len(lines)
-    margins = _FIRST_MARGINS[first : first + count]
-    if len(margins) < count:
-        margins = [f"{number}\t" for number in range(first, first + count)]
-    shown = list(map(add, margins, lines))
+    numbers = _LINE_NUMBERS[first : first + count]
+    if len(numbers) < count:
+        numbers = [f"{number}\t" for number in range(first, first + count)]
+    shown = list(map(add, numbers, lines))
     if shown and excerpt.start.mid_line:
         shown[0] = f"{first}+\t{lines[0]}"
     return shown

@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 
 from tests.vfs_actions.paging import joined, matches, pages
 from vfs_actions import ActionContext, Toolkit
-from vfs_actions.text import (
+from vfs_actions.text.decoding import decode
+from vfs_actions.text.diffs import unified_diff
+from vfs_actions.text.edits import (
     AmbiguousMatchError,
     Edit,
     NoMatchError,
     TextError,
     appended,
     apply_edits,
-    decode,
     encode_like,
-    unified_diff,
 )
 from vfs_core import LimitError, open_filesystem
 
