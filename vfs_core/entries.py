@@ -1,4 +1,4 @@
-"""What a filesystem says about its contents."""
+"""The values that describe a filesystem's contents: `Entry`, `Change`, `Usage` and `Progress`."""
 
 from __future__ import annotations
 
@@ -14,9 +14,11 @@ Visibility: TypeAlias = Literal["public", "private"]
 
 
 class Entry:
-    """One file, directory or link, at one moment. Immutable.
+    """An immutable description of one file, directory or link, at one moment.
 
-    An adapter may subclass it to work out `modified` and `version` only when asked.
+    Two entries are equal if their `path`, `kind`, `size` and `version` are. An adapter also passes
+    the `mtime`, `mode` and `content_type` that it knows, or subclasses this to compute `mtime` and
+    `version` on demand.
     """
 
     __slots__ = ("_content_type", "_kind", "_mode", "_mtime", "_path", "_size", "_version")
@@ -41,19 +43,22 @@ class Entry:
 
     @property
     def path(self) -> str:
+        """The path from the root of the filesystem that returned this entry."""
         return self._path
 
     @property
     def name(self) -> str:
+        """The last component of `path`."""
         return self._path.rpartition("/")[2]
 
     @property
     def kind(self) -> Kind:
+        """`"file"`, `"directory"`, `"symlink"`, or `"other"` for a socket, a FIFO and the like."""
         return self._kind
 
     @property
     def size(self) -> int:
-        """Bytes in a file; 0 for a directory."""
+        """A file's size in bytes. It is 0 for a directory."""
         return self._size
 
     @property
@@ -63,41 +68,49 @@ class Entry:
 
     @property
     def modified(self) -> datetime | None:
+        """The time of the last change, in UTC, or `None` if the store does not give one."""
         mtime = self.mtime
         return None if mtime is None else datetime.fromtimestamp(mtime, UTC)
 
     @property
     def version(self) -> str:
-        """Opaque. Changes when the content does; versions of two stores never compare."""
+        """An opaque string that changes when the content does, for use as `if_version`.
+
+        Versions from different stores cannot be compared.
+        """
         return self._version
 
     @property
     def mode(self) -> int | None:
-        """Permission bits, on a store that has them."""
+        """The permission bits, or `None` on a store without them."""
         return self._mode
 
     @property
     def content_type(self) -> str | None:
-        """For a file from `stat` or a read, the stored type; otherwise a guess from the name."""
+        """A file's media type, or `None` for any other kind.
+
+        `stat` and reads give the stored type, if any. Otherwise it is guessed from the name.
+        """
         if self._kind != "file":
             return None
         return self._content_type or guess_content_type(self._path)
 
     @property
     def sort_key(self) -> str:
-        """The entry's place in a listing, and the exact value for `after=`."""
+        """The key that listings are ordered by: `path`, with a `/` added for a directory."""
         return self._path + "/" if self._kind == "directory" else self._path
 
     def at(self, path: str) -> Entry:
-        """The same entry under another path, as a view shows it."""
+        """Return a copy of this entry with another `path`, as a view or a link shows it."""
         return Entry(
             path, self._kind, self._size, self._mtime, self._version, self._mode, self._content_type
         )
 
     def is_settled(self, read_started: float) -> bool:
-        """Whether any edit after `read_started` is sure to change `version`.
+        """Whether any edit after the Unix time `read_started` is sure to change `version`.
 
-        A version made from timestamps is not, until the clock that stamps files has ticked.
+        Override it if versions are made from timestamps: a second edit in the same clock tick
+        keeps such a version, so it must not be trusted as a cache key yet.
         """
         return True
 
@@ -115,7 +128,13 @@ class Entry:
 
 
 class Change(NamedTuple):
-    """One path that differs between two trees. A directory is named only if nothing below it is."""
+    """One difference between two trees.
+
+    Attributes:
+        path: What differs. An added or deleted directory is listed only if nothing in it is.
+        kind: `"added"`, `"modified"` or `"deleted"`.
+        entry_kind: What is at the path, or what was there if it was deleted.
+    """
 
     path: str
     kind: Literal["added", "modified", "deleted"]
@@ -123,13 +142,27 @@ class Change(NamedTuple):
 
 
 class Usage(NamedTuple):
+    """The space that a filesystem takes, from `Filesystem.usage`.
+
+    Attributes:
+        bytes: The total size of the files.
+        files: The number of files, without directories and links.
+        history_bytes: The size of the history.
+    """
+
     bytes: int
     files: int
     history_bytes: int
 
 
 class Progress(NamedTuple):
-    """How far a transfer has come. `path` is the file being written."""
+    """How far a transfer has come.
+
+    Attributes:
+        path: The file being written.
+        files_done, files_total: How many files have been written, and how many there are to write.
+        bytes_done, bytes_total: The same in bytes.
+    """
 
     path: str
     files_done: int
@@ -147,7 +180,7 @@ def visibility_of(mode: int) -> Visibility:
 
 
 def mode_with(mode: int, visibility: Visibility | None, kind: Kind = "file") -> int:
-    """`mode`, changed just enough to have `visibility`."""
+    """Return `mode`, changed just enough to have `visibility`."""
     if visibility is None:
         return mode
     if visibility == "private":
@@ -165,7 +198,7 @@ def guess_content_type(path: str) -> str:
 def _known_types() -> MimeTypes:
     import mimetypes
 
-    # A fresh table holds Python's own types only, so every machine guesses alike.
+    # A new table has only Python's built-in types, so the guess is the same on every machine.
     types = mimetypes.MimeTypes()
     for content_type, suffix in (
         ("text/markdown", ".md"),

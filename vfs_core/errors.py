@@ -1,4 +1,4 @@
-"""The errors that callers see. Each has a `code` and a virtual `path`, never a host path."""
+"""The errors that callers see. Most also subclass the matching built-in exception."""
 
 from __future__ import annotations
 
@@ -9,9 +9,12 @@ from typing import Any, ClassVar
 
 
 class VFSError(Exception):
-    """The base of every error in this library.
+    """The base of every error in this library. It never shows a host path or a secret.
 
-    `reason` never holds the path, so that a view can restate `path` in its own terms.
+    Attributes:
+        code: A stable name for the kind of error, such as `"not_found"`.
+        reason: The message without the path, so that a view can translate `path` on its own.
+        path: The path concerned, relative to the filesystem's root, or `None`.
     """
 
     code: ClassVar[str] = "error"
@@ -37,6 +40,8 @@ class VFSError(Exception):
 
 
 class NotFoundError(VFSError, FileNotFoundError):
+    """There is no such path, revision or undo record."""
+
     code = "not_found"
     _default_reason = "no such file or directory"
     _errno = errno.ENOENT
@@ -47,42 +52,57 @@ class RevisionNotFoundError(NotFoundError):
 
 
 class AlreadyExistsError(VFSError, FileExistsError):
+    """Something is at the path already, and the call may not replace it."""
+
     code = "already_exists"
     _default_reason = "already exists"
     _errno = errno.EEXIST
 
 
 class IsDirectoryError(VFSError, IsADirectoryError):
+    """The path is a directory, and the call needs a file."""
+
     code = "is_directory"
     _default_reason = "is a directory"
     _errno = errno.EISDIR
 
 
 class NotDirectoryError(VFSError, NotADirectoryError):
+    """The path, or one of its parents, has to be a directory and is not."""
+
     code = "not_directory"
     _default_reason = "a file stands where a directory is needed"
     _errno = errno.ENOTDIR
 
 
 class NotEmptyError(VFSError, OSError):
+    """The directory cannot be deleted, because it is not empty."""
+
     code = "not_empty"
     _default_reason = "the directory is not empty"
     _errno = errno.ENOTEMPTY
 
 
 class InvalidPathError(VFSError, ValueError):
+    """`normalize_path` refuses the path, or it cannot be used so, as in a copy into itself."""
+
     code = "invalid_path"
     _default_reason = "not a valid path"
 
 
 class AccessDeniedError(VFSError, PermissionError):
+    """A view or the store refuses: the path is hidden, protected, read-only or outside the root."""
+
     code = "access_denied"
     _default_reason = "access denied"
     _errno = errno.EACCES
 
 
 class ConflictError(VFSError, OSError):
-    """Someone else changed a path first. `paths` names every one that is known to clash."""
+    """Someone else changed a path first.
+
+    `reason` and `path` are as for `VFSError`. If `paths` is given, `path` is the first of them.
+    """
 
     code = "conflict"
     _default_reason = "changed by someone else"
@@ -95,6 +115,7 @@ class ConflictError(VFSError, OSError):
 
     @property
     def paths(self) -> tuple[str, ...]:
+        """Every path that is known to be in conflict."""
         return self._paths or (() if self.path is None else (self.path,))
 
     def __str__(self) -> str:
@@ -103,22 +124,31 @@ class ConflictError(VFSError, OSError):
 
 
 class UnsupportedError(VFSError, io.UnsupportedOperation):
+    """The store cannot do this, or the filesystem was opened without an option that it needs."""
+
     code = "unsupported"
     _default_reason = "this store cannot do that"
 
 
 class LimitError(VFSError, OSError):
+    """A quota or a size limit would be exceeded, or the disk is full."""
+
     code = "limit"
     _default_reason = "over the limit"
 
 
 class CorruptError(VFSError, OSError):
+    """The stored history is damaged. `Filesystem.delete_history` starts it afresh."""
+
     code = "corrupt"
     _default_reason = "the history is damaged"
 
 
 class StorageError(VFSError, OSError):
-    """The store failed. Unlike after any other error, a change may still have landed."""
+    """The store failed. Unlike after any other error, the change may still have been made.
+
+    `reason` and `path` are as for `VFSError`. `retryable` says whether trying again may succeed.
+    """
 
     code = "storage"
     _default_reason = "the store failed"
@@ -131,7 +161,7 @@ class StorageError(VFSError, OSError):
 
 
 class ConfigError(VFSError, ValueError):
-    """A bad option or argument."""
+    """An option or an argument is invalid."""
 
     code = "config"
     _default_reason = "bad configuration"
@@ -142,8 +172,9 @@ class MissingExtraError(ConfigError, ImportError):
 
     @classmethod
     def naming(cls, extra: str, needed_for: str) -> MissingExtraError:
+        """Build the error that says to install `extra`, which the feature `needed_for` requires."""
         return cls(f"{needed_for} needs the '{extra}' extra: pip install 'PATH_TO_VFS[{extra}]'")
 
 
-# Either way nothing is at the path.
+#: The errors that mean a path does not exist. The second is raised if a parent is a file.
 ABSENT = (NotFoundError, NotDirectoryError)

@@ -1,4 +1,4 @@
-"""`Filesystem`: the whole API. A method checks its arguments and calls one function below."""
+"""`Filesystem`: the public API. Each method validates its arguments and calls a lower layer."""
 
 from __future__ import annotations
 
@@ -31,11 +31,23 @@ Feature = Capability | Literal["revisions"]
 
 
 class Filesystem:
-    """Files, views and history over one `Adapter`. Thread-safe.
+    """Files, views, revisions and undo over one store. It is thread-safe, and a context manager.
 
-    `history` is where revisions and undo records go: `True` for `.vfs/` under the root, another
-    filesystem or its URL, or `False` for none. `history_exclude` replaces the gitignore lines for
-    what revisions leave out.
+    `open_filesystem` makes one from a folder or a URL. Paths are relative and `/`-separated, and
+    `""` is the root. Each file changes atomically, and missing parent directories are created.
+
+    Any method may raise `ConfigError` for a bad argument, `InvalidPathError` for a bad path,
+    `AccessDeniedError` or `LimitError` if a view refuses, and `StorageError` if the store fails.
+    Without a history, the methods for revisions and undo raise `UnsupportedError`.
+
+    Args:
+        adapter: The store. It is closed with this filesystem.
+        history: Where revisions and undo records are kept: `True` for `.vfs/` under the root; a
+            filesystem, folder or URL outside the tree; or `False` for no history.
+        history_exclude: Gitignore lines for what revisions leave out besides `.git`. The default
+            is `node_modules/`, `.venv/` and `__pycache__/`.
+        undo_ttl: How long undo records are kept, as a `timedelta` or in seconds.
+        public_base_url: The URL at which the root is served, for `public_url`.
     """
 
     def __init__(
@@ -59,6 +71,7 @@ class Filesystem:
         )
 
     def _history_store(self, history: Filesystem | PathLike | bool) -> Adapter | bool:
+        """Return the adapter that `history` names. One that is opened here is closed by `close`."""
         if isinstance(history, bool):
             return history
         if not isinstance(history, Filesystem):
@@ -70,7 +83,7 @@ class Filesystem:
 
     @classmethod
     def _over(cls, stack: Stack) -> Self:
-        """A filesystem that shares its storage, and so closes none of it."""
+        """Wrap `stack` in a filesystem that owns no adapter, so that `close` releases nothing."""
         view = cls.__new__(cls)
         view._stack = stack
         view._owned = []
@@ -86,7 +99,18 @@ class Filesystem:
         length: int | None = None,
         if_version: str | None = None,
     ) -> bytes:
-        """The bytes of a file, or of a range of it."""
+        """Return the bytes of the file `path`: all of them, or up to `length` from `offset`.
+
+        Raises:
+            NotFoundError: There is no such file.
+            IsDirectoryError: `path` is a directory.
+            ConflictError: `if_version` is given, and the file has another version.
+
+        Example:
+            >>> entry = fs.write("a.txt", "hello world")
+            >>> fs.read("a.txt", offset=6)
+            b'world'
+        """
         if offset != 0 or length is not None:
             arguments.byte_range(offset, length)
         store = self._stack.files
@@ -96,14 +120,20 @@ class Filesystem:
         return data
 
     def read_with_entry(self, path: PathLike, *, length: int | None = None) -> tuple[Entry, bytes]:
-        """A file's entry and its bytes, or the first `length` of them, both of one version."""
+        """Return the entry of the file `path` and its bytes, or the first `length` of them.
+
+        Both are of one version, so `entry.version` is safe to pass as `if_version` to a write.
+        """
         arguments.optional_count("length", length)
         name = normalize(path)
         entry, data = links.follow(self._stack.files.read, name, 0, length)
         return entry if entry.path == name else entry.at(name), data
 
     def read_text(self, path: PathLike, encoding: str = "utf-8") -> str:
-        """A file as text. Line ends are never translated."""
+        """Return the file `path` decoded with `encoding`. Line ends are never translated.
+
+        Raises as `read` does, and `ConfigError` if the bytes are not valid in that encoding.
+        """
         return arguments.decoded(self.read(path), encoding, normalize(path))
 
     def read_stream(
@@ -115,7 +145,10 @@ class Filesystem:
         length: int | None = None,
         if_version: str | None = None,
     ) -> Iterator[bytes]:
-        """The chunks of one version of a file, in bounded memory."""
+        """As `read`, but return an iterator over chunks of up to `chunk_size` bytes.
+
+        Memory use is bounded, and every chunk comes from the same version of the file.
+        """
         arguments.byte_range(offset, length)
         arguments.count("chunk_size", chunk_size, minimum=1)
         arguments.optional_text("if_version", if_version)
@@ -124,14 +157,21 @@ class Filesystem:
         )
 
     def read_many(self, paths: Iterable[PathLike]) -> dict[str, bytes]:
-        """The bytes of several files by normalised path, read at once where that is faster."""
+        """Return the bytes of the files `paths`, by normalised path, or raise as `read` does.
+
+        On a remote store they are read concurrently.
+        """
         return files.read_many(self._stack.files, arguments.path_list(paths))
 
     def stat(self, path: PathLike, *, follow_links: bool = True) -> Entry:
+        """Return the `Entry` of `path`, or raise `NotFoundError`.
+
+        If `follow_links` is false and `path` is a symbolic link, describe the link itself.
+        """
         return links.stat(self._stack.files, normalize(path), follow_links)
 
     def exists(self, path: PathLike) -> bool:
-        """False only for "not there": a refusal or an outage raises."""
+        """Whether anything is at `path`. A refusal or a failure of the store raises instead."""
         try:
             self.stat(path)
         except ABSENT:
@@ -139,7 +179,7 @@ class Filesystem:
         return True
 
     def read_link(self, path: PathLike) -> str:
-        """The target of a symbolic link, as stored."""
+        """Return the stored target of the link `path`. A non-link is an `InvalidPathError`."""
         return links.read_link(self._stack.files, normalize(path))
 
     def list_contents(
@@ -151,11 +191,25 @@ class Filesystem:
         descend: Callable[[str], bool] | None = None,
         details: bool = True,
     ) -> Iterator[Entry]:
-        """A directory's entries, lazily, in code-point order with a directory sorted as `name/`.
+        """Iterate over the entries in the directory `path`, lazily.
 
-        `after` resumes after an entry, or its path or `sort_key`. `descend` is asked before going
-        into each directory. With `details=False` only `path` and `kind` are sure to be filled in,
-        which is faster on disk.
+        They come in code-point order of their paths, with a directory sorted as `name/`.
+
+        Args:
+            recursive: Whether to list subdirectories too. Links are listed, but not followed.
+            after: Resume after this entry, given as itself, its path or its `sort_key`.
+            descend: Called with each subdirectory's path. If it returns false, the directory is
+                listed but not entered.
+            details: If false, only `path` and `kind` are sure to be set, which is faster on disk.
+
+        Raises:
+            NotFoundError: There is no such directory.
+            NotDirectoryError: `path` is a file.
+
+        Example:
+            >>> entry = fs.write("docs/a.md", "")
+            >>> [each.path for each in fs.list_contents(recursive=True)]
+            ['docs', 'docs/a.md']
         """
         store = self._stack.files
         options = ScanOptions(
@@ -167,13 +221,27 @@ class Filesystem:
         return trees.scan(store, normalize(path), options)
 
     def glob(self, pattern: str, *, details: bool = True) -> Iterator[Entry]:
-        """Entries that match `*`, `?`, `[]`, `**` and `{a,b}`, dotfiles included, in order."""
+        """Iterate over the entries whose paths match `pattern`, dotfiles included.
+
+        `GlobPattern` has the syntax. The order and `details` are as for `list_contents`.
+
+        Example:
+            >>> entries = fs.write_many({"a.md": "", "docs/b.md": "", "c.py": ""})
+            >>> [each.path for each in fs.glob("**/*.md")]
+            ['a.md', 'docs/b.md']
+        """
         return trees.glob(self._stack.files, GlobPattern(pattern), details)
 
     def usage(self) -> Usage:
+        """Return the size and number of the files, and the size of the history. It lists both."""
         return trees.usage(self._stack)
 
     def supports(self, name: Feature) -> bool:
+        """Whether this filesystem has the feature `name`. An unknown name is a `ConfigError`.
+
+        The features are `"write"`, `"conditional_write"`, `"visibility"`, `"revisions"`,
+        `"signed_url"`, `"modes"`, `"links"`, `"implicit_directories"` and `"remote"`.
+        """
         return self._stack.supports(name)
 
     # Writing.
@@ -188,7 +256,25 @@ class Filesystem:
         visibility: Visibility | None = None,
         content_type: str | None = None,
     ) -> Entry:
-        """Publish a whole file atomically, making its parents. A `str` is written as UTF-8."""
+        """Create or replace the file `path` atomically, and return its new entry.
+
+        Args:
+            data: The whole content. A `str` is written as UTF-8.
+            overwrite: If false, an existing file is an `AlreadyExistsError`.
+            if_version: Write only over this `Entry.version`, or else raise `ConflictError`.
+            visibility: `"public"` or `"private"`. Without it, a replaced file keeps its mode, but
+                on S3 becomes private.
+            content_type: The media type to store. A folder stores none.
+
+        Raises:
+            IsDirectoryError: `path` is a directory.
+            UnsupportedError: The store cannot honour `overwrite`, `if_version` or `visibility`.
+
+        Example:
+            >>> entry = fs.write("notes/today.md", "draft")
+            >>> fs.write("notes/today.md", "final text", if_version=entry.version).size
+            10
+        """
         if overwrite is True and if_version is visibility is content_type is None:
             options = PLAIN_WRITE
         else:
@@ -207,7 +293,10 @@ class Filesystem:
         visibility: Visibility | None = None,
         content_type: str | None = None,
     ) -> Entry:
-        """As `write`, from an iterable or a binary file. Past `max_bytes`, nothing is written."""
+        """As `write`, but take the content from `chunks`, an iterable or a binary file.
+
+        More than `max_bytes` is a `LimitError`. Then, or if `chunks` raises, nothing is written.
+        """
         name = normalize(path)
         options = files.write_options(overwrite, if_version, visibility, content_type)
         content = files.bounded(
@@ -216,7 +305,11 @@ class Filesystem:
         return files.write(self._stack.files, name, content, options)
 
     def write_many(self, mapping: Mapping[str, Data]) -> list[Entry]:
-        """Write several files, at once where that is faster. Each is atomic; the batch is not."""
+        """Write each file in `mapping`, from path to data, and return their entries in order.
+
+        They are written concurrently where that is faster. Each write is atomic and the batch is
+        not, but a batch that a view or a quota would refuse writes nothing.
+        """
         return files.write_many(self._stack.files, files.writes_of(mapping))
 
     @overload
@@ -273,10 +366,21 @@ class Filesystem:
         visibility: Visibility | None = None,
         content_type: str | None = None,
     ) -> BinaryReader | TextReader | BinaryWriter | TextWriter:
-        """A real `io` object. A reader seeks and has `.entry`; text is UTF-8 unless told.
+        """Open the file `path` as a seekable `io` object.
 
-        A writer publishes on `close`, or inside `with` on a clean exit: never after an exception,
-        after `discard()`, or when it is only collected.
+        A reader's `entry` describes the version that it reads. A writer publishes the whole file
+        on `close`, or inside `with` on a clean exit. It publishes nothing if the block raises,
+        after `discard()`, or when it is garbage-collected. Errors are those of `read` and `write`.
+
+        Args:
+            mode: `"r"`, `"w"`, or `"x"` to refuse an existing file; with `"b"` for binary.
+            encoding, errors, newline: As for the built-in `open`, but the default is UTF-8.
+            if_version: Read or replace only this version, or else raise `ConflictError`.
+            visibility, content_type: As for `write`.
+
+        Example:
+            >>> with fs.open("report.csv", "w") as file:
+            ...     print("id,total", file=file)
         """
         purpose, text = handles.parse_mode(mode, encoding, errors, newline)
         options = files.write_options(purpose != "x", if_version, visibility, content_type)
@@ -285,15 +389,29 @@ class Filesystem:
         return handles.open_writer(self._stack.files, normalize(path), text, options)
 
     def append(self, path: PathLike, data: Data) -> Entry:
-        """Add to the end of a file, creating it if need be. Concurrent callers lose nothing."""
+        """Add `data` to the end of the file `path`, creating it if need be, and return its entry.
+
+        Concurrent appends lose nothing. The whole file is rewritten, so the cost grows with its
+        size. A store without conditional writes raises `UnsupportedError`.
+        """
         return files.append(self._stack.files, normalize(path), arguments.as_bytes(data))
 
     def update(
         self, path: PathLike, fn: Callable[[bytes], Data], *, default: Data | None = None
     ) -> Entry:
-        """Replace a file's bytes with `fn` of them, again on conflict, so `fn` may run many times.
+        """Replace the bytes of the file `path` with `fn(old_bytes)`, and return its entry.
 
-        A missing file is a `NotFoundError`, unless `default` gives the bytes to start from.
+        If someone else changes the file meanwhile, this retries, so `fn` may run more than once.
+
+        Raises:
+            NotFoundError: The file is missing, and no `default` gives the bytes to start from.
+            ConflictError: Other writers kept getting in first, for two minutes.
+            UnsupportedError: The store has no conditional writes.
+
+        Example:
+            >>> entry = fs.update("counter", lambda old: str(int(old) + 1), default="0")
+            >>> fs.read("counter")
+            b'1'
         """
         arguments.function("fn", fn)
         return files.update(
@@ -306,29 +424,58 @@ class Filesystem:
     def delete(
         self, path: PathLike, *, missing_ok: bool = False, if_version: str | None = None
     ) -> None:
-        """Remove one file or link."""
+        """Delete the file or link `path`.
+
+        Raises:
+            NotFoundError: Nothing is there, and `missing_ok` is false.
+            IsDirectoryError: `path` is a directory. Use `delete_directory`.
+            ConflictError: `if_version` is given, and the file has another version.
+        """
         arguments.optional_text("if_version", if_version)
         arguments.flag("missing_ok", missing_ok)
         files.delete(self._stack.files, normalize(path), missing_ok, if_version)
 
     def copy(self, src: PathLike, dst: PathLike, *, overwrite: bool = False) -> None:
-        """Copy a file or a tree. `dst` is the final name; `overwrite` merges two trees."""
+        """Copy the file or tree `src` to `dst`, which is the copy's own path and not its parent.
+
+        With `overwrite`, files are replaced and two trees are merged. A tree copy that fails
+        part-way leaves the files that it had copied, unless it runs in a `recording`.
+
+        Raises:
+            NotFoundError: Nothing is at `src`.
+            AlreadyExistsError: `dst` exists, and `overwrite` is false.
+            InvalidPathError: The two are the same, or one is inside the other.
+        """
         store = self._stack.files
         arguments.flag("overwrite", overwrite)
         trees.copy(store, normalize(src), store, normalize(dst), overwrite)
 
     def move(self, src: PathLike, dst: PathLike, *, overwrite: bool = False) -> None:
-        """Move a file, a link or a tree. `dst` is the final name; `overwrite` merges two trees."""
+        """As `copy`, but move the file, link or tree `src` to `dst`.
+
+        Where the store cannot rename it, the originals are deleted once every copy is durable.
+        """
         arguments.flag("overwrite", overwrite)
         trees.move(self._stack.files, normalize(src), normalize(dst), overwrite)
 
     def create_directory(self, path: PathLike) -> None:
-        """Create a directory and its parents. One that exists is left as it is."""
+        """Create the directory `path` and its parents, unless it exists already.
+
+        A file at `path` is an `AlreadyExistsError`.
+        """
         links.follow(self._stack.files.make_directory, normalize(path))
 
     def delete_directory(
         self, path: PathLike, *, recursive: bool = False, missing_ok: bool = False
     ) -> None:
+        """Delete the directory `path`, and with `recursive` everything in it.
+
+        Raises:
+            NotFoundError: Nothing is there, and `missing_ok` is false.
+            NotDirectoryError: `path` is a file or a link.
+            NotEmptyError: The directory is not empty, and `recursive` is false.
+            InvalidPathError: `path` is the root. Use `clear`.
+        """
         arguments.flag("recursive", recursive)
         arguments.flag("missing_ok", missing_ok)
         try:
@@ -338,40 +485,75 @@ class Filesystem:
                 raise
 
     def clear(self) -> None:
-        """Empty the root. History, and what this view hides or protects, stay."""
+        """Delete everything in the root, except the history and what is hidden or protected."""
         trees.clear(self._stack)
 
     # Visibility and URLs.
 
     def get_visibility(self, path: PathLike) -> Visibility:
+        """Return whether `path` is `"public"` or `"private"`. Raises as `set_visibility` does."""
         return files.get_visibility(self._stack.files, normalize(path))
 
     def set_visibility(self, path: PathLike, visibility: Visibility) -> None:
+        """Give `path` this `visibility`, `"public"` or `"private"`, by its mode or its S3 ACL.
+
+        Raises:
+            NotFoundError: Nothing is there.
+            UnsupportedError: The store has no visibility.
+        """
         store = self._stack.files
         links.follow(store.set_visibility, normalize(path), arguments.visibility(visibility))
 
     def signed_url(self, path: PathLike, *, expires_in: Duration = timedelta(hours=1)) -> str:
-        """A presigned download URL, where the store has them."""
+        """Return a URL from which anyone can download `path` until `expires_in` has passed.
+
+        `expires_in` is a `timedelta` or seconds, on S3 at most seven days. A store without signed
+        URLs raises `UnsupportedError`.
+        """
         lifetime = arguments.duration("expires_in", expires_in)
         return links.follow(self._stack.files.signed_url, normalize(path), lifetime)
 
     def public_url(self, path: PathLike) -> str:
-        """`public_base_url` joined with the quoted path. It grants nothing."""
+        """Return `public_base_url` joined with the quoted `path`. It does not make a file public.
+
+        If the filesystem was opened without that option, this raises `UnsupportedError`.
+        """
         return self._stack.files.public_url(normalize(path))
 
     # Views.
 
     def scoped(self, path: PathLike) -> Filesystem:
-        """A view whose root is a directory, which need not exist yet. It has its own history."""
+        """Return a view whose root is the directory `path`, which need not exist yet.
+
+        No path or link leads out of it. It has a separate history, kept inside this one's.
+
+        Example:
+            >>> entry = fs.scoped("tenants/acme").write("plan.md", "ours")
+            >>> fs.read("tenants/acme/plan.md")
+            b'ours'
+        """
         directory = links.resolve(self._stack.files, normalize(path))
         return Filesystem._over(self._stack.scoped(directory))
 
     def read_only(self) -> Filesystem:
-        """A view that writes nothing at all to the store."""
+        """Return a view that refuses every change, to history too, with `AccessDeniedError`."""
         return Filesystem._over(self._stack.read_only())
 
     def restricted(self, *, hide: Iterable[str] = (), protect: Iterable[str] = ()) -> Filesystem:
-        """A view that hides some paths and refuses changes to others, by gitignore lines."""
+        """Return a view that hides some paths and refuses changes to others.
+
+        Both arguments are gitignore lines, matched without regard to letter case or Unicode form.
+
+        Args:
+            hide: Paths to leave out of listings, diffs and new revisions. Any use of one is an
+                `AccessDeniedError`, whether or not it exists.
+            protect: Paths that can be read. Changing one is an `AccessDeniedError`.
+
+        Example:
+            >>> entries = fs.write_many({".env": "KEY=1", "app.py": ""})
+            >>> [each.path for each in fs.restricted(hide=[".env"]).list_contents()]
+            ['app.py']
+        """
         return Filesystem._over(self._stack.restricted(hide, protect))
 
     def with_quota(
@@ -381,7 +563,12 @@ class Filesystem:
         max_files: int | None = None,
         max_history_bytes: int | None = None,
     ) -> Filesystem:
-        """A view that refuses to grow past these limits. A delete is never refused."""
+        """Return a view that raises `LimitError` rather than grow past a limit.
+
+        `max_bytes` and `max_files` limit the files, and `max_history_bytes` the history. A delete
+        is never refused. The view keeps its own count, so make it once and share it. Changes that
+        bypass it are noticed at the next recount, about a minute later.
+        """
         return Filesystem._over(
             self._stack.with_quota(
                 arguments.optional_count("max_bytes", max_bytes),
@@ -391,20 +578,38 @@ class Filesystem:
         )
 
     def draft(self) -> Draft:
-        """A copy-on-write view, whose changes reach this filesystem only on `apply()`."""
+        """Return a copy-on-write view, whose changes reach this filesystem only on `apply()`.
+
+        Example:
+            >>> with fs.draft() as draft:
+            ...     entry = draft.write("plan.md", "step one")
+            ...     undo_id = draft.apply()
+        """
         staging = Staging(self._stack)
         draft = Draft._over(staging.stack)
         draft._staging = staging
         return draft
 
     def private(self, name: str) -> Filesystem:
-        """Durable space for a program's own state, kept with the history and out of the tree."""
+        """Return the small filesystem called `name`, for a program's own durable state.
+
+        It is kept with the history, outside the tree, so without one this is an `UnsupportedError`.
+        """
         return Filesystem._over(self._stack.private(arguments.text("name", name)))
 
     # Revisions.
 
     def commit(self, message: str = "", *, author: str | None = None) -> Revision:
-        """Record the whole tree. With nothing changed, return the newest revision."""
+        """Record the whole tree as a revision with this `message` and `author`, and return it.
+
+        If nothing has changed, return the newest revision instead. A revision leaves out `.git`,
+        `history_exclude` and what this view hides.
+
+        Example:
+            >>> entry = fs.write("index.html", "<h1>Hello</h1>")
+            >>> fs.commit("First page", author="deploy").message
+            'First page'
+        """
         return history.commit(
             self._stack,
             arguments.note("message", message),
@@ -420,7 +625,13 @@ class Filesystem:
         until: datetime | None = None,
         before: Revision | str | None = None,
     ) -> list[Revision]:
-        """The revisions that changed `path`, newest first. `before` resumes after a revision."""
+        """Return the revisions that changed `path`, by default all of them, newest first.
+
+        Args:
+            limit: The most revisions to return.
+            since, until: The earliest and the latest time, inclusive. A naive time is UTC.
+            before: Return only revisions older than this one, to get the next page.
+        """
         return history.list_revisions(
             self._stack,
             normalize(path),
@@ -431,10 +642,18 @@ class Filesystem:
         )
 
     def read_revision(self, path: PathLike, revision: Revision | str) -> bytes:
+        """Return the bytes of the file `path` in `revision`, as `at(revision).read(path)` does."""
         return self.at(revision).read(path)
 
     def at(self, revision: Revision | str) -> Filesystem:
-        """A read-only filesystem of a revision, given as itself, its id or a unique prefix."""
+        """Return a read-only filesystem of the tree as it was at `revision`.
+
+        Here and elsewhere, a revision is given as a `Revision`, its id, or a unique prefix of it.
+
+        Raises:
+            NotFoundError: There is no such revision, or it has been pruned.
+            ConfigError: Several ids have that prefix.
+        """
         return Filesystem._over(history.at(self._stack, revision))
 
     def diff(
@@ -444,11 +663,32 @@ class Filesystem:
         *,
         path: PathLike = "",
     ) -> list[Change]:
-        """What changed from `old` (the newest revision) to `new` (the live tree)."""
+        """Return what changed at or below `path` from the revision `old` to `new`, in path order.
+
+        By default `old` is the newest revision, and `new` is the live tree. Paths that either side
+        leaves out are not compared. An unknown revision is a `NotFoundError`.
+        """
         return history.diff(self._stack, old, new, normalize(path))
 
     def rollback(self, revision: Revision | str, *, path: PathLike = "") -> Revision:
-        """Commit any uncommitted work, restore `path` from `revision`, and commit the result."""
+        """Restore `path`, by default the whole tree, from `revision`, and return a new revision.
+
+        Uncommitted work is committed first, so a rollback can itself be rolled back. Paths that
+        are hidden, protected or left out of the revision stay as they are.
+
+        Raises:
+            NotFoundError: There is no such revision, or `path` is in neither it nor the live tree.
+            UnsupportedError: `path` itself is left out of the revision.
+            ConflictError: Someone wrote to a path meanwhile. Their change stays, and the rollback
+                is reversed.
+
+        Example:
+            >>> first = fs.commit("Empty")
+            >>> entry = fs.write("oops.txt", "")
+            >>> restored = fs.rollback(first)
+            >>> fs.exists("oops.txt")
+            False
+        """
         return history.rollback(self._stack, revision, normalize(path))
 
     # Undo.
@@ -464,11 +704,28 @@ class Filesystem:
         part_of: str | None = None,
         max_bytes: int | None = None,
     ) -> Iterator[Recording]:
-        """Save the earlier state of each path changed through the view that this yields.
+        """Open a `with` block whose changes can be undone, and are put back if it raises.
 
-        If the block raises, its changes are put back. A `key` lets the block run to its end only
-        once, across processes: later, entering raises `AlreadyRecordedError`. `group` tags the
-        record for `list_undo_records`. A change that would save over `max_bytes` is refused.
+        Args:
+            label, actor: What the change is and who made it, for `list_undo_records`.
+            key: An idempotency key. The block runs to its end only once for it, in any process,
+                until the record expires. A second caller waits for the first.
+            group: A tag that `list_undo_records` can filter by.
+            part_of: The undo id of a record in another filesystem that is part of the same change.
+            max_bytes: A change that would have to save more old content is a `LimitError`.
+
+        Yields:
+            A `Recording`. Only the changes made through it are recorded.
+
+        Raises:
+            AlreadyRecordedError: A block with this `key` has already finished.
+            ConflictError: The holder of `key` is taking too long, or a failed block cannot be put
+                back because someone has since changed what it wrote.
+
+        Example:
+            >>> with fs.recording("add a page") as tracked:
+            ...     entry = tracked.write("new.html", "")
+            >>> redo_id = fs.undo(tracked.undo_id)
         """
         with history.recording(
             self._stack,
@@ -486,11 +743,19 @@ class Filesystem:
     def undo(
         self, undo_id: str | Sequence[str], *, force: bool = False, actor: str | None = None
     ) -> str:
-        """Put back what one record changed, or several as one step, and return a new undo id.
+        """Reverse the changes of the undo record `undo_id`, or of a list of them as one step.
 
-        If a path no longer holds what the records left, that is a `ConflictError` and nothing
-        changes. `force` overwrites it, and the new record keeps what was overwritten. On a
-        `Recording`, this joins that record and returns its id.
+        Args:
+            force: Overwrite paths that have changed since. The new record keeps what they held.
+            actor: Who is undoing, for `list_undo_records`.
+
+        Returns:
+            The id of a new record, which undoes this undo. On a `Recording`, that recording's id.
+
+        Raises:
+            NotFoundError: There is no such record, or it has expired.
+            ConflictError: A path no longer holds what the record left, or the recording is still
+                running. Nothing is changed.
         """
         ids = arguments.one_or_more("undo_id", undo_id)
         return history.undo_records(
@@ -503,7 +768,10 @@ class Filesystem:
     def list_undo_records(
         self, *, limit: int | None = None, group: str | None = None
     ) -> list[UndoRecord]:
-        """Finished and interrupted records, newest first. An undo has its record's `group`."""
+        """Return up to `limit` finished or interrupted undo records, newest first.
+
+        With `group`, return only the records of that group. An undo inherits its record's group.
+        """
         return history.list_undo_records(
             self._stack,
             arguments.optional_count("limit", limit),
@@ -511,15 +779,16 @@ class Filesystem:
         )
 
     def recover(self) -> list[UndoRecord]:
-        """Put back what crashed recordings left half done, and return those records."""
+        """Put back the changes of recordings that crashed, and return their records."""
         return history.recover(self._stack)
 
     # Upkeep of history.
 
     def prune(self, *, keep_last: int | None = None, older_than: Duration | None = None) -> int:
-        """Drop expired records, and revisions that meet every bound given, never the newest.
+        """Drop old revisions, and return how many. Also remove expired records and crash leftovers.
 
-        Also removes what crashes left behind. Returns the number of revisions dropped.
+        A revision is dropped if it meets every bound given: it is not among the newest `keep_last`,
+        and its age is over `older_than`. With neither, none is dropped. The newest always stays.
         """
         return history.prune(
             self._stack,
@@ -532,20 +801,20 @@ class Filesystem:
         history.verify(self._stack)
 
     def delete_history(self) -> None:
-        """Erase all revisions and records, those of scopes included. The files stay."""
+        """Erase all revisions and undo records, those of scopes included. The files stay."""
         history.delete_history(self._stack)
 
     # Other interfaces.
 
     @cached_property
     def aio(self) -> AsyncFilesystem:
-        """The same API with `await` and `async for`."""
+        """This filesystem for asyncio: the same methods, with `await` and `async for`."""
         from vfs_core.aio import AsyncFilesystem
 
         return AsyncFilesystem(self)
 
     def as_fsspec(self) -> AbstractFileSystem:
-        """This filesystem for pandas, pyarrow, Dask and the rest of the fsspec world."""
+        """Return this filesystem as an fsspec filesystem, for pandas, pyarrow, Dask and others."""
         from vfs_core.bridge.fsspec import FsspecBridge
 
         return FsspecBridge(self)
@@ -553,7 +822,7 @@ class Filesystem:
     # Lifetime.
 
     def close(self) -> None:
-        """Release what this filesystem opened. Closing a view closes nothing that it shares."""
+        """Close the stores that this filesystem opened. Closing a view leaves its base open."""
         for adapter in self._owned:
             adapter.close()
 
@@ -571,43 +840,62 @@ class Filesystem:
 
 
 class Recording(Filesystem):
-    """The view that `Filesystem.recording` yields. It changes nothing once the block has ended."""
+    """The view that `Filesystem.recording` yields, which saves each path before changing it.
+
+    Once the block has ended, a change through it is an `AccessDeniedError`.
+    """
 
     _journal: history.Journal
 
     @property
     def undo_id(self) -> str:
+        """The id to pass to `Filesystem.undo` once the block has ended."""
         return self._journal.id
 
     @property
     def paths(self) -> tuple[str, ...]:
-        """What has been changed so far, as `UndoRecord.paths` will give it."""
+        """The paths changed so far, as `UndoRecord.paths` will list them."""
         with self._journal.lock:
             return history.summary(self._stack, self._journal.record("done")).paths
 
     def set_result(self, result: Any) -> None:
-        """Seal a JSON value with the record, for `AlreadyRecordedError.result` to hand back."""
+        """Store `result` with the record. A repeat of its key gets `AlreadyRecordedError.result`.
+
+        A value that is not JSON is a `ConfigError`, and one over 16 MiB a `LimitError`.
+        """
         self._journal.result = arguments.json_value("result", result)
 
 
 class Draft(Filesystem):
-    """Changes staged over another filesystem. Leaving `with` discards what was not applied."""
+    """Changes staged over a base filesystem, as `Filesystem.draft` returns them.
+
+    Reads see the base with the changes on top. Leaving `with` discards what was not applied.
+    """
 
     _staging: Staging
 
     def changes(self) -> list[Change]:
-        """What `apply` would change, in path order."""
+        """Return what `apply` would change, in path order."""
         return self._staging.changes()
 
     def apply(
         self, label: str = "apply draft", *, actor: str | None = None, into: Recording | None = None
     ) -> str:
-        """Land the changes as one recording, return its undo id, and leave the draft empty.
+        """Make the staged changes in the base as one recording, and leave the draft empty.
 
-        If the base has changed one of these paths since the draft first read or touched it, that
-        is a `ConflictError` and nothing is applied. Over a `Recording`, or with `into` a recording
-        of the base, this joins that record. Over a filesystem without history the id is `""`.
-        Revisions and records made inside the draft are not carried over.
+        A failure part-way is put back. Revisions and undo records made in the draft are not kept.
+
+        Args:
+            label, actor: As for `Filesystem.recording`.
+            into: A running recording of the base, to join instead of starting one. A draft of a
+                `Recording` joins it anyway.
+
+        Returns:
+            The undo id, or `""` if the base has no history.
+
+        Raises:
+            ConflictError: One of the paths has changed in the base since the draft first read or
+                changed it. Nothing is applied.
         """
         if into is not None and not isinstance(into, Recording):
             raise ConfigError("into= must be the view that `recording` yields")
@@ -618,8 +906,9 @@ class Draft(Filesystem):
         )
 
     def discard(self) -> None:
-        """Forget every change, and leave the draft empty."""
+        """Drop every staged change. The draft stays usable."""
         self._staging.discard()
 
     def close(self) -> None:
+        """Discard what was not applied. The base stays open."""
         self.discard()

@@ -1,4 +1,4 @@
-"""The functions that open, mount and copy between filesystems."""
+"""The functions that open, mount, copy between and mirror filesystems."""
 
 from __future__ import annotations
 
@@ -27,10 +27,21 @@ def open_filesystem(
     public_base_url: str | None = None,
     **options: Any,
 ) -> Filesystem:
-    """Open a folder, `memory://`, `s3://bucket/prefix`, or any URL that fsspec or a plugin knows.
+    """Open the store at `location`, and return its `Filesystem`.
 
-    The named options are those of `Filesystem`; the rest go to the store. When `history` is a URL
-    of the same scheme, it is opened with the same store options, and so the same credentials.
+    Args:
+        location: A folder, `memory://` for a new empty store, `s3://bucket/prefix`, or any URL that
+            a plugin or fsspec knows.
+        history, history_exclude, undo_ttl, public_base_url: As for `Filesystem`. A `history` URL
+            with the scheme of `location` is opened with the same `options`, credentials included.
+        options: The store's own: those of `LocalAdapter`, `S3Adapter` or the fsspec driver.
+
+    Raises:
+        ConfigError: An option or the scheme is unknown, or a package is not installed.
+
+    Example:
+        >>> open_filesystem("./workspace", create=True).write("a.txt", "hello").size
+        5
     """
     shared = []
     if isinstance(history, str) and _scheme(history) and _scheme(history) == _scheme(location):
@@ -55,9 +66,18 @@ def _scheme(location: object) -> str:
 def mount(
     mounts: Mapping[str, Filesystem], history: Filesystem | PathLike | bool | None = None
 ) -> Filesystem:
-    """One namespace of several filesystems, each at its path; `""` is the root.
+    """Return one filesystem that shows several others. Closing it closes none of them.
 
-    Revisions and undo need `history`. Closing the result closes none of the members.
+    Args:
+        mounts: The filesystem for each mount point, where `""` is the root. A path belongs to the
+            longest mount point above it.
+        history: A filesystem, folder or URL to keep revisions and undo records in. By default
+            there is no history.
+
+    Example:
+        >>> both = mount({"": fs, "scratch": open_filesystem("memory://")})
+        >>> [entry.path for entry in both.list_contents()]
+        ['scratch']
     """
     if not isinstance(mounts, Mapping) or not mounts:
         raise ConfigError("mount takes a mapping from paths to filesystems")
@@ -70,6 +90,7 @@ def mount(
         members[normalize(point)] = member._stack
     if history is True:
         raise ConfigError("a mount has no root of its own; give history= a filesystem or a URL")
+    # The first stack is a placeholder: the filesystem has to exist to own the history's adapter.
     mounted = Filesystem._over(next(iter(members.values())))
     store = mounted._history_store(False if history is None else history)
     mounted._stack = mount_stacks(members, None if isinstance(store, bool) else store)
@@ -85,9 +106,10 @@ def copy_between_filesystems(
     overwrite: bool = False,
     progress: Callable[[Progress], object] | None = None,
 ) -> None:
-    """Copy a file or a tree: on the server where that is possible, else streamed.
+    """As `Filesystem.copy`, but from `src` in `src_fs` to `dst` in `dst_fs`.
 
-    Private files stay private, and nothing becomes public on S3.
+    Within one S3 service the server copies, and otherwise files are streamed. Private files stay
+    private, and nothing becomes public on S3. `progress` is as for `mirror`.
     """
     trees.copy(
         _stack_of("src_fs", src_fs).files,
@@ -111,8 +133,24 @@ def mirror(
 ) -> list[Change]:
     """Make `dst_fs` hold what `src_fs` holds, copying only what differs, and return the changes.
 
-    `delete` also removes what the source lacks; if it has no files at all, that needs
-    `allow_empty`. What the source hides, and what the destination hides or protects, is left alone.
+    What the source hides, and what the destination hides or protects, is left alone.
+
+    Args:
+        delete: Also remove what the source lacks. It is needed too for a file to replace a
+            directory, or a directory a file.
+        dry_run: Return the changes, or raise the refusal, and write nothing.
+        progress: Called with a `Progress` as files are written, possibly from another thread. An
+            exception from it stops the transfer.
+        allow_empty: Let `delete` act when the source has no files, otherwise a `ConfigError`.
+
+    Raises:
+        InvalidPathError: The two filesystems overlap.
+        ConflictError: Someone else changed a path in the destination meanwhile.
+
+    Example:
+        >>> entry = fs.write("a.txt", "hello")
+        >>> mirror(fs, open_filesystem("memory://"))
+        [Change(path='a.txt', kind='added', entry_kind='file')]
     """
     from vfs_core.operations.mirror import mirror_stacks
 

@@ -18,7 +18,18 @@ _TEMPORARY_LENGTH = len(_TEMPORARY_PREFIX) + 24 + len(_TEMPORARY_SUFFIX)
 
 
 def normalize(path: PathLike) -> str:
-    """Return the one spelling of `path` that adapters see, or raise `InvalidPathError`."""
+    """Return the canonical form of `path`, with `.`, `..` and extra slashes resolved.
+
+    The root is `""`. Everything else is literal, including backslashes and `%20`.
+
+    Raises:
+        InvalidPathError: The path is absolute, climbs above the root, is over 4,096 bytes, or has
+            a NUL, invalid Unicode or a reserved name such as `.vfs`.
+
+    Example:
+        >>> normalize_path("./a//b/../c/")
+        'a/c'
+    """
     if type(path) is not str:
         path = _as_text(path)
     if (
@@ -53,7 +64,8 @@ def _normalize_unusual(path: str) -> str:
     if path.startswith("/"):
         raise InvalidPathError("the path must be relative to the root", path=path)
     names: list[str] = []
-    # Decoded again, so that escaped bytes cannot give a name a second spelling.
+    # The round trip turns surrogate escapes that form valid UTF-8 into the characters that they
+    # encode. Otherwise two different strings could name one file.
     for name in decode(encoded).split("/"):
         if name == "..":
             if not names:
@@ -67,7 +79,7 @@ def _normalize_unusual(path: str) -> str:
 
 
 def require_length(path: str) -> None:
-    # No character takes more than four bytes.
+    # A character is at most four bytes, so a short path need not be encoded to be measured.
     if len(path) > MAX_PATH_BYTES // 4 and len(encode(path)) > MAX_PATH_BYTES:
         raise InvalidPathError(f"the path is over {MAX_PATH_BYTES:,} bytes", path=path)
 
@@ -81,7 +93,7 @@ def decode(raw: bytes) -> str:
 
 
 def is_reserved(name: str) -> bool:
-    """Whether one name is the library's own: `.vfs` or a temporary file, in any letter case."""
+    """Whether the library reserves this name: `.vfs` or a temporary file's, in any letter case."""
     if name[:1] != ".":
         return False
     folded = name.casefold()
@@ -113,7 +125,7 @@ def name_of(path: str) -> str:
 
 
 def ancestors(path: str) -> Iterator[str]:
-    """The directories above `path`, nearest first, without the root."""
+    """Yield the directories above `path`, nearest first, without the root."""
     while path := parent(path):
         yield path
 
@@ -132,9 +144,10 @@ def is_within(path: str, directory: str) -> bool:
 
 
 def relative(path: str, directory: str) -> str:
-    """`path` as seen from `directory`, which it is within."""
+    """Return `path` relative to `directory`, which it must be within."""
     return path[len(directory) + 1 :] if directory else path
 
 
 def rebase(path: str, old: str, new: str) -> str:
+    """Return where `path` would be if the directory `old` were moved to `new`."""
     return join(new, relative(path, old))

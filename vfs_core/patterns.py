@@ -1,4 +1,7 @@
-"""Glob patterns and gitignore lines, matched one name at a time so that none can run long."""
+"""Glob patterns and gitignore lines.
+
+Paths are matched one name at a time, so that no pattern can cause exponential backtracking.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from vfs_core.errors import ConfigError, InvalidPathError, LimitError
 MAX_ALTERNATIVES = 1024
 MAX_EXPANDED_CHARACTERS = 65_536
 
-# `None` stands for `**`.
+# The matcher for one name of a pattern. `None` stands for `**`.
 _Segment: TypeAlias = "Callable[[str], object] | None"
 
 _BRACKETS = r"\[[!^]?+\]?+(?:\[:[a-z]+:\]|[^\]/])*+\]"
@@ -33,7 +36,7 @@ _POSIX_CLASSES = {
 
 
 def _name_regex(pattern: str) -> str:
-    """`fnmatch` never backtracks over a `*`, so matching a name takes at worst quadratic time."""
+    """Translate the pattern for one name. `fnmatch` keeps matching it quadratic at worst."""
 
     def plain_brackets(found: re.Match[str]) -> str:
         brackets = found[0]
@@ -52,13 +55,14 @@ def _compile(names: Iterable[str]) -> list[_Segment]:
         elif not segments or segments[-1] is not None:
             segments.append(None)
     if segments and segments[-1] is None:
-        # A last `**` means everything inside, not the directory itself.
+        # A trailing `**` matches what is inside a directory but not the directory itself, so
+        # require one more name. `bool` matches any.
         segments.append(bool)
     return segments
 
 
 def _positions_after(segments: Sequence[_Segment], names: Iterable[str]) -> set[int]:
-    """Every place in the pattern that `names` can lead to."""
+    """Return each index in `segments` that matching can have reached after consuming `names`."""
     positions = {0, 1} if segments[0] is None else {0}
     for name in names:
         following: set[int] = set()
@@ -83,7 +87,7 @@ def _matches(segments: Sequence[_Segment], path: str) -> bool:
 
 
 def _any_name_matcher(patterns: Iterable[str]) -> Callable[[str], object]:
-    """One quick test that rules out most paths by their last name."""
+    """Return one regex match for all of `patterns`, to rule out most paths by their last name."""
     return re.compile("|".join({_name_regex(name) for name in patterns}) or "(?!)").match
 
 
@@ -106,7 +110,7 @@ def _expand_braces(pattern: str) -> list[str]:
 
 
 def _first_group(text: str) -> list[int] | None:
-    """Where the `{`, the commas and the `}` of the first innermost group are."""
+    """Return the indexes of the `{`, the commas and the `}` of the first innermost group."""
     open_groups: list[list[int]] = []
     for token in re.finditer(_BRACKETS + "|[{},]", text):
         if token[0] == "{":
@@ -119,7 +123,19 @@ def _first_group(text: str) -> list[int] | None:
 
 
 class GlobPattern:
-    """`*`, `?`, `[]`, `**` and `{a,b}` over whole paths. A last `/` asks for directories only."""
+    """A compiled glob `pattern`, which is matched against whole paths.
+
+    `*`, `?` and `[a-z]` match within one name, dotfiles included. `**` matches any number of
+    directories, and `{a,b}` either alternative. A trailing `/` matches only directories. Write a
+    literal `*` as `[*]`.
+
+    Attributes:
+        root: The deepest directory that every match is below.
+
+    Raises:
+        InvalidPathError: The pattern is not a valid relative path.
+        LimitError: Its braces expand to over 1,024 alternatives or 65,536 characters.
+    """
 
     def __init__(self, pattern: str) -> None:
         if not isinstance(pattern, str):
@@ -135,11 +151,11 @@ class GlobPattern:
             if len(set(column)) > 1 or any(special in column[0] for special in "*?["):
                 break
             shared.append(column[0])
-        #: The deepest directory that every match is below.
         self.root = "/".join(shared)
         self._starts_with_globstar = any(segments[0] is None for segments in self._alternatives)
 
     def matches(self, path: str, is_directory: bool = False) -> bool:
+        """Whether the normalised `path` matches. `is_directory` says whether it is a directory."""
         if not self._could_end_with(path.rpartition("/")[2]):
             return False
         if self._directories_only and not is_directory:
@@ -147,6 +163,7 @@ class GlobPattern:
         return any(_matches(segments, path) for segments in self._alternatives)
 
     def may_match_below(self, directory: str) -> bool:
+        """Whether a path below `directory` could match, so that a walk has to enter it."""
         return self._starts_with_globstar or any(
             _positions_after(segments, directory.split("/")) - {len(segments)}
             for segments in self._alternatives
@@ -160,14 +177,18 @@ class _IgnoreLine(NamedTuple):
 
 
 def _fold(text: str) -> str:
-    """One spelling for all the names that a forgiving disk would take for the same."""
+    """Normalise letter case and Unicode form, as a case-insensitive disk does to compare names."""
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
 
 
 class IgnoreRules:
-    """Lines in the syntax of `.gitignore`. With `folded`, case and Unicode form do not count."""
+    """Compiled `lines` in the syntax of `.gitignore`, to match normalised paths against.
+
+    With `folded`, letter case and Unicode form are ignored. A line that is not a `str` is a
+    `ConfigError`, and one over 4,096 characters is a `LimitError`.
+    """
 
     def __init__(self, lines: Iterable[str], *, folded: bool = False) -> None:
         if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
@@ -184,7 +205,8 @@ class IgnoreRules:
             for text in line.removeprefix("\ufeff").split("\n"):
                 self._add(_fold(text).replace("[:upper:]", "[:lower:]") if folded else text)
         self._could_end_with = _any_name_matcher(self._last_names)
-        # A name can match only if it holds its pattern's first plain stretch; "" if there is none.
+        # A name can match a pattern only if it contains the pattern's first run of literal
+        # characters. A pattern without one gives "", which every name contains.
         literals = (re.split(r"[*?[]", name.lstrip("*?"))[0] for name in self._last_names)
         self._contains_literal = re.compile("|".join(map(re.escape, literals)) or "|").search
 
@@ -207,7 +229,10 @@ class IgnoreRules:
         self._last_names.append(names[-1])
 
     def verdict(self, path: str, is_directory: bool = False) -> bool | None:
-        """What the last line that matches `path` itself says, or `None` if none does."""
+        """Return whether the last line that matches `path` ignores it, or `None` if none matches.
+
+        A `!` line gives `False`. Parents are not checked. `is_directory` is as for `matches`.
+        """
         if self.folded:
             path = _fold(path)
         if not self._could_end_with(path.rpartition("/")[2]):
@@ -218,7 +243,10 @@ class IgnoreRules:
         return None
 
     def matches(self, path: str, is_directory: bool = False) -> bool:
-        """Whether `path`, or a directory above it, is ignored."""
+        """Whether `path`, or a directory above it, is ignored.
+
+        Lines that end in `/` match `path` itself only if `is_directory` is true.
+        """
         if not path or not self.mentions(path):
             return False
         return bool(self.verdict(path, is_directory)) or any(
@@ -226,7 +254,7 @@ class IgnoreRules:
         )
 
     def mentions(self, path: str) -> bool:
-        """A quick test: False means that no line matches `path` or a directory above it."""
+        """Whether a line might match `path` or a parent. It is quick, and only `False` is sure."""
         if self.folded:
             path = _fold(path)
         return bool(self._contains_literal(path)) and any(
@@ -238,7 +266,7 @@ class IgnoreRules:
 
 
 def unmatched_initials(rules: Iterable[IgnoreRules]) -> frozenset[str]:
-    """Characters such that none of `rules` has a verdict on a name that starts with one."""
+    """Return ASCII characters that no name matched by a line of `rules` can start with."""
     initials = {
         unicodedata.normalize("NFD", name)[0].lower() for each in rules for name in each._last_names
     }

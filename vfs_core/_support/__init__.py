@@ -1,1 +1,1 @@
-"""Helpers that know nothing of stores: argument checks, threads, readers and lazy imports."""
+"""Helpers that depend on no store: argument checks, threads, readers and lazy imports."""

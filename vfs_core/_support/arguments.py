@@ -1,4 +1,4 @@
-"""Checks on what callers pass. Each returns the value to use, or raises `ConfigError`."""
+"""Validators for callers' arguments. Most return the value to use, or raise `ConfigError`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def refusal(name: str, expected: str, value: object) -> ConfigError:
-    # Only the type of anything that could be a secret or a file's content.
+    # Any other value could be a secret or a file's content, so only its type is shown.
     is_small = value is None or (isinstance(value, int | float) and abs(value) < 1e20)
     shown = repr(value) if is_small else type(value).__name__
     return ConfigError(f"{name} must be {expected}, not {shown}")
@@ -47,7 +47,7 @@ def optional_text(name: str, value: object) -> str | None:
 
 
 def note(name: str, value: object) -> str:
-    """Free text that is kept in the history."""
+    """Validate free text that is stored in the history, such as a message. It may be empty."""
     if not isinstance(value, str):
         raise refusal(name, "a str", value)
     if len(value) > MAX_NOTE_CHARACTERS:
@@ -60,6 +60,7 @@ def optional_note(name: str, value: object) -> str | None:
 
 
 def one_or_more(name: str, value: object) -> list[str]:
+    """Return a string, or an iterable of them, as a non-empty list without duplicates."""
     values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if unique := list(dict.fromkeys(text(name, each) for each in values)):
         return unique
@@ -77,6 +78,7 @@ def optional_count(name: str, value: object) -> int | None:
 
 
 def byte_range(offset: object, length: object) -> None:
+    # The fast path. `offset | length` is in range only if both are.
     if type(offset) is type(length) is int and 0 <= offset | length < 2**63:
         return
     count("offset", offset)
@@ -84,6 +86,7 @@ def byte_range(offset: object, length: object) -> None:
 
 
 def age(name: str, value: object) -> timedelta:
+    """Return a `timedelta` or a number of seconds as a `timedelta`. It may be zero."""
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
     if (
         not isinstance(seconds, int | float)
@@ -101,7 +104,7 @@ def duration(name: str, value: object) -> timedelta:
 
 
 def optional_moment(name: str, value: object) -> datetime | None:
-    """A naive time is taken as UTC, like every time that this library gives out."""
+    """Validate a `datetime`. A naive one is taken as UTC, the zone of all the library's times."""
     if value is None:
         return None
     if not isinstance(value, datetime):
@@ -167,7 +170,7 @@ def path_list(paths: Iterable[PathLike]) -> list[str]:
 
 
 def json_value(name: str, value: object) -> Any:
-    """A copy of `value` as it will read back."""
+    """Return `value` after a round trip through JSON, which is how it will be read back."""
     import json
 
     try:

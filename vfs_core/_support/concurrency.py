@@ -1,4 +1,4 @@
-"""Locks and thread pools that keep working in the child of a `fork`."""
+"""Locks and thread pools that keep working in the child of a `fork`, and retries with backoff."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def new_lock() -> threading.RLock:
-    """A re-entrant lock that a forked child finds free, whichever thread held it."""
+    """Return a re-entrant lock. A forked child finds it unlocked if another thread held it."""
     lock = threading.RLock()
     _locks.add(lock)
     return lock
@@ -40,9 +40,10 @@ if hasattr(os, "register_at_fork"):
 def in_parallel(
     work: Callable[[_Item], _Result], items: Iterable[_Item], workers: int
 ) -> Generator[_Result, None, None]:
-    """`map` on up to `workers` threads, in order, holding at most `workers` + 1 results.
+    """Yield `work(item)` for each item, in order, computing them on up to `workers` threads.
 
-    No thread outlives the iterator, so nothing is still running once an error comes out.
+    At most `workers` + 1 results are held at once. No thread outlives the iterator, so no work is
+    still running when an error reaches the caller.
     """
     remaining = iter(items)
     first = list(islice(remaining, 2 if workers > 1 else 0))
@@ -67,7 +68,10 @@ def in_parallel(
 
 
 def attempts(seconds: float) -> Generator[int, None, None]:
-    """Count tries of something contended, with a growing random pause, for `seconds` of pauses."""
+    """Yield 0, 1, 2... for a retry loop, sleeping between them with exponential backoff and jitter.
+
+    It ends once the sleeps add up to `seconds`. The time spent in the attempts does not count.
+    """
     attempt, waited = 0, 0.0
     while waited < seconds:
         yield attempt

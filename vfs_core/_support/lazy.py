@@ -1,4 +1,4 @@
-"""Names that a package imports only when they are first used, to keep start-up quick."""
+"""Imports that are put off until first use: for a quick start-up, and for optional extras."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from vfs_core.errors import MissingExtraError
 
 
 def on_first_use(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
-    """The `__getattr__` for `package`, given the relative module that each name comes from."""
+    """Return a `__getattr__` for `package` that imports each name from its module in `modules`."""
 
     def load(name: str) -> Any:
         if name not in modules:
@@ -26,7 +26,7 @@ def on_first_use(package: str, modules: Mapping[str, str]) -> Callable[[str], An
 
 @contextmanager
 def needing(extra: str, needed_for: str) -> Iterator[None]:
-    """Turn a failed import in the block into one line that names the extra to install."""
+    """Turn a missing module in the block into a `MissingExtraError` that names `extra`."""
     try:
         yield
     except ModuleNotFoundError:

@@ -1,4 +1,4 @@
-"""Reading and cutting files a block at a time."""
+"""Helpers for binary readers and for streams of chunks."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def read_fully(reader: BinaryIO, size: int) -> bytes:
-    """`size` bytes, or fewer only at the end of the file."""
+    """Read `size` bytes, continuing after short reads. Return fewer only at the end of the file."""
     parts = []
     while size > 0 and (part := reader.read(size)):
         parts.append(part)
@@ -22,7 +22,7 @@ def read_fully(reader: BinaryIO, size: int) -> bytes:
 
 
 def metered(chunks: Iterable[bytes], grow_to: Callable[[int], None]) -> Iterator[bytes]:
-    """`chunks`, telling `grow_to` the size so far before each is passed on."""
+    """Yield `chunks`. Before each one, call `grow_to` with the total size including that chunk."""
     size = 0
     for chunk in chunks:
         size += len(chunk)
@@ -31,7 +31,7 @@ def metered(chunks: Iterable[bytes], grow_to: Callable[[int], None]) -> Iterator
 
 
 def in_blocks(chunks: Iterable[bytes], block_size: int) -> Iterator[bytes]:
-    """The same bytes, cut so that only the last piece is shorter than `block_size`."""
+    """Yield the bytes of `chunks` in blocks of `block_size`. Only the last may be shorter."""
     parts: list[memoryview] = []
     room = block_size
     for chunk in chunks:
@@ -47,12 +47,12 @@ def in_blocks(chunks: Iterable[bytes], block_size: int) -> Iterator[bytes]:
 
 
 def open_blocks(size: int, block_size: int, fetch: Callable[[int], bytes]) -> BinaryIO:
-    """A seekable reader of `size` bytes that asks `fetch` for each block by its number."""
+    """Return a seekable reader of `size` bytes, which calls `fetch` with a block's number."""
     return cast(BinaryIO, _BlockReader(size, block_size, fetch))
 
 
 class SeekableReader(io.RawIOBase):
-    """What every store's reader shares. A subclass gives `read` and `seek`."""
+    """The base of the stores' raw readers. A subclass implements `read` and `seek`."""
 
     def readable(self) -> bool:
         return True

@@ -1,4 +1,4 @@
-"""The library for asyncio. All logic is the blocking code's, run a whole operation at a time."""
+"""The library for asyncio. Each operation runs the blocking code, whole, on a worker thread."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ async def open_filesystem(
     public_base_url: str | None = None,
     **options: Any,
 ) -> AsyncFilesystem:
-    """As `vfs_core.open_filesystem`, which blocks while it makes a client or connects."""
+    """As `vfs_core.open_filesystem`, but connect on a thread and return an `AsyncFilesystem`."""
     work = partial(
         functions.open_filesystem,
         location,
@@ -57,7 +57,7 @@ async def mount(
     mounts: Mapping[str, AsyncFilesystem | Filesystem],
     history: AsyncFilesystem | Filesystem | PathLike | bool | None = None,
 ) -> AsyncFilesystem:
-    """As `vfs_core.mount`."""
+    """As `vfs_core.mount`, for async or blocking filesystems. Return an `AsyncFilesystem`."""
     members: Any = mounts
     if isinstance(mounts, Mapping):
         members = {point: _blocking(member) for point, member in mounts.items()}
@@ -74,7 +74,10 @@ async def copy_between_filesystems(
     overwrite: bool = False,
     progress: Callable[[Progress], object] | None = None,
 ) -> None:
-    """As `vfs_core.copy_between_filesystems`. `progress` runs in this task, and may be async."""
+    """As `vfs_core.copy_between_filesystems`, for async or blocking filesystems.
+
+    `progress` and cancellation work as they do for `vfs_core.aio.mirror`.
+    """
     call = ThreadCall[None]()
     await call.run(
         partial(
@@ -98,7 +101,11 @@ async def mirror(
     progress: Callable[[Progress], object] | None = None,
     allow_empty: bool = False,
 ) -> list[Change]:
-    """As `vfs_core.mirror`. `progress` runs in this task, and may be async."""
+    """As `vfs_core.mirror`, for async or blocking filesystems.
+
+    `progress` runs in the calling task, and may be async. A cancelled transfer stops at its next
+    progress report, and the files already copied stay.
+    """
     call = ThreadCall[list[Change]]()
     return await call.run(
         partial(
@@ -120,7 +127,7 @@ def _blocking(given: object) -> Any:
 def _reporter(
     call: ThreadCall[Any], progress: Callable[[Progress], object] | None
 ) -> Callable[[Progress], object]:
-    """Each report is also where a cancelled transfer stops."""
+    """Return the callback for the thread. It reports progress, and stops a cancelled transfer."""
     if progress is None:
         return lambda _: call.stop_if_cancelled()
     arguments.function("progress", progress)

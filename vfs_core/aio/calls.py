@@ -1,4 +1,4 @@
-"""One blocking operation on a thread, awaited from a loop, and what cancelling it means."""
+"""Running one blocking operation on a worker thread, awaiting it, and handling cancellation."""
 
 from __future__ import annotations
 
@@ -19,17 +19,18 @@ from vfs_core.errors import LimitError
 _Result = TypeVar("_Result")
 _Reply: TypeAlias = SimpleQueue[tuple[Any, BaseException | None]]
 
-#: What cancelling does to a call that has started. One that has not is dropped, unless "finish".
-#: "abandon": raise at once, and let it end unseen. "wait" and "finish": raise once it has ended, so
-#: that nothing changes behind the caller's back.
+#: What happens to a call when the task that awaits it is cancelled.
+#: "abandon": raise at once. If the call has started, it ends in the background.
+#: "wait": if the call has started, raise only when it has ended, so that nothing changes later.
+#: "finish": as "wait", but run the call even if it is still queued. The other two drop it.
 OnCancel: TypeAlias = Literal["abandon", "wait", "finish"]
 
 
 class _Mailbox:
-    """Wakes a loop once for any number of calls that end.
+    """Passes callbacks from threads to one event loop, with one wake-up for a whole batch.
 
-    A loop reads its wake-ups until there are none, so one for each call would keep it from its
-    other work for as long as calls kept ending.
+    A loop drains its wake-up socket until it is empty. With one wake-up for each finished call, a
+    steady stream of calls would starve the loop's other work.
     """
 
     def __init__(self) -> None:
@@ -38,6 +39,7 @@ class _Mailbox:
 
     def post(self, loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
         self._callbacks.append(callback)
+        # On a closed loop, schedule again to get the `RuntimeError` that tells the caller so.
         if not self._is_scheduled or loop.is_closed():
             self._is_scheduled = True
             loop.call_soon_threadsafe(self._deliver)
@@ -48,12 +50,16 @@ class _Mailbox:
             self._callbacks.popleft()()
 
 
-# Only calls in progress keep one, so that it never keeps a loop.
+# By the loop's id. Only calls in progress hold a mailbox, so this never keeps a loop alive.
 _mailboxes: WeakValueDictionary[int, _Mailbox] = WeakValueDictionary()
 
 
 class ThreadCall(Generic[_Result]):
-    """`clean_up` is given a result that its caller is no longer there to take."""
+    """One blocking call on a worker thread, which can call back into the task that awaits it.
+
+    If the call succeeds but the task was cancelled or its loop has closed, `clean_up` is called
+    with the result, for example to close a file that nobody will receive.
+    """
 
     _result: _Result
 
@@ -69,13 +75,15 @@ class ThreadCall(Generic[_Result]):
         self._error: BaseException | None = None
         self._has_ended = self._is_cancelled = self._is_abandoned = False
 
-    # On the loop.
+    # Called on the event loop.
 
     def start(self, work: Callable[[], _Result]) -> None:
+        """Queue `work` without waiting for it."""
         self._context, self._work = contextvars.copy_context(), work
         THREADS.submit(self)
 
     async def run(self, work: Callable[[], _Result]) -> _Result:
+        """Run `work` on a thread, serve its `run_in_task` calls, and return its result."""
         self.start(work)
         try:
             while not self._has_ended:
@@ -95,10 +103,11 @@ class ThreadCall(Generic[_Result]):
             self._error = None
 
     async def _serve_request(self) -> None:
-        """In the caller's own task, so with its context, its timeouts and its cancellation."""
+        """Run the oldest request in this task, so that its context and its timeouts apply."""
         function, reply = self._requests[0]
         timer: asyncio.TimerHandle
 
+        # The function may make calls of its own, queued behind ones that wait for this call's lock.
         def watch() -> None:
             nonlocal timer
             THREADS.release_slots_if_stalled()
@@ -156,7 +165,7 @@ class ThreadCall(Generic[_Result]):
         if self._wake_up is not None and not self._wake_up.done():
             self._wake_up.set_result(None)
 
-    # On the thread.
+    # Called by the pool, or by the work on its thread.
 
     def execute(self) -> Callable[[], object]:
         try:
@@ -179,7 +188,7 @@ class ThreadCall(Generic[_Result]):
                     self._clean_up(self._result)
 
     def release_slot(self) -> None:
-        """Say that this call may wait for others, and so must not keep them from starting."""
+        """Stop counting this call as running, because it may wait for calls that are queued."""
         THREADS.release_slot(self)
 
     def stop_if_cancelled(self) -> None:
@@ -187,7 +196,7 @@ class ThreadCall(Generic[_Result]):
             raise asyncio.CancelledError
 
     def run_in_task(self, function: Callable[[], object]) -> Any:
-        """Have the caller's task call `function`, and await its result if need be."""
+        """Call `function` in the awaiting task, await it if need be, and return its result."""
         self.stop_if_cancelled()
         self.release_slot()
         reply: _Reply = SimpleQueue()
@@ -205,14 +214,15 @@ class ThreadCall(Generic[_Result]):
 
 
 async def look(work: Callable[[], _Result]) -> _Result:
-    """Run what changes nothing."""
+    """Run `work`, which changes nothing, on a thread. Cancellation raises at once."""
     return await ThreadCall[_Result]("abandon").run(work)
 
 
 async def change(work: Callable[[], _Result]) -> _Result:
+    """Run `work` on a thread. If it has started, cancellation raises only once it has ended."""
     return await ThreadCall[_Result]("wait").run(work)
 
 
 async def finish(work: Callable[[], _Result]) -> _Result:
-    """Run what closes something, and so must happen whether or not it is cancelled."""
+    """Run `work`, which closes something, on a thread. It runs to its end even if cancelled."""
     return await ThreadCall[_Result]("finish").run(work)

@@ -48,6 +48,7 @@ _Method: TypeAlias = Callable[Concatenate[Any, _Arguments], _Result]
 def _on_thread(
     method: _Method[_Arguments, _Result], on_cancel: OnCancel
 ) -> _Method[_Arguments, Coroutine[Any, Any, _Result]]:
+    """Wrap a blocking method as a coroutine that runs it on a worker thread."""
     name = method.__name__
 
     @wraps(method)
@@ -69,7 +70,7 @@ def _async_iterator(
 
 
 def _direct(method: _Method[_Arguments, _Result]) -> _Method[_Arguments, _Result]:
-    """For what never touches the store."""
+    """Wrap a method that never touches the store, and so needs no thread and no `await`."""
 
     @wraps(method)
     def call(self: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -87,14 +88,26 @@ def _view(method: _Method[_Arguments, Filesystem]) -> _Method[_Arguments, AsyncF
 
 
 class AsyncFilesystem:
-    """The API of `Filesystem` for asyncio. It belongs to no one loop.
+    """The API of a `filesystem` for asyncio, usable from any event loop. Get one from `fs.aio`.
 
-    Cancelling a read returns at once. Cancelling a change returns when the change has been
-    dropped or has ended, so that nothing lands afterwards.
+    Methods have the arguments and errors of `Filesystem`'s, and are awaited. `list_contents`,
+    `glob` and `read_stream` are for `async for`, and raise at their first item. `read_only`,
+    `restricted`, `with_quota`, `private`, `draft` and `public_url` are plain calls.
+
+    A cancelled read raises at once. A cancelled change that has started raises only when it has
+    ended, so it may have been made, but is never made later.
+
+    Attributes:
+        sync: The blocking `Filesystem`.
+
+    Example:
+        >>> import asyncio
+        >>> asyncio.run(fs.aio.write("a.txt", "hello")).size
+        5
     """
 
     def __new__(cls, filesystem: Filesystem) -> Self:
-        # So that the `aio` of a draft or a recording has its methods too.
+        # Choose the subclass, so that `draft.aio` and `recording.aio` keep their extra methods.
         if isinstance(filesystem, Draft | Recording) and cls is AsyncFilesystem:
             kind: Any = AsyncDraft if isinstance(filesystem, Draft) else AsyncRecording
             return object.__new__(kind)  # type: ignore[no-any-return]
@@ -103,7 +116,6 @@ class AsyncFilesystem:
     def __init__(self, filesystem: Filesystem) -> None:
         if not isinstance(filesystem, Filesystem):
             raise ConfigError(f"give a Filesystem, not {type(filesystem).__name__}")
-        #: The same filesystem, blocking.
         self.sync = filesystem
 
     # Reading.
@@ -144,7 +156,10 @@ class AsyncFilesystem:
         visibility: Visibility | None = None,
         content_type: str | None = None,
     ) -> Entry:
-        """As `write`, from an iterable or a binary file, async or not."""
+        """As `Filesystem.write_stream`, but `chunks` may also be async, or have an async `read`.
+
+        If this is cancelled before all the data has arrived, nothing is published.
+        """
         call = ThreadCall[Entry]()
         feed = Feed(call, chunks)
         try:
@@ -179,6 +194,7 @@ class AsyncFilesystem:
             try:
                 data: Data = call.run_in_task(lambda: new) if inspect.isawaitable(new) else new
             finally:
+                # Close a coroutine that cancellation kept from starting, or Python warns of it.
                 if inspect.iscoroutine(new) and inspect.getcoroutinestate(new) == "CORO_CREATED":
                     new.close()
             call.stop_if_cancelled()
@@ -229,7 +245,7 @@ class AsyncFilesystem:
     ) -> Opening[AsyncWriter[str]]: ...
 
     def open(self, path: PathLike, mode: Any = "rb", **options: Any) -> Opening[Any]:
-        """An async file object, for `async with` or `await`."""
+        """As `Filesystem.open`. `async with` or `await` gives an `AsyncReader` or `AsyncWriter`."""
         return Opening(partial(self.sync.open, path, mode, **options))
 
     # Visibility and URLs.
@@ -247,11 +263,11 @@ class AsyncFilesystem:
     private = _view(Filesystem.private)
 
     async def scoped(self, path: PathLike) -> AsyncFilesystem:
-        """A view whose root is a directory. Awaited, since the path may lead through a link."""
+        """As `Filesystem.scoped`. It is awaited because `path` may lead through a link."""
         return AsyncFilesystem(await look(partial(self.sync.scoped, path)))
 
     def draft(self) -> AsyncDraft:
-        """A copy-on-write view. Leaving `async with` discards what was not applied."""
+        """As `Filesystem.draft`. Leaving `async with` discards what was not applied."""
         return AsyncDraft(self.sync.draft())
 
     # Revisions.
@@ -263,7 +279,7 @@ class AsyncFilesystem:
     rollback = _on_thread(Filesystem.rollback, "wait")
 
     async def at(self, revision: Revision | str) -> AsyncFilesystem:
-        """A read-only filesystem of a revision, given as itself, its id or a unique prefix."""
+        """As `Filesystem.at`, but return an `AsyncFilesystem`."""
         return AsyncFilesystem(await look(partial(self.sync.at, revision)))
 
     # Undo.
@@ -283,7 +299,7 @@ class AsyncFilesystem:
         part_of: str | None = None,
         max_bytes: int | None = None,
     ) -> AsyncIterator[AsyncRecording]:
-        """As `Filesystem.recording`. If the block raises or is cancelled, its changes go back."""
+        """As `Filesystem.recording`, for `async with`. A cancelled block is put back too."""
         block = self.sync.recording(
             label, key=key, actor=actor, group=group, part_of=part_of, max_bytes=max_bytes
         )
@@ -297,7 +313,7 @@ class AsyncFilesystem:
                 call.release_slot()
             return block.__enter__()
 
-        # With a key, entering waits for as long as another recording holds it.
+        # With a key, entering waits while another recording holds it. Cancellation must not wait.
         call = ThreadCall[Recording]("wait" if key is None else "abandon", put_back)
         tracked = await call.run(enter)
         try:
@@ -331,23 +347,24 @@ class AsyncFilesystem:
 
 
 class AsyncRecording(AsyncFilesystem):
-    """The view that `AsyncFilesystem.recording` yields."""
+    """A `Recording` for asyncio, as `AsyncFilesystem.recording` yields it."""
 
     sync: Recording
     set_result = _direct(Recording.set_result)
 
     @property
     def undo_id(self) -> str:
+        """The id to pass to `undo` once the block has ended."""
         return self.sync.undo_id
 
     @property
     async def paths(self) -> tuple[str, ...]:
-        """What has been changed so far. Awaited, since it waits for any change in progress."""
+        """The paths changed so far. Await it: it waits for any change in progress."""
         return await look(lambda: self.sync.paths)
 
 
 class AsyncDraft(AsyncFilesystem):
-    """Changes staged over another filesystem."""
+    """A `Draft` for asyncio, as `AsyncFilesystem.draft` returns it."""
 
     sync: Draft
     changes = _on_thread(Draft.changes, "abandon")
@@ -360,6 +377,6 @@ class AsyncDraft(AsyncFilesystem):
         actor: str | None = None,
         into: AsyncRecording | Recording | None = None,
     ) -> str:
-        """Land the changes as one recording and return its undo id, as `Draft.apply` does."""
+        """As `Draft.apply`. `into` may be an async or a blocking recording."""
         tracked = into.sync if isinstance(into, AsyncRecording) else into
         return await change(partial(self.sync.apply, label, actor=actor, into=tracked))

@@ -1,4 +1,4 @@
-"""The file objects that `AsyncFilesystem.open` gives."""
+"""The file objects of `AsyncFilesystem.open`."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from vfs_core.errors import StorageError
 _Result = TypeVar("_Result")
 _File = TypeVar("_File", bound="_AsyncFile")
 
-#: Lines are read, and small writes are sent, this much at a time.
+#: How much is read ahead for `async for`, and how much of small writes is buffered.
 _BUFFER_SIZE = 2**17
 
 
 class _AsyncFile:
-    """Like any file object, it is for one task at a time."""
+    """Wraps a blocking file object. It is for one task at a time."""
 
     def __init__(self, file: Any) -> None:
         self._file = file
@@ -30,6 +30,7 @@ class _AsyncFile:
 
     @property
     def closed(self) -> bool:
+        """Whether the file is closed."""
         return bool(self._file.closed)
 
     async def __aenter__(self) -> Self:
@@ -41,7 +42,13 @@ class _AsyncFile:
 
 
 class AsyncReader(_AsyncFile, Generic[AnyStr]):
-    """One version of a file. `async for` gives its lines."""
+    """Reads one version of a file, for one task at a time. `async for` yields its lines.
+
+    If a read is cancelled and its data is lost, the reader is closed.
+
+    Attributes:
+        entry: The `Entry` of the version being read.
+    """
 
     def __init__(self, file: Any) -> None:
         super().__init__(file)
@@ -50,23 +57,29 @@ class AsyncReader(_AsyncFile, Generic[AnyStr]):
         self._ahead: deque[AnyStr] = deque()
 
     async def read(self, size: int | None = -1, /) -> AnyStr:
+        """Return up to `size` bytes or characters, by default all that remain."""
         return await self._advance(self._read, -1 if size is None else size)
 
     async def readline(self) -> AnyStr:
+        """Return the next line with its line end, or an empty value at the end of the file."""
         if self._ahead and not self.closed:
             return self._ahead.popleft()
         return await self._advance(self._file.readline)
 
     async def readlines(self) -> list[AnyStr]:
+        """Return all the remaining lines."""
         return [line async for line in self]
 
     async def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        """Move to `offset` from `whence`, as `io` objects do, and return the new position."""
         return await change(partial(self._seek, offset, whence))
 
     async def tell(self) -> int:
+        """Return the position. A text file raises `io.UnsupportedOperation` during `async for`."""
         return await change(self._tell)
 
     async def close(self) -> None:
+        """Close the file."""
         await finish(self._file.close)
 
     def __aiter__(self) -> Self:
@@ -80,7 +93,7 @@ class AsyncReader(_AsyncFile, Generic[AnyStr]):
         raise StopAsyncIteration
 
     async def _advance(self, read: Callable[..., AnyStr], *arguments: int) -> AnyStr:
-        # Data that was read for a cancelled caller is gone, so nobody may read on past the gap.
+        # Data read for a cancelled caller is lost. Close the file, or the next read would skip it.
         call = ThreadCall[AnyStr]("wait", lambda _: self._file.close())
         return await call.run(partial(read, *arguments))
 
@@ -110,47 +123,60 @@ class AsyncReader(_AsyncFile, Generic[AnyStr]):
 
 
 class AsyncWriter(_AsyncFile, Generic[AnyStr]):
-    """Publishes on `close`, or inside `async with` on a clean exit. Never once cancelled."""
+    """Writes a file, for one task at a time. Publishes on `close` or a clean `async with` exit.
+
+    Once one of its calls has been cancelled, it cannot publish. Small writes are buffered, so an
+    encoding error may come from a later call, and then nothing is published.
+    """
 
     def __init__(self, file: Any) -> None:
         super().__init__(file)
         self._pending: list[Any] = []
         self._pending_size = 0
         self._has_lost_data = False
-        # A writer may be opened while a cancellation is being handled, to save some state.
+        # A writer opened while a cancellation is handled, say to save state, must still publish.
         self._opened_during = sys.exception()
 
     @property
     def entry(self) -> Entry | None:
-        """The file, once it is published."""
+        """The file's `Entry` once it is published, and until then `None`."""
         entry: Entry | None = self._file.entry
         return entry
 
     async def write(self, data: AnyStr, /) -> int:
+        """Write `data`, and return its length."""
         fits = type(data) is type(self._empty) and self._pending_size + len(data) < _BUFFER_SIZE
         if not fits or self.closed:
             return int(await self._send(partial(self._file.write, data)))
         self._pending.append(data)
-        self._pending_size += len(data) + 1
+        self._pending_size += len(data) + 1  # So that empty writes fill the buffer too.
         return len(data)
 
     async def writelines(self, lines: Iterable[AnyStr], /) -> None:
+        """Write each of `lines`, without adding line ends."""
         await self._send(partial(self._file.writelines, lines))
 
     async def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        """Move to `offset` from `whence`, as `io` objects do, and return the new position."""
         return int(await self._send(partial(self._file.seek, offset, whence)))
 
     async def tell(self) -> int:
+        """Return the position."""
         return int(await self._send(self._file.tell))
 
     async def truncate(self, size: int | None = None, /) -> int:
+        """Cut the file to `size` bytes, by default at the position, and return the new size."""
         return int(await self._send(partial(self._file.truncate, size)))
 
     async def flush(self) -> None:
+        """Pass on the buffered writes, so that any error in them is raised. It does not publish."""
         await self._send(self._file.flush)
 
     async def close(self) -> None:
-        """Publish, unless this is a `finally` that a cancellation is passing through."""
+        """Publish and close. In a `finally` or `except` that handles a cancellation, discard.
+
+        Raises as `Filesystem.write` does, and `StorageError` if an earlier write was lost.
+        """
         handled = sys.exception()
         if isinstance(handled, asyncio.CancelledError) and handled is not self._opened_during:
             await self.discard()
@@ -196,7 +222,7 @@ class AsyncWriter(_AsyncFile, Generic[AnyStr]):
 
 
 class Opening(Generic[_File]):
-    """A file to `await`, or to enter with `async with`."""
+    """What `AsyncFilesystem.open` returns. `await` it, or use `async with`, to open the file."""
 
     def __init__(self, open_blocking: Callable[[], Any]) -> None:
         self._open_blocking = open_blocking

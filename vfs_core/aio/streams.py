@@ -1,4 +1,4 @@
-"""Iterators across the gap between a loop and a thread, a batch at each crossing."""
+"""Blocking iterators as async ones, and the reverse. Items change threads in batches, for speed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ _Item = TypeVar("_Item")
 
 _BATCH_BYTES = 2**20
 _FIRST_BATCH_ITEMS, _BATCH_ITEMS = 64, 2048
-#: A batch goes as it is after this long, so that a slow source is not held back.
+#: A partial batch is passed on after this long (four times as long when reading from a store), so
+#: that the items of a slow source are not delayed.
 _BATCH_SECONDS = 0.005
 
 
@@ -25,13 +26,15 @@ class AsyncReadable(Protocol):
 
 
 class _Batches(Generic[_Item]):
+    """Reads a blocking iterator a batch at a time. Its methods run on worker threads."""
+
     def __init__(self, start: Callable[[], Iterator[_Item]]) -> None:
         self._start = start
         self._items: Iterator[_Item] | None = None
         self._limit = _FIRST_BATCH_ITEMS
         self._lock = threading.Lock()
         self.has_ended = False
-        #: Held back until the items that came before it have been given out.
+        #: Raised only after the items that came before it have been yielded.
         self.error: Exception | None = None
 
     def take(self) -> list[_Item]:
@@ -45,6 +48,7 @@ class _Batches(Generic[_Item]):
         return batch
 
     def _fill(self, batch: list[_Item]) -> bool:
+        """Add items to `batch` until it is full or due, and return whether the iterator ended."""
         if self._items is None:
             self._items = self._start()
         limit, self._limit = self._limit, min(4 * self._limit, _BATCH_ITEMS)
@@ -64,7 +68,7 @@ class _Batches(Generic[_Item]):
 
 
 async def iterate(start: Callable[[], Iterator[_Item]]) -> AsyncGenerator[_Item, None]:
-    """The items of a blocking iterator, which is opened, read and closed on threads."""
+    """Yield the items of the iterator that `start` returns. Threads open, read and close it."""
     batches = _Batches(start)
     is_taking = False
     try:
@@ -76,7 +80,7 @@ async def iterate(start: Callable[[], Iterator[_Item]]) -> AsyncGenerator[_Item,
                 yield item
     finally:
         if is_taking:
-            # Cancelled, perhaps because the store hangs: close it whenever the read ends.
+            # Cancelled during a read, which may hang. Close in the background when the read ends.
             ThreadCall[None]().start(batches.close)
         elif not batches.has_ended:
             await finish(batches.close)
@@ -85,7 +89,10 @@ async def iterate(start: Callable[[], Iterator[_Item]]) -> AsyncGenerator[_Item,
 
 
 class Feed:
-    """What `write_stream` was given, as chunks for its thread. Cancelling makes them raise."""
+    """Turns the source given to `write_stream`, async or not, into chunks for the writing thread.
+
+    Once the call is cancelled, the iterator raises, so that the file is not published.
+    """
 
     def __init__(self, call: ThreadCall[Any], source: Any) -> None:
         self._call = call
@@ -111,7 +118,7 @@ class Feed:
 
     async def _take(self) -> bytes:
         if self._chunks is None:
-            # `read` first: iterating over a file gives lines, of any length.
+            # Prefer `read`: iterating over a file gives lines, which may be of any length.
             source = self._source
             self._chunks = _read_through(source) if _has_async_read(source) else aiter(source)
         batch, size, due = [], 0, time.monotonic() + _BATCH_SECONDS
@@ -125,13 +132,13 @@ class Feed:
         return b"".join(batch)
 
     async def close(self) -> None:
-        """Close a generator that was left half read. One that was never begun is the caller's."""
+        """Close an async generator that was left half read. One never started is the caller's."""
         if inspect.isasyncgen(self._chunks):
             await self._chunks.aclose()
 
 
 class _Resumed:
-    """For `async for` over an iterator that has no `__aiter__`, or whose own starts it again."""
+    """Lets `async for` continue an iterator whose `__aiter__` is missing, or would restart it."""
 
     def __init__(self, chunks: AsyncIterator[Data]) -> None:
         self._chunks = chunks

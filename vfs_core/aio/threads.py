@@ -1,7 +1,8 @@
-"""The threads that every event loop in the process shares.
+"""The pool of worker threads that every event loop in the process shares.
 
-The loop's own executor has a few threads, which DNS lookups need too, and a fixed pool deadlocks
-once all its threads wait for work that is queued behind them. Here such a job gives up its seat.
+The loop's default executor will not do: it has few threads, DNS lookups need them too, and a
+fixed pool deadlocks once all its threads wait for work that is queued behind them. Here a job needs
+one of `SLOTS` slots to start. One that may wait for other jobs releases its slot and keeps running.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
-#: As many as one S3 client keeps connections for.
+#: How many jobs run at once. It matches the size of an S3 client's connection pool.
 SLOTS = 64
 STALL_SECONDS = 0.5
 _IDLE_SECONDS = 30
@@ -23,10 +24,10 @@ _IDLE_SECONDS = 30
 
 class Job(Protocol):
     def execute(self) -> Callable[[], object]:
-        """Do the work, and return what announces it. Neither raises."""
+        """Do the work, and return a function that notifies the caller. Neither may raise."""
 
     def refuse(self, error: Exception) -> None:
-        """There is no thread to be had."""
+        """Fail without running, because no thread could be started."""
 
 
 class Threads:
@@ -37,7 +38,7 @@ class Threads:
         self._lock = threading.Lock()
         self._queued: OrderedDict[Job, None] = OrderedDict()
         self._in_slots: set[Job] = set()
-        #: The inboxes of idle threads. The last to finish is the first to be used again.
+        #: The inboxes of idle threads. The one that finished last is reused first.
         self._idle: dict[SimpleQueue[Job], None] = {}
         self._last_start = 0.0
 
@@ -47,18 +48,21 @@ class Threads:
             self._start_queued()
 
     def withdraw(self, job: Job) -> bool:
-        """Whether it had not started, and so never will."""
+        """Remove `job` from the queue, and return whether it was there. If so, it never runs."""
         with self._lock:
             return self._queued.pop(job, True) is None
 
     def release_slot(self, job: Job) -> None:
-        """Let another job start, since this one may be waiting for it."""
+        """Let another job start while `job` keeps running, since `job` may be waiting for it."""
         with self._lock:
             self._in_slots.discard(job)
             self._start_queued()
 
     def release_slots_if_stalled(self) -> None:
-        """If the queue has stalled, unseat every job: they may wait for an unseated one's lock."""
+        """Release every slot if jobs are queued and none has started for `STALL_SECONDS`.
+
+        The jobs in the slots may all be waiting for a lock whose holder waits for a queued job.
+        """
         with self._lock:
             if self._queued and time.monotonic() - self._last_start >= STALL_SECONDS:
                 self._in_slots.clear()
@@ -76,7 +80,7 @@ class Threads:
     def _start_thread(self, job: Job) -> SimpleQueue[Job] | None:
         inbox: SimpleQueue[Job] = SimpleQueue()
         try:
-            # `Thread.start` waits for the thread to run, which takes long while others are busy.
+            # `Thread.start` would block until the thread runs, which is slow while others are busy.
             _thread.start_new_thread(self._launch, (inbox,))
         except RuntimeError as error:
             job.refuse(error)
@@ -84,9 +88,9 @@ class Threads:
         return inbox
 
     def _launch(self, inbox: SimpleQueue[Job]) -> None:
-        """Hand over to a thread that debuggers and profilers know, if one can be had."""
+        """Serve `inbox` on a `Thread`, which debuggers and profilers see, or failing that here."""
         try:
-            # A daemon, since a change is always awaited to its end and a read need not end.
+            # A daemon is safe: a change is always awaited to its end, and a read need not finish.
             threading.Thread(target=self._serve, args=(inbox,), name="vfs-aio", daemon=True).start()
         except RuntimeError:
             self._serve(inbox)
@@ -96,13 +100,14 @@ class Threads:
             pass
 
     def _serve_one(self, inbox: SimpleQueue[Job]) -> bool:
+        """Run the next job. Return false if the thread has been idle for too long and is to end."""
         try:
             job = inbox.get(timeout=_IDLE_SECONDS)
         except Empty:
             with self._lock:
                 return self._idle.pop(inbox, True) is not None
         notify = job.execute()
-        # Idle before the caller hears, so that its next call finds this thread.
+        # Become idle before notifying the caller, so that its next call reuses this thread.
         with self._lock:
             self._idle[inbox] = None
             self._in_slots.discard(job)

@@ -37,7 +37,12 @@ _tokens: weakref.WeakKeyDictionary[Filesystem, str] = weakref.WeakKeyDictionary(
 
 
 class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
-    """Paths are relative to the filesystem's root, and errors are its own. Nothing is cached."""
+    """The fsspec interface to `filesystem`, as `Filesystem.as_fsspec` returns it.
+
+    Paths are relative to the filesystem's root, errors are `VFSError`s, and nothing is cached.
+    Unlike in most drivers, `exists`, `isfile`, `find` and `walk` raise on a refusal or an outage.
+    `token` is the bridge's identity for fsspec and Dask, and is passed only when unpickling.
+    """
 
     protocol = "vfs"
     cachable = False
@@ -47,7 +52,7 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
             raise ConfigError("FsspecBridge takes a Filesystem")
         super().__init__()
         self.filesystem = filesystem
-        # fsspec would make it from the `repr`, which two tenants' filesystems share.
+        # fsspec would derive the token from the `repr`, which two tenants' filesystems can share.
         self._token = token or _tokens.setdefault(filesystem, os.urandom(16).hex())
 
     @property
@@ -68,7 +73,7 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
             path = path.removeprefix("vfs://").lstrip("/")
         return paths.normalize(path)
 
-    # Looking.
+    # Metadata and listings.
 
     def info(self, path: str, **options: Any) -> Info:
         try:
@@ -79,7 +84,7 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
     def _info_of(self, entry: Entry) -> Info:
         is_link = entry.kind == "symlink"
         if is_link:
-            # A link to a file counts as that file. One to a directory is never walked.
+            # Report a link to a file as that file. Any other stays a link, and is never walked.
             with suppress(*ABSENT, AccessDeniedError, InvalidPathError):
                 if (target := self.filesystem.stat(entry.path)).kind == "file":
                     entry = target
@@ -94,7 +99,7 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
         }
 
     def _kind(self, path: str) -> str | None:
-        """`None` only for "not there", where fsspec's own tests take any failure for that."""
+        """Return the kind of `path`, or `None` if it is missing. Any other failure raises."""
         try:
             return self.filesystem.stat(self._strip_protocol(path)).kind
         except ABSENT:
@@ -156,7 +161,7 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
             return sorted(entry.path for entry in entries)
         entries.sort(key=lambda entry: entry.path)
         infos = [self._info_of(entry) for entry in entries]
-        # pyarrow requires that each name starts as the directory was spelled: "/data", "./data".
+        # pyarrow needs each name to start with the directory as given, such as "/data" or "./data".
         if isinstance(path, str) and (path.rstrip("/") or path) != top:
             for info in infos:
                 below = paths.relative(info["name"], top)
@@ -227,7 +232,8 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
                 path, mode.replace("t", "") + "b", compression=compression, **options
             )
             return BridgeTextWriter(binary, **text)
-        # fsspec would return the compressor, whose `close` leaves the file to be collected.
+        # Compress inside our writer. fsspec would return the compressor, whose `close` does not
+        # close the file under it, so the file would never be published.
         codec = get_compression(self._strip_protocol(path), compression)
         writer = super().open(path, mode, **options)
         if codec is not None:
@@ -272,7 +278,7 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
             try:
                 kind = self.filesystem.stat(name, follow_links=False).kind
             except NotFoundError:
-                # On S3 a directory has gone with its last file.
+                # On S3, a directory disappears when its last file is deleted.
                 if any(other.startswith(name + "/") for other in names):
                     continue
                 raise
@@ -299,7 +305,10 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
         maxdepth: int | None = None,
         **options: Any,
     ) -> None:
-        """Moves each path in one step, where fsspec would copy some and then delete more."""
+        """Move each path with `Filesystem.move`. `maxdepth` is not supported.
+
+        fsspec's default copies and then deletes, and can delete paths that it did not copy.
+        """
         if maxdepth is not None:
             raise UnsupportedError("a move takes whole directories, without maxdepth")
         if isinstance(path1, list) and isinstance(path2, list):
@@ -315,7 +324,7 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
                 (source, paths.join(target, paths.name_of(source)) if goes_inside else target)
                 for source in self.expand_path(path1)
             ]
-        # What is inside a directory goes with it.
+        # Skip moves onto the same path, and paths that move with a directory above them.
         sources = {source for source, _ in moves}
         moves = [m for m in moves if m[0] != m[1] and sources.isdisjoint(paths.ancestors(m[0]))]
         if len({target for _, target in moves}) < len(moves):
