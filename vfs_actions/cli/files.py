@@ -24,8 +24,13 @@ from vfs_core import (
     UnsupportedError,
     VFSError,
 )
+from vfs_core.paths import name_of
 
 _KIND_COLOURS = {"directory": "blue", "symlink": "cyan"}
+_STANDARD_INPUT = "-"
+
+_overwrite = click.option("--overwrite", is_flag=True, help="Replace files that are there.")
+_no_undo = click.option("--no-undo", is_flag=True, help="Keep no undo record in the history.")
 
 
 @click.command()
@@ -90,12 +95,6 @@ def _show_text(fs: Filesystem, path: str) -> None:
             out.text(block.text())
 
 
-STANDARD_INPUT = "-"
-
-_overwrite = click.option("--overwrite", is_flag=True, help="Replace files that are there.")
-_no_undo = click.option("--no-undo", is_flag=True, help="Keep no undo record in the history.")
-
-
 @click.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("destination")
@@ -110,17 +109,17 @@ def cp(
 
     Sources go into DESTINATION if it is a directory or ends in /. The source - is standard input.
     """
-    if destination == STANDARD_INPUT:
+    if destination == _STANDARD_INPUT:
         raise click.UsageError("For standard output use cat; for a file named - write ./-")
     undoable = Undoable(session, "cp", overwrite and not no_undo)
-    if list(sources) == [STANDARD_INPUT]:
+    if list(sources) == [_STANDARD_INPUT]:
         target = session.locate(destination, follow_link=overwrite)
         if destination.endswith("/"):
             raise IsDirectoryError("give the name of the file", path=target.path)
         with undoable, progress_bar("Copying", is_wanted=not sys.stdin.isatty()):
             fs, path, _ = undoable.recorded(target)
             fs.write_stream(path, sys.stdin.buffer, overwrite=overwrite)
-        _report(session, [(Location(target.fs, "", STANDARD_INPUT), target)])
+        _report(session, [(Location(target.fs, "", _STANDARD_INPUT), target)])
         return
     pairs = _pairs(session, sources, destination, overwrite, follow_link=True)
     with undoable, progress_bar("Copying") as progress:
@@ -191,9 +190,9 @@ def _pairs(
     target = session.locate(destination)
     if destination.endswith("/") or target.kind() == "directory":
         # A link gives its own name, not its target's; `dir/.` stands for what is in `dir`.
-        names = (session.locate(text, follow_link=False).name for text in sources)
+        names = (name_of(session.locate(text, follow_link=False).path) for text in sources)
         targets = [
-            target.below("" if _is_dots(text) else name)
+            target.below("" if _ends_in_dots(text) else name)
             for text, name in zip(sources, names, strict=True)
         ]
     elif len(found) > 1:
@@ -210,12 +209,12 @@ def _pairs(
     return list(zip(found, targets, strict=True))
 
 
-def _is_dots(text: str) -> bool:
-    return text.rstrip("/").rpartition("/")[2] in (".", "..")
+def _ends_in_dots(text: str) -> bool:
+    return name_of(text.rstrip("/")) in (".", "..")
 
 
 def _require_removable(location: Location) -> None:
-    if not location.path or _is_dots(location.text):
+    if not location.path or _ends_in_dots(location.text):
         raise InvalidPathError("a root, '.' and '..' cannot be removed", path=location.text)
 
 
@@ -234,7 +233,7 @@ def rm(
     session: Session, locations: Sequence[str], recursive: bool, missing_ok: bool, no_undo: bool
 ) -> None:
     """Delete files, and with -r directories."""
-    doomed = []
+    targets = []
     for location in (session.locate(text, follow_link=False) for text in locations):
         _require_removable(location)
         kind = location.kind(follow_links=False)
@@ -243,16 +242,16 @@ def rm(
         if kind == "directory" and not recursive:
             raise IsDirectoryError("is a directory (-r deletes it)", path=location.path)
         if kind is not None:
-            doomed.append((location, kind))
+            targets.append((location, kind))
     with Undoable(session, "rm", not no_undo) as undoable, progress_bar("Deleting"):
-        for location, kind in doomed:
+        for location, kind in targets:
             fs, path, _ = undoable.recorded(location, removing=True)
             if kind == "directory":
                 fs.delete_directory(path, recursive=True, missing_ok=True)
             else:
                 fs.delete(path, missing_ok=True)
     if session.json:
-        Printer(True).json_list({"deleted": location.text} for location, _ in doomed)
+        Printer(True).json_list({"deleted": location.text} for location, _ in targets)
 
 
 @click.command()

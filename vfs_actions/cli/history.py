@@ -12,14 +12,7 @@ import click
 from vfs_actions.cli import records
 from vfs_actions.cli.progress import progress_bar
 from vfs_actions.cli.records import SHORT_ID, has_history, run_of, short_id
-from vfs_actions.cli.session import (
-    Session,
-    folder_of,
-    path_option,
-    root_argument,
-    run_option,
-    with_session,
-)
+from vfs_actions.cli.session import Session, folder_of, with_session
 from vfs_actions.cli.terminal import Printer, listed, local_time, note
 from vfs_actions.replies.wording import counted
 from vfs_core import (
@@ -32,11 +25,18 @@ from vfs_core import (
 )
 from vfs_core.paths import STATE_DIRECTORY, is_within
 
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+_root = click.argument("root", default=".")
+_path = click.option("-p", "--path", default="", help="Only this file or directory in ROOT.")
+_run = click.option("--run", metavar="RUN", help="Every change of one run, as log names it.")
+_dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would change.")
+
 
 @click.command()
-@root_argument
-@path_option
-@run_option
+@_root
+@_path
+@_run
 @click.option("-n", "--limit", type=click.IntRange(1), default=50, help="At most this many (50).")
 @click.option("--all", "is_whole", is_flag=True, help="No limit.")
 @with_session
@@ -91,7 +91,7 @@ def _print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
         run = run_of(event)
         # The marks come before the label and paths, which could be written to look like one.
         out.line(
-            (short_id(event), "cyan"),
+            (short_id(event.id), "cyan"),
             when_and_who,
             (f"run {run}  " if run else "change        ", "cyan"),
             ("[interrupted] " * event.interrupted, "red"),
@@ -108,11 +108,8 @@ def _no_history(root: str) -> str:
     return f"{root} has no history yet."
 
 
-_dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would change.")
-
-
 @click.command()
-@root_argument
+@_root
 @click.option("-m", "--message", default="", help="What this revision is.")
 @click.option("--author", help="Who made it, if not you.")
 @with_session
@@ -130,10 +127,10 @@ def commit(session: Session, root: str, message: str, author: str | None) -> Non
 
 
 @click.command()
-@root_argument
+@_root
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@path_option
-@run_option
+@_path
+@_run
 @click.option("--name-only", is_flag=True, help="List the paths, without their contents.")
 @with_session
 def diff(
@@ -186,7 +183,7 @@ def _newest_revision(fs: Filesystem) -> str:
 @click.command()
 @click.argument("root")
 @click.argument("revision")
-@path_option
+@_path
 @_dry_run
 @with_session
 def rollback(session: Session, root: str, revision: str, path: str, dry_run: bool) -> None:
@@ -212,9 +209,9 @@ def rollback(session: Session, root: str, revision: str, path: str, dry_run: boo
 
 
 @click.command()
-@root_argument
+@_root
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@run_option
+@_run
 @click.option("--interrupted", is_flag=True, help="Put back all that crashes left half done.")
 @click.option("--force", is_flag=True, help="Overwrite later changes too; the undo keeps them.")
 @_dry_run
@@ -242,10 +239,8 @@ def undo(
             undone, undo_id = (draft or fs).recover(), None
         else:
             selection = records.select(fs, ids, run)
-            undone, undo_id = (
-                selection.records,
-                _take_back(draft or fs, selection, force, session.user),
-            )
+            undone = selection.records
+            undo_id = _undo(draft or fs, selection, force, session.user)
     if draft is not None:
         out.diff(fs, draft, draft.changes())
         return
@@ -254,22 +249,19 @@ def undo(
     text = f"Undid {what}: {listed(paths)}." if undone else "Nothing was left half done."
     out.result(
         {"undo_id": undo_id, "undone": [record.id for record in undone], "paths": paths},
-        text + (f" To redo, undo {undo_id[-SHORT_ID:]}." if undo_id else ""),
+        text + (f" To redo, undo {short_id(undo_id)}." if undo_id else ""),
     )
 
 
-def _take_back(fs: Filesystem, selection: records.Selection, force: bool, actor: str | None) -> str:
+def _undo(fs: Filesystem, selection: records.Selection, force: bool, actor: str | None) -> str:
     if not force and (again := [r for r in selection.records if r.undone]):
-        raise ConflictError(f"{short_id(again[0])} has been undone already")
+        raise ConflictError(f"{short_id(again[0].id)} has been undone already")
     try:
         return fs.undo(selection.ids, force=force, actor=actor)
     except ConflictError as conflict:
         if conflict.paths and not force:
             conflict.reason = "nothing was undone, because of later changes (see --force)"
         raise
-
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def _age(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
@@ -281,7 +273,7 @@ def _age(context: click.Context, option: click.Parameter, text: str | None) -> i
 
 
 @click.command()
-@root_argument
+@_root
 @click.option("--keep-last", type=click.IntRange(0), metavar="N", help="Keep the newest N.")
 @click.option("--older-than", metavar="AGE", callback=_age, help="Only older, as in 12h or 30d.")
 @click.option("--erase-history", is_flag=True, help="Erase every revision and undo record.")
@@ -307,7 +299,7 @@ def prune(
 
 
 @click.command()
-@root_argument
+@_root
 @with_session
 def verify(session: Session, root: str) -> None:
     """Check every hash in the history."""

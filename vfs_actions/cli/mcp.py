@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from vfs_actions import ActionContext
 
-DEFAULT_ACTOR = "mcp"
+_DEFAULT_ACTOR = "mcp"
 
 
 def _address(
@@ -88,16 +88,17 @@ def mcp(
     toolkit = Toolkit(allow=allowed, hide=hide, protect=protect, undo=not no_undo)
     if confirm and not can_change(toolkit):
         raise click.UsageError("--confirm asks before changes, so it needs --allow write.")
-    served = _Served(session, root or f"{name}:", needs_history=can_change(toolkit) and not no_undo)
+    needs_history = can_change(toolkit) and not no_undo
+    served = _ServedRoot(session, root or f"{name}:", needs_history)
     _log_to_stderr(audit)
     if http is None:
-        context = served.checked(session.tenant, actor or DEFAULT_ACTOR)
+        context = served.checked_context(session.tenant, actor or _DEFAULT_ACTOR)
         transports.run_stdio(
             hosting.create_server(toolkit, context, confirm=confirm, text_only=text_only)
         )
         return
     tokens = hosting.StaticTokens.from_environment()
-    served.admit(tokens.tenants)
+    served.check_tenants(tokens.tenants)
     app = hosting.create_app(
         toolkit,
         served.context_for,
@@ -110,7 +111,7 @@ def mcp(
     transports.run_http(app, *http)
 
 
-class _Served:
+class _ServedRoot:
     """The root, as each tenant's context."""
 
     def __init__(self, session: Session, root: str, needs_history: bool) -> None:
@@ -125,7 +126,7 @@ class _Served:
     def context_for(self, token: AccessToken) -> ActionContext:
         return self._context(token.client_id, None)
 
-    def admit(self, tenants: Sequence[str]) -> None:
+    def check_tenants(self, tenants: Sequence[str]) -> None:
         if self._shared is not None and self._is_named:
             raise ConfigError("HTTP serves a named filesystem whole; leave out the path")
         is_per_tenant = self._name and self._session.registry.needs_tenant(self._name)
@@ -135,9 +136,9 @@ class _Served:
                 " {tenant}, or name callers who share one as TENANT:ACTOR"
             )
         for tenant in tenants:
-            self.checked(tenant, None)
+            self.checked_context(tenant, None)
 
-    def checked(self, tenant: str | None, actor: str | None) -> ActionContext:
+    def checked_context(self, tenant: str | None, actor: str | None) -> ActionContext:
         """Fail at the start, where a person sees it, rather than at every call."""
         if self._name and tenant is None:
             self._session.root(self._root)

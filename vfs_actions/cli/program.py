@@ -17,9 +17,9 @@ from vfs_actions.cli.session import Session, shared_options
 from vfs_actions.cli.terminal import escaped
 from vfs_core import ConflictError, VFSError
 
-FAILED = 1
+_FAILED = 1
 # As a shell reports a program that the signal ended.
-INTERRUPTED, PIPE_CLOSED = 128 + signal.SIGINT, 128 + 13
+_INTERRUPTED, _PIPE_CLOSED = 128 + signal.SIGINT, 128 + 13
 
 _PYTHON_ADVICE = re.compile(r"pass (\w+)=True")
 
@@ -34,18 +34,14 @@ class _Program(click.Group):
             super().invoke(ctx)
             sys.stdout.flush()
         except KeyboardInterrupt:
-            ctx.exit(INTERRUPTED)
+            ctx.exit(_INTERRUPTED)
         except BrokenPipeError:
-            ctx.exit(PIPE_CLOSED)
+            ctx.exit(_PIPE_CLOSED)
 
 
 @click.group(
     cls=_Program,
-    commands=[
-        *files.COMMANDS,
-        *history.COMMANDS,
-        mcp.mcp,
-    ],
+    commands=[*files.COMMANDS, *history.COMMANDS, mcp.mcp],
     context_settings={"help_option_names": ["-h", "--help"]},
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",
@@ -79,11 +75,11 @@ def run(arguments: Sequence[str]) -> int:
     except click.ClickException as error:
         return _fail(session, {"code": "usage", "message": _usage(error)}, error.exit_code)
     except VFSError as error:
-        return _fail(session, _explained(session, error), FAILED)
+        return _fail(session, _explained(session, error), _FAILED)
     except OSError as error:
-        return _fail(session, {"code": "storage", "message": error.strerror or str(error)}, FAILED)
+        return _fail(session, {"code": "storage", "message": error.strerror or str(error)}, _FAILED)
     except (click.Abort, KeyboardInterrupt):
-        return INTERRUPTED
+        return _INTERRUPTED
     finally:
         _flush()
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from vfs_actions.cli.session import Location, Session, folder_of, name_and_path, store_and_path
 from vfs_actions.cli.terminal import note
@@ -27,6 +27,7 @@ from vfs_core import (
 from vfs_core.paths import all_ancestors
 
 SHORT_ID = 8
+_MAX_SAVED_BYTES = 1 << 30
 
 
 class Selection(NamedTuple):
@@ -51,9 +52,9 @@ def has_history(fs: Filesystem) -> bool:
     return bool(fs.list_undo_records(limit=1) or fs.list_revisions(limit=1))
 
 
-def short_id(record: UndoRecord) -> str:
+def short_id(undo_id: str) -> str:
     """Its end: records of the same day all start alike."""
-    return record.id[-SHORT_ID:]
+    return undo_id[-SHORT_ID:]
 
 
 def run_of(record: UndoRecord) -> str | None:
@@ -62,7 +63,7 @@ def run_of(record: UndoRecord) -> str | None:
     return group and sha256(group.encode("utf-8", "surrogatepass")).hexdigest()[:SHORT_ID]
 
 
-def in_effect(newest_first: Sequence[UndoRecord]) -> list[UndoRecord]:
+def _in_effect(newest_first: Sequence[UndoRecord]) -> list[UndoRecord]:
     """The changes, other than undos, that still stand."""
     return [r for r in newest_first if r.paths and not r.undoes and not r.undone]
 
@@ -90,8 +91,8 @@ def select(fs: Filesystem, ids: Sequence[str], run: str | None) -> Selection:
         found = {_find(records, name) for name in names}
         chosen = [record for record in records if record in found]
     else:
-        records = read_until(fs, in_effect)
-        if not (chosen := in_effect(records)[:1]):
+        records = read_until(fs, _in_effect)
+        if not (chosen := _in_effect(records)[:1]):
             raise NotFoundError("there is no change left to undo")
     return Selection(chosen, records[: records.index(chosen[0])])
 
@@ -101,10 +102,10 @@ def _find(records: Iterable[UndoRecord], name: str) -> UndoRecord | None:
 
 
 def _of_run(records: Sequence[UndoRecord], run: str) -> list[UndoRecord]:
-    own = {record.id for record in records if run_of(record) == run}
+    own = [record for record in records if run_of(record) == run]
     if not own:
         raise NotFoundError(f"there is no run {run[:50]!r}; see 'vfs log'")
-    if not (chosen := [record for record in in_effect(records) if record.id in own]):
+    if not (chosen := _in_effect(own)):
         raise NotFoundError("every change of that run has been undone")
     return chosen
 
@@ -113,16 +114,16 @@ def _of_run(records: Sequence[UndoRecord], run: str) -> list[UndoRecord]:
 def effect_of(fs: Filesystem, selection: Selection) -> Iterator[Effect]:
     """Wind a draft back to just after the records, and a draft of that to just before them."""
     touched = {path for record in selection.records for path in record.paths}
-    on_the_way = touched.union(all_ancestors(touched))
-    in_the_way = [
+    touched_or_above = touched.union(all_ancestors(touched))
+    overlapping = [
         record.id
         for record in selection.later
-        if not on_the_way.isdisjoint(record.paths)
+        if not touched_or_above.isdisjoint(record.paths)
         or not touched.isdisjoint(all_ancestors(record.paths))
     ]
     with fs.draft() as after:
-        if in_the_way:
-            after.undo(in_the_way, force=True)
+        if overlapping:
+            after.undo(overlapping, force=True)
         with after.draft() as before:
             mixed: tuple[str, ...] = ()
             try:
@@ -139,28 +140,25 @@ def _reversed(change: Change) -> Change:
     return change._replace(kind="added" if change.kind == "deleted" else "deleted")
 
 
-MAX_SAVED_BYTES = 1 << 30
-
-
-class HistoryRoot(NamedTuple):
+class _HistoryRoot(NamedTuple):
     fs: Filesystem
     #: Where it is in its whole disk, bucket or named filesystem.
     directory: str
     text: str
 
 
-class Undoable:
+class Undoable(ExitStack):
     """One record for each root that is changed. If the block raises, all of them are put back."""
 
     def __init__(self, session: Session, label: str, is_wanted: bool) -> None:
+        super().__init__()
         self._session, self._label, self._is_wanted = session, label, is_wanted
-        self._roots: dict[str, HistoryRoot | None] = {}
+        self._roots: dict[str, _HistoryRoot | None] = {}
         self._recordings: dict[str, Recording] = {}
-        self._open = ExitStack()
 
-    def root_of(self, location: Location, *, removing: bool = False) -> HistoryRoot | None:
+    def root_of(self, location: Location, *, removing: bool = False) -> _HistoryRoot | None:
         """The nearest root with a history. One that is itself being removed does not count."""
-        if (top := self._top(location.text)) is None:
+        if (top := self._store_prefix(location.text)) is None:
             return None
         directories = [*paths.ancestors(location.path), ""]
         if not removing and location.kind(follow_links=False) == "directory":
@@ -182,29 +180,28 @@ class Undoable:
 
     def recorded_root(self, text: str) -> Filesystem:
         """As `Session.root`, for a directory that need not exist yet."""
-        if self._top(text) and (root := self.root_of(location := self._session.locate(text))):
+        if self._store_prefix(text) and (
+            root := self.root_of(location := self._session.locate(text))
+        ):
             return self._recording(root).scoped(paths.relative(location.path, root.directory))
         return self._session.root(text, create=True)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if self._is_wanted and isinstance(error, VFSError) and _is_about_recording(error):
             error.reason += " (see --no-undo)"
-        self._open.__exit__(kind, error, traceback)
+        super().__exit__(kind, error, traceback)
         for text, recording in self._recordings.items():
             if error is None and recording.paths and not self._session.json:
-                note(f"To take this back, undo {recording.undo_id[-SHORT_ID:]} in {text}")
+                note(f"To take this back, undo {short_id(recording.undo_id)} in {text}")
 
-    def _recording(self, root: HistoryRoot) -> Recording:
+    def _recording(self, root: _HistoryRoot) -> Recording:
         if root.text not in self._recordings:
-            self._recordings[root.text] = self._open.enter_context(
-                root.fs.recording(self._label, actor=self._session.user, max_bytes=MAX_SAVED_BYTES)
+            self._recordings[root.text] = self.enter_context(
+                root.fs.recording(self._label, actor=self._session.user, max_bytes=_MAX_SAVED_BYTES)
             )
         return self._recordings[root.text]
 
-    def _top(self, text: str) -> str | None:
+    def _store_prefix(self, text: str) -> str | None:
         """How a location's whole store is spelled, if its changes are to be recorded."""
         if not self._is_wanted:
             return None
@@ -214,14 +211,14 @@ class Undoable:
             return None
         return store_and_path(text, follow_link=False)[0].removesuffix("/") + "/"
 
-    def _root_at(self, text: str, directory: str) -> HistoryRoot | None:
+    def _root_at(self, text: str, directory: str) -> _HistoryRoot | None:
         if text.startswith("/") and not _is_own(os.path.join(text, paths.STATE_DIRECTORY)):
             return None
         # Credentials often reach only part of a bucket.
         with suppress(AccessDeniedError):
             fs = self._session.root(text, create=not text.startswith("/"))
             if fs.supports("revisions") and has_history(fs):
-                return HistoryRoot(fs, directory, text)
+                return _HistoryRoot(fs, directory, text)
         return None
 
 

@@ -23,6 +23,7 @@ from vfs_core import (
     normalize_path,
     open_filesystem,
 )
+from vfs_core.paths import join
 
 if TYPE_CHECKING:
     from vfs_core import Registry
@@ -31,6 +32,10 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?:://|::(?=.*://))(.*)", re.DOTALL
 _NAMED = re.compile(r"(\w[\w.-]*):(.*)", re.DOTALL)
 _ARCHIVES = ("zip", "tar", "libarchive")
 _PASSWORD = re.compile(r"://[^/@:]*:[^/]*@|^s3://[^/]*:", re.IGNORECASE)
+_ID = re.compile("[0-9a-f]{8,}")
+_DEFAULT_CONFIG = "vfs.toml"
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 class Location(NamedTuple):
@@ -39,12 +44,8 @@ class Location(NamedTuple):
     #: As the user typed it.
     text: str
 
-    @property
-    def name(self) -> str:
-        return self.path.rpartition("/")[2]
-
     def below(self, name: str) -> Location:
-        return Location(self.fs, f"{self.path}/{name}".strip("/"), joined(self.text, name))
+        return Location(self.fs, join(self.path, name), _join_as_typed(self.text, name))
 
     def kind(self, *, follow_links: bool = True) -> str | None:
         with suppress(NotFoundError, NotDirectoryError):
@@ -97,13 +98,8 @@ def store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
     return f"{scheme}://{server}{'/' * bool(path)}", path
 
 
-def joined(text: str, below: str) -> str:
+def _join_as_typed(text: str, below: str) -> str:
     return text + below if text.endswith(("/", ":")) or not below else f"{text}/{below}"
-
-
-DEFAULT_CONFIG = "vfs.toml"
-
-_ID = re.compile("[0-9a-f]{8,}")
 
 
 class Session(ExitStack):
@@ -126,7 +122,7 @@ class Session(ExitStack):
 
     @cached_property
     def registry(self) -> Registry:
-        return self.enter_context(vfs_core.Registry.from_file(self.config or DEFAULT_CONFIG))
+        return self.enter_context(vfs_core.Registry.from_file(self.config or _DEFAULT_CONFIG))
 
     def locate(self, text: str, *, follow_link: bool = True) -> Location:
         """A file or directory, as a path in its whole disk, bucket or named filesystem."""
@@ -165,9 +161,9 @@ class Session(ExitStack):
     def split(self, text: str) -> tuple[str | None, str]:
         """As `name_and_path`, refusing what was probably meant the other way."""
         name, path = name_and_path(text)
-        if name is not None and self.config is None and not os.path.exists(DEFAULT_CONFIG):
+        if name is not None and self.config is None and not os.path.exists(_DEFAULT_CONFIG):
             raise ConfigError(
-                f"{name}: names a filesystem, but there is no {DEFAULT_CONFIG} here;"
+                f"{name}: names a filesystem, but there is no {_DEFAULT_CONFIG} here;"
                 f" pass --config, or for a file write ./{text}"
             )
         if (
@@ -185,7 +181,7 @@ class Session(ExitStack):
             if path == known.path:
                 return known.text
             if path.startswith(known.path + "/"):
-                return joined(known.text, path[len(known.path) + 1 :])
+                return _join_as_typed(known.text, path[len(known.path) + 1 :])
         return path
 
     def _named(self, name: str) -> Filesystem:
@@ -201,14 +197,7 @@ class Session(ExitStack):
             raise
 
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-root_argument = click.argument("root", default=".")
-path_option = click.option("-p", "--path", default="", help="Only this file or directory in ROOT.")
-run_option = click.option("--run", metavar="RUN", help="Every change of one run, as log names it.")
-
-
-def _keep(context: click.Context, option: click.Parameter, value: object) -> None:
+def _set_on_session(context: click.Context, option: click.Parameter, value: object) -> None:
     """These options may come before the command or after it, and outrank the environment."""
     assert option.name is not None
     is_typed = context.get_parameter_source(option.name) is click.core.ParameterSource.COMMANDLINE
@@ -223,11 +212,13 @@ def shared_options(command: _Command) -> _Command:
         "--config": {
             "metavar": "FILE",
             "envvar": "VFS_CONFIG",
-            "help": f"Where names are defined, if not in ./{DEFAULT_CONFIG}.",
+            "help": f"Where names are defined, if not in ./{_DEFAULT_CONFIG}.",
         },
     }
     for flag, settings in options.items():
-        command = click.option(flag, expose_value=False, callback=_keep, **settings)(command)
+        command = click.option(flag, expose_value=False, callback=_set_on_session, **settings)(
+            command
+        )
     return command
 
 

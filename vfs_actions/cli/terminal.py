@@ -69,10 +69,10 @@ class Printer:
     def text(self, lines: str) -> None:
         sys.stdout.write(_UNSAFE_IN_TEXT.sub(_as_escape, lines))
 
-    def result(self, data: dict[str, Any], text: str | None) -> None:
+    def result(self, data: dict[str, Any], text: str) -> None:
         if self.as_json:
             sys.stdout.write(_encoded(data) + "\n")
-        elif text is not None:
+        else:
             self.line(text)
 
     def json_list(self, items: Iterable[dict[str, Any]]) -> None:

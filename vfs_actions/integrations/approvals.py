@@ -19,7 +19,7 @@ from vfs_actions.replies.wording import encodable
 from vfs_actions.runtime.call import Call, Pause
 from vfs_core import AlreadyExistsError, Filesystem, VFSError, open_filesystem
 
-KEPT_FOR = timedelta(days=7)
+_KEPT_FOR = timedelta(days=7)
 NO_LONGER_WAITING = (
     "This approval has expired or has been used. Repeat the call if it is still due."
 )
@@ -55,44 +55,49 @@ class Approvals:
         with suppress(VFSError):
             space = self.space(context)
             for entry in list(space.list_contents()):
-                if entry.modified and now - entry.modified > KEPT_FOR:
+                if entry.modified and now - entry.modified > _KEPT_FOR:
                     space.delete(entry.path, missing_ok=True)
 
 
 class StoredPause(Pause):
     """A pause that keeps its question in a `slot`: any value that the resumed call will repeat."""
 
+    #: Stored as `Question.call`.
+    asker = ""
+
     def __init__(self, approvals: Approvals, call: Call, slot: object) -> None:
         self.approvals = approvals
         self.call = call
-        self._name = fingerprint(call.context.tenant, call.context.actor, call.context.run_id, slot)
+        self.key = fingerprint(call.context.tenant, call.context.actor, call.context.run_id, slot)
 
     def waiting(self) -> Question | None:
         """Return the stored question. If the store fails, return `None`, so that nothing lands."""
         try:
-            return Question(**json.loads(self.approvals.space(self.call.context).read(self._name)))
+            return Question(**json.loads(self.approvals.space(self.call.context).read(self.key)))
         except (VFSError, ValueError, TypeError):
             return None
 
-    def keep(self, preview: Preview, asker: str = "") -> Question | str:
-        """Store the question and return it, or return the reason to decline if that fails.
-
-        A question that is already in the slot stays, since someone may be looking at it.
-        """
-        question = Question(preview.text, encodable(preview.diff), preview.digest, asker)
+    def ask(self, preview: Preview) -> object:
+        """Store the question and `show` it. Decline the call if it cannot be stored."""
+        question = Question(preview.text, encodable(preview.diff), preview.digest, self.asker)
         self.approvals.sweep(self.call.context)
         try:
             space = self.approvals.space(self.call.context)
-            space.write(self._name, json.dumps(question._asdict()), overwrite=False)
+            space.write(self.key, json.dumps(question._asdict()), overwrite=False)
         except VFSError as error:
-            if isinstance(error, AlreadyExistsError) and (earlier := self.waiting()):
-                return earlier
-            return f"The change could not be kept for review ({error.code})."
-        return question
+            earlier = self.waiting() if isinstance(error, AlreadyExistsError) else None
+            if earlier is None:
+                return f"The change could not be kept for review ({error.code})."
+            question = earlier  # Never replace it: someone may be reviewing it.
+        return self.show(question)
+
+    def show(self, question: Question) -> object:
+        """Pause the framework's run by raising, or return the reason to decline."""
+        raise NotImplementedError
 
     def forget(self) -> None:
         with suppress(VFSError):
-            self.approvals.space(self.call.context).delete(self._name)
+            self.approvals.space(self.call.context).delete(self.key)
 
     def finish(self) -> None:
         self.forget()  # An approval is used only once.

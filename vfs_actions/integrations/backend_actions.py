@@ -29,7 +29,7 @@ from vfs_core import (
     paths,
 )
 
-_LINKS_FOLLOWED = 40
+_MAX_LINKS = 40
 
 
 class Found(Output):
@@ -43,7 +43,7 @@ def value_of(result: Result) -> Any:
     return result.output.value
 
 
-def inside(path: str) -> str:
+def relative(path: str) -> str:
     """A backend's paths start with `/`, which is the filesystem's root."""
     return path.lstrip("/")
 
@@ -82,9 +82,9 @@ def _write_bytes(params: WriteBytes, context: RunningContext) -> Found:
     return Found()
 
 
-def writing(path: str, content: bytes) -> tuple[Action, dict[str, Any]]:
+def write_call(path: str, content: bytes) -> tuple[Action, dict[str, Any]]:
     digest = hashlib.sha256(content).hexdigest()
-    return _write_bytes, {"path": inside(path), "content": bytes(content), "sha256": digest}
+    return _write_bytes, {"path": relative(path), "content": bytes(content), "sha256": digest}
 
 
 class Stat(OnePath):
@@ -97,11 +97,11 @@ def stat(params: Stat, context: RunningContext) -> Found:
     return Found(value=context.fs.stat(params.path, follow_links=params.follow_links))
 
 
-def removing(path: str, found: Result) -> tuple[str, dict[str, Any]]:
+def delete_call(path: str, found: Result) -> tuple[str, dict[str, Any]]:
     """The call that deletes whatever `stat`, not following links, has `found` at a path."""
     if found.ok and value_of(found).kind == "directory":
-        return "delete_directory", {"path": inside(path), "recursive": True}
-    return "delete_file", {"path": inside(path)}
+        return "delete_directory", {"path": relative(path), "recursive": True}
+    return "delete_file", {"path": relative(path)}
 
 
 @action(name="list_contents", paged=False)
@@ -121,7 +121,7 @@ def _replacing_links(transfer: Action) -> Action:
     """As a rename does, replace a link at the destination, not the file that it leads to."""
 
     def function(params: tree.Transfer, context: RunningContext) -> BaseModel | str:
-        if params.source != params.destination and _link_at(context.fs, params.destination):
+        if params.source != params.destination and _link_target(context.fs, params.destination):
             context.fs.delete(params.destination)
         return transfer.function(params, context)
 
@@ -148,9 +148,9 @@ def real_path(params: RealPath, context: RunningContext) -> Found:
             raise AccessDeniedError("a link leads outside the root", path=params.path)
         if name in ("", ".", ".."):
             resolved = paths.parent(resolved) if name == ".." else resolved
-        elif (target := _link_at(context.fs, paths.join(resolved, name))) is None:
+        elif (target := _link_target(context.fs, paths.join(resolved, name))) is None:
             resolved = paths.join(resolved, name)
-        elif target.startswith("/") or (links := links + 1) > _LINKS_FOLLOWED:
+        elif target.startswith("/") or (links := links + 1) > _MAX_LINKS:
             raise AccessDeniedError("a link is absolute or part of a loop", path=params.path)
         else:
             pending += target.split("/")[::-1]
@@ -158,7 +158,7 @@ def real_path(params: RealPath, context: RunningContext) -> Found:
     return Found(value=resolved)
 
 
-def _link_at(fs: Filesystem, path: str) -> str | None:
+def _link_target(fs: Filesystem, path: str) -> str | None:
     with suppress(NotFoundError, NotDirectoryError):
         if fs.stat(path, follow_links=False).kind == "symlink":
             return fs.read_link(path)

@@ -18,7 +18,7 @@ with needing("deepagents", __name__):
     from vfs_actions.actions.search import SearchOutput
     from vfs_actions.definition.results import Result
     from vfs_actions.integrations import backend_actions
-    from vfs_actions.integrations.backend_actions import inside, value_of
+    from vfs_actions.integrations.backend_actions import relative, value_of
     from vfs_actions.integrations.binding import ContextSource, as_base64, flagged_text
     from vfs_actions.integrations.graph import GraphCalls
     from vfs_actions.replies.wording import encodable
@@ -68,7 +68,7 @@ class FileBackend(backends.BackendProtocol):
         self._calls = GraphCalls(toolkit, context, approval)
 
     def ls(self, path: str) -> backends.LsResult:
-        result = self._calls.run(backend_actions.list_directory, {"path": inside(path)})
+        result = self._calls.run(backend_actions.list_directory, {"path": relative(path)})
         if result.error is None:
             return backends.LsResult(entries=list(map(_file_info, value_of(result))))
         # The middleware looks for this word to tell a file from a directory.
@@ -78,7 +78,7 @@ class FileBackend(backends.BackendProtocol):
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> backends.ReadResult:
         # The middleware goes by the name alone, and takes any content of such a file for base64.
         kind = _get_backend_read_file_type(file_path)
-        path = inside(file_path)
+        path = relative(file_path)
         if kind not in ("text", "image"):
             arguments = {"path": path, "max_bytes": _MAX_MEDIA_BYTES}
             result = self._calls.run(backend_actions.read_bytes, arguments)
@@ -99,11 +99,11 @@ class FileBackend(backends.BackendProtocol):
         )
 
     def glob(self, pattern: str, path: str | None = None) -> backends.GlobResult:
-        arguments = {"pattern": _pattern(pattern), "path": inside(path or "")}
-        found, error, gap = self._search("glob", arguments, pattern, _MAX_FOUND, _globbed)
+        arguments = {"pattern": _translate_glob(pattern), "path": relative(path or "")}
+        found, error, truncation = self._search("glob", arguments, pattern, _MAX_FOUND, _globbed)
         if error:
             return backends.GlobResult(error=error)
-        return backends.GlobResult(None, found, gap is not None, gap)
+        return backends.GlobResult(None, found, truncation is not None, truncation)
 
     def grep(
         self,
@@ -113,23 +113,23 @@ class FileBackend(backends.BackendProtocol):
         *,
         max_count: int | None = None,
     ) -> backends.GrepResult:
-        arguments = {"pattern": pattern, "literal": True, "path": inside(path or "")}
-        arguments["glob"] = glob and _pattern(glob)
-        most = _MAX_FOUND if max_count is None else max(max_count, 0)
-        found, error, gap = self._search("grep", arguments, glob, most, _matched)
-        return backends.GrepResult(error, None if error else found, gap is not None)
+        arguments = {"pattern": pattern, "literal": True, "path": relative(path or "")}
+        arguments["glob"] = glob and _translate_glob(glob)
+        limit = _MAX_FOUND if max_count is None else max(max_count, 0)
+        found, error, truncation = self._search("grep", arguments, glob, limit, _matched)
+        return backends.GrepResult(error, None if error else found, truncation is not None)
 
     def _search(
         self,
         action: str,
         arguments: dict[str, Any],
         pattern: str | None,
-        most: int,
+        limit: int,
         items_of: Callable[[Result], list[dict[str, Any]]],
     ) -> tuple[list[Any], str | None, backends.GlobTruncationReason | None]:
         """What was found, or an error, and why it is not everything."""
         found: list[dict[str, Any]] = []
-        gap: backends.GlobTruncationReason | None = None
+        truncation: backends.GlobTruncationReason | None = None
         deadline = time.monotonic() + _SEARCH_SECONDS
         # The protocol could not say that paths in .gitignore were skipped.
         arguments = arguments | {"include_ignored": True}
@@ -139,22 +139,24 @@ class FileBackend(backends.BackendProtocol):
                 return [], page.text, None
             try:
                 found += (
-                    item | {"path": _shown(item["path"])}
+                    item | {"path": _absolute(item["path"])}
                     for item in items_of(page)
-                    if _allows_dots(pattern, item["path"].removeprefix(arguments["path"]))
+                    if _passes_dot_rule(pattern, item["path"].removeprefix(arguments["path"]))
                 )
             except ValueError as error:
                 return [], str(error), None
             if isinstance(page.output, SearchOutput) and page.output.unreadable:
-                gap = "unreadable"
+                truncation = "unreadable"
             cursor = arguments["cursor"] = page.data["next_cursor"]
-            if len(found) > most or (cursor and time.monotonic() > deadline):
-                return found[:most], None, "budget"
+            if len(found) > limit or (cursor and time.monotonic() > deadline):
+                return found[:limit], None, "budget"
             if cursor is None:
-                return found, None, gap
+                return found, None, truncation
 
     def download_files(self, paths: list[str]) -> list[backends.FileDownloadResponse]:
-        results = (self._calls.run(backend_actions.read_bytes, {"path": inside(p)}) for p in paths)
+        results = (
+            self._calls.run(backend_actions.read_bytes, {"path": relative(p)}) for p in paths
+        )
         return [
             backends.FileDownloadResponse(path, value_of(r) if r.ok else None, _transfer_error(r))
             for path, r in zip(paths, results, strict=True)
@@ -163,36 +165,36 @@ class FileBackend(backends.BackendProtocol):
     # Each change has its own async form, so that an async `approve` runs on the caller's loop.
 
     def write(self, file_path: str, content: str) -> backends.WriteResult:
-        result = self._calls.run("write_file", _writing(file_path, content))
-        return backends.WriteResult(*_outcome(file_path, result))
+        result = self._calls.run("write_file", _write_arguments(file_path, content))
+        return backends.WriteResult(*_error_and_path(file_path, result))
 
     async def awrite(self, file_path: str, content: str) -> backends.WriteResult:
-        result = await self._calls.arun("write_file", _writing(file_path, content))
-        return backends.WriteResult(*_outcome(file_path, result))
+        result = await self._calls.arun("write_file", _write_arguments(file_path, content))
+        return backends.WriteResult(*_error_and_path(file_path, result))
 
     def edit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> backends.EditResult:
-        arguments = _editing(file_path, old_string, new_string, replace_all)
+        arguments = _edit_arguments(file_path, old_string, new_string, replace_all)
         return _edited(file_path, self._calls.run("edit_file", arguments))
 
     async def aedit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> backends.EditResult:
-        arguments = _editing(file_path, old_string, new_string, replace_all)
+        arguments = _edit_arguments(file_path, old_string, new_string, replace_all)
         return _edited(file_path, await self._calls.arun("edit_file", arguments))
 
     def delete(self, file_path: str) -> backends.DeleteResult:
-        result = self._calls.run(*self._removing(file_path))
-        return backends.DeleteResult(*_outcome(file_path, result))
+        result = self._calls.run(*self._delete_call(file_path))
+        return backends.DeleteResult(*_error_and_path(file_path, result))
 
     async def adelete(self, file_path: str) -> backends.DeleteResult:
-        result = await self._calls.arun(*await asyncio.to_thread(self._removing, file_path))
-        return backends.DeleteResult(*_outcome(file_path, result))
+        result = await self._calls.arun(*await asyncio.to_thread(self._delete_call, file_path))
+        return backends.DeleteResult(*_error_and_path(file_path, result))
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[backends.FileUploadResponse]:
         return [
-            _uploaded(path, self._calls.run(*backend_actions.writing(path, content)))
+            _uploaded(path, self._calls.run(*backend_actions.write_call(path, content)))
             for path, content in files
         ]
 
@@ -200,22 +202,22 @@ class FileBackend(backends.BackendProtocol):
         self, files: list[tuple[str, bytes]]
     ) -> list[backends.FileUploadResponse]:
         return [
-            _uploaded(path, await self._calls.arun(*backend_actions.writing(path, content)))
+            _uploaded(path, await self._calls.arun(*backend_actions.write_call(path, content)))
             for path, content in files
         ]
 
-    def _removing(self, path: str) -> tuple[str, dict[str, Any]]:
-        arguments = {"path": inside(path), "follow_links": False}
-        return backend_actions.removing(path, self._calls.run(backend_actions.stat, arguments))
+    def _delete_call(self, path: str) -> tuple[str, dict[str, Any]]:
+        arguments = {"path": relative(path), "follow_links": False}
+        return backend_actions.delete_call(path, self._calls.run(backend_actions.stat, arguments))
 
 
-def _shown(path: str) -> str:
+def _absolute(path: str) -> str:
     return "/" + encodable(path)
 
 
 def _file_info(entry: Entry) -> backends.FileInfo:
     is_directory = entry.kind == "directory"
-    info = backends.FileInfo(path=_shown(entry.sort_key), is_dir=is_directory, size=entry.size)
+    info = backends.FileInfo(path=_absolute(entry.sort_key), is_dir=is_directory, size=entry.size)
     if entry.modified:
         info["modified_at"] = entry.modified.isoformat()
     return info
@@ -248,16 +250,16 @@ def _lines(page: Result) -> backends.ReadResult:
     )
 
 
-def _pattern(pattern: str) -> str:
+def _translate_glob(pattern: str) -> str:
     """There, one without a slash matches at any depth, and a leading slash anchors it."""
-    return "./" + inside(pattern) if "/" in pattern else "**/" + pattern
+    return "./" + relative(pattern) if "/" in pattern else "**/" + pattern
 
 
-def _allows_dots(pattern: str | None, path: str) -> bool:
+def _passes_dot_rule(pattern: str | None, path: str) -> bool:
     """There, a wildcard does not match a name's leading dot. Here it does."""
     if not pattern or "/." not in "/" + path:
         return True
-    return compile_grep_include_glob(pattern)(inside(path))
+    return compile_grep_include_glob(pattern)(relative(path))
 
 
 def _globbed(page: Result) -> list[dict[str, Any]]:
@@ -268,16 +270,16 @@ def _matched(page: Result) -> list[dict[str, Any]]:
     return [{key: m[key] for key in ("path", "line", "text")} for m in page.data["matches"]]
 
 
-def _writing(path: str, content: str) -> dict[str, Any]:
-    return {"path": inside(path), "content": content, "overwrite": True}
+def _write_arguments(path: str, content: str) -> dict[str, Any]:
+    return {"path": relative(path), "content": content, "overwrite": True}
 
 
-def _editing(path: str, old: str, new: str, replace_all: bool) -> dict[str, Any]:
+def _edit_arguments(path: str, old: str, new: str, replace_all: bool) -> dict[str, Any]:
     edit = {"old_text": old, "new_text": new, "replace_all": replace_all}
-    return {"path": inside(path), "edits": [edit]}
+    return {"path": relative(path), "edits": [edit]}
 
 
-def _outcome(path: str, result: Result) -> tuple[str | None, str | None]:
+def _error_and_path(path: str, result: Result) -> tuple[str | None, str | None]:
     """An error or a path, as each kind of result begins."""
     if result.data.get("undone") or not result.ok:
         return flagged_text(result), None
@@ -285,7 +287,7 @@ def _outcome(path: str, result: Result) -> tuple[str | None, str | None]:
 
 
 def _edited(path: str, result: Result) -> backends.EditResult:
-    return backends.EditResult(*_outcome(path, result), result.data.get("replacements"))
+    return backends.EditResult(*_error_and_path(path, result), result.data.get("replacements"))
 
 
 def _uploaded(path: str, result: Result) -> backends.FileUploadResponse:

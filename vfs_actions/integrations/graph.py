@@ -10,7 +10,7 @@ from langgraph.types import interrupt
 
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.policy import LruCache
-from vfs_actions.definition.results import Preview, Result
+from vfs_actions.definition.results import Result
 from vfs_actions.integrations.approvals import NO_LONGER_WAITING, Approvals, Question, StoredPause
 from vfs_actions.integrations.binding import CACHE_BYTES, Binding, ContextSource, identity
 from vfs_actions.runtime.call import Call, Pause
@@ -49,13 +49,13 @@ class GraphCalls:
         if execution := runtime and runtime.execution_info:
             # A task is new at every step of a run, and the same when that step is resumed.
             task = execution.thread_id, execution.checkpoint_id, execution.task_id
-            place = task, call_id, self._repeat(execution, identity(call, call_id))
+            place = task, call_id, self._occurrence(execution, identity(call, call_id))
         self._binding.act_once(call, place)
         if not self._binding.approval:
             return call, None
         return call, _Interrupt(self._approvals, call, task, place)
 
-    def _repeat(self, execution: ExecutionInfo, call: str) -> int:
+    def _occurrence(self, execution: ExecutionInfo, call: str) -> int:
         """A node may mean to make the same call twice. Executed again, it counts from one again."""
         # Holding `execution` keeps its id from being reused.
         held = self._executions.get(id(execution))
@@ -73,13 +73,10 @@ class _Interrupt(StoredPause):
     def __init__(self, approvals: Approvals, call: Call, task: object, place: object) -> None:
         super().__init__(approvals, call, task)
         self._is_in_graph = task is not None
-        self._asker = identity(call, place)
+        self.asker = identity(call, place)
 
-    def ask(self, preview: Preview) -> object:
-        question = self.keep(preview, self._asker)
-        if isinstance(question, str):
-            return question
-        if question.call != self._asker:
+    def show(self, question: Question) -> object:
+        if question.call != self.asker:
             # Within a task, answers go to whichever thread asks first, so only one call may ask.
             return "Only one change in a step can be reviewed. Repeat this call."
         self._interrupt(question)
@@ -91,9 +88,9 @@ class _Interrupt(StoredPause):
         if not self._is_in_graph:
             return "There is no way to ask for approval outside a graph's run.", None
         question = self.waiting()
-        if question is None or question.call != self._asker:
+        if question is None or question.call != self.asker:
             return None
-        return _verdict(self._interrupt(question)), question.digest
+        return _plain_answer(self._interrupt(question)), question.digest
 
     def finish(self) -> None:
         """Keep the question: if the task is retried, it must find it again."""
@@ -106,7 +103,7 @@ class _Interrupt(StoredPause):
         return interrupt({"action_requests": [request], "review_configs": [review]})
 
 
-def _verdict(answer: object) -> object:
+def _plain_answer(answer: object) -> object:
     """A `HITLResponse` as `Toolkit(approve=)` would answer, which is accepted too."""
     match answer:
         case {"decisions": [{"type": "approve"}]}:

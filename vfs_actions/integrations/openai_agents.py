@@ -22,7 +22,7 @@ with needing("openai-agents", __name__):
 
     from vfs_actions.definition.action import Action
     from vfs_actions.definition.policy import LruCache
-    from vfs_actions.definition.results import Preview, Result
+    from vfs_actions.definition.results import Result
     from vfs_actions.definition.schemas import strict_schema
     from vfs_actions.integrations.approvals import (
         NO_LONGER_WAITING,
@@ -93,9 +93,10 @@ class FileTools(list[Tool]):
     ) -> bool:
         """Nobody is asked about a call that would fail. The model gets that failure."""
         call = self._binding.call(name, arguments, run.context)
-        asked = await _Interruption(self._approvals, call, call_id).question()
+        pause = _Interruption(self._approvals, call, call_id)
+        asked = await pause.question()
         if isinstance(asked, Result):
-            self._failures.put(_failure_key(call, call_id), asked, len(asked.text))
+            self._failures.put(pause.key, asked, len(asked.text))
         return not isinstance(asked, Result)
 
     async def _invoke(self, name: str, run: ToolContext[Any], arguments: str) -> Any:
@@ -106,7 +107,7 @@ class FileTools(list[Tool]):
             pause = _Interruption(self._approvals, call, run.tool_call_id, run)
             if not run.is_tool_approved(run.tool_name, run.tool_call_id):
                 # Its preview failed, so nobody was asked. Report that, and do not run it again.
-                result = self._failures.get(_failure_key(call, run.tool_call_id))
+                result = self._failures.get(pause.key)
         result = result or await call.arun(pause=pause)
         if (image := result.image) is None:
             return flagged_text(result)
@@ -131,10 +132,7 @@ class _Interruption(StoredPause):
             question: Question = paused.value
             return question
 
-    def ask(self, preview: Preview) -> object:
-        question = self.keep(preview)
-        if isinstance(question, str):
-            return question
+    def show(self, question: Question) -> object:
         raise Paused(question)
 
     def resume(self) -> tuple[object, str | None] | None:
@@ -147,8 +145,3 @@ class _Interruption(StoredPause):
         # Only `always_approve` covers a call id that was never used.
         is_always_approved = run.is_tool_approved(run.tool_name, os.urandom(16).hex())
         return True if is_always_approved else NO_LONGER_WAITING, None
-
-
-def _failure_key(call: Call, call_id: str) -> object:
-    context = call.context
-    return context.tenant, context.actor, context.run_id, identity(call, call_id)

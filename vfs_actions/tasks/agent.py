@@ -20,7 +20,7 @@ from vfs_actions.tasks.messages import AgentState, Request, Signal
 from vfs_core import ConfigError, LimitError
 from vfs_core._support import arguments
 
-MAX_WAITING_SIGNALS = 1000
+_MAX_WAITING_SIGNALS = 1000
 
 
 class RequestInput(Input):
@@ -102,11 +102,11 @@ class Instance:
     def send(self, signal: Signal) -> None:
         if not isinstance(signal, Signal):
             raise ConfigError("send takes a Signal")
-        if self.signals.qsize() >= MAX_WAITING_SIGNALS:
-            raise LimitError(f"{MAX_WAITING_SIGNALS:,} signals are already waiting for this agent")
+        if self.signals.qsize() >= _MAX_WAITING_SIGNALS:
+            raise LimitError(f"{_MAX_WAITING_SIGNALS:,} signals are already waiting for this agent")
         self.signals.put(signal)
 
-    def changed(self, fields: Mapping[str, Any]) -> AgentState:
+    def state_with(self, fields: Mapping[str, Any]) -> AgentState:
         return self.state.model_validate({**vars(self.state), **fields})
 
     def advance(self, fields: Mapping[str, Any]) -> bool:
@@ -114,7 +114,7 @@ class Instance:
         with self._lock:
             if self.ended.is_set():
                 return False
-            self.state = self.changed(fields)
+            self.state = self.state_with(fields)
             if self.state.status == "working":
                 return False
             self.end()
@@ -163,7 +163,7 @@ class AgentContext(RunningContext):
 
         Unless it sets `status` or sends a signal, its success completes the request.
         """
-        self._instance.changed(fields)
+        self._instance.state_with(fields)
         super().on_success(lambda: self._effects.fields.update(fields))
 
     def send(self, signal: Signal) -> None:

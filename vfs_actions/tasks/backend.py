@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.tasks.agent import Agent
@@ -23,8 +23,9 @@ from vfs_actions.tasks.work import Setup, Work, logger
 from vfs_core import ConfigError, ConflictError, LimitError, StorageError
 from vfs_core._support import arguments
 
-if TYPE_CHECKING:
-    pass
+_MAX_ID_CHARACTERS = 256
+_LONGEST_WAIT = 365 * 86_400
+_SCHEMA = "PRAGMA cache_size = -256; CREATE TABLE ids (id BLOB PRIMARY KEY) WITHOUT ROWID"
 
 #: What became of asking. None of them says that the work has stopped.
 Cancellation: TypeAlias = Literal["requested", "unsupported", "too_late", "timed_out", "failed"]
@@ -33,13 +34,12 @@ Cancellation: TypeAlias = Literal["requested", "unsupported", "too_late", "timed
 class Handle:
     """`await handle` gives the `Outcome`. Giving up on that wait does nothing to the request."""
 
-    def __init__(self, backend: AgentBackend, work: Work, digest: str) -> None:
+    def __init__(self, backend: AgentBackend, work: Work) -> None:
         self.request: Request = work.request
         #: `None` until the request has ended. It never changes afterwards.
         self.outcome: Outcome | None = None
         self._backend = backend
         self._work = work
-        self._digest = digest
         self._successor: Handle | None = None
         self._settled = asyncio.Event()
 
@@ -64,10 +64,6 @@ class Handle:
     def __repr__(self) -> str:
         status = "open" if self.outcome is None else self.outcome.status
         return f"<Handle {self.request.request_id!r} {status}>"
-
-
-MAX_ID_CHARACTERS = 256
-_LONGEST_WAIT = 365 * 86_400
 
 
 class AgentBackend:
@@ -107,7 +103,7 @@ class AgentBackend:
         self._cancel_timeout = seconds("cancel_timeout", cancel_timeout)
         self._max_running = arguments.count("max_running", max_running, minimum=1)
         self._max_queued = arguments.count("max_queued", max_queued)
-        self._ledger = Ledger(arguments.count("max_remembered", max_remembered))
+        self._ledger = _Ledger(arguments.count("max_remembered", max_remembered))
         self._workers = ThreadPoolExecutor(max_running, "vfs-request")
         self._cancellers = ThreadPoolExecutor(max_running, "vfs-cancel")
         #: The open request of each task's newest revision.
@@ -146,7 +142,7 @@ class AgentBackend:
         content = json.dumps(request.input, sort_keys=True)
         digest = fingerprint(self._setup.agent.name, task_id, task_revision, content)
         if is_named and (first := self._ledger.find(request_id)):
-            if first._digest != digest:
+            if first._work.digest != digest:
                 raise ConflictError("this request id was already used for a different request")
             return first
 
@@ -154,9 +150,9 @@ class AgentBackend:
         waiting = len(self._queued) - (earlier in self._queued)
         if len(self._running) + waiting >= self._max_running + self._max_queued:
             raise LimitError("too many requests are running and queued; try again later")
-        self._ledger.make_room()
+        self._ledger.evict()
         gate = Gate(time.monotonic() + wait, earlier._work.gate if earlier else None)
-        handle = Handle(self, Work(self._setup, request, digest, gate, is_named), digest)
+        handle = Handle(self, Work(self._setup, request, digest, gate, is_named))
         if earlier is not None:
             self._supersede(earlier, handle)
         self._ledger.open[request_id] = self._current[task_id] = handle
@@ -229,9 +225,9 @@ class AgentBackend:
             self._workers.submit(self._queued.pop(handle).run, self._run, handle)
 
     def _run(self, handle: Handle) -> None:
-        self._on_loop(self._ran, handle, handle._work.run())
+        self._on_loop(self._on_finished, handle, handle._work.run())
 
-    def _ran(self, handle: Handle, outcome: Outcome | None) -> None:
+    def _on_finished(self, handle: Handle, outcome: Outcome | None) -> None:
         self._running.discard(handle)
         if outcome is not None:
             self._settle(handle, outcome)
@@ -316,15 +312,12 @@ def seconds(name: str, value: float) -> float:
 
 def _checked_id(name: str, value: object) -> str:
     checked = arguments.text(name, value)
-    if len(checked) > MAX_ID_CHARACTERS:
-        raise LimitError(f"{name} is over {MAX_ID_CHARACTERS} characters")
+    if len(checked) > _MAX_ID_CHARACTERS:
+        raise LimitError(f"{name} is over {_MAX_ID_CHARACTERS} characters")
     return checked
 
 
-_SCHEMA = "PRAGMA cache_size = -256; CREATE TABLE ids (id BLOB PRIMARY KEY) WITHOUT ROWID"
-
-
-class Ledger:
+class _Ledger:
     """Keeps the handles of open requests, and of the last `size` that have ended.
 
     Of older ones it keeps a digest of the id, in a nameless temporary database that goes to disk
@@ -340,17 +333,18 @@ class Ledger:
     def find(self, request_id: str) -> Handle | None:
         """The handle, or `None` for a new id. An id whose handle has been let go is refused."""
         handle = self.open.get(request_id) or self.ended.get(request_id)
-        if handle is None and self._older is not None:
-            self._refuse_if_older(request_id)
+        may_be_older = handle is None and self._older is not None
+        if may_be_older and self._execute("SELECT 1 FROM ids WHERE id = ?", request_id):
+            raise ConflictError("this request id has run, and its outcome is no longer kept")
         return handle
 
     def end(self, request_id: str) -> None:
         self.ended[request_id] = self.open.pop(request_id)
 
-    def make_room(self) -> None:
+    def evict(self) -> None:
         while len(self.ended) > self._size:
             oldest = next(iter(self.ended))
-            self._ask("INSERT INTO ids VALUES (?)", oldest)
+            self._execute("INSERT INTO ids VALUES (?)", oldest)
             del self.ended[oldest]
 
     def close(self) -> None:
@@ -358,11 +352,7 @@ class Ledger:
             self._older.close()
             self._older = None
 
-    def _refuse_if_older(self, request_id: str) -> None:
-        if self._ask("SELECT 1 FROM ids WHERE id = ?", request_id):
-            raise ConflictError("this request id has run, and its outcome is no longer kept")
-
-    def _ask(self, statement: str, request_id: str) -> object:
+    def _execute(self, statement: str, request_id: str) -> object:
         try:
             if self._older is None:
                 self._older = sqlite3.connect("", isolation_level=None)

@@ -17,6 +17,10 @@ from vfs_actions.tasks.messages import Outcome, encoded_input
 from vfs_core import ConfigError, ConflictError, LimitError, NotFoundError
 from vfs_core._support import arguments
 
+_MAX_UTTERANCES = 1000
+_MAX_PENDING_DELEGATIONS = 100
+_MAX_ENDED_TASKS = 100
+
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
@@ -126,11 +130,6 @@ class ContextPolicy(Protocol):
         """Sync or async. The conversation may move on meanwhile."""
 
 
-MAX_UTTERANCES = 1000
-MAX_PENDING_DELEGATIONS = 100
-MAX_ENDED_TASKS = 100
-
-
 class Conversation:
     """One caller's transcripts, application context and tasks.
 
@@ -152,11 +151,11 @@ class Conversation:
         self._policy = policy
         self._timeout = seconds("timeout", timeout)
         self._application = dict(application or {})
-        self._transcripts: deque[Utterance] = deque(maxlen=MAX_UTTERANCES)
+        self._transcripts: deque[Utterance] = deque(maxlen=_MAX_UTTERANCES)
         self._pending: dict[str, Delegation] = {}
         #: The handle of each task's newest revision.
         self._tasks: dict[str, Handle] = {}
-        self._turn = asyncio.Lock()
+        self._policy_lock = asyncio.Lock()
 
     async def hear(self, text: str, *, speaker: str = "caller") -> list[Verdict]:
         utterance = Utterance(arguments.note("text", text), arguments.text("speaker", speaker))
@@ -165,8 +164,8 @@ class Conversation:
 
     async def delegate(self, hint: Any = None) -> list[Verdict]:
         """Add a pending delegation, which one task can claim."""
-        if len(self._pending) >= MAX_PENDING_DELEGATIONS:
-            raise LimitError(f"{MAX_PENDING_DELEGATIONS} delegations are already pending")
+        if len(self._pending) >= _MAX_PENDING_DELEGATIONS:
+            raise LimitError(f"{_MAX_PENDING_DELEGATIONS} delegations are already pending")
         delegation = Delegation(os.urandom(16).hex(), hint)
         self._pending[delegation.id] = delegation
         return await self._interpret(delegation)
@@ -220,7 +219,7 @@ class Conversation:
         return self._tasks[task_id]
 
     async def _interpret(self, trigger: Trigger) -> list[Verdict]:
-        async with self._turn:
+        async with self._policy_lock:
             async with asyncio.timeout(self._timeout):
                 decisions = await self._ask(self.snapshot(), trigger)
             if not isinstance(decisions, Iterable):
@@ -248,13 +247,13 @@ class Conversation:
         self._pending.pop(task_id, None)
         self._tasks[task_id] = handle
         ended = [key for key, each in self._tasks.items() if each.outcome is not None]
-        for key in ended[:-MAX_ENDED_TASKS]:
+        for key in ended[:-_MAX_ENDED_TASKS]:
             del self._tasks[key]
         return Verdict(decision, handle=handle)
 
 
 def _check(decision: object) -> Decision:
-    if not isinstance(decision, start_task | supersede_task | request_clarification | no_action):
+    if not isinstance(decision, Decision):
         raise ConfigError(f"not a decision: {type(decision).__name__}")
     if isinstance(decision, supersede_task):
         arguments.text("task_id", decision.task_id)

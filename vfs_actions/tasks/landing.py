@@ -30,7 +30,7 @@ class Gate:
         self.phase: Literal["open", "writing", "committed"] = "open"
         self.is_shut = False
         #: Held while any revision of the task has files in the store that may yet be put back.
-        self.turn: threading.Lock = threading.Lock() if earlier is None else earlier.turn
+        self.task_lock: threading.Lock = threading.Lock() if earlier is None else earlier.task_lock
         self._lock = threading.Lock()
 
     def advance(self, phase: Literal["writing", "committed"]) -> bool:
@@ -48,12 +48,12 @@ class Gate:
             return self.is_shut
 
 
-class _Landed(Input):
+class _LandingInput(Input):
     #: Of the agent, the task and the input, so that an id cannot stand for another request.
     digest: str
 
 
-class _Sealed(Output):
+class _LandingOutput(Output):
     report: Report
 
 
@@ -67,7 +67,7 @@ class Landing:
         self._arguments = {"digest": digest}
         self._record_id: str | None = None
 
-    def earlier(self) -> Result | None:
+    def earlier_result(self) -> Result | None:
         """The result of this request id, if some other backend has landed it."""
         fs = self._host.resolve()
         if self._key is None or not (fs.supports("write") and fs.supports("revisions")):
@@ -78,7 +78,7 @@ class Landing:
         return found if isinstance(found, Result) else None
 
     def land(self, draft: Draft, gate: Gate, report: Report) -> Result:
-        def write(context: RunningContext) -> _Sealed:
+        def write(context: RunningContext) -> _LandingOutput:
             context.note_paths(change.path for change in draft.changes())
             if isinstance(record := context.fs, Recording):
                 self._record_id = record.undo_id
@@ -88,7 +88,7 @@ class Landing:
             else:
                 _commit(gate)
                 draft.apply(apply_request.name, actor=context.actor)
-            return _Sealed(text="Applied the request.", report=report)
+            return _LandingOutput(text="Applied the request.", report=report)
 
         return self._toolkit.land(
             apply_request, self._arguments, self._context(write), request_id=self._key
@@ -121,6 +121,6 @@ def _commit(gate: Gate) -> None:
 
 # Defined once, with the work in `deps`: making an action for each request costs more than landing.
 @action(mutates=True, paged=False)
-def apply_request(params: _Landed, context: RunningContext) -> _Sealed | str:
+def apply_request(params: _LandingInput, context: RunningContext) -> _LandingOutput | str:
     """Land the draft of a completed request."""
     return "" if context.deps is None else context.deps(context)

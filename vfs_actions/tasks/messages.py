@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from vfs_core import ConfigError, LimitError
 
 REQUEST_SIGNAL = "vfs.request"
-MAX_INPUT_CHARACTERS = 1 << 20
+_MAX_INPUT_CHARACTERS = 1 << 20
 
 Status: TypeAlias = Literal["completed", "failed", "cancelled", "superseded", "uncertain"]
 Files: TypeAlias = Literal["applied", "none", "unknown"]
@@ -96,6 +96,6 @@ def encoded_input(value: object) -> str:
         encoded = json.dumps(value)
     except (TypeError, ValueError, RecursionError):
         raise ConfigError("a request's input must be made of JSON values") from None
-    if len(encoded) > MAX_INPUT_CHARACTERS:
-        raise LimitError(f"a request's input is over {MAX_INPUT_CHARACTERS:,} characters as JSON")
+    if len(encoded) > _MAX_INPUT_CHARACTERS:
+        raise LimitError(f"a request's input is over {_MAX_INPUT_CHARACTERS:,} characters as JSON")
     return encoded

@@ -51,6 +51,7 @@ class Work:
         self, setup: Setup, request: Request, digest: str, gate: Gate, may_be_repeat: bool
     ) -> None:
         self.request = request
+        self.digest = digest
         self.gate = gate
         self.instance = Instance(setup.agent, request)
         self._setup = setup
@@ -74,27 +75,27 @@ class Work:
     def run(self) -> Outcome | None:
         try:
             # A revision before this one may still be putting its files back.
-            if not self.gate.turn.acquire(timeout=self._seconds_left):
+            if not self.gate.task_lock.acquire(timeout=self._seconds_left):
                 return None
-            self.gate.turn.release()
+            self.gate.task_lock.release()
             base = self._setup.context.resolve()
             if not self._setup.agent.mutates:
                 return self._drive(self._setup.read_only(base), None)
-            if self._may_be_repeat and (earlier := self._landing.earlier()):
+            if self._may_be_repeat and (earlier := self._landing.earlier_result()):
                 return self._refused_or_replayed(earlier)
             with base.draft() as draft:
                 return self._drive(draft, draft)
         except BaseException as error:
             # Unlike a mapper, the store cannot leave it open what the agent has done.
             is_clean = isinstance(error, VFSError) and self.gate.phase == "open"
-            return self._broken("The request", error, "failed" if is_clean else "uncertain")
+            return self._log_failure("The request", error, "failed" if is_clean else "uncertain")
 
     def _drive(self, fs: Filesystem, draft: Draft | None) -> Outcome | None:
         instance = self.instance
         try:
             signal: Signal | None = self._first_signal()
         except Exception as error:
-            return self._broken("The signal mapper", error)
+            return self._log_failure("The signal mapper", error)
         context = self._confined(fs)
         while signal is not None and not instance.ended.is_set():
             result, effects = self._act(signal, context)
@@ -148,10 +149,10 @@ class Work:
             return Result(message, error=ActionError("unknown_action", message)), effects
         context._new_running_context = partial(AgentContext, self.instance, effects)
         call = agent.toolkit.call(action, signal.data, context)
-        call.approve = call.approve and partial(self._ask, call.approve)
+        call.approve = call.approve and partial(self._call_approver, call.approve)
         return call.run(), effects
 
-    def _ask(self, approve: Approver, preview: Preview) -> object:
+    def _call_approver(self, approve: Approver, preview: Preview) -> object:
         """Call `approve`. An async one runs on the host's loop, and ends when the request does."""
         try:
             return not self.instance.ended.is_set() and self._awaited(approve(preview))
@@ -196,7 +197,7 @@ class Work:
             if report.status not in (state.status, "failed"):
                 raise ValueError(f"a state that is {state.status} was mapped to {report.status}")
         except Exception as error:
-            return self._broken("The result mapper", error)
+            return self._log_failure("The result mapper", error)
         outcome = self.outcome(
             report.status, facts=report.facts, summary=report.summary, error=state.error
         )
@@ -213,7 +214,7 @@ class Work:
         return outcome
 
     def _land(self, draft: Draft, report: Report) -> Outcome | None:
-        with self.gate.turn:
+        with self.gate.task_lock:
             if not self.gate.advance("writing"):
                 return None
             result = self._landing.land(draft, self.gate, report)
@@ -244,7 +245,7 @@ class Work:
             return outcome
         return replace(outcome, status="uncertain", error="This request id had already landed.")
 
-    def _broken(
+    def _log_failure(
         self, what: str, cause: BaseException, status: Status = "uncertain"
     ) -> Outcome | None:
         is_open = self.gate.phase == "open"

@@ -92,7 +92,7 @@ def test_a_damaged_history_names_the_way_past_it(vfs, project):
 
 
 def test_what_is_too_large_to_save_is_refused_whole(vfs, project, monkeypatch):
-    monkeypatch.setattr(records, "MAX_SAVED_BYTES", 1)
+    monkeypatch.setattr(records, "_MAX_SAVED_BYTES", 1)
     assert vfs.error("rm", "project/d/a", "project/d/b").endswith("--no-undo): 'project/d/b'")
     assert contents(project) == FILES
 

@@ -23,8 +23,11 @@ from vfs_actions.integrations.mcp.versions import StoredVersions
 from vfs_actions.runtime.toolkit import Toolkit
 from vfs_core import ConfigError, open_filesystem
 
-RUN_HEADER = "Vfs-Run"
 LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "[::1]")
+_RUN_HEADER = "Vfs-Run"
+_MIN_TOKEN_LENGTH = 16
+_TOKEN = re.compile(rf"[!-~]{{{_MIN_TOKEN_LENGTH},}}")
+_HOLDER = re.compile(r"[\w.@+-]+(:[\w.@+-]+)?", re.ASCII)
 
 
 def create_app(
@@ -60,7 +63,7 @@ def create_app(
         assert request.request is not None
         token = request.request.user.access_token
         given = context_for(token)
-        run_id = _run_id(given, token, request.request.headers.get(RUN_HEADER, ""))
+        run_id = _run_id(given, token, request.request.headers.get(_RUN_HEADER, ""))
         return ActionContext(
             given.filesystem,
             filesystems=given.filesystems,
@@ -101,13 +104,6 @@ def _run_id(given: ActionContext, token: AccessToken, header: str) -> str:
     return fingerprint(given.run_id, header) if header else given.run_id
 
 
-TOKENS_VARIABLE = "VFS_MCP_TOKENS"
-MIN_TOKEN_LENGTH = 16
-
-_TOKEN = re.compile(rf"[!-~]{{{MIN_TOKEN_LENGTH},}}")
-_HOLDER = re.compile(r"[\w.@+-]+(:[\w.@+-]+)?", re.ASCII)
-
-
 class StaticTokens:
     """A token verifier over `{token: holder}`, where a holder is `tenant` or `tenant:actor`.
 
@@ -122,15 +118,15 @@ class StaticTokens:
             if not (_TOKEN.fullmatch(token) and _HOLDER.fullmatch(holder)):
                 raise ConfigError(
                     f"entry {number} needs a TENANT or TENANT:ACTOR, and a token of at least"
-                    f" {MIN_TOKEN_LENGTH} ASCII characters without spaces"
+                    f" {_MIN_TOKEN_LENGTH} ASCII characters without spaces"
                 )
             tenant, _, actor = holder.partition(":")
-            self._holders[self._blinded(token)] = AccessToken(
+            self._holders[self._digest(token)] = AccessToken(
                 token="", client_id=tenant, subject=actor or None, scopes=[]
             )
 
     @classmethod
-    def from_environment(cls, variable: str = TOKENS_VARIABLE) -> Self:
+    def from_environment(cls, variable: str = "VFS_MCP_TOKENS") -> Self:
         """Read `holder=token` entries, separated by commas or white space."""
         entries = [e.partition("=") for e in os.environ.get(variable, "").replace(",", " ").split()]
         if not entries:
@@ -149,8 +145,8 @@ class StaticTokens:
         return sorted({each.client_id for each in self._holders.values()})
 
     async def verify_token(self, token: str) -> AccessToken | None:
-        return self._holders.get(self._blinded(token))
+        return self._holders.get(self._digest(token))
 
-    def _blinded(self, token: str) -> bytes:
+    def _digest(self, token: str) -> bytes:
         """Only keyed digests are compared, so timing cannot show how near a guess came."""
         return hmac.digest(self._key, token.encode("utf-8", "surrogatepass"), "sha256")

@@ -24,7 +24,15 @@ from vfs_core import ConfigError
 
 _INSTRUCTIONS = "File tools. Paths are relative to the root and use /."
 #: Past this, the text of a page only repeats its data.
-_NOTE_CHARS = 500
+_MAX_REPEATED_CHARS = 500
+_MAX_QUESTION_CHARS = 100_000
+_QUESTION_ID = "confirm"
+#: A form without fields is a plain yes or no.
+_NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
+_CANNOT_ASK = (
+    "This server asks the user before each change, and this client cannot show the question"
+    " (MCP elicitation). Tell the user so."
+)
 
 
 def create_server(
@@ -106,22 +114,11 @@ def _structured(result: Result) -> dict[str, Any]:
     data = dict(result.data)
     if result.error is not None:
         data["error"] = {"code": result.error.code, "message": result.error.message}
-    elif not isinstance(result.output, Page) or len(result.text) <= _NOTE_CHARS:
+    elif not isinstance(result.output, Page) or len(result.text) <= _MAX_REPEATED_CHARS:
         data.setdefault("text", result.text)
     if result.undo_id is not None:
         data["undo_id"] = result.undo_id
     return data
-
-
-MAX_QUESTION_CHARS = 100_000
-
-_QUESTION = "confirm"
-#: A form without fields is a plain yes or no.
-_NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
-_CANNOT_ASK = (
-    "This server asks the user before each change, and this client cannot show the question"
-    " (MCP elicitation). Tell the user so."
-)
 
 
 @dataclass
@@ -147,7 +144,7 @@ class _Elicitation(Pause):
         return False
 
     def resume(self) -> tuple[object, str | None] | None:
-        answer = (self.params.input_responses or {}).get(_QUESTION)
+        answer = (self.params.input_responses or {}).get(_QUESTION_ID)
         if answer is None or self.params.request_state is None:
             return None
         digest, _, ticket = self.params.request_state.partition(".")
@@ -175,17 +172,17 @@ def _input_required(preview: Preview) -> types.InputRequiredResult:
     """
     form = types.ElicitRequestFormParams(message=_question(preview), requested_schema=_NO_FIELDS)
     return types.InputRequiredResult(
-        input_requests={_QUESTION: types.ElicitRequest(params=form)},
+        input_requests={_QUESTION_ID: types.ElicitRequest(params=form)},
         request_state=f"{preview.digest}.{secrets.token_hex(16)}",
     )
 
 
 def _question(preview: Preview) -> str:
     text = preview.text
-    if len(text) > MAX_QUESTION_CHARS:
+    if len(text) > _MAX_QUESTION_CHARS:
         warning = (
             f"This change is too long to show whole. Paths changed: {len(preview.changes):,}."
-            f" Characters left out below: {len(text) - MAX_QUESTION_CHARS:,}."
+            f" Characters left out below: {len(text) - _MAX_QUESTION_CHARS:,}."
         )
-        text = f"{warning}\n\n{text[:MAX_QUESTION_CHARS]}"
+        text = f"{warning}\n\n{text[:_MAX_QUESTION_CHARS]}"
     return f"Allow this? {text}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import time
 from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
@@ -11,9 +10,8 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.errors import logger
 from vfs_core import Filesystem, NotFoundError, VFSError
-
-logger = logging.getLogger("vfs_actions")
 
 _WEEK_SECONDS = 7 * 24 * 3600
 _notes_of: WeakKeyDictionary[Filesystem, Filesystem] = WeakKeyDictionary()

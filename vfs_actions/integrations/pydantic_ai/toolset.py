@@ -10,8 +10,8 @@ from pydantic_ai.tools import ToolAnnotations, ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from vfs_actions.definition.action import Action
-from vfs_actions.definition.results import Preview, Result
-from vfs_actions.integrations.approvals import Approvals, StoredPause
+from vfs_actions.definition.results import Result
+from vfs_actions.integrations.approvals import Approvals, Question, StoredPause
 from vfs_actions.integrations.binding import Binding, ContextSource, identity, parsed
 from vfs_actions.runtime.call import Call
 from vfs_actions.runtime.toolkit import Toolkit
@@ -82,10 +82,7 @@ class _Deferral(StoredPause):
         self._toolkit = toolkit
         self._ctx = ctx
 
-    def ask(self, preview: Preview) -> object:
-        question = self.keep(preview)
-        if isinstance(question, str):
-            return question
+    def show(self, question: Question) -> object:
         raise ApprovalRequired({"text": question.text, "diff": question.diff})
 
     def resume(self) -> tuple[object, str | None] | None:

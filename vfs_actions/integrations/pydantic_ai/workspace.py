@@ -15,10 +15,10 @@ from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.results import Result
 from vfs_actions.integrations import backend_actions
-from vfs_actions.integrations.backend_actions import inside, value_of
+from vfs_actions.integrations.backend_actions import relative, value_of
 from vfs_actions.integrations.binding import Binding, ContextSource
 from vfs_actions.runtime.toolkit import Toolkit
-from vfs_core import Entry, paths
+from vfs_core import Entry
 
 # Each is also the builtin error that the workspace protocol asks for.
 _ERRORS: dict[str, type[vfs_core.VFSError]] = {
@@ -47,31 +47,31 @@ class FileWorkspaceBackend:
         return "/"
 
     async def read_bytes(self, path: str) -> bytes:
-        content: bytes = await self._find(backend_actions.read_bytes, path)
+        content: bytes = await self._value(backend_actions.read_bytes, path)
         return content
 
     async def write_bytes(self, path: str, data: bytes) -> None:
-        await self._run(*backend_actions.writing(path, data))
+        await self._run(*backend_actions.write_call(path, data))
 
     async def stat(self, path: str) -> FileEntry:
-        return _file_entry((await self._find(backend_actions.stat, path)).at(inside(path)))
+        return _file_entry((await self._value(backend_actions.stat, path)).at(relative(path)))
 
     async def list_dir(self, path: str) -> Sequence[FileEntry]:
-        return list(map(_file_entry, await self._find(backend_actions.list_directory, path)))
+        return list(map(_file_entry, await self._value(backend_actions.list_directory, path)))
 
     async def make_dir(self, path: str) -> None:
-        await self._run("create_directory", {"path": inside(path)})
+        await self._run("create_directory", {"path": relative(path)})
 
     async def remove(self, path: str) -> None:
-        arguments = {"path": inside(path), "follow_links": False}
+        arguments = {"path": relative(path), "follow_links": False}
         found = await self._run(backend_actions.stat, arguments)
-        await self._run(*backend_actions.removing(path, found))
+        await self._run(*backend_actions.delete_call(path, found))
 
     async def exists(self, path: str) -> bool:
-        return bool((await self._run("file_exists", {"path": inside(path)})).data["exists"])
+        return bool((await self._run("file_exists", {"path": relative(path)})).data["exists"])
 
     async def realpath(self, path: str) -> str:
-        return f"/{await self._find(backend_actions.real_path, path)}"
+        return f"/{await self._value(backend_actions.real_path, path)}"
 
     async def move(self, src: str, dst: str) -> None:
         await self._transfer(backend_actions.move, src, dst)
@@ -82,11 +82,11 @@ class FileWorkspaceBackend:
     async def _transfer(self, action: Action, source: str, destination: str) -> None:
         await self._run(
             action,
-            {"source": inside(source), "destination": inside(destination), "overwrite": True},
+            {"source": relative(source), "destination": relative(destination), "overwrite": True},
         )
 
-    async def _find(self, action: Action, path: str) -> Any:
-        return value_of(await self._run(action, {"path": inside(path)}))
+    async def _value(self, action: Action, path: str) -> Any:
+        return value_of(await self._run(action, {"path": relative(path)}))
 
     async def _run(self, action: str | Action, arguments: dict[str, Any]) -> Result:
         result = await self._toolkit.arun(action, arguments, self._context)
@@ -126,7 +126,7 @@ class FileWorkspace(AbstractCapability[Any]):
 
 def _file_entry(entry: Entry) -> FileEntry:
     return FileEntry(
-        name=paths.name_of(entry.path),
+        name=entry.name,
         path=f"/{entry.path}",
         is_dir=entry.kind == "directory",
         size=entry.size if entry.kind == "file" else None,
