@@ -1,4 +1,4 @@
-"""A copy-on-write layer: reads fall through to the base, and changes stay here."""
+"""`Overlay`: the copy-on-write view behind a draft."""
 
 from __future__ import annotations
 
@@ -50,14 +50,21 @@ _Answer = TypeVar("_Answer", Entry, tuple[Entry, bytes], tuple[Entry, BinaryIO])
 
 
 class Staged(NamedTuple):
+    """A file, directory or link that exists only in the overlay."""
+
     entry: Entry
     content: Held | None = None
-    #: For a base without modes.
+    #: Used only if the base has no modes.
     visibility: Visibility | None = None
     target: str = ""
 
 
 class Overlay(ViewProtocol):
+    """Stages every change instead of passing it on. Reads of other paths go to `base`.
+
+    The base's views admit each change when it is staged, so the draft refuses what they would.
+    """
+
     def __init__(self, base: Adapter) -> None:
         self.base = base
         self.lock = new_lock()
@@ -70,34 +77,38 @@ class Overlay(ViewProtocol):
             self.staged: dict[str, Staged | None] = {}
             #: What the base held when each path was first read or touched.
             self.seen: dict[str, Entry | None] = {}
-            #: Kept apart, because changing an ACL does not change a version.
+            #: The first visibility seen. It is tracked separately, as an ACL change keeps the
+            #: version.
             self.seen_visibility: dict[str, Visibility] = {}
-            #: Whether or not they have been made again since.
+            #: Every directory that was removed, even if it was then created again.
             self.removed_directories: set[str] = set()
             self._children: dict[str, set[str]] = {}
             self._growth: dict[object, tuple[int, int]] = {}
             self._spool = Spool()
-            #: Replaced at every change.
+            #: Replaced at every change, so that `write` can detect a race.
             self._change_token = object()
 
     # Looking things up.
 
     def _lookup(self, path: str) -> Staged | None:
-        """What is staged at `path`, or `None` to ask the base. Raises if nothing can be there."""
+        """Return what is staged at `path`, or `None` if the base should be asked.
+
+        Raise if the staged changes rule the path out, as when it or a parent was deleted.
+        """
         with self.lock:
             if not self.staged:
                 return None
             if staged := self.staged.get(path):
                 return staged
             above = [each for each in paths.ancestors(path) if each in self.staged]
-            # What stands in the way of a path is the highest thing above it that is no directory.
+            # Find the topmost staged parent that is not a directory, since it blocks the path.
             nearest = next(
                 (each for each in reversed(above) if not self._is_staged_directory(each)), path
             )
             if nearest not in self.staged and (not above or self._base_has_directory(above[0])):
                 return None
             staged = self.staged.get(nearest)
-        # The base's views have their say first: what they hide is denied, not missing.
+        # A hidden path must be reported as denied rather than missing, so ask the base first.
         require_readable(self.base, path)
         if staged is None:
             raise NotFoundError(path=path)
@@ -120,6 +131,7 @@ class Overlay(ViewProtocol):
         return staged
 
     def _from_base(self, path: str, ask: Callable[[], _Answer]) -> _Answer:
+        """Call `ask`, and record the entry in `seen` if this is the first look at `path`."""
         try:
             answer = ask()
         except NotFoundError:
@@ -129,7 +141,7 @@ class Overlay(ViewProtocol):
         return answer
 
     def _found(self, path: str) -> Entry | None:
-        """What a change to `path` replaces. Raises if something above it is not a directory."""
+        """Return the entry at `path`, or `None`. Unlike `find`, raise if a parent is a file."""
         try:
             return self.stat(path)
         except NotFoundError:
@@ -216,7 +228,7 @@ class Overlay(ViewProtocol):
         chunks = chunks_of(content)
         held = self._spool.hold(metered(chunks, check) if self.quotas(path) else chunks)
         with self.lock:
-            # The base need not be asked again: `apply` checks it against what was first seen.
+            # Check again only after a staged change. `apply` catches changes to the base.
             if self._change_token is not token:
                 require_replaceable(self, path, found := self._found(path), options)
             check(held.size)
@@ -324,11 +336,11 @@ class Overlay(ViewProtocol):
             self.staged[path] = staged
             siblings.add(path)
 
-    # What only the base can say.
+    # Questions passed on to the base.
 
     def admit(self, intents: Sequence[Intent]) -> None:
         growth = dict(self._growth)
-        # A draft over this one has staged more.
+        # Add the growth staged by any draft that is stacked on this one.
         for quota, (size, count) in ((intents and intents[0].staged) or {}).items():
             own = growth.get(quota, (0, 0))
             growth[quota] = own[0] + size, own[1] + count
@@ -364,7 +376,10 @@ class Overlay(ViewProtocol):
 
 
 class HistoryOverlay(Overlay):
-    """Takes its own copy of a log before adding to it, since the base will use the same numbers."""
+    """An overlay for the state, which copies a revision log before first adding to it.
+
+    The base's later commits reuse the draft's segment numbers, so the two logs must not be merged.
+    """
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
         from vfs_core.history.revisions.log import DIRECTORY
@@ -376,7 +391,7 @@ class HistoryOverlay(Overlay):
         return super().write(path, content, options)
 
     def _detach(self, directory: str) -> None:
-        """Copy in a directory's files, and from then on show nothing of the base's there."""
+        """Copy the files of `directory` into the overlay, and stop showing the base's there."""
         while True:
             try:
                 entries = self.base.scan(directory, ScanOptions(recursive=False))

@@ -1,4 +1,4 @@
-"""Where a draft keeps its bytes: in memory at first, then in one nameless temporary file."""
+"""Storage for a draft's file contents: memory at first, then one anonymous temporary file."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MEMORY_BUDGET = 16 * 2**20
 
 
 class Held:
-    """Some bytes in a spool. Their space is used again once nothing refers to this."""
+    """The content of one file in a spool. Its space is reused once it is garbage-collected."""
 
     def __init__(self, data: bytes = b"", pages: _Pages | None = None) -> None:
         self.size = len(data)
@@ -53,7 +53,7 @@ class Spool:
                 held = Held(first)
                 weakref.finalize(held, self._forget, len(first)).atexit = False
                 return held
-            # A forked child must not take pages that its parent will take too.
+            # A forked child needs its own file, or it would allocate the same pages as its parent.
             if self._pages is None or self._pages.owner != os.getpid():
                 self._pages = _Pages()
             pages = self._pages
@@ -70,7 +70,7 @@ class Spool:
 
 
 class _Pages:
-    """A sparse file of equal pages. Having no name, it leaves nothing behind after a crash."""
+    """A sparse file of fixed-size pages. It is anonymous, so a crash leaves nothing behind."""
 
     def __init__(self) -> None:
         self.owner = os.getpid()
@@ -99,7 +99,7 @@ class _Pages:
     def read(self, number: int, size: int) -> bytes:
         assert self._file is not None
         if hasattr(os, "pread"):
-            # Leaves alone the file position, which a fork shares.
+            # `pread` does not use the file position, which is shared with forked processes.
             return os.pread(self._file.fileno(), size, number * _PAGE_SIZE)
         with self._lock:
             self._file.seek(number * _PAGE_SIZE)

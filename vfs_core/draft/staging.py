@@ -1,4 +1,4 @@
-"""What a draft has staged, and checking and applying it."""
+"""Listing a draft's changes, checking them for conflicts, and applying them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from vfs_core.views.stack import Cache, Stack
 
 
 class Staging:
-    """A draft's two overlays, and what it takes to land the one over the files."""
+    """A draft's overlays of the files and of the history. Only the files are ever applied."""
 
     def __init__(self, base: Stack) -> None:
         self._base = base
@@ -39,7 +39,7 @@ class Staging:
         if base.state is not self._base.state:
             raise ConfigError("into= must be a recording of the filesystem that this is a draft of")
         if base.state is None:
-            # A record that lasts only this call still lets a failure be put back.
+            # Without history, record in memory so that a failed apply can still be put back.
             base = base._replace(state=Overlay(MemoryAdapter()), cache=Cache())
         with self._files.lock:
             steps = self._steps()
@@ -60,7 +60,7 @@ class Staging:
                 restored = journal.restored = []
                 apply(tracked.files, steps)
         except BaseException:
-            # What was put back is as the draft saw it, so that `apply` can be tried again.
+            # Files that were put back have new versions. Accept them, so that a retry can succeed.
             self._files.seen.update((entry.path, entry) for entry in restored)
             raise
         return journal.id
@@ -80,7 +80,7 @@ class Staging:
         ]
 
     def _directories_to_keep(self) -> Iterator[Step]:
-        """One that was deleted and made again would, on S3, go with the files that were in it."""
+        """Yield steps for re-created directories, which on S3 would vanish with their files."""
         for path, staged in self._files.staged.items():
             found = self._files.seen[path]
             is_kept = staged is not None and staged.entry.kind == kind_of(found) == "directory"
@@ -97,7 +97,7 @@ class Staging:
             options = WriteOptions(visibility=visibility, content_type=entry.content_type)
             return whole_if_small(entry.size, chunks), options
 
-        # A mode that the store would give anyway is left to the store.
+        # Pass a mode only if it differs from the one that the store would choose.
         if found is not None and found.kind == entry.kind:
             usual = found.mode
         else:
@@ -127,15 +127,17 @@ class Staging:
             return False
 
     def _conflicts(self, steps: Sequence[Step]) -> Iterator[str]:
+        """Yield the paths where a change to the base conflicts with `steps`."""
         base = self._base.files
         stale = in_parallel(self._is_stale, steps, files.readers(base))
         yield from (step.path for step in compress(steps, stale))
-        # Made again, a directory that has gone would not be as private as it may have been.
+        # A parent was deleted. Creating it again with the default mode could make it less private.
         for parent in {paths.parent(step.path) for step in steps if step.wanted and not step.found}:
             seen = self._files.seen.get(parent)
             if seen is not None and seen.mode is not None and self._find_in_base(parent) is None:
                 yield parent
-        # One that was made again may be more open, which must not expose a newcomer's file.
+        # Someone added a file to a directory that the draft removes. Even if the draft creates the
+        # directory again, its new mode could expose that file.
         removed = self._files.removed_directories & {step.path for step in steps}
         for directory in removed:
             if paths.parent(directory) not in removed:
@@ -144,7 +146,7 @@ class Staging:
                     yield from (e.path for e in inside if not self._files.seen.get(e.path))
 
     def _find_in_base(self, path: str) -> Entry | None:
-        # The link is one that the draft replaces; if not, the write itself is refused.
+        # A link above `path` is either replaced by the draft, or makes the write itself fail.
         return find_unless_behind_link(self._base.files, path)
 
     def _is_stale(self, step: Step) -> bool:

@@ -1,4 +1,4 @@
-"""Revisions and undo: one engine over the adapter contract, for every writable store."""
+"""Revisions and undo, implemented once on top of `Adapter` for every writable store."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""History's times: whole microseconds since the epoch."""
+"""Timestamps as the history stores them: whole microseconds since the epoch."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _last = 0
 
 
 def now() -> int:
-    """Never the same twice in one process, so that records sort in the order they were made."""
+    """Return the time, strictly increasing within a process so that records sort in order."""
     global _last
     with _lock:
         _last = max(time.time_ns() // 1000, _last + 1)

@@ -1,4 +1,4 @@
-"""The envelope of every history file but packs: a version, a body, a JSON header, a checksum."""
+"""The format of log segments, undo records and keys: version, body, JSON header and checksum."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def frame(header: dict[str, Any], *body: bytes) -> bytes:
 
 
 def unframe(data: bytes, what: str) -> tuple[dict[str, Any], bytes]:
-    """The header and the body."""
+    """Verify a frame, and return its header and body. `what` names the file in errors."""
     if len(data) < BODY_OFFSET + 32 or sha256(memoryview(data)[:-32]).digest() != data[-32:]:
         raise damaged(what, "fails its checksum")
     magic, version, length = _PREFIX.unpack_from(data)
@@ -48,7 +48,7 @@ def damaged(what: str, how: str) -> CorruptError:
 
 @contextmanager
 def parsing(what: str) -> Iterator[None]:
-    """A checksum does not prove that this library wrote a file, so parsing may fail in any way."""
+    """Turn parsing errors into `CorruptError`. A crafted file can have a valid checksum."""
     try:
         yield
     except (

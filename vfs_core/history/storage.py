@@ -1,4 +1,4 @@
-"""The few things that every part of history asks of the state directory."""
+"""Helpers for reading, writing and deleting files in the state directory."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from vfs_core.history.frames import damaged
 from vfs_core.views.protocol import QuotaExempt
 
 CREATE = WriteOptions(overwrite=False)
-#: For what finishes or frees: a full history must still be able to seal, expire and prune.
+#: Exempt from the quota: a full history must still be able to seal, expire and prune.
 UPKEEP = QuotaExempt()
 CREATE_FOR_UPKEEP = QuotaExempt(overwrite=False)
 
@@ -22,7 +22,7 @@ def write(state: Adapter, path: str, content: Content, options: WriteOptions) ->
         return state.write(path, content, options)
     except VFSError as error:
         if error.path == path:
-            # A caller would take this path for one of its own.
+            # Drop the path, which the caller would mistake for one in its own tree.
             error.reason, error.path = f"cannot write the history: {error.reason}", None
         raise
 
@@ -44,7 +44,7 @@ def read_if_there(state: Adapter, path: str) -> tuple[Entry, bytes] | None:
 
 
 def remove(state: Adapter, paths: Iterable[str]) -> None:
-    """Delete files that others may be deleting too."""
+    """Delete files, ignoring those that someone else has already deleted."""
     if entries := [Entry(path, "file") for path in paths]:
         for error in state.delete_many(entries):
             if error is not None and not isinstance(error, NotFoundError):

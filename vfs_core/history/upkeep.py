@@ -1,4 +1,4 @@
-"""What is done to a history as a whole: pruning, verifying and erasing it."""
+"""Pruning, verifying and erasing a whole history."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def delete_history(stack: Stack) -> None:
             with suppress(*ABSENT, NotEmptyError):
                 state.remove_directory("")
             return
-        # The log goes first, so that what a crash leaves is unused and not damaged.
+        # Delete the log first, so that a crash leaves unused packs rather than broken revisions.
         storage.remove(state, (e.path for e in entries if paths.parent(e.path) == logs.DIRECTORY))
         with suppress(ConflictError):
             apply(state, (Step(entry.path, entry, None) for entry in entries))
@@ -62,7 +62,7 @@ def delete_history(stack: Stack) -> None:
 
 
 def _require_nothing_hidden(stack: Stack, revisions: Iterable[Recorded]) -> None:
-    """A view cannot destroy the past of what it cannot see."""
+    """Raise if `revisions` hold a path that this view hides, since it may not destroy those."""
     objects = Objects(stack, logs.load(stack))
     cleared = None
     for recorded in revisions:

@@ -1,1 +1,1 @@
-"""What is written once over the adapter contract: links, files, listings, trees, transfers."""
+"""Logic that works on any adapter: links, files, handles, trees, `apply` and mirror."""

@@ -1,8 +1,8 @@
-"""The one routine that lands a set of changes: for trees, mirrors, rollbacks, undos and drafts.
+"""Applying a planned set of changes. Tree operations, mirror, rollback, undo and drafts use it.
 
-A path is changed only while it still holds what the planner found there; otherwise that is a
-`ConflictError`. Links are never followed. Whatever can wait is deleted last, so a failure part-way
-leaves too much, never too little.
+A path is changed only if it still holds what the planner found there; otherwise that is a
+`ConflictError`. Links are never followed. Deletes come last unless they block a write, so a failure
+part-way leaves extra files rather than missing ones.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from vfs_core.errors import (
 )
 from vfs_core.views.protocol import Intent, QuotaExempt, admit, make_directories
 
-#: A file up to this size is handled whole, many at a time. A larger one is streamed.
+#: Files up to this size are held in memory and written in batches. Larger ones are streamed.
 SMALL_FILE = 2**20
 _BATCH_BYTES = 16 * 2**20
 _BATCH_FILES = 1000
@@ -44,19 +44,21 @@ class Wanted(NamedTuple):
     kind: Kind
     size: int = 0
     mode: int | None = None
-    #: A file's content, with its visibility and content type. Called when its turn comes.
+    #: Returns a file's content, and options with its visibility and content type. Called lazily.
     load: Callable[[], tuple[Content, WriteOptions]] | None = None
-    #: Tried before `load`: puts the file at a path without reading it, or returns `None`.
+    #: Tried before `load`. Copies the file inside the store, or returns `None` if it cannot.
     copy: Callable[[str, WriteOptions], Entry | None] | None = None
     #: A link's target.
     target: str = ""
 
 
 class Step(NamedTuple):
+    """A planned change of `path` from `found` to `wanted`. `None` means that nothing is there."""
+
     path: str
     found: Entry | None
     wanted: Wanted | None
-    #: Write the file over whichever version is there by then.
+    #: Write the file even if the path has changed since it was planned.
     unconditional: bool = False
 
 
@@ -70,14 +72,17 @@ def apply(
     progress: Callable[[Progress], object] | None = None,
     on_written: Callable[[Entry], object] | None = None,
 ) -> None:
-    """Land `steps`, after the store has admitted all of them.
+    """Apply `steps`, after the store has admitted all of them.
 
-    A directory that is not empty when its turn comes stays, unless `whole_directories` asks for it
-    to be refused. `workers` is how many `load` calls to make at once.
+    A directory that is to be removed but is not empty is left in place, or is an error with
+    `whole_directories`. With `over_quota`, no quota refuses the steps. `workers` is how many files
+    to load at once. `on_written` is called with each new file and link.
     """
     ordered = sorted(steps, key=lambda step: step.path)
     admit_steps(store, ordered, whole_directories, over_quota)
     in_the_way, leaving = _removals(ordered)
+    # Deletes come last, so the writes may pass a quota until then: the total has been admitted.
+    # They are flushed, since a delete may remove the only other copy.
     frees_space = bool(in_the_way or leaving)
     options = QuotaExempt(durable=frees_space) if over_quota or frees_space else PLAIN_WRITE
     cleared = {entry.path for entry in in_the_way}
@@ -108,7 +113,7 @@ def apply(
         for path, mode in reversed(modes.items()):
             if mode & 0o700 != 0o700:
                 store.set_mode(path, mode)
-        # Last, since on S3 the deletes take an implicit directory with them.
+        # Make empty directories last: on S3, deleting the last file removes an implicit directory.
         made = modes.keys() | {paths.parent(step.path) for step, _ in arriving}
         make_directories(
             store, {step.path: None for step, _ in directories if step.path not in made}
@@ -123,7 +128,7 @@ def restore(
     workers: int = 1,
     on_written: Callable[[Entry], object] | None = None,
 ) -> None:
-    """`apply` for putting things back, which one's own read-only directories must not prevent."""
+    """As `apply`, but make read-only parent directories writable while it runs."""
     given_a_mode = {path for path, _, wanted, _ in steps if wanted and wanted.mode is not None}
     opened: dict[str, int] = {}
     try:
@@ -142,7 +147,7 @@ def restore(
 
 
 def whole_if_small(size: int, chunks: Iterable[bytes]) -> Content:
-    """For `Wanted.load`: small files are written many at a time, and large ones streamed."""
+    """Return content for `Wanted.load`: bytes if the file is small enough to batch, else chunks."""
     return b"".join(chunks) if size <= SMALL_FILE else chunks
 
 
@@ -167,7 +172,7 @@ def admit_steps(
 
 
 def _removals(steps: Sequence[Step]) -> tuple[list[Entry], list[Entry]]:
-    """What must go before anything is written, and what can go after."""
+    """Return the entries to remove before the writes, and those to remove after them."""
     in_the_way: dict[str, Entry] = {}
     leaving = []
     needed = paths.all_ancestors(step.path for step in steps if step.wanted)
@@ -184,7 +189,7 @@ def _removals(steps: Sequence[Step]) -> tuple[list[Entry], list[Entry]]:
 
 @contextmanager
 def _as_conflicts() -> Iterator[None]:
-    """Each of these means that the tree is no longer as the planner found it."""
+    """Raise `ConflictError` for errors that mean the tree has changed since it was planned."""
     try:
         yield
     except (
@@ -206,14 +211,14 @@ def _remove(store: Adapter, entries: Sequence[Entry], must_go: bool) -> None:
     harmless = ABSENT if must_go else (*ABSENT, NotEmptyError)
     outcomes = store.remove_directories([e for e in entries if e.kind == "directory"])
     if errors := [error for error in outcomes if error and not isinstance(error, harmless)]:
-        # A directory is not empty when one in it could not go, and that is the cause.
+        # Prefer the root cause: `NotEmptyError` may only mean that a subdirectory was refused.
         raise min(errors, key=lambda error: isinstance(error, NotEmptyError))
 
 
 def _make_writable_directories(
     store: Adapter, modes: Mapping[str, int], existing: set[str]
 ) -> None:
-    """Writable while they fill, and never more open to others than they will end up."""
+    """Create or update directories with their final modes, plus full access for the owner."""
 
     def fix_modes(directories: Iterable[str]) -> None:
         for path in directories:
@@ -227,7 +232,7 @@ def _make_writable_directories(
 
 
 def in_batches(items: Iterable[_Item], size_of: Callable[[_Item], int]) -> Iterator[list[_Item]]:
-    """Runs of small files that fit in memory together, and each large file alone."""
+    """Yield batches of small files that fit in memory together, and each large file alone."""
     batch: list[_Item] = []
     total = 0
     for item in items:
@@ -245,7 +250,7 @@ def in_batches(items: Iterable[_Item], size_of: Callable[[_Item], int]) -> Itera
 
 
 class _FileWriter:
-    """The files of one `apply`."""
+    """Writes the files of one `apply` in batches, and reports progress."""
 
     def __init__(
         self,
@@ -277,9 +282,9 @@ class _FileWriter:
                     raise outcome
 
     def _start(self, file: tuple[Step, Wanted]) -> Entry | Write:
-        """Land a file now, or return the write that will."""
+        """Copy or stream a file and return its entry, or return a `Write` for the batch."""
         (path, found, _, unconditional), wanted = file
-        # Never setuid or setgid: the file's new owner is whoever is running this.
+        # Drop setuid and setgid, since the new file belongs to the current user.
         options = self._options._replace(mode=None if wanted.mode is None else wanted.mode & 0o777)
         if not unconditional:
             options = expecting(self._store, path, found, options)
@@ -307,7 +312,10 @@ class _FileWriter:
 
 
 def describe(differences: Iterable[tuple[str, Kind | None, Kind | None]]) -> list[Change]:
-    """The `Change` list for paths that differ, each given with its kind before and after."""
+    """Turn `(path, old kind, new kind)` triples into a sorted list of `Change`.
+
+    An added or deleted directory is left out if the same change to a child implies it.
+    """
     changes = []
     for path, old, new in differences:
         if old and new and (old == "directory") == (new == "directory"):

@@ -26,7 +26,7 @@ from vfs_core.paths import normalize
 from vfs_core.views.protocol import Intent, admit, quotas
 
 CHUNK_SIZE = 2**20
-#: How long, in pauses, a change keeps trying while others get in first.
+#: The total time that a change may pause between retries while it keeps losing races.
 CONTENTION_SECONDS = 120
 
 
@@ -56,7 +56,7 @@ def stream(
     offset: int = 0,
     length: int | None = None,
 ) -> Iterator[bytes]:
-    """An open file's chunks, up to the size it was opened at. The iterator owns the reader."""
+    """Return the chunks of an open file, up to `entry.size`. The iterator closes `reader`."""
 
     def chunks() -> Iterator[bytes | None]:
         with reader:
@@ -69,12 +69,12 @@ def stream(
                     remaining -= len(chunk)
                     yield chunk
             except VFSError as error:
-                # A reader knows only its store's own path.
+                # The reader's error has the store's path, and the caller needs the view's.
                 error.path = entry.path
                 raise
 
     started = chunks()
-    # Once started, closing or dropping the generator closes the reader.
+    # Enter the `with` block, so that closing or dropping the generator closes the reader.
     next(started)
     return cast(Iterator[bytes], started)
 
@@ -85,7 +85,7 @@ def read_many(store: Adapter, paths: Sequence[str]) -> dict[str, bytes]:
 
 
 def readers(store: Adapter) -> int:
-    """How many reads to make at once. Without a round trip to hide, threads only cost."""
+    """Return how many reads to make at once. Threads only help on a remote store."""
     return store.concurrency if store.supports("remote") else 1
 
 
@@ -128,7 +128,7 @@ def write(store: Adapter, path: str, content: Content, options: WriteOptions) ->
 
 
 def require_conditions(store: Adapter, path: str) -> None:
-    # A read-only store has a better reason to give.
+    # On a read-only store, let the change itself fail with the clearer "read-only" error.
     if not store.supports("conditional_write", path) and store.supports("write", path):
         raise UnsupportedError("this store cannot make a change conditional", path=path)
 
@@ -142,13 +142,13 @@ def bounded(chunks: Iterator[bytes], max_bytes: int | None, path: str) -> Iterat
 
 
 def file_or_none(found: Entry | None) -> Entry | None:
-    """What a plain write would replace: never a directory."""
+    """Return `found` if it is a file, the only kind of entry that a write replaces."""
     return found if kind_of(found) == "file" else None
 
 
 def write_many(store: Adapter, writes: Sequence[Write]) -> list[Entry]:
     def replaced(path: str) -> Entry | None:
-        # Only a quota cares what is there, and finding out may cost a request for each.
+        # Only a quota needs the old size, and looking it up may cost a request per file.
         return file_or_none(links.locate(store, path)[1]) if quotas(store, path) else None
 
     admit(store, [Intent(path, replaced(path), "file", len(data)) for path, data, _ in writes])
@@ -189,7 +189,11 @@ def _rewrite(
     read: Callable[[str], tuple[Entry, Content | Callable[[], Content]]],
     first_content: Callable[[], bytes] | None,
 ) -> Entry:
-    """Write what `read` makes of a file over the version that it read, until that succeeds."""
+    """Replace a file on condition that its version is unchanged, and retry on conflict.
+
+    `read` returns the file's entry, and the new content or a function that makes it.
+    `first_content` makes the content if the file is missing.
+    """
     require_conditions(store, path)
     for _ in attempts(CONTENTION_SECONDS):
         try:
@@ -202,7 +206,7 @@ def _rewrite(
             content, options = first_content, WriteOptions(overwrite=False)
         except ConflictError:
             continue
-        # Outside the `try`, so that the caller's own errors are never taken for contention.
+        # Outside the `try`, so that an error from the caller's function never causes a retry.
         ready = content() if callable(content) else content
         try:
             return write(store, path, ready, options)
@@ -212,19 +216,22 @@ def _rewrite(
 
 
 def get_visibility(store: Adapter, path: str) -> Visibility:
-    # A store where all is private may say so without looking.
+    # Raise for a missing file: a store where everything is private may answer without checking.
     links.stat(store, path)
     return links.follow(store.get_visibility, path)
 
 
 def visibility_to_restate(store: Adapter, path: str) -> Visibility | None:
-    """What a write must ask for to leave a file as visible as it is. A mode stays by itself."""
+    """Return the `visibility` that a rewrite must pass for the file to keep the one it has.
+
+    It is `None` on a store with modes, where an overwrite keeps the mode.
+    """
     if store.supports("modes", path):
         return None
     try:
         return "public" if store.get_visibility(path) == "public" else None
     except (UnsupportedError, AccessDeniedError):
-        # Not allowed to ask: private is the safe side to be wrong on.
+        # The visibility cannot be read, so assume private, which exposes nothing.
         return None
 
 

@@ -30,7 +30,7 @@ class TextOptions(NamedTuple):
 def parse_mode(
     mode: str, encoding: str | None, errors: str | None, newline: str | None
 ) -> tuple[str, TextOptions | None]:
-    """`"r"`, `"w"` or `"x"`, and how to code the text unless the mode is binary."""
+    """Validate the arguments of `open`. Return "r", "w" or "x", and any text options."""
     if mode not in ("r", "rt", "rb", "w", "wt", "wb", "x", "xt", "xb"):
         raise ConfigError("mode must be r, w or x, with b for binary; to add to a file use append")
     if mode.endswith("b"):
@@ -55,7 +55,7 @@ def open_reader(
 def open_writer(
     store: Adapter, path: str, text: TextOptions | None, options: WriteOptions
 ) -> BinaryWriter | TextWriter:
-    # Refuse now what would be refused at the end, before the caller has done its work.
+    # Fail on opening rather than on closing, before the caller has produced the data.
     if options.is_conditional:
         files.require_conditions(store, path)
     target, found = links.locate(store, path)
@@ -66,7 +66,7 @@ def open_writer(
 
 
 class _RawReader(SeekableReader):
-    """An adapter's reader, with its errors in the caller's path and no descriptor to leak."""
+    """Wraps an adapter's reader, to put the caller's path in errors and to hide its `fileno`."""
 
     def __init__(self, path: str, reader: BinaryIO) -> None:
         self._path = path
@@ -94,19 +94,40 @@ class _RawReader(SeekableReader):
 
 
 class BinaryReader(io.BufferedReader):
+    """A seekable binary file, from `Filesystem.open(path, "rb")`.
+
+    Attributes:
+        entry: The `Entry` of the version that is being read.
+    """
+
     def __init__(self, entry: Entry, reader: BinaryIO) -> None:
         super().__init__(_RawReader(entry.path, reader), _BUFFER_SIZE)
         self.entry = entry
 
 
 class TextReader(io.TextIOWrapper):
+    """A seekable text file, from `Filesystem.open(path, "r")`.
+
+    Attributes:
+        entry: The `Entry` of the version that is being read.
+    """
+
     def __init__(self, reader: BinaryReader, text: TextOptions) -> None:
         super().__init__(reader, *text)
         self.entry = reader.entry
 
 
 class BinaryWriter(io.BufferedIOBase):
-    """Collects bytes aside, so that it can seek, and publishes them whole as `entry`."""
+    """A seekable binary file, from `Filesystem.open` with mode "wb" or "xb".
+
+    Data is buffered in memory, then past 8 MiB in a temporary file. `close`, or a clean exit from
+    `with`, publishes it atomically. `flush` does not. Nothing is published if the `with` block
+    raises, after `discard`, or if the object is garbage-collected while open.
+
+    Attributes:
+        entry: The new file's `Entry` once it is published, and `None` until then.
+        publish: Called with the whole content to store it.
+    """
 
     mode = "wb"
 
@@ -146,18 +167,22 @@ class BinaryWriter(io.BufferedIOBase):
         try:
             yield self._held
         except OSError as error:
-            # Remembered: a caller that carries on must not publish a file with a hole in it.
+            # Keep the failure, so that a caller who ignores it cannot publish an incomplete file.
             reason = f"cannot hold the data until it is published: {error.strerror}"
             self._failure = StorageError(reason, path=self._path)
             raise self._failure from None
 
     def close(self) -> None:
+        """Close the file and publish it. Inside `with`, publishing waits for the block to end.
+
+        It raises what `Filesystem.write` would, such as `ConflictError` for a stale `if_version`.
+        """
         super().close()
         if not self._in_with:
             self.discard() if self._is_abandoned else self._finish()
 
     def discard(self) -> None:
-        """Close without publishing."""
+        """Close the file without publishing it."""
         super().close()
         with suppress(OSError):
             self._held.close()
@@ -188,21 +213,27 @@ class BinaryWriter(io.BufferedIOBase):
         self.discard()
 
     def _dealloc_warn(self, source: object) -> None:
-        """A caller's `TextIOWrapper` calls this before `close` when it is only being collected."""
+        """Stop `close` from publishing. A `TextIOWrapper` calls this when garbage-collected."""
         self._is_abandoned = True
 
 
 class TextWriter(io.TextIOWrapper):
+    """A text file, from `Filesystem.open` with mode "w" or "x".
+
+    `close`, or a clean exit from `with`, publishes it atomically, as for `BinaryWriter`.
+    """
+
     def __init__(self, writer: BinaryWriter, text: TextOptions) -> None:
         self._writer = writer
         super().__init__(writer, *text)  # type: ignore[arg-type]
 
     @property
     def entry(self) -> Entry | None:
+        """The new file's `Entry` once it is published, and `None` until then."""
         return self._writer.entry
 
     def discard(self) -> None:
-        """Close without publishing."""
+        """Close the file without publishing it."""
         self._writer.discard()
 
     def __enter__(self) -> Self:

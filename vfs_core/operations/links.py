@@ -1,4 +1,4 @@
-"""Following symbolic links as virtual paths, so that every view judges the target afresh."""
+"""Following symbolic links above all views, so that each view checks the link's target too."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ _Result = TypeVar("_Result")
 
 
 def follow(operation: Callable[..., _Result], path: str, *arguments: Any) -> _Result:
-    """`operation(path, *arguments)`, started again on the target of each link that it meets.
+    """Call `operation(path, *arguments)`, and repeat it on the target of each link that it meets.
 
-    An error names the path that was asked for: a link's target may be hidden.
+    An error names the path that was asked for, because a link's target may be hidden.
     """
     try:
         return operation(path, *arguments)
@@ -47,6 +47,7 @@ def _redirect(current: str, signal: LinkMet, asked: str) -> str:
 
 
 def stat_unless_link(path: str, store: Adapter) -> Entry:
+    """Return the entry at `path`, or raise `LinkMet` if it is a link."""
     entry = store.stat(path)
     if entry.kind == "symlink":
         raise store.link_met(path)
@@ -66,7 +67,7 @@ def read_link(store: Adapter, path: str) -> str:
 
 
 def locate(store: Adapter, path: str, follow_last: bool = True) -> tuple[str, Entry | None]:
-    """The path that `path` leads to, and what is there."""
+    """Return the path that `path` leads to, and the entry there or `None`."""
 
     def look(current: str) -> tuple[str, Entry | None]:
         try:
@@ -78,5 +79,5 @@ def locate(store: Adapter, path: str, follow_last: bool = True) -> tuple[str, En
 
 
 def resolve(store: Adapter, path: str) -> str:
-    """The path that `path` leads to. Costs nothing on a store without links."""
+    """Return the path that `path` leads to. This makes no call on a store without links."""
     return locate(store, path)[0] if store.supports("links", path) else path

@@ -1,7 +1,7 @@
 """Making one tree match another, by changing only what differs.
 
-Versions of two stores never compare, so each side's version is noted with the hash of its content.
-The memo holds hashes only, never a name, and losing it costs nothing but reading the files again.
+Versions from two stores cannot be compared, so a memo caches the content hash of each version on
+either side. It holds only hashes, never a path. If it is lost, the files are just read again.
 """
 
 from __future__ import annotations
@@ -38,7 +38,8 @@ from vfs_core.views.stack import Stack
 
 _DIRECTORY = "mirrors"
 _HEADER = b"vfs mirror 1\n"
-#: A row is a version's key, then one of these two marks, then a content hash or another key.
+#: A memo row is a version's key, then `_HASH` and the hash of its content, or `_COPY_OF` and the
+#: key of the version that it was copied from.
 _HASH, _COPY_OF = b"h", b"c"
 _DIGEST_SIZE = 20
 _ROW_SIZE = 2 * _DIGEST_SIZE + 1
@@ -95,7 +96,7 @@ def mirror_stacks(
 
 
 class _Listings:
-    """Both listings, without what a mirror leaves alone."""
+    """The source's entries (`wanted`) and the target's (`present`), except those not to touch."""
 
     def __init__(self, source: Stack, target: Stack) -> None:
         self._store = target.files
@@ -111,7 +112,7 @@ class _Listings:
             at_once,
         )
         self.source_has_files = any(entry.kind != "directory" for entry in self.wanted.values())
-        #: Directories of the destination that hold something which stays.
+        #: Target directories that cannot be removed, because they hold a path not to touch.
         self._occupied: set[str] = set()
         self._drop_untouchable(guarded, unseen)
 
@@ -131,7 +132,7 @@ class _Listings:
                     self._occupied.update(paths.ancestors(path))
 
     def removals(self, delete: bool) -> list[Step]:
-        """The steps that remove what the source lacks. Raises if something must go and cannot."""
+        """Return the steps that remove what the source lacks. Raise if a path is blocked."""
         steps = []
         for path, found in self.present.items():
             wanted = self.wanted.get(path)
@@ -152,14 +153,17 @@ class _Listings:
         if found.kind != "directory":
             return True
         try:
-            # Only the destination knows of its mount points and of what it hides.
+            # The target's views refuse a mount point, or a directory that holds a hidden path.
             admit(self._store, [Intent(found.path, found, None)])
         except AccessDeniedError:
             return False
         return found.path not in self._occupied
 
     def directory_steps(self, steps: list[Step]) -> list[Step]:
-        """Unchanged directories that `steps` cannot write in, or that would go once emptied."""
+        """Return steps for unchanged directories that `apply` has to look after.
+
+        A read-only one must be made writable for `steps`, and an emptied one would vanish on S3.
+        """
         filled = {paths.parent(path) for path in self.wanted}
         touched = {paths.parent(step.path) for step in steps} - {step.path for step in steps}
         return [
@@ -171,7 +175,7 @@ class _Listings:
 
 
 class _Contents:
-    """Compares and copies files, reading only those of which the memo knows nothing."""
+    """Compares and copies files. A comparison reads only versions that the memo lacks."""
 
     def __init__(self, source: Adapter, target: Adapter, memo: _Memo) -> None:
         self._source = source
@@ -206,7 +210,7 @@ class _Contents:
             reading.read(entry.path)
         else:
             deque(files.stream(*reading.open(entry.path)), maxlen=0)
-        # A file that has been emptied since it was listed gives no chunk at all.
+        # A file that was emptied after it was listed is never read, so it has no hash yet.
         return reading.hashes.get(entry.path, _HASH + sha256().digest()[:_DIGEST_SIZE])
 
     def copy_of(self, entry: Entry) -> Wanted:
@@ -227,7 +231,7 @@ class _Contents:
 
 
 class _Hashing(View, fast_reads=True):
-    """A store that hashes each file which is read from it, once, from its start to its end."""
+    """Hashes each file that is read through it. A file must be read once, whole and in order."""
 
     def __init__(self, inner: Adapter, memo: _Memo) -> None:
         super().__init__(inner)
@@ -272,14 +276,14 @@ class _HashingReader(io.RawIOBase):
 
 
 class _Memo:
-    """One source's memo, in the destination's state directory. No failure of it gets out."""
+    """The hash cache for one source, kept in the target's state. Its errors are all ignored."""
 
     def __init__(self, state: Adapter | None, source: Adapter, *, read_only: bool) -> None:
         self._path = f"{_DIRECTORY}/{_digest(source.addresses('')).hex()}"
         self._is_new = True
         self._saved = {} if state is None else self._load(state)
         self._state = None if read_only else state
-        #: What this run has used or learned. The rest describes versions that are gone.
+        #: The rows that this run has used or added. A finished run drops the others as stale.
         self._current: dict[bytes, bytes] = {}
         self._lock = new_lock()
         self._next_save = time.monotonic() + _SAVE_EVERY_SECONDS
@@ -290,7 +294,7 @@ class _Memo:
             try:
                 data, self._is_new = state.read(self._path)[1], False
             except NotFoundError:
-                # What another source's mirror knew of the destination holds for this one too.
+                # Start from another source's memo, whose rows about the target are valid too.
                 for newest in _oldest_first(state)[-1:]:
                     data = state.read(newest.path)[1]
         body, checksum = data[:-_CHECKSUM_SIZE], data[-_CHECKSUM_SIZE:]
@@ -302,14 +306,14 @@ class _Memo:
         }
 
     def recall(self, key: bytes) -> bytes:
-        """What is known of a version, or `b""`."""
+        """Return the value stored for `key`, or `b""`, and keep its row for the next run."""
         fact = self._saved.get(key, b"")
         if fact:
             self._current.setdefault(key, fact)
         return fact
 
     def note(self, store: Adapter, entry: Entry, started: float, fact: bytes) -> None:
-        """Keep `fact`, learned after `started`, unless an edit could have kept the version."""
+        """Store `fact` for `entry`, unless an edit after `started` could have the same version."""
         if entry.version and entry.is_settled(started):
             self._current[_key_of(store, entry)] = fact
             if time.monotonic() >= self._next_save:
@@ -335,7 +339,7 @@ def _digest(words: Iterable[str]) -> bytes:
 
 
 def _key_of(store: Adapter, entry: Entry) -> bytes:
-    """Names one version of one file in one store."""
+    """Return the memo's key for one version of one file in one store."""
     return _digest((*store.addresses(entry.path), entry.version, str(entry.size)))
 
 

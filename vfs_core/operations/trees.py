@@ -32,13 +32,13 @@ from vfs_core.views.stack import Stack
 
 
 def scan(store: Adapter, path: str, options: ScanOptions) -> Iterator[Entry]:
-    """A lazy listing that has already raised if the directory cannot be listed."""
+    """Start a lazy listing, and raise at once if the directory cannot be listed."""
 
     def start(current: str) -> Iterator[Entry]:
         if current == path:
             entries = store.scan(path, options)
         else:
-            # Reached through a link, and shown under the link's name.
+            # The directory was reached through a link, so show its entries under the link's path.
             links.stat_unless_link(current, store)
             entries = Route(path, store, current).scan(path, options)
         return chain(tuple(islice(entries, 1)), entries)
@@ -47,6 +47,7 @@ def scan(store: Adapter, path: str, options: ScanOptions) -> Iterator[Entry]:
 
 
 def resume_key(store: Adapter, after: PathLike | Entry | None) -> str | None:
+    """Return the `sort_key` for the `after` argument of `list_contents`."""
     if isinstance(after, Entry):
         return after.sort_key
     path = "" if after is None else paths.normalize(after)
@@ -134,7 +135,7 @@ def _plan_copy(
     overwrite: bool,
     keep_public: bool,
 ) -> list[Step]:
-    """The steps that put `contents`, whose first is the top of the tree, at `dst`."""
+    """Return the steps that copy `contents` to `dst`. Its first entry is the top of the tree."""
     # The root always exists, so a tree can be copied there without `overwrite`.
     if found is not None and dst and not overwrite:
         raise AlreadyExistsError(path=dst)
@@ -161,9 +162,9 @@ def _plan_copy(
 
 
 def copy_of(source: Adapter, entry: Entry, target: Adapter, path: str, keep_public: bool) -> Wanted:
-    """What puts a copy of `entry` at `path`: with its mode if it has one, else private.
+    """Describe a copy of `entry` at `path`. It keeps its mode, or is private if it has none.
 
-    With `keep_public`, a public file stays so within one store that has visibility but no modes.
+    With `keep_public`, a public file stays public within one store that has no modes, such as S3.
     """
     if entry.kind == "symlink":
         return Wanted("symlink", target=source.read_link(entry.path))
@@ -203,7 +204,7 @@ def _apply_transfer(
     try:
         apply(store, steps, whole_directories=True, workers=workers, progress=progress)
     except ConflictError as conflict:
-        # The caller did not plan against a listing, so the plain reason serves it better.
+        # The caller of a copy or a move never saw the plan, so the original error is clearer.
         cause = conflict.__cause__
         if isinstance(cause, AlreadyExistsError | IsDirectoryError | NotDirectoryError):
             raise cause from None
@@ -224,7 +225,7 @@ def _with_everything_below(store: Adapter, top: Entry) -> list[Entry]:
 def delete_directory(store: Adapter, path: str, recursive: bool) -> None:
     if not path:
         raise InvalidPathError("the root cannot be deleted; to empty it use clear", path="")
-    # Without links or modes to learn of, the listing below says all that `stat` would.
+    # Skip the `stat` on a store without links or modes: the listing below gives the same errors.
     is_plain = not store.supports("links", path) and not store.supports("modes", path)
     top = Entry(path, "directory") if is_plain else links.follow(store.stat, path)
     if top.kind != "directory":

@@ -35,9 +35,15 @@ _Key: TypeAlias = tuple[str, str | None, bool]
 
 
 class Registry:
-    """Filesystems by name and tenant. Thread-safe.
+    """Opens and caches filesystems by name and tenant. Thread-safe.
 
-    It keeps the `max_open` that were used last, and every one that lives in memory.
+    Load a config with `from_file` or `from_dict`, or start empty and call `register`. The cache
+    keeps the `max_open` most recently used filesystems, and never drops an in-memory store.
+
+    Example:
+        >>> registry = Registry.from_dict({"filesystems": {"home": {"url": "memory://{tenant}"}}})
+        >>> registry.get("home", tenant="acme").write("plan.md", "# Plan").size
+        6
     """
 
     def __init__(self, *, max_open: int = _MAX_OPEN) -> None:
@@ -45,12 +51,19 @@ class Registry:
         self._registered: dict[str, Filesystem | Callable[[str], Filesystem]] = {}
         self._cache = _FilesystemCache(arguments.count("max_open", max_open, minimum=1))
         self._assembly = Assembly()
-        #: The names whose filesystem is one for every tenant without overrides.
+        #: The names for which all tenants without overrides get the same filesystem.
         self._shared: set[str] = set()
 
     @classmethod
     def from_file(cls, path: PathLike, *, max_open: int = _MAX_OPEN) -> Self:
-        """Read a TOML config, whose relative folders start from its own. Nothing is opened yet."""
+        """Load the TOML config at `path`, without making a request or creating anything.
+
+        Relative folders start from the config file's folder. `max_open` is the size of the cache.
+
+        Raises:
+            ConfigError: The file is unreadable or invalid, a shared folder is missing, or some
+                tenant id could reach another tenant's files.
+        """
         if not isinstance(path, str | os.PathLike):
             raise ConfigError(f"give the path of a config file, not {type(path).__name__}")
         file = os.path.expanduser(os.fsdecode(path))
@@ -61,7 +74,7 @@ class Registry:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], *, max_open: int = _MAX_OPEN) -> Self:
-        """As `from_file`. Relative folders start from the current one, as it is now."""
+        """As `from_file`, for a config in `data`. Relative folders start from the current one."""
         return cls(max_open=max_open)._load(Setting(data, "config"), os.getcwd())
 
     def _load(self, document: Setting, folder: str) -> Self:
@@ -79,7 +92,7 @@ class Registry:
         return sorted((*self._config.defaults, *self._registered))
 
     def needs_tenant(self, name: str) -> bool:
-        """Whether `get` refuses this name without a tenant."""
+        """Whether `get` requires a tenant for `name`. An unknown name is a `ConfigError`."""
         self._require_known(name)
         if name in self._registered:
             return not isinstance(self._registered[name], Filesystem)
@@ -88,10 +101,16 @@ class Registry:
     def get(
         self, name: str, *, tenant: str | None = None, unrestricted: bool = False
     ) -> Filesystem:
-        """A filesystem as one tenant has it. Closing it closes nothing that others share.
+        """Return the filesystem `name`. It may be shared, so closing it has no effect.
 
-        `unrestricted` leaves out the config's `hide`, `protect` and `read_only`, for the service's
-        own work. The quota still binds.
+        Args:
+            tenant: A tenant id: 1 to 128 ASCII letters, digits and `._@+-`, with no dot at either
+                end. Required if `needs_tenant(name)`.
+            unrestricted: Leave out the config's `hide`, `protect` and `read_only`, for the
+                service's own work. The quota still applies.
+
+        Raises:
+            ConfigError: The name is unknown, or the tenant is missing or invalid.
         """
         if found := self._cached(name, tenant, unrestricted):
             return found
@@ -111,7 +130,7 @@ class Registry:
     async def aget(
         self, name: str, *, tenant: str | None = None, unrestricted: bool = False
     ) -> AsyncFilesystem:
-        """`get` for asyncio: what has to be opened first is opened off the loop."""
+        """As `get`, but return an `AsyncFilesystem`. A cache miss is opened on a thread."""
         from vfs_core.aio.calls import look
 
         found = self._cached(name, tenant, unrestricted) or await look(
@@ -120,9 +139,13 @@ class Registry:
         return found.aio
 
     def register(self, name: str, fs_or_factory: Filesystem | Callable[[str], Filesystem]) -> None:
-        """Add a filesystem that all tenants share, or a function from a tenant id to its own.
+        """Add a filesystem under `name`, replacing any that was registered there before.
 
-        Registering a name again replaces it. The registry closes neither.
+        `fs_or_factory` is a filesystem that all tenants share, or a function that takes a tenant id
+        and returns that tenant's own. The registry closes neither.
+
+        Raises:
+            ConfigError: The config already defines `name`.
         """
         if arguments.text("name", name) in self._config.defaults:
             raise ConfigError(f"the config already has a filesystem {name!r}")
@@ -132,17 +155,21 @@ class Registry:
         self._cache.forget(name, None)
 
     def invalidate(self, *, tenant: str | None = None) -> None:
-        """Open a tenant's filesystems, or everyone's, afresh at the next `get`.
+        """Drop the cached filesystems of `tenant`, or of everyone, so that `get` reopens them.
 
         Factories are called again. The config's memory stores keep their files.
         """
         self._cache.forget(None, None if tenant is None else checked_id(tenant))
 
     def delete_tenant(self, tenant: str, *, names: Iterable[str] | None = None) -> None:
-        """Erase a tenant's own files and history for good, whatever hides or protects them.
+        """Permanently erase the files and history of `tenant`, even hidden and protected ones.
 
-        That is every location in the config, or in `names`, that has `{tenant}` or comes from the
-        tenant's overrides. What is shared stays, and so does what a factory opened.
+        This covers every location that has `{tenant}` or comes from the tenant's overrides, in the
+        filesystems `names` or by default in the whole config. Shared locations stay, and so does
+        what a factory opened. Stop the tenant's work first. After a failure, call it again.
+
+        Raises:
+            ConfigError: The id is invalid, or one of `names` is not in the config.
         """
         tenant = checked_id(tenant)
         defaults = self._config.defaults
@@ -155,7 +182,8 @@ class Registry:
         moved = [name for name in chosen if definitions[name].places != defaults[name].places]
         try:
             self._assembly.erase([definitions[name] for name in chosen], tenant)
-            # What the tenant stored before its overrides, if that place was ever set up.
+            # The tenant may have used the default location before an override moved it. A
+            # `ConfigError` means that the location was never set up.
             for name in moved:
                 with suppress(ConfigError):
                     self._assembly.erase([defaults[name]], tenant)
@@ -164,7 +192,7 @@ class Registry:
             self._cache.forget(None, tenant)
 
     def close(self) -> None:
-        """Release the connections of all that the config opened. A later `get` opens anew."""
+        """Close the connections that were opened from the config. A later `get` reopens them."""
         for name in self._config.defaults:
             self._cache.forget(name, None)
         self._assembly.close()
@@ -179,7 +207,7 @@ class Registry:
         return f"<Registry {', '.join(map(repr, self.names))}>"
 
     def _cached(self, name: str, tenant: str | None, unrestricted: bool) -> Filesystem | None:
-        """A key in the cache has passed every check already."""
+        """Return the cached filesystem, if any. A key in the cache has already been validated."""
         if (type(name), type(unrestricted)) != (str, bool) or type(tenant) not in (str, NoneType):
             return None
         if name in self._shared and tenant is not None and tenant not in self._config.overrides:
@@ -197,7 +225,7 @@ class Registry:
         return any(store.is_template for _, member in members for store in member.stores)
 
     def _varies(self, name: str, tenant: str | None) -> bool:
-        """Whether this tenant gets anything but the one filesystem that all others share."""
+        """Whether the filesystem `name` depends on the tenant, by a template or an override."""
         own = self._config.overrides.get(tenant or "", ())
         members = with_members(self._config.of(tenant), name)
         return any(member in own for member, _ in members) or self._is_template(name, tenant)
@@ -228,13 +256,13 @@ class Registry:
             raise ConfigError(f"the factory of {name!r} must return a Filesystem, not {kind}")
         stack = opened._stack
         stores = filter(None, (stack.files, stack.state))
-        # A store that has no address but its own identity could not be opened a second time.
+        # An "object:" address means an in-memory store, whose files would be lost if evicted.
         is_in_memory = any(at.startswith("object:") for s in stores for at in s.addresses(""))
         return Filesystem._over(stack), is_in_memory
 
 
 class _FilesystemCache:
-    """Dropping one closes nothing, since a caller may still be using it."""
+    """An LRU cache. Eviction does not close a filesystem, since a caller may still be using it."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -242,7 +270,7 @@ class _FilesystemCache:
         self._pinned: dict[_Key, Filesystem] = {}
         self._lock = new_lock()
         self._key_locks: weakref.WeakValueDictionary[_Key, Any] = weakref.WeakValueDictionary()
-        #: Being opened, and not forgotten since.
+        #: Keys being opened. `forget` removes a key, so that a stale result is not cached.
         self._opening: set[_Key] = set()
 
     def find(self, key: _Key) -> Filesystem | None:
@@ -254,7 +282,10 @@ class _FilesystemCache:
             return found
 
     def get(self, key: _Key, open_new: Callable[[], tuple[Filesystem, bool]]) -> Filesystem:
-        """`open_new` also says whether to keep it for good. A slow one holds up no other key."""
+        """Return the filesystem for `key`, calling `open_new` under a per-key lock on a miss.
+
+        `open_new` returns the filesystem, and whether to pin it so that it is never evicted.
+        """
         with self._lock:
             key_lock = self._key_locks.setdefault(key, new_lock())
         with key_lock:
@@ -273,7 +304,7 @@ class _FilesystemCache:
             return opened
 
     def forget(self, name: str | None, tenant: str | None) -> None:
-        """Drop those of one name and one tenant, where `None` is any."""
+        """Drop the entries for `name` and `tenant`. `None` matches any."""
         with self._lock:
             for key in (*self._recent, *self._pinned, *self._opening):
                 if name in (None, key[0]) and tenant in (None, key[1]):
@@ -300,5 +331,5 @@ def _read_toml(blank: Setting, file: str) -> Setting:
             problem += "; the file has a no-break space, which TOML does not take for a space"
     except (ValueError, RecursionError):
         problem = "not valid TOML: a value is too long or too deeply nested"
-    # Raised out here, so that the error does not carry the file's text as its context.
+    # Raised outside `except`, so that `__context__` does not carry the file's text.
     raise blank.error(problem)

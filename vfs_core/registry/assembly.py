@@ -52,7 +52,7 @@ class Assembly:
                 undo_ttl=definition.undo_ttl,
                 public_base_url=public and store.fill(public, tenant),
             )
-        # Below `hide`, so that hidden files count.
+        # The quota goes below `hide`, so that hidden files count.
         if definition.quota:
             filesystem = self._with_quota(filesystem, definition, tenant)
         stack = filesystem._stack
@@ -84,7 +84,7 @@ class Assembly:
     def _with_quota(
         self, filesystem: Filesystem, definition: Definition, tenant: str | None
     ) -> Filesystem:
-        """While any view still counts against a quota, every new one shares its count."""
+        """Add the quota, reusing a `Quota` that is still in use so that they share one count."""
         bare, limited = filesystem._stack, filesystem.with_quota(**definition.quota)._stack
         store = definition.store
         is_shared = store is not None and not store.is_private
@@ -101,7 +101,7 @@ class Assembly:
         return Filesystem._over(limited._replace(files=files, state=state))
 
     def erase(self, definitions: list[Definition], tenant: str) -> None:
-        """Delete what is the tenant's own in these, below every view."""
+        """Delete the tenant's own stores in `definitions`, bypassing their views."""
         trees = dict.fromkeys(d.store for d in definitions if d.store and d.store.is_private)
         histories = dict.fromkeys(
             d.history for d in definitions if isinstance(d.history, Store) and d.history.is_private
@@ -109,7 +109,7 @@ class Assembly:
         for store in histories:
             Filesystem(MemoryAdapter(), history=self._history(store, tenant)).delete_history()
         opened = [Filesystem(self._adapter(store, tenant)) for store in trees]
-        # Every history first: one tree may hold another, whose `.vfs` it would leave alone.
+        # Delete all histories first: a tree may contain another, and `clear` skips its `.vfs`.
         for filesystem in opened:
             if filesystem.supports("revisions"):
                 filesystem.delete_history()
@@ -141,7 +141,7 @@ class Assembly:
 
 
 def _remove_empty_folders(store: Store, tenant: str) -> None:
-    """The root, and the folders above it that are there only for this tenant."""
+    """Remove the tenant's root and its per-tenant parent folders, as far as they are empty."""
     template = store.location
     with suppress(OSError):
         while (folder := store.fill(template, tenant)) != template:
@@ -155,9 +155,9 @@ def _restricted(stack: Stack, definition: Definition) -> Stack:
 
 
 def restricted_as_defined(stack: Stack, definitions: Definitions, name: str) -> Stack:
-    """The unrestricted `stack` of `name`, with its own restrictions and those of all it mounts.
+    """Add to the unrestricted `stack` of `name` its own restrictions and those of its mounts.
 
-    Mounting restricted members instead would keep what they hide from the mount's quota.
+    Mounting restricted members instead would leave their hidden files out of the mount's quota.
     """
     definition = definitions[name]
     if definition.mounts:
@@ -172,7 +172,10 @@ def restricted_as_defined(stack: Stack, definitions: Definitions, name: str) -> 
 
 
 class _AdmittedWhole(View, fast_reads=True, fast_writes=True, fast_deletes=True):
-    """Mounts admit a batch a member at a time, but the quota below must see its total."""
+    """Also has `whole` admit each plan in one piece, so that its quota sees the total.
+
+    The router in `inner` splits a plan by mount.
+    """
 
     def __init__(self, inner: Adapter, whole: Adapter) -> None:
         super().__init__(inner)

@@ -1,4 +1,4 @@
-"""Reading a config into the definition of each filesystem, and of each tenant's own."""
+"""Parsing a config into a definition of each filesystem, and each tenant's overrides."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ _KEYS = {"url", "mounts", "history", "quota", *_PLAIN_KEYS, *_NOT_FOR_MOUNTS}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Definition:
-    """One filesystem: either a `store` or `mounts`, and what goes over it."""
+    """The config of one filesystem: either a `store` or `mounts`, with its history and views."""
 
     setting: Setting
     store: Store | None = None
-    #: From each path to the name of the filesystem there.
+    #: Maps each mount point to the name of a filesystem.
     mounts: Mapping[str, str] = field(default_factory=dict)
     history: Store | bool = True
     history_exclude: tuple[str, ...] | None = None
@@ -61,7 +61,7 @@ Definitions = Mapping[str, Definition]
 
 
 def with_members(definitions: Definitions, name: str) -> Iterator[tuple[str, Definition]]:
-    """A filesystem and all that it mounts, at any depth, each once."""
+    """Yield the filesystem `name` and all that it mounts, at any depth, each once."""
     names = [name]
     for each in names:
         yield each, definitions[each]
@@ -75,7 +75,7 @@ class Config:
         tables = sections.get("filesystems", document.child("filesystems", {})).table()
         self._names = tables.keys()
         self.defaults = self._read_definitions(tables, None, {})
-        #: For each tenant that has any, its overridden definitions alone.
+        #: By tenant, only the definitions that its overrides change.
         self.overrides: dict[str, dict[str, Definition]] = {}
         for tenant, table in sections.get("tenants", document.child("tenants", {})).table().items():
             with table.prefixing_errors():
@@ -85,6 +85,7 @@ class Config:
             )
 
     def of(self, tenant: str | None) -> Definitions:
+        """Return every definition, with the overrides of `tenant` applied."""
         own = self.overrides.get(tenant or "")
         return ChainMap(own, self.defaults) if own else self.defaults
 
@@ -110,7 +111,7 @@ class Config:
         for name in (*own, *defaults):
             _mount_depth(every, (name,), depths)
         for name, table in tables.items():
-            # Last, since the history of mounts takes the options of their members.
+            # Read last, because a mount's history inherits the options of its members.
             if history := table.table().get("history"):
                 chosen = self._history(history, tenant, every, name)
                 every[name] = own[name] = replace(own[name], history=chosen)
@@ -155,7 +156,7 @@ class Config:
         if "options" in given:
             options = read_options(given["options"], store.scheme)
             if is_same_server and "client" not in options:
-                # Credentials are never mixed, but the bucket is still where it was.
+                # New options replace all credentials, but the same bucket keeps its endpoint.
                 where = {k: inherited[k] for k in ("endpoint_url", "region") if k in inherited}
                 options = where | options
             return replace(store, options=options)
@@ -226,7 +227,7 @@ def _public_base_url(setting: Setting, store: Store) -> str:
 
 
 def _mount_depth(every: Definitions, trail: tuple[str, ...], known: dict[str, int]) -> int:
-    """How deep mounts go below the last name of `trail`."""
+    """Return how deeply mounts nest from the last name in `trail`. Raise on a cycle or too deep."""
     name = trail[-1]
     if name in trail[:-1]:
         cycle = " -> ".join(map(repr, trail[trail.index(name) :]))

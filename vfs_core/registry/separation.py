@@ -1,7 +1,7 @@
-"""The proof, at load, that no choice of tenant ids can make two locations meet.
+"""Checking at load time that no tenant ids can make two locations overlap.
 
-Each location is a list of names, some of which may hold the tenant. Two meet if, name by name, one
-can be made the start of the other. Where that cannot be ruled out, the config is refused.
+Each location is a list of names, some of which may contain the tenant id. Two overlap if some ids
+make one list a prefix of the other. If that cannot be ruled out, the config is refused.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ Names = tuple[str, ...]
 class _Place(NamedTuple):
     store: Store
     names: Names
-    #: For a history, the name of its filesystem and the place of that one's files, if it has one.
+    #: Set for a history: the name of its filesystem, and where that keeps its files, if anywhere.
     history_of: tuple[str, Names | None] | None = None
 
     @property
@@ -36,7 +36,7 @@ def require_separate(config: Config) -> None:
     for definitions in (config.defaults, *config.overrides.values()):
         for name, definition in definitions.items():
             for place in _places(name, definition):
-                # A location that overrides inherit is still one place.
+                # Count a location once, however many overrides inherit it.
                 places.setdefault((place.store.setting.key, place.names), place)
     pairs = chain(_candidates(list(places.values())), _inherited_histories(config))
     for one, other in pairs:
@@ -45,7 +45,10 @@ def require_separate(config: Config) -> None:
 
 
 def _inherited_histories(config: Config) -> Iterator[tuple[_Place, _Place]]:
-    """Two names may share a tree and its history, until an override moves the tree of one."""
+    """Yield pairs of equal histories, for each tenant with overrides.
+
+    Two filesystems may share a history if they share a tree, but an override can move one tree.
+    """
     for tenant, own in config.overrides.items():
         if any(isinstance(definition.history, Store) for definition in own.values()):
             every = config.of(tenant).items()
@@ -79,7 +82,7 @@ def _folded(name: str) -> str:
 
 
 def _candidates(places: list[_Place]) -> Iterator[tuple[_Place, _Place]]:
-    """The pairs that might meet. Overrides can be many, so they are not tried two by two."""
+    """Yield the pairs that might overlap. Fixed places can be many, so they are found by prefix."""
     templates = [place for place in places if place.is_template]
     fixed = defaultdict(list)
     for place in places:
@@ -94,7 +97,7 @@ def _candidates(places: list[_Place]) -> Iterator[tuple[_Place, _Place]]:
 
 
 def _problem(one: _Place, other: _Place) -> str | None:
-    """What is wrong with having both, with `{}` for the key of `one`."""
+    """Return why the two places conflict, with `{}` for the key of `one`, or `None`."""
     pairs = list(zip(one.names, other.names, strict=False))
     if not all(_can_match(a, b) for a, b in pairs):
         return None
@@ -113,7 +116,7 @@ def _problem(one: _Place, other: _Place) -> str | None:
 
 
 def _have_same_owner(one: _Place, other: _Place, pairs: list[tuple[str, str]]) -> bool:
-    """Whether the two meet only for one and the same tenant, or are both shared."""
+    """Whether the two overlap only within a single tenant, or are both shared."""
     if not one.is_template:
         return one.store.owner == other.store.owner
     if other.is_template:
@@ -126,7 +129,7 @@ def _have_same_owner(one: _Place, other: _Place, pairs: list[tuple[str, str]]) -
 
 
 def _can_match(a: str, b: str) -> bool:
-    """False only if no two ids make these names equal."""
+    """Whether some tenant ids might make these two names equal. It errs towards `True`."""
     if SLOT not in a:
         a, b = b, a
     if SLOT not in a:

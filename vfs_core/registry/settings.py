@@ -1,4 +1,4 @@
-"""Tenant ids, and config values that know their file and key. No error quotes a value."""
+"""Validating tenant ids and config values. An error names the file and key, never the value."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from vfs_core._support import arguments
 from vfs_core.errors import ConfigError, MissingExtraError, VFSError
 from vfs_core.views.rules import Rules
 
-#: Stands for `{tenant}` once a template is read. No variable or id can hold it, so neither is
-#: ever expanded again.
+#: Replaces `{tenant}` in a parsed template. No variable or id can contain NUL, so their values are
+#: never expanded a second time.
 SLOT = "\0"
 _MAX_ID_LENGTH = 128
-#: Any part of a spelled id.
+#: Matches any substring of an id, or of its `case_safe_name`.
 ID_CHARACTERS = re.compile(r"[A-Za-z0-9._@+=-]*")
-# A leading dot covers `..` and every reserved name. Windows shares drop a trailing one.
+# No leading dot, which rules out `..` and reserved names. No trailing dot, which Windows drops.
 _ID = re.compile(rf"(?!\.)[A-Za-z0-9._@+-]{{1,{_MAX_ID_LENGTH}}}(?<!\.)")
 
 _TENANT = "{tenant}"
@@ -52,7 +52,7 @@ def checked_id(tenant: object) -> str:
     if not isinstance(tenant, str):
         raise ConfigError(f"a tenant id must be a str, not {type(tenant).__name__}")
     if not _ID.fullmatch(tenant):
-        # Not quoted: a host that mixes up its arguments may have passed a token.
+        # The value is not shown: a host that mixed up its arguments may have passed a token.
         raise ConfigError(
             f"a tenant id is 1 to {_MAX_ID_LENGTH} ASCII letters, digits and '._@+-', "
             "with no dot at either end"
@@ -61,7 +61,7 @@ def checked_id(tenant: object) -> str:
 
 
 def case_safe_name(tenant: str) -> str:
-    """A name that differs from every other id's in more than letter case.
+    """Return a folder name for `tenant` that is unique even on a disk that ignores case.
 
     An id with capitals is followed by `=` and their positions, as a bit mask in hex.
     """
@@ -70,7 +70,7 @@ def case_safe_name(tenant: str) -> str:
 
 
 def suggestion(name: str, known: Collection[str]) -> str:
-    """The end of a message about a `name` that is not among the `known`."""
+    """Return the hint for an unknown `name`: the closest of `known`, or a list of them."""
     spellings = {each.lower(): each for each in known}
     if near := get_close_matches(name[:200].lower(), spellings, n=1):
         return f"did you mean {spellings[near[0]]!r}?"
@@ -78,6 +78,8 @@ def suggestion(name: str, known: Collection[str]) -> str:
 
 
 class Setting(NamedTuple):
+    """A config value, with the file and key to name in errors. Its methods parse the value."""
+
     value: Any
     file: str
     key: str = ""
@@ -90,7 +92,7 @@ class Setting(NamedTuple):
 
     @contextmanager
     def prefixing_errors(self) -> Iterator[None]:
-        """Put the file and key before whatever the library refuses in the block."""
+        """Turn a `VFSError` from the block into a `ConfigError` that names the file and key."""
         try:
             yield
         except VFSError as error:
@@ -118,7 +120,7 @@ class Setting(NamedTuple):
         return self.value
 
     def text(self) -> str:
-        """A string with its `${VARIABLES}` filled in."""
+        """Return a string with its `${VARIABLES}` filled in."""
         return self._expanded(is_template=False)
 
     def template(self) -> str:
@@ -172,7 +174,7 @@ class Setting(NamedTuple):
         return value
 
     def option_value(self, depth: int = 0) -> Any:
-        """The value of a store's option, with the variables in all its strings filled in."""
+        """Return a store's option, with the variables in all its strings filled in."""
         if depth > 16:
             raise self.error("is nested too deeply")
         if isinstance(self.value, str):

@@ -1,4 +1,4 @@
-"""A location with its options: checked when the config is read, and opened for a tenant later."""
+"""`Store`: a location and its options, validated at load time and opened later for a tenant."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Store:
 
     @property
     def is_private(self) -> bool:
-        """Whether no two tenants get the same one."""
+        """Whether each tenant gets a different store."""
         return self.is_template or self.owner is not None
 
     @property
@@ -61,9 +61,9 @@ class Store:
 
     @cached_property
     def parent_url(self) -> str | None:
-        """For a template on an fsspec store, the directory that holds every tenant.
+        """The URL of the directory that holds all tenants, for a template on an fsspec store.
 
-        Opening that once saves a connection for each tenant, and needs no folder to exist yet.
+        Opening it once saves a connection per tenant, and works before a tenant's folder exists.
         """
         is_built_in = self.scheme in ("file", "memory", "s3")
         if is_built_in or not self.is_template or SLOT in self.authority:
@@ -73,10 +73,11 @@ class Store:
         return self.location.partition(SLOT)[0].rpartition("/")[0] + "/"
 
     def directory(self, tenant: str | None) -> str:
-        """The tenant's root, within `above`."""
+        """Return the tenant's root, relative to `parent_url`."""
         return paths.normalize(self._location_for(tenant)[len(self.parent_url or "") :])
 
     def _location_for(self, tenant: str | None) -> str:
+        """Fill in the template, and raise if the result is not a safe place for `tenant`."""
         location = self.fill(self.location, tenant)
         if SLOT in self.authority and not _BUCKET_NAME.fullmatch(self.fill(self.authority, tenant)):
             raise ConfigError(
@@ -95,13 +96,13 @@ class Store:
         return location
 
     def require_present(self) -> None:
-        """A shared folder is made only if asked for, so a missing one is probably a typo."""
+        """Raise if a shared folder is missing and `create` is not set: it is probably a typo."""
         is_made = self.is_private or self.options.get("create")
         if self.scheme == "file" and not is_made and not os.path.isdir(self.location):
             raise self.setting.error("no such folder; options = { create = true } makes it")
 
     def service(self) -> str:
-        """Equal for two stores in which equal names are the same storage."""
+        """Return a name for the service. Equal paths in one service are the same storage."""
         if self.scheme != "s3":
             return self.scheme
         from vfs_core.adapters.s3.connection import service_at
@@ -121,7 +122,7 @@ class Store:
 
 
 def read_store(url: Setting, folder: str, owner: str | None) -> Store:
-    """The store that `url` names, without options. A relative path starts from `folder`."""
+    """Return the store at `url`, without options. A relative path starts from `folder`."""
     location = url.template()
     found = URL.fullmatch(location)
     scheme, rest = (found[1].lower(), found[2]) if found else ("", location)
@@ -163,7 +164,7 @@ def _check_url(url: Setting, scheme: str, location: str) -> None:
             checked_name(authority.replace(SLOT, "x"))
             checked_prefix(path.replace(SLOT, "x"))
         return
-    # Plugins last: finding them reads every installed package's metadata.
+    # Check plugins last, because finding them reads every installed package's metadata.
     if scheme not in _fsspec_schemes() and scheme not in _plugins():
         known = {*_fsspec_schemes(), *_plugins(), "s3", "memory", "file"}
         raise url.error(f"unknown scheme; {suggestion(scheme, known)}")
@@ -195,7 +196,7 @@ def _plugins() -> set[str]:
 
 
 def read_options(setting: Setting, scheme: str) -> dict[str, Any]:
-    """Those of a plugin, or of most fsspec stores, are known only to it."""
+    """Parse a store's options. Those of plugins and most fsspec stores cannot be checked here."""
     if scheme == "s3":
         return _s3_options(setting)
     if scheme != "file":
@@ -207,7 +208,7 @@ def read_options(setting: Setting, scheme: str) -> dict[str, Any]:
 
     options = _built_in_options(setting, LocalAdapter)
     with setting.prefixing_errors():
-        # On a root that is sure to exist, so that nothing is made.
+        # Validate the options on a root that is sure to exist, so that nothing is created.
         LocalAdapter("/", **options)
     return options
 
@@ -233,7 +234,7 @@ def _s3_options(setting: Setting) -> dict[str, Any]:
 
     options = _built_in_options(setting, S3Adapter)
     with setting.prefixing_errors():
-        # Making a client can ask the network for credentials, so that waits for the first use.
+        # Do not create a client yet, since that can ask the network for credentials.
         settings = Settings(**{name: each for name, each in options.items() if name != "client"})
         if options.get("client") is not None:
             connect(settings, options["client"])

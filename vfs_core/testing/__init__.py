@@ -1,8 +1,4 @@
-"""The conformance suite: what every filesystem must do, as tests for pytest.
-
-Subclass `FilesystemConformance` in a test module, and give it a fixture `fs` that is a new, empty,
-writable filesystem. Only the public API is used, so anything that has it can be tested.
-"""
+"""The conformance suite: what every filesystem must do, as tests for pytest."""
 
 from vfs_core.errors import MissingExtraError
 
@@ -11,7 +7,7 @@ try:
 except ImportError as error:
     raise MissingExtraError.naming("testing", "the conformance suite") from error
 
-# Before they are imported, so that a failed `assert` shows its values.
+# Must come before the imports below, so that a failed `assert` shows its values.
 pytest.register_assert_rewrite(
     *(
         f"{__name__}.{module}"
@@ -31,8 +27,18 @@ __all__ = ["FilesystemConformance"]
 class FilesystemConformance(
     FileChecks, ListingChecks, TreeChecks, ConditionChecks, RefusalChecks, HistoryChecks
 ):
-    """Every check. A feature that `fs.supports` denies must be an `UnsupportedError`.
+    """Tests for pytest that every filesystem must pass. They use only the public API.
 
-    A store that differs in one of the permitted ways says so with a class attribute:
-    `implicit_directories`, `blind_writes`, `stores_content_types`, `coarse_versions`, `odd_names`.
+    Subclass it in a test module, with a fixture `fs` that returns a new, empty, writable
+    filesystem. Nothing is skipped: a feature that `fs.supports` denies must raise
+    `UnsupportedError`. Declare any other difference with one of these class attributes.
+
+    Attributes:
+        implicit_directories: A directory that was not explicitly created disappears with its last
+            file.
+        blind_writes: A plain write does not check what is there, so it misses a clash between `a`
+            and `a/b`, and makes the file private.
+        stores_content_types: A given content type must be kept, not guessed from the name.
+        coarse_versions: Two quick writes of the same size may get the same version.
+        odd_names: Names that must be taken literally. Override it if the store cannot hold some.
     """

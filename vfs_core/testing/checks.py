@@ -1,4 +1,4 @@
-"""What the checks share: the differences that a store may declare, and ways to look at one."""
+"""The base class and helper functions of the conformance tests."""
 
 from __future__ import annotations
 
@@ -13,16 +13,12 @@ from vfs_core.filesystem import Filesystem
 
 
 class Checks:
-    #: A directory that was never created explicitly goes with its last file.
+    """The differences that a store may declare. `FilesystemConformance` documents them."""
+
     implicit_directories = False
-    #: A plain write looks at nothing: it cannot see that `a` and `a/b` clash, and makes the file
-    #: private.
     blind_writes = False
-    #: A content type that is given is kept. Otherwise it may be guessed from the name.
     stores_content_types = False
-    #: Two quick writes of one size may get the same version.
     coarse_versions = False
-    #: Names that must be taken literally.
     odd_names: Sequence[str] = (
         "[1]",
         "*",
@@ -58,7 +54,7 @@ def paths_of(entries: Iterable[Entry]) -> list[str]:
 
 
 def tree_of(fs: Filesystem) -> dict[str, bytes | None]:
-    """Each file's bytes, and `None` for each directory."""
+    """Map each file's path to its bytes, and each directory's to `None`."""
     entries = list(fs.list_contents(recursive=True))
     files = fs.read_many([entry.path for entry in entries if entry.kind == "file"])
     return {entry.path: files.get(entry.path) for entry in entries}
@@ -77,7 +73,7 @@ def unchanged(fs: Filesystem) -> Iterator[None]:
 
 @contextmanager
 def refused(kind: type[VFSError] | tuple[type[VFSError], ...], path: str = "") -> Iterator[None]:
-    """The block raises `kind`, and about `path` if that is given."""
+    """Assert that the block raises `kind`, and that the error names `path` if one is given."""
     with pytest.raises(kind) as caught:
         yield
     if path:

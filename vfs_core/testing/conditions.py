@@ -1,4 +1,4 @@
-"""Conditions, and what holds while several threads work at once."""
+"""Checks of conditional changes, and of concurrent use from several threads."""
 
 from __future__ import annotations
 

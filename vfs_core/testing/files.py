@@ -1,4 +1,4 @@
-"""Reading and writing single files."""
+"""Checks of reading and writing single files."""
 
 from __future__ import annotations
 

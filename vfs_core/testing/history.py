@@ -1,4 +1,4 @@
-"""Revisions and undo, as far as they depend on the store."""
+"""Checks of the parts of revisions and undo that depend on the store."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from vfs_core.testing.checks import Checks, files_of, paths_of, refused, tree_of
 
 
 def _lacks_history(fs: Filesystem) -> bool:
-    """Whether there is none, once it is shown that asking for it is refused."""
+    """Whether `fs` has no history. If so, also assert that calls which need one are refused."""
     if fs.supports("revisions"):
         return False
     with refused(UnsupportedError):

@@ -1,4 +1,4 @@
-"""Bad paths and arguments: each gets its typed error, and nothing changes."""
+"""Checks that bad paths and arguments raise the right error and change nothing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Views: adapters that stand on other adapters, to hide, protect, limit or remap their paths."""
+"""Views: adapters that wrap other adapters, to hide, protect, limit or remap their paths."""
 
 from vfs_core.views.base import View
 

@@ -1,4 +1,4 @@
-"""The one check behind `read_only` and `restricted`."""
+"""`Guard`: the view behind `read_only` and `restricted`."""
 
 from __future__ import annotations
 
@@ -14,6 +14,11 @@ from vfs_core.views.rules import NO_RULES, Rules
 
 
 class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
+    """Denies all access to `hidden` paths, and refuses changes to `protected` ones.
+
+    If `read_only` is an error class, every change raises it.
+    """
+
     def __init__(
         self,
         inner: Adapter,
@@ -22,7 +27,6 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
         *,
         read_only: type[VFSError] | None = None,
     ) -> None:
-        """`read_only` is the error that every change then gives."""
         super().__init__(inner)
         self._hidden = hidden
         self._protected = protected
@@ -30,7 +34,7 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
 
     @classmethod
     def refusing_changes(cls, store: Adapter, error: type[VFSError]) -> Guard:
-        """`store`, read-only. Over another guard it takes that one's place, to spare a layer."""
+        """Return a read-only view of `store`. Merge with an existing guard, to save a layer."""
         if isinstance(store, Guard):
             return cls(store.inner, store._hidden, read_only=store._read_only or error)
         return cls(store, read_only=error)
@@ -48,14 +52,16 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
             raise AccessDeniedError("protected from changes", path=path)
 
     def _matches(self, rules: Rules, path: str, creating: Kind | None) -> bool:
+        """Whether `rules` match `path`, as it is or as the kind that a change is `creating`."""
         if not rules.mentions(path):
             return False
         as_directory, as_file = rules.matches(path, True), rules.matches(path, False)
         if as_directory == as_file:
             return as_file
+        # A line such as `build/` matches only a directory, so the kind has to be looked up.
         found = find_unless_behind_link(self.inner, path)
         if found is None:
-            # The same answer as if the hidden thing were there, so that its absence is no clue.
+            # Refuse a missing path too, or the error would reveal whether a hidden one exists.
             return as_directory or creating != "directory"
         kinds = {found.kind, creating or found.kind}
         return any(as_directory if kind == "directory" else as_file for kind in kinds)
@@ -98,10 +104,11 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
         admit(self.inner, intents)
 
     def _is_directory(self, path: str) -> bool:
-        """A draft may ask about a directory that only it has."""
+        """Whether `inner` has this directory. A draft may ask about one that it only staged."""
         return kind_of(find_unless_behind_link(self.inner, path)) == "directory"
 
     def _scan_refusing_guarded(self, directory: str) -> Sequence[Entry]:
+        """Return all entries below `directory`, or raise if one is hidden or protected."""
         is_guarded = self._hidden.plus(self._protected).for_walk()
         contents = []
         for entry in self.inner.scan(directory, ScanOptions(details=False, everything=True)):

@@ -1,4 +1,4 @@
-"""The `public_base_url=` option."""
+"""`PublicUrls`: the view behind the `public_base_url=` option."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from vfs_core.views.base import View
 
 
 class PublicUrls(View, fast_reads=True, fast_writes=True, fast_deletes=True):
+    """Makes `public_url` return the quoted path under `base_url`."""
+
     def __init__(self, inner: Adapter, base_url: str) -> None:
         if "?" in base_url or "#" in base_url or not base_url.isprintable():
             raise ConfigError("public_base_url must be a plain URL, without a query or fragment")

@@ -1,4 +1,4 @@
-"""Limits on bytes and files, kept by counting changes as they pass."""
+"""`Quota`: the view behind `with_quota`."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from vfs_core.errors import LimitError, StorageError, VFSError
 from vfs_core.views.base import View
 from vfs_core.views.protocol import Intent, admit, quotas
 
-#: How long a count is trusted, since other processes change the store unseen.
+#: How often the store is measured again, to pick up changes that did not go through the view.
 RECOUNT_SECONDS = 60.0
 
 
 def measure(store: Adapter) -> tuple[int, int]:
-    """The bytes and files in a whole store."""
+    """Return the total bytes and the number of files in `store`."""
     sizes = [entry.size for entry in store.scan("") if entry.kind == "file"]
     return sum(sizes), len(sizes)
 
@@ -35,6 +35,11 @@ class _Charge:
 
 
 class Quota(View, fast_reads=True, fast_deletes=True):
+    """Refuses with `LimitError` a change that would grow the store past a limit.
+
+    It measures the store, then counts each change that passes. `subject` names the quota in errors.
+    """
+
     def __init__(
         self, inner: Adapter, max_bytes: int | None, max_files: int | None, subject: str = "files"
     ) -> None:
@@ -78,7 +83,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         if not all(entry.version for entry in entries):
             return Adapter.delete_many(self, entries)
-        # Each goes only at its listed version, so its listed size is what is freed.
+        # Each delete is conditional on the listed version, so it frees exactly the listed size.
         with self._charging(None) as charge:
             errors = self.inner.delete_many(entries)
             gone = zip(entries, errors, strict=True)
@@ -110,6 +115,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
 
     @contextmanager
     def _changing(self, path: str) -> Iterator[_Charge]:
+        """Lock `path`, so that the size it has now is the size that the change replaces."""
         with self._lock:
             path_lock = self._path_locks.setdefault(path, new_lock())
         with path_lock, self._charging(find(self.inner, path)) as charge:
@@ -117,6 +123,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
 
     @contextmanager
     def _charging(self, found: Entry | None) -> Iterator[_Charge]:
+        """Track one change. Refund it on failure, and recount if the outcome is unknown."""
         charge = _Charge(found)
         with self._lock:
             self._recount_if_due()
@@ -133,7 +140,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
                 self._in_flight.discard(charge)
 
     def _reserve(self, charge: _Charge, intent: Intent) -> None:
-        """Count growth before it lands. What a change frees counts only afterwards."""
+        """Count growth before it lands. Space that a change frees is counted only afterwards."""
         size, files = (max(amount, 0) for amount in intent.growth)
         with self._lock:
             if not intent.over_quota:
@@ -141,6 +148,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
             self._settle(charge, (size, files))
 
     def _settle(self, charge: _Charge, growth: tuple[int, int]) -> None:
+        """Set `charge` to `growth`, and adjust the totals by the difference."""
         with self._lock:
             self._bytes += growth[0] - charge.bytes
             self._files += growth[1] - charge.files
@@ -160,7 +168,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
                 raise LimitError(reason, path=path)
 
     def _recount_if_due(self) -> None:
-        # A change in flight may or may not show in a scan, so wait a while for a quiet moment.
+        # A scan may or may not see a change in flight, so put off the recount while there is one.
         due = RECOUNT_SECONDS * (5 if self._in_flight else 1)
         if self._counted_at is None or time.monotonic() - self._counted_at >= due:
             size, files = measure(self.inner)

@@ -1,4 +1,4 @@
-"""The one mapping of paths behind `scoped` and `mount`."""
+"""`Router`: the view behind `scoped` and `mount`."""
 
 from __future__ import annotations
 
@@ -39,7 +39,10 @@ _Item = TypeVar("_Item", Entry, Write, Intent)
 
 
 class Route(NamedTuple):
-    """`adapter`'s directory `root`, shown at `point`."""
+    """Shows the directory `root` of `adapter` at the path `point`.
+
+    `inward` turns a caller's path into the adapter's, and `outward` does the reverse.
+    """
 
     point: str
     adapter: Adapter
@@ -58,14 +61,14 @@ class Route(NamedTuple):
         *arguments: _Arguments.args,
         **options: _Arguments.kwargs,
     ) -> _Result:
-        """Call a method of `adapter` for the caller's `path`, and restate any error."""
+        """Call a method of `adapter` for the caller's `path`, and translate any error."""
         try:
             return method(paths.rebase(path, self.point, self.root), *arguments, **options)
         except VFSError as error:
             raise self.translate(error, path) from None
 
     def translate(self, error: VFSError, asked: str) -> VFSError:
-        """`error` in the caller's paths, with nothing of what lies outside this route."""
+        """Rewrite `error` in the caller's paths, revealing no path outside this route."""
         if isinstance(error, LinkMet):
             if error.link == self.root or not paths.is_within(error.link, self.root):
                 return AccessDeniedError("a symbolic link leads out of the root", path=asked)
@@ -79,7 +82,7 @@ class Route(NamedTuple):
         return error
 
     def scan(self, path: str, options: ScanOptions) -> Iterator[Entry]:
-        """`Adapter.scan`, with the path, the options and the entries in the caller's paths."""
+        """As `Adapter.scan`, with the path, the options and the entries in the caller's paths."""
         after, descend = options.after, options.descend
         outer = self.point and self.point + "/"
         inner = self.root and self.root + "/"
@@ -104,9 +107,9 @@ class Route(NamedTuple):
 
 
 class Router(ViewProtocol):
-    """Each path belongs to the route with the longest point above it.
+    """Sends each call to the route with the longest mount point at or above its path.
 
-    The points, and the directories that lead to them, always exist and cannot be removed.
+    Mount points and their parents are fixed directories: they always exist and cannot be removed.
     """
 
     def __init__(self, routes: Iterable[Route]) -> None:
@@ -165,13 +168,16 @@ class Router(ViewProtocol):
                 raise
 
     def _is_virtual_directory(self, path: str, error: VFSError) -> bool:
-        """A mount point need not exist in its store; the way to one need not even be visible."""
+        """Whether `path` is a fixed directory that is shown although its store raised `error`.
+
+        A mount point may be missing from its store. A parent of one may also be hidden, or a file.
+        """
         return path in self._fixed and (
             isinstance(error, NotFoundError) or path != self._route(path).point
         )
 
     def _scan_owned(self, route: Route, path: str, options: ScanOptions) -> Iterator[Entry]:
-        """What `route` has below `path`, without what other routes cover."""
+        """Scan `route` below `path`, leaving out what other mounts cover."""
 
         def descend(directory: str) -> bool:
             wanted = options.descend is None or options.descend(directory)
@@ -355,7 +361,7 @@ class Router(ViewProtocol):
 
 
 class _Unmounted(Adapter):
-    """What is outside every mount."""
+    """The store for paths outside every mount. It is empty, and refuses to create anything."""
 
     capabilities = frozenset()
 

@@ -1,4 +1,4 @@
-"""Gitignore lines that keep their meaning as views move the root."""
+"""Gitignore lines that keep matching the same files when `scoped` or `mount` changes the paths."""
 
 from __future__ import annotations
 
@@ -14,28 +14,30 @@ compiled = lru_cache(maxsize=256)(IgnoreRules)
 
 
 class Rule(NamedTuple):
+    """One list of gitignore lines, and the part of the tree where it applies."""
+
     patterns: IgnoreRules
-    #: Where `under` is, as seen from the root that the lines were written for.
+    #: The path of `under`, relative to the root that the lines were written for.
     base: str = ""
-    #: The rule binds only within this directory,
+    #: The directory within which the rule applies.
     under: str = ""
-    #: and not within these, where something else is mounted.
+    #: Directories within `under` where it does not apply, because something else is mounted there.
     outside: tuple[str, ...] = ()
 
     def locate(self, path: str) -> str:
-        """`path` as the lines know it, or `""`, which nothing matches."""
+        """Return the path to match against the lines, or `""` where the rule does not apply."""
         if not (self.base or self.under or self.outside):
             return path
         if not paths.is_within(path, self.under):
             return ""
-        # The directories that lead to a mount are not this rule's either.
+        # The parent directories of another mount are exempt too.
         if any(paths.is_within(path, o) or paths.is_within(o, path) for o in self.outside):
             return ""
         return paths.rebase(path, self.under, self.base)
 
 
 class Rules(tuple[Rule, ...]):
-    """Rules that each apply on their own: one's `!` line cannot undo another's match."""
+    """Independent rules: a `!` line in one cannot cancel a match by another."""
 
     __slots__ = ()
 
@@ -55,22 +57,22 @@ class Rules(tuple[Rule, ...]):
         return any(rule.patterns.matches(rule.locate(path), is_directory) for rule in self)
 
     def mentions(self, path: str) -> bool:
-        """A quick test: False means that `matches` is False for either kind."""
+        """Whether `path` might match, as either kind. A cheap test to run before `matches`."""
         for rule in self:
-            # Within a mount, a path still holds every name that the lines know it by.
+            # Mounting only adds a prefix, so without a `base` the path can be tested as it is.
             if rule.patterns.mentions(rule.locate(path) if rule.base else path):
                 return True
         return False
 
     @lru_cache(maxsize=256)  # noqa: B019 (rules are small values)
     def for_walk(self) -> Callable[[str, bool], bool]:
-        """A quicker `matches`, for a walk that has already passed the directories above."""
+        """Return a faster `matches` for a top-down walk, which has already tested the parents."""
         safe_initials = unmatched_initials(rule.patterns for rule in self)
         mount_parents = paths.all_ancestors(other for rule in self for other in rule.outside)
 
         def matches(path: str, is_directory: bool) -> bool:
             if mount_parents and paths.parent(path) in mount_parents:
-                # The walk came here for a mount, even if a line matches this directory.
+                # The parent was exempt because it leads to a mount, so test it here.
                 return self.matches(path, is_directory)
             if path.rpartition("/")[2][:1] in safe_initials:
                 return False
@@ -82,6 +84,7 @@ class Rules(tuple[Rule, ...]):
         return matches
 
     def scoped(self, root: str) -> Rules:
+        """Return these rules for a view whose root is the directory `root`."""
         kept = []
         for patterns, base, under, outside in self:
             if any(paths.is_within(root, other) for other in outside):
@@ -94,7 +97,7 @@ class Rules(tuple[Rule, ...]):
         return Rules(kept)
 
     def mounted(self, point: str, covered: Sequence[str]) -> Rules:
-        """These rules at `point`, where other mounts cover the directories in `covered`."""
+        """Return these rules as mounted at `point`, except under the other mounts in `covered`."""
         return Rules(
             Rule(
                 patterns,

@@ -1,4 +1,4 @@
-"""`Stack`: all that a `Filesystem` holds. Each kind of view is a method that makes a new stack."""
+"""`Stack`: the contents of a `Filesystem`. Each kind of view is a method that makes a new stack."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from vfs_core.views.rules import NO_RULES, Rule, Rules
 from vfs_core.views.state import StateDirectory
 
 DEFAULT_EXCLUDED = ("node_modules/", ".venv/", "__pycache__/")
-#: Under a `history=` store, so that erasing history can never take anything else with it.
+#: The subdirectory used in a `history=` store, so that erasing history deletes nothing else there.
 SEPARATE_STATE_DIRECTORY = "vfs-history"
 SCOPES = "scopes"
 _CAPABILITIES = get_args(Capability)
 
 
 class Cache(dict[str, Any]):
-    """What this process has read of one history. It is left out of a pickle."""
+    """What this process has read from one history. It is pickled as empty."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, ()
@@ -42,8 +42,8 @@ class Stack(NamedTuple):
         description: The text of the filesystem's `repr`.
         undo_ttl: How long undo records are kept.
         excluded: What revisions leave out, besides what is hidden.
-        hidden: What `files` hides. History, `mirror` and `clear` need to know.
-        protected: What `files` refuses to change, for the same reason.
+        hidden: What `files` hides. History and `mirror` must not take it for deleted.
+        protected: What `files` refuses to change. `rollback`, `mirror` and `clear` skip it.
         unknown: In a revision, the paths that it left out. Their absence is not a deletion.
         journal: The journal of the recording that `files` passes through, if it writes to `state`.
     """
@@ -84,6 +84,7 @@ class Stack(NamedTuple):
             require_readable(self.files, path)
 
     def viewed(self, note: str, **changes: Any) -> Stack:
+        """Return a copy with `changes` to its fields, and `note` added to its description."""
         return self._replace(description=f"{self.description}, {note}", **changes)
 
     # Views.
@@ -94,9 +95,10 @@ class Stack(NamedTuple):
             return self
         if self.hidden.matches(directory, True):
             raise AccessDeniedError(path=directory)
-        # Nested by name, so that a scope is the same however it was reached.
+        # One level per name, so that `scoped("a/b")` and `scoped("a").scoped("b")` share a history.
         home = "/".join(f"{SCOPES}/{_hashed_name(name)}" for name in directory.split("/"))
-        # Whoever scopes to an excluded directory wants what is in it recorded.
+        # A caller who scopes to an excluded directory wants its files in revisions, so apply the
+        # lines afresh from the new root.
         if self.excluded.matches(directory, True):
             excluded = Rules(Rule(rule.patterns) for rule in self.excluded)
         else:
@@ -193,7 +195,7 @@ def mount_stacks(members: Mapping[str, Stack], history: Adapter | None) -> Stack
 
 def _exclusions(lines: Iterable[str]) -> Rules:
     own = Rules.of(lines, folded=False)
-    # Last, so that no `!` line brings it back.
+    # `.git` goes last, so that no `!` line can include it again.
     return Rules.of([*(own[0].patterns.lines if own else ()), ".git"], folded=False)
 
 
@@ -205,7 +207,7 @@ def _separate_state(files: Adapter, store: Adapter) -> Adapter:
 
 
 def _hashed_name(name: str) -> str:
-    """A name that no store, however it folds case, confuses with another's."""
+    """Return a directory name for `name` that is unique even on a store that ignores case."""
     import hashlib
 
     return hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""The directory that history is kept in: checked before it is read, made before it is written."""
+"""`StateDirectory`: the view through which history is stored."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ def require_known_format(version: int) -> None:
 
 
 class StateDirectory(View, fast_reads=True, fast_deletes=True):
-    """Everything written here is durable and readable by its owner alone."""
+    """Shows `directory` as the root, and makes every write to it durable and owner-only.
+
+    It checks the format version before reading, and sets the directory up before writing.
+    """
 
     def __init__(self, store: Adapter, directory: str) -> None:
         super().__init__(Router([Route("", store, directory)]))
@@ -53,7 +56,7 @@ class StateDirectory(View, fast_reads=True, fast_deletes=True):
             self._check_format()
 
     def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
-        # Measuring or erasing the whole directory needs no knowledge of its format.
+        # A scan of the root measures or erases the history, which must work in any format.
         return super().scan(path, options) if path else self.inner.scan(path, options)
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
@@ -73,7 +76,7 @@ class StateDirectory(View, fast_reads=True, fast_deletes=True):
         raise UnsupportedError("what is kept with the history is always private", path=path)
 
     def _check_format(self) -> bool:
-        """Whether the directory has been made."""
+        """Whether the format file exists. Raise if it is damaged or names a newer format."""
         try:
             marker = self.inner.read(_FORMAT_FILE, 0, 100)[1]
         except ABSENT:
@@ -86,7 +89,7 @@ class StateDirectory(View, fast_reads=True, fast_deletes=True):
         return True
 
     def _prepare(self) -> None:
-        # Someone may have removed the directory since. Where looking is cheap, look.
+        # The directory may have been deleted. Check each time, unless that costs a request.
         if self._prepared and (self.supports("remote") or find(self.inner, _FORMAT_FILE)):
             return
         if not self.supports("conditional_write"):
@@ -96,6 +99,7 @@ class StateDirectory(View, fast_reads=True, fast_deletes=True):
         if self.inner.is_public():
             raise ConfigError("the bucket is public, so history in it would be too; pass history=")
         is_made = (self._format_checked and self.supports("remote")) or self._check_format()
+        # If the same file can be created twice, the store does not enforce create-if-absent.
         if self._create(".gitignore", b"*\n") and self._create(".gitignore", b"*\n"):
             raise UnsupportedError(
                 "this store ignores create-if-absent, so it could lose revisions; "
@@ -106,11 +110,12 @@ class StateDirectory(View, fast_reads=True, fast_deletes=True):
         self._prepared = self._format_checked = True
 
     def _create(self, path: str, data: bytes) -> bool:
+        """Create a file, and return `False` if it already exists."""
         with suppress(AlreadyExistsError):
             try:
                 self.inner.write(path, data, _OWNER_ONLY)
             except StorageError:
-                # It may or may not have landed, and either is as good: every writer's is the same.
+                # The write may have landed. A retry is safe, as all writers write the same bytes.
                 self.inner.write(path, data, _OWNER_ONLY)
             return True
         return False

@@ -1,1 +1,1 @@
-"""Revisions: whole trees, stored once by content."""
+"""Revisions: snapshots of the whole tree, in content-addressed storage."""

@@ -31,9 +31,10 @@ def commit(stack: Stack, message: str, author: str | None) -> Revision:
 def commit_snapshot(
     stack: Stack, message: str, author: str | None, *, exactly: bool = False
 ) -> tuple[Revision, Snapshot]:
-    """The revision that holds the live tree, and that tree as it was found.
+    """Commit the live tree, and return its revision and the snapshot that was taken.
 
-    With `exactly`, one that leaves out more will not do: it cannot say that a path was absent.
+    If nothing has changed, the newest revision is reused. With `exactly`, it is not reused if it
+    leaves out more than this stack does, since it cannot show that such a path was absent.
     """
     state = stack.writable_history()
     for _ in attempts(CONTENTION_SECONDS):
@@ -58,7 +59,7 @@ def _publish(
     author: str | None,
     exactly: bool,
 ) -> Revision | None:
-    """`None` if a prune or an erasure may have dropped what the snapshot counts on."""
+    """Add the revision to the log. Return `None` if a prune or erasure made the snapshot stale."""
     start, name = log, os.urandom(ID_LENGTH // 2).hex()
     for _ in attempts(CONTENTION_SECONDS):
         newest = log.newest()
@@ -69,7 +70,7 @@ def _publish(
             packs.abandon()
             _remember(stack, log, snapshot)
             return newest.revision
-        # Times never run backwards, whatever the committers' clocks say.
+        # Keep timestamps increasing, even if the committers' clocks disagree.
         timestamp = clock.to_datetime(clock.now())
         if newest is not None:
             timestamp = max(timestamp, newest.revision.timestamp + clock.MICROSECOND)
@@ -84,8 +85,8 @@ def _publish(
         if any(log.matching(name)):
             return revision
         if not log.continues(start):
-            # Not abandoned: the revision may have landed and been pruned, with its packs still
-            # in use. If not, they are of a past epoch and the next prune removes them.
+            # Keep the packs: the revision may have landed and been pruned while later ones still
+            # use them. If not, they belong to a past epoch and the next prune removes them.
             return None
     raise ConflictError("other commits kept getting in first")
 

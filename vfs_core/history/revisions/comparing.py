@@ -1,4 +1,4 @@
-"""What changed: between two trees, and over the course of the history."""
+"""Comparing two trees, and listing the revisions that changed a path."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def diff(
 def _changes(
     objects: Objects, before: Recorded | None, root: Node, unknown: Rules, path: str
 ) -> Iterator[Difference]:
-    """A path that either side leaves out has not changed, as far as anyone can tell."""
+    """Yield the changes within `path`, skipping paths that either side leaves out."""
     unknown = unknown.plus(before.left_out if before else NO_RULES)
     found = differences(objects.children, before and before.root, root, path, unknown.for_walk())
     return (each for each in found if each.is_change and paths.is_within(each.path, path))

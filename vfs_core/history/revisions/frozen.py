@@ -22,7 +22,7 @@ from vfs_core.history.revisions.trees import Node, child_path
 from vfs_core.views.guard import Guard
 from vfs_core.views.stack import Cache, Stack
 
-#: Blocks can repeat, so a small history can describe a file of any size.
+#: Limits the memory of one read. Blocks can repeat, so a small history can describe a huge file.
 MAX_WHOLE_READ = 2 * 2**30
 
 
@@ -34,6 +34,8 @@ def at(stack: Stack, revision: Revision | str) -> Stack:
 
 
 class RevisionAdapter(Adapter):
+    """A store that shows the tree of one revision, and refuses every change."""
+
     def __init__(self, stack: Stack, revision: Revision | str) -> None:
         log = logs.load(stack)
         self._stack = stack
@@ -68,7 +70,7 @@ class RevisionAdapter(Adapter):
 
     def _entry(self, path: str, node: Node) -> Entry:
         size = 0 if node.kind == "directory" else node.size
-        # A directory's digest would tell whether something hidden in it has changed.
+        # A directory's digest would reveal whether a hidden path in it has changed.
         version = "" if node.kind == "directory" else node.digest.hex()
         moment = self._recorded.revision.timestamp.timestamp()
         return Entry(path, node.kind, size, moment, version, node.mode)

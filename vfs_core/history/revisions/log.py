@@ -1,8 +1,8 @@
-"""The log: a numbered sequence of segments, the newest of which is the state of the history.
+"""The revision log: numbered, immutable segments, of which the newest defines the history.
 
-A segment holds revisions, the places of objects, and hints, and names the older segments that it
-stands on. A new one absorbs the small ones under it, so that a handful describe any history.
-Publishing is one create-if-absent on the next number.
+A segment holds revisions, the locations of objects in packs, and cached file hashes (hints). It
+names the older segments that are still in use. A new segment absorbs the small ones before it, so
+their number stays small. It is published by a create-if-absent write of the next number.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _ROW = struct.Struct(">32s16sII")
 #: A segment is absorbed when it is smaller than this, or than `_GROWTH` times the one over it.
 _SMALL_SEGMENT = 16_384
 _GROWTH = 3
-#: An absorbed segment stays for this many more, so that no listing made meanwhile finds nothing.
+#: An absorbed segment is kept for this many more, so that a concurrent listing is never empty.
 _LINGER = 8
 
 
@@ -44,12 +44,12 @@ class Place(NamedTuple):
 
 
 class Additions(NamedTuple):
-    """What one segment has to say."""
+    """The contents to add to the log in a new segment."""
 
-    #: `Recorded.encode()` of each, oldest first.
+    #: `Recorded.encode()` of each revision, oldest first.
     revisions: bytes
     places: Mapping[bytes, Place]
-    #: For a path, a file version followed by the digest in hex of that version's content.
+    #: Maps a path to a file version followed by the hex digest of that version's content.
     hints: Mapping[str, str]
 
 
@@ -64,9 +64,9 @@ class Segment:
         header, body = unframe(data, segment_path(number))
         with parsing(segment_path(number)):
             require(header["number"] == number)
-            #: Tells this segment from any other that has had its number.
+            #: Random, to distinguish this segment from any other that has had the same number.
             self.token = typed(header["token"], str)
-            #: The token of the history's first segment: an erased history starts with another.
+            #: The token of the history's first segment. It changes if the history is erased.
             self.origin = typed(header["origin"], str)
             #: The number of the segment that the last prune published, or 0.
             self.epoch = natural(header["epoch"])
@@ -113,7 +113,7 @@ class Log(NamedTuple):
 
     #: Newest first.
     segments: Sequence[Segment] = ()
-    #: The numbers of all the segment files there were, absorbed ones included.
+    #: The numbers of all the segment files that were listed, including absorbed ones.
     listed: frozenset[int] = frozenset()
     head_version: str = ""
 
@@ -140,7 +140,7 @@ class Log(NamedTuple):
         return _merged_hints(self.segments)
 
     def revisions(self) -> Iterator[Recorded]:
-        """Newest first, each parsed only when it is reached."""
+        """Yield the revisions newest first, parsing each one lazily."""
         for segment in self.segments:
             lines, end = segment.revisions, len(segment.revisions)
             while end:
@@ -179,9 +179,10 @@ def _merged_hints(segments: Sequence[Segment]) -> dict[str, str]:
 
 
 def load(stack: Stack, *, trust_cache: bool = True, newest: int | None = None) -> Log:
-    """The history as it is now. Segments never change, so only unseen ones are read.
+    """Return the current log. Segments are immutable, so cached ones are not read again.
 
-    With `newest`, it may be only as much as holds that many revisions, and good for nothing else.
+    With `newest`, it may load only enough segments to list that many revisions. Such a log must not
+    be used for anything else.
     """
     state = stack.history()
     known: Log = stack.cache.get("log", Log()) if trust_cache else Log()
@@ -189,7 +190,8 @@ def load(stack: Stack, *, trust_cache: bool = True, newest: int | None = None) -
     while True:
         listed = _listed(state)
         log = _assemble(state, listed, known, newest) if listed else Log()
-        # A listing made during a prune can miss segments, so bad news is believed the second time.
+        # A listing that races with a prune can miss segments. So list again before accepting an
+        # empty or shorter log, and report damage only if two listings in a row are the same.
         if log is not None and (log.number >= max(known.number, 1) or doubted is not None):
             if len(log.segments) >= len(known.segments) or newest is None:
                 stack.cache["log"] = log
@@ -237,9 +239,9 @@ def _assemble(
 
 
 def extend(stack: Stack, log: Log, additions: Additions) -> Log:
-    """Try to publish `additions` after `log`, and return the history as it then is.
+    """Try to publish `additions` after `log`, and return the log as it is afterwards.
 
-    Only that history says whether it worked.
+    Another writer may win the race, so the caller must look for its additions in the result.
     """
     size = len(additions.revisions) + _ROW.size * len(additions.places) + 160 * len(additions.hints)
     count = 0
@@ -261,12 +263,12 @@ def _is_head_of(log: Log, entry: Entry | None) -> bool:
 
 
 def replace(stack: Stack, log: Log, everything: Additions) -> Log:
-    """As `extend`, but the new segment stands alone and starts an epoch."""
+    """As `extend`, but the new segment replaces all the older ones and starts an epoch."""
     return _publish(stack, log, log.number + 1, everything, (), (), storage.CREATE_FOR_UPKEEP)
 
 
 def absorbed_paths(log: Log) -> list[str]:
-    """The segments that can go: all from before the last prune, and others after a while."""
+    """Return the unused segments that are before the last prune, or over `_LINGER` numbers old."""
     unused = log.listed - {segment.number for segment in log.segments}
     limit = max(log.epoch, log.number - _LINGER)
     return [segment_path(number) for number in sorted(unused) if number < limit]
@@ -304,13 +306,14 @@ def _publish(
         written = storage.write(state, segment_path(number), data, options)
     except AlreadyExistsError:
         return load(stack)
-    # The number may have been free only because its segment was absorbed and removed long ago,
-    # or because the history was erased. Then the one before it has gone too.
+    # The write may have succeeded only because an earlier segment with this number was absorbed and
+    # deleted, or the history was erased. In both cases the previous segment is gone too.
     listed = _listed(state)
     if max(listed, default=0) != number:
         return load(stack)
     if log.number and epoch != number and not _is_head_of(log, listed.get(log.number)):
-        # Looked at in this order, since a later segment is the one good reason for it to be gone.
+        # Look for a later segment last, since one that appears meanwhile may rightly have deleted
+        # the previous one.
         is_gone = not _is_head_of(log, find(state, segment_path(log.number)))
         if is_gone and max(_listed(state), default=0) == number:
             storage.remove(state, [segment_path(number)])

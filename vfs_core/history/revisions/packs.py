@@ -1,4 +1,4 @@
-"""Packs: objects laid end to end, each known and checked by its digest."""
+"""Packs: files of concatenated objects, each identified and verified by its digest."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from vfs_core.views.stack import Stack
 DIRECTORY = "packs"
 is_pack_name = re.compile("[0-9a-f]{32}").fullmatch
 _PACK_SIZE = 16 * 2**20
-#: Small objects are fetched with their neighbours, which are usually wanted next.
+#: Small objects are read in windows of this size, since their neighbours are usually needed next.
 _WINDOW = 2**18
 
 
@@ -33,7 +33,7 @@ def pack_path(pack: bytes) -> str:
 
 
 def epoch_of(pack: bytes) -> int:
-    """Once the history is in a later epoch than this, a pack that it does not name is unused."""
+    """Return the pack's epoch. In any later epoch, it is garbage unless the log refers to it."""
     return int.from_bytes(pack[:5])
 
 
@@ -63,7 +63,7 @@ class PackWriter:
             self._start_pack()
 
     def abandon(self) -> None:
-        """Remove packs that no segment will ever name. What this misses, `prune` finds."""
+        """Delete the packs written so far. `prune` removes any that this fails to delete."""
         with suppress(VFSError):
             storage.remove(self._state, {pack_path(each.pack) for each in self.places.values()})
 
@@ -90,7 +90,7 @@ class Objects:
                 if digest_of(role, data) != digest:
                     raise damaged(pack_path(place.pack), "fails its checksum")
                 return data
-            # A prune may have moved it.
+            # A prune may have moved the object to another pack.
             self._log = now = logs.load(self._stack)
             was_dropped = place is None and log.epoch != self._first_epoch
             if now.segments and now.epoch == log.epoch and not was_dropped:

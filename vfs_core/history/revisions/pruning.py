@@ -22,7 +22,7 @@ from vfs_core.history.revisions.trees import BLOCK, BLOCK_LIST, BLOCK_SIZE, TREE
 from vfs_core.operations.files import CONTENTION_SECONDS
 from vfs_core.views.stack import Stack
 
-#: A pack that no segment names is taken for a running commit's until it is this old.
+#: Until it is this old, a pack that the log does not refer to may belong to a running commit.
 _ORPHAN_SECONDS = 3600
 
 
@@ -44,7 +44,7 @@ def mark(objects: Objects, revisions: Iterable[Recorded], roles: dict[bytes, byt
 def split(
     log: Log, keep_last: int | None, older_than: timedelta | None
 ) -> tuple[list[Recorded], list[Recorded]]:
-    """The revisions to keep and those to drop, newest first."""
+    """Return the revisions to keep and those to drop, newest first."""
     revisions = list(log.revisions())
     if keep_last is None and older_than is None:
         return revisions, []
@@ -81,7 +81,7 @@ def prune_revisions(stack: Stack, keep_last: int | None, older_than: timedelta |
 
 
 class _Repacking:
-    """The work towards one new epoch, kept across tries so that each is quicker than the last."""
+    """Repacks the objects for one new epoch. It keeps its work, so that a retry is faster."""
 
     def __init__(self, stack: Stack, log: Log) -> None:
         self.epoch = log.epoch
@@ -100,7 +100,7 @@ class _Repacking:
         for pack, _, length in needed.values():
             used[pack] += length
         sizes = {bytes.fromhex(e.name): e.size for e in _pack_files(self._stack.history())}
-        # Every pack with anything unused is rewritten: pruned content must really be gone.
+        # Rewrite every pack that has unused bytes, so that pruned content is really deleted.
         for digest, place in sorted(needed.items(), key=lambda item: item[1]):
             if used[place.pack] != sizes.get(place.pack) and digest not in self._writer.places:
                 self._writer.add(digest, objects.get(self._roles[digest], digest))
@@ -119,7 +119,7 @@ def _pack_files(state: Adapter) -> list[Entry]:
 
 
 def _unnamed(state: Adapter, log: Log) -> Iterator[tuple[Entry, int]]:
-    """The packs that `log` does not name, each with its epoch."""
+    """Yield the packs that `log` does not refer to, each with its epoch."""
     named = {place.pack for _, place in _places(log)}
     for entry in _pack_files(state):
         if (pack := bytes.fromhex(entry.name)) not in named:
@@ -134,7 +134,7 @@ def _old_orphans(state: Adapter, log: Log) -> Iterator[Entry]:
 
 
 def _remove_unused(state: Adapter, log: Log) -> None:
-    # A pack of a past epoch that is not named now can never be named again.
+    # No later commit can refer to an unused pack from a past epoch.
     storage.remove(state, (e.path for e, epoch in _unnamed(state, log) if epoch < log.epoch))
     storage.remove(state, logs.absorbed_paths(log))
 
@@ -151,5 +151,5 @@ def verify_revisions(stack: Stack) -> None:
             for digest in sorted(roles, key=lambda each: log.place_of(each) or Place(b"", 0, 0)):
                 objects.get(roles[digest], digest)
         except NotFoundError:
-            continue  # A prune went by.
+            continue  # A concurrent prune dropped a revision, so start again.
         return

@@ -1,4 +1,4 @@
-"""One revision: what callers see of it, and its line in the log."""
+"""The public `Revision`, and how a revision is encoded as a line of the log."""
 
 from __future__ import annotations
 
@@ -17,8 +17,17 @@ is_id_prefix = re.compile(f"[0-9a-f]{{1,{ID_LENGTH}}}").fullmatch
 
 
 class Revision(NamedTuple):
+    """The whole tree as it was at a `commit`. Pass it to `at`, `diff` or `rollback`.
+
+    Attributes:
+        id: 20 hex digits. Calls that take a revision also take its id, or a unique prefix of it.
+        parent: The id of the previous revision, which may have been pruned. `None` for the first.
+        message: The message given to `commit`.
+        author: The author given to `commit`, if any.
+        timestamp: When it was committed, in UTC. Always later than its parent's.
+    """
+
     id: str
-    #: The revision before this one, which may since have been pruned.
     parent: str | None
     message: str
     author: str | None
@@ -26,9 +35,11 @@ class Revision(NamedTuple):
 
 
 class Recorded(NamedTuple):
+    """A revision as the log stores it, with its root directory."""
+
     revision: Revision
     root: Node
-    #: Paths that these match are unknown to the revision, which is not the same as absent.
+    #: The paths that were not recorded. The revision does not say whether they existed.
     left_out: Rules
 
     def encode(self) -> bytes:
@@ -49,7 +60,7 @@ class Recorded(NamedTuple):
 
     @classmethod
     def decode(cls, line: bytes) -> Recorded:
-        """`line` comes without the line break that `encode` starts with."""
+        """Parse a line from `encode`, without its leading line break."""
         with parsing("a revision"):
             name, fields = line[:ID_LENGTH].decode(), json.loads(line[ID_LENGTH:])
             revision = Revision(

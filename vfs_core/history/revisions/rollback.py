@@ -1,4 +1,4 @@
-"""Restoring a revision, between two commits."""
+"""Rolling back: commit the live tree, restore a revision, and commit the result."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def rollback(stack: Stack, revision: Revision | str, path: str) -> Revision:
     try:
         _land(stack, objects, planned, live, over_quota=False)
     except BaseException:
-        # Both states are revisions, so nothing is lost even if this fails too.
+        # The old and the wanted tree are both revisions, so nothing is lost if this fails too.
         with suppress(VFSError):
             _put_back(stack, planned, live)
         raise
@@ -72,10 +72,10 @@ def _plan(
         objects.children, live.root, target.root, within, untouchable.for_walk()
     ):
         if not paths.is_within(each.path, within):
-            # A directory on the way comes back with its mode, which may be what kept it private.
+            # Restore a missing parent with its mode, which may be what kept the path private.
             is_needed = each.old is None and is_in_target
         else:
-            # On S3 an emptied directory would otherwise go with its last file.
+            # Include empty directories, which on S3 would vanish with their last file.
             is_needed = each.is_change or (each.new is not None and not each.new.size)
         if is_needed:
             planned.append(each)
@@ -106,7 +106,7 @@ def _wanted(objects: Objects, node: Node) -> Wanted:
 
 
 def _put_back(stack: Stack, planned: Sequence[Difference], before: Snapshot) -> None:
-    """Reverse what was restored, where it is still as the rollback left it."""
+    """Reverse a failed rollback, except on paths that someone else has changed since."""
     log = logs.load(stack)
     now = snapshots.take(stack, log)
     objects = Objects(stack, log)

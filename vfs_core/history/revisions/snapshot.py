@@ -36,7 +36,7 @@ from vfs_core.operations import files
 from vfs_core.operations.apply import SMALL_FILE
 from vfs_core.views.stack import Stack
 
-#: What was listed has since gone, or become something else.
+#: Errors that mean a listed file has since been deleted, or replaced by another kind of entry.
 _GONE = (*ABSENT, IsDirectoryError, LinkMet)
 _EMPTY_TREE = digest_of(TREE, b"")
 
@@ -51,17 +51,17 @@ class Snapshot(NamedTuple):
     root: Node
     found: dict[str, _Found]
     trees: dict[bytes, bytes]
-    #: For the log: versions hashed now that no later edit can share.
+    #: New hints for the log: only versions that any later edit is sure to change.
     hints: dict[str, str]
 
     def entry(self, path: str) -> Entry:
-        """A path at the version that was hashed."""
+        """Return the entry of `path` at the version that was hashed."""
         kind, mode, version, size, _ = self.found[path]
         return Entry(path, kind, size if kind == "file" else 0, None, version, mode)
 
 
 def take(stack: Stack, log: Log, packs: PackWriter | None = None, within: str = "") -> Snapshot:
-    """Hash the live tree, or the part `within` a path. What `log` lacks goes to `packs`."""
+    """Hash the live tree, or the part `within` a path. Add objects that `log` lacks to `packs`."""
     return _Hashing(stack.files, log, packs).run(_listing(stack, within))
 
 
@@ -99,7 +99,7 @@ class _Hashing:
         return self._hash_directories()
 
     def _match_hints(self, entries: Iterable[Entry]) -> list[Entry]:
-        """Give every entry its place, and return those whose content must be read."""
+        """Add every entry to `_found`, and return those whose content must be read."""
         known, found = self._log.hints(), self._found
         unread = []
         for entry in entries:
@@ -133,7 +133,7 @@ class _Hashing:
             return entry, None
 
     def _hash_other(self, entry: Entry) -> bool:
-        """A link, or a file that is large or changing. False if it has gone."""
+        """Hash a link, or a file that is large or changing. Return `False` if it has gone."""
         for _ in attempts(1):
             started = time.time()
             try:
@@ -176,8 +176,8 @@ class _Hashing:
     def _hash_directories(self) -> Snapshot:
         trees: dict[bytes, bytes] = {}
         subtrees: dict[bytes, list[bytes]] = {}
-        # Backwards through a listing, a directory comes right after all that is in it. So the
-        # directories being filled form a stack: path, rows, entries in all, and subdirectories.
+        # In a reversed listing, a directory comes right after its contents. So the unfinished
+        # directories form a stack of: path, rows, total entries, and digests of subdirectories.
         filling: list[tuple[str | None, list[bytes], int, list[bytes]]] = []
         directory: str | None = None
         rows: list[bytes] = []
@@ -205,12 +205,12 @@ class _Hashing:
                 count += size
                 inner.append(digest)
         if len(filling) != 1:
-            # As in a draft whose base has lost a directory that the draft wrote into.
+            # This happens in a draft, if its base loses a directory that the draft wrote into.
             stray = [place for place, *_ in filling if place] + [directory]
             raise ConflictError("the listing lacks a directory that it has files in", path=stray[0])
         root = Node("directory", None, size, digest)
 
-        # A stored directory has all of its contents stored, so only new ones are looked into.
+        # The contents of a stored directory are all stored too, so descend only into new ones.
         waiting = [root.digest]
         while self._packs is not None and waiting:
             if self._is_new(self._packs, digest := waiting.pop()):

@@ -15,7 +15,7 @@ MAX_ENTRIES = 5_000_000
 #: A file is stored, checked and read in blocks of this size.
 BLOCK_SIZE = 4 * 2**20
 
-# Hashed with the object, so that no file's bytes can pass for a directory or a list of blocks.
+# Roles. One is hashed with each object, so that file content cannot pose as a tree or block list.
 BLOCK, BLOCK_LIST, TREE = b"b", b"l", b"t"
 
 _ROW = struct.Struct(">cHQ32s")
@@ -38,13 +38,13 @@ class Node(NamedTuple):
     digest: bytes
 
     def same_as(self, other: Node) -> bool:
-        """For directories, whatever is in them. A store without modes has no say on modes."""
+        """Whether two nodes are equal, ignoring a directory's contents and any missing mode."""
         if self.kind != other.kind or (self.kind != "directory" and self.digest != other.digest):
             return False
         return self.mode == other.mode or self.mode is None or other.mode is None
 
 
-#: Gives a directory's nodes by name.
+#: A function that returns a directory's nodes by name.
 Children: TypeAlias = Callable[[Node], Mapping[str, Node]]
 
 
@@ -55,7 +55,7 @@ class Difference(NamedTuple):
 
     @property
     def is_change(self) -> bool:
-        """False for a directory that differs only in what it holds."""
+        """Whether the path itself changed, and not just the contents of a directory."""
         return not (self.old and self.new and self.old.same_as(self.new))
 
 
@@ -69,7 +69,7 @@ def encode_row(name: str, kind: Kind, mode: int | None, size: int, digest: bytes
 
 
 def decode(data: bytes, entries: int) -> dict[str, Node]:
-    """A directory's nodes. No name can lead out of it, and it holds just `entries` in all."""
+    """Parse a directory. Reject unsafe names, or a total count other than `entries`."""
     nodes: dict[str, Node] = {}
     position = 0
     with parsing("a directory"):
@@ -93,7 +93,7 @@ def differences(
     within: str,
     skip: Callable[[str, bool], bool],
 ) -> Iterator[Difference]:
-    """Every path at, below or on the way to `within` whose nodes differ, parents first.
+    """Yield each path at, below or above `within` whose nodes differ, parents first.
 
     Only directories that differ are read. `skip(path, is_directory)` leaves a path out with all
     that is below it.

@@ -1,4 +1,4 @@
-"""Removing records whose time is up."""
+"""Deleting expired undo records and keys."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from vfs_core.operations.files import readers
 from vfs_core.views.stack import Stack
 
 _LOOK_EVERY_SECONDS = 600.0
-#: So that no one recording pays for a long backlog.
+#: The most records that one recording deletes, so that a long backlog does not delay it.
 _MOST_AT_ONCE = 20
 
 
@@ -25,7 +25,7 @@ def expire_when_due(stack: Stack) -> None:
         return
     pause = min(stack.undo_ttl.total_seconds(), _LOOK_EVERY_SECONDS)
     stack.cache["next expiry"] = time.monotonic() + pause
-    # Housekeeping must not fail the change that happened to come first.
+    # A failed clean-up must not fail the change that triggered it.
     with suppress(VFSError):
         old = records.stored(stack.history(), older_than=_cutoff(stack))
         if _expire(stack, islice(old, _MOST_AT_ONCE)) == _MOST_AT_ONCE:
@@ -58,7 +58,7 @@ def _expire(stack: Stack, stored: Iterable[tuple[str, list[str]]]) -> int:
         except CorruptError:
             record = None
         if record is None:
-            # Nothing says when it expires, so this filesystem's own limit does.
+            # The record has no readable expiry time, so use this filesystem's `undo_ttl`.
             if records.moment_of(name) > cutoff or _is_recent(state, parts):
                 return None
         elif record.outcome == "open" or not record.is_expired:
@@ -67,14 +67,14 @@ def _expire(stack: Stack, stored: Iterable[tuple[str, list[str]]]) -> int:
             claim = keys.read(state, record.header.key)
             if claim is not None and claim.record_id == name:
                 keys.release(state, claim)
-        # The seal goes last, so that what a crash leaves is not taken for an interrupted record.
+        # Delete the seal last, or a crash here would make the record look interrupted.
         end = records.part_path(name, records.END)
         storage.remove(state, (part for part in parts if part != end))
         storage.remove(state, [end])
         return name
 
     removed = list(filter(None, in_parallel(remove_if_expired, list(stored), readers(state))))
-    # Not the current directory, which a recording may be about to write in.
+    # Keep the current shard, which a recording may be about to write in.
     for shard in set(map(records.shard_of, removed)) - {records.shard_of(records.new_id(None))}:
         with suppress(*ABSENT, NotEmptyError):
             state.remove_directory(shard)
@@ -82,6 +82,6 @@ def _expire(stack: Stack, stored: Iterable[tuple[str, list[str]]]) -> int:
 
 
 def _is_recent(state: Adapter, parts: Iterable[str]) -> bool:
-    """A recording that is saving its first large file has no step to show yet."""
+    """Whether a part is newer than the lease, as when a first large file is still being saved."""
     entries = filter(None, (find(state, part) for part in parts))
     return any(time.time() - (entry.mtime or 0) < liveness.LEASE_SECONDS for entry in entries)

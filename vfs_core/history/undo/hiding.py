@@ -1,4 +1,4 @@
-"""What a view that hides paths may learn of a record."""
+"""Keeping hidden paths out of the undo records that a view shows or undoes."""
 
 from __future__ import annotations
 

@@ -26,7 +26,10 @@ _section: ContextVar[tuple[Journal | None, set[int] | None]] = ContextVar(
 
 
 class Journal:
-    """Callers hold `lock` from saving a path's state until its change has been settled."""
+    """Writes the undo record of one recording.
+
+    Callers hold `lock` from saving a path's state until they have noted the change's outcome.
+    """
 
     def __init__(
         self, files: Adapter, state: Adapter, header: Header, max_bytes: int | None
@@ -38,14 +41,14 @@ class Journal:
         self.header = header
         self.lock = new_lock()
         self.is_open = True
-        #: Set by an undo, which a full history must not stand in the way of.
+        #: Set by an undo, which must work even when the history's quota is full.
         self.over_quota = False
         self.result: Any = None
         self.part_of: str | None = None
         self.undoes: list[str] = []
-        #: By number, without those known not to have landed.
+        #: The transitions by number, except those known not to have landed.
         self.transitions: dict[int, Transition] = {}
-        #: The files and links that putting back has written: old content under new versions.
+        #: The entries written while putting back. They have the old content but new versions.
         self.restored: list[Entry] = []
         self.written: list[str] = []
         self._max_bytes = max_bytes
@@ -58,7 +61,7 @@ class Journal:
 
     @contextmanager
     def section(self) -> Iterator[set[int]]:
-        """Yield the numbers of the transitions that this block makes, and not other threads."""
+        """Yield a set that collects the numbers of this block's transitions, not other threads'."""
         numbers: set[int] = set()
         token = _section.set((self, numbers))
         try:
@@ -71,7 +74,10 @@ class Journal:
         return numbers if journal is self else None
 
     def digest_if_own(self, entry: Entry) -> str | None:
-        """The hash of a file that this recording wrote, if putting back can go past that write."""
+        """Return the hash of `entry` if this recording wrote it, so that it need not be saved.
+
+        Inside a `section`, only its own writes count, since it may be put back alone.
+        """
         version, number = self._own_files.get(entry.path, (None, -1))
         transition, section = self.transitions.get(number), self._this_section()
         if version != entry.version or transition is None or transition.after is None:
@@ -92,7 +98,7 @@ class Journal:
                 hasher.update(chunk)
                 yield chunk
 
-        # A batch is saved from several threads, but one large file at a time is enough.
+        # A batch is saved from several threads. Stream only one large file at a time.
         with self._saving_large:
             part = f"{next(self._parts)}.data"
             size = self._write(part, hashed(), over_quota)
@@ -102,7 +108,10 @@ class Journal:
     def announce(
         self, changes: Sequence[tuple[Transition, bytes | None]], over_quota: bool
     ) -> range:
-        """Write one step: changes about to be made, each with the small file that it replaces."""
+        """Write a step that lists the coming `changes`, and return their transition numbers.
+
+        Each change comes with the bytes of the small file that it replaces, if any.
+        """
         part, offset = str(next(self._parts)), BODY_OFFSET
         transitions, body = [], []
         for transition, data in changes:
@@ -115,7 +124,7 @@ class Journal:
                 offset += len(data)
             transitions.append(transition._replace(uncertain=True))
         numbers = range(self._count, self._count + len(transitions))
-        # Taken even if the write fails, since a failed write may still land.
+        # Use up the numbers even if the write fails, since a failed write may still land.
         self._count = numbers.stop
         fields = {
             "header": self.header,
@@ -168,7 +177,7 @@ class Journal:
 
 
 def seal(state: Adapter, record: Record) -> bool:
-    """Whether this was the first seal. The owner and whoever takes it for dead race for it."""
+    """Seal `record`, or return `False` if it is already sealed. Its owner and recovery may race."""
     try:
         storage.write(
             state, part_path(record.id, records.END), record.encode(), storage.CREATE_FOR_UPKEEP

@@ -1,4 +1,4 @@
-"""Claims: which recording, if any, has a key."""
+"""Idempotency keys. A claim is a file that says which recording holds a key."""
 
 from __future__ import annotations
 
@@ -16,7 +16,12 @@ DIRECTORY = "keys"
 
 
 class AlreadyRecordedError(AlreadyExistsError):
-    """A recording with this key has already run to its end. `result` is what it sealed."""
+    """Raised on entering `Filesystem.recording` if a recording with that `key` has finished.
+
+    Attributes:
+        record: The `UndoRecord` of the earlier recording.
+        result: The value that it passed to `set_result`, or `None`.
+    """
 
     _default_reason = "a recording with this key has already finished"
     record: UndoRecord
@@ -47,7 +52,7 @@ def read(state: Adapter, key: str) -> Claim | None:
 def take(
     state: Adapter, key: str, record_id: str, header: Header, replacing: Claim | None
 ) -> Claim | None:
-    """The new claim, or `None` if someone else has the key."""
+    """Claim `key` and return the claim, or `None` if another recording holds it."""
     options = storage.UPKEEP._replace(
         overwrite=replacing is not None, if_version=replacing and replacing.version
     )

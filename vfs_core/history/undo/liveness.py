@@ -1,7 +1,7 @@
-"""Telling a running recording from one whose process has died.
+"""Detecting whether a recording is still running or its process has died.
 
-On the same machine the answer is immediate. Elsewhere it rests on a heartbeat, and a recording that
-is wrongly given up for dead finds that out when it tries to seal, and takes its changes back.
+On the same machine a dead process is seen at once. Otherwise a heartbeat renews a lease. A
+recording that is wrongly presumed dead fails when it tries to seal, and puts its changes back.
 """
 
 from __future__ import annotations
@@ -19,13 +19,13 @@ from typing import NamedTuple
 from vfs_core._support.concurrency import new_lock
 from vfs_core.errors import VFSError
 
-#: A recording that has written nothing for this long is taken for dead.
+#: A recording that has written nothing for this long is presumed dead.
 LEASE_SECONDS = 60.0
 _BEAT_SECONDS = 10.0
 
 
 class Owner(NamedTuple):
-    #: The same for processes that can see each other's ids; empty where that cannot be known.
+    #: Equal for processes that share a PID namespace. Empty if that cannot be determined.
     machine: str
     pid: int
     process: str
@@ -48,7 +48,7 @@ def this_process() -> Owner:
 
 
 _lock = new_lock()
-#: For each running recording: when it is next due to beat, and how.
+#: For each running recording: when its next heartbeat is due, and the function that sends it.
 _running: dict[str, tuple[float, Callable[[], object]]] = {}
 _beater: threading.Thread | None = None
 
@@ -100,7 +100,7 @@ def _process_exists(pid: int) -> bool:
     except PermissionError:
         return True
     with suppress(OSError):
-        # Killed, but not yet waited for by its parent.
+        # A zombie is dead, although it still has its PID.
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] != b"Z"
     return True
 

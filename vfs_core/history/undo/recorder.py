@@ -1,4 +1,4 @@
-"""The view that saves what it is about to change."""
+"""`Recorder`: the view behind `Filesystem.recording`."""
 
 from __future__ import annotations
 
@@ -46,6 +46,8 @@ _Result = TypeVar("_Result")
 
 
 class Recorder(View, fast_reads=True):
+    """Saves each path's state in the journal before changing it, so that it can be undone."""
+
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal.files)
         self._journal = journal
@@ -79,7 +81,7 @@ class Recorder(View, fast_reads=True):
                 outcomes.update(
                     zip(waiting, self._try_writes([writes[i] for i in waiting]), strict=True)
                 )
-                # Someone got in between the saving and the writing, and the caller did not mind.
+                # Retry unconditional writes whose file changed between being saved and written.
                 waiting = [
                     index
                     for index in waiting
@@ -113,7 +115,7 @@ class Recorder(View, fast_reads=True):
         save: Callable[[_Item], Saved],
         land: Callable[[Sequence[tuple[_Item, Saved]]], Sequence[_Result]],
     ) -> Sequence[_Result | VFSError]:
-        """Each item's outcome, after saving and then landing as many at a time as fit in memory."""
+        """Call `save` on each item, then `land` on each batch. Return every item's outcome."""
         outcomes: dict[int, _Result | VFSError] = {}
         prepared = enumerate(in_parallel(outcome_of(save), items, files.readers(self.inner)))
         for batch in in_batches(prepared, lambda each: _held_bytes(each[1])):
@@ -127,7 +129,7 @@ class Recorder(View, fast_reads=True):
         announced: list[tuple[range, int]] = []
 
         def announced_at_the_end(saved: Saved) -> Iterator[bytes]:
-            # What the file will hold is known only now, which is still before it is published.
+            # The new hash is known only after the last chunk, but that is before publishing.
             hasher = sha256()
             for chunk in chunks:
                 hasher.update(chunk)
@@ -178,7 +180,7 @@ class Recorder(View, fast_reads=True):
             admit(self.inner, [Intent(path, None, "directory") for path in modes])
             new = [path for path in modes if find(self.inner, path) is None]
             if new:
-                # Left uncertain, like new parents: an undo minds neither way for a directory.
+                # These stay uncertain, like new parents. Undo ignores that flag for a directory.
                 self._announce([self._new_directory(path, modes[path]) for path in new], False)
             make_directories(self.inner, modes)
 
@@ -280,7 +282,7 @@ class Recorder(View, fast_reads=True):
         act: Callable[[], Sequence[_Result]],
         over_quota: bool,
     ) -> Sequence[_Result]:
-        """Announce `changes`, make them by `act`, and note how each one went."""
+        """Write `changes` to the journal, make them by calling `act`, and note each outcome."""
         numbers, parents = self._announce(changes, over_quota)
         try:
             outcomes = act()
@@ -291,7 +293,10 @@ class Recorder(View, fast_reads=True):
         return outcomes
 
     def _announce(self, changes: Sequence[_Change], over_quota: bool) -> tuple[range, int]:
-        """The numbers of the step's transitions, and how many of the first are new parents."""
+        """Write `changes` to the journal, after a transition for each parent that they create.
+
+        Return the numbers of all the transitions, and the count of those parents.
+        """
         missing = dict.fromkeys((change.path for change, _ in changes), False)
         for change, _ in changes:
             if change.before is None and not self.supports("implicit_directories", change.path):

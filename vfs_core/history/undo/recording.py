@@ -35,7 +35,7 @@ def recording(
     max_bytes: int | None = None,
     key_purpose: str = "caller",
 ) -> Iterator[tuple[Stack, Journal]]:
-    """The stack whose changes are recorded, and its journal."""
+    """Run a recording. Yield the stack whose changes are recorded, and its journal."""
     stack.writable_history()
     expiry.expire_when_due(stack)
     expires = clock.now() + stack.undo_ttl // clock.MICROSECOND
@@ -61,7 +61,7 @@ def recording(
 def _begin(stack: Stack, header: Header, max_bytes: int | None) -> tuple[Journal, Claim | None]:
     state, stale = stack.history(), None
     for _ in attempts(_KEY_WAIT_SECONDS):
-        # New at each try, so that its id is later than that of any record it waited for.
+        # A new journal per attempt, so that its id is later than any record that it waited for.
         journal = Journal(stack.files, state, header, max_bytes)
         liveness.started(journal.id, journal.beat)
         if header.key is None:
@@ -79,7 +79,7 @@ def _begin(stack: Stack, header: Header, max_bytes: int | None) -> tuple[Journal
 
 
 def _wait_for_key(stack: Stack, key: str) -> Claim | None:
-    """Return, with the claim to replace if there is one, once the key is free."""
+    """Wait until `key` is free, and return the stale claim to replace, if there is one."""
     state = stack.history()
     for _ in attempts(_KEY_WAIT_SECONDS):
         if (claim := keys.read(state, key)) is None:
@@ -120,12 +120,12 @@ def _abort(stack: Stack, journal: Journal, claim: Claim | None, error: BaseExcep
     """Put back a failed recording. If that cannot be done, raise in place of `error`."""
     state = journal.state
     with _reporting_failure(error):
-        # With nothing announced there is nothing to put back, whatever state the store is in.
+        # Without transitions there is nothing to put back, so do not touch a failing store.
         sealed = records.read_sealed(state, journal.id) if journal.transitions else None
         if sealed is not None and sealed.outcome == "done":
             return  # Its seal landed after all, so its changes must stay.
         stuck = _abort_after_takeover(stack, journal, sealed) if sealed else _put_back(journal)
-    # The files are as they will be. Whatever fails from here leaves a record with nothing to do.
+    # The files are final. A failure from here on only leaves a record with nothing to undo.
     with suppress(VFSError):
         if stuck:
             seal(state, journal.record("interrupted"))
@@ -141,7 +141,10 @@ def _abort(stack: Stack, journal: Journal, claim: Claim | None, error: BaseExcep
 
 @contextmanager
 def _reporting_failure(error: BaseException) -> Iterator[None]:
-    """Only a `StorageError` admits that changes may have stayed."""
+    """Report a failed put-back as `StorageError`, the only error that means changes may remain.
+
+    If `error` is an interrupt or an exit, raise it again with a note instead.
+    """
     try:
         yield
     except VFSError as failure:
@@ -153,7 +156,11 @@ def _reporting_failure(error: BaseException) -> Iterator[None]:
 
 
 def _abort_after_takeover(stack: Stack, journal: Journal, sealed: Record) -> Sequence[str]:
-    """What the other side knew of is put back only once: it may since have done the same again."""
+    """Put back a recording that another process presumed dead and sealed.
+
+    The sealed transitions go through `_recover`, which runs only once: the other process may
+    already have put them back and made the same changes again.
+    """
     known = {each._replace(uncertain=True) for each in sealed.transitions}
     unknown = {
         n for n, each in journal.transitions.items() if each._replace(uncertain=True) not in known
@@ -162,7 +169,7 @@ def _abort_after_takeover(stack: Stack, journal: Journal, sealed: Record) -> Seq
 
 
 def _put_back(journal: Journal, numbers: Container[int] | None = None) -> list[str]:
-    """Take back all transitions or just some, and return the paths that cannot be."""
+    """Reverse all transitions, or those in `numbers`. Return the paths that could not be."""
     mine = {n: each for n, each in journal.transitions.items() if numbers is None or n in numbers}
     for _ in attempts(5):
         links = (Link(journal.id, each) for each in mine.values())
@@ -189,7 +196,7 @@ def _put_back(journal: Journal, numbers: Container[int] | None = None) -> list[s
 def joined(
     stack: Stack, label: str, *, actor: str | None = None, group: str | None = None
 ) -> Iterator[tuple[Stack, Journal]]:
-    """The recording that `stack` is already part of, or a new one. All or nothing either way."""
+    """Join the recording that `stack` is in, or start one. If the block raises, put it back."""
     journal = stack.journal
     if not isinstance(journal, Journal):
         with recording(stack, label, actor=actor, group=group) as own:
@@ -206,16 +213,16 @@ def joined(
 
 
 def fenced(stack: Stack, record: Record) -> Record:
-    """An interrupted record, sealed so that its owner cannot finish it should it wake."""
+    """Seal an interrupted record so that its owner cannot finish it. Return what is sealed."""
     state = stack.history()
     return record if seal(state, record) else records.read_sealed(state, record.id) or record
 
 
 def _recover(stack: Stack, record: Record) -> tuple[bool, Sequence[str] | None]:
-    """Put back an interrupted record, once however many try.
+    """Put back an interrupted record. Only one of any number of callers does the work.
 
-    Returns whether this call did it, and the paths that others had changed by then; `None` for
-    those if the record turned out to have ended by itself.
+    Return whether this call did it, and the paths that others had changed by then. The paths are
+    `None` if the recording turned out to have ended by itself.
     """
     require_visible(stack, record)
     record = fenced(stack, record)

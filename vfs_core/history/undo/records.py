@@ -1,7 +1,7 @@
-"""Undo records as they are stored: finding, reading and expiring them.
+"""Undo records as they are stored: their ids, and finding and reading them.
 
 A record is a few files named after its id: numbered steps, each written before the changes that it
-announces, and an `end` that seals it. Ids sort newest first.
+lists, and an `end` that seals it. Ids sort newest first.
 """
 
 from __future__ import annotations
@@ -47,18 +47,30 @@ _SHARD_LENGTH = 5
 
 
 class UndoRecord(NamedTuple):
+    """A summary of one recording, as `Filesystem.list_undo_records` returns it.
+
+    Attributes:
+        id: The id to pass to `Filesystem.undo`.
+        label: The label given to `recording`.
+        actor: Who made the change, if that was given.
+        timestamp: When the recording began, in UTC.
+        paths: The changed paths that the view can see, sorted. A directory is listed only if
+            nothing in it is.
+        undoes: The ids of the records that it reversed, if it is an undo.
+        interrupted: Whether its process died, or it failed and could not put everything back.
+        group: The group given to `recording`. An undo inherits that of its records.
+        undone: Whether it was reversed by an undo that has not itself been undone.
+        part_of: The id of a record in another filesystem that belongs to the same change.
+    """
+
     id: str
     label: str
     actor: str | None
     timestamp: datetime
-    #: What it changed, sorted. A directory is named only if nothing below it is.
     paths: tuple[str, ...]
-    #: The records that it took back, if it is an undo.
     undoes: tuple[str, ...] = ()
-    #: Its process died, or it failed and could not put everything back.
     interrupted: bool = False
     group: str | None = None
-    #: An undo that still stands has taken it back.
     undone: bool = False
     part_of: str | None = None
 
@@ -76,7 +88,7 @@ def moment_of(name: str) -> int:
 
 
 def group_tag(group: str | None) -> str:
-    """In the id, so that a group is found from a listing alone."""
+    """Return the hash of `group` that goes in an id, so that a listing can filter by group."""
     return sha256((group or "").encode("utf-8", "surrogatepass")).hexdigest()[:8]
 
 
@@ -89,12 +101,12 @@ def part_path(name: str, part: str) -> str:
 
 
 class Header(NamedTuple):
-    """What every part of a record says about the whole."""
+    """The fields of a record that are repeated in each step, the seal and the key's claim."""
 
     label: str
     actor: str | None
     group: str | None
-    #: The name of the claim on its key.
+    #: The file name of its key's claim, if it has a key.
     key: str | None
     expires: int
     owner: Owner
@@ -185,9 +197,9 @@ def read_sealed(state: Adapter, name: str) -> Record | None:
 
 
 def read(state: Adapter, name: str, header: Header | None = None) -> Record | None:
-    """A record as far as it got. Unsealed, it is "open" while it runs and then "interrupted".
+    """Read a record, sealed or not. Unsealed, it is "open" while it runs, then "interrupted".
 
-    `header` stands in for a recording that has claimed a key but not yet written a step.
+    `header` is used for a recording that has claimed a key but not yet written a step.
     """
     if sealed := read_sealed(state, name):
         return sealed
@@ -213,7 +225,7 @@ def read(state: Adapter, name: str, header: Header | None = None) -> Record | No
 
     if liveness.is_running(name, header.owner, last_heard):
         return Record(name, header, "open")
-    # It may have sealed, or written one more step, between the first look and its end.
+    # The owner may have sealed or written another step after the listing, just before it ended.
     if (
         parts.keys() != {e.name[ID_LENGTH + 1 :] for e in _parts_in_shard(state, name)}
         or END in parts
@@ -231,7 +243,7 @@ def _parts_in_shard(state: Adapter, name: str) -> list[Entry]:
 
 
 def stored(state: Adapter, older_than: int | None = None) -> Iterator[tuple[str, list[str]]]:
-    """The id of each record with the paths of its parts, newest first."""
+    """Yield the id of each record with the paths of its parts, newest first."""
     after = None
     if older_than is not None:
         prefix = moment_prefix(older_than)
@@ -246,7 +258,7 @@ def stored(state: Adapter, older_than: int | None = None) -> Iterator[tuple[str,
 
 
 def current(state: Adapter, group: str | None = None, at_once: int = 1000) -> Iterator[Record]:
-    """Every record that can be undone, newest first."""
+    """Yield every record that can be undone, newest first."""
     tag = group_tag(group)
     names = (name for name, _ in stored(state) if group is None or name[13:21] == tag)
     undone: set[str] = set()
@@ -261,7 +273,7 @@ def current(state: Adapter, group: str | None = None, at_once: int = 1000) -> It
 
 
 def saved_content(state: Adapter, name: str, saved: State) -> Iterator[bytes]:
-    """A saved file's chunks. If they are wrong it raises before the end, so no write publishes."""
+    """Yield a saved file's chunks. A bad checksum raises before a write of them can publish."""
     if saved.saved is None:
         raise damaged(part_path(name, END), "lacks a file's earlier bytes")
     path, offset = part_path(name, saved.saved[0]), saved.saved[1]

@@ -1,4 +1,4 @@
-"""Working out the steps that take recorded changes back."""
+"""Planning the steps that reverse recorded changes."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from vfs_core.operations.files import readers
 
 
 class Link(NamedTuple):
+    """One transition in a path's chain of changes, with its record. Not a symbolic link."""
+
     record_id: str
     transition: Transition
 
@@ -24,17 +26,17 @@ class Reversal(NamedTuple):
     steps: list[Step]
     #: Paths that no longer hold what the records left.
     conflicts: list[str]
-    #: Those of `conflicts` that hold what they did before the first change.
+    #: The `conflicts` that already hold their content from before the first change.
     already_back: set[str]
 
     @property
     def overtaken(self) -> list[str]:
-        """Paths where someone else has built on a change, or may have."""
+        """The conflicts where someone else may have built on a recorded change."""
         return [path for path in self.conflicts if path not in self.already_back]
 
 
 def plan(store: Adapter, state: Adapter, links: Iterable[Link], force: bool = False) -> Reversal:
-    """Take back `links`, which come oldest first."""
+    """Plan how to reverse `links`, which come oldest first. `force` overwrites conflicts."""
     chains: dict[str, list[Link]] = {}
     for link in links:
         chains.setdefault(link.transition.path, []).append(link)
@@ -44,7 +46,7 @@ def plan(store: Adapter, state: Adapter, links: Iterable[Link], force: bool = Fa
     for (path, chain), (entry, now) in zip(chains.items(), observed, strict=True):
         is_implicit = _is_directory(now) and store.supports("implicit_directories", path)
         if is_implicit and path in parents and not any(map(_is_directory, _states(chain))):
-            # Made, unrecorded, by the files written below it; it goes when they do.
+            # An implicit directory is not recorded, and vanishes with the files below it.
             now = None
         trail = _trail_back(chain, now)
         if trail is None and force:
@@ -68,10 +70,13 @@ def _states(chain: Iterable[Link]) -> list[State | None]:
 
 
 def _trail_back(chain: Sequence[Link], now: State | None) -> Sequence[Link] | None:
-    """The changes that lead to `now`, newest first; `None` unless all that landed are there."""
+    """Return the changes that led to `now`, newest first.
+
+    Return `None` if they do not account for every change that landed, or the old bytes are unsaved.
+    """
     states = _states(chain)
     if all(each is None or _is_directory(each) for each in (now, *states)):
-        # Others may fill, empty or remake a directory without losing anything by its undo.
+        # Undoing a directory loses no data, whatever others have done to it, so it never conflicts.
         return chain[::-1]
     if content_of(now) not in map(content_of, states):
         return None
@@ -95,14 +100,14 @@ def _in_order(chain: Sequence[Link], now: State | None) -> list[Link] | None:
 
 
 def _by_content(chain: Sequence[Link], now: State | None) -> list[Link] | None:
-    """For records that ran at once, which need not have landed in the order they began."""
+    """Order the changes by content, for concurrent records that may have landed out of order."""
     keeping: dict[object, list[Link]] = {}
     changing: dict[object, list[Link]] = {}
     for link in chain:
         before, after = content_of(link.transition.before), content_of(link.transition.after)
         (keeping if before == after else changing).setdefault(after, []).append(link)
     trail = []
-    # A change that kept the content must be taken before the content moves on.
+    # Take changes that kept the content first, since they stop matching once it differs.
     while candidates := keeping.get(content_of(now)) or changing.get(content_of(now)):
         trail.append(candidates.pop())
         now = trail[-1].transition.before
@@ -123,9 +128,9 @@ def _step(
         return Step(path, entry, None) if entry else None
     wanted = before.with_access_of(_access_before(trail, now))
     if trail[-1] is not first and (original := first.transition.before):
-        # The order was a guess, so it must not be what opens anything.
+        # The order was inferred, so never grant more access than the path first had.
         wanted = wanted.no_more_open_than(original) if original.kind == wanted.kind else wanted
-    # An implicit directory may be about to go with the files in it.
+    # Keep the step for an implicit directory, which may be about to vanish with its files.
     if now is not None and wanted.looks_like(now) and not is_implicit:
         return None
 
@@ -139,10 +144,10 @@ def _step(
 
 
 def _access_before(trail: Sequence[Link], now: State | None) -> State | None:
-    """Who may read the path once `trail` is taken back.
+    """Return a state with the mode and visibility to restore when `trail` is reversed.
 
-    Where someone else has changed that since, it is only those who could both then and now: neither
-    what they closed is opened, nor do old bytes come back more open than they ever were.
+    If someone else has changed them since, grant only the access allowed both then and now. That
+    keeps their restriction, and never makes old bytes more readable than they were.
     """
     for _, (_, before, after, _) in trail:
         if before and now and now.kind == before.kind and now.access != (after and after.access):
@@ -153,7 +158,7 @@ def _access_before(trail: Sequence[Link], now: State | None) -> State | None:
 
 
 def _lost_parents(store: Adapter, steps: Sequence[Step]) -> Iterator[Step]:
-    """Directories that have gone since. They come back private, as they may have been."""
+    """Yield steps that re-create deleted parents as private, since their modes are unknown."""
     returning = (step.path for step in steps if step.found is None and step.wanted)
     for path in paths.all_ancestors(returning) - {step.path for step in steps}:
         try:

@@ -18,7 +18,7 @@ from vfs_core.operations.apply import SMALL_FILE
 
 
 class Saved(NamedTuple):
-    """A path as it is now. `data` is a small file's bytes, which go into the next step."""
+    """The saved state of a path. `data` is a small file's bytes, to be stored in the next step."""
 
     entry: Entry | None = None
     state: State | None = None
@@ -32,7 +32,7 @@ class Saver:
         self._last_read: tuple[Entry, bytes] | None = None
 
     def note_read(self, entry: Entry, data: bytes) -> None:
-        """An edit reads and then writes, so this is usually what has to be saved next."""
+        """Cache a small file that was just read, since an edit usually overwrites it next."""
         if len(data) == entry.size <= SMALL_FILE:
             self._last_read = entry, data
 
@@ -44,7 +44,7 @@ class Saver:
         over_quota: bool = False,
         check: Callable[[Entry | None], None] = lambda found: None,
     ) -> Saved:
-        """Save a file or link, once `check` has passed it: a refused change saves nothing."""
+        """Save the file or link at `path`, unless `check` refuses the change by raising."""
         try:
             entry, reader = self._open(path, if_version)
         except NotFoundError:
@@ -60,7 +60,7 @@ class Saver:
             visibility = files.visibility_to_restate(self._store, path)
             state = State("file", "", entry.size, entry.mode, visibility, entry.content_type)
             if digest := self._journal.digest_if_own(entry):
-                # An undo goes back past the recording's own bytes, so it never needs them.
+                # This recording wrote these bytes, and an undo restores the ones before them.
                 return Saved(entry, state._replace(content=digest))
             self._journal.require_room(entry.size, path)
             if entry.size > SMALL_FILE:

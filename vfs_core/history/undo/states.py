@@ -67,7 +67,7 @@ DIRECTORY = State("directory")
 
 
 def content_of(state: State | None) -> tuple[Kind, str] | None:
-    """All that says whether a path still holds what a record left."""
+    """Return the kind and content, which alone decide whether a path has changed since."""
     return None if state is None else (state.kind, state.content)
 
 
@@ -89,7 +89,7 @@ class Transition(NamedTuple):
 
 
 def observe(store: Adapter, path: str) -> tuple[Entry | None, State | None]:
-    """What is at `path` now, without following a link."""
+    """Return the entry and the state at `path` now, without following a link."""
     try:
         entry = store.stat(path)
         if entry.kind == "symlink":

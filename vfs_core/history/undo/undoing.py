@@ -52,7 +52,7 @@ def list_undo_records(stack: Stack, limit: int | None, group: str | None) -> lis
         (each, summary(stack, each))
         for each in records.current(stack.history(), group, limit or 1000)
     )
-    # The label of a record that changed only hidden paths is likely to name them.
+    # Skip a record that changed only hidden paths, since its label is likely to name them.
     shown = (seen for record, seen in pairs if seen.paths or not record.transitions)
     return list(islice(shown, limit))
 
@@ -66,6 +66,6 @@ def verify_records(stack: Stack) -> None:
                     for _ in records.saved_content(state, record.id, transition.before):
                         pass
         except CorruptError:
-            # Unless it expired, or was erased, while it was being checked.
+            # It is not damage if the record expired or was erased during the check.
             if not record.is_expired and records.read(state, record.id) is not None:
                 raise
