@@ -49,7 +49,7 @@ BUILT_IN = {action.name: action for action in _ALL}
 def select(
     allow: str | Iterable[str], extra: Iterable[Action], can_undo: bool
 ) -> dict[str, Action]:
-    """The read actions, the groups and actions named in `allow`, and `extra`."""
+    """Return, by name, the read actions, the groups and actions in `allow`, and `extra`."""
     if not isinstance(allow, Iterable) or not isinstance(extra, Iterable):
         raise ConfigError("allow takes a group or a list of names, and extra a list of actions")
     added: dict[str, Action] = {}

@@ -1,4 +1,4 @@
-"""What the actions that change files have in common."""
+"""Shared by the actions that change files: target paths, and checks for stale overwrites."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _keeping_last_slash(given: Any, validate: ValidatorFunctionWrapHandler) -> s
     return with_last_slash(validate(given), str(given))
 
 
-#: A path to write to. It keeps a last `/`, which says that the model means a directory.
+#: A path to write to. It keeps a trailing `/`, which shows that the model means a directory.
 TargetPath = Annotated[VirtualPath, WrapValidator(_keeping_last_slash)]
 
 
@@ -48,9 +48,9 @@ def changed_since_read(path: str) -> ActionError:
 
 
 def check_unchanged(context: RunningContext, path: str, fs: Filesystem | None = None) -> str | None:
-    """Refuse to replace a file that the model knows only an older version of.
+    """Raise a conflict if the file has changed since the model last saw it.
 
-    Returns the version that the model knows, if the file is there.
+    Return the version that the model saw, or `None` if it saw none or the file is gone.
     """
     known = context.known_version(path)
     if known is None or (entry := entry_at(fs or context.fs, path)) is None:
@@ -62,7 +62,7 @@ def check_unchanged(context: RunningContext, path: str, fs: Filesystem | None = 
 
 @contextmanager
 def replacing(context: RunningContext, paths: Sequence[str]) -> Iterator[Filesystem]:
-    """A view whose changes land only while `paths` are as the model knows them."""
+    """Yield a draft, and apply it only if `paths` still have the versions that the model saw."""
     with context.fs.draft() as draft:
         for path in paths:
             check_unchanged(context, path, draft)
@@ -77,7 +77,7 @@ def replacing(context: RunningContext, paths: Sequence[str]) -> Iterator[Filesys
 
 @contextmanager
 def keeping_current(context: RunningContext, changing: Iterable[str]) -> Iterator[None]:
-    """Its own change to a file is no surprise to a model that knew the file just before."""
+    """Note the new versions of the files in `changing` that the model was up to date on."""
     current = [
         path
         for path in changing

@@ -116,7 +116,7 @@ def edit_file(params: EditFile, context: RunningContext) -> Edited:
     replace_all. Edits apply in order, all or none."""
     path = params.path
     edits = [Edit(edit.old_text, edit.new_text, edit.replace_all) for edit in params.edits]
-    latest: list[EditedText] = []
+    latest: list[EditedText] = []  # `fs.update` calls `edited` again after a race.
 
     def edited(old: bytes) -> bytes:
         latest[:] = [apply_edits(old, edits)]
@@ -144,7 +144,7 @@ def _update(
     expected: str | None,
     default: bytes | None = None,
 ) -> Entry:
-    """`fs.update`, of the `expected` version only if one is given."""
+    """Call `fs.update`. With `expected`, any other version of the file is a conflict."""
     known = context.known_version(path)
     changed_from = None
 
@@ -160,7 +160,7 @@ def _update(
         return change(old)
 
     entry = context.fs.update(path, checked, default=default)
-    # If someone else's change is in the file too, the model has still not seen it.
+    # Keep the stale version if the file also holds another's change that the model has not seen.
     if known is not None and known == changed_from:
         context.note_version(path, entry.version)
     return entry

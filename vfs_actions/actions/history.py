@@ -23,7 +23,7 @@ from vfs_actions.replies.wording import SHORT_ID, shown
 from vfs_actions.text.diffs import describe_change
 from vfs_core import Change, Filesystem, NotDirectoryError, NotFoundError, Revision
 
-# Fewer changes than this are found again for each page, since there cannot be many pages.
+# A shorter list of changes is recomputed for each page instead of being cached.
 _LONG_LIST = 100
 _BYTES_PER_CHANGE = 200
 
@@ -125,7 +125,7 @@ class DiffOutput(Page):
 class _Piece(NamedTuple):
     change: Change
     text: str
-    #: Where it starts in the diff of its file, and that diff's length and checksum.
+    #: The piece's offset in its file's diff, and that diff's length and checksum.
     start: int
     total: int
     checksum: int
@@ -166,7 +166,7 @@ def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
                 raise OutOfTime(cursor_at(previous.path))
             previous = change
             text, crc = comparison.diff_of(change, resumed)
-            # A file that has changed since the page before is shown again from its start.
+            # A file that has changed since the previous page is shown again from its start.
             start = done if resumed and crc == checksum else 0
             while start < len(text):
                 end = text.rfind("\n", start, start + width) + 1 or start + width
@@ -189,7 +189,7 @@ def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
 
 
 class _Comparison:
-    """Two trees. A long list of their differences is cached for later pages, under `token`."""
+    """The changes between two trees. A long list is cached under `token` for later pages."""
 
     def __init__(self, context: RunningContext, old: str, new: str, path: str, token: str) -> None:
         self._context = context
@@ -223,7 +223,7 @@ class _Comparison:
         return self._may_be_stale and not set(self._listed()) <= set(self._changes)
 
     def diff_of(self, change: Change, resumed: bool) -> tuple[str, int]:
-        """A file's diff and its checksum. One that runs over several pages is remembered."""
+        """Return a file's diff and its checksum. A diff that spans pages is cached."""
         version = self._version(change) if resumed else None
         key = None if version is None else ("diff", self._sides, change, version)
         known: tuple[str, int] | None = self._context.recall(key) if key else None
@@ -235,7 +235,7 @@ class _Comparison:
         return known
 
     def _version(self, change: Change) -> str | None:
-        """Of the newer side: empty if it is absent, and `None` if it cannot be relied on yet."""
+        """Return the version in the newer tree: "" if absent, `None` if not yet reliable."""
         entry = entry_at(self._after, change.path, follow_links=False)
         if entry is None:
             return ""

@@ -32,7 +32,7 @@ from vfs_actions.text.excerpts import (
 )
 from vfs_core import Entry, Filesystem
 
-#: As base64 this is 5 MB, the most that model providers commonly take.
+#: As base64 this is 5 MB, a common limit among model providers.
 MAX_IMAGE_BYTES = 3_750_000
 
 _SMALL_FILE_BYTES = 2**17
@@ -100,7 +100,7 @@ def read_page(
 
 
 def _opened(fs: Filesystem, path: str) -> tuple[Entry, io.BufferedIOBase]:
-    """Most files are small, and reading one whole costs half of opening it."""
+    """Open a file. A small one is read whole instead, which costs half as much as opening it."""
     entry, data = fs.read_with_entry(path, length=_SMALL_FILE_BYTES)
     if len(data) == entry.size:
         return entry, io.BytesIO(data)
@@ -154,10 +154,8 @@ def _text_page(
             size_note = _size_note(excerpt, entry)
             lines, length = _fitted(lines, max_chars - len(heading + size_note + cut_note(longest)))
             cursor = encode_cursor(question, version_tag(entry), *excerpt.place_at(length))
-            text, content = (
-                heading + "\n".join(lines) + size_note + cut_note(cursor),
-                content[:length],
-            )
+            text = heading + "\n".join(lines) + size_note + cut_note(cursor)
+            content = content[:length]
     return ReadOutput(
         text=text,
         path=params.path,
@@ -184,7 +182,7 @@ def _resumed(cursor: str, question: object, entry: Entry) -> TextPosition:
 
 
 def _size_note(excerpt: Excerpt, entry: Entry) -> str:
-    """How long the file is: in lines if that is known without reading on."""
+    """Return a note of the file's length: in lines if it is all in one block, else in bytes."""
     block = excerpt.sources[0][1]
     if len(block.raw) < entry.size:
         return f"\n[Bytes in the file: {entry.size:,}]"
@@ -198,7 +196,7 @@ def _past_the_end(excerpt: Excerpt) -> str:
 
 
 def _fitted(lines: list[str], room: int) -> tuple[list[str], int]:
-    """The numbered lines that fit, or part of the first, and how much of the file they hold."""
+    """Return the numbered lines that fit, or part of the first, and their length in the file."""
     count = bisect_right(list(accumulate(len(line) + 1 for line in lines)), room)
     if count:
         return lines[:count], sum(len(line) - line.index("\t") for line in lines[:count])

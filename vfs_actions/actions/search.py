@@ -74,7 +74,7 @@ def glob(params: GlobInput, context: RunningContext) -> SearchOutput:
                     else:
                         passed_over[:] = [entry]
         except VANISHED:
-            # A directory that only the pattern names is no match, not a mistake.
+            # A missing directory is an error in `path`, but in the pattern it only means no match.
             if root == params.path or not _is_directory(context, params.path):
                 raise
         if walk.stopped_at:
@@ -210,9 +210,9 @@ def _resumed_file(context: RunningContext, root: str, start: SearchPosition) -> 
 def _file_filter(
     params: GrepInput, context: RunningContext
 ) -> tuple[Callable[[str], bool] | None, Callable[[str], bool] | None]:
-    """Which files to search, and which directories to enter.
+    """Return two predicates: which files to search, and which directories to enter.
 
-    A pattern without a slash applies at any depth, and one with may start from `path` or the root.
+    A glob without a slash matches at any depth. One with a slash is relative to `path` or the root.
     """
     if not params.glob:
         return None, None

@@ -1,4 +1,4 @@
-"""Actions that move, copy, delete and publish files and directories."""
+"""Actions that move, copy, create and delete files and directories, or set their visibility."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def copy_between_filesystems(params: TransferBetween, context: RunningContext) -
 def _transferring(
     params: Transfer, context: RunningContext, source: Filesystem, target: Filesystem
 ) -> Iterator[Filesystem]:
-    """Yields the view of `target` to write to."""
+    """Yield the view of `target` to write to. It refuses stale overwrites, and explains errors."""
     destination = params.destination.removesuffix("/")
     if destination != params.destination and source.stat(params.source).kind != "directory":
         file_path(params.destination, paths.name_of(params.source))
@@ -106,7 +106,7 @@ def _transferring(
         with suggesting_overwrite(params.overwrite), keeping_current(context, replaced), view as fs:
             yield fs
     except (ActionError, IsDirectoryError) as error:
-        # `mv a.txt docs` is what a shell taught the model to send.
+        # Models often name a directory to move into, as in the shell's `mv a.txt docs`.
         entry = entry_at(target, destination)
         is_directory = entry is not None and entry.kind == "directory"
         if not is_directory or error.code not in ("already_exists", "is_directory"):

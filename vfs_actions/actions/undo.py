@@ -1,4 +1,4 @@
-"""Actions that commit, roll back and undo, and finding the changes of a run."""
+"""Actions that commit, roll back, undo and apply a draft, and the lookup of a run's changes."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Undo(Input):
 
 
 class Undone(Output):
-    #: The undo ids of the changes taken back. In a long run, only the newest are listed.
+    #: The undo ids of the changes that were undone. In a long run, only the newest are listed.
     undone: list[str]
     paths: list[str]
 
@@ -92,7 +92,7 @@ def undo(params: Undo, context: RunningContext) -> Undone:
     except ActionError as error:
         if wanted or len(change.records) > 1:
             raise
-        # Of calls made at once, the last to begin need not be the last to have landed.
+        # Among concurrent calls, the last to start may not be the last to land, so try the others.
         for other in _changes_in(context, group, _MAX_CONCURRENT_CALLS):
             if other.in_effect and other.id != change.id and other.only_changed(error.paths):
                 with suppress(ActionError):
@@ -138,7 +138,7 @@ def _undo_changes(context: RunningContext, changes: list[RunChange], what: str) 
 
 
 def applying(draft: Draft, name: str) -> Action:
-    """The action behind `Toolkit.apply`."""
+    """Build the action that `Toolkit.apply` runs."""
 
     @action(name=name, mutates=True, paged=False)
     def apply(params: Input, context: RunningContext) -> Output:
@@ -153,7 +153,7 @@ def applying(draft: Draft, name: str) -> Action:
 
 @dataclass
 class RunChange:
-    """One call that landed, with its record in each filesystem that it changed."""
+    """One call that landed, with its undo record in each filesystem that it changed."""
 
     id: str
     action: str
@@ -164,7 +164,7 @@ class RunChange:
 
     @property
     def in_effect(self) -> bool:
-        """Whether this is a change, other than an undo, that still stands."""
+        """Whether it changed files, has not been undone, and is not itself an undo."""
         return bool(self.records) and not self.undone and not self.is_undo
 
     def only_changed(self, paths: Collection[str]) -> bool:
@@ -182,7 +182,7 @@ class RunChange:
 def newest_change(
     context: RunningContext, group: str, matches: Callable[[RunChange], bool]
 ) -> RunChange | None:
-    """The newest change that matches, without reading all of a long run if it is a recent one."""
+    """Return the newest change that `matches`, reading older records only as needed."""
     for limit in (None,) if context.filesystems else (8, 256, None):
         found = _changes_in(context, group, limit)
         change = next(filter(matches, found), None)
@@ -192,7 +192,7 @@ def newest_change(
 
 
 def _changes_in(context: RunningContext, group: str, limit: int | None = None) -> list[RunChange]:
-    """Newest first."""
+    """Return the changes in the undo group `group`, newest first."""
     found: dict[str, RunChange] = {}
     seen: set[str] = set()
     for name in (DEFAULT_FILESYSTEM, *context.filesystems):

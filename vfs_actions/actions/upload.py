@@ -1,4 +1,4 @@
-"""A file sent in several calls. Its chunks wait outside the tree, where any replica finds them."""
+"""`write_stream`. Chunks are staged in `fs.private`, so any replica can continue an upload."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ from vfs_core import AlreadyExistsError, ConflictError, Entry, Filesystem, NotFo
 
 UPLOAD_SECONDS = 24 * 3600
 
-# When it began, a random part, and whether it may overwrite.
+# An upload id is its start time, a random part, and a digit for whether it may overwrite.
 _UPLOAD_ID = re.compile(r"[0-9a-f]{22}[01]")
-# Each stored chunk starts with its request's key, so that a request resent after a crash finds it.
+# A stored chunk starts with its request's key, or with this, to detect a retry after a crash.
 _NO_KEY = "-" * 32
 
 
@@ -98,7 +98,7 @@ def _decoded(params: WriteStream) -> bytes:
 
 
 def _begin(params: WriteStream, context: RunningContext) -> str:
-    """Refuse now what the last chunk would be refused for, and drop abandoned uploads."""
+    """Check early that the file can be written, delete expired uploads, and return a new id."""
     with context.fs.draft() as trial, suggesting_overwrite(params.overwrite):
         trial.write(params.path, b"", overwrite=params.overwrite)
     space = context.fs.private("uploads")
@@ -163,7 +163,7 @@ class _Upload:
         )
 
     def has_chunk(self, stored: list[Entry], offset: int | None, chunk: bytes) -> bool:
-        """Whether this chunk has arrived before: at this offset, or last and in this request."""
+        """Whether `chunk` is already stored: at `offset`, or as the last one by this request."""
         start = 0
         for entry in stored:
             size = entry.size - len(_NO_KEY)

@@ -1,4 +1,4 @@
-"""`Action`: one definition, from which schemas, MCP tools and framework tools all derive."""
+"""`Action` and `@action`: the definition from which every provider's tool is derived."""
 
 from __future__ import annotations
 
@@ -26,20 +26,25 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 @dataclass(frozen=True, eq=False)
 class Action:
-    """Something a model can ask for. Make one with `@action`."""
+    """A function that a model can call as a tool. Make one with `@action`.
+
+    `mutates`, `destructive`, `idempotent`, `writes_history` and `paged` are as in `action`.
+
+    Attributes:
+        name: The name by which the model calls it.
+        description: What the model reads about it.
+        function: The decorated function.
+        input_model: The pydantic model of its arguments.
+    """
 
     name: str
     description: str
     function: Callable[[Any, Any], BaseModel | str]
     input_model: type[BaseModel]
     mutates: bool = False
-    #: Hints for hosts: whether it can remove or replace data, and whether a repeat is harmless.
     destructive: bool = False
     idempotent: bool = True
-    #: Whether it writes revisions, undo records or `fs.private`, which a draft cannot carry over.
-    #: A function of the arguments says so for each call.
     writes_history: bool | Callable[[Any], bool] = False
-    #: Whether its answer can outgrow the budget, so that its schema needs a `cursor`.
     paged: bool = True
 
     def __post_init__(self) -> None:
@@ -50,7 +55,7 @@ class Action:
 
     @cached_property
     def input_schema(self) -> Schema:
-        """JSON Schema for the arguments, without `$ref`. Shared, so copy it before changing it."""
+        """The arguments' JSON Schema, without `$ref`. It is shared: copy it before changing it."""
         schema = flat_schema(self.input_model)
         if self.paged:
             schema["properties"].setdefault("cursor", {"type": "string"})
@@ -58,10 +63,15 @@ class Action:
 
     @cached_property
     def is_from_host(self) -> bool:
+        """Whether `input_model` is defined outside this library."""
         return not self.input_model.__module__.startswith("vfs_actions.")
 
     def tool_definition(self, provider: Provider, strict: bool) -> Schema:
-        """Describe the action in the format of `provider`, for its strict mode if `strict`."""
+        """Return the tool definition for `provider`, written for its strict mode if `strict`.
+
+        Raises:
+            ConfigError: The input model is recursive, or strict mode cannot describe it.
+        """
         try:
             schema = strict_schema(self.input_schema) if strict else deepcopy(self.input_schema)
         except ConfigError as error:
@@ -90,10 +100,32 @@ def action(
     writes_history: bool | Callable[[Any], bool] = False,
     paged: bool = True,
 ) -> Callable[[Callable[[_Params, _Context], BaseModel | str]], Action]:
-    """Define an action from `fn(params, context)`, with its docstring as the description.
+    """Return a decorator that turns `function(params, context)` into an `Action`.
 
-    `params` is annotated with a pydantic model. The function returns an `Output`, any other
-    pydantic model, or a string.
+    The function is synchronous, and its docstring is the description that the model reads. `params`
+    is annotated with a pydantic model, and `context` is a `RunningContext`. It returns a string, an
+    `Output` or any other pydantic model, and raises `ActionError` to fail.
+
+    Args:
+        name: 1 to 64 letters, digits, `_` or `-`. The default is the function's name.
+        mutates: Whether it changes files. Otherwise `context.fs` is read-only.
+        destructive: A hint for hosts that it can remove or replace data. Defaults to `mutates`.
+        idempotent: A hint for hosts that a repeat is harmless. Defaults to `not mutates`.
+        writes_history: Whether it writes revisions, undo records or `fs.private`. Applying a draft
+            does not copy those, so the action runs again after its preview. Pass a function of
+            `params` to decide for each call.
+        paged: Whether its answer can exceed the budget, so that its schema needs a `cursor`.
+
+    Raises:
+        ConfigError: The name or the signature is invalid, or the function has no docstring.
+
+    Example:
+        >>> @action()
+        ... def count_entries(params: Input, context: RunningContext) -> str:
+        ...     "Count the entries in the root."
+        ...     return str(len(list(context.fs.list_contents())))
+        >>> Toolkit(extra=[count_entries]).run("count_entries", {}, context).text
+        '0'
     """
 
     def define(function: Callable[[_Params, _Context], BaseModel | str]) -> Action:
@@ -117,7 +149,7 @@ def _input_model(function: Callable[..., object], local_names: dict[str, Any]) -
         raise ConfigError(f"{function.__name__} must not be async: `arun` gives it a thread")
     parameters = list(inspect.signature(function).parameters.values())
     if len(parameters) == 2:
-        # Only this annotation is resolved: the others may name what only a type checker imports.
+        # Only this annotation is resolved: the others may use `TYPE_CHECKING` imports.
         only_first = SimpleNamespace(__annotations__={"params": parameters[0].annotation})
         module_names = getattr(inspect.unwrap(function), "__globals__", {})
         model = get_type_hints(only_first, module_names, dict(local_names))["params"]

@@ -1,4 +1,4 @@
-"""How an action says no."""
+"""`ActionError`, and helpers that quote names in its messages."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
-#: For what the host must know and the model must not.
+#: For details that the host needs and the model must not see, such as tracebacks.
 logger = logging.getLogger("vfs_actions")
 
 _LISTED_IN_TEXT = 10
 
 
 class ActionError(Exception):
-    """A failure to report to the model. `message` says how to fix the next call.
+    """A failure to report to the model. An action raises it, and it becomes `Result.error`.
 
-    Raise one in an action; a failed `Result` holds one as `error`.
+    Attributes:
+        code: The kind of failure, for programs, such as `"not_found"` or `"invalid_arguments"`.
+        message: The text for the model. It should say how to fix the next call.
+        paths: The files that the failure concerns.
     """
 
     def __init__(self, code: str, message: str, paths: Iterable[str] = ()) -> None:
@@ -32,7 +35,7 @@ class ActionError(Exception):
 
 
 def quoted(name: str, limit: int = 200) -> str:
-    """A path or other text from outside, safe to put in a message and of bounded length."""
+    """Quote untrusted text for a message, cutting out its middle if it is over `limit`."""
     if len(name) > limit:
         name = f"{name[: limit // 2]}...{name[-(limit // 2) :]}"
     return repr(name or ".")

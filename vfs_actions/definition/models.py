@@ -1,4 +1,4 @@
-"""Base models for what an action takes and gives."""
+"""Base models for an action's arguments and its answer."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from vfs_actions.definition.paths import PathArguments, relative_path
 
 
 class Image(NamedTuple):
+    """An image for the model: its bytes as `content`, and a `media_type` such as `image/png`."""
+
     content: bytes
     media_type: str
 
@@ -24,7 +26,7 @@ VirtualPath = Annotated[str, AfterValidator(_validate_path)]
 
 
 class Input(BaseModel):
-    """An action's arguments. Any pydantic model will do; this one is frozen."""
+    """A frozen base class for an action's arguments. Any other pydantic model also works."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, ser_json_bytes="base64"
@@ -36,7 +38,12 @@ class OnePath(Input):
 
 
 class Output(BaseModel):
-    """An action's answer: `text` and `image` for the model, and the other fields as `data`."""
+    """A base class for an action's answer. The fields that a subclass adds become `Result.data`.
+
+    Attributes:
+        text: The answer for the model. If it is empty, the model gets the other fields as JSON.
+        image: An image to show the model as well.
+    """
 
     model_config = ConfigDict(defer_build=True, ser_json_bytes="base64")
 

@@ -1,4 +1,4 @@
-"""Paths as models send them, and looking one up."""
+"""Validating and normalising the paths that a model sends."""
 
 from __future__ import annotations
 
@@ -11,35 +11,37 @@ from vfs_core.errors import ABSENT
 from vfs_core.paths import normalize
 
 _ROLES = ("file", "dir", "source", "destination", "src", "dst", "target", "input", "output")
-#: A text argument with one of these names is a path, whatever its annotation.
+#: In a host's action, a plain `str` argument with one of these names is treated as a path.
 PATH_NAMES = frozenset(
     ("path", "paths", "directory", "folder", "filename", "old_path", "new_path")
 ).union(f"{role}_{noun}" for role in _ROLES for noun in ("path", "paths"))
 
 _WINDOWS_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
 _ODD_NAME = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028\u2029\udc80-\udcff][^/]*|^~(?![^/])")
-# How an answer spells a byte of a name that is not UTF-8.
+# The escape that answers use for each undecodable byte of a file name.
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
 
 
 class PathArguments:
-    """The paths among one call's arguments."""
+    """Collects the paths among one call's arguments while they are validated."""
 
     __slots__ = ("_absolute_root", "_given", "found")
 
     def __init__(self, absolute_root: str | None) -> None:
         self._absolute_root = absolute_root
         self._given: list[str] = []
-        #: For the audit trail: those given, and any that the action adds.
+        #: The paths for the audit event: the arguments, and any that the action adds.
         self.found: list[str] = []
 
     def take(self, given: str) -> str:
+        """Normalise a path argument, record it and return it."""
         path = relative_path(given, self._absolute_root)
         self._given.append(path)
         self.found.append(path)
         return path
 
     def refuse_odd_new_names(self, exists: Callable[[str], bool]) -> None:
+        """Raise if a path would create a name that is probably a mistake. Existing ones pass."""
         for path in dict.fromkeys(self._given):
             odd = list(_ODD_NAME.finditer(path))
             if odd and not exists(path[: odd[-1].end()]):
@@ -51,7 +53,7 @@ class PathArguments:
 
 
 def relative_path(path: str, absolute_root: str | None = None) -> str:
-    """A model's path, normalised. `/` is the root, and so is `absolute_root` where there is one."""
+    """Normalise a model's path. `/` and `absolute_root` both mean the root."""
     if path[:1] == "/" and absolute_root is not None:
         prefix = absolute_root.rstrip("/") + "/"
         if (path + "/").startswith(prefix):
@@ -73,7 +75,7 @@ def relative_path(path: str, absolute_root: str | None = None) -> str:
 
 
 def with_last_slash(path: str, given: str) -> str:
-    """`path` with the `/` that `given` ends in, which says that the model means a directory."""
+    """Return `path` with a trailing `/` if `given` has one: the model means a directory."""
     return path + "/" if path and given.endswith("/") else path
 
 

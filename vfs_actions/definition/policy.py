@@ -1,4 +1,4 @@
-"""What a toolkit lets an action see and spend, and the cache that it shares between calls."""
+"""`Policy`: a toolkit's limits and path rules, and the cache that its calls share."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from vfs_core._support.arguments import count, flag
 from vfs_core._support.concurrency import new_lock
 from vfs_core.patterns import IgnoreRules
 
-# No line ends in "/": in a worktree or a submodule `.git` is a file, and any may be a link.
+# None ends in "/", since `.git` is a file in a worktree or submodule, and any may be a link.
 _DEFAULT_HIDDEN = (".git", ".env", ".env.*", "!.env.example", ".ssh", ".aws", ".netrc")
 _CACHE_BYTES = 64 << 20
 _BYTES_PER_ENTRY = 300
 
 
 class Views(NamedTuple):
-    """One filesystem under a policy. `id` keeps its cached work apart from any other's."""
+    """One filesystem with the policy's path rules applied. `id` namespaces its cache entries."""
 
     writable: Filesystem
     readable: Filesystem
@@ -78,7 +78,7 @@ class Policy:
 
 
 class LruCache:
-    """Drops what was used longest ago once it holds over `max_bytes`. Thread-safe."""
+    """A thread-safe cache that evicts the least recently used entries beyond `max_bytes`."""
 
     def __init__(self, max_bytes: int) -> None:
         self._free = self._max_bytes = max_bytes

@@ -1,4 +1,4 @@
-"""What the toolkit hands to a host."""
+"""What a toolkit gives its host: `Preview`, `Result` and `Event`."""
 
 from __future__ import annotations
 
@@ -18,9 +18,14 @@ _BRIEF.maxlevel, _BRIEF.maxstring = 1, 100
 
 @dataclass(frozen=True, slots=True)
 class Preview:
-    """What a call would change. `digest` names exactly this change, on any replica.
+    """What a call would change.
 
-    A path in one of the context's other filesystems is shown as `name:path`.
+    Attributes:
+        action: The name of the action.
+        arguments: The arguments that were given, validated and as JSON values.
+        changes: Each changed path. One in another of the context's filesystems is `name:path`.
+        diff: The unified diff, cut at 1,000,000 characters.
+        digest: Identifies exactly this change, on any replica. Pass it as `if_preview`.
     """
 
     action: str
@@ -31,18 +36,29 @@ class Preview:
 
     @property
     def text(self) -> str:
-        """The action, its changes and their diff, for a person. Control characters are escaped."""
-        lines = [f"  {change.kind} {printable(change.path)}" for change in self.changes]
+        """The call, its changes and their diff, for a person, with control characters escaped."""
+        lines = [f"  {change.kind} {_printable(change.path)}" for change in self.changes]
         shown = (f"{name}={_BRIEF.repr(value)}" for name, value in self.arguments.items())
-        call = printable(f"{self.action}({', '.join(shown)})")
+        call = _printable(f"{self.action}({', '.join(shown)})")
         heading = f"{call} would change:" if lines else f"{call} changes no file."
-        diff = [printable(line.removesuffix("\r")) for line in self.diff.split("\n")]
+        diff = [_printable(line.removesuffix("\r")) for line in self.diff.split("\n")]
         return "\n".join([heading, *lines, "", *diff]).rstrip("\n")
 
 
 @dataclass(slots=True)
 class Result:
-    """The outcome of one call: `text` and `image` for the model, `data` for programs."""
+    """The outcome of one call.
+
+    Attributes:
+        text: The answer or the error message, for the model. It is never over `max_chars`.
+        data: The answer as JSON values, for programs. `data["next_cursor"]` continues a cut one.
+        error: Why the call failed, or `None`.
+        undo_id: The id of the undo record, if the call was a recorded change.
+        preview: What a dry run or an approver was shown.
+        image: An image for the model, if the action returned one.
+        replayed: Whether this is the stored result of an earlier call with the same `request_id`.
+        output: What the action returned, before it was fitted to the budget. A replay has none.
+    """
 
     text: str
     data: dict[str, Any] = field(default_factory=dict)
@@ -50,35 +66,42 @@ class Result:
     undo_id: str | None = None
     preview: Preview | None = None
     image: Image | None = None
-    #: Whether this is the stored result of an earlier call with the same `request_id`.
     replayed: bool = False
-    #: What the action returned, before any budget. A replay has none.
     output: BaseModel | str | None = field(default=None, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
+        """Whether the call succeeded."""
         return self.error is None
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """One call, for an audit trail. It never holds file contents."""
+    """One call, for an audit trail. It never holds file contents.
+
+    `tenant`, `actor` and `run_id` come from the context, `request_id` from the call, and `undo_id`
+    from the result, unless the change was made on a draft.
+
+    Attributes:
+        action: The name of the action.
+        paths: The call's path arguments and those that the action noted, or else those it changed.
+        outcome: `"ok"`, `"dry_run"`, `"replayed"`, `"drafted"` (made on a draft) or an error code.
+        duration: How long the call took, in seconds.
+    """
 
     tenant: str | None
     actor: str | None
     run_id: str | None
     action: str
     paths: tuple[str, ...]
-    #: `"ok"`, `"dry_run"`, `"replayed"`, `"drafted"` (made on a draft), or the error's code.
     outcome: str
-    #: In seconds.
     duration: float
     undo_id: str | None
     request_id: str | None
 
 
-def printable(text: str) -> str:
-    """`text` with whatever could drive a terminal, or disguise a line, written as an escape."""
+def _printable(text: str) -> str:
+    """Escape the characters that could control a terminal or disguise a line."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)

@@ -22,7 +22,7 @@ _STRICT_KEYWORDS = {
 
 
 def flat_schema(model: type[BaseModel]) -> Schema:
-    """The model's schema with references written out, and without what costs tokens for nothing."""
+    """Return the schema of `model` with `$ref`s inlined, and without keys that waste tokens."""
     schema = model.model_json_schema()
     flat = _flatten(schema, schema.pop("$defs", {}), ())
     flat.pop("description", None)
@@ -53,7 +53,7 @@ def _flatten(schema: Schema, definitions: Schema, inside: tuple[str, ...]) -> Sc
 
 
 def _optional(field: Schema) -> Schema:
-    """Leaving a field out already means `null`, and an empty default goes without saying."""
+    """Drop an optional field's `null` branch and falsy default, which omitting it implies."""
     if "default" in field and not field["default"]:
         del field["default"]
     branches = [branch for branch in field.pop("anyOf", ()) if branch != {"type": "null"}]
@@ -63,7 +63,7 @@ def _optional(field: Schema) -> Schema:
 
 
 def strict_schema(schema: Schema) -> Schema:
-    """For OpenAI's strict mode: objects are closed, and an optional field is a nullable one."""
+    """Rewrite `schema` for strict mode: objects are closed, and optional fields nullable."""
     strict = {key: deepcopy(value) for key, value in schema.items() if key in _STRICT_KEYWORDS}
     if branches := schema.get("anyOf", schema.get("oneOf")):
         strict["anyOf"] = [strict_schema(branch) for branch in branches]

@@ -1,4 +1,4 @@
-"""From what an action returned to a `Result` that fits, in pages if it has to."""
+"""Turning an action's output into a `Result` that fits the budget, in pages if necessary."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ from vfs_actions.definition.results import Result
 from vfs_actions.replies.pages import cut_note, decode_cursor, encode_cursor
 from vfs_actions.replies.wording import encodable
 
-#: Begins a cursor made here, and no cursor that an action makes for itself.
+#: The prefix that tells this module's cursors from those that an action makes itself.
 MARK = "~"
+# Data whose JSON is over this many times `max_chars` is moved into the text and paged.
 _DATA_PER_TEXT = 4
 
 
 class Answer(NamedTuple):
-    """All of an action's text, and its data unless that was too large and is in the text."""
+    """An action's whole text and data. `data` is `None` if it was moved into the text."""
 
     text: str
     data: dict[str, Any] | None
@@ -29,7 +30,7 @@ class Answer(NamedTuple):
 
 class PagePosition(NamedTuple):
     offset: int = 0
-    #: Of the whole text, so that pages of two different answers are never joined.
+    #: A digest of the whole text, so that pages of two different answers are never joined.
     digest: str = ""
     #: The action's own cursor, if it has one.
     inner: str = ""
@@ -49,7 +50,7 @@ def answer_of(output: BaseModel | str, max_chars: int, may_be_long: bool) -> Ans
 
 
 def pinned(answer: Answer, position: PagePosition) -> PagePosition:
-    """`position`, tied to this very answer."""
+    """Return `position` with the digest of `answer`. Raise if it is from a different answer."""
     digest = fingerprint(answer.text)[:10]
     if position.digest not in ("", digest):
         raise ActionError(
@@ -59,7 +60,7 @@ def pinned(answer: Answer, position: PagePosition) -> PagePosition:
 
 
 def page(answer: Answer, position: PagePosition, question: str, max_chars: int) -> Result:
-    """The part of `answer` that starts at `position`. Its data comes with the first part."""
+    """Return the page of `answer` that starts at `position`. Only the first carries the data."""
     text, start, whole_data = answer.text, position.offset, answer.data or {}
 
     def cursor_at(offset: int) -> str:
@@ -81,7 +82,7 @@ def position_of(cursor: str, question: str) -> PagePosition:
 
 
 def clipped(text: str, max_chars: int) -> str:
-    """For text that has no next page."""
+    """Truncate text that cannot have a next page."""
     note = "\n[Cut.]"
     return text if len(text) <= max_chars else text[: max_chars - len(note)] + note
 

@@ -1,4 +1,4 @@
-"""Errors in words that tell a model what to do next."""
+"""Error messages that tell a model what to do next."""
 
 from __future__ import annotations
 
@@ -28,12 +28,15 @@ _ADVICE = {
 
 
 def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
-    """`fs` is where to look for the path that was meant, and hides what the model must not see."""
+    """Convert a storage error into an `ActionError` with advice.
+
+    `fs` is searched for the path that was meant, so it must hide what the model may not see.
+    """
     named = error.paths if isinstance(error, ConflictError) else ()
     if not named and error.path is not None:
         named = (error.path,)
     message = error.reason
-    if "_" not in message.partition(" ")[0]:  # an argument's name keeps its spelling
+    if "_" not in message.partition(" ")[0]:  # Do not capitalise an argument's name.
         message = message[:1].upper() + message[1:]
     if named:
         message += f": {listed(named)}"
@@ -66,7 +69,7 @@ def no_such_action(name: str, allowed: Collection[str], is_built_in: bool) -> Ac
 
 
 def nearest(name: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The candidate that `name` is most likely a slip for."""
+    """Return the candidate that `name` is most likely a typo of, if any is close."""
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
     matches = difflib.get_close_matches(name[:255].casefold(), by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
@@ -93,7 +96,7 @@ def _where_to_look(fs: Filesystem, path: str) -> str | None:
 
 
 def _nearest_path(fs: Filesystem, names: list[str]) -> str | None:
-    """The path reached by taking the nearest name at each level."""
+    """Return the path reached by taking the most similar name at each level."""
     reached = ""
     for depth, name in enumerate(names, 1):
         is_last = depth == len(names)
@@ -107,7 +110,7 @@ def _nearest_path(fs: Filesystem, names: list[str]) -> str | None:
 
 
 def _same_name_elsewhere(fs: Filesystem, name: str, path: str) -> str | None:
-    """Something of the same name in another directory, from a short look around."""
+    """Search briefly for an entry called `name` in another directory."""
     found = list(islice((p for p in _some_paths(fs) if paths.name_of(p) == name and p != path), 50))
     return nearest(path, found) or min(found, key=len, default=None)
 

@@ -17,16 +17,16 @@ _Item = TypeVar("_Item")
 
 
 def encode_cursor(question: object, *position: int | str) -> str:
-    """Pack a position. `question` is a tuple of the arguments that must stay the same."""
+    """Encode `position`. `question` holds the arguments that the next call must repeat."""
     packed = json.dumps(position, separators=(",", ":"), ensure_ascii=False)[1:-1]
     body = packed.encode("utf-8", "surrogatepass")
     return base64.urlsafe_b64encode(_checksum(question, body) + body).decode().rstrip("=")
 
 
 def decode_cursor(cursor: str, question: object, *types: type[int | str]) -> tuple[Any, ...]:
-    """The position in `cursor`: one value of each of `types`, with no integer below zero.
+    """Return the position in `cursor`: one value of each of `types`, with no negative integer.
 
-    The checksum catches a garbled cursor, not a forged one, so treat the values as arguments.
+    The checksum catches a garbled cursor, not a forged one, so treat the values as untrusted.
     """
     try:
         raw = base64.urlsafe_b64decode(cursor.strip()[:_MAX_CURSOR_LENGTH] + "==")
@@ -50,7 +50,7 @@ def _checksum(question: object, body: bytes) -> bytes:
 
 
 def version_tag(entry: Entry) -> int:
-    """A short stand-in for a version, for a cursor to carry. Never 0."""
+    """Return a checksum of a file's size and version, short enough for a cursor. Never 0."""
     return zlib.crc32(f"{entry.size} {entry.version}".encode()) + 1
 
 
@@ -67,7 +67,10 @@ def fill_page(
     max_chars: int,
     max_items: int = -1,
 ) -> tuple[list[_Item], str, str | None]:
-    """Take items, each with its text, while they fit. The first is always taken."""
+    """Take `(item, text)` pairs from `source` while they fit, and always at least one.
+
+    Return the items, the page's text, and the cursor of the next page if there is one.
+    """
     items: list[_Item] = []
     lines: list[str] = []
     size = -1
@@ -93,12 +96,12 @@ def fill_page(
 
 
 def room_for_items(max_chars: int) -> int:
-    """What is left of a page once `refusal_note`, or a line like it, has its place."""
+    """Return the room left on a page after reserving some for a note such as `refusal_note`."""
     return max_chars - min(90, max_chars // 10)
 
 
 def cut_note(cursor: str) -> str:
-    """The last line of a page that has a next one."""
+    """Return the line that ends every page but the last."""
     return f'\n[Cut. For more, repeat the call with cursor="{cursor}"]'
 
 
@@ -107,6 +110,6 @@ def out_of_time_note(cursor: str) -> str:
 
 
 def refusal_note(refused: list[str]) -> str:
-    """A page's first line if something could not be read, so that silence is not absence."""
+    """Return a line about unreadable paths, so that the model does not take them to be empty."""
     more = f" and {len(refused) - 1:,} more" if len(refused) > 1 else ""
     return f"[No access to {quoted(min(refused), 40)}{more}]\n" if refused else ""

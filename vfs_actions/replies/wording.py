@@ -1,17 +1,17 @@
-"""Names, lists and numbers as a model is shown them, and text that any provider can carry."""
+"""Formatting names and counts for a model."""
 
 from __future__ import annotations
 
 import json
 
-#: How much of a revision's id is shown.
+#: How many characters of a revision's id are shown.
 SHORT_ID = 12
-#: How many paths or changes `data` lists where it has no next page.
+#: The most paths or changes that `data` lists in an answer that is not paged.
 LISTED_IN_DATA = 100
 
 
 def shown(name: str) -> str:
-    """A name on one line: as it is, or as a JSON string where it holds something unprintable."""
+    """Return `name` as it is, or as a JSON string if it has an unprintable character."""
     return name if name.isprintable() else json.dumps(name)
 
 
@@ -20,5 +20,5 @@ def counted(number: int, noun: str) -> str:
 
 
 def encodable(text: str) -> str:
-    """A name on disk may hold bytes that are not UTF-8, which no provider's JSON can carry."""
+    """Escape lone surrogates, which non-UTF-8 file names have and providers' JSON cannot hold."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()

@@ -1,4 +1,4 @@
-"""Arguments as models send them, made into an action's input model."""
+"""Parsing the arguments that a model sends into an action's input model."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from vfs_actions.replies.budget import MARK
 from vfs_actions.replies.hints import nearest
 
 _PROBLEMS_SHOWN = 4
-_STRING_CONSTRAINTS = ("pattern", "enum", "const")
+_CONSTRAINTS = ("pattern", "enum", "const")
 _NULL_AS_TEXT = re.compile(r"\s*(null|None)?\s*")
 
 
 def parse(action: Action, arguments: object, paths: PathArguments) -> tuple[BaseModel, str | None]:
-    """Validate `arguments`, and return them with the cursor of a budget's page, if they hold one.
+    """Validate `arguments`. Return the input model, and the cursor if `replies.budget` made it.
 
-    A cursor that the action made for itself stays among its arguments.
+    A cursor that the action made itself stays in the input model.
     """
     given = _as_dict(action, arguments)
     cursor = given.pop("cursor", None)
@@ -38,7 +38,6 @@ def parse(action: Action, arguments: object, paths: PathArguments) -> tuple[Base
 
 
 def _as_dict(action: Action, arguments: object) -> dict[str, Any]:
-    """A copy of `arguments` with each `null` left out and each stringified value decoded."""
     if isinstance(arguments, BaseModel):
         arguments = arguments.model_dump(by_alias=True, exclude_unset=True)
     coerced = _coerce(action.input_schema, arguments)
@@ -52,6 +51,7 @@ def _as_dict(action: Action, arguments: object) -> dict[str, Any]:
 
 
 def _coerce(schema: Schema, value: Any) -> Any:
+    """Copy `value`, dropping optional `null`s and decoding values that were sent as strings."""
     kind = schema.get("type")
     if kind == "string":
         return value
@@ -83,11 +83,9 @@ def _coerce(schema: Schema, value: Any) -> Any:
 
 
 def _normalize_str_paths(schema: Schema, value: Any, paths: PathArguments, name: str) -> Any:
-    """Do for a host's `path: str` what `VirtualPath` does. A pattern or a choice opts out."""
+    """Treat a host's `path: str` as a `VirtualPath`, unless it has a pattern or fixed choices."""
     if isinstance(value, str):
-        is_free_text = schema.get("type") == "string" and schema.keys().isdisjoint(
-            _STRING_CONSTRAINTS
-        )
+        is_free_text = schema.get("type") == "string" and schema.keys().isdisjoint(_CONSTRAINTS)
         if name in PATH_NAMES and is_free_text:
             return with_last_slash(paths.take(value), value)
     elif type(value) is list and "items" in schema:

@@ -1,4 +1,4 @@
-"""One event for each call, to the host's callback and to `logging`."""
+"""Reporting each call's `Event` to the host's callback and to `logging`."""
 
 from __future__ import annotations
 
@@ -30,5 +30,5 @@ def report(event: Event, on_event: Callable[[Event], object] | None) -> None:
         try:
             on_event(event)
         except Exception:
-            # The change has landed by now, so the caller must still get its result.
+            # Any change has already landed, so the caller must still get its result.
             logger.exception("on_event failed")

@@ -1,4 +1,4 @@
-"""Previews: describing what an action did to its drafts, and landing exactly that."""
+"""Previews: describing what an action did to its drafts, and applying exactly that."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def preview_of(action: str, params: BaseModel, call_id: str, drafted: Transactio
 
 
 def apply_drafts(drafted: Transaction, real: Transaction, label: str) -> None:
-    """Apply the drafts inside `real`, and hand it the output and the pending effects.
+    """Apply the drafts inside `real`, and give it their output, callbacks and noted versions.
 
     A version that the action took from a draft is replaced with that of the real file.
     """
@@ -76,7 +76,7 @@ def apply_drafts(drafted: Transaction, real: Transaction, label: str) -> None:
 
 
 def require_same_changes(drafted: Transaction, real: Transaction) -> None:
-    """Raise unless an action that ran again for real changed just what it changed on the drafts."""
+    """Raise unless the action's real run made the same changes as its run on the drafts."""
     if len(real.records) != len(drafted.records):
         raise stale_preview()
     for made, shown in zip(real.records, drafted.records, strict=True):
@@ -140,6 +140,7 @@ def _states(base: Filesystem, draft: Draft) -> Iterator[tuple[Change, str | None
 
 
 def _state(fs: Filesystem, path: str) -> str | None:
+    """Return a value that identifies what is at `path`, for comparing two filesystems."""
     entry = entry_at(fs, path, follow_links=False)
     kind = None if entry is None else entry.kind
     if kind == "symlink":
@@ -148,7 +149,6 @@ def _state(fs: Filesystem, path: str) -> str | None:
 
 
 def _hash_and_version(fs: Filesystem, path: str) -> tuple[str, str]:
-    """The hash of a file's bytes, and the version that held them."""
     content = hashlib.sha256()
     with fs.open(path) as reader:
         while chunk := reader.read(1 << 20):

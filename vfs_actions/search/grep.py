@@ -1,4 +1,4 @@
-"""A resumable search through many files, and how its matches are shown."""
+"""A resumable search through many files, and the formatting of its matches."""
 
 from __future__ import annotations
 
@@ -22,16 +22,16 @@ _CUT = "[…]"
 
 
 class SearchPosition(NamedTuple):
-    """How far a search has come. With no `offset_line`, it is past the whole of `path`."""
+    """Where a search resumes. If `offset_line` is 0, all of `path` has been searched."""
 
     path: str = ""
     #: The last line reported.
     line: int = 0
-    #: A block to go on from, and its first line, as long as the file is still this version.
+    #: The block to resume at and its first line number, valid while the file has `version`.
     offset: int = 0
     offset_line: int = 0
     version: int = 0
-    #: 1 if that block starts inside its line.
+    #: 1 if that block starts in the middle of a line.
     mid_line: int = 0
 
 
@@ -55,7 +55,7 @@ class Grep:
     def search(
         self, files: Iterable[Entry], start: SearchPosition
     ) -> Generator[tuple[SearchPosition, Hit], None, None]:
-        """Each match, with the position just past it."""
+        """Yield each match with the position just past it. Raise `OutOfTime` at the deadline."""
         deadline, may_match = self._context.deadline, self._lines.pattern.may_match
         previous, now = "", time.monotonic
         with closing(self._contents.each(files)) as fetched:
@@ -92,7 +92,7 @@ class Grep:
         while chunk:
             following = next(remaining, None)
             here = SearchPosition(path, 0, chunk.offset, line, version, int(chunk.starts_mid_line))
-            # Lines of context may lie in the chunk before, so that is the place to go on from.
+            # Context lines may be in the previous chunk, so a search with context resumes there.
             place = place if self._lines.context_lines else here
             neighbours = earlier, following.text if following and not chunk.ends_mid_line else b""
             try:
@@ -114,7 +114,7 @@ class Grep:
 
 
 class MatchReport:
-    """One page. A line that was already shown on it is not shown again."""
+    """Formats the matches of one page. No line is shown twice on it."""
 
     def __init__(self, pattern: LinePattern, max_chars: int, files_only: bool) -> None:
         self._pattern = pattern
@@ -125,11 +125,11 @@ class MatchReport:
         self._path = ""
         self._last_shown = 0
         self.room = room_for_items(max_chars)
-        #: Short lines cost far more as `data` than as text.
+        #: Bounds the size of `data`, where a short match takes far more room than in the text.
         self.max_matches = max_chars // 40
 
     def add(self, path: str, hit: Hit) -> tuple[dict[str, Any], str]:
-        """The match as data, and the text that it adds to the page."""
+        """Return the match as data, and the text that it adds to the page."""
         text, is_cut = self._fitted(hit.text, hit.column, self._width)
         match: dict[str, Any] = {"path": path, "line": hit.line, "text": text}
         if is_cut:
@@ -170,7 +170,7 @@ class MatchReport:
 
     @staticmethod
     def _fitted(line: bytes, column: int, width: int) -> tuple[str, bool]:
-        """The line, or the part of it around byte `column`, and whether it was cut."""
+        """Return the line, or the part of it around byte `column`, and whether it was cut."""
         if len(line) <= 4 * width and len(text := line.decode()) <= width:
             return text, False
         start = max(column - width // 4, 0)

@@ -1,4 +1,4 @@
-"""The matching lines of one file of any size, with the lines around them."""
+"""Finding the matching lines of one file of any size, with their context lines."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import NamedTuple
 from vfs_actions.search.patterns import LinePattern
 from vfs_actions.text.excerpts import Block, TextFile
 
-# A line of more blocks than this is held in pieces, each of which repeats one block of the last.
+# A line of more blocks than this is searched in pieces that overlap by one block.
 _BLOCKS_HELD = 8
 
 
 class Chunk(NamedTuple):
     """Whole lines as UTF-8 with LF ends, or a piece of a very long one."""
 
-    #: Of the block at which it starts.
+    #: The file offset of its first block.
     offset: int
     text: bytes
     starts_mid_line: bool = False
@@ -63,13 +63,13 @@ def _as_utf8(file: TextFile, block: Block) -> bytes:
 
 
 class LineSearch:
-    """Matches a pattern a stretch at a time, so that no pattern keeps it from the clock."""
+    """Matches a pattern in bounded stretches of text, checking the deadline between them."""
 
     def __init__(self, pattern: LinePattern, context_lines: int, deadline: float) -> None:
         self.pattern = pattern
         self.context_lines = context_lines
         self._deadline = deadline
-        # A cursor cannot point inside a line, so a costly line gets a whole page's time.
+        # A cursor cannot point inside a line, so each slow line gets a time limit of its own.
         self._seconds_per_line = deadline - time.monotonic()
         self.split_a_line = False
         self.gave_up_a_line = False
@@ -77,9 +77,9 @@ class LineSearch:
     def hits(
         self, chunk: Chunk, first_line: int, after_line: int, neighbours: tuple[bytes, bytes]
     ) -> Iterator[Hit]:
-        """The matches past `after_line`. `neighbours` are the text on either side of `chunk`."""
+        """Yield the matches past `after_line`. `neighbours` is the text on each side of `chunk`."""
         text, line = chunk.text, first_line
-        # One byte in from where a line was cut, so that `^`, `$` and `\b` cannot match the cut.
+        # Skip one byte where a line was cut, so that `^`, `$` and `\b` cannot match at the cut.
         start, limit = int(chunk.starts_mid_line), len(text) - chunk.ends_mid_line
         self.split_a_line |= chunk.starts_mid_line or chunk.ends_mid_line
         if after_line >= first_line:
@@ -109,7 +109,7 @@ class LineSearch:
                 line, start = line + text.count(b"\n", start, stop) + 1, stop + 1
 
     def _end_of_stretch(self, text: bytes, start: int, limit: int) -> int:
-        """Where the whole lines that can be matched in a moment end, or the one longer line."""
+        """Return the end of the whole lines that fit in one stretch, or of one longer line."""
         reach = start + self.pattern.stretch
         if reach >= limit:
             return limit

@@ -1,4 +1,4 @@
-"""A model's pattern, as a search that takes linear time."""
+"""Compiling a model's pattern with RE2, which matches in linear time."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class LinePattern:
         if self._regex.programsize > _MAX_INSTRUCTIONS:
             raise ActionError("limit", "The pattern repeats too much. Use * or + for large counts.")
         steps_per_byte = 1 if self._needle is not None else self._regex.programsize
-        #: How many bytes to search between looks at the clock, and in one line at most.
+        #: The bytes to search between deadline checks, and the longest line to search whole.
         self.stretch: int = _STEPS_PER_STRETCH // steps_per_byte
         self.longest_line = self.stretch * _STRETCHES_PER_LINE
         runs = [] if ignore_case else _required_runs(pattern)
@@ -54,7 +54,10 @@ class LinePattern:
         self._required = max(plain, key=len, default="").encode()
 
     def may_match(self, data: bytes) -> bool:
-        """A quick test of a file as stored. All encodings but the wide ones spell ASCII alike."""
+        """Whether a file's raw bytes could hold a match: a quick test that avoids decoding.
+
+        It relies on ASCII being the same in every encoding but UTF-16 and UTF-32.
+        """
         if data.find(0, 0, BINARY_SAMPLE) >= 0 or self._required not in data or not data:
             return data.startswith(WIDE_MARKS)
         if self._needle or len(data) > self.stretch or b"\r" in data or not data.isascii():
@@ -62,7 +65,7 @@ class LinePattern:
         return self.find(data, 0, len(data), True) >= 0
 
     def find(self, text: bytes, start: int, end: int, is_ascii: bool) -> int:
-        """Where the first match within a range begins, or -1. Anchors see the text around it."""
+        """Return the start of the first match in a range, or -1. Anchors see the text around it."""
         if self._needle is not None:
             return text.find(self._needle, start, end)
         found = (self._regex if is_ascii else self._unicode_regex).search(text, start, end)
@@ -70,7 +73,7 @@ class LinePattern:
 
     @cached_property
     def _unicode_regex(self) -> Any:
-        """A larger program, for text beyond ASCII: it knows all letters, and split accents."""
+        """The larger regex for non-ASCII text. It knows all letters, and combining accents."""
         try:
             return self._compile(_unicode_pattern(self._pattern))
         except ActionError:
@@ -106,7 +109,7 @@ def _exact_text(pattern: str) -> str | None:
 
 
 def _required_runs(pattern: str) -> list[str]:
-    """Pieces of text that every match holds. Any doubt about the syntax gives none."""
+    """Return literal substrings that every match contains, or none if the syntax is unusual."""
     if re.search(r"\(\?[^:]|\\[0-9xpPQ]", pattern):
         return []
     runs, depth = [""], 0
@@ -136,7 +139,8 @@ def _unicode_pattern(pattern: str) -> str:
             token = re.sub(r"\\.", lambda m: _WORD if m[0] == r"\w" else m[0], token)
         elif len(token) == 1 and (decomposed := unicodedata.normalize("NFD", token)) != token:
             token = f"(?:{token}|{decomposed})"
-        # A boundary at either end of an alternative can take a character, since only lines count.
+        # RE2's `\b` is ASCII-only. At either end of an alternative, its replacement may consume a
+        # character, because grep reports whole lines.
         elif token == r"\b" and before == "|" and _is_word(after):
             token = f"(?:^|[^{_WORD}])"
         elif token == r"\b" and after == "|" and _is_word(before):

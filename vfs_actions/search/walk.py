@@ -24,12 +24,12 @@ from vfs_core import (
 )
 from vfs_core._support.concurrency import in_parallel
 
-#: What a file that was listed a moment ago can still answer.
+#: The errors raised when a path is deleted or replaced after it was listed.
 VANISHED = (NotFoundError, NotDirectoryError, IsDirectoryError)
 
 _WORKERS = 16
 _LARGEST_CACHED = 2 * BLOCK_SIZE
-# Less than the cache holds: a tree too large for it must not push out its own first files.
+# Less than the cache's size, so that searching a large tree does not evict its own first files.
 _CACHED_PER_CALL = 48 * 2**20
 _BYTES_PER_ENTRY = 400
 
@@ -37,12 +37,12 @@ _GITIGNORE = ".gitignore"
 _LOOKAHEAD = 1000
 _MAX_RULES = 5000
 
-# The rules that bind one directory, nearest first, each with the length of its directory's prefix.
+# The ignore files that apply in a directory, nearest first, each with its own prefix's length.
 _Rules = tuple[tuple[int, IgnoreRules], ...]
 
 
 class Walk:
-    """The entries below `root`, which is entered even if it is ignored: it was asked for."""
+    """The entries below `root` that are not ignored. `root` is entered even if it is ignored."""
 
     def __init__(
         self,
@@ -60,11 +60,11 @@ class Walk:
         self._wanted = descend
         self._ahead: deque[Entry] = deque()
         self._listing: Iterator[Entry] = iter(())
-        # No path starts with a slash.
+        # The ignored directory being skipped. "/" matches nothing, since paths are relative.
         self._skipped_prefix = "/"
         self.contents = Contents(context)
         self.met_ignored = False
-        #: Set if the deadline ended the walk: the `after` with which to go on.
+        #: If the deadline ended the walk, the `after` value that resumes it.
         self.stopped_at: str | None = None
 
     def __iter__(self) -> Iterator[Entry]:
@@ -88,7 +88,7 @@ class Walk:
                 return
             previous = entry
             path = entry.path
-            # With no rules in force, only a name that sorts before an ignore file can lead to any.
+            # While no rules apply, only a name that sorts no later than ".gitignore" can add any.
             if honours_rules and (rules or path[path.rfind("/") + 1] <= "."):
                 if path.startswith(self._skipped_prefix):
                     continue
@@ -115,7 +115,7 @@ class Walk:
         return False
 
     def _rules_above(self) -> list[tuple[str | None, _Rules]]:
-        """The rules of the directories whose start this listing will not show."""
+        """Load the rules of the directories above the start, whose ignore files are not listed."""
         opened: list[tuple[str | None, _Rules]] = [(None, ())]
         place = self._after if paths.is_within(self._after, self._root) else ""
         place = place or self._root
@@ -136,7 +136,7 @@ class Walk:
         return opened[-1][1]
 
     def _look_ahead(self, prefix: str, first: Entry) -> Entry | None:
-        """A directory's ignore file. It sorts near the start, so the listing tells at no cost."""
+        """Find a directory's ignore file by reading ahead in the listing, where it sorts early."""
         wanted = prefix + _GITIGNORE
         if first.path > wanted:
             return None
@@ -155,7 +155,7 @@ class Walk:
         try:
             if not self.contents.is_remote:
                 return fs.stat(wanted, follow_links=False)
-            # One request, where asking about a missing name takes two.
+            # A listing takes one request, whereas `stat` of a missing file takes two.
             near = fs.list_contents(prefix, after=resume_point(wanted[:-1]))
             found = next((entry for entry in near if entry.sort_key >= wanted), None)
             return found if found and found.path == wanted else None
@@ -185,7 +185,7 @@ def readable_entries(
     descend: Callable[[str], bool],
     details: bool,
 ) -> Iterator[Entry]:
-    """A recursive listing that goes on past a directory it may not read, and notes it."""
+    """List recursively, skipping each directory that is denied and adding it to `refused`."""
     denied = None
 
     def wanted(directory: str) -> bool:
@@ -210,12 +210,14 @@ def readable_entries(
 
 
 def resume_point(sort_key: str) -> Entry | None:
-    """For `after=`, which would look a bare path up to learn its kind."""
+    """Return an entry to pass as `after=`. A bare path would cost a lookup to learn its kind."""
     path = paths.normalize(sort_key)
     return Entry(path, "directory" if sort_key.endswith("/") else "file") if path else None
 
 
 class Contents:
+    """Reads the files of one search. On a remote store, it does so in parallel and caches them."""
+
     def __init__(self, context: RunningContext) -> None:
         self._context = context
         self._fs = context.fs
@@ -227,7 +229,7 @@ class Contents:
         return in_parallel(self.fetch, entries, _WORKERS if self.is_remote else 1)
 
     def fetch(self, entry: Entry) -> tuple[str, bytes | None]:
-        """A path and its bytes: empty if it is gone or refused, `None` if it is large."""
+        """Return the path and its bytes: empty if it is gone or denied, `None` if it is large."""
         path = entry.path
         try:
             if self.is_remote:
@@ -244,12 +246,12 @@ class Contents:
     def _download(self, path: str, limit: int, version: str | None = None) -> bytes | None:
         data = self._fs.read(path, length=limit + 1, if_version=version)
         if is_binary(data):
-            return b"\0"  # As binary as the whole, and cheaper to remember.
+            return b"\0"  # A placeholder that is also binary, and smaller to cache.
         return data if len(data) <= limit else None
 
     def _cached(self, entry: Entry) -> bytes | None:
         limit = _LARGEST_CACHED if entry.size <= _LARGEST_CACHED else BINARY_SAMPLE
-        # The version comes from this call's own listing, so what is recalled cannot be stale.
+        # The version comes from this call's own listing, so a cache hit cannot be stale.
         key = ("content", entry.path, entry.version)
         known: tuple[bytes | None] | None = self._context.recall(key)
         if known is None and self._room > 0 and entry.version and entry.is_settled(time.time()):

@@ -1,4 +1,4 @@
-"""Bytes to text, and how the text was saved."""
+"""Decoding a file, and detecting its encoding, byte order mark and line ends."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _BYTE_ORDER_MARKS = {
 }
 WIDE_MARKS = tuple(mark for mark, name in _BYTE_ORDER_MARKS.items() if name != "utf-8")
 
-# Code pages that few still save in, and that a short Windows file is easily mistaken for.
+# Excluded from detection: they are rarely used, and short Windows files are mistaken for them.
 _RARE_ENCODINGS = [
     *(f"cp{page}" for page in (437, 720, 737, 775, 850, 852, 857, 858, 860, 861, 862, 863, 865)),
     *(f"iso8859-{part}" for part in (3, 4, 10, 14, 16)),
@@ -37,7 +37,7 @@ class Decoded(NamedTuple):
 
 
 def decode(data: bytes) -> Decoded:
-    """The text of a file. Valid UTF-8 is always read as UTF-8."""
+    """Decode a file, guessing its encoding. Valid UTF-8 is always read as UTF-8."""
     if len(data) <= 4 and (not data or data in _BYTE_ORDER_MARKS):
         return Decoded("", _BYTE_ORDER_MARKS.get(data, "utf-8"), data)
     found = _decoder()(data, user_encodings=["utf-8"], exclude_encodings=_RARE_ENCODINGS)
@@ -47,14 +47,14 @@ def decode(data: bytes) -> Decoded:
 
 @cache
 def _decoder() -> type[UnicodeDammit]:
-    # A tenth of a second to import, which a host should not pay before its first read.
+    # Imported on first use, because it takes a tenth of a second.
     from bs4.dammit import UnicodeDammit
 
     return UnicodeDammit
 
 
 def wide_encoding(data: bytes) -> tuple[str, bytes] | None:
-    """The encoding and mark of a file whose characters take two or four bytes."""
+    """Return the encoding and byte order mark of a UTF-16 or UTF-32 file, or else `None`."""
     if not data.startswith(WIDE_MARKS):
         return None
     return next((_BYTE_ORDER_MARKS[mark], mark) for mark in WIDE_MARKS if data.startswith(mark))
@@ -69,7 +69,7 @@ def is_binary(data: bytes) -> bool:
 
 
 def line_end_of(text: str) -> str | None:
-    """The commonest line end. A lone CR ends a line only in a text without any LF."""
+    """Return the commonest line end. A lone CR counts only in a text without any LF."""
     if "\r" not in text:
         return "\n" if "\n" in text else None
     if "\n" not in text:
@@ -78,7 +78,7 @@ def line_end_of(text: str) -> str | None:
 
 
 def with_plain_line_ends(text: str) -> str:
-    """A whole file's text as a model is shown it: every line end is LF."""
+    """Convert every line end in a whole file's text to LF, which is how a model sees it."""
     if "\r" not in text:
         return text
     return text.replace("\r\n" if "\n" in text else "\r", "\n")

@@ -30,7 +30,7 @@ class _Difference(NamedTuple):
 
 
 def describe_change(old: Filesystem | None, new: Filesystem, change: Change) -> str:
-    """A unified diff, or a header and one line where that cannot show it. Never follows a link."""
+    """Return a unified diff, or a one-line summary if none is possible. Links are not followed."""
     path = change.path
     before = entry_at(old, path, follow_links=False) if old and change.kind != "added" else None
     after = None if change.kind == "deleted" else entry_at(new, path, follow_links=False)
@@ -58,13 +58,13 @@ def _kind(fs: Filesystem | None, entry: Entry | None) -> str:
         return "nothing"
     if entry.kind == "symlink":
         target = fs.read_link(entry.path)
-        # An absolute target is a path of the host.
+        # An absolute target would reveal a path on the host.
         return "link" if target.startswith("/") else f"link to {target!r}"
     return entry.kind
 
 
 def unified_diff(path: str, old: bytes | None, new: bytes | None) -> str:
-    """The change to one file, where `None` is no file."""
+    """Return the diff of one file. `None` means that it does not exist on that side."""
     return "" if old == new else "".join(_diff_lines(path, old, new))
 
 
@@ -109,7 +109,7 @@ def _style(saved: Decoded) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    """Lines without their ends. A last line that has none carries the note that says so."""
+    """Split `text` into lines without ends. An unterminated last line gets diff's usual note."""
     lines = with_plain_line_ends(text).split("\n")
     if last := lines.pop():
         lines.append(last + "\n\\ No newline at end of file")
@@ -144,7 +144,7 @@ def _differences(old: list[str], new: list[str]) -> Iterator[_Difference]:
 
 
 def _unchanged_lines(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
-    """The pairs of lines that stay, in order, and last the pair just past both ends."""
+    """Yield the index pairs of unchanged lines in order, and finally `(len(old), len(new))`."""
     i = j = 0
     windows = _WINDOWS
     for old_stop, new_stop in (*_anchors(old, new), (len(old), len(new))):
@@ -170,7 +170,7 @@ def _unchanged_lines(old: list[str], new: list[str]) -> Iterator[tuple[int, int]
 
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """The longest run, in order, of lines that occur once in each file (patience diff)."""
+    """Return the longest common subsequence of the lines unique in each file (patience diff)."""
     old_counts, new_counts = Counter(old), Counter(new)
     place = {line: j for j, line in enumerate(new) if new_counts[line] == 1 == old_counts[line]}
     pairs = [(i, place[line]) for i, line in enumerate(old) if line in place]

@@ -53,7 +53,7 @@ class EditedText(NamedTuple):
 
 
 def apply_edits(data: bytes, edits: Iterable[Edit]) -> EditedText:
-    """Make each edit in the result of the one before, or raise a `TextError` for the first bad."""
+    """Apply `edits` in order, each to the previous result. Raise `TextError` if one fails."""
     if is_binary(data):
         raise TextError("This file is binary, so it cannot be edited as text.")
     edits = list(edits)
@@ -75,7 +75,7 @@ def apply_edits(data: bytes, edits: Iterable[Edit]) -> EditedText:
 
 
 def encode_like(old: bytes | None, content: str) -> bytes:
-    """`content` in the encoding, mark and line ends of the file that it replaces."""
+    """Encode `content` with the encoding, byte order mark and line ends of the file `old`."""
     if not old or is_binary(old):
         return _encode(content, "utf-8")
     saved = _decode_for_edit(old)
@@ -83,14 +83,14 @@ def encode_like(old: bytes | None, content: str) -> bytes:
 
 
 def appended(old: bytes, content: str) -> bytes:
-    """The whole of `old`, then `content` in its encoding and line ends."""
+    """Return `old` followed by `content`, in the encoding and line ends of `old`."""
     if is_binary(old):
         return old + _encode(content, "utf-8")
     return old + _in_style_of(_decode_for_edit(old), content)
 
 
 def _decode_for_edit(data: bytes) -> Decoded:
-    """Text that several code pages spell alike, such as "café", is added to in the commonest."""
+    """Decode `data`, preferring Windows-1252 where it gives the same text as the guess."""
     saved = decode(data)
     if not saved.encoding.startswith("utf") and saved.text == data.decode("cp1252", "replace"):
         return saved._replace(encoding="windows-1252")
@@ -122,7 +122,7 @@ def _too_much_growth() -> LimitError:
 
 
 def _apply(body: bytes, encoding: str, edit: Edit) -> tuple[bytes, int, int]:
-    # Stray bytes are carried through as escapes, so that every character has its place in `body`.
+    # Invalid bytes become surrogate escapes, so that character offsets map back to `body`.
     try:
         text = body.decode(encoding, "surrogateescape")
         round_trips = len(text.encode(encoding, "surrogateescape")) == len(body)
@@ -136,7 +136,7 @@ def _apply(body: bytes, encoding: str, edit: Edit) -> tuple[bytes, int, int]:
     if len(starts) * (len(new) - len(old)) > _MAX_GROWTH:
         raise _too_much_growth()
 
-    # What the two texts share at either end is not rewritten, and so keeps its own line ends.
+    # The common prefix and suffix are not rewritten, so they keep their own line ends.
     head = _shared_length(old, new)
     tail = _shared_length(old[head:][::-1], new[head:][::-1])
     new_lines = new[head : len(new) - tail].split("\n")
@@ -164,7 +164,7 @@ def _shared_length(one: str, other: str) -> int:
 
 
 def _join(lines: list[str], replaced_ends: list[str], usual_end: str) -> str:
-    """New lines take the ends of the lines they replace, in turn, and then the file's usual one."""
+    """Join `lines` with each of `replaced_ends` in turn, and with `usual_end` after those."""
     ends = iter(replaced_ends)
     return "".join(line + next(ends, usual_end) for line in lines[:-1]) + lines[-1]
 
@@ -172,7 +172,7 @@ def _join(lines: list[str], replaced_ends: list[str], usual_end: str) -> str:
 def _matches(text: str, old: str, replace_all: bool) -> array[int]:
     if not old:
         raise TextError("old_text is empty. Give the exact text to replace, or use write_file.")
-    # Two matches that overlap are two places that could have been meant.
+    # Without `replace_all`, matches that overlap also count as ambiguous.
     found = _find_all(text, old, len(old) if replace_all else 1)
     starts = array("q", found if replace_all else islice(found, _LINES_NAMED + 1))
     if not starts:
@@ -211,7 +211,7 @@ def _no_match_message(text: str, old: str) -> str:
 
 
 def _nearest_text(text: str, wanted: str) -> tuple[int, str] | None:
-    """The first line number and the text of the lines most like `wanted`, in bounded time."""
+    """Return the line number and text of the passage most like `wanted`, in bounded time."""
     lines = text[:_CHARACTERS_SEARCHED].split("\n")
     wanted_lines = wanted[:_CHARACTERS_SEARCHED].strip("\n").split("\n")
     start = _by_whole_lines(lines, wanted_lines)
@@ -228,20 +228,21 @@ def _nearest_text(text: str, wanted: str) -> tuple[int, str] | None:
 
 
 def _by_whole_lines(lines: list[str], wanted_lines: list[str]) -> int | None:
-    """Each line that is equal but for whitespace votes, by its length, for a start."""
+    """Return the start at which the most text lines up with `wanted_lines`, ignoring whitespace."""
     places = {"".join(line.split()): place for place, line in enumerate(wanted_lines)}
     places.pop("", None)
     votes: Counter[int] = Counter()
     for number, line in enumerate(lines):
         if (bare := "".join(line.split())) in places:
             votes[number - places[bare]] += len(bare)
-    # A shared brace or `else:` says nothing.
+    # A quarter of the text must match, since a shared brace or `else:` proves nothing.
     if not votes or 4 * max(votes.values()) < sum(map(len, places)):
         return None
     return votes.most_common(1)[0][0]
 
 
 def _by_similarity(lines: list[str], wanted_lines: list[str]) -> int | None:
+    """Return the start implied by the line that is most like the longest of `wanted_lines`."""
     place, longest = max(enumerate(wanted_lines), key=lambda pair: len(pair[1].strip()))
     longest = longest.strip()[:_WIDTH_COMPARED]
     words = _longest_words(longest)
@@ -257,7 +258,7 @@ def _by_similarity(lines: list[str], wanted_lines: list[str]) -> int | None:
         column = _best_column(line, longest) if len(line) > _WIDTH_COMPARED else 0
         matcher.set_seq1(line[column : column + _WIDTH_COMPARED])
         shared = sum(block.size for block in matcher.get_matching_blocks() if block.size > 1)
-        # Mostly how much of the wanted text is there, since it may be only part of a line.
+        # Score mainly by how much of the wanted text is present: it may be only part of a line.
         score = 0.8 * shared / max(len(longest), 1) + 0.2 * matcher.ratio()
         if score > best_score:
             best, best_score = number - place, score

@@ -17,7 +17,7 @@ _LINE_NUMBERS = [f"{number}\t" for number in range(1000)]
 
 
 class TextFile:
-    """Blocks always fall in the same places, so a block's offset is a place to resume from."""
+    """An open file, read in blocks. Their boundaries are stable, so a cursor can point at one."""
 
     def __init__(self, reader: BufferedIOBase, size: int) -> None:
         self._reader = reader
@@ -37,7 +37,7 @@ class TextFile:
         raw = self.head if offset == 0 else b""
         if offset:
             self._reader.seek(min(offset, self.size))
-        # Up to the size at opening, so that a log which grows as it is read still has an end.
+        # Stop at the size that the file had when opened, in case it keeps growing.
         while offset < self.size:
             wanted = min(BLOCK_SIZE, self.size - offset)
             if len(raw) < wanted:
@@ -57,7 +57,7 @@ class TextFile:
         return 0 if found < 0 else found + len(line_end)
 
     def _last_character_end(self, raw: bytes) -> int:
-        """A place inside a very long line that splits neither a character nor a CRLF."""
+        """Return where to cut a very long line without splitting a character or a CRLF."""
         if self.is_wide:
             unit = raw[-len(self._lf) :]
             last = int.from_bytes(unit, "little" if self._lf[0] else "big")
@@ -87,7 +87,7 @@ class Block:
         return self._decoded
 
     def text(self) -> str:
-        """With every line end as LF."""
+        """Return the decoded text, with every line end as LF."""
         text, _, bom = self.decoded
         if bom and self.offset and not self._file.is_wide:
             text = "\ufeff" + text
@@ -103,19 +103,19 @@ class Block:
 
 
 class TextPosition(NamedTuple):
-    """One character of one version of a file."""
+    """The position of a character, valid for one version of a file."""
 
     block_offset: int = 0
     character: int = 0
     line: int = 1
-    #: 1 if the line began before this place.
+    #: 1 if the position is not at the start of its line.
     mid_line: int = 0
 
 
 class Excerpt(NamedTuple):
     content: str
     start: TextPosition
-    #: Each block that `content` draws on: where it starts in `content`, and where in the block.
+    #: For each block used: its start in `content`, the block, and the first character taken.
     sources: list[tuple[int, Block, int]]
 
     def place_at(self, index: int) -> TextPosition:
@@ -126,7 +126,7 @@ class Excerpt(NamedTuple):
 
 
 class LineNotReached(Exception):
-    """The deadline passed on the way to the first line wanted."""
+    """The deadline passed while skipping to `start_line`."""
 
     def __init__(self, reached: TextPosition) -> None:
         self.reached = reached
@@ -140,7 +140,7 @@ def read_excerpt(
     max_chars: int,
     deadline: float,
 ) -> Excerpt:
-    """The text from `place` or `start_line`, whichever is later, to just past either limit."""
+    """Read from `place` or `start_line`, whichever is later, until either limit is exceeded."""
     resumed_at, character, line, mid_line = place
     content = ""
     sources: list[tuple[int, Block, int]] = []
@@ -168,7 +168,7 @@ def read_excerpt(
 
 
 def numbered(excerpt: Excerpt, max_lines: int) -> list[str]:
-    """A line that carries on from the page before has a `+` after its number."""
+    """Number the lines. One that continues from the previous page has a `+` after its number."""
     lines = excerpt.content.split("\n", max_lines)
     if len(lines) > max_lines or not lines[-1]:
         lines.pop()
