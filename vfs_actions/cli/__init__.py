@@ -15,7 +15,7 @@ __all__ = ["main"]
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Run one command and exit."""
+    """Run the command in `arguments`, by default the process's own, and exit with its status."""
     if not all(map(find_spec, ("click", "rich", "bs4"))):
         sys.exit(f"vfs: {MissingExtraError.naming('cli', 'the command line')}")
     from vfs_actions.cli.program import run
@@ -23,6 +23,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the caller, as in `vfs commit >&-`
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-    # Unwinding, as after Ctrl-C, removes temporary files and aborts uploads.
+    # Exit by exception, as on Ctrl-C, so that temporary files are removed and uploads aborted.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     sys.exit(run(sys.argv[1:] if arguments is None else arguments))

@@ -158,11 +158,11 @@ def mv(
 def _recorded_move(
     undoable: Undoable, source: Location, target: Location
 ) -> tuple[Location, Location]:
-    """A move that replaces nothing loses nothing, and stays a plain rename."""
+    """Route a move through the undo recording if it replaces something. Others lose no data."""
     if (root := undoable.root_of(target)) is None or not target.kind(follow_links=False):
         return source, target
     if undoable.root_of(source, removing=True) is not root:
-        # Taking back one end alone would delete the only copy.
+        # Undoing only the destination's side would delete the only copy of the source.
         raise UnsupportedError(
             "a move from outside this root cannot be undone; use cp --overwrite, or --no-undo",
             path=target.path,
@@ -171,7 +171,7 @@ def _recorded_move(
 
 
 def _move_between(source: Location, target: Location, overwrite: bool) -> None:
-    """A move across mounts deletes only the versions that it has safely copied."""
+    """Move between stores through a mount, which deletes only the versions that it has copied."""
     both = vfs_core.mount({"from": source.fs, "to": target.fs})
     try:
         both.move(f"from/{source.path}", f"to/{target.path}", overwrite=overwrite)
@@ -183,13 +183,13 @@ def _move_between(source: Location, target: Location, overwrite: bool) -> None:
 def _pairs(
     session: Session, sources: Sequence[str], destination: str, overwrite: bool, follow_link: bool
 ) -> list[tuple[Location, Location]]:
-    """Each source with its final name. What can be refused now is, before anything changes."""
+    """Pair each source with its destination, validating all of them before anything changes."""
     found = [session.locate(text, follow_link=follow_link) for text in sources]
     for source in found:
         source.fs.stat(source.path, follow_links=follow_link)
     target = session.locate(destination)
     if destination.endswith("/") or target.kind() == "directory":
-        # A link gives its own name, not its target's; `dir/.` stands for what is in `dir`.
+        # A link keeps its own name, not its target's. `dir/.` means the contents of `dir`.
         names = (name_of(session.locate(text, follow_link=False).path) for text in sources)
         targets = [
             target.below("" if _ends_in_dots(text) else name)

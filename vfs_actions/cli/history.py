@@ -89,7 +89,7 @@ def _print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
             out.line((event.id[:SHORT_ID], "yellow"), when_and_who, kind, subject)
             continue
         run = run_of(event)
-        # The marks come before the label and paths, which could be written to look like one.
+        # The marks come first, since a label or a path could be crafted to look like a mark.
         out.line(
             (short_id(event.id), "cyan"),
             when_and_who,
@@ -306,7 +306,7 @@ def verify(session: Session, root: str) -> None:
     fs = session.root(root)
     with progress_bar("Verifying"):
         fs.verify()
-        # So that a mistyped ROOT, which has no history, does not pass for a sound one.
+        # A mistyped ROOT has no history, and must not be reported as sound.
         is_empty = not has_history(fs)
     text = f"{root} has no history to check." if is_empty else "The history is sound."
     Printer(session.json).result({"ok": True, "empty": is_empty}, text)

@@ -73,7 +73,7 @@ def mcp(
         raise click.UsageError("Over HTTP, each token picks its tenant and actor.")
     if not http and (allow_host or allow_origin):
         raise click.UsageError("--allow-host and --allow-origin need --http.")
-    # Importing the SDK makes a great many objects and no garbage, so looking for any only delays.
+    # Importing the SDK creates many objects and no garbage, so collecting only slows start-up.
     gc.disable()
     try:
         from vfs_actions.integrations import mcp as hosting
@@ -112,7 +112,7 @@ def mcp(
 
 
 class _ServedRoot:
-    """The root, as each tenant's context."""
+    """Builds each tenant's `ActionContext` for the ROOT that is served."""
 
     def __init__(self, session: Session, root: str, needs_history: bool) -> None:
         name, path = session.split(root)
@@ -139,9 +139,9 @@ class _ServedRoot:
             self.checked_context(tenant, None)
 
     def checked_context(self, tenant: str | None, actor: str | None) -> ActionContext:
-        """Fail at the start, where a person sees it, rather than at every call."""
+        """Return a validated context, so that a bad setup fails at start-up, not on every call."""
         if self._name and tenant is None:
-            self._session.root(self._root)
+            self._session.root(self._root)  # Raises if the filesystem needs --tenant.
         context = self._context(tenant, actor)
         fs = context.resolve()
         if self._needs_history and fs.supports("write") and not fs.supports("revisions"):

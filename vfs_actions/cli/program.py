@@ -1,4 +1,4 @@
-"""The group of commands, and how every one of them ends."""
+"""The click group of all commands, with their error reporting and exit statuses."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from vfs_actions.cli.terminal import escaped
 from vfs_core import ConflictError, VFSError
 
 _FAILED = 1
-# As a shell reports a program that the signal ended.
+# The statuses that a shell reports for SIGINT and SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 128 + signal.SIGINT, 128 + 13
 
 _PYTHON_ADVICE = re.compile(r"pass (\w+)=True")
@@ -29,7 +29,7 @@ class _Program(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> None:
-        # Caught here because click would turn either into the status of a failure.
+        # Caught here because click would turn both exceptions into exit status 1.
         try:
             super().invoke(ctx)
             sys.stdout.flush()
@@ -109,5 +109,5 @@ def _flush() -> None:
     try:
         sys.stdout.flush()
     except OSError:
-        # Python flushes once more as it exits, and would complain of the same fault.
+        # Python flushes again at exit, and would print the same error. Discard the output instead.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -19,7 +19,7 @@ _FRAME_SECONDS = 0.1
 
 
 def is_file(stream: TextIO) -> bool:
-    """Then no results reach the screen, not even through a pager, and a bar has it to itself."""
+    """Whether `stream` is a regular file, so that its output cannot mix with a bar on screen."""
     with suppress(OSError):
         return stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
     return False
@@ -29,7 +29,7 @@ def is_file(stream: TextIO) -> bool:
 def progress_bar(
     title: str, *, is_wanted: bool = True
 ) -> Iterator[Callable[[Progress], None] | None]:
-    """Yields the `progress=` of a transfer. Until that is called, the bar only shows life."""
+    """Yield a `progress=` callback, or `None` if no bar is shown. The bar pulses until called."""
     if not (is_wanted and sys.stderr.isatty()):
         yield None
         return

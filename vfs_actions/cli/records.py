@@ -31,8 +31,9 @@ _MAX_SAVED_BYTES = 1 << 30
 
 
 class Selection(NamedTuple):
-    #: Newest first, as are `later`.
+    #: The chosen records, newest first.
     records: list[UndoRecord]
+    #: Every record that is newer than all of those, newest first.
     later: list[UndoRecord]
 
     @property
@@ -53,23 +54,23 @@ def has_history(fs: Filesystem) -> bool:
 
 
 def short_id(undo_id: str) -> str:
-    """Its end: records of the same day all start alike."""
+    """Return the end of the id, since the ids of one day all start alike."""
     return undo_id[-SHORT_ID:]
 
 
 def run_of(record: UndoRecord) -> str | None:
-    """A short name for the record's group, which may be any text."""
+    """Return a short digest of the record's group, since the group itself may be any text."""
     group = record.group
     return group and sha256(group.encode("utf-8", "surrogatepass")).hexdigest()[:SHORT_ID]
 
 
 def _in_effect(newest_first: Sequence[UndoRecord]) -> list[UndoRecord]:
-    """The changes, other than undos, that still stand."""
+    """Return the records that changed something, are not undos, and have not been undone."""
     return [r for r in newest_first if r.paths and not r.undoes and not r.undone]
 
 
 def read_until(fs: Filesystem, is_enough: Callable[[list[UndoRecord]], object]) -> list[UndoRecord]:
-    """The newest records. Each costs a read, and the wanted ones are nearly always recent."""
+    """Return ever more of the newest records until `is_enough`, since each one costs a read."""
     limit = 32
     while len(records := fs.list_undo_records(limit=limit)) == limit and not is_enough(records):
         limit *= 8
@@ -77,7 +78,7 @@ def read_until(fs: Filesystem, is_enough: Callable[[list[UndoRecord]], object]) 
 
 
 def select(fs: Filesystem, ids: Sequence[str], run: str | None) -> Selection:
-    """The records with these ids, or a run's changes that still stand, or else the newest such."""
+    """Select the records with `ids`, or those of `run` still in effect, or the newest in effect."""
     if run is not None:
         if ids:
             raise ConfigError("give either ids or --run, not both")
@@ -112,7 +113,7 @@ def _of_run(records: Sequence[UndoRecord], run: str) -> list[UndoRecord]:
 
 @contextmanager
 def effect_of(fs: Filesystem, selection: Selection) -> Iterator[Effect]:
-    """Wind a draft back to just after the records, and a draft of that to just before them."""
+    """Yield the files from just before and just after the selection, by undoing in drafts."""
     touched = {path for record in selection.records for path in record.paths}
     touched_or_above = touched.union(all_ancestors(touched))
     overlapping = [
@@ -142,13 +143,13 @@ def _reversed(change: Change) -> Change:
 
 class _HistoryRoot(NamedTuple):
     fs: Filesystem
-    #: Where it is in its whole disk, bucket or named filesystem.
+    #: The root's path within its disk, bucket or named filesystem.
     directory: str
     text: str
 
 
 class Undoable(ExitStack):
-    """One record for each root that is changed. If the block raises, all of them are put back."""
+    """Records a command's changes, once per history root. If the block raises, all are put back."""
 
     def __init__(self, session: Session, label: str, is_wanted: bool) -> None:
         super().__init__()
@@ -157,7 +158,7 @@ class Undoable(ExitStack):
         self._recordings: dict[str, Recording] = {}
 
     def root_of(self, location: Location, *, removing: bool = False) -> _HistoryRoot | None:
-        """The nearest root with a history. One that is itself being removed does not count."""
+        """Return the nearest root with a history. If `removing`, skip `location` itself."""
         if (top := self._store_prefix(location.text)) is None:
             return None
         directories = [*paths.ancestors(location.path), ""]
@@ -172,14 +173,14 @@ class Undoable(ExitStack):
         return None
 
     def recorded(self, location: Location, *, removing: bool = False) -> Location:
-        """The same place, reached through its root's recording if it has a root."""
+        """Return `location` inside its root's recording, or unchanged if it has no root."""
         if (root := self.root_of(location, removing=removing)) is None:
             return location
         path = paths.relative(location.path, root.directory)
         return self._session.remember(Location(self._recording(root), path, location.text))
 
     def recorded_root(self, text: str) -> Filesystem:
-        """As `Session.root`, for a directory that need not exist yet."""
+        """As `Session.root` with `create`, but inside a recording if the directory has a root."""
         if self._store_prefix(text) and (
             root := self.root_of(location := self._session.locate(text))
         ):
@@ -202,7 +203,7 @@ class Undoable(ExitStack):
         return self._recordings[root.text]
 
     def _store_prefix(self, text: str) -> str | None:
-        """How a location's whole store is spelled, if its changes are to be recorded."""
+        """Return the store's `/`, `s3://bucket/` or `name:`, or `None` if nothing is recorded."""
         if not self._is_wanted:
             return None
         if (name := name_and_path(text)[0]) is not None:
@@ -228,7 +229,10 @@ def _is_about_recording(error: VFSError) -> bool:
 
 
 def _is_own(history: str) -> bool:
-    """Anyone can make a history in a shared folder above, and would get what is saved in it."""
+    """Whether this user owns `history`.
+
+    Anyone can create one in a shared parent folder, and it would receive copies of deleted files.
+    """
     with suppress(OSError):
         return os.lstat(history).st_uid == os.geteuid()
     return False

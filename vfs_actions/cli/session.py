@@ -54,7 +54,7 @@ class Location(NamedTuple):
 
 
 def name_and_path(text: str) -> tuple[str | None, str]:
-    """The config's name in a location, if it has one, and the rest."""
+    """Split `name:path`. For a URL or a local path, return `None` and the whole text."""
     if not text:
         raise InvalidPathError("a location is empty; the current folder is '.'")
     if _URL.fullmatch(text):
@@ -69,7 +69,7 @@ def name_and_path(text: str) -> tuple[str | None, str]:
 
 
 def folder_of(text: str) -> str | None:
-    """The path on this machine that a location names, if it names one."""
+    """Return the local path that a location names, or `None` if it is not local."""
     if (url := _URL.fullmatch(text)) is None:
         return None if _NAMED.fullmatch(text) else os.path.expanduser(text)
     if not (local := re.fullmatch(r"file://(?:localhost)?(/.*)", url[0], re.I | re.DOTALL)):
@@ -80,8 +80,9 @@ def folder_of(text: str) -> str | None:
 
 
 def store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
+    """Split a local path or a URL into the store to open, and the path inside that store."""
     if (local := folder_of(text)) is not None:
-        # These links are the user's own, so they lead wherever they do for any other command.
+        # The user typed this path, so resolve its links as any other command would.
         directory, name = os.path.split(local.rstrip("/") or "/")
         if follow_link or name in (".", ".."):
             return "/", os.path.realpath(local)
@@ -92,7 +93,7 @@ def store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
     if scheme.lower() in _ARCHIVES and "::" in rest:
         path, _, container = rest.partition("::")
         return f"{scheme}://::{container}", path
-    # A server may have nothing to show at its top, or keep users out of it.
+    # Except on S3, open the parent directory: a server's root may be unlistable or forbidden.
     is_whole = scheme.lower() == "s3" or rest.endswith("/") or "/" not in rest
     server, _, path = rest.partition("/") if is_whole else rest.rpartition("/")
     return f"{scheme}://{server}{'/' * bool(path)}", path
@@ -103,7 +104,7 @@ def _join_as_typed(text: str, below: str) -> str:
 
 
 class Session(ExitStack):
-    """It closes what it opened."""
+    """The shared options of one command, and the filesystems it opens, which close on exit."""
 
     config: str | None = None
     tenant: str | None = None
@@ -125,7 +126,7 @@ class Session(ExitStack):
         return self.enter_context(vfs_core.Registry.from_file(self.config or _DEFAULT_CONFIG))
 
     def locate(self, text: str, *, follow_link: bool = True) -> Location:
-        """A file or directory, as a path in its whole disk, bucket or named filesystem."""
+        """Resolve `text` to a path within its disk, bucket or named filesystem."""
         name, path = self.split(text)
         if name is not None:
             fs = self._named(name)
@@ -141,12 +142,12 @@ class Session(ExitStack):
             raise
 
     def remember(self, location: Location) -> Location:
-        """So that `as_typed` knows it."""
+        """Register `location` for `as_typed`, and return it."""
         self._located.append(location)
         return location
 
     def root(self, text: str, *, create: bool = False) -> Filesystem:
-        """A directory as a filesystem of its own, with its own history."""
+        """Open the directory `text` as a filesystem of its own, with its own history."""
         name, path = self.split(text)
         if name is None:
             if not create and _ID.fullmatch(text) and not os.path.lexists(text):
@@ -159,7 +160,7 @@ class Session(ExitStack):
         return fs.scoped(path) if path else fs
 
     def split(self, text: str) -> tuple[str | None, str]:
-        """As `name_and_path`, refusing what was probably meant the other way."""
+        """As `name_and_path`, but refuse a name that was likely meant as a file, or vice versa."""
         name, path = name_and_path(text)
         if name is not None and self.config is None and not os.path.exists(_DEFAULT_CONFIG):
             raise ConfigError(
@@ -176,7 +177,7 @@ class Session(ExitStack):
         return name, path
 
     def as_typed(self, path: str) -> str:
-        """A path from an error, in the user's own spelling where it lies in a location."""
+        """Return an error's `path` as the user would spell it, if it is in a known location."""
         for known in sorted(self._located, key=lambda each: -len(each.path)):
             if path == known.path:
                 return known.text
@@ -198,7 +199,7 @@ class Session(ExitStack):
 
 
 def _set_on_session(context: click.Context, option: click.Parameter, value: object) -> None:
-    """These options may come before the command or after it, and outrank the environment."""
+    """Store a shared option. One typed before or after the command overrides the environment."""
     assert option.name is not None
     is_typed = context.get_parameter_source(option.name) is click.core.ParameterSource.COMMANDLINE
     if is_typed or (value and context.parent is None):

@@ -1,4 +1,4 @@
-"""Writing for a person or a program. Text from a store never reaches a terminal unescaped."""
+"""Output as text or JSON. Text from a store never reaches a terminal unescaped."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import click
 
 from vfs_core import Change, Filesystem
 
-# Control characters but the tab, those that reorder a line, and bytes that were not UTF-8.
+# Control characters except tab and newline, bidi controls, line separators, and non-UTF-8 bytes.
 _UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _UNSAFE_IN_LINE = re.compile(rf"[\n{_UNSAFE}]")
 _UNSAFE_IN_TEXT = re.compile(rf"[{_UNSAFE}]")
@@ -25,7 +25,7 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan", "[": "yellow"}
 
 
 def escaped(line: str) -> str:
-    """Also for a pipe, which as a rule ends in `head` or `grep` and so on a terminal."""
+    """Escape unsafe characters. Pipes need this too, since they usually end on a terminal."""
     return _UNSAFE_IN_LINE.sub(_as_escape, line)
 
 
@@ -46,7 +46,7 @@ def local_time(moment: datetime | None) -> str:
 
 
 def note(text: str) -> None:
-    """A remark for the person, kept out of the results."""
+    """Print a remark on standard error, where it stays out of the results."""
     sys.stdout.flush()
     print(escaped(text), file=sys.stderr, flush=True)
 
@@ -63,7 +63,7 @@ class Printer:
             reconfigure(errors="backslashreplace")
 
     def line(self, *parts: str | tuple[str, str | None]) -> None:
-        """Each part is text, or text and its colour."""
+        """Write one escaped line. Each part is text, or a pair of text and its colour."""
         sys.stdout.write("".join(map(self._shown, parts)) + "\n")
 
     def text(self, lines: str) -> None:
@@ -76,7 +76,7 @@ class Printer:
             self.line(text)
 
     def json_list(self, items: Iterable[dict[str, Any]]) -> None:
-        """Written as it comes. After a failure it stays open, so no parser takes it as whole."""
+        """Stream a JSON array. A failure leaves it unclosed, so that it cannot parse as whole."""
         opening = "["
         for item in items:
             sys.stdout.write(f"{opening}\n{_encoded(item)}")

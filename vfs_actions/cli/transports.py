@@ -17,7 +17,7 @@ from vfs_actions.cli.terminal import note
 from vfs_actions.integrations.mcp import serve_stdio
 from vfs_core import ConfigError
 
-#: Calls mostly wait for the store, so asyncio's one thread for each core or so is far too few.
+#: Calls mostly wait for the store, so asyncio's default of about one thread per core is too few.
 _CALLS_AT_ONCE = 64
 
 
@@ -32,15 +32,15 @@ def run_stdio(server: Server[Any]) -> None:
         await asyncio.wait((serving, stopped), return_when=asyncio.FIRST_COMPLETED)
         if serving.done():
             return serving.result()
-        # Changes under way land whole first. A read from a terminal cannot be
-        # cancelled, so an orderly exit would wait for one more line.
+        # Let running changes finish, then exit at once. A read from a terminal cannot be
+        # cancelled, so a normal exit would wait for one more line.
         await loop.shutdown_default_executor()
         os._exit(128 + stopped.result())
 
     try:
         asyncio.run(serve())
     except* ConnectionError:
-        pass  # The client has gone, which is how a server's life ends.
+        pass  # The client has disconnected, which is a normal way to stop.
 
 
 def run_http(app: Starlette, host: str, port: int) -> None:
@@ -51,7 +51,7 @@ def run_http(app: Starlette, host: str, port: int) -> None:
         reason = (error.strerror or str(error)).partition(" (")[0]
         raise ConfigError(f"cannot listen on {host}:{port}: {reason}") from None
     with listener:
-        # asyncio leaves this unset on a socket that it is handed, at 40 ms for every call.
+        # asyncio does not set this on a socket that it is given. Without it, each call waits 40 ms.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         note(f"Serving MCP at http://{host}:{listener.getsockname()[1]}/mcp")
         # No access log: a client may put its token in the query string.

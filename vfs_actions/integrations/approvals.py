@@ -1,7 +1,7 @@
-"""Approvals that outlast the process that asked for them.
+"""Pending approvals, stored so that another process can resume the run.
 
-A framework carries a yes or a no across a pause, but not the preview that it answers. So the
-preview is stored with the filesystem's history, where the process that resumes the run finds it.
+A resumed framework reports a yes or a no, but not which preview the person saw. So the preview is
+stored with the filesystem's history until the answer comes.
 """
 
 from __future__ import annotations
@@ -31,12 +31,12 @@ class Question(NamedTuple):
     text: str
     diff: str
     digest: str
-    #: Which call asked, where several may share a slot.
+    #: The identity of the call that asked, for when several calls share a slot.
     call: str
 
 
 class Approvals:
-    """Where questions are kept: with each filesystem's history, or in memory if it has none."""
+    """Stores questions with each filesystem's history, or in memory if it has none."""
 
     def __init__(self) -> None:
         self._without_history = open_filesystem("memory://", history=False)
@@ -60,7 +60,7 @@ class Approvals:
 
 
 class StoredPause(Pause):
-    """A pause that keeps its question in a `slot`: any value that the resumed call will repeat."""
+    """A pause that stores its question under `slot`, which must be the same on resume."""
 
     #: Stored as `Question.call`.
     asker = ""

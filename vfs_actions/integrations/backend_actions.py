@@ -1,6 +1,6 @@
-"""Whole files and whole listings, for backends that serve a program and not a model.
+"""Actions that return whole files and listings, for backends that a program calls, not a model.
 
-Each bears a built-in's name, so `allow`, approval and the audit trail treat it as that action.
+Each has the name of a built-in action, so `allow`, approval and auditing treat it as that one.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _MAX_LINKS = 40
 
 class Found(Output):
     text: str = Field(default="Done.", exclude=True)
-    #: Outside `data`, and so outside the budget.
+    #: Excluded from `data`, so that the budget does not apply to it.
     value: Any = Field(default=None, exclude=True)
 
 
@@ -44,7 +44,7 @@ def value_of(result: Result) -> Any:
 
 
 def relative(path: str) -> str:
-    """A backend's paths start with `/`, which is the filesystem's root."""
+    """Strip the leading `/`, which in a backend's paths means the filesystem's root."""
     return path.lstrip("/")
 
 
@@ -65,7 +65,7 @@ def read_bytes(params: ReadBytes, context: RunningContext) -> Found:
 
 class WriteBytes(OnePath):
     content: bytes = Field(exclude=True)
-    #: Stands for `content` in a preview's arguments and in a request's identity.
+    #: Replaces `content` in a preview's arguments and in the digest of the call.
     sha256: str
 
 
@@ -98,7 +98,7 @@ def stat(params: Stat, context: RunningContext) -> Found:
 
 
 def delete_call(path: str, found: Result) -> tuple[str, dict[str, Any]]:
-    """The call that deletes whatever `stat`, not following links, has `found` at a path."""
+    """Return the action and arguments that delete `path`, given its `stat(follow_links=False)`."""
     if found.ok and value_of(found).kind == "directory":
         return "delete_directory", {"path": relative(path), "recursive": True}
     return "delete_file", {"path": relative(path)}
@@ -118,7 +118,7 @@ def _followed(fs: Filesystem, entry: Entry) -> Entry:
 
 
 def _replacing_links(transfer: Action) -> Action:
-    """As a rename does, replace a link at the destination, not the file that it leads to."""
+    """Make `transfer` replace a link at the destination, not its target, as `rename(2)` does."""
 
     def function(params: tree.Transfer, context: RunningContext) -> BaseModel | str:
         if params.source != params.destination and _link_target(context.fs, params.destination):
@@ -133,7 +133,7 @@ copy = _replacing_links(tree.copy_file)
 
 
 class RealPath(Input):
-    #: Not normalised, since `..` after a link climbs from the link's target.
+    #: Not normalised, since `..` after a link means the parent of the link's target.
     path: str
 
 

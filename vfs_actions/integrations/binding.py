@@ -1,4 +1,4 @@
-"""What every framework's shell shares: whose call it is, and how it reaches the toolkit."""
+"""What the integrations share: finding a tool call's `ActionContext`, and making its `Call`."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from vfs_actions.runtime.call import Arguments, Call
 from vfs_actions.runtime.toolkit import Toolkit
 from vfs_core import ConfigError
 
-#: One context for every call, or a function from the framework's own context to that call's.
-#: With `None`, the framework's context is the `ActionContext`.
+#: One `ActionContext` for every call, or a function from the framework's context to one.
+#: With `None`, the framework's context must be the `ActionContext`.
 ContextSource: TypeAlias = "ActionContext | Callable[[Any], ActionContext] | None"
 
-#: What a shell may spend on each thing that it keeps between calls: over 10,000 entries.
+#: The size of each cache that an integration keeps between calls. It fits over 10,000 entries.
 CACHE_BYTES = 4 << 20
 
 
 class Paused(Exception):
-    """Raised by a `Pause` whose framework is told to wait by a return value. It carries that."""
+    """Carries `value` out of `Call.run`, for a framework that is paused by a return value."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -55,7 +55,7 @@ class Binding:
         self._versions_read = LruCache(CACHE_BYTES)
 
     def context(self, given: object) -> ActionContext:
-        """`given` is the framework's context. It is consulted on every call."""
+        """Return the `ActionContext` for one call, where `given` is the framework's context."""
         source = self._source
         context = given if source is None else source(given) if callable(source) else source
         if not isinstance(context, ActionContext):
@@ -71,9 +71,9 @@ class Binding:
                 )
             return context
         if not isinstance(context.versions, dict):
-            return context  # The host keeps them in a store of its own.
-        # A context that is built anew for each call would forget which versions the model has
-        # read, and so let it overwrite someone's later change. Nothing else is carried over.
+            return context  # The host stores the versions itself.
+        # A context that is rebuilt for each call would forget which versions the model has read,
+        # and let it overwrite someone's later change. So a run's contexts share their `versions`.
         run = context.undo_group, context.actor, repr(context.filesystem)
         versions = self._versions_read.get(run)
         if versions is None:
@@ -84,13 +84,13 @@ class Binding:
         return context
 
     def call(self, action: str | Action, arguments: Arguments, given: object) -> Call:
-        """Make a call, with the context that the framework's own context `given` leads to."""
+        """Return a `Call` that has not run yet, where `given` is the framework's context."""
         return self.toolkit.call(action, arguments, self.context(given))
 
     def act_once(self, call: Call, place: object) -> None:
         """Give a change a request id, so that it is not repeated if the framework retries it.
 
-        `place` is where in its run the framework made the call. It must repeat only for a retry.
+        `place` is the call's position in the framework's run. Only a retry may have the same one.
         """
         if place is not None and call.mutates and self.toolkit.undo:
             call.request_id = identity(call, place)
@@ -101,7 +101,7 @@ def can_change(toolkit: Toolkit) -> bool:
 
 
 def parsed(arguments: str) -> dict[str, Any] | str:
-    """A JSON object as a dict. Anything else stays as it is, for the toolkit to judge."""
+    """Parse a JSON object. Return anything else unchanged, so that the toolkit reports it."""
     with suppress(ValueError, RecursionError):
         if isinstance(found := json.loads(arguments or "{}"), dict):
             return found
@@ -109,7 +109,7 @@ def parsed(arguments: str) -> dict[str, Any] | str:
 
 
 def flagged_text(result: Result) -> str:
-    """For the model, where a provider has no other way to mark a failure."""
+    """Return the text with any failure marked in it, since some providers have no error flag."""
     return result.text if result.ok else f"Error: {result.text}"
 
 

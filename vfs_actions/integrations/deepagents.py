@@ -27,11 +27,11 @@ with needing("deepagents", __name__):
 
 __all__ = ["FileBackend", "file_backend"]
 
-#: A reserved name, so that it can never cover a file of the user's.
+#: Where deepagents keeps its own files. The name is reserved, so it cannot shadow a user's file.
 _SCRATCH = "/.vfs"
 _MAX_MEDIA_BYTES = 20 << 20
 _MAX_FOUND = 10_000
-#: No further page of a search is started after this, since deepagents soon gives up waiting.
+#: A search starts no new page after this long, because deepagents would soon time it out.
 _SEARCH_SECONDS = 5.0
 _LINE_CUT = " [The rest of this line is too long to show.]"
 _TRANSFER_ERRORS = {
@@ -48,18 +48,31 @@ _TRANSFER_ERRORS = {
 def file_backend(
     toolkit: Toolkit, *, context: ContextSource = None, approval: bool = False
 ) -> CompositeBackend:
-    """A `FileBackend`, with what deepagents saves for itself kept in the graph's state.
+    """Return a backend for `create_deep_agent` that runs its file tools through `toolkit`.
 
-    Transcripts and long tool results would otherwise be written among the user's files.
+    It is a `FileBackend`, which describes `context` and `approval`, except that deepagents' own
+    transcripts and long tool results go to the graph's state, not among the user's files.
+
+    Example:
+        >>> from vfs_actions.integrations.deepagents import file_backend
+        >>> backend = file_backend(toolkit)  # For create_deep_agent(model, backend=backend).
     """
     files = FileBackend(toolkit, context=context, approval=approval)
     return CompositeBackend(files, {f"{_SCRATCH}/": StateBackend()}, artifacts_root=_SCRATCH)
 
 
 class FileBackend(backends.BackendProtocol):
-    """The files of the run's context, or of `context(the run's)`, with `/` as their root.
+    """A deepagents backend over a context's files, rooted at `/`, under the rules of `toolkit`.
 
-    With `approval`, a change interrupts the graph with a review request that shows its diff.
+    Use it in a `CompositeBackend` of your own. Otherwise, prefer `file_backend`.
+
+    Args:
+        context: One `ActionContext` for every call, or a function that takes the run's `context=`
+            and returns one. By default the run's `context=` must be the `ActionContext`.
+        approval: Whether each change interrupts the graph, with a review request that has its diff.
+
+    Raises:
+        ConfigError: An argument has the wrong type.
     """
 
     def __init__(
@@ -76,7 +89,7 @@ class FileBackend(backends.BackendProtocol):
         return backends.LsResult(error="not_a_directory: " * is_file + result.text)
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> backends.ReadResult:
-        # The middleware goes by the name alone, and takes any content of such a file for base64.
+        # The middleware classifies a file by its name, and expects base64 for all but text.
         kind = _get_backend_read_file_type(file_path)
         path = relative(file_path)
         if kind not in ("text", "image"):
@@ -127,11 +140,11 @@ class FileBackend(backends.BackendProtocol):
         limit: int,
         items_of: Callable[[Result], list[dict[str, Any]]],
     ) -> tuple[list[Any], str | None, backends.GlobTruncationReason | None]:
-        """What was found, or an error, and why it is not everything."""
+        """Page through a search. Return the matches, any error, and any reason for truncation."""
         found: list[dict[str, Any]] = []
         truncation: backends.GlobTruncationReason | None = None
         deadline = time.monotonic() + _SEARCH_SECONDS
-        # The protocol could not say that paths in .gitignore were skipped.
+        # The protocol has no way to report that git-ignored paths were skipped.
         arguments = arguments | {"include_ignored": True}
         while True:
             page = self._calls.run(action, arguments)
@@ -251,12 +264,12 @@ def _lines(page: Result) -> backends.ReadResult:
 
 
 def _translate_glob(pattern: str) -> str:
-    """There, one without a slash matches at any depth, and a leading slash anchors it."""
+    """In deepagents, a glob without a slash matches at any depth, and one with is anchored."""
     return "./" + relative(pattern) if "/" in pattern else "**/" + pattern
 
 
 def _passes_dot_rule(pattern: str | None, path: str) -> bool:
-    """There, a wildcard does not match a name's leading dot. Here it does."""
+    """Whether deepagents would match `path` too: unlike ours, its wildcards skip a leading dot."""
     if not pattern or "/." not in "/" + path:
         return True
     return compile_grep_include_glob(pattern)(relative(path))
@@ -280,7 +293,7 @@ def _edit_arguments(path: str, old: str, new: str, replace_all: bool) -> dict[st
 
 
 def _error_and_path(path: str, result: Result) -> tuple[str | None, str | None]:
-    """An error or a path, as each kind of result begins."""
+    """Return a deepagents result's first two fields. A replay of an undone change is an error."""
     if result.data.get("undone") or not result.ok:
         return flagged_text(result), None
     return None, path

@@ -18,7 +18,7 @@ from vfs_actions.runtime.toolkit import Toolkit
 
 
 class GraphCalls:
-    """Runs actions with the graph's context, once each, and asks by interrupt."""
+    """Runs actions with the graph's context. Changes are idempotent, and approved by interrupt."""
 
     def __init__(self, toolkit: Toolkit, context: ContextSource, approval: bool) -> None:
         self._binding = Binding(toolkit, context, approval)
@@ -47,7 +47,7 @@ class GraphCalls:
             return call, None
         task = place = None
         if execution := runtime and runtime.execution_info:
-            # A task is new at every step of a run, and the same when that step is resumed.
+            # These ids differ at every step of a run, and repeat when that step is resumed.
             task = execution.thread_id, execution.checkpoint_id, execution.task_id
             place = task, call_id, self._occurrence(execution, identity(call, call_id))
         self._binding.act_once(call, place)
@@ -56,7 +56,7 @@ class GraphCalls:
         return call, _Interrupt(self._approvals, call, task, place)
 
     def _occurrence(self, execution: ExecutionInfo, call: str) -> int:
-        """A node may mean to make the same call twice. Executed again, it counts from one again."""
+        """Count identical calls, which a node may make on purpose. A retry restarts the count."""
         # Holding `execution` keeps its id from being reused.
         held = self._executions.get(id(execution))
         if held is None:
@@ -80,7 +80,7 @@ class _Interrupt(StoredPause):
             # Within a task, answers go to whichever thread asks first, so only one call may ask.
             return "Only one change in a step can be reviewed. Repeat this call."
         self._interrupt(question)
-        # It returned, so there is an answer already. That was for a question which has expired.
+        # `interrupt` returned, so it already had an answer: one to a question that has expired.
         self.forget()
         return NO_LONGER_WAITING
 
@@ -96,7 +96,7 @@ class _Interrupt(StoredPause):
         """Keep the question: if the task is retried, it must find it again."""
 
     def _interrupt(self, question: Question) -> object:
-        """Ask in the shape of LangChain's `HITLRequest`, which its review interfaces display."""
+        """Interrupt in the format of LangChain's `HITLRequest`, which its review UIs display."""
         name, arguments = self.call.name, self.call.arguments
         request = {"name": name, "args": arguments, "description": question.text}
         review = {"action_name": name, "allowed_decisions": ["approve", "reject"]}
@@ -104,7 +104,7 @@ class _Interrupt(StoredPause):
 
 
 def _plain_answer(answer: object) -> object:
-    """A `HITLResponse` as `Toolkit(approve=)` would answer, which is accepted too."""
+    """Convert a `HITLResponse` to `True` or a reason to decline. Pass other answers through."""
     match answer:
         case {"decisions": [{"type": "approve"}]}:
             return True

@@ -24,14 +24,24 @@ __all__ = ["file_tools"]
 def file_tools(
     toolkit: Toolkit, *, context: ContextSource = None, approval: bool = False
 ) -> list[BaseTool]:
-    """A tool for each allowed action. The context is the run's, or `context(the run's)`.
+    """Return a LangChain tool for each action that `toolkit` allows.
 
-    With `approval`, a change interrupts the graph with a review request that shows its diff.
+    Args:
+        context: One `ActionContext` for every call, or a function that takes the run's `context=`
+            and returns one. By default the run's `context=` must be the `ActionContext`.
+        approval: Whether each change interrupts the graph, with a review request that has its diff.
+
+    Raises:
+        ConfigError: An argument has the wrong type.
+
+    Example:
+        >>> from vfs_actions.integrations.langchain import file_tools
+        >>> tools = file_tools(toolkit, approval=True)  # For create_agent(model, tools).
     """
     calls = GraphCalls(toolkit, context, approval)
     tools: list[BaseTool] = []
     for action, schema in zip(toolkit.actions.values(), toolkit.schemas("anthropic"), strict=True):
-        # As a dict the schema is shown to the model, and validation is left to the toolkit.
+        # LangChain does not validate against a dict schema, which leaves that to the toolkit.
         tool = _ActionTool(
             name=action.name, description=action.description, args_schema=schema["input_schema"]
         )
@@ -50,7 +60,7 @@ class _ActionTool(BaseTool):
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        # As keywords, an argument that a model named `self` or `config` would be taken for ours.
+        # Not as keywords: a model's argument named `self` or `config` would clash with LangChain's.
         return (tool_input, tool_call_id), {}
 
     def _run(self, arguments: Any, call_id: str | None) -> Any:

@@ -48,9 +48,19 @@ __all__ = ["FileTools"]
 
 
 class FileTools(list[Tool]):
-    """A tool for each allowed action. The context is the run's, or `context(the run's)`.
+    """A list of function tools, one for each action that `toolkit` allows.
 
-    With `approval`, a change interrupts the run, and `preview` gives its diff.
+    Args:
+        context: One `ActionContext` for every call, or a function that takes the run's `context=`
+            and returns one. By default the run's `context=` must be the `ActionContext`.
+        approval: Whether each change interrupts the run. `preview` gives its diff.
+
+    Raises:
+        ConfigError: An argument has the wrong type.
+
+    Example:
+        >>> from vfs_actions.integrations.openai_agents import FileTools
+        >>> tools = FileTools(toolkit, approval=True)  # For Agent(name=..., tools=tools).
     """
 
     def __init__(
@@ -62,7 +72,13 @@ class FileTools(list[Tool]):
         super().__init__(map(self._tool, toolkit.actions.values()))
 
     async def preview(self, interruption: ToolApprovalItem, context: object = None) -> str:
-        """What approving would change, for a person. `context` is what the run was given."""
+        """Return what approving `interruption` would change, with its diff, as text for a person.
+
+        `context` is the `context=` that the run was given.
+
+        Raises:
+            ConfigError: The interruption is not for a change that these tools ask approval for.
+        """
         name = interruption.name or ""
         call = self._binding.call(name, parsed(interruption.arguments or ""), context)
         if not (self._binding.approval and call.mutates):
@@ -91,7 +107,7 @@ class FileTools(list[Tool]):
     async def _needs_approval(
         self, name: str, run: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str
     ) -> bool:
-        """Nobody is asked about a call that would fail. The model gets that failure."""
+        """Whether to ask a person. A call that would fail is not shown: `_invoke` reports it."""
         call = self._binding.call(name, arguments, run.context)
         pause = _Interruption(self._approvals, call, call_id)
         asked = await pause.question()
@@ -116,7 +132,10 @@ class FileTools(list[Tool]):
 
 
 class _Interruption(StoredPause):
-    """Pauses in the SDK's two steps: `needs_approval` asks, and the tool's `run` has the answer."""
+    """Pauses in the SDK's two steps: it asks in `needs_approval`, and resumes in the tool call.
+
+    `run` is given only in the second step, where it holds the person's answer.
+    """
 
     def __init__(
         self, approvals: Approvals, call: Call, call_id: object, run: ToolContext[Any] | None = None
@@ -142,6 +161,6 @@ class _Interruption(StoredPause):
             return "Repeat the call.", None
         if question := self.waiting():
             return True, question.digest
-        # Only `always_approve` covers a call id that was never used.
+        # Detect `always_approve` with a random call id, which nothing else would approve.
         is_always_approved = run.is_tool_approved(run.tool_name, os.urandom(16).hex())
         return True if is_always_approved else NO_LONGER_WAITING, None

@@ -1,6 +1,6 @@
 """Requests from a conversation, which the caller may correct or cancel while they run."""
 
-# First, so that a missing extra is named before anything asks for pydantic.
+# Imported first, so that without pydantic the error names the extra to install.
 from vfs_actions import Toolkit as _Toolkit  # noqa: F401
 from vfs_actions.tasks.agent import Agent, AgentContext, RequestInput, stop
 from vfs_actions.tasks.backend import AgentBackend, Cancellation, Handle

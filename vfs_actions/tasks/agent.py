@@ -1,4 +1,4 @@
-"""`Agent`: a state, and the actions that signals lead to. Each request gets a fresh one."""
+"""`Agent`, the `Instance` of it that each request gets, and the context of its actions."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _MAX_WAITING_SIGNALS = 1000
 
 
 class RequestInput(Input):
-    """The data of the default signal. An action may as well declare just the fields it needs."""
+    """The default signal's data: the `input`, `request_id`, `task_id` and `task_revision`.
+
+    An action can instead declare its own model, with only the fields that it needs.
+    """
 
     input: Any = None
     request_id: str
@@ -33,10 +36,17 @@ class RequestInput(Input):
 
 
 class Agent:
-    """A declaration, which holds nothing of any request.
+    """Declares which action handles each type of signal. It holds nothing of any request.
 
-    `routes` leads from a signal type to an action, or to the name of one that `toolkit` allows.
-    `name` is the `provider` of each outcome.
+    Args:
+        name: The `provider` of each outcome.
+        routes: Maps a signal type to an action, or to the name of one that `toolkit` allows. By
+            default, a request arrives as the signal `"vfs.request"`.
+        state: The class of the state. Each request gets a fresh instance.
+        toolkit: The rules that the actions run under. By default, `Toolkit()`.
+
+    Raises:
+        ConfigError: An argument is invalid, or a routed action is not allowed or writes history.
     """
 
     def __init__(
@@ -89,13 +99,13 @@ def _checked_state(state: type[AgentState]) -> type[AgentState]:
 
 
 class Instance:
-    """The agent of one request. Its state moves until it is terminal or the request has ended."""
+    """One request's agent state and signal queue. The state is frozen once `ended` is set."""
 
     def __init__(self, agent: Agent, request: Request) -> None:
         self.request = request
         self.state = agent.state()
         self.ended = threading.Event()
-        #: `None` only wakes the thread that waits here.
+        #: `end` puts `None` here, to wake the request's thread.
         self.signals: SimpleQueue[Signal | None] = SimpleQueue()
         self._lock = threading.Lock()
 
@@ -110,7 +120,7 @@ class Instance:
         return self.state.model_validate({**vars(self.state), **fields})
 
     def advance(self, fields: Mapping[str, Any]) -> bool:
-        """Change the state, and tell whether it was this change that made it terminal."""
+        """Update the state unless it has ended. Return whether this update made it terminal."""
         with self._lock:
             if self.ended.is_set():
                 return False
@@ -127,7 +137,7 @@ class Instance:
 
 @dataclass(slots=True)
 class ActionEffects:
-    """What one action asked of its agent, kept only if it succeeded."""
+    """The state updates, signals and callbacks of one action. Filled in only if it succeeds."""
 
     fields: dict[str, Any] = field(default_factory=dict)
     signals: list[Signal] = field(default_factory=list)
@@ -135,7 +145,7 @@ class ActionEffects:
 
 
 class AgentContext(RunningContext):
-    """The context of an action that runs for a request. It cannot reach the host's filesystem."""
+    """The context of an action that runs for a request. It can change only the request's draft."""
 
     def __init__(
         self, instance: Instance, effects: ActionEffects, transaction: Transaction
@@ -146,6 +156,7 @@ class AgentContext(RunningContext):
 
     @property
     def request(self) -> Request:
+        """The request that this action is working on."""
         return self._instance.request
 
     @property
@@ -155,25 +166,25 @@ class AgentContext(RunningContext):
 
     @property
     def ended(self) -> threading.Event:
-        """Set once nothing that this action does can count. A long action should watch it."""
+        """Set once this action's work would be discarded. A long action should check it."""
         return self._instance.ended
 
     def update(self, **fields: Any) -> None:
-        """Set fields of the state once this action has succeeded.
+        """Set `fields` of the state once this action has succeeded. They are validated at once.
 
-        Unless it sets `status` or sends a signal, its success completes the request.
+        An action that succeeds completes the request, unless it sets `status` or sends a signal.
         """
         self._instance.state_with(fields)
         super().on_success(lambda: self._effects.fields.update(fields))
 
     def send(self, signal: Signal) -> None:
-        """Go on with another signal once this action has succeeded."""
+        """Run the action for `signal`, on the same draft, once this action has succeeded."""
         if not isinstance(signal, Signal):
             raise ConfigError("send takes a Signal")
         super().on_success(lambda: self._effects.signals.append(signal))
 
     def on_success(self, callback: Callable[[], object]) -> None:
-        """Call this once the whole request has completed and its files have landed."""
+        """Run `callback` once the whole request has completed and its files have landed."""
         super().on_success(lambda: self._effects.callbacks.append(callback))
 
 

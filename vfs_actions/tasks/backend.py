@@ -1,4 +1,4 @@
-"""`AgentBackend` and `Handle`: admitting requests, keeping deadlines, and settling each once."""
+"""`AgentBackend` and `Handle`: queueing requests, timing them out, and giving each one outcome."""
 
 from __future__ import annotations
 
@@ -27,16 +27,20 @@ _MAX_ID_CHARACTERS = 256
 _LONGEST_WAIT = 365 * 86_400
 _SCHEMA = "PRAGMA cache_size = -256; CREATE TABLE ids (id BLOB PRIMARY KEY) WITHOUT ROWID"
 
-#: What became of asking. None of them says that the work has stopped.
+#: The result of `Handle.cancel`. None of these confirms that the work has stopped.
 Cancellation: TypeAlias = Literal["requested", "unsupported", "too_late", "timed_out", "failed"]
 
 
 class Handle:
-    """`await handle` gives the `Outcome`. Giving up on that wait does nothing to the request."""
+    """A submitted request. `await handle` gives its `Outcome`.
+
+    Attributes:
+        request: The request.
+        outcome: `None` until the request has ended. It never changes afterwards.
+    """
 
     def __init__(self, backend: AgentBackend, work: Work) -> None:
         self.request: Request = work.request
-        #: `None` until the request has ended. It never changes afterwards.
         self.outcome: Outcome | None = None
         self._backend = backend
         self._work = work
@@ -44,6 +48,7 @@ class Handle:
         self._settled = asyncio.Event()
 
     async def result(self) -> Outcome:
+        """Wait for the outcome. Cancelling this wait does not affect the request."""
         await self._settled.wait()
         assert self.outcome is not None
         return self.outcome
@@ -52,11 +57,21 @@ class Handle:
         return self.result().__await__()
 
     async def cancel(self) -> Cancellation:
-        """Ask the agent to stop. Only an outcome whose status is `cancelled` confirms it."""
+        """Ask the agent to stop. Only an outcome whose status is `cancelled` confirms that it has.
+
+        Returns:
+            `"requested"` if the agent has the signal. Otherwise `"too_late"`, `"unsupported"` (no
+            `cancel_signal`), `"timed_out"` (in that mapper) or `"failed"` (it or the action).
+        """
         return await self._backend._cancel(self)
 
     def send(self, signal: Signal) -> None:
-        """Give a further signal to an agent that is still `working`. Thread-safe."""
+        """Queue another `signal` for an agent that is still `working`. Thread-safe.
+
+        Raises:
+            ConflictError: The request has ended.
+            LimitError: 1,000 signals are already waiting.
+        """
         if self._work.instance.ended.is_set():
             raise ConflictError("this request has ended")
         self._work.instance.send(signal)
@@ -67,11 +82,23 @@ class Handle:
 
 
 class AgentBackend:
-    """Runs each request on a fresh `agent`, in a draft of the context's filesystem.
+    """Runs each request on a fresh instance of `agent`, in a draft of the files of `context`.
 
-    `result(state)` gives a `Report`, or a dict of its fields. `signal(request)` and
-    `cancel_signal(request)` give a `Signal`. Each may be sync or async. Use a backend from one
-    event loop.
+    The draft lands only if the request completes before it is superseded, cancelled or timed out.
+    Use a backend from one event loop, with `async with`. The three mappers may be sync or async.
+
+    Args:
+        result: Maps a terminal state to a `Report`, or a dict of its fields. `Report.of` is one.
+        signal: Maps a `Request` to its first `Signal`, in place of `"vfs.request"`.
+        cancel_signal: Maps a `Request` to the `Signal` that asks the agent to stop.
+        timeout: Seconds from `submit` to the outcome, including time in the queue.
+        cancel_timeout: The most seconds that `Handle.cancel` takes.
+        max_running: How many requests run at once, each on a thread.
+        max_queued: How many more may wait for a thread.
+        max_remembered: How many ended requests keep their handles, for a repeated `request_id`.
+
+    Raises:
+        ConfigError: An argument is invalid, or the agent has no route for the default signal.
     """
 
     def __init__(
@@ -109,7 +136,7 @@ class AgentBackend:
         #: The open request of each task's newest revision.
         self._current: dict[str, Handle] = {}
         self._queued: dict[Handle, Context] = {}
-        #: Those that have a thread, which an action can hold after its request has ended.
+        #: Requests that occupy a thread. An action can keep running after its request has ended.
         self._running: set[Handle] = set()
         self._timers: dict[Handle, asyncio.TimerHandle] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -124,10 +151,19 @@ class AgentBackend:
         task_revision: int = 1,
         timeout: float | None = None,
     ) -> Handle:
-        """Admit a request, and return at once. A repeated `request_id` gives the first handle.
+        """Queue a request for `input`, any JSON value, and return its handle at once.
 
-        The next `task_revision` of an open task supersedes its request. Any other revision is a
-        `ConflictError`, overload is a `LimitError`, and after either nothing has changed.
+        Args:
+            request_id: Random by default. Repeating one returns the first handle.
+            task_id: The same for a request and its corrections. By default, the `request_id`.
+            task_revision: The next revision of an open task supersedes that task's request.
+            timeout: Seconds, in place of the backend's.
+
+        Raises:
+            ConfigError: An argument is invalid, or the backend is closed.
+            ConflictError: The revision is not the next, or the task has ended. Or `request_id` was
+                used for a different request, or for one whose handle is no longer kept.
+            LimitError: The queue is full, or the input or an id is too long.
         """
         loop = self._own_loop()
         if self._is_closed:
@@ -162,7 +198,13 @@ class AgentBackend:
         return handle
 
     async def close(self, *, grace: float = 0.0) -> list[Outcome]:
-        """Admit no more, wait up to `grace` seconds, end the rest, and list what is uncertain."""
+        """Stop accepting requests, and wait up to `grace` seconds for the open ones.
+
+        After that, queued requests end as `cancelled` and running ones as `uncertain`.
+
+        Returns:
+            Every `uncertain` outcome that the backend still keeps.
+        """
         self._own_loop()
         wait = arguments.age("grace", grace).total_seconds()
         self._is_closed = True
@@ -212,7 +254,7 @@ class AgentBackend:
         if not work.gate.shut():
             raise ConflictError("this task has completed, so it cannot be corrected")
         handle._successor = successor
-        # One that is writing settles once its thread knows whether everything was put back.
+        # A request that is writing is settled later, when its thread has tried to put files back.
         if work.gate.phase == "open":
             self._settle(handle, work.outcome("superseded"))
 
@@ -280,7 +322,7 @@ class AgentBackend:
         answer: Cancellation = "timed_out"
         try:
             async with asyncio.timeout(self._cancel_timeout):
-                # In two steps, so that a mapping that comes back late is never delivered.
+                # Map and deliver separately, so that a signal mapped after the timeout is dropped.
                 signal = await loop.run_in_executor(
                     self._cancellers, copy_context().run, work.cancel_signal, self._cancel_timeout
                 )
@@ -320,8 +362,8 @@ def _checked_id(name: str, value: object) -> str:
 class _Ledger:
     """Keeps the handles of open requests, and of the last `size` that have ended.
 
-    Of older ones it keeps a digest of the id, in a nameless temporary database that goes to disk
-    once it outgrows its cache.
+    For older requests it keeps only a digest of the id, in a temporary SQLite database that spills
+    to disk once it outgrows its cache.
     """
 
     def __init__(self, size: int) -> None:
@@ -331,7 +373,7 @@ class _Ledger:
         self._older: sqlite3.Connection | None = None
 
     def find(self, request_id: str) -> Handle | None:
-        """The handle, or `None` for a new id. An id whose handle has been let go is refused."""
+        """Return the handle, or `None` for a new id. Raise if the handle has been evicted."""
         handle = self.open.get(request_id) or self.ended.get(request_id)
         may_be_older = handle is None and self._older is not None
         if may_be_older and self._execute("SELECT 1 FROM ids WHERE id = ?", request_id):

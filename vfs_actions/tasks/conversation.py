@@ -24,13 +24,15 @@ _MAX_ENDED_TASKS = 100
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
+    """The `text` that a `speaker` said, from `Conversation.hear`."""
+
     text: str
     speaker: str
 
 
 @dataclass(frozen=True, slots=True)
 class Delegation:
-    """The front end's wish that some work be done. A task claims it, and takes its `id`."""
+    """The front end's call for work, with any `hint`. The task that claims it takes its `id`."""
 
     id: str
     hint: Any = None
@@ -38,6 +40,8 @@ class Delegation:
 
 @dataclass(frozen=True, slots=True)
 class ContextChange:
+    """The `names` of the application values that `Conversation.update` has set."""
+
     names: tuple[str, ...]
 
 
@@ -46,25 +50,33 @@ Trigger: TypeAlias = Utterance | Delegation | ContextChange
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """A task's `id`, and its newest `revision`, `input` and `outcome` (`None` while it is open)."""
+
     id: str
     revision: int
     input: Any
-    #: `None` while it is open.
     outcome: Outcome | None
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """A conversation at one moment. Each sequence has its oldest item first."""
+    """A conversation at one moment. Each sequence has its oldest item first.
+
+    Attributes:
+        transcripts: The last 1,000 utterances.
+        application: The host's own values, as `Conversation.update` has set them.
+        delegations: Those that are pending: neither claimed by a task nor declined.
+        tasks: The open tasks, and about the last 100 that have ended.
+    """
 
     transcripts: tuple[Utterance, ...]
     application: Mapping[str, Any]
-    #: Those that no task has claimed.
     delegations: tuple[Delegation, ...]
     tasks: tuple[Task, ...]
 
     @property
     def open_tasks(self) -> tuple[Task, ...]:
+        """The tasks that have no outcome yet."""
         return tuple(task for task in self.tasks if task.outcome is None)
 
 
@@ -73,7 +85,7 @@ class Snapshot:
 
 @dataclass(frozen=True, slots=True)
 class start_task:
-    """Claim a pending delegation, and submit `input` as the first revision of its task."""
+    """Claim the pending `delegation_id`, and submit `input` as the first revision of its task."""
 
     delegation_id: str
     input: Any = None
@@ -81,7 +93,7 @@ class start_task:
 
 @dataclass(frozen=True, slots=True)
 class supersede_task:
-    """Replace the request of an open task. `revision` is the one that is being replaced."""
+    """Replace the request at `revision` of the open task `task_id` with one for `input`."""
 
     task_id: str
     revision: int
@@ -90,7 +102,7 @@ class supersede_task:
 
 @dataclass(frozen=True, slots=True)
 class request_clarification:
-    """A question for the host to put to the caller. The delegation it is about stays pending."""
+    """Have the host ask the caller `question`. Any `delegation_id` it is about stays pending."""
 
     question: str
     delegation_id: str | None = None
@@ -98,7 +110,7 @@ class request_clarification:
 
 @dataclass(frozen=True, slots=True)
 class no_action:
-    """Do nothing. Naming a pending delegation declines it."""
+    """Do nothing, except decline the pending `delegation_id` if one is given."""
 
     delegation_id: str | None = None
 
@@ -109,15 +121,20 @@ Rejection: TypeAlias = Literal["not_pending", "unknown_task", "stale", "too_late
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """What became of a decision. A rejected one has changed nothing."""
+    """The result of carrying out a `decision`.
+
+    Attributes:
+        rejection: Why it was rejected, in which case it changed nothing. Otherwise `None`.
+        handle: The request that it submitted, if any.
+    """
 
     decision: Decision
     rejection: Rejection | None = None
-    #: The request that it submitted.
     handle: Handle | None = None
 
     @property
     def accepted(self) -> bool:
+        """Whether the decision was carried out."""
         return self.rejection is None
 
 
@@ -127,14 +144,22 @@ class ContextPolicy(Protocol):
     def interpret(
         self, snapshot: Snapshot, trigger: Trigger
     ) -> Iterable[Decision] | Awaitable[Iterable[Decision]]:
-        """Sync or async. The conversation may move on meanwhile."""
+        """Return the decisions for `trigger`, the event that has just happened. It may be async.
+
+        `snapshot` can go stale meanwhile. A decision that no longer applies is then rejected.
+        """
 
 
 class Conversation:
-    """One caller's transcripts, application context and tasks.
+    """Tracks one caller's conversation. `policy` decides on tasks, and `backend` runs them.
 
-    `hear`, `delegate` and `update` each note something, ask the policy, and return the verdicts
-    on its decisions. The policy is asked about one thing at a time, for up to `timeout` seconds.
+    `hear`, `delegate` and `update` each record an event, ask the policy, and return a `Verdict` for
+    each of its decisions. The policy is asked about one event at a time. If it raises or times out,
+    the error comes out of that call, and none of its decisions is carried out.
+
+    Args:
+        application: The host's own values at the start, for the policy to read.
+        timeout: The most seconds that the policy may take for one event.
     """
 
     def __init__(
@@ -158,12 +183,17 @@ class Conversation:
         self._policy_lock = asyncio.Lock()
 
     async def hear(self, text: str, *, speaker: str = "caller") -> list[Verdict]:
+        """Record that `speaker` said `text`, and return the verdicts on the policy's decisions."""
         utterance = Utterance(arguments.note("text", text), arguments.text("speaker", speaker))
         self._transcripts.append(utterance)
         return await self._interpret(utterance)
 
     async def delegate(self, hint: Any = None) -> list[Verdict]:
-        """Add a pending delegation, which one task can claim."""
+        """Add a pending delegation with `hint`, which one task can claim, and return the verdicts.
+
+        Raises:
+            LimitError: 100 delegations are already pending.
+        """
         if len(self._pending) >= _MAX_PENDING_DELEGATIONS:
             raise LimitError(f"{_MAX_PENDING_DELEGATIONS} delegations are already pending")
         delegation = Delegation(os.urandom(16).hex(), hint)
@@ -171,11 +201,12 @@ class Conversation:
         return await self._interpret(delegation)
 
     async def update(self, **application: Any) -> list[Verdict]:
-        """Change the application context."""
+        """Set the given `application` values, and return the verdicts on the policy's decisions."""
         self._application |= application
         return await self._interpret(ContextChange(tuple(application)))
 
     def snapshot(self) -> Snapshot:
+        """Return the conversation as it is now."""
         tasks = (
             Task(task_id, h.request.task_revision, deepcopy(h.request.input), h.outcome)
             for task_id, h in self._tasks.items()
@@ -185,7 +216,7 @@ class Conversation:
         return Snapshot(tuple(self._transcripts), application, pending, tuple(tasks))
 
     def decide(self, decision: Decision) -> Verdict:
-        """Carry out one decision, unless the conversation has moved past it."""
+        """Carry out `decision` without asking the policy, or reject it, and return the verdict."""
         _check(decision)
         if isinstance(decision, supersede_task):
             if (handle := self._tasks.get(decision.task_id)) is None:
@@ -202,7 +233,11 @@ class Conversation:
         return Verdict(decision)
 
     async def result(self, task_id: str) -> Outcome:
-        """The outcome of a task's last revision, however often it is corrected meanwhile."""
+        """Wait for the outcome of the task `task_id`, following any corrections to the last one.
+
+        Raises:
+            NotFoundError: The conversation has no such task, or no longer keeps it.
+        """
         handle = self._handle(task_id)
         outcome = await handle
         while handle._successor is not None:
@@ -211,6 +246,7 @@ class Conversation:
         return outcome
 
     async def cancel(self, task_id: str) -> Cancellation:
+        """As `Handle.cancel`, for the newest request of `task_id`. It raises as `result` does."""
         return await self._handle(task_id).cancel()
 
     def _handle(self, task_id: str) -> Handle:
@@ -224,7 +260,7 @@ class Conversation:
                 decisions = await self._ask(self.snapshot(), trigger)
             if not isinstance(decisions, Iterable):
                 raise ConfigError("interpret must return a list of decisions")
-            # All are checked first, so that a bad one cannot lose the verdicts on the others.
+            # Validate all first: raising halfway would lose the verdicts on those carried out.
             return [self.decide(decision) for decision in [_check(each) for each in decisions]]
 
     async def _ask(self, snapshot: Snapshot, trigger: Trigger) -> object:

@@ -1,4 +1,4 @@
-"""The one way from a request's draft to the filesystem, and its race with whatever ends it."""
+"""Applying a request's draft, which races with a correction, the deadline and `close`."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ _RECORDS_CHECKED = 1000
 
 
 class Gate:
-    """Decides, once, between a request completing and its being superseded or given up on.
+    """Decides, under a lock, whether a request commits or is superseded or abandoned first.
 
-    A draft is written in "writing", where it can still be put back. Only "committed" is final.
+    In the phase "writing", its files can still be put back. Only "committed" is final.
     """
 
     def __init__(self, deadline: float, earlier: Gate | None) -> None:
@@ -35,21 +35,21 @@ class Gate:
 
     def advance(self, phase: Literal["writing", "committed"]) -> bool:
         with self._lock:
-            # The clock is read here too, since a busy loop fires its timer late.
+            # Check the deadline here too, since a busy event loop fires its timer late.
             if self.is_shut or time.monotonic() >= self.deadline:
                 return False
             self.phase = phase
             return True
 
     def shut(self) -> bool:
-        """Let nothing more pass. False if the request has committed."""
+        """Stop the request from advancing. Return false if it has already committed."""
         with self._lock:
             self.is_shut = self.phase != "committed"
             return self.is_shut
 
 
 class _LandingInput(Input):
-    #: Of the agent, the task and the input, so that an id cannot stand for another request.
+    #: Of the agent, task and input, so that reusing an id for another request is a conflict.
     digest: str
 
 
@@ -58,7 +58,7 @@ class _LandingOutput(Output):
 
 
 class Landing:
-    """Applies a draft as one change of the host's run, with its report sealed in the record."""
+    """Applies a draft as one change of the host's run. The undo record keeps the report."""
 
     def __init__(self, toolkit: Toolkit, host: ActionContext, request_id: str, digest: str) -> None:
         self._toolkit = toolkit
@@ -68,7 +68,7 @@ class Landing:
         self._record_id: str | None = None
 
     def earlier_result(self) -> Result | None:
-        """The result of this request id, if some other backend has landed it."""
+        """Return the replayed or failed result for this request id, or `None` if the id is new."""
         fs = self._host.resolve()
         if self._key is None or not (fs.supports("write") and fs.supports("revisions")):
             return None
@@ -83,7 +83,7 @@ class Landing:
             if isinstance(record := context.fs, Recording):
                 self._record_id = record.undo_id
                 draft.apply(into=record)
-                # Decided after the writes, so that a correction during them still wins.
+                # Commit after the writes, so that a correction during them still wins.
                 _commit(gate)
             else:
                 _commit(gate)
@@ -95,7 +95,7 @@ class Landing:
         )
 
     def left_nothing(self, error: ActionError) -> bool:
-        """Whether a landing that failed is known to have been put back whole."""
+        """Whether a failed landing is known to have left no change in the store."""
         if error.code in ("storage", "internal"):
             return False
         if self._record_id is None:
@@ -119,7 +119,7 @@ def _commit(gate: Gate) -> None:
         raise ActionError("conflict", "The request ended while its files were being written.")
 
 
-# Defined once, with the work in `deps`: making an action for each request costs more than landing.
+# The function to run comes in `deps`, since defining an action per request costs more than landing.
 @action(mutates=True, paged=False)
 def apply_request(params: _LandingInput, context: RunningContext) -> _LandingOutput | str:
     """Land the draft of a completed request."""

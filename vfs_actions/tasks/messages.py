@@ -20,7 +20,10 @@ Files: TypeAlias = Literal["applied", "none", "unknown"]
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One try at a task. A correction is a new request for the task's next revision."""
+    """One attempt at a task, with its JSON `input` and its own `request_id`.
+
+    A correction is a new request with the same `task_id` and the next `task_revision`.
+    """
 
     input: Any
     request_id: str
@@ -41,19 +44,29 @@ class Signal:
 
 
 class AgentState(BaseModel):
-    """Subclass it to add fields, each with a default. Any status but `working` is terminal."""
+    """An agent's state during one request. Subclass it to add fields, each with a default.
+
+    Attributes:
+        status: Any but `"working"` is terminal.
+        last_answer, data: The `text` and the `data` of the last action that succeeded.
+        error: The message of the action that failed, if one did.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
 
     status: Literal["working", "completed", "failed", "cancelled"] = "working"
-    #: The `text` and the `data` of the last action that succeeded.
     last_answer: str | None = None
     data: dict[str, Any] = {}
     error: str | None = None
 
 
 class Report(BaseModel):
-    """What a result mapper makes of a terminal state. It has no room for an identity."""
+    """What a result mapper returns. The backend adds the request's ids, so a mapper cannot.
+
+    Attributes:
+        status: The terminal state's own status, or `"failed"`.
+        facts, summary: JSON values for the host, and text for the caller.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, revalidate_instances="always")
 
@@ -63,35 +76,44 @@ class Report(BaseModel):
 
     @classmethod
     def of(cls, state: AgentState) -> Report:
-        """The plain mapper: the last action's data, and its answer or its error."""
+        """Report the data of `state` as the facts, and its error or last answer as the summary."""
         summary = state.error or state.last_answer
         return cls.model_validate({"status": state.status, "facts": state.data, "summary": summary})
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """How a request ended. Only `facts`, `summary` and a reported status come from the mapper."""
+    """How a request ended.
+
+    Attributes:
+        request_id, task_id, task_revision: As in the `Request`.
+        provider: The name of the agent.
+        status: The report's, or `"superseded"` by a correction. It is `"uncertain"` after a missed
+            deadline, a broken mapper, a store failure during the writing, or `close`.
+        facts, summary: As in the `Report`.
+        error: Why it failed or is uncertain.
+        files: Whether its changes are in the filesystem. Only `uncertain` can leave it `"unknown"`.
+        undo_id: The undo record of those changes, for `Filesystem.undo`.
+        current: False if a correction has replaced this request.
+        replayed: Whether this is the stored outcome from another backend that ran the same id.
+    """
 
     request_id: str
     task_id: str
     task_revision: int
-    #: The name of the agent.
     provider: str
     status: Status
     facts: dict[str, Any] = field(default_factory=dict)
     summary: str | None = None
     error: str | None = None
-    #: Whether the request's changes are in the filesystem. Only `uncertain` can leave it unknown.
     files: Files = "none"
     undo_id: str | None = None
-    #: False once a correction has taken this request's place.
     current: bool = True
-    #: Whether this was read from the record that another backend left for the same request id.
     replayed: bool = False
 
 
 def encoded_input(value: object) -> str:
-    """As JSON, from which each reader gets a copy of its own."""
+    """Validate a request's input, and return it as JSON."""
     try:
         encoded = json.dumps(value)
     except (TypeError, ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""One request, from its first signal to its outcome. All of it runs off the event loop."""
+"""Running one request on a worker thread, from its first signal to its outcome."""
 
 from __future__ import annotations
 
@@ -38,14 +38,14 @@ class Setup:
     result: Callable[[Any], object]
     signal: Callable[[Request], object] | None
     cancel_signal: Callable[[Request], object] | None
-    #: Kept from one request to the next, since a toolkit builds its policy once for each view.
+    #: Cached across requests, since a toolkit rebuilds its policy's views for each new filesystem.
     read_only: Callable[[Filesystem], Filesystem] = field(
         default_factory=lambda: lru_cache(1)(Filesystem.read_only)
     )
 
 
 class Work:
-    """Methods that give `None` for an outcome leave it to whoever ended the request."""
+    """Runs one request. An outcome of `None` means that whatever ended the request supplies it."""
 
     def __init__(
         self, setup: Setup, request: Request, digest: str, gate: Gate, may_be_repeat: bool
@@ -67,14 +67,14 @@ class Work:
         return Outcome(*identities, self._setup.agent.name, status, **details)
 
     def end(self) -> None:
-        """Wake this request's thread from whatever wait is ours to end."""
+        """Wake the request's thread if it waits for a signal, or for an async host function."""
         self.instance.end()
         for future in list(self._waiting_on):
             future.cancel()
 
     def run(self) -> Outcome | None:
         try:
-            # A revision before this one may still be putting its files back.
+            # Wait for the task's previous revision, which may still be putting its files back.
             if not self.gate.task_lock.acquire(timeout=self._seconds_left):
                 return None
             self.gate.task_lock.release()
@@ -86,7 +86,7 @@ class Work:
             with base.draft() as draft:
                 return self._drive(draft, draft)
         except BaseException as error:
-            # Unlike a mapper, the store cannot leave it open what the agent has done.
+            # A storage error before any writing is a plain failure. Anything else is uncertain.
             is_clean = isinstance(error, VFSError) and self.gate.phase == "open"
             return self._log_failure("The request", error, "failed" if is_clean else "uncertain")
 
@@ -168,9 +168,9 @@ class Work:
         return self._mapped_signal(self._setup.cancel_signal, seconds)
 
     def ask_to_cancel(self, signal: Signal) -> Outcome | bool:
-        """The outcome if the agent has cancelled, or else whether its action succeeded.
+        """Run the cancel action. Return the outcome if it cancelled, else whether it succeeded.
 
-        The draft is in use, so this action reads the host's files and may not change any.
+        The request's thread is using the draft, so this action gets the host's files, read-only.
         """
         context = self._confined(self._setup.read_only(self._setup.context.resolve()))
         result, effects = self._act(signal, context)
@@ -179,7 +179,7 @@ class Work:
         if effects.fields.get("status") == "cancelled":
             effects.fields = {"last_answer": result.text, "data": result.data} | effects.fields
         else:
-            # To complete from here would land work that is half done.
+            # Ignore any other status: completing from here would land half-done work.
             effects.fields.pop("status", None)
         has_cancelled = self.instance.advance(effects.fields)
         for following in effects.signals:
@@ -251,7 +251,7 @@ class Work:
         is_open = self.gate.phase == "open"
         if is_open and self._is_over:
             return None
-        # Its message may hold anything, so only logs get it.
+        # The exception's message may hold a secret, so it goes to the log and not the outcome.
         logger.error("%s failed for %r", what, self.request.request_id, exc_info=cause)
         error = f"{what} failed ({type(cause).__name__})."
         return self.outcome(status, error=error, files="none" if is_open else "unknown")
@@ -267,7 +267,7 @@ class Work:
         return self.gate.is_shut or self._seconds_left == 0
 
     def _awaited(self, value: object, seconds: float = inf) -> object:
-        """What a host's function returned, or if it is async, what it gives on the host's loop."""
+        """Return `value`, first awaiting it on the host's event loop if it is awaitable."""
         if not inspect.isawaitable(value):
             return value
         future = asyncio.run_coroutine_threadsafe(_result_of(value), self._loop)

@@ -1,4 +1,4 @@
-"""The server as an ASGI app: who may call it, and which run each call belongs to."""
+"""The MCP server as an ASGI app: authentication, and which run each call belongs to."""
 
 from __future__ import annotations
 
@@ -42,11 +42,21 @@ def create_app(
     confirm: bool = False,
     text_only: bool = False,
 ) -> Starlette:
-    """An app that serves `/mcp`. Replicas of it share nothing but the store.
+    """Return an ASGI app that serves `toolkit` at `/mcp`. Its replicas share only the store.
 
-    `context_for` turns a verified token into its tenant's context. A run is the token's holder
-    together with the `Vfs-Run` header, if the client sends one. `auth` adds OAuth's metadata and
-    scope checks. A host without a port is allowed on any, and so is a page from that host.
+    A run is a token's holder, or the context's `run_id`, together with any `Vfs-Run` header.
+
+    Args:
+        context_for: Returns the context for a verified token. It must not block the event loop.
+        token_verifier: Checks bearer tokens: a `StaticTokens`, or any of the SDK's verifiers.
+        auth: The SDK's settings for OAuth metadata and required scopes.
+        allowed_hosts: The `Host` headers to accept. One without a port is accepted on any port.
+        allowed_origins: The `Origin` headers to accept, beside those of `allowed_hosts`.
+        max_request_bytes: A larger body is refused with status 413.
+        confirm, text_only: As in `create_server`.
+
+    Raises:
+        ConfigError: An argument is invalid.
     """
     if not callable(getattr(token_verifier, "verify_token", None)):
         raise ConfigError("token_verifier must have an async verify_token(token)")
@@ -78,7 +88,7 @@ def create_app(
 
     hosts = [each for host in allowed_hosts for each in (host, f"{host}:*")]
     own_origins = [f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts]
-    # Before protocol 2026-07-28 a question travels on a stream, and its answer needs a session.
+    # Before protocol 2026-07-28, elicitation needs an event stream and a session for the answer.
     needs_sessions = confirm and allows_changes
     server = create_server(toolkit, context_of, confirm=confirm, text_only=text_only)
     app = server.streamable_http_app(
@@ -92,29 +102,32 @@ def create_app(
         token_verifier=token_verifier,
     )
     if auth is None:
-        # The SDK then demands a token, but never checks one.
+        # Without `auth`, the SDK requires a token but installs nothing that verifies it.
         app.add_middleware(AuthenticationMiddleware, backend=BearerAuthBackend(token_verifier))
     return app
 
 
 def _run_id(given: ActionContext, token: AccessToken, header: str) -> str:
-    """The header only divides its own holder's work, so it cannot name anyone else's run."""
+    """Hash `header` with the caller's identity, so that it cannot name anyone else's run."""
     if given.run_id is None:
         return fingerprint(principal_components(token), given.actor, header)
     return fingerprint(given.run_id, header) if header else given.run_id
 
 
 class StaticTokens:
-    """A token verifier over `{token: holder}`, where a holder is `tenant` or `tenant:actor`.
+    """A verifier for a fixed set of bearer tokens. It keeps only their keyed digests.
 
-    It reports the tenant as `client_id` and the actor as `subject`, and keeps no token.
+    `holders` maps each token to `"tenant"` or `"tenant:actor"`.
+
+    Raises:
+        ConfigError: A holder is malformed, or a token is not 16 or more visible ASCII characters.
     """
 
     def __init__(self, holders: Mapping[str, str]) -> None:
         self._key = os.urandom(32)
         self._holders: dict[bytes, AccessToken] = {}
         for number, (token, holder) in enumerate(holders.items(), 1):
-            # Neither is quoted: in a mistyped entry, either may be the secret.
+            # The message shows neither value: in a mistyped entry, either may be the secret.
             if not (_TOKEN.fullmatch(token) and _HOLDER.fullmatch(holder)):
                 raise ConfigError(
                     f"entry {number} needs a TENANT or TENANT:ACTOR, and a token of at least"
@@ -127,7 +140,11 @@ class StaticTokens:
 
     @classmethod
     def from_environment(cls, variable: str = "VFS_MCP_TOKENS") -> Self:
-        """Read `holder=token` entries, separated by commas or white space."""
+        """Read `holder=token` entries, split by commas or spaces, from the environment `variable`.
+
+        Raises:
+            ConfigError: There is no entry, one is malformed, or a token appears twice.
+        """
         entries = [e.partition("=") for e in os.environ.get(variable, "").replace(",", " ").split()]
         if not entries:
             raise ConfigError(f"HTTP needs bearer tokens: set {variable} to TENANT=TOKEN,...")
@@ -142,11 +159,13 @@ class StaticTokens:
 
     @property
     def tenants(self) -> list[str]:
+        """The tenants that have a token, sorted."""
         return sorted({each.client_id for each in self._holders.values()})
 
     async def verify_token(self, token: str) -> AccessToken | None:
+        """Return the tenant of `token` as `client_id` and its actor as `subject`, or `None`."""
         return self._holders.get(self._digest(token))
 
     def _digest(self, token: str) -> bytes:
-        """Only keyed digests are compared, so timing cannot show how near a guess came."""
+        """Return a keyed digest, so that the timing of a lookup reveals nothing about a token."""
         return hmac.digest(self._key, token.encode("utf-8", "surrogatepass"), "sha256")

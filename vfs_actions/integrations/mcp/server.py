@@ -23,7 +23,7 @@ from vfs_actions.runtime.toolkit import Toolkit
 from vfs_core import ConfigError
 
 _INSTRUCTIONS = "File tools. Paths are relative to the root and use /."
-#: Past this, the text of a page only repeats its data.
+#: A page's text that is longer than this only repeats its data, so structured content omits it.
 _MAX_REPEATED_CHARS = 500
 _MAX_QUESTION_CHARS = 100_000
 _QUESTION_ID = "confirm"
@@ -42,10 +42,20 @@ def create_server(
     confirm: bool = False,
     text_only: bool = False,
 ) -> Server[Any]:
-    """An SDK server whose calls are all one run, or that takes a context from each request.
+    """Return an MCP SDK `Server` with a tool for each action that `toolkit` allows.
 
-    `confirm` shows each change to the client's user first. `text_only` leaves out structured
-    content, which some clients give their model in place of the shorter text.
+    Args:
+        context: One context for every call, or a function that returns each request's.
+        confirm: Whether the client's user must approve each change, through MCP elicitation.
+        text_only: Whether to leave out structured content, which some clients give their model in
+            place of the shorter text.
+
+    Raises:
+        ConfigError: `toolkit` or `context` has the wrong type.
+
+    Example:
+        >>> from vfs_actions.integrations.mcp import create_server
+        >>> server = create_server(toolkit, context)  # Then: await serve_stdio(server)
     """
     if not isinstance(toolkit, Toolkit):
         raise ConfigError("the first argument must be a Toolkit")
@@ -91,7 +101,7 @@ def _version() -> str:
 
 
 def _tool(definition: dict[str, Any]) -> types.Tool:
-    # Left out, the hint means that a tool may reach anything.
+    # This hint defaults to true, which says that a tool may reach outside systems.
     definition["annotations"]["openWorldHint"] = False
     return types.Tool.model_validate(definition)
 
@@ -110,7 +120,7 @@ def _tool_result(result: Result, text_only: bool) -> types.CallToolResult:
 
 
 def _structured(result: Result) -> dict[str, Any]:
-    """`data`, with all else that a model needs if it is shown nothing but this."""
+    """Return `data` with the error, text and undo id, since some models are shown nothing else."""
     data = dict(result.data)
     if result.error is not None:
         data["error"] = {"code": result.error.code, "message": result.error.message}
@@ -123,7 +133,7 @@ def _structured(result: Result) -> dict[str, Any]:
 
 @dataclass
 class _Elicitation(Pause):
-    """Asks the client's user, in the way that the client's protocol version has."""
+    """Asks the client's user: by an input-required result, or on older protocols by a request."""
 
     call: Call
     request: ServerRequestContext[Any]
@@ -160,15 +170,15 @@ def _is_yes(answer: object) -> bool:
 def _can_ask(request: ServerRequestContext[Any]) -> bool:
     capabilities = request.session.client_capabilities
     modes = capabilities.elicitation if capabilities else None
-    # Naming no mode at all means forms.
+    # A client that declares elicitation without a mode supports forms.
     return modes is not None and (modes.form is not None or modes.url is None)
 
 
 def _input_required(preview: Preview) -> types.InputRequiredResult:
-    """The client answers by calling again, perhaps on another replica, and echoes the state.
+    """Return the question. The client calls again, on any replica, with its answer and the state.
 
-    The state needs no seal: it grants nothing that the client could not get by answering yes. Its
-    ticket makes an accepted call act once, however often the client sends it.
+    The state is not signed, since it grants nothing that the client could not get by answering yes.
+    Its random part becomes the request id, which makes the accepted call idempotent.
     """
     form = types.ElicitRequestFormParams(message=_question(preview), requested_schema=_NO_FIELDS)
     return types.InputRequiredResult(

@@ -1,7 +1,7 @@
 """Serving on standard input and output.
 
-The SDK reads, writes and flushes on a thread each, which costs more than most actions. So where
-the streams are pipes, as they are under any client, it is handed ones that the event loop drives.
+The SDK hands each read, write and flush to a thread, which costs more than most actions. So when
+the streams are pipes, as they are under any client, it is given asyncio streams instead.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _STDIN, _STDOUT, _STDERR = range(3)
 
 
 async def serve_stdio(server: Server[Any]) -> None:
-    """Serve one client until it closes standard input. Stray output goes to standard error."""
+    """Run `server` until its client closes standard input. Stray prints go to standard error."""
     async with AsyncExitStack() as opened:
         # All that the SDK asks of a file is to iterate, `write` and `flush`.
         pipes = cast(Any, await opened.enter_async_context(_pipes()) if _are_pipes() else None)
@@ -45,7 +45,10 @@ class _Pipes:
 
 
 def _are_pipes() -> bool:
-    """And no two of them the same one, since the loop's way with each would upset the other."""
+    """Whether stdin and stdout are pipes or sockets, and no two standard streams are the same.
+
+    asyncio makes a stream non-blocking and polls it, which would break another that shares it.
+    """
     if sys.platform == "win32":
         return False
     streams = [os.fstat(number) for number in (_STDIN, _STDOUT, _STDERR)]
@@ -75,7 +78,7 @@ async def _pipes() -> AsyncIterator[_Pipes]:
 
 
 def _claim(claimed: ExitStack, number: int, mode: str, stand_in: int) -> BinaryIO:
-    """Take a standard stream for the protocol alone, until `claimed` closes."""
+    """Return a private copy of descriptor `number`, and redirect it until `claimed` closes."""
     original = os.dup(number)
     claimed.callback(os.close, original)
     claimed.callback(os.set_blocking, original, os.get_blocking(original))

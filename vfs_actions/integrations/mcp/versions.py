@@ -19,9 +19,10 @@ _swept_in_week: WeakKeyDictionary[Filesystem, int] = WeakKeyDictionary()
 
 
 class StoredVersions(MutableMapping[str, str]):
-    """Notes are filed by week, and those of this week and the last count. Older ones are removed.
+    """A run's `ActionContext.versions`, stored as one small file (a note) for each path.
 
-    Where there is no history to keep them in, they go to `without_history`.
+    Notes are in one directory per week. This week's and last week's are read, and older ones are
+    deleted. They are kept with the history, or in `without_history` if there is no writable one.
     """
 
     def __init__(self, context: ActionContext, run_id: str, without_history: Filesystem) -> None:
@@ -55,7 +56,7 @@ class StoredVersions(MutableMapping[str, str]):
         return sum(1 for _ in self)
 
     def pop(self, path: str, default: object = None) -> None:  # type: ignore[override]
-        """Forget a path without reading first: this follows a change, so it must not fail."""
+        """Forget `path` without a read, which could raise after the change has already landed."""
         del self[path]
 
     @cached_property
@@ -79,7 +80,7 @@ class StoredVersions(MutableMapping[str, str]):
     def _write(self, path: str, version: str | None) -> None:
         notes, name = self._notes, self._name(self._week, path)
         try:
-            # On disk a look is far cheaper than a flush; elsewhere it is one more round trip.
+            # On disk, a read that may save an fsync pays off. Remotely it is an extra round trip.
             if notes.supports("remote") or self._read(name) != (path, version):
                 notes.write(name, json.dumps([path, version]))
                 self._sweep(notes)

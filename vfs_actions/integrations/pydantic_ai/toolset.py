@@ -20,9 +20,20 @@ _NOT_AN_OBJECT = "<not a JSON object>"
 
 
 class FileToolset(AbstractToolset[Any]):
-    """A tool for each allowed action. The context is the run's `deps`, or `context(deps)`.
+    """A pydantic-ai toolset with a tool for each action that `toolkit` allows.
 
-    With `approval`, a change becomes a deferred tool request whose metadata has `text` and `diff`.
+    Args:
+        context: One `ActionContext` for every call, or a function that takes the run's `deps` and
+            returns one. By default `deps` must be the `ActionContext`.
+        approval: Whether each change is a deferred tool request, with `text` and `diff` metadata.
+        id: The toolset's id in pydantic-ai.
+
+    Raises:
+        ConfigError: An argument has the wrong type.
+
+    Example:
+        >>> from vfs_actions.integrations.pydantic_ai import FileToolset
+        >>> toolset = FileToolset(toolkit)  # For Agent(model, toolsets=[toolset]).
     """
 
     def __init__(
@@ -77,7 +88,7 @@ class _Deferral(StoredPause):
     def __init__(
         self, toolkit: Toolkit, approvals: Approvals, call: Call, ctx: RunContext[Any]
     ) -> None:
-        # Not in the slot of the call's place, which is lost when a front end rebuilds the history.
+        # Keyed by call id, since `_place` changes when a front end rebuilds the message history.
         super().__init__(approvals, call, identity(call, ctx.tool_call_id))
         self._toolkit = toolkit
         self._ctx = ctx
@@ -94,9 +105,9 @@ class _Deferral(StoredPause):
         return (True, question.digest) if question else None
 
     def _approved_rewrite(self) -> str | None:
-        """If the reviewer rewrote the call, return its new digest, provided it may land unseen.
+        """Return the digest of a call that the reviewer rewrote, if it needs no second review.
 
-        It may if it changes only paths that they were shown, and those have not changed since.
+        It needs none if it changes only paths that they were shown, and those are unchanged since.
         """
         call, arguments = self.call, _arguments_from_model(self._ctx)
         if arguments is None or arguments == call.arguments:
@@ -106,7 +117,7 @@ class _Deferral(StoredPause):
         if (question := first.waiting()) is None:
             return None
         first.forget()
-        # In this order, so that a change to the files between the two shows in the second.
+        # Preview the original last, so that its digest reveals a change made between the two.
         new = self._toolkit.prepare(
             call.name, call.arguments, call.context, request_id=call.request_id
         )
@@ -147,7 +158,7 @@ def _responses(ctx: RunContext[Any]) -> list[ModelResponse]:
 
 
 def _place(ctx: RunContext[Any]) -> object:
-    """By the response that made the call, since a resumed run has a new id and step count."""
+    """Locate the call by its model response, since a resumed run has a new id and step count."""
     if not (responses := _responses(ctx)):
         return None
     last = responses[-1]

@@ -20,7 +20,7 @@ from vfs_actions.integrations.binding import Binding, ContextSource
 from vfs_actions.runtime.toolkit import Toolkit
 from vfs_core import Entry
 
-# Each is also the builtin error that the workspace protocol asks for.
+# By error code. These also subclass the builtin errors that the workspace protocol expects.
 _ERRORS: dict[str, type[vfs_core.VFSError]] = {
     "not_enabled": vfs_core.AccessDeniedError,
     "not_approved": vfs_core.AccessDeniedError,
@@ -33,7 +33,11 @@ _ERRORS: dict[str, type[vfs_core.VFSError]] = {
 
 
 class FileWorkspaceBackend:
-    """One context's files, with `/` as their root. It runs no commands."""
+    """A workspace backend over the files of `context`, rooted at `/`. It runs no commands.
+
+    Each operation runs through `toolkit` as the equivalent action, such as `write_file`. A failure
+    raises a `VFSError` that is also the matching builtin error, such as `FileNotFoundError`.
+    """
 
     def __init__(self, toolkit: Toolkit, context: ActionContext) -> None:
         self._toolkit = toolkit
@@ -41,42 +45,54 @@ class FileWorkspaceBackend:
 
     @property
     def ref(self) -> WorkspaceRef:
+        """The workspace's identity, which depends only on the tenant."""
         return WorkspaceRef(provider="vfs", id=fingerprint(self._context.tenant))
 
     async def working_dir(self) -> str:
+        """Return `/`, the filesystem's root."""
         return "/"
 
     async def read_bytes(self, path: str) -> bytes:
+        """Return the whole content of the file at `path`."""
         content: bytes = await self._value(backend_actions.read_bytes, path)
         return content
 
     async def write_bytes(self, path: str, data: bytes) -> None:
+        """Create or replace the file at `path` with `data`, unless it changed since it was read."""
         await self._run(*backend_actions.write_call(path, data))
 
     async def stat(self, path: str) -> FileEntry:
+        """Return the entry at `path`, following links."""
         return _file_entry((await self._value(backend_actions.stat, path)).at(relative(path)))
 
     async def list_dir(self, path: str) -> Sequence[FileEntry]:
+        """Return the entries directly in the directory `path`, following links where possible."""
         return list(map(_file_entry, await self._value(backend_actions.list_directory, path)))
 
     async def make_dir(self, path: str) -> None:
+        """Create the directory `path`, and any missing parents."""
         await self._run("create_directory", {"path": relative(path)})
 
     async def remove(self, path: str) -> None:
+        """Delete the file, link or whole directory at `path`."""
         arguments = {"path": relative(path), "follow_links": False}
         found = await self._run(backend_actions.stat, arguments)
         await self._run(*backend_actions.delete_call(path, found))
 
     async def exists(self, path: str) -> bool:
+        """Whether a file or directory exists at `path`."""
         return bool((await self._run("file_exists", {"path": relative(path)})).data["exists"])
 
     async def realpath(self, path: str) -> str:
+        """Resolve the links in `path`. Refuse one that is absolute, loops or leaves the root."""
         return f"/{await self._value(backend_actions.real_path, path)}"
 
     async def move(self, src: str, dst: str) -> None:
+        """Move the file or directory `src` to `dst`, replacing a file or link there."""
         await self._transfer(backend_actions.move, src, dst)
 
     async def copy(self, src: str, dst: str) -> None:
+        """Copy the file or directory `src` to `dst`, replacing a file or link there."""
         await self._transfer(backend_actions.copy, src, dst)
 
     async def _transfer(self, action: Action, source: str, destination: str) -> None:
@@ -96,9 +112,10 @@ class FileWorkspaceBackend:
 
 
 class FileWorkspace(AbstractCapability[Any]):
-    """Gives each run a workspace on the files of its `deps`, or of `context(deps)`.
+    """A pydantic-ai capability that makes each run's `ctx.workspace` a `FileWorkspaceBackend`.
 
-    A failure of that workspace which a tool does not catch goes to the model as the tool's result.
+    `toolkit` and `context` are as in `FileToolset`. A workspace error that a tool does not catch
+    goes to the model as the tool's result.
     """
 
     def __init__(self, toolkit: Toolkit, *, context: ContextSource = None) -> None:
@@ -107,7 +124,7 @@ class FileWorkspace(AbstractCapability[Any]):
 
     @classmethod
     def get_serialization_name(cls) -> None:
-        """A toolkit cannot be written in an agent's spec."""
+        """Return `None`, since a toolkit cannot be serialised in an agent's spec."""
 
     def get_workspace(
         self, ctx: RunContext[Any], *, ref: WorkspaceRef | None
