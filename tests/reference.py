@@ -51,7 +51,8 @@ def definition_of(value):
 
 def signature_of(name, node):
     """From the source, so that it reads as it was written on every version of Python."""
-    node.args.args = [each for each in node.args.args if each.arg not in ("self", "cls")]
+    for listed in (node.args.posonlyargs, node.args.args):
+        listed[:] = [each for each in listed if each.arg not in ("self", "cls")]
     names = [a.arg for a in ast.walk(node.args) if isinstance(a, ast.arg) and a.arg[0] != "_"]
     returns = f" -> {ast.unparse(node.returns)}" if node.name != "__init__" else ""
     prefix = "async " * isinstance(node, ast.AsyncFunctionDef)

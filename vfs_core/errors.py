@@ -15,6 +15,7 @@ class VFSError(Exception):
         code: A stable name for the kind of error, such as `"not_found"`.
         reason: The message without the path, so that a view can translate `path` on its own.
         path: The path concerned, relative to the filesystem's root, or `None`.
+        about_history: Whether it was keeping the history that failed, rather than the change.
     """
 
     code: ClassVar[str] = "error"
@@ -22,7 +23,10 @@ class VFSError(Exception):
     _errno: ClassVar[int | None] = None
     errno: int | None
 
-    def __init__(self, reason: str | None = None, *, path: str | None = None) -> None:
+    def __init__(
+        self, reason: str | None = None, *, path: str | None = None, about_history: bool = False
+    ) -> None:
+        self.about_history = about_history or self.code == "corrupt"
         self.reason = reason or self._default_reason
         self.path = path
         super().__init__(self.reason)

@@ -31,3 +31,19 @@ for call in {list(REFUSALS)!r}:
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert dict(zip(REFUSALS, printed.splitlines(), strict=True)) == REFUSALS
+
+
+def test_a_writer_that_runs_out_of_temporary_space_at_close_raises_a_typed_error():
+    script = """
+import resource, vfs_core
+resource.setrlimit(resource.RLIMIT_FSIZE, (9 * 2**20,) * 2)
+fs = vfs_core.open_filesystem("memory://")
+writer = fs.open("a", "wb")
+writer.write(bytes(9 * 2**20))
+writer.write(b"!")
+try:
+    writer.close()
+except vfs_core.StorageError:
+    print("refused", fs.exists("a"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "refused False\n"

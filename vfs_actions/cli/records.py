@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
@@ -16,7 +15,6 @@ from vfs_core import (
     Change,
     ConfigError,
     ConflictError,
-    CorruptError,
     Filesystem,
     NotFoundError,
     Recording,
@@ -188,7 +186,7 @@ class Undoable(ExitStack):
         return self._session.root(text, create=True)
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if self._is_wanted and isinstance(error, VFSError) and _is_about_recording(error):
+        if self._is_wanted and isinstance(error, VFSError) and error.about_history:
             error.reason += " (see --no-undo)"
         super().__exit__(kind, error, traceback)
         for text, recording in self._recordings.items():
@@ -221,11 +219,6 @@ class Undoable(ExitStack):
             if fs.supports("revisions") and has_history(fs):
                 return _HistoryRoot(fs, directory, text)
         return None
-
-
-def _is_about_recording(error: VFSError) -> bool:
-    words = re.search(r"(to|for) undo|write the history|history is in format", error.reason)
-    return isinstance(error, CorruptError) or words is not None
 
 
 def _is_own(history: str) -> bool:

@@ -52,7 +52,7 @@ def open_blocks(size: int, block_size: int, fetch: Callable[[int], bytes]) -> Bi
 
 
 class SeekableReader(io.RawIOBase):
-    """The base of the stores' raw readers. A subclass implements `read` and `seek`."""
+    """The base of raw readers. A subclass implements `read` and `seek`."""
 
     def readable(self) -> bool:
         return True
@@ -67,32 +67,56 @@ class SeekableReader(io.RawIOBase):
         return len(data)
 
 
-class _BlockReader(SeekableReader):
+class SizedReader(SeekableReader):
+    """A reader of `_size` bytes that keeps its own position. A subclass implements `_take`."""
+
+    _size: int
+    _position = 0
+
+    def _take(self, count: int) -> bytes:
+        """Return the `count` bytes at `_position`. They are all within the file."""
+        raise NotImplementedError
+
+    def tell(self) -> int:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        bases = {io.SEEK_SET: 0, io.SEEK_CUR: self.tell(), io.SEEK_END: self._size}
+        if whence not in bases or bases[whence] + offset < 0:
+            raise ConfigError("cannot seek before the start of a file")
+        self._position = bases[whence] + offset
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        start, data = self.tell(), b""
+        left = self._size - start
+        count = left if size is None or size < 0 else min(size, left)
+        try:
+            data = self._take(count) if count > 0 else b""
+        finally:
+            # After a failure the position is unchanged, so that a retry skips nothing.
+            self._position = start + len(data)
+        return data
+
+    def readall(self) -> bytes:
+        return self.read()
+
+
+class _BlockReader(SizedReader):
     def __init__(self, size: int, block_size: int, fetch: Callable[[int], bytes]) -> None:
         self._size = size
         self._block_size = block_size
         self._fetch = fetch
-        self._position = 0
         self._held = (-1, b"")
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise ConfigError("cannot seek before the start of a file")
-        self._position = position
-        return position
-
-    def read(self, size: int = -1) -> bytes:
-        if size < 0:
-            return self.readall()
-        if self._position >= self._size:
-            return b""
-        number, start = divmod(self._position, self._block_size)
-        if self._held[0] != number:
-            self._held = number, self._fetch(number)
-        data = self._held[1][start : start + size]
-        self._position += len(data)
-        return data
-
-    def readall(self) -> bytes:
-        return b"".join(iter(lambda: self.read(self._block_size), b""))
+    def _take(self, count: int) -> bytes:
+        parts = []
+        first, skip = divmod(self._position, self._block_size)
+        for number in range(first, (self._position + count - 1) // self._block_size + 1):
+            if self._held[0] != number:
+                self._held = number, self._fetch(number)
+            parts.append(self._held[1][skip : skip + count])
+            skip, count = 0, count - len(parts[-1])
+        return b"".join(parts)

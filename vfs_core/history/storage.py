@@ -24,6 +24,7 @@ def write(state: Adapter, path: str, content: Content, options: WriteOptions) ->
         if error.path == path:
             # Drop the path, which the caller would mistake for one in its own tree.
             error.reason, error.path = f"cannot write the history: {error.reason}", None
+            error.about_history = True
         raise
 
 

@@ -161,8 +161,8 @@ class BinaryWriter(io.BufferedIOBase):
             return held.write(buffer)
 
     @contextmanager
-    def _using_buffer(self) -> Iterator[IO[bytes]]:
-        if self.closed:
+    def _using_buffer(self, is_publishing: bool = False) -> Iterator[IO[bytes]]:
+        if self.closed and not is_publishing:
             raise ValueError("I/O operation on closed file")
         try:
             yield self._held
@@ -193,7 +193,8 @@ class BinaryWriter(io.BufferedIOBase):
         try:
             if self._failure is not None:
                 raise self._failure
-            size = self._held.seek(0, io.SEEK_END)
+            with self._using_buffer(is_publishing=True):
+                size = self._held.seek(0, io.SEEK_END)  # This flushes, so it can fail.
             self._held.seek(0)
             chunks = iter(lambda: self._held.read(files.CHUNK_SIZE), b"")
             self.entry = self.publish(self._held.read() if size <= _SPILL_SIZE else chunks)

@@ -36,7 +36,8 @@ def require_known_format(version: int) -> None:
     if version > FORMAT_VERSION:
         raise UnsupportedError(
             f"the history is in format {version}, and this vfs-core reads up to format "
-            f"{FORMAT_VERSION}; upgrade vfs-core"
+            f"{FORMAT_VERSION}; upgrade vfs-core",
+            about_history=True,
         )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import io
 import os
 import re
 from abc import ABC, abstractmethod
@@ -12,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, cast
 
 from vfs_core._support.concurrency import new_lock
-from vfs_core._support.readers import SeekableReader
+from vfs_core._support.readers import SizedReader
 from vfs_core.adapter import Capability, Content
 from vfs_core.entries import Entry
 from vfs_core.errors import (
@@ -176,7 +175,7 @@ def reader_of(
     return entry, cast(BinaryIO, _Reader(entry, fetch, release, block))
 
 
-class _Reader(SeekableReader):
+class _Reader(SizedReader):
     def __init__(
         self,
         entry: Entry,
@@ -188,31 +187,20 @@ class _Reader(SeekableReader):
         self._fetch = fetch
         self._release = release
         self._block = block
-        self._position = self._held_from = 0
+        self._size = entry.size
+        self._held_from = 0
         self._held = b""
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._entry.size)[whence]
-        if position < 0:
-            raise ValueError("negative seek position")
-        self._position = position
-        return position
-
-    def read(self, size: int = -1) -> bytes:
-        left = self._entry.size - self._position
-        size = left if size < 0 else min(size, left)
-        if size <= 0:
-            return b""
+    def _take(self, count: int) -> bytes:
         start = self._position - self._held_from
-        if start < 0 or start + size > len(self._held):
-            wanted = min(max(size, self._block), left)
+        if start < 0 or start + count > len(self._held):
+            wanted = min(max(count, self._block), self._size - self._position)
             with translating(self._entry.path):
                 fetched = self._fetch(self._position, wanted)
             if len(fetched) != wanted:
                 raise ConflictError("changed while it was read", path=self._entry.path)
             self._held, self._held_from, start = fetched, self._position, 0
-        self._position += size
-        return self._held[start : start + size]
+        return self._held[start : start + count]
 
     def close(self) -> None:
         release, self._release = self._release, None

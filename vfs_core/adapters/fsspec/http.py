@@ -43,7 +43,6 @@ OPTION_SOURCES: tuple[Any, ...] = (HTTPFileSystem.__init__, aiohttp.ClientSessio
 _BLOCK = 2**20
 _LARGEST_PAGE = 64 * 2**20
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=60, sock_read=60)
-_UNAUTHORIZED = "the server asks for other credentials"
 #: How servers title the index pages that they make. Any other page may leave files out.
 _INDEX_TITLE = re.compile(r"(index of|directory listing|listing of|files within)\b.*|.*/|", re.I)
 
@@ -145,7 +144,7 @@ class HttpDriver(Driver):
         try:
             response = self._request("GET", self._url(path, "/"))
         except (NotFoundError, AccessDeniedError) as error:
-            if error.reason == _UNAUTHORIZED:
+            if isinstance(error, _Unauthorized):
                 raise
             return None
         try:
@@ -216,11 +215,15 @@ class _Response:
         self._loop.call_soon_threadsafe(self._reply.release)
 
 
+class _Unauthorized(AccessDeniedError):
+    _default_reason = "the server asks for other credentials"
+
+
 def _refusal(status: int) -> Exception:
     if status in (404, 410):
         return NotFoundError()
     if status in (401, 403):
-        return AccessDeniedError(_UNAUTHORIZED if status == 401 else None)
+        return _Unauthorized() if status == 401 else AccessDeniedError()
     if status in (405, 501):
         return UnsupportedError()
     retryable = status >= 500 or status in (408, 429)

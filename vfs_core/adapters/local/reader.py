@@ -7,7 +7,7 @@ import stat
 import time
 from typing import Any
 
-from vfs_core._support.readers import SeekableReader
+from vfs_core._support.readers import SizedReader
 from vfs_core.adapters.local.failures import NOT_A_FILE, Translating
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import ConflictError, IsDirectoryError, UnsupportedError
@@ -81,7 +81,7 @@ def read_range(descriptor: int, offset: int, length: int) -> bytes:
     return data
 
 
-class LocalReader(SeekableReader):
+class LocalReader(SizedReader):
     """Reads a file as it was when it was opened.
 
     This library replaces files by renaming, which does not affect an open descriptor. Other
@@ -90,9 +90,9 @@ class LocalReader(SeekableReader):
 
     def __init__(self, descriptor: int, path: str) -> None:
         self.descriptor = descriptor
-        self._position = 0
         try:
             self._status = os.fstat(descriptor)
+            self._size = self._status.st_size
             self.entry = LocalEntry(path, self._status)
             if self.entry.kind != "file":
                 raise not_a_file(self.entry)
@@ -116,32 +116,11 @@ class LocalReader(SeekableReader):
         if now.st_size <= then.st_size or self._read_tail() != self._tail:
             raise ConflictError("another program rewrote the file while it was being read")
 
-    def read(self, size: int | None = -1) -> bytes:
-        position = self.tell()
-        left = self._status.st_size - position
-        if left <= 0:
-            return b""
+    def _take(self, count: int) -> bytes:
         with Translating(self.entry.path):
-            wanted = left if size is None or size < 0 else min(size, left)
-            data = read_range(self.descriptor, position, wanted)
+            data = read_range(self.descriptor, self._position, count)
             self._check_unchanged()
-        self._position += len(data)
         return data
-
-    def readall(self) -> bytes:
-        return self.read()
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self.tell(), self._status.st_size)[whence]
-        if position < 0:
-            raise ValueError("cannot seek to before the start of the file")
-        self._position = position
-        return position
-
-    def tell(self) -> int:
-        if self.closed:
-            raise ValueError("the file is closed")
-        return self._position
 
     def close(self) -> None:
         descriptor, self.descriptor = self.descriptor, -1

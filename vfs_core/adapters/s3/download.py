@@ -9,12 +9,12 @@ from contextlib import closing
 from mmap import mmap
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
-from vfs_core._support.readers import SeekableReader
+from vfs_core._support.readers import SizedReader
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, version_of
 from vfs_core.adapters.s3.buffers import Buffers, room
 from vfs_core.entries import Entry
-from vfs_core.errors import ConfigError, ConflictError, NotFoundError, StorageError
+from vfs_core.errors import ConflictError, NotFoundError, StorageError
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -81,13 +81,13 @@ def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entr
     return entry, first
 
 
-class _Reader(SeekableReader):
+class _Reader(SizedReader):
     """Prefetches more the longer it is read sequentially. A seek elsewhere resets that."""
 
     def __init__(self, bucket: Bucket, entry: Entry, start: int, end: int, head: bytes) -> None:
         self._bucket = bucket
         self._entry = entry
-        self._end = end
+        self._size = end
         self._position = self._block_start = self._run_start = start
         self._block: bytes | mmap = head
         self._buffers = Buffers()
@@ -96,33 +96,16 @@ class _Reader(SeekableReader):
         self._pool: ThreadPoolExecutor | None = None
         self._process = os.getpid()
 
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._check_open()
-        bases = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._entry.size}
-        if whence not in bases or bases[whence] + offset < 0:
-            raise ConfigError("cannot seek before the start of a file", path=self._entry.path)
-        self._position = bases[whence] + offset
-        return self._position
-
-    def read(self, size: int | None = -1) -> bytes:
-        self._check_open()
-        if size is None or size < 0:
-            return self.readall()
-        parts, start = [], self._position
-        goal = min(start + size, self._end)
-        try:
-            while self._position < goal:
-                parts.append(self._next(goal))
-        except BaseException:
-            self._position = start
-            raise
-        return b"".join(parts)
-
-    def readall(self) -> bytes:
+    def _take(self, count: int) -> bytes:
+        goal = self._position + count
+        first = self._next(goal)
+        if self._position == goal:
+            return first
         # Unlike joining the blocks, this holds the bytes only once.
         whole = io.BytesIO()
-        while self._position < self._end:
-            whole.write(self._next(self._end))
+        whole.write(first)
+        while self._position < goal:
+            whole.write(self._next(goal))
         return whole.getvalue()
 
     def _next(self, goal: int) -> bytes:
@@ -156,14 +139,14 @@ class _Reader(SeekableReader):
             self._fetch_ahead(self._ahead.popleft()[0], goal)
         else:
             wanted = max(goal - start, start - self._run_start, _SMALLEST_FETCH)
-            end = min(start + min(wanted, _BLOCK), self._end)
+            end = min(start + min(wanted, _BLOCK), self._size)
             block = self._buffers.take(end - start)
             self._fetch_ahead(end, goal)
             self._block = self._fill(block, start)
 
     def _fetch_ahead(self, in_hand: int, goal: int) -> None:
         run = self._position - self._run_start
-        horizon = min(goal + (4 * run if run >= MIB else 0), self._end)
+        horizon = min(goal + (4 * run if run >= MIB else 0), self._size)
         start = self._ahead[-1][0] if self._ahead else in_hand
         while start < horizon and len(self._ahead) < _MOST_AHEAD:
             if len(self._ahead) >= _FEWEST_AHEAD and not self._buffers.can_afford(_BLOCK):
@@ -172,7 +155,7 @@ class _Reader(SeekableReader):
                 from concurrent.futures import ThreadPoolExecutor
 
                 self._pool = ThreadPoolExecutor(_MOST_AHEAD, thread_name_prefix="vfs")
-            end = min(start + _BLOCK, self._end)
+            end = min(start + _BLOCK, self._size)
             block = self._buffers.take(end - start)
             self._ahead.append((end, self._pool.submit(self._fill, block, start)))
             start = end
@@ -188,10 +171,6 @@ class _Reader(SeekableReader):
             for _, fetch in self._ahead:
                 fetch.cancel()
         self._ahead.clear()
-
-    def _check_open(self) -> None:
-        if self.closed:
-            raise ValueError("I/O operation on closed file")
 
     def close(self) -> None:
         self._drop_fetches()

@@ -87,7 +87,7 @@ class Journal:
     def require_room(self, size: int, path: str) -> None:
         if self._max_bytes is not None and self._saved_bytes + size > self._max_bytes:
             reason = f"too large to undo: it would have to save over {self._max_bytes:,} bytes"
-            raise LimitError(reason, path=path)
+            raise LimitError(reason, path=path, about_history=True)
 
     def save_large(self, state: State, chunks: Iterable[bytes], over_quota: bool) -> State:
         """Stream a file's bytes into a part of their own."""

@@ -63,7 +63,8 @@ class Recorder(View, fast_reads=True):
         replaced = [each.found for each in intents if each.found is not None]
         for entry in replaced:
             if entry.kind == "other":
-                raise UnsupportedError("this could not be saved for undo", path=entry.path)
+                reason = "this could not be saved for undo"
+                raise UnsupportedError(reason, path=entry.path, about_history=True)
         if replaced:
             largest = max(replaced, key=lambda entry: entry.size)
             self._journal.require_room(sum(entry.size for entry in replaced), largest.path)

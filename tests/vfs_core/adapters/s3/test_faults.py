@@ -145,3 +145,12 @@ def test_a_denied_key_in_a_bulk_delete_is_named(moto):
     with pytest.raises(AccessDeniedError) as caught:
         moto.fs.delete_directory("d", recursive=True)
     assert (caught.value.path, moto.keys()) == ("d/c", ["d/c"])
+
+
+def test_a_whole_read_that_fails_part_way_can_be_retried_without_skipping_bytes(real):
+    real.other.write("large", LARGE)
+    with real.fs.open("large") as reader:
+        real.inject("GetObject", refuse(400, "Broken"))
+        with pytest.raises(StorageError):
+            reader.read()
+        assert reader.read() == LARGE
