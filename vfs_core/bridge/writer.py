@@ -2,7 +2,7 @@
 
 Libraries call `close` whether or not they finished, so only a clean exit from the file's own
 `with` block proves that it is complete. The rule: a file that may be incomplete never destroys
-the one at its path. Whichever of the two does not end up there is set aside, and that is logged.
+the one at its path. Whichever does not end up there is saved as a backup, with a warning.
 """
 
 from __future__ import annotations
@@ -12,21 +12,28 @@ import logging
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 from vfs_core.adapter import Content, chunks_of
 from vfs_core.entries import Entry
 from vfs_core.errors import VFSError
 from vfs_core.filesystem import Filesystem
 from vfs_core.operations.handles import BinaryWriter
+from vfs_core.paths import parent
+from vfs_core.views.stack import BACKUPS
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
+_Publish = Callable[[Content], Entry]
+
 _log = logging.getLogger("vfs_core")
 
-_SET_ASIDE_FOR = timedelta(days=7)
+_BACKUP_LIFETIME = timedelta(days=7)
+_BACKUPS_PER_PATH = 2
 #: pyarrow compresses these, with a stream that calls `close` from C++ even when it is only dropped.
 _CLOSED_WHEN_DROPPED = (".gz", ".bz2", ".lz4", ".zst")
 
@@ -52,7 +59,7 @@ class BridgeWriter(io.BufferedIOBase):
         self._error_at_open = sys.exception()
         # A finalizer that opens a file means to write it.
         self._opened_by_finalizer = _is_in_finalizer()
-        self._is_abandoned = False
+        self._in_with = self._is_abandoned = False
 
     def compress(self, codec: Callable[..., Any]) -> None:
         self._stream = codec(self._held, mode="w")
@@ -81,12 +88,20 @@ class BridgeWriter(io.BufferedIOBase):
             _log.warning("%r was never closed, so it was not published", self.path)
             return
         filesystem, path, publish = self.fs.filesystem, self.path, self._held.publish
-        if sys.exception() not in (None, self._error_at_open):
+        if sys.exception() in (None, self._error_at_open):
+            if (
+                self._replaces
+                and self._stream is self._held
+                and path.endswith(_CLOSED_WHEN_DROPPED)
+            ):
+                size = self._held.seek(0, io.SEEK_END)
+                self._held.publish = partial(_back_up_larger_file, filesystem, path, size, publish)
+        elif self._in_with:
+            return  # A wrapper is closing it. `__exit__` will learn whether the block failed.
+        else:
             _log.warning("%r was closed during an error, so it may be incomplete", path)
             if self._replaces:
-                self._held.publish = lambda new: _keep_old_file(filesystem, path, new, publish)
-        elif self._replaces and self._stream is self._held and path.endswith(_CLOSED_WHEN_DROPPED):
-            self._held.publish = lambda new: _copy_old_file(filesystem, path, new, publish)
+                self._held.publish = partial(_keep_old_file, filesystem, path, publish)
         self._finish()
 
     def _finish(self) -> None:
@@ -105,6 +120,10 @@ class BridgeWriter(io.BufferedIOBase):
             self._stream.close()
         finally:
             self._held.discard()
+
+    def __enter__(self) -> Self:
+        self._in_with = True
+        return super().__enter__()
 
     def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
         if self.closed:
@@ -131,6 +150,10 @@ class BridgeTextWriter(io.TextIOWrapper):
 
     buffer: Any
 
+    def __enter__(self) -> Self:
+        self.buffer.__enter__()
+        return self
+
     def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
         if kind is None and not self.closed:
             self.flush()
@@ -142,42 +165,38 @@ def _is_in_finalizer() -> bool:
     return any(frame.f_code.co_name == "__del__" for frame, _ in traceback.walk_stack(None))
 
 
-def _keep_old_file(
-    fs: Filesystem, path: str, new: Content, publish: Callable[[Content], Entry]
-) -> Entry:
-    """Publish `new` only if no file is at `path`. Otherwise set `new` aside."""
+def _keep_old_file(fs: Filesystem, path: str, publish: _Publish, new: Content) -> Entry:
+    """Publish `new` only if no file is at `path`. Otherwise back `new` up."""
     if not fs.exists(path):
         return publish(new)
-    _log.warning("%r was left as it was. The new file %s", path, _set_aside(fs, path, new))
+    _log.warning("%r was left as it was. The new file %s", path, _back_up(fs, path, new))
     return fs.stat(path)
 
 
-def _copy_old_file(
-    fs: Filesystem, path: str, new: Content, publish: Callable[[Content], Entry]
+def _back_up_larger_file(
+    fs: Filesystem, path: str, size: int, publish: _Publish, new: Content
 ) -> Entry:
-    """Publish `new`, after setting aside a copy of any file at `path`."""
-    if not fs.exists(path):
-        return publish(new)
-    with fs.open(path) as old:
-        where = _set_aside(fs, path, iter(lambda: old.read(2**20), b""))
-    entry = publish(new)
-    level = logging.WARNING if entry.size < old.entry.size else logging.INFO
-    _log.log(
-        level, "%r was replaced by a stream that may be incomplete. The old file %s", path, where
-    )
-    return entry
+    """Publish `new`. If the file at `path` is larger, `new` may be cut short, so back that up."""
+    if fs.exists(path) and fs.stat(path).size > size:
+        where = _back_up(fs, path, fs.read_stream(path))
+        _log.warning(
+            "%r is replaced by a stream that may be cut short. The old file %s", path, where
+        )
+    return publish(new)
 
 
-def _set_aside(fs: Filesystem, path: str, content: Content) -> str:
-    """Keep `content` with the history for a week, and return the words that say where it is."""
+def _back_up(fs: Filesystem, path: str, content: Content) -> str:
+    """Save `content` with the history, remove surplus backups, and say in words where it is."""
     now = datetime.now(UTC)
-    name = f"{now:%Y-%m-%dT%H%M%S.%f}/{path}"
+    name, oldest = f"{path}/{now:%Y-%m-%dT%H%M%S.%f}", f"{now - _BACKUP_LIFETIME:%Y-%m-%dT%H%M%S}"
     try:
-        space = fs.private("fsspec")
-        for entry in list(space.list_contents(details=False)):
-            if entry.name < f"{now - _SET_ASIDE_FOR:%Y-%m-%dT%H%M%S}":
-                space.delete_directory(entry.path, recursive=True, missing_ok=True)
-        space.write_stream(name, chunks_of(content))
+        backups = fs.private(BACKUPS)
+        backups.write_stream(name, chunks_of(content))
     except VFSError as error:
         return f"could not be kept ({error.reason})"
-    return f'is {name!r} in fs.private("fsspec")'
+    with suppress(VFSError):
+        saved = [entry for entry in backups.list_contents(recursive=True) if entry.kind == "file"]
+        surplus = [entry for entry in saved if parent(entry.path) == path][:-_BACKUPS_PER_PATH]
+        for entry in (*surplus, *(entry for entry in saved if entry.name < oldest)):
+            backups.delete(entry.path, missing_ok=True)
+    return f'is {name!r} in fs.private("{BACKUPS}")'

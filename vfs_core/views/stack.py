@@ -20,6 +20,8 @@ DEFAULT_EXCLUDED = ("node_modules/", ".venv/", "__pycache__/")
 #: The subdirectory used in a `history=` store, so that erasing history deletes nothing else there.
 SEPARATE_STATE_DIRECTORY = "vfs-history"
 SCOPES = "scopes"
+#: The private directory that holds copies of files under their own paths, so hiding applies there.
+BACKUPS = "fsspec"
 _CAPABILITIES = get_args(Capability)
 
 
@@ -33,7 +35,7 @@ class Cache(dict[str, Any]):
 class Stack(NamedTuple):
     """The files and the history of one filesystem, each behind its views.
 
-    A view is applied to both at once, which is how its rule also holds for revisions and undo.
+    A view can wrap either or both. History code applies `hidden` and `protected` itself.
 
     Attributes:
         files: The tree, through every view.
@@ -117,7 +119,9 @@ class Stack(NamedTuple):
 
     def private(self, name: str) -> Stack:
         """Make a program's private directory, inside the history, the root."""
-        files = Router([Route("", self.history(), f"private/{_hashed_name(name)}")])
+        files: Adapter = Router([Route("", self.history(), f"private/{_hashed_name(name)}")])
+        if name == BACKUPS and self.hidden:
+            files = Guard(files, self.hidden)
         return Stack(files, None, Cache(), f"{self.description}, private", self.undo_ttl)
 
     def read_only(self) -> Stack:

@@ -2,6 +2,7 @@
 
 import gc
 import gzip
+import io
 import pickle
 from contextlib import suppress
 
@@ -147,7 +148,7 @@ def test_an_abandoned_writer_keeps_the_old_file_and_says_so(memory, opened, capl
     assert caplog.messages == ["'a' was never closed, so it was not published"]
 
 
-def set_aside(fs):
+def backups(fs):
     return sorted(contents(fs.private("fsspec")).values())
 
 
@@ -179,7 +180,7 @@ def test_a_log_closed_during_an_error_is_not_lost_and_destroys_nothing(
     fs.write_many(before)
     with pytest.raises(KeyError), Job(fs.as_fsspec().open("log", mode)):
         raise KeyError
-    assert (contents(fs), set_aside(fs)) == ({"log": after}, aside)
+    assert (contents(fs), backups(fs)) == ({"log": after}, aside)
     assert "'log' was closed during an error" in caplog.text
     assert ('fs.private("fsspec")' in caplog.text) == bool(aside)
 
@@ -212,7 +213,7 @@ def test_the_file_that_a_dropped_pyarrow_stream_replaces_is_kept(fs, caplog):
     with arrow.open_output_stream("a.gz") as stream:
         stream.write(bytes(range(256)))
     good = fs.read("a.gz")
-    assert (set_aside(fs), caplog.messages) == ([], [])
+    assert (backups(fs), caplog.messages) == ([], [])
 
     def job():
         stream = arrow.open_output_stream("a.gz")
@@ -223,19 +224,36 @@ def test_the_file_that_a_dropped_pyarrow_stream_replaces_is_kept(fs, caplog):
         with suppress(KeyError):
             job()
         gc.collect(1)
-    assert good in set_aside(fs)
+    assert good in backups(fs)
     assert 'fs.private("fsspec")' in caplog.messages[0]
 
 
-def test_a_clean_block_sets_nothing_aside_and_old_copies_expire(memory, caplog):
+def test_backups_are_few_expire_and_are_hidden_with_their_files(memory, caplog):
     bridge = memory.as_fsspec()
-    memory.private("fsspec").write("2001-01-01T000000.000000/a.gz", b"ancient")
+    memory.private("fsspec").write("b.gz/2001-01-01T000000.000000", b"ancient")
+
+    def write_and_close(content):
+        writer = bridge.open("secrets/a.gz", "wb")
+        writer.write(content)
+        writer.close()
+
     for content in (b"longer", b"short"):
-        with bridge.open("a.gz", "wb") as writer:
+        with bridge.open("secrets/a.gz", "wb") as writer:
             writer.write(content)
-    assert (set_aside(memory), caplog.messages) == ([b"ancient"], [])
-    bridge.open("a.gz", "wb").close()
-    assert set_aside(memory) == [b"short"]
+    write_and_close(b"55555")
+    assert (backups(memory), caplog.messages) == ([b"ancient"], [])
+    for content in (b"4444", b"333", b"22"):
+        write_and_close(content)
+    assert backups(memory) == [b"333", b"4444"]
+    assert backups(memory.restricted(hide=["secrets/"])) == []
+
+
+@pytest.mark.parametrize("mode", ["wb", "ab"])
+def test_a_failed_block_publishes_nothing_though_a_wrapper_closed_the_file_first(memory, mode):
+    with pytest.raises(KeyError), memory.as_fsspec().open("a", mode) as f, io.TextIOWrapper(f) as t:
+        t.write("half")
+        raise KeyError
+    assert contents(memory) == {}
 
 
 def test_a_finalizer_can_write_a_file_of_its_own(memory):
