@@ -42,10 +42,11 @@ class Pause:
     """A host's way of waiting for a person's approval. Subclass it, and pass one to `Call.run`.
 
     An answer is `True` to approve, or anything else to decline. A string goes back to the model.
+    Each method may be async.
     """
 
     def ask(self, preview: Preview) -> object:
-        """Show `preview`, and return the answer. It may be async.
+        """Show `preview`, and return the answer.
 
         A host that cannot wait keeps `preview.digest` and raises instead. The exception comes out
         of `run`, with nothing changed, and the host repeats the call once it has the answer.
@@ -63,8 +64,9 @@ class Pause:
 class Call:
     """One request for one action. Get one from `Toolkit.call`.
 
-    Bad arguments and storage faults never raise. They come back as a failed `Result`, and each
-    result is audited once. Use a call from one thread at a time.
+    Bad arguments and storage faults never raise. They come back as a failed `Result`. A call ends
+    with its first `Result`, which is audited, and a further step is a `ConfigError`. Once it has
+    been previewed, it lands that change or nothing. Use it from one thread at a time.
 
     Attributes:
         name: The name of the action.
@@ -85,7 +87,7 @@ class Call:
     _params: BaseModel
     #: Where to resume a long answer, if the arguments hold a cursor that the budget made.
     _position: budget.PagePosition | None = None
-    _is_parsed = False
+    _is_parsed = _has_ended = False
     #: The preview that is waiting for an answer, and the transaction that holds its drafts.
     _held: tuple[Preview, Transaction] | None = None
 
@@ -112,6 +114,9 @@ class Call:
             self._allowed = action
         self.mutates = self._allowed is not None and self._allowed.mutates
         self._paths = PathArguments(context.absolute_root)
+        #: Every digest that was shown or asked for. The change must match them all.
+        self._digests: set[str] = set()
+        self._drafted: list[Transaction] = []
         self._started = time.perf_counter()
 
     # Asking, then landing.
@@ -123,13 +128,15 @@ class Call:
             if_preview: The digest of an earlier preview. Land exactly that change, or nothing.
             pause: The host's own way of asking. It is asked first, and then `approve`.
         """
-        if not (self.mutates and (pause or self.approve)):
+        if not self.mutates or (pause is None and self.approve is None):
             return self.land(if_preview)
         steps = self._ask_then_land(if_preview, pause)
         step = next(steps)
         while not isinstance(step, Result):
-            answer = step()
-            step = steps.send(_wait_for(answer) if inspect.isawaitable(answer) else answer)
+            with self._closing_on_error():
+                answer = step()
+                answer = _wait_for(answer) if inspect.isawaitable(answer) else answer
+            step = steps.send(answer)
         return step
 
     async def arun(self, *, if_preview: str | None = None, pause: Pause | None = None) -> Result:
@@ -140,35 +147,50 @@ class Call:
         steps = self._ask_then_land(if_preview, pause)
         step = await asyncio.to_thread(steps.send, None)
         while not isinstance(step, Result):
-            # A plain function may block on a person. An async one only makes its coroutine there.
-            answer = await asyncio.to_thread(step)
-            answer = await answer if inspect.isawaitable(answer) else answer
+            with self._closing_on_error():
+                # A plain function may block on a person. An async one only makes its coroutine.
+                answer = await asyncio.to_thread(step)
+                answer = await answer if inspect.isawaitable(answer) else answer
             step = await asyncio.to_thread(steps.send, answer)
         return step
 
     def _ask_then_land(
         self, if_preview: str | None, pause: Pause | None
-    ) -> Generator[Callable[[], object] | Result, object, None]:
-        """Yield each question as a function to call, take its answer, and yield the result last.
+    ) -> Generator[Callable[[], object] | Result, Any, None]:
+        """Yield each of the host's functions to call, and take its answer. End with the result.
 
-        It is a generator so that `run` and `arun` share it, and differ only in how they wait.
+        It is a generator so that `run` and `arun` share it, and differ only in how they wait. A
+        cancelled `arun` stops at the next `yield`.
         """
-        askers: list[Approver] = [partial(_ask_safely, self.approve)] if self.approve else []
-        resumed = pause.resume() if pause and self.mutates else None
-        if pause and not resumed:
-            askers.insert(0, pause.ask)
-        answer, digest = resumed or (True, if_preview)
-        result = None
+        self._start_step(if_preview)
+        askers: list[Approver] = []
+        answer, resumed, result = True, None, None
+        if pause is not None and self.mutates:
+            if (resumed := (yield pause.resume)) is None:
+                askers.append(pause.ask)
+            else:
+                answer, digest = resumed
+                self._start_step(digest)
+        if self.approve is not None:
+            askers.append(partial(_call_safely, "approve", self.approve))
         while askers and answer is True and result is None:
-            if isinstance(preview := self.preview(digest), Result):
+            if isinstance(preview := self.preview(), Result):
                 result = preview
             else:
                 answer = yield partial(askers.pop(0), preview)
         if result is None:
-            result = self.land(digest) if answer is True else self.decline(answer)
-        if pause and resumed:
-            pause.finish()
+            result = self.land() if answer is True else self.decline(answer)
+        if pause is not None and resumed is not None:
+            yield partial(_call_safely, "Pause.finish", pause.finish)
         yield result
+
+    @contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self.close()
+            raise
 
     # The single steps. None of them asks for approval.
 
@@ -182,26 +204,30 @@ class Call:
             The `Preview` to approve. Or the `Result`, if there is nothing to approve: the action
             only reads, or it failed, or its `request_id` has already landed.
         """
+        self._start_step(if_preview)
         try:
             if not self._is_change():
                 return self._finish(self._read())
-            preview, _ = self._held or self._draft_unless_replayed()
-            if if_preview not in (None, preview.digest):
-                raise previews.stale_preview()
+            preview, drafted = self._held or self._draft_unless_replayed()
+            self._require_digest(preview)
         except Exception as error:
             return self._fail(error)
+        self._digests.add(preview.digest)
+        self._held = preview, drafted
         return preview
 
     def land(self, if_preview: str | None = None) -> Result:
         """Run a call that has been approved. With `if_preview`, land only that preview's change."""
+        self._start_step(if_preview)
         try:
-            result = self._change(if_preview) if self._is_change() else self._read()
+            result = self._change() if self._is_change() else self._read()
         except Exception as error:
             return self._fail(error)
         return self._finish(result)
 
     def decline(self, reason: object = None) -> Result:
         """Return the `not_approved` result. If `reason` is a string, the model is told it."""
+        self._start_step(None)
         with suppress(Exception):
             self._is_change()  # Parsing finds the paths for the audit event.
         advice = reason if isinstance(reason, str) and reason else "Ask the user how to go on."
@@ -221,6 +247,19 @@ class Call:
         }
         text = encodable(f"Dry run; nothing was changed. {preview.text}")
         return self._finish(self._fit(budget.Answer(text, data)), "dry_run")
+
+    def close(self) -> None:
+        """Free a preview's drafts now. A call that has ended has freed them already."""
+        self._held = None
+        while self._drafted:
+            for draft in self._drafted.pop().drafts.values():
+                draft.discard()
+
+    def _start_step(self, digest: str | None) -> None:
+        if self._has_ended:
+            raise ConfigError("this call has ended; make a new one with toolkit.call")
+        if digest is not None:
+            self._digests.add(digest)
 
     # Running the action. Everything below raises on failure.
 
@@ -279,12 +318,12 @@ class Call:
         transaction.succeed()
         return result
 
-    def _change(self, if_preview: str | None) -> Result:
+    def _change(self) -> Result:
         with self._recorded() as real:
-            if self._held is None and if_preview is None:
-                self._execute(real)
+            if self._digests:
+                self._change_as_previewed(real)
             else:
-                self._change_as_previewed(real, if_preview)
+                self._execute(real)
             result = self._result(real.output)
             if real.records:
                 result.undo_id = real.records[0].undo_id
@@ -312,48 +351,43 @@ class Call:
     # Previews.
 
     def _draft(self) -> tuple[Preview, Transaction]:
-        drafted = self._begin()
+        self._drafted.append(drafted := self._begin())
         with drafted.writing(self.name, self._key, on_drafts=True):
             self._execute(drafted)
         return previews.preview_of(self.name, self._params, self._id, drafted), drafted
 
     def _draft_unless_replayed(self) -> tuple[Preview, Transaction]:
         if self.request_id is None:
-            self._held = self._draft()
-        else:
-            # Entering a recording is how to learn whether its key has been used.
-            with suppress(_ReleaseKey), self._recorded():
-                self._held = self._draft()
-                raise _ReleaseKey
-        assert self._held is not None
-        return self._held
+            return self._draft()
+        # Entering a recording is how to learn whether its key has been used.
+        with suppress(_ReleaseKey), self._recorded():
+            held = self._draft()
+            raise _ReleaseKey
+        return held
 
-    def _change_as_previewed(self, real: Transaction, digest: str | None) -> None:
-        if self._held is not None:
-            if digest not in (None, self._held[0].digest):
-                raise previews.stale_preview()
-            digest = self._held[0].digest
-        if self._held is None or self._writes_history(self._held[1]):
-            drafted = self._draft_again(digest)
-            # A draft cannot carry history over, so such an action runs again, and is compared.
-            if self._writes_history(drafted):
-                self._execute(real)
-                previews.require_same_changes(drafted, real)
-                return
-        else:
-            drafted = self._held[1]
-        previews.apply_drafts(drafted, real, self.name)
+    def _require_digest(self, preview: Preview) -> None:
+        if self._digests - {preview.digest}:
+            raise previews.stale_preview()
 
-    def _draft_again(self, digest: str | None) -> Transaction:
+    def _change_as_previewed(self, real: Transaction) -> None:
+        held = self._held
+        is_reusable = held is not None and not self._writes_history(held[1])
+        preview, drafted = held if held and is_reusable else self._draft_again()
+        self._require_digest(preview)
+        if is_reusable or not self._writes_history(drafted):
+            previews.apply_drafts(drafted, real, self.name)
+        else:
+            # A draft cannot carry history over, so the action runs again, and is compared.
+            self._execute(real)
+            previews.require_same_changes(drafted, real)
+
+    def _draft_again(self) -> tuple[Preview, Transaction]:
         try:
-            preview, drafted = self._draft()
+            return self._draft()
         except (ActionError, VFSError) as error:
             if error.code in _NOT_ABOUT_THE_FILES:
                 raise
             raise previews.stale_preview() from error
-        if preview.digest != digest:
-            raise previews.stale_preview()
-        return drafted
 
     def _writes_history(self, drafted: Transaction) -> bool:
         declared = self._action.writes_history
@@ -443,12 +477,12 @@ class Call:
         return self._finish(Result(message, data, reported), error.code)
 
     def _finish(self, result: Result, outcome: str = "ok") -> Result:
-        """Drop any drafts, and audit the result."""
+        """End the call, and audit its result."""
+        self._has_ended = True
         result.data = budget.encodable_data(result.data)
-        if self._held is not None:
-            (result.preview, drafted), self._held = self._held, None
-            for draft in drafted.drafts.values():
-                draft.discard()
+        if self._drafted:
+            result.preview = self._held[0] if self._held else None
+            self.close()
         if audit.is_wanted(self._policy.on_event):
             context, undo_id = self.context, result.undo_id
             if outcome == "ok" and self._is_change() and isinstance(context.filesystem, Draft):
@@ -480,20 +514,20 @@ class _Replayed(Exception):
         self.result = result
 
 
-def _ask_safely(approve: Approver, preview: Preview) -> object:
-    """Call `approve`, sync or async. If it raises, that is logged and counts as a no."""
+def _call_safely(name: str, function: Callable[..., object], *arguments: object) -> object:
+    """Call a host's function, sync or async. If it raises, log that and answer `False`."""
 
     async def wait(answer: Awaitable[object]) -> object:
         try:
             return await answer
         except Exception:
-            logger.exception("approve failed")
+            logger.exception("%s failed", name)
             return False
 
     try:
-        answer = approve(preview)
+        answer = function(*arguments)
     except Exception:
-        logger.exception("approve failed")
+        logger.exception("%s failed", name)
         return False
     return wait(answer) if inspect.isawaitable(answer) else answer
 

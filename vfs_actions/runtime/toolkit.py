@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from types import MappingProxyType
 
 from vfs_actions.actions import select
@@ -173,7 +174,8 @@ class Toolkit:
         request_id: str | None = None,
     ) -> Preview | Result:
         """As `call`, then return the `Preview`, or the `Result` if there is nothing to approve."""
-        return self.call(action, arguments, context, request_id=request_id).preview()
+        with closing(self.call(action, arguments, context, request_id=request_id)) as call:
+            return call.preview()
 
     def land(
         self,

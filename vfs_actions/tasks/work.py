@@ -149,7 +149,8 @@ class Work:
             return Result(message, error=ActionError("unknown_action", message)), effects
         context._new_running_context = partial(AgentContext, self.instance, effects)
         call = agent.toolkit.call(action, signal.data, context)
-        call.approve = call.approve and partial(self._call_approver, call.approve)
+        if call.approve is not None:
+            call.approve = partial(self._call_approver, call.approve)
         return call.run(), effects
 
     def _call_approver(self, approve: Approver, preview: Preview) -> object:

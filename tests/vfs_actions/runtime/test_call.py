@@ -2,14 +2,17 @@
 
 import asyncio
 import base64
+import gc
 import json
+import threading
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, Pause, RunningContext, Toolkit, action
-from vfs_core import open_filesystem
+from vfs_core import ConfigError, open_filesystem
 
 WRITE = ("write_file", {"path": "a", "content": "1"})
 
@@ -57,7 +60,49 @@ def test_a_previewed_call_lands_nothing_under_another_digest_or_once_declined(fs
     assert contents(fs) == {}
 
 
+@pytest.mark.parametrize("end", ["run", "land", "decline", "dry_run"])
+def test_a_call_that_has_ended_takes_no_further_step(fs, toolkit, context, end):
+    call = toolkit.call("write_file", {"path": "a", "content": "1", "append": True}, context)
+    call.preview()
+    getattr(call, end)()
+    before = contents(fs)
+    for step in (call.run, call.land, call.preview, call.decline, call.dry_run):
+        with pytest.raises(ConfigError, match="has ended"):
+            step()
+    assert contents(fs) == before
+
+
+def test_a_closed_call_still_lands_only_what_it_previewed(fs, toolkit, context):
+    fs.write("d/a", "1")
+    call = toolkit.call("delete_directory", {"path": "d", "recursive": True}, context)
+    call.preview()
+    call.close()
+    fs.write("d/never-shown", "2")
+    assert call.run().error.code == "conflict" and len(contents(fs)) == 2
+
+
+def test_a_failed_result_does_not_keep_its_draft(fs, toolkit, context):
+    @action(mutates=True)
+    def large(params: Input, context: RunningContext) -> str:
+        """Stage most of a mebibyte."""
+        context.fs.write("a", bytes(900_000))
+        return "Written."
+
+    tracemalloc.start()
+    try:
+        kept = [toolkit.land(large, {}, context, if_preview="stale") for _ in range(10)]
+        gc.collect(1)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert {result.error.code for result in kept} == {"conflict"} and held < 3_000_000
+
+
 class Answering(Pause):
+    def __len__(self):
+        """Like an empty inbox, it is false. It must be asked all the same."""
+        return 0
+
     def __init__(self, answer, asked):
         self.answer, self.asked = answer, asked
 
@@ -123,6 +168,44 @@ def test_a_host_can_leave_and_come_back_with_the_answer(
     result = run_call(toolkit.call(*WRITE, context), pause=pause)
     assert (result.error and result.error.code, contents(fs)) == (code, left)
     assert pause.is_finished
+
+
+def test_if_preview_also_binds_a_resumed_call(fs, toolkit, context, run_call):
+    pause = Leaving()
+    pause.answer = True
+    result = run_call(toolkit.call(*WRITE, context), if_preview="another", pause=pause)
+    assert result.error.code == "conflict" and contents(fs) == {}
+
+
+def test_a_failure_to_finish_does_not_lose_the_result(toolkit, context, run_call, caplog):
+    class Broken(Leaving):
+        answer = True
+
+        async def finish(self):
+            raise KeyError
+
+    assert run_call(toolkit.call(*WRITE, context), pause=Broken()).ok
+    assert caplog.messages == ["Pause.finish failed"]
+
+
+def test_a_call_that_is_cancelled_while_it_resumes_lands_nothing(fs, toolkit, context):
+    started, cancelled = threading.Event(), threading.Event()
+
+    class Slow(Pause):
+        def resume(self):
+            started.set()
+            cancelled.wait()
+            return True, None
+
+    async def main():
+        task = asyncio.create_task(toolkit.call(*WRITE, context).arun(pause=Slow()))
+        await asyncio.to_thread(started.wait)
+        task.cancel()
+        await asyncio.wait([task])
+        cancelled.set()
+
+    asyncio.run(main())  # It waits for the threads.
+    assert contents(fs) == {}
 
 
 def test_only_an_action_gets_what_a_running_action_needs(fs):

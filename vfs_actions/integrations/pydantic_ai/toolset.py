@@ -121,7 +121,7 @@ class _Deferral(StoredPause):
         new = self._toolkit.prepare(
             call.name, call.arguments, call.context, request_id=call.request_id
         )
-        shown = original.preview()
+        shown = self._toolkit.prepare(call.name, arguments, call.context)
         if isinstance(new, Result) or isinstance(shown, Result) or shown.digest != question.digest:
             return None
         was_shown = {c.path for c in new.changes} <= {c.path for c in shown.changes}
