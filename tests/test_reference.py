@@ -8,7 +8,6 @@ import pytest
 import vfs_actions
 import vfs_core
 from tests import reference
-from vfs_core.adapter import chunks_of
 
 
 @pytest.fixture(scope="module", params=reference.MODULES)
@@ -36,7 +35,7 @@ def test_the_examples_in_docstrings_run(items, tmp_path_factory, monkeypatch):
     for item in (item for item in items if ">>>" in item.doc):
         monkeypatch.chdir(tmp_path_factory.mktemp("example"))
         fs = vfs_core.open_filesystem("memory://")
-        names = public | {"fs": fs, "chunks_of": chunks_of}
+        names = public | {"fs": fs}
         names["toolkit"] = vfs_actions.Toolkit(allow="write")
         names["context"] = vfs_actions.ActionContext(fs)
         example = doctest.DocTestParser().get_doctest(item.doc, names, item.name, None, 0)

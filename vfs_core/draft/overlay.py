@@ -220,7 +220,7 @@ class Overlay(ViewProtocol):
         def check(size: int) -> None:
             self.admit([Intent.to_write(path, found, size, options)])
 
-        self.admit([Intent(path, None, "file", over_quota=True)])
+        self.admit([Intent(path, None, "file", quota_exempt=True)])
         token = self._change_token
         require_replaceable(self, path, found := self._found(path), options)
         if options.visibility == "public" and not self.supports("visibility", path):

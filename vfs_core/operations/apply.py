@@ -67,7 +67,7 @@ def apply(
     steps: Iterable[Step],
     *,
     whole_directories: bool = False,
-    over_quota: bool = False,
+    quota_exempt: bool = False,
     workers: int = 1,
     progress: Callable[[Progress], object] | None = None,
     on_written: Callable[[Entry], object] | None = None,
@@ -75,16 +75,16 @@ def apply(
     """Apply `steps`, after the store has admitted all of them.
 
     A directory that is to be removed but is not empty is left in place, or is an error with
-    `whole_directories`. With `over_quota`, no quota refuses the steps. `workers` is how many files
-    to load at once. `on_written` is called with each new file and link.
+    `whole_directories`. With `quota_exempt`, no quota refuses the steps. `workers` is how many
+    files to load at once. `on_written` is called with each new file and link.
     """
     ordered = sorted(steps, key=lambda step: step.path)
-    admit_steps(store, ordered, whole_directories, over_quota)
+    admit_steps(store, ordered, whole_directories, quota_exempt)
     in_the_way, leaving = _removals(ordered)
     # Deletes come last, so the writes may pass a quota until then: the total has been admitted.
     # They are flushed, since a delete may remove the only other copy.
     frees_space = bool(in_the_way or leaving)
-    options = QuotaExempt(durable=frees_space) if over_quota or frees_space else PLAIN_WRITE
+    options = QuotaExempt(durable=frees_space) if quota_exempt or frees_space else PLAIN_WRITE
     cleared = {entry.path for entry in in_the_way}
     arriving = [
         (step._replace(found=None) if step.path in cleared else step, step.wanted)
@@ -124,7 +124,7 @@ def restore(
     store: Adapter,
     steps: Sequence[Step],
     *,
-    over_quota: bool = False,
+    quota_exempt: bool = False,
     workers: int = 1,
     on_written: Callable[[Entry], object] | None = None,
 ) -> None:
@@ -138,7 +138,7 @@ def restore(
                 if entry and entry.kind == "directory" and entry.mode and ~entry.mode & 0o700:
                     store.set_mode(path, entry.mode | 0o700)
                     opened[path] = entry.mode
-        apply(store, steps, over_quota=over_quota, workers=workers, on_written=on_written)
+        apply(store, steps, quota_exempt=quota_exempt, workers=workers, on_written=on_written)
     finally:
         for path, mode in reversed(opened.items()):
             with suppress(*ABSENT, LinkMet):
@@ -152,7 +152,7 @@ def whole_if_small(size: int, chunks: Iterable[bytes]) -> Content:
 
 
 def admit_steps(
-    store: Adapter, steps: Sequence[Step], whole_directories: bool, over_quota: bool
+    store: Adapter, steps: Sequence[Step], whole_directories: bool, quota_exempt: bool
 ) -> None:
     """Raise what `apply` would raise before changing anything."""
     intents = []
@@ -164,7 +164,7 @@ def admit_steps(
         paths.require_length(path)
         if wanted.kind == "other":
             raise UnsupportedError("only files, directories and links can be copied", path=path)
-        intents.append(Intent(path, found, wanted.kind, wanted.size, over_quota))
+        intents.append(Intent(path, found, wanted.kind, wanted.size, quota_exempt))
     admit(store, intents)
     for intent in intents:
         if intent.kind == "symlink" and not store.supports("links", intent.path):

@@ -28,7 +28,8 @@ class View(ViewProtocol):
 
     To refuse by path, override `check_read` or `check_change`. To see or alter data, override
     `open`, `list`, `write` or `delete`. By default no call goes around those four: a view that
-    overrides `write` also sees each file of a `write_many`, a copy and a move.
+    overrides `write` also sees each file of a `write_many`, a copy and a move. If its `write`
+    refuses some files, such as by size, override `admit` as well.
 
     That gives up the store's fast paths, such as a rename or a server-side copy. A subclass takes
     back those that it has no need to see with class keywords, which are not inherited:
@@ -36,39 +37,61 @@ class View(ViewProtocol):
     - `fast_reads=True`: `read`, `scan` and the source of a copy skip `open` and `list`.
     - `fast_writes=True`: `write_many` and `copy_from` skip `write`.
     - `fast_deletes=True`: `delete_many` and `remove_directories` skip their single forms.
-    - All three: `move` is a rename. Only its two ends are checked, not the paths below them.
+    - All three, and neither check overridden: `move` is a rename.
+
+    In `Filesystem(view)`, the history in `.vfs` is read and written through the view too. If the
+    rule would refuse or damage those files, keep them elsewhere with `history=`.
 
     Example:
-        >>> class Shouting(View, fast_reads=True, fast_deletes=True):
-        ...     def write(self, path, content, options):
-        ...         return super().write(path, b"".join(chunks_of(content)).upper(), options)
-        >>> loud = Filesystem(Shouting(MemoryAdapter()), history=False)
-        >>> entries = loud.write_many({"a.txt": "quiet"})
-        >>> loud.read("a.txt")
-        b'QUIET'
+        >>> class Logged(View, fast_reads=True, fast_deletes=True):
+        ...     def write(self, path, *arguments):
+        ...         print("writing", path)
+        ...         return super().write(path, *arguments)
+        >>> logged = Filesystem(Logged(MemoryAdapter()), history="memory://")
+        >>> entries = logged.write_many({"a.txt": "hello"})
+        writing a.txt
+        >>> logged.move("a.txt", "b.txt")
+        writing b.txt
     """
 
-    _fast_reads = _fast_writes = _fast_deletes = False
+    _fast_reads = _fast_writes = _fast_deletes = _renames = False
 
     def __init_subclass__(
         cls, *, fast_reads: bool = False, fast_writes: bool = False, fast_deletes: bool = False
     ) -> None:
         super().__init_subclass__()
         cls._fast_reads, cls._fast_writes, cls._fast_deletes = fast_reads, fast_writes, fast_deletes
+        # Renaming a directory would move the paths below it without checking them.
+        checks = cls.check_read is not View.check_read or cls.check_change is not View.check_change
+        cls._renames = fast_reads and fast_writes and fast_deletes and not checks
 
     def __init__(self, inner: Adapter) -> None:
         self.inner = inner
         self.concurrency = inner.concurrency
 
     def check_read(self, path: str) -> None:
-        """Raise to refuse any look at `path`. To keep it out of listings too, override `list`."""
+        """Raise to refuse a look at `path`. To keep it out of listings too, override `list`.
+
+        It does not cover revisions. To hide a path there as well, use `Filesystem.restricted`.
+        """
 
     def check_change(self, path: str, kind: Kind | None = None) -> None:
         """Raise to refuse a change to `path`, which creates an entry of this `kind`, if any.
 
         It is also called ahead of time, so that a draft or a change to many paths is refused
-        before it begins. So it must have no effects.
+        before it begins. So it must have no effects. Undo goes through it too: if it allows a
+        file to be deleted but not to be created, that delete cannot be undone.
         """
+
+    def admit(self, intents: Sequence[Intent]) -> None:
+        """Raise if one of `intents` would be refused. The default asks `check_change` of each.
+
+        It is called before a change to many paths begins, and for each change staged in a draft.
+        Repeat here any refusal that `write` makes, or such a change is refused only part-way.
+        """
+        for intent in intents:
+            self.check_change(intent.path, intent.kind)
+        admit(self.inner, intents)
 
     # Reading.
 
@@ -134,11 +157,6 @@ class View(ViewProtocol):
         self.check_change(path)
         self.inner.set_visibility(path, visibility)
 
-    def admit(self, intents: Sequence[Intent]) -> None:
-        for intent in intents:
-            self.check_change(intent.path, intent.kind)
-        admit(self.inner, intents)
-
     # Fast paths. Without its keyword, each is `Adapter`'s default, which calls the methods above.
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
@@ -188,12 +206,7 @@ class View(ViewProtocol):
         return self.inner.remove_directories(entries)
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
-        if not (self._fast_reads and self._fast_writes and self._fast_deletes):
-            return False
-        self.check_read(source)
-        self.check_change(source)
-        self.check_change(path)
-        return self.inner.move(source, path, overwrite)
+        return self._renames and self.inner.move(source, path, overwrite)
 
     # Facts about the store, and its upkeep.
 

@@ -90,7 +90,7 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
         if entry.kind == "directory":
             for below in self._scan_refusing_guarded(source):
                 self.check_change(paths.rebase(below.path, source, path), below.kind)
-        return super().move(source, path, overwrite)
+        return self._fast_writes and self.inner.move(source, path, overwrite)
 
     def admit(self, intents: Sequence[Intent]) -> None:
         emptied: set[str] = set()

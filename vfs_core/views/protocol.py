@@ -15,7 +15,11 @@ from vfs_core.entries import Entry, Kind, kind_of
 
 
 class QuotaExempt(WriteOptions):
-    """Options for a write that a quota counts but never refuses, such as one that frees space."""
+    """Options for a write that a quota counts but never refuses.
+
+    It puts a file back, finishes an undo record, or is part of a plan that also deletes and whose
+    total has been admitted.
+    """
 
     __slots__ = ()
 
@@ -29,7 +33,7 @@ class Intent(NamedTuple):
         kind: What will be there, or `None` for a removal. Removing a directory means removing all
             that is in it, whether or not the caller can see it.
         size: The size of the new file.
-        over_quota: If true, a quota counts the change but never refuses it.
+        quota_exempt: If true, a quota counts the change but never refuses it.
         staged: For each quota, the bytes and files that a draft holds and has not yet applied.
     """
 
@@ -37,7 +41,7 @@ class Intent(NamedTuple):
     found: Entry | None
     kind: Kind | None
     size: int = 0
-    over_quota: bool = False
+    quota_exempt: bool = False
     staged: Mapping[object, tuple[int, int]] | None = None
 
     @classmethod
@@ -65,7 +69,11 @@ class ViewProtocol(Adapter):
 
     @abstractmethod
     def quotas(self, path: str) -> Sequence[object]:
-        """Return a token for each quota that `path` counts against."""
+        """Return a token for each quota that `path` counts against.
+
+        A draft adds up what it has staged by these tokens. Only where there is one does it check
+        a stream chunk by chunk, and does `write_many` look up the files that it replaces.
+        """
 
     @abstractmethod
     def origin(self, path: str) -> Origin:

@@ -101,7 +101,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
 
     def admit(self, intents: Sequence[Intent]) -> None:
         admit(self.inner, intents)
-        if refusable := [i for i in intents if not i.over_quota and max(i.growth) > 0]:
+        if refusable := [i for i in intents if not i.quota_exempt and max(i.growth) > 0]:
             staged = (intents[0].staged or {}).get(self, (0, 0))
             with self._lock:
                 self._recount_if_due()
@@ -143,7 +143,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         """Count growth before it lands. Space that a change frees is counted only afterwards."""
         size, files = (max(amount, 0) for amount in intent.growth)
         with self._lock:
-            if not intent.over_quota:
+            if not intent.quota_exempt:
                 self._require_room((size - charge.bytes, files - charge.files), intent.path)
             self._settle(charge, (size, files))
 

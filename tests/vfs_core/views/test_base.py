@@ -135,6 +135,20 @@ def test_check_change_refuses_a_batch_and_a_draft_before_anything_is_written():
         assert contents(target) == {}
 
 
+def test_a_view_with_every_fast_path_still_checks_each_path_of_a_move():
+    class NoPrograms(View, fast_reads=True, fast_writes=True, fast_deletes=True):
+        def check_change(self, path, kind=None):
+            if kind == "file" and path.startswith("bin/"):
+                raise AccessDeniedError(path=path)
+
+    fs = Filesystem(NoPrograms(MemoryAdapter()))
+    fs.write("d/a", "1")
+    for source, target in (("d/a", "bin/a"), ("d", "bin")):
+        with pytest.raises(AccessDeniedError):
+            fs.move(source, target)
+    assert contents(fs) == {"d/a": b"1"}
+
+
 def methods_of(kind):
     return {name for name, _ in inspect.getmembers(kind, inspect.isfunction) if name[0] != "_"}
 
@@ -185,7 +199,7 @@ def test_every_method_is_checked_before_the_store_is_called(name, fast):
                 raise AccessDeniedError(path=path)
 
     method, arguments = getattr(Checked(Untouchable()), name), (READS | CHANGES | PLANS)[name]
-    if not fast and name in ("copy_from", "move"):
+    if name == "move" or (name == "copy_from" and not fast):
         assert not method(*arguments)  # Declined, so the caller goes through `write`.
         return
     with pytest.raises(AccessDeniedError):
@@ -229,7 +243,7 @@ def passed_straight_on(view):
         (READ_PATHS, view._fast_reads),
         (WRITE_PATHS, view._fast_writes),
         (DELETE_PATHS, view._fast_deletes),
-        ({"move"}, view._fast_reads and view._fast_writes and view._fast_deletes),
+        ({"move"}, view._renames),
     )
     return {name for names, is_fast in chosen if is_fast for name in names} - set(vars(view))
 

@@ -1,7 +1,7 @@
 """Every public method, found by reflection, is called through each guarding view.
 
 Arguments are chosen by parameter name, so a new method is covered as soon as it exists, and a new
-parameter fails the test until it is given values here.
+required parameter fails the test until it is given values here.
 """
 
 import inspect

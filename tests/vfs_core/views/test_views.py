@@ -261,3 +261,9 @@ def test_moves_cannot_grow_the_history_without_limit():
 
 def test_hiding_by_a_class_of_letters_ignores_case():
     assert listed(memory(KEY="1", key="2").restricted(hide=["[[:upper:]]*"])) == []
+
+
+def test_a_directory_moves_under_rules_that_protect_all_but_some_files():
+    fs = memory(**{"docs/a.md": "1"})
+    fs.restricted(protect=["*", "!*/", "!*.md"]).move("docs", "manual")
+    assert contents(fs) == {"manual/a.md": b"1"}

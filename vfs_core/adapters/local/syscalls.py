@@ -1,4 +1,4 @@
-"""Linux system calls that `os` lacks. Each has a portable fallback, here or in its caller."""
+"""System calls that have a better form on Linux than `os` offers, with portable fallbacks."""
 
 from __future__ import annotations
 

@@ -133,9 +133,9 @@ class PendingWrite:
         for attempt in range(RETRIES):
             try:
                 if self._temporary_parent == self._parent and not streamed and not attempt:
-                    return self._land(self._directory, True, flush_directory)
+                    return self._rename_into_place(self._directory, True, flush_directory)
                 with Closing(self._reopen_parent()) as directory:
-                    return self._land(directory, not streamed, flush_directory)
+                    return self._rename_into_place(directory, not streamed, flush_directory)
             except FileNotFoundError as error:
                 if not self.file.exists():
                     raise ConflictError("the directory was removed during the write") from None
@@ -182,7 +182,9 @@ class PendingWrite:
         if options.visibility == "private" and os.fstat(descriptor).st_mode & 0o077:
             raise UnsupportedError("this disk cannot keep a file private")
 
-    def _land(self, directory: int, has_permissions: bool, flush_directory: bool) -> LocalEntry:
+    def _rename_into_place(
+        self, directory: int, has_permissions: bool, flush_directory: bool
+    ) -> LocalEntry:
         """Under the directory's lock, check the write's conditions again and rename the file."""
         options, descriptor = self._options, self.file.descriptor
         with Locked(directory, conditional=options.is_conditional):

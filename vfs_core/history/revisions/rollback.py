@@ -33,7 +33,7 @@ def rollback(stack: Stack, revision: Revision | str, path: str) -> Revision:
     objects.unsaved_trees = live.trees
     planned = _plan(stack, objects, live, target, path)
     try:
-        _land(stack, objects, planned, live, over_quota=False)
+        _land(stack, objects, planned, live, quota_exempt=False)
     except BaseException:
         # The old and the wanted tree are both revisions, so nothing is lost if this fails too.
         with suppress(VFSError):
@@ -87,13 +87,13 @@ def _land(
     objects: Objects,
     planned: Sequence[Difference],
     live: Snapshot,
-    over_quota: bool,
+    quota_exempt: bool,
 ) -> None:
     steps = [
         Step(path, old and live.entry(path), new and _wanted(objects, new))
         for path, old, new in planned
     ]
-    restore(stack.files, steps, over_quota=over_quota, workers=readers(stack.history()))
+    restore(stack.files, steps, quota_exempt=quota_exempt, workers=readers(stack.history()))
 
 
 def _wanted(objects: Objects, node: Node) -> Wanted:
@@ -128,4 +128,4 @@ def _put_back(stack: Stack, planned: Sequence[Difference], before: Snapshot) -> 
 
     found = differences(objects.children, now.root, before.root, "", lambda *_: False)
     reverse = [each for each in found if each.is_change and is_ours(each.path, each.old)]
-    _land(stack, objects, reverse, now, over_quota=True)
+    _land(stack, objects, reverse, now, quota_exempt=True)

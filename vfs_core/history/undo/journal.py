@@ -42,7 +42,7 @@ class Journal:
         self.lock = new_lock()
         self.is_open = True
         #: Set by an undo, which must work even when the history's quota is full.
-        self.over_quota = False
+        self.quota_exempt = False
         self.result: Any = None
         self.part_of: str | None = None
         self.undoes: list[str] = []
@@ -89,7 +89,7 @@ class Journal:
             reason = f"too large to undo: it would have to save over {self._max_bytes:,} bytes"
             raise LimitError(reason, path=path, about_history=True)
 
-    def save_large(self, state: State, chunks: Iterable[bytes], over_quota: bool) -> State:
+    def save_large(self, state: State, chunks: Iterable[bytes], quota_exempt: bool) -> State:
         """Stream a file's bytes into a part of their own."""
         hasher = sha256()
 
@@ -101,12 +101,12 @@ class Journal:
         # A batch is saved from several threads. Stream only one large file at a time.
         with self._saving_large:
             part = f"{next(self._parts)}.data"
-            size = self._write(part, hashed(), over_quota)
+            size = self._write(part, hashed(), quota_exempt)
             self._saved_bytes += size
         return state._replace(content=hasher.hexdigest(), size=size, saved=(part, 0))
 
     def announce(
-        self, changes: Sequence[tuple[Transition, bytes | None]], over_quota: bool
+        self, changes: Sequence[tuple[Transition, bytes | None]], quota_exempt: bool
     ) -> range:
         """Write a step that lists the coming `changes`, and return their transition numbers.
 
@@ -134,7 +134,7 @@ class Journal:
             "part_of": self.part_of,
         }
         try:
-            self._write(part, frame(fields, *body), over_quota)
+            self._write(part, frame(fields, *body), quota_exempt)
         except BaseException:
             self._void += numbers
             raise
@@ -145,11 +145,11 @@ class Journal:
         self.transitions.update(zip(numbers, transitions, strict=True))
         return numbers
 
-    def _write(self, part: str, content: bytes | Iterable[bytes], over_quota: bool) -> int:
-        over_quota = over_quota or self.over_quota
+    def _write(self, part: str, content: bytes | Iterable[bytes], quota_exempt: bool) -> int:
+        quota_exempt = quota_exempt or self.quota_exempt
         self.written.append(path := part_path(self.id, part))
         return storage.write(
-            self.state, path, content, storage.UPKEEP if over_quota else PLAIN_WRITE
+            self.state, path, content, storage.UPKEEP if quota_exempt else PLAIN_WRITE
         ).size
 
     def landed(self, number: int, result: object) -> None:

@@ -105,7 +105,7 @@ class Recorder(View, fast_reads=True):
                     Write(path, data, expecting(self.inner, path, saved.entry, options))
                 )
             return self._land(
-                changes, partial(self.inner.write_many, conditional), over_quota=False
+                changes, partial(self.inner.write_many, conditional), quota_exempt=False
             )
 
         return self._in_steps(writes, save, land)
@@ -136,7 +136,7 @@ class Recorder(View, fast_reads=True):
                 hasher.update(chunk)
                 yield chunk
             change = self._after_write(path, saved, hasher.hexdigest(), options)
-            announced.append(self._announce([change], over_quota=False))
+            announced.append(self._announce([change], quota_exempt=False))
 
         with self._changing():
             saved = self._save_for_write(path, 0, options)
@@ -157,7 +157,7 @@ class Recorder(View, fast_reads=True):
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         def save(listed: Entry) -> Saved:
-            saved = self._saver.save(listed.path, over_quota=True)
+            saved = self._saver.save(listed.path, quota_exempt=True)
             if saved.entry is None:
                 raise NotFoundError(path=listed.path)
             if listed.version not in ("", saved.entry.version):
@@ -167,7 +167,7 @@ class Recorder(View, fast_reads=True):
         def land(ready: Sequence[tuple[Entry, Saved]]) -> Sequence[VFSError | None]:
             changes = [(Transition(e.path, saved.state, None), saved.data) for e, saved in ready]
             found = [saved.entry for _, saved in ready if saved.entry]
-            return self._land(changes, partial(self.inner.delete_many, found), over_quota=True)
+            return self._land(changes, partial(self.inner.delete_many, found), quota_exempt=True)
 
         with self._changing():
             admit(self.inner, [Intent(entry.path, None, None) for entry in entries])
@@ -197,7 +197,7 @@ class Recorder(View, fast_reads=True):
         ]
         with self._changing():
             act = partial(self.inner.remove_directories, entries)
-            return self._land(changes, act, over_quota=True) if entries else ()
+            return self._land(changes, act, quota_exempt=True) if entries else ()
 
     def make_link(self, path: str, target: str) -> Entry:
         with self._changing():
@@ -274,17 +274,17 @@ class Recorder(View, fast_reads=True):
     def _land_one(
         self, change: Transition, data: bytes | None, act: Callable[[], _Result]
     ) -> _Result:
-        outcomes = self._land([(change, data)], lambda: [outcome_of(act)()], over_quota=False)
+        outcomes = self._land([(change, data)], lambda: [outcome_of(act)()], quota_exempt=False)
         return _or_raise(outcomes[0])
 
     def _land(
         self,
         changes: Sequence[_Change],
         act: Callable[[], Sequence[_Result]],
-        over_quota: bool,
+        quota_exempt: bool,
     ) -> Sequence[_Result]:
         """Write `changes` to the journal, make them by calling `act`, and note each outcome."""
-        numbers, parents = self._announce(changes, over_quota)
+        numbers, parents = self._announce(changes, quota_exempt)
         try:
             outcomes = act()
         except VFSError as refusal:
@@ -293,7 +293,7 @@ class Recorder(View, fast_reads=True):
         self._settle(numbers, parents, outcomes)
         return outcomes
 
-    def _announce(self, changes: Sequence[_Change], over_quota: bool) -> tuple[range, int]:
+    def _announce(self, changes: Sequence[_Change], quota_exempt: bool) -> tuple[range, int]:
         """Write `changes` to the journal, after a transition for each parent that they create.
 
         Return the numbers of all the transitions, and the count of those parents.
@@ -308,7 +308,7 @@ class Recorder(View, fast_reads=True):
                     if not missing[directory]:
                         break
         parents = [self._new_directory(path) for path in missing if missing[path]]
-        return self._journal.announce([*parents, *changes], over_quota), len(parents)
+        return self._journal.announce([*parents, *changes], quota_exempt), len(parents)
 
     def _settle(self, numbers: range, parents: int, outcomes: Sequence[object]) -> None:
         # New parents stay uncertain: even a failed write may have made them.

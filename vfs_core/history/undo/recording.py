@@ -178,7 +178,7 @@ def _put_back(journal: Journal, numbers: Container[int] | None = None) -> list[s
             restore(
                 journal.files,
                 reversal.steps,
-                over_quota=True,
+                quota_exempt=True,
                 workers=readers(journal.state),
                 on_written=journal.restored.append,
             )
@@ -248,8 +248,10 @@ def _recover(stack: Stack, record: Record) -> tuple[bool, Sequence[str] | None]:
                 return False, []
             links = (Link(record.id, each) for each in record.transitions)
             reversal = reversing.plan(stack.files, journal.state, links)
-            journal.over_quota = True
-            restore(tracked.files, reversal.steps, over_quota=True, workers=readers(journal.state))
+            journal.quota_exempt = True
+            restore(
+                tracked.files, reversal.steps, quota_exempt=True, workers=readers(journal.state)
+            )
             journal.undoes.append(record.id)
             journal.result = reversal.overtaken
     except AlreadyRecordedError as done:

@@ -41,7 +41,7 @@ class Saver:
         path: str,
         *,
         if_version: str | None = None,
-        over_quota: bool = False,
+        quota_exempt: bool = False,
         check: Callable[[Entry | None], None] = lambda found: None,
     ) -> Saved:
         """Save the file or link at `path`, unless `check` refuses the change by raising."""
@@ -65,7 +65,7 @@ class Saver:
             self._journal.require_room(entry.size, path)
             if entry.size > SMALL_FILE:
                 chunks = files.stream(entry, reader)
-                return Saved(entry, self._journal.save_large(state, chunks, over_quota))
+                return Saved(entry, self._journal.save_large(state, chunks, quota_exempt))
             data = read_fully(reader, entry.size)
         return Saved(entry, state._replace(content=sha256(data).hexdigest(), size=len(data)), data)
 

@@ -28,7 +28,7 @@ def undo_records(stack: Stack, names: Sequence[str], force: bool, actor: str | N
     label = f"undo: {first.label}"[:200] if len(found) == 1 else f"undo: {len(found)} records"
     group = first.group if all(each.header.group == first.group for each in found) else None
     with joined(stack, label, actor=actor, group=group) as (tracked, journal):
-        journal.over_quota = True
+        journal.quota_exempt = True
         restore(tracked.files, reversal.steps, workers=readers(state))
         journal.undoes += (record.id for record in found)
     return journal.id

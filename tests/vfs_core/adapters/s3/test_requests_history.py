@@ -1,4 +1,4 @@
-"""The most requests that each history call and each action may make on S3."""
+"""The most requests that history calls and actions may make on S3."""
 
 import pytest
 
