@@ -14,7 +14,7 @@ from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.definition.policy import LruCache
 from vfs_actions.definition.results import Result
 from vfs_actions.runtime.call import Arguments, Call
-from vfs_actions.runtime.toolkit import Toolkit
+from vfs_actions.runtime.toolkit import Toolkit, hosted
 from vfs_core import ConfigError
 
 #: One `ActionContext` for every call, or a function from the framework's context to one.
@@ -41,15 +41,13 @@ class Binding:
     """A toolkit, and how to find each call's context."""
 
     def __init__(self, toolkit: Toolkit, source: ContextSource, approval: bool = False) -> None:
-        if not isinstance(toolkit, Toolkit):
-            raise ConfigError("the first argument must be a Toolkit")
         if not (source is None or isinstance(source, ActionContext) or callable(source)):
             raise ConfigError("context must be an ActionContext, or a function that returns one")
         if not isinstance(approval, bool):
             raise ConfigError(
                 "approval must be True or False; a function goes to Toolkit(approve=)"
             )
-        self.toolkit = toolkit
+        self.toolkit = hosted(toolkit)
         self.approval = approval
         self._source = source
         self._versions_read = LruCache(CACHE_BYTES)

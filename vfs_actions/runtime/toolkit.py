@@ -236,3 +236,14 @@ class Toolkit:
 
     def __repr__(self) -> str:
         return f"<Toolkit {', '.join(self.actions)}>"
+
+
+def hosted(toolkit: object) -> Toolkit:
+    """Validate the toolkit that is given to an integration or an agent, and return it."""
+    if not isinstance(toolkit, Toolkit):
+        raise ConfigError("toolkit must be a Toolkit")
+    kind = type(toolkit)
+    # Hosts use `call`, so a check in an overridden `run` would be skipped without a sign.
+    if kind.call is Toolkit.call and (kind.run, kind.arun) != (Toolkit.run, Toolkit.arun):
+        raise ConfigError("this would not call your run or arun; use approve=, or override call")
+    return toolkit

@@ -15,7 +15,7 @@ from vfs_actions.actions import BUILT_IN
 from vfs_actions.definition.action import Action, action
 from vfs_actions.definition.models import Input
 from vfs_actions.definition.running import RunningContext, Transaction
-from vfs_actions.runtime.toolkit import Toolkit
+from vfs_actions.runtime.toolkit import Toolkit, hosted
 from vfs_actions.tasks.messages import AgentState, Request, Signal
 from vfs_core import ConfigError, LimitError
 from vfs_core._support import arguments
@@ -59,9 +59,7 @@ class Agent:
     ) -> None:
         self.name = arguments.text("name", name)
         self.state = _checked_state(state)
-        self.toolkit = Toolkit() if toolkit is None else toolkit
-        if not isinstance(self.toolkit, Toolkit):
-            raise ConfigError("toolkit must be a Toolkit")
+        self.toolkit = Toolkit() if toolkit is None else hosted(toolkit)
         if not isinstance(routes, Mapping) or not routes:
             raise ConfigError("routes must be a mapping from signal types to actions")
         self.routes: Mapping[str, Action] = MappingProxyType(

@@ -12,6 +12,9 @@ import pytest
 
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, Pause, RunningContext, Toolkit, action
+from vfs_actions.integrations.langchain import file_tools
+from vfs_actions.integrations.mcp import create_server
+from vfs_actions.tasks import Agent
 from vfs_core import ConfigError, open_filesystem
 
 WRITE = ("write_file", {"path": "a", "content": "1"})
@@ -255,3 +258,20 @@ def test_a_change_that_version_0_1_0_made_in_two_stores_replays_and_undoes_whole
     toolkit = Toolkit(allow="write", extra=[both])
     assert toolkit.run("both", {}, context, request_id="r1").replayed
     assert toolkit.run("undo", {}, context).ok and contents(one) == contents(two) == {}
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        lambda toolkit, context: file_tools(toolkit, context=context),
+        create_server,
+        lambda toolkit, context: Agent("a", {"vfs.request": "stat"}, toolkit=toolkit),
+    ],
+)
+def test_a_host_refuses_a_toolkit_whose_own_run_it_would_skip(host, context):
+    class Careful(Toolkit):
+        def run(self, *arguments, **options):
+            return self.decline(*arguments)
+
+    with pytest.raises(ConfigError, match="override call"):
+        host(Careful(), context)

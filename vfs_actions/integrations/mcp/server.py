@@ -19,7 +19,7 @@ from vfs_actions.definition.models import Page
 from vfs_actions.definition.results import Preview, Result
 from vfs_actions.integrations.binding import Paused, as_base64
 from vfs_actions.runtime.call import Call, Pause
-from vfs_actions.runtime.toolkit import Toolkit
+from vfs_actions.runtime.toolkit import Toolkit, hosted
 from vfs_core import ConfigError
 
 _INSTRUCTIONS = "File tools. Paths are relative to the root and use /."
@@ -57,8 +57,7 @@ def create_server(
         >>> from vfs_actions.integrations.mcp import create_server
         >>> server = create_server(toolkit, context)  # Then: await serve_stdio(server)
     """
-    if not isinstance(toolkit, Toolkit):
-        raise ConfigError("the first argument must be a Toolkit")
+    hosted(toolkit)
     if not isinstance(context, ActionContext) and not callable(context):
         raise ConfigError("context must be an ActionContext, or a function that gives one")
 
