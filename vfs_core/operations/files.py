@@ -23,7 +23,7 @@ from vfs_core.errors import (
 )
 from vfs_core.operations import links
 from vfs_core.paths import normalize
-from vfs_core.views.protocol import Intent, admit, quotas
+from vfs_core.views.protocol import Intent, admit, is_view
 
 CHUNK_SIZE = 2**20
 #: The total time that a change may pause between retries while it keeps losing races.
@@ -147,11 +147,12 @@ def file_or_none(found: Entry | None) -> Entry | None:
 
 
 def write_many(store: Adapter, writes: Sequence[Write]) -> list[Entry]:
-    def replaced(path: str) -> Entry | None:
+    view, intents = store if is_view(store) else None, []
+    for path, data, _ in writes:
         # Only a quota needs the old size, and looking it up may cost a request per file.
-        return file_or_none(links.locate(store, path)[1]) if quotas(store, path) else None
-
-    admit(store, [Intent(path, replaced(path), "file", len(data)) for path, data, _ in writes])
+        found = links.locate(store, path)[1] if view is not None and view.quotas(path) else None
+        intents.append(Intent(path, found and file_or_none(found), "file", len(data)))
+    admit(store, intents)
     entries = []
     for each, outcome in zip(writes, store.write_many(writes), strict=True):
         if isinstance(outcome, LinkMet):

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from vfs_core.adapter import Adapter, Origin, WriteOptions
-from vfs_core.entries import Entry, Kind, kind_of
+from vfs_core.entries import Entry, Kind
 
 
 class QuotaExempt(WriteOptions):
@@ -88,24 +88,29 @@ class ViewProtocol(Adapter):
         self.admit([Intent(path, None, kind)])
 
 
+def is_view(store: Adapter) -> TypeGuard[ViewProtocol]:
+    """Whether `store` is a view. `isinstance` is several times slower on an abstract class."""
+    return ViewProtocol in type(store).__mro__
+
+
 def admit(store: Adapter, intents: Sequence[Intent]) -> None:
     """See `ViewProtocol.admit`. A store is asked only whether it could hold the new entries."""
-    if isinstance(store, ViewProtocol):
+    if is_view(store):
         store.admit(intents)
         return
     for intent in intents:
-        if intent.kind is not None and intent.kind != kind_of(intent.found):
-            store.check_path(intent.path, intent.kind)
+        if (kind := intent.kind) and (intent.found is None or intent.found.kind != kind):
+            store.check_path(intent.path, kind)
 
 
 def quotas(store: Adapter, path: str) -> Sequence[object]:
     """See `ViewProtocol.quotas`. A store has none."""
-    return store.quotas(path) if isinstance(store, ViewProtocol) else ()
+    return store.quotas(path) if is_view(store) else ()
 
 
 def origin(store: Adapter, path: str) -> Origin:
     """See `ViewProtocol.origin`. A store is the origin of its own files."""
-    return store.origin(path) if isinstance(store, ViewProtocol) else Origin(store, path)
+    return store.origin(path) if is_view(store) else Origin(store, path)
 
 
 def require_readable(store: Adapter, path: str) -> None:
@@ -115,7 +120,7 @@ def require_readable(store: Adapter, path: str) -> None:
 
 def make_directories(store: Adapter, modes: Mapping[str, int | None]) -> None:
     """See `ViewProtocol.make_directories`."""
-    if isinstance(store, ViewProtocol):
+    if is_view(store):
         store.make_directories(modes)
     else:
         _make_one_by_one(store, modes)

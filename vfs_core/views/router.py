@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
 from operator import attrgetter
-from typing import Any, BinaryIO, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar, TypeVarTuple
 
 from vfs_core import paths
 from vfs_core.adapter import (
@@ -33,7 +33,7 @@ from vfs_core.errors import (
 )
 from vfs_core.views.protocol import Intent, ViewProtocol, admit, origin, quotas
 
-_Arguments = ParamSpec("_Arguments")
+_Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 _Item = TypeVar("_Item", Entry, Write, Intent)
 
@@ -55,15 +55,11 @@ class Route(NamedTuple):
         return paths.rebase(path, self.root, self.point)
 
     def call(
-        self,
-        method: Callable[Concatenate[str, _Arguments], _Result],
-        path: str,
-        *arguments: _Arguments.args,
-        **options: _Arguments.kwargs,
+        self, method: Callable[[str, *_Arguments], _Result], path: str, *arguments: *_Arguments
     ) -> _Result:
         """Call a method of `adapter` for the caller's `path`, and translate any error."""
         try:
-            return method(paths.rebase(path, self.point, self.root), *arguments, **options)
+            return method(paths.rebase(path, self.point, self.root), *arguments)
         except VFSError as error:
             raise self.translate(error, path) from None
 
