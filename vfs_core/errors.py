@@ -22,11 +22,13 @@ class VFSError(Exception):
     _default_reason: ClassVar[str] = "the operation failed"
     _errno: ClassVar[int | None] = None
     errno: int | None
+    about_history = False
 
     def __init__(
         self, reason: str | None = None, *, path: str | None = None, about_history: bool = False
     ) -> None:
-        self.about_history = about_history or self.code == "corrupt"
+        if about_history:
+            self.about_history = True
         self.reason = reason or self._default_reason
         self.path = path
         super().__init__(self.reason)
@@ -145,6 +147,7 @@ class CorruptError(VFSError, OSError):
     """The stored history is damaged. `Filesystem.delete_history` starts it afresh."""
 
     code = "corrupt"
+    about_history = True
     _default_reason = "the history is damaged"
 
 

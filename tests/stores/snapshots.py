@@ -1,5 +1,7 @@
 """Plain pictures of a tree, to compare before and after."""
 
+import base64
+import json
 import os
 from pathlib import Path
 
@@ -30,3 +32,10 @@ def on_disk(root):
 
 def changes(found):
     return [(change.path, change.kind) for change in found]
+
+
+def unpack(sample, folder):
+    """Write out the files of a stored sample, which is JSON from paths to base64."""
+    for path, data in json.loads(sample.read_text()).items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(base64.b64decode(data))

@@ -159,9 +159,10 @@ class Transaction:
             raise AccessDeniedError("this action may only read")
         if fs is None:
             fs = views.writable
-            if fs.supports("write") and self._on_drafts:
+            is_writable = fs.supports("write")
+            if is_writable and self._on_drafts:
                 fs = self.drafts[name] = fs.draft()
-            if fs.supports("write") and self.policy.undo:
+            if is_writable and self.policy.undo:
                 fs = self._record(fs, self._recordings)
             self._opened[views.id] = fs
         return fs

@@ -370,16 +370,18 @@ class Call:
             raise previews.stale_preview()
 
     def _change_as_previewed(self, real: Transaction) -> None:
-        held = self._held
-        is_reusable = held is not None and not self._writes_history(held[1])
-        preview, drafted = held if held and is_reusable else self._draft_again()
+        if self._held is not None and not self._writes_history(self._held[1]):
+            self._require_digest(self._held[0])
+            previews.apply_drafts(self._held[1], real, self.name)
+            return
+        preview, drafted = self._draft_again()
         self._require_digest(preview)
-        if is_reusable or not self._writes_history(drafted):
-            previews.apply_drafts(drafted, real, self.name)
-        else:
-            # A draft cannot carry history over, so the action runs again, and is compared.
+        if self._writes_history(drafted):
+            # A draft cannot carry history over, so run the action for real, and compare.
             self._execute(real)
             previews.require_same_changes(drafted, real)
+        else:
+            previews.apply_drafts(drafted, real, self.name)
 
     def _draft_again(self) -> tuple[Preview, Transaction]:
         try:

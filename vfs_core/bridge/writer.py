@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from vfs_core.adapter import Content, chunks_of
 from vfs_core.entries import Entry
-from vfs_core.errors import VFSError
+from vfs_core.errors import ABSENT, VFSError
 from vfs_core.filesystem import Filesystem
 from vfs_core.operations.handles import BinaryWriter
 from vfs_core.paths import parent
@@ -167,17 +167,23 @@ def _is_in_finalizer() -> bool:
 
 def _keep_old_file(fs: Filesystem, path: str, publish: _Publish, new: Content) -> Entry:
     """Publish `new` only if no file is at `path`. Otherwise back `new` up."""
-    if not fs.exists(path):
+    try:
+        old = fs.stat(path)
+    except ABSENT:
         return publish(new)
     _log.warning("%r was left as it was. The new file %s", path, _back_up(fs, path, new))
-    return fs.stat(path)
+    return old
 
 
 def _back_up_larger_file(
     fs: Filesystem, path: str, size: int, publish: _Publish, new: Content
 ) -> Entry:
     """Publish `new`. If the file at `path` is larger, `new` may be cut short, so back that up."""
-    if fs.exists(path) and fs.stat(path).size > size:
+    try:
+        old = fs.stat(path)
+    except ABSENT:
+        return publish(new)
+    if old.size > size:
         where = _back_up(fs, path, fs.read_stream(path))
         _log.warning(
             "%r is replaced by a stream that may be cut short. The old file %s", path, where

@@ -1,15 +1,14 @@
 """`Call`, the `Pause` that a host adds to it, and the two kinds of context."""
 
 import asyncio
-import base64
 import gc
-import json
 import threading
 import tracemalloc
 from pathlib import Path
 
 import pytest
 
+from tests.stores.snapshots import unpack
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, Pause, RunningContext, Toolkit, action
 from vfs_actions.integrations.langchain import file_tools
@@ -249,10 +248,7 @@ def test_a_label_never_links_two_records(fs, toolkit, context, label):
 
 
 def test_a_change_that_version_0_1_0_made_in_two_stores_replays_and_undoes_whole(tmp_path):
-    stored = json.loads(Path(__file__).with_name("format_1_run.json").read_text())
-    for path, data in stored.items():
-        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / path).write_bytes(base64.b64decode(data))
+    unpack(Path(__file__).with_name("format_1_run.json"), tmp_path)
     one, two = open_filesystem(tmp_path / "one"), open_filesystem(tmp_path / "two")
     context = ActionContext(one, filesystems={"two": two}, run_id="run")
     toolkit = Toolkit(allow="write", extra=[both])

@@ -1,19 +1,15 @@
 """What an earlier version stored must still open. Never regenerate a sample; add a new one."""
 
-import base64
-import json
 from pathlib import Path
 
 import pytest
 
-from tests.stores.snapshots import picture
+from tests.stores.snapshots import picture, unpack
 from vfs_core import AlreadyRecordedError, open_filesystem
 
 
 def test_a_history_in_format_1_opens_whole(tmp_path):
-    for path, data in json.loads(Path(__file__).with_name("format_1.json").read_text()).items():
-        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / path).write_bytes(base64.b64decode(data))
+    unpack(Path(__file__).with_name("format_1.json"), tmp_path)
     fs = open_filesystem(tmp_path)
     fs.verify()
 

@@ -165,12 +165,9 @@ class Journal:
         storage.write(self.state, part_path(self.id, records.BEAT), b"", storage.UPKEEP)
 
     def record(self, outcome: str) -> Record:
-        record = Record(self.id, self.header, outcome, part_of=self.part_of)
-        if outcome != "put back":
-            record = record._replace(transitions=list(self.transitions.values()))
-        return (
-            record._replace(undoes=self.undoes, result=self.result) if outcome == "done" else record
-        )
+        transitions = [] if outcome == "put back" else list(self.transitions.values())
+        undoes, result = (self.undoes, self.result) if outcome == "done" else ((), None)
+        return Record(self.id, self.header, outcome, transitions, undoes, result, self.part_of)
 
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError("a recording cannot be pickled; record in the process that writes")
