@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 from vfs_core._support.lazy import on_first_use
 from vfs_core.adapter import Adapter, Content, LinkMet, ScanOptions, Write, WriteOptions
 from vfs_core.adapters.memory import MemoryAdapter
-from vfs_core.entries import Change, Entry, Kind, Progress, Usage, Visibility
+from vfs_core.entries import Attributes, Change, Entry, Kind, Progress, Usage, Visibility
 from vfs_core.errors import (
     AccessDeniedError,
     AlreadyExistsError,
     ConfigError,
     ConflictError,
     CorruptError,
+    IncompleteError,
     InvalidPathError,
     IsDirectoryError,
     LimitError,
@@ -58,6 +59,7 @@ __all__ = [
     "AlreadyExistsError",
     "AlreadyRecordedError",
     "AsyncFilesystem",
+    "Attributes",
     "Change",
     "ConfigError",
     "ConflictError",
@@ -69,6 +71,7 @@ __all__ = [
     "FsspecAdapter",
     "GlobPattern",
     "IgnoreRules",
+    "IncompleteError",
     "Intent",
     "InvalidPathError",
     "IsDirectoryError",

@@ -17,13 +17,14 @@ from typing import BinaryIO, Literal, NamedTuple, TypeAlias
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel, outcome_of
 from vfs_core._support.readers import read_fully
-from vfs_core.entries import Entry, Kind, Visibility, mode_with, visibility_of
+from vfs_core.entries import Attributes, Entry, Extras, Kind, Visibility, mode_with, visibility_of
 from vfs_core.errors import (
     ABSENT,
     AccessDeniedError,
     AlreadyExistsError,
     ConflictError,
     IsDirectoryError,
+    NotDirectoryError,
     UnsupportedError,
     VFSError,
 )
@@ -37,6 +38,7 @@ Capability: TypeAlias = Literal[
     "signed_url",
     "modes",  # entries have a `mode`, which an overwrite keeps and which decides visibility
     "links",
+    "attributes",  # a write applies `extras` and `modified_ns`, or else narrows access
     "remote",  # a call costs a round trip
     "implicit_directories",  # a directory that was never created disappears with its last file
 ]
@@ -53,6 +55,10 @@ class WriteOptions(NamedTuple):
         mode: Permission bits. A store without modes ignores them.
         parent_mode: The mode of any parent directory that this write creates.
         durable: Flush even if the store was opened with `durable=False`.
+        modified_ns: The time to give the file, in place of the current time.
+        extras: Give the file exactly these `Attributes.extras`, not those of a file that it
+            replaces. A store ignores names that it does not know. If it cannot apply an owner, a
+            group or an ACL, it narrows the mode, so that nobody gains access.
     """
 
     overwrite: bool = True
@@ -62,11 +68,17 @@ class WriteOptions(NamedTuple):
     mode: int | None = None
     parent_mode: int | None = None
     durable: bool = False
+    modified_ns: int | None = None
+    extras: Extras | None = None
 
     @property
     def is_conditional(self) -> bool:
         """Whether the write depends on what is at the path."""
         return self.if_version is not None or not self.overwrite
+
+    def giving(self, attributes: Attributes) -> WriteOptions:
+        """Return these options, for a file that is to have `attributes`."""
+        return self._replace(**attributes._asdict())
 
 
 PLAIN_WRITE = WriteOptions()
@@ -195,7 +207,7 @@ class Adapter(ABC):
         Args:
             content: Bytes, or an iterable of them, to be read to its end before the file changes.
             options: Raise `UnsupportedError` for one that the store cannot honour. Only `mode`,
-                `parent_mode` and `content_type` may be ignored.
+                `parent_mode`, `content_type`, `modified_ns` and `extras` may be ignored.
 
         Returns:
             The new file's entry.
@@ -293,7 +305,8 @@ class Adapter(ABC):
         Args:
             origin: Where the file is. It may be another store, of any kind.
             source: The entry of the version to copy.
-            options: As for `write`. Without a `content_type`, the copy gets the source's.
+            options: As for `write`. The copy gets the source's `content_type` and `extras`, other
+                than its grants, unless they are given.
 
         Returns:
             The copy's entry. Or `None`, with nothing done, to have the file read and written.
@@ -310,6 +323,25 @@ class Adapter(ABC):
         """
         return False
 
+    def append(self, path: str, data: bytes) -> Entry | None:
+        """Add `data` to the file `path` in place, so that a program that has it open keeps it.
+
+        If the write fails, cut the file back to its old size.
+
+        Returns:
+            The file's entry, whose size is where `data` ends. Or `None`, with nothing done, to
+            have the file rewritten. Return that for a missing file too.
+        """
+        return None
+
+    def truncate(self, path: str, size: int, if_version: str) -> Entry | None:
+        """Cut the file `path` to `size` bytes in place, if it has the version `if_version`.
+
+        Returns:
+            As for `append`.
+        """
+        return None
+
     # Capabilities. Implement the methods of each one that `capabilities` claims.
 
     def supports(self, capability: Capability, path: str = "") -> bool:
@@ -323,6 +355,28 @@ class Adapter(ABC):
     def set_mode(self, path: str, mode: int) -> None:
         """Set the permission bits of `path` to `mode`."""
         raise UnsupportedError("this store has no file modes", path=path)
+
+    def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
+        """Return all that the store keeps about `entry`, which this adapter returned.
+
+        If `with_acl` is false, a store where the ACL costs a request of its own leaves it out.
+        """
+        if entry.kind != "file":
+            return Attributes(entry.mode if entry.kind == "directory" else None)
+        is_public = False
+        if with_acl and entry.mode is None:
+            # If the visibility cannot be read, assume private, which exposes nothing.
+            with suppress(UnsupportedError, AccessDeniedError):
+                is_public = self.get_visibility(entry.path) == "public"
+        return Attributes(entry.mode, None, entry._content_type, "public" if is_public else None)
+
+    def set_attributes(self, path: str, attributes: Attributes) -> None:
+        """Give the directory or link `path` the mode and extras in `attributes`, as a write would.
+
+        A field that is `None` stays as it is.
+        """
+        if attributes.mode is not None and self.supports("modes", path):
+            self.set_mode(path, attributes.mode)
 
     def get_visibility(self, path: str) -> Visibility:
         """Return whether `path` is public or private. The default goes by its mode."""
@@ -360,6 +414,13 @@ class Adapter(ABC):
 
         It lets a change to many paths be refused before its first write, such as for a long name.
         """
+
+    def is_same_name(self, path: str, other: str) -> bool:
+        """Whether the store takes `path` and `other` for one path, whether or not it exists.
+
+        It is asked only of two that differ just in letter case or Unicode form, so it may be slow.
+        """
+        return False
 
     def addresses(self, path: str) -> Sequence[str]:
         """Return `/`-separated names for the storage at and below `path`.
@@ -433,6 +494,48 @@ def find_unless_behind_link(store: Adapter, path: str) -> Entry | None:
         return store.stat(path)
     except (*ABSENT, LinkMet):
         return None
+
+
+def scan_readable(
+    store: Adapter, path: str, options: ScanOptions, denied: Callable[[VFSError], object]
+) -> Iterator[Entry]:
+    """As `Adapter.scan`, but pass over a subdirectory that may not be listed.
+
+    `denied` is called with the error of each one, after the directory itself has been yielded.
+    """
+    closed: set[str] = set()
+    resumed = options
+    while True:
+        try:
+            yield from store.scan(path, resumed)
+            return
+        except AccessDeniedError as error:
+            directory = error.path
+            if directory in (None, path, *closed) or not paths.is_within(directory or "", path):
+                raise
+            denied(error)
+            closed.add(directory or "")
+            resumed = options._replace(
+                after=f"{directory}/",
+                descend=lambda each: each not in closed and (options.descend or bool)(each),
+            )
+
+
+def require_no_clash(store: Adapter, new_files: Iterable[str]) -> None:
+    """Raise if one of `new_files` has a directory's name, or is below a file.
+
+    Only a store with implicit directories needs the check: its plain writes cannot tell.
+    """
+    listed = [path for path in new_files if store.supports("implicit_directories", path)]
+    parents = paths.all_ancestors(listed)
+    asked = [*parents, *listed]
+    for path, found in zip(
+        asked, in_parallel(lambda path: find(store, path), asked, store.concurrency), strict=True
+    ):
+        if found is not None and path in parents and found.kind != "directory":
+            raise NotDirectoryError(path=next(e for e in listed if paths.is_within(e, path)))
+        if found is not None and path not in parents and found.kind == "directory":
+            raise IsDirectoryError(path=path)
 
 
 def mode_for(store: Adapter, kind: Kind, path: str, asked: int | None) -> int | None:

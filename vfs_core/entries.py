@@ -11,6 +11,33 @@ if TYPE_CHECKING:
 
 Kind: TypeAlias = Literal["file", "directory", "symlink", "other"]
 Visibility: TypeAlias = Literal["public", "private"]
+#: The attributes that only some stores have, as pairs of name and value, sorted by name.
+Extras: TypeAlias = tuple[tuple[str, str], ...]
+
+#: The extras that decide who can read an entry. On disk they are the numeric owner and group, and
+#: the POSIX ACLs in hex. `own:grants` is an S3 ACL that `visibility` alone does not describe.
+ACCESS_EXTRAS = frozenset({"owner", "group", "acl", "default-acl", "own:grants"})
+#: An extra whose name starts with this is valid only in the store that it came from.
+OWN_EXTRA = "own:"
+
+
+class Attributes(NamedTuple):
+    """Everything that a store keeps about an entry, besides its name and content.
+
+    Attributes:
+        mode: The permission bits. On S3, those that a copy from disk left in the metadata.
+        modified_ns: The time of the last change, in nanoseconds since the epoch, if a write can
+            set it again.
+        content_type: The media type that is stored, not one guessed from the name.
+        visibility: `"public"` for a public file on a store without modes. Otherwise `None`.
+        extras: All the rest, such as the owner, an ACL or S3 headers. `None` if not known.
+    """
+
+    mode: int | None = None
+    modified_ns: int | None = None
+    content_type: str | None = None
+    visibility: Visibility | None = None
+    extras: Extras | None = None
 
 
 class Entry:
@@ -81,6 +108,14 @@ class Entry:
         return self._version
 
     @property
+    def stamp(self) -> str:
+        """An opaque string that changes when the content or the `Attributes` do, or `""`.
+
+        History uses it to skip unchanged entries. The default adds the time to `version`.
+        """
+        return self._version and f"{self._version}@{self._mtime or 0:.0f}"
+
+    @property
     def mode(self) -> int | None:
         """The permission bits, or `None` on a store without them."""
         return self._mode
@@ -132,13 +167,16 @@ class Change(NamedTuple):
 
     Attributes:
         path: What differs. An added or deleted directory is listed only if nothing in it is.
-        kind: `"added"`, `"modified"` or `"deleted"`.
-        entry_kind: What is at the path, or what was there if it was deleted.
+        kind: `"added"`, `"modified"`, `"deleted"` or `"moved"`. The path that something was moved
+            to has a change of its own, `"added"` or `"modified"`.
+        entry_kind: What is at the path, or what was there if it was deleted or moved.
+        to: Where it was moved to.
     """
 
     path: str
-    kind: Literal["added", "modified", "deleted"]
+    kind: Literal["added", "modified", "deleted", "moved"]
     entry_kind: Kind = "file"
+    to: str | None = None
 
 
 class Usage(NamedTuple):
@@ -186,6 +224,14 @@ def mode_with(mode: int, visibility: Visibility | None, kind: Kind = "file") -> 
     if visibility == "private":
         return mode & ~0o077
     return mode | (0o055 if kind == "directory" else 0o044)
+
+
+def mode_without_acl(mode: int, extras: Extras | None) -> int:
+    """Return the mode that is safe on a store that cannot keep the ACL in `extras`, if it has one.
+
+    With an ACL, the bits for group and others do not say who has access.
+    """
+    return mode & 0o700 if any(name == "acl" for name, _ in extras or ()) else mode
 
 
 def guess_content_type(path: str) -> str:

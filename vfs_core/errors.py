@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 
@@ -127,6 +127,41 @@ class ConflictError(VFSError, OSError):
     def __str__(self) -> str:
         others = len(self._paths) - 1
         return super().__str__() + (f" and {others} more" if others > 0 else "")
+
+
+class IncompleteError(VFSError, OSError):
+    """A commit, rollback or mirror could not handle some paths. It did all the rest.
+
+    `reason` and `path` are as for `VFSError`.
+
+    Attributes:
+        causes: Why each path was left out, by path.
+        result: What the call would have returned.
+    """
+
+    code = "incomplete"
+    _default_reason = "some paths were left out"
+
+    def __init__(
+        self,
+        reason: str | None = None,
+        *,
+        causes: Mapping[str, str] | None = None,
+        result: Any = None,
+    ) -> None:
+        self.causes = dict(sorted((causes or {}).items()))
+        self.result = result
+        super().__init__(reason, path=next(iter(self.causes), None))
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The paths that were left out, sorted. A directory stands for all that is in it."""
+        return tuple(self.causes)
+
+    def __str__(self) -> str:
+        others = len(self.causes) - 1
+        cause = f" ({self.causes[self.path]})" if self.path in self.causes else ""
+        return super().__str__() + cause + (f" and {others} more" if others > 0 else "")
 
 
 class UnsupportedError(VFSError, io.UnsupportedOperation):

@@ -240,7 +240,8 @@ class Filesystem:
         """Whether this filesystem has the feature `name`. An unknown name is a `ConfigError`.
 
         The features are `"write"`, `"conditional_write"`, `"visibility"`, `"revisions"`,
-        `"signed_url"`, `"modes"`, `"links"`, `"implicit_directories"` and `"remote"`.
+        `"signed_url"`, `"modes"`, `"links"`, `"attributes"`, `"implicit_directories"` and
+        `"remote"`.
         """
         return self._stack.supports(name)
 

@@ -150,7 +150,7 @@ def mirror(
     Example:
         >>> entry = fs.write("a.txt", "hello")
         >>> mirror(fs, open_filesystem("memory://"))
-        [Change(path='a.txt', kind='added', entry_kind='file')]
+        [Change(path='a.txt', kind='added', entry_kind='file', to=None)]
     """
     from vfs_core.operations.mirror import mirror_stacks
 

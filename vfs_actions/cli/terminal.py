@@ -87,7 +87,7 @@ class Printer:
         if self.as_json:
             self.json_list(change._asdict() for change in changes)
             return
-        for path, kind, entry_kind in changes:
+        for path, kind, entry_kind, _ in changes:
             self.line(
                 (f"{kind:<9}", _CHANGE_COLOURS[kind]), path, "/" * (entry_kind == "directory")
             )

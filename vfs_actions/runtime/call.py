@@ -79,7 +79,7 @@ class Call:
     Example:
         >>> call = toolkit.call("write_file", {"path": "plan.md", "content": "ship\\n"}, context)
         >>> call.preview().changes
-        [Change(path='plan.md', kind='added', entry_kind='file')]
+        [Change(path='plan.md', kind='added', entry_kind='file', to=None)]
         >>> call.run().text
         "Created 'plan.md' (5 bytes)."
     """

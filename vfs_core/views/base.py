@@ -18,7 +18,7 @@ from vfs_core.adapter import (
     Write,
     WriteOptions,
 )
-from vfs_core.entries import Entry, Kind, Visibility
+from vfs_core.entries import Attributes, Entry, Kind, Visibility
 from vfs_core.errors import VFSError
 from vfs_core.views.protocol import Intent, ViewProtocol, admit, origin, quotas
 
@@ -35,7 +35,7 @@ class View(ViewProtocol):
     back those that it has no need to see with class keywords, which are not inherited:
 
     - `fast_reads=True`: `read`, `scan` and the source of a copy skip `open` and `list`.
-    - `fast_writes=True`: `write_many` and `copy_from` skip `write`.
+    - `fast_writes=True`: `write_many`, `copy_from`, `append` and `truncate` skip `write`.
     - `fast_deletes=True`: `delete_many` and `remove_directories` skip their single forms.
     - All three, and neither check overridden: `move` is a rename.
 
@@ -107,6 +107,10 @@ class View(ViewProtocol):
         self.check_read(path)
         return self.inner.open(path)
 
+    def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
+        self.check_read(entry.path)
+        return self.inner.attributes(entry, with_acl)
+
     def get_visibility(self, path: str) -> Visibility:
         self.check_read(path)
         return self.inner.get_visibility(path)
@@ -153,6 +157,10 @@ class View(ViewProtocol):
         self.check_change(path)
         self.inner.set_mode(path, mode)
 
+    def set_attributes(self, path: str, attributes: Attributes) -> None:
+        self.check_change(path)
+        self.inner.set_attributes(path, attributes)
+
     def set_visibility(self, path: str, visibility: Visibility) -> None:
         self.check_change(path)
         self.inner.set_visibility(path, visibility)
@@ -191,6 +199,18 @@ class View(ViewProtocol):
         self.check_change(path, "file")
         return self.inner.copy_from(origin, source, path, options)
 
+    def append(self, path: str, data: bytes) -> Entry | None:
+        if not self._fast_writes:
+            return None
+        self.check_change(path, "file")
+        return self.inner.append(path, data)
+
+    def truncate(self, path: str, size: int, if_version: str) -> Entry | None:
+        if not self._fast_writes:
+            return None
+        self.check_change(path, "file")
+        return self.inner.truncate(path, size, if_version)
+
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         if not self._fast_deletes:
             return super().delete_many(entries)
@@ -218,6 +238,9 @@ class View(ViewProtocol):
 
     def quotas(self, path: str) -> Sequence[object]:
         return quotas(self.inner, path)
+
+    def is_same_name(self, path: str, other: str) -> bool:
+        return self.inner.is_same_name(path, other)
 
     def addresses(self, path: str) -> Sequence[str]:
         return self.inner.addresses(path)

@@ -22,7 +22,7 @@ from vfs_core.adapter import (
     Write,
     WriteOptions,
 )
-from vfs_core.entries import Entry, Kind, Visibility
+from vfs_core.entries import Attributes, Entry, Kind, Visibility
 from vfs_core.errors import (
     ABSENT,
     AccessDeniedError,
@@ -269,6 +269,16 @@ class Router(ViewProtocol):
             return False
         return route.call(route.adapter.move, source, route.inward(path), overwrite)
 
+    def append(self, path: str, data: bytes) -> Entry | None:
+        route = self._file_route(path)
+        entry = route.call(route.adapter.append, path, data)
+        return entry and entry.at(path)
+
+    def truncate(self, path: str, size: int, if_version: str) -> Entry | None:
+        route = self._file_route(path)
+        entry = route.call(route.adapter.truncate, path, size, if_version)
+        return entry and entry.at(path)
+
     def delete(self, path: str, if_version: str | None = None) -> None:
         route = self._file_route(path)
         route.call(route.adapter.delete, path, if_version)
@@ -302,6 +312,22 @@ class Router(ViewProtocol):
     def set_mode(self, path: str, mode: int) -> None:
         route = self._route(path)
         route.call(route.adapter.set_mode, path, mode)
+
+    def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
+        if entry.path in self._fixed and entry.mode is None:
+            return Attributes()
+        route = self._route(entry.path)
+        return route.call(lambda at: route.adapter.attributes(entry.at(at), with_acl), entry.path)
+
+    def set_attributes(self, path: str, attributes: Attributes) -> None:
+        route = self._route(path)
+        route.call(route.adapter.set_attributes, path, attributes)
+
+    def is_same_name(self, path: str, other: str) -> bool:
+        route = self._route(path)
+        if route is not self._route(other):
+            return False
+        return route.call(route.adapter.is_same_name, path, route.inward(other))
 
     def get_visibility(self, path: str) -> Visibility:
         route = self._route(path)

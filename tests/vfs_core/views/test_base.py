@@ -12,6 +12,7 @@ from tests.stores.trees import contents
 from vfs_core import (
     AccessDeniedError,
     Adapter,
+    Attributes,
     Entry,
     Filesystem,
     Intent,
@@ -159,6 +160,7 @@ FILE = Entry("a", "file")
 READS = {
     **dict.fromkeys(["stat", "list", "scan", "open", "read", "origin", "public_url"], ("a",)),
     **dict.fromkeys(["get_visibility", "read_link", "link_met"], ("a",)),
+    "attributes": (FILE,),
     "signed_url": ("a", timedelta(hours=1)),
 }
 CHANGES = {
@@ -171,11 +173,16 @@ CHANGES = {
     "remove_directories": ([Entry("a", "directory")],),
     "make_directories": ({"a": None},),
     "make_link": ("a", "b"),
+    "append": ("a", b"1"),
+    "truncate": ("a", 0, "v"),
+    "set_attributes": ("a", Attributes(0o700)),
     "set_mode": ("a", 0o600),
     "set_visibility": ("a", "public"),
 }
 PLANS = {"admit": ([Intent("a", None, "file")],), "check_path": ("a", "file")}
-UNCHECKED = {"supports", "new_mode", "quotas", "addresses", "is_public", "sweep", "close"}
+UNCHECKED = {
+    *("supports", "new_mode", "quotas", "addresses", "is_same_name", "is_public", "sweep", "close")
+}
 
 
 def test_a_store_knows_nothing_of_what_views_say_to_each_other():
@@ -199,7 +206,7 @@ def test_every_method_is_checked_before_the_store_is_called(name, fast):
                 raise AccessDeniedError(path=path)
 
     method, arguments = getattr(Checked(Untouchable()), name), (READS | CHANGES | PLANS)[name]
-    if name == "move" or (name == "copy_from" and not fast):
+    if name == "move" or (name in ("copy_from", "append", "truncate") and not fast):
         assert not method(*arguments)  # Declined, so the caller goes through `write`.
         return
     with pytest.raises(AccessDeniedError):
@@ -220,10 +227,11 @@ LEFT_TO_DEFAULTS = {
     "Overlay": {
         *("write_many", "copy_from", "move", "delete_many", "remove_directories"),
         *("make_directories", "check_path", "sweep", "is_public", "close"),
+        *("append", "truncate", "attributes", "set_attributes", "is_same_name"),
     },
 }
 READ_PATHS = {"read", "scan", "origin"}
-WRITE_PATHS = {"write_many", "copy_from"}
+WRITE_PATHS = {"write_many", "copy_from", "append", "truncate"}
 DELETE_PATHS = {"delete_many", "remove_directories"}
 FAST_PATHS = READ_PATHS | WRITE_PATHS | DELETE_PATHS | {"move"}
 #: For each subclass of `View`: the fast paths that it has opted into and does not override.
@@ -260,6 +268,7 @@ def test_every_view_accounts_for_every_method():
 
 
 def test_the_recorder_sees_every_change():
-    # It declines the other two, so a copy or a move reaches it as writes and deletes.
-    assert set(CHANGES) - set(vars(Recorder)) == {"copy_from", "move"}
+    # It declines the others, so they reach it as writes and deletes.
+    declined = {"copy_from", "move", "append", "truncate", "set_attributes"}
+    assert set(CHANGES) - set(vars(Recorder)) == declined
     assert not passed_straight_on(Recorder) & set(CHANGES)
