@@ -23,6 +23,7 @@ _BLOCK = 1 << 20
 _OPERATIONS = (
     ("GET", "list-type", "ListObjectsV2"),
     ("GET", "acl", "GetObjectAcl"),
+    ("GET", "tagging", "GetObjectTagging"),
     ("GET", "uploads", "ListMultipartUploads"),
     ("GET", "policyStatus", "GetBucketPolicyStatus"),
     ("GET", "ownershipControls", "GetBucketOwnershipControls"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,12 +10,15 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from vfs_core import paths
+from vfs_core.adapter import WriteOptions
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import Bucket, Reply
+from vfs_core.adapters.s3.headers import Headers
 from vfs_core.adapters.s3.hooks import S3Call
-from vfs_core.entries import Visibility
+from vfs_core.entries import OWN_EXTRA, Extras, Visibility
 from vfs_core.errors import (
     AccessDeniedError,
+    ConfigError,
     NotFoundError,
     StorageError,
     UnsupportedError,
@@ -23,6 +27,9 @@ from vfs_core.errors import (
 
 _CACHE_SECONDS = 300
 _EVERYONE = "http://acs.amazonaws.com/groups/global/AllUsers"
+_PUBLIC = f'READ uri="{_EVERYONE}"'
+_GRANTS = OWN_EXTRA + "grants"
+_GRANT = r'(READ|WRITE|READ_ACP|WRITE_ACP|FULL_CONTROL) ((?:id|uri|emailAddress)="[\w.:/@$+=-]+")'
 _IGNORED = "the server accepts ACLs but ignores them"
 
 
@@ -55,22 +62,54 @@ class BucketAccess:
             if reason := self._cached(question, path):
                 raise UnsupportedError(f"cannot make a file public: {reason}", path=path)
 
+    def headers_for(self, path: str, options: WriteOptions) -> Headers:
+        """Return the headers that give a new object the visibility and grants in `options`."""
+        is_public = options.visibility == "public"
+        if is_public:
+            self.require_public(path)
+        grants = dict(options.extras or ()).get(_GRANTS)
+        if not grants or options.visibility == "private" or not self.has_acls(path):
+            return {"x-amz-acl": "public-read"} if is_public else {}
+        # S3 refuses a canned ACL beside explicit grants.
+        headers: Headers = {}
+        for grant in grants.split(",") + [_PUBLIC] * is_public:
+            parsed = re.fullmatch(_GRANT, grant, re.ASCII)
+            if parsed is None:
+                raise ConfigError(f"{_GRANTS} is not a list of grants", path=path)
+            name = "x-amz-grant-" + parsed[1].lower().replace("_", "-")
+            headers[name] = ", ".join(filter(None, (headers.get(name), parsed[2])))
+        return headers
+
+    def describe(self, path: str) -> tuple[Visibility | None, Extras]:
+        """Return the `visibility` and the extras that describe an object's ACL."""
+        try:
+            acl = self._acl(path)
+        except AccessDeniedError:
+            return None, ()  # Assume private, which exposes nothing.
+        grants = {_spelled(grant) for grant in acl.get("Grants", ())} - {_PUBLIC, ""}
+        is_plain = grants <= {f'FULL_CONTROL id="{acl.get("Owner", {}).get("ID")}"'}
+        extras = () if is_plain else ((_GRANTS, ",".join(sorted(grants))),)
+        return "public" if _visibility(acl) == "public" else None, extras
+
     def get(self, path: str) -> Visibility:
+        return _visibility(self._acl(path))
+
+    def _acl(self, path: str) -> Reply:
         if not path or not self.has_acls(path):
-            return "private"
+            return {}
         try:
             acl = self._bucket.fetch(S3Call("GetObjectAcl", self._stop_retry_on_moto), path)
         except UnsupportedError:
             self._store(_why_acls_are_off, "the server has no ACLs")
-            return "private"
+            return {}
         except StorageError as error:
             # moto, which users test on, crashes on GetObjectAcl for a copy made without an ACL.
             if self._bucket.connection.is_moto and failures.code_of(error) in ("", "500"):
-                return "private"
+                return {}
             raise
         if acl is None and not self._bucket.is_directory(path):
             raise NotFoundError(path=path)
-        return _visibility(acl or {})
+        return acl or {}
 
     def _stop_retry_on_moto(self) -> None:
         if self._bucket.connection.is_moto:
@@ -146,6 +185,15 @@ def _why_a_trial_fails(bucket: Bucket, path: str) -> str:
     except UnsupportedError as error:
         return error.reason
     return "" if granted == "public" else _IGNORED
+
+
+def _spelled(grant: Reply) -> str:
+    """Return a grant as its permission and its grantee, the latter as a header spells it."""
+    grantee = grant.get("Grantee", {})
+    for field, name in (("ID", "id"), ("URI", "uri"), ("EmailAddress", "emailAddress")):
+        if grantee.get(field):
+            return f'{grant.get("Permission")} {name}="{grantee[field]}"'
+    return ""
 
 
 def _visibility(acl: Reply) -> Visibility:

@@ -18,11 +18,21 @@ from vfs_core.adapter import (
     ScanOptions,
     WriteOptions,
 )
-from vfs_core.adapters.s3 import deletion, download, failures, hooks, listing, server_copy, upload
+from vfs_core.adapters.s3 import (
+    deletion,
+    download,
+    failures,
+    headers,
+    hooks,
+    listing,
+    server_copy,
+    tags,
+    upload,
+)
 from vfs_core.adapters.s3.access import BucketAccess
 from vfs_core.adapters.s3.bucket import Bucket, entry_of
 from vfs_core.adapters.s3.connection import CONCURRENCY, Settings, connect
-from vfs_core.entries import Entry, Kind, Visibility
+from vfs_core.entries import Attributes, Entry, Kind, Visibility
 from vfs_core.errors import ConfigError, NotFoundError, UnsupportedError, VFSError
 
 _LONGEST_SIGNATURE = timedelta(days=7)
@@ -51,7 +61,7 @@ class S3Adapter(Adapter):
     """
 
     capabilities = frozenset(
-        {"write", "conditional_write", "signed_url", "remote", "implicit_directories"}
+        {"write", "conditional_write", "signed_url", "attributes", "remote", "implicit_directories"}
     )
     concurrency = CONCURRENCY
 
@@ -105,10 +115,12 @@ class S3Adapter(Adapter):
         return download.read(self._bucket, path, offset, length)
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
-        prepared = upload.Upload(self._bucket, path, options)
-        if options.visibility == "public":
-            self._access.require_public(path)
-        return prepared.write(content)
+        given = self._headers_for(path, options)
+        return upload.Upload(self._bucket, path, options, given).write(content)
+
+    def _headers_for(self, path: str, options: WriteOptions) -> headers.Headers:
+        self._bucket.file_key(path)
+        return headers.for_write(options, path) | self._access.headers_for(path, options)
 
     def copy_from(
         self, origin: Origin, source: Entry, path: str, options: WriteOptions
@@ -118,9 +130,8 @@ class S3Adapter(Adapter):
             return None
         if not self._bucket.connection.has_same_identity(other._bucket.connection):
             return None
-        if options.visibility == "public":
-            self._access.require_public(path)
-        return server_copy.copy(other._bucket, source.at(origin.path), self._bucket, path, options)
+        source, given = source.at(origin.path), self._headers_for(path, options)
+        return server_copy.copy(other._bucket, source, self._bucket, path, options, given)
 
     def delete(self, path: str, if_version: str | None = None) -> None:
         deletion.delete(self._bucket, path, if_version)
@@ -145,6 +156,20 @@ class S3Adapter(Adapter):
 
             return self._bucket.connection.client.meta.config.signature_version is not UNSIGNED
         return capability in self.capabilities
+
+    def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
+        if entry.kind != "file":
+            return Attributes(extras=())
+        if not isinstance(entry, headers.ObjectEntry):
+            reply = self._bucket.head(entry.path)
+            if reply is None:
+                raise NotFoundError(path=entry.path)
+            entry = entry_of(entry.path, reply)
+        stored = dict(tags.with_tags(self._bucket, entry))
+        if self._bucket.connection.service == "aws" and stored.get(headers.ENCRYPTION) == "AES256":
+            del stored[headers.ENCRYPTION]  # Amazon gives every object at least this.
+        visibility, grants = self._access.describe(entry.path) if with_acl else (None, ())
+        return headers.attributes_in(stored, grants)._replace(visibility=visibility)
 
     def get_visibility(self, path: str) -> Visibility:
         return self._access.get(path)

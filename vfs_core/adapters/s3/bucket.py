@@ -13,8 +13,8 @@ from urllib.parse import unquote_plus
 from vfs_core import paths
 from vfs_core.adapters.s3 import failures, hooks
 from vfs_core.adapters.s3.connection import Connection
+from vfs_core.adapters.s3.headers import ObjectEntry, stored
 from vfs_core.adapters.s3.hooks import S3Call
-from vfs_core.entries import Entry
 from vfs_core.errors import (
     AccessDeniedError,
     ConfigError,
@@ -246,11 +246,12 @@ def etag(version: str, path: str) -> str:
     return f'"{version}"'
 
 
-def entry_of(path: str, reply: Reply) -> Entry:
+def entry_of(path: str, reply: Reply) -> ObjectEntry:
     """Build an entry from the reply to a HEAD or a GET."""
     whole = reply.get("ContentRange", "").rpartition("/")[2] or reply.get("ContentLength")
     if whole is None:
         raise StorageError("the server did not give the file's size", path=path)
     modified = reply.get("LastModified")
     mtime = modified and modified.timestamp()
-    return Entry(path, "file", int(whole), mtime, version_of(reply), None, reply.get("ContentType"))
+    headers = stored(reply["ResponseMetadata"]["HTTPHeaders"])
+    return ObjectEntry(path, int(whole), mtime, version_of(reply), headers)

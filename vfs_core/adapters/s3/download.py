@@ -13,6 +13,7 @@ from vfs_core._support.readers import SizedReader
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, version_of
 from vfs_core.adapters.s3.buffers import Buffers, room
+from vfs_core.adapters.s3.headers import ObjectEntry
 from vfs_core.entries import Entry
 from vfs_core.errors import ConflictError, NotFoundError, StorageError
 
@@ -58,15 +59,15 @@ def open_reader(bucket: Bucket, path: str) -> tuple[Entry, BinaryIO]:
     return entry, cast(BinaryIO, _Reader(bucket, entry, 0, entry.size, first.read_start()))
 
 
-def read_small(bucket: Bucket, path: str) -> tuple[Reply, bytes] | None:
-    """Return a file's headers and bytes, or `None` if it is missing or over 1 MiB."""
+def read_small(bucket: Bucket, path: str) -> tuple[ObjectEntry, bytes] | None:
+    """Return a file's entry and bytes, or `None` if it is missing or over 1 MiB."""
     reply = bucket.fetch("GetObject", path)
     if reply is None:
         return None
     entry = entry_of(path, reply)
     with closing(_Range(bucket, entry, 0, entry.size)) as whole:
         whole.attach(reply)
-        return (reply, whole.read(entry.size)) if entry.size <= MIB else None
+        return (entry, whole.read(entry.size)) if entry.size <= MIB else None
 
 
 def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entry, _Range]:

@@ -54,6 +54,7 @@ _MEANINGS: tuple[tuple[type[VFSError], str | None, tuple[str, ...]], ...] = (
         "the server cannot store this name",
         ("KeyTooLongError", "XMinioInvalidObjectName", "XMinioInvalidResourceName", "InvalidURI"),
     ),
+    (LimitError, "the metadata is over the server's limit", ("MetadataTooLarge",)),
     (
         LimitError,
         "over the server's limit of size or space",

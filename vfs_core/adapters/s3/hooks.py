@@ -5,7 +5,7 @@ They act only on this library's calls, so a user's other calls on the same clien
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +23,8 @@ class S3Call:
     operation: str
     #: Called before each retry. It may raise to prevent the retry.
     recheck: Callable[[], None] | None = None
+    #: Added to the request. botocore's own parameters refuse some values that servers store.
+    headers: Mapping[str, str] | None = None
     #: Do not use the connection again.
     hang_up: bool = False
     #: A try failed, and the server may or may not have acted on it.
@@ -36,6 +38,7 @@ current: ContextVar[S3Call | None] = ContextVar("vfs_s3_call", default=None)
 def install(client: Any) -> Any:
     events = client.meta.events
     for register, event, handler in (
+        (events.register_last, "before-call.s3", _add_headers),
         (events.register_last, "before-call.s3", _skip_continue),
         (events.register_last, "before-call.s3.DeleteObjects", _add_md5),
         (events.register_first, "choose-signer.s3.GetObject", _presign_with_v4),
@@ -53,6 +56,16 @@ def _own_call(event_name: str) -> S3Call | None:
     # botocore makes calls of its own inside ours, to find a bucket's region.
     call = current.get()
     return call if call and event_name.endswith(call.operation) else None
+
+
+def _add_headers(event_name: str, params: dict[str, Any], **_: object) -> None:
+    call = _own_call(event_name)
+    if call and call.headers:
+        # botocore looks for `Content-Encoding` by that spelling, to add `aws-chunked` to it.
+        params["headers"].update(
+            (name if name.startswith("x-") else name.title(), value)
+            for name, value in call.headers.items()
+        )
 
 
 def _skip_continue(event_name: str, params: dict[str, Any], **_: object) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import WriteOptions
-from vfs_core.adapters.s3 import download
-from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, etag, version_of
+from vfs_core.adapters.s3 import download, headers, tags
+from vfs_core.adapters.s3.bucket import MIB, Bucket, entry_of, etag
+from vfs_core.adapters.s3.headers import Headers, ObjectEntry
 from vfs_core.adapters.s3.upload import MAX_PARTS, Upload
 from vfs_core.entries import Entry
 from vfs_core.errors import (
@@ -21,42 +22,45 @@ PART_SIZE = 128 * MIB
 SMALL_COPY = 64 * 1024
 _PARTS_AT_ONCE = 16
 _SOURCE_ERRORS = (AccessDeniedError, ConflictError, NotFoundError, UnsupportedError)
-_KEPT = ("ContentType", "CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage")
-_KEPT_WITHIN_A_BUCKET = ("StorageClass", "ServerSideEncryption", "SSEKMSKeyId")
 
 
 def copy(
-    origin: Bucket, source: Entry, bucket: Bucket, path: str, options: WriteOptions
+    origin: Bucket, source: Entry, bucket: Bucket, path: str, options: WriteOptions, given: Headers
 ) -> Entry | None:
-    """Copy the file `source` in `origin` to `path` in `bucket`.
+    """Copy the file `source` in `origin` to `path` in `bucket`, with the headers `given`.
 
     Return `None`, with nothing done, if the source cannot be copied. The caller then reads it
     through its own views, which raises the right error with the right path.
     """
     with_bytes = options.is_conditional and origin is bucket and source.size <= SMALL_COPY
     found, data = _fetch_source(origin, source, with_bytes)
-    if found is None or (source.version and version_of(found) != source.version):
+    if found is None or source.version not in ("", found.version):
         return None
-    size = found["ContentLength"]
-    upload = Upload(bucket, path, options, _kept(found, origin.name == bucket.name))
+    if options.extras is None:
+        kept = headers.for_copy(tags.with_tags(origin, found), origin.name == bucket.name)
+    else:
+        kept = {name: value for name, value in found.headers.items() if name == "content-type"}
+    size = found.size
+    upload = Upload(bucket, path, options, kept | given)
     if size == len(data):
         return upload.write(data)
     pinned = {
         "CopySource": {"Bucket": origin.name, "Key": origin.key(source.path)},
-        "CopySourceIfMatch": etag(version_of(found), path),
+        "CopySourceIfMatch": etag(found.version, path),
     }
     # Many servers ignore a condition on CopyObject's destination, but honour it when a multipart
     # upload is completed. So a conditional copy goes in parts.
     if size <= PART_SIZE and not options.is_conditional:
+        # Servers without tags refuse the directive, so it is sent only if there are any.
+        if {headers.TAGS, headers.TAG_COUNT} & {*found.headers, *given}:
+            pinned["TaggingDirective"] = "REPLACE"
         try:
-            return upload.publish(
-                "CopyObject", size, MetadataDirective="REPLACE", **pinned, **upload.headers
-            )
+            return upload.publish("CopyObject", size, MetadataDirective="REPLACE", **pinned)
         except _SOURCE_ERRORS:
             return None
 
     part_size = max(PART_SIZE, -(-size // MAX_PARTS))
-    tags = None
+    parts = None
     try:
         with upload.in_parts() as upload_id:
 
@@ -73,29 +77,21 @@ def copy(
                 )
                 return str(reply["CopyPartResult"]["ETag"])
 
-            tags = list(in_parallel(copy_part, range(0, size, part_size), _PARTS_AT_ONCE))
-            return upload.complete(upload_id, tags, size)
+            parts = list(in_parallel(copy_part, range(0, size, part_size), _PARTS_AT_ONCE))
+            return upload.complete(upload_id, parts, size)
     except _SOURCE_ERRORS:
-        if tags is not None:
+        if parts is not None:
             raise
         return None
 
 
-def _fetch_source(origin: Bucket, source: Entry, with_bytes: bool) -> tuple[Reply | None, bytes]:
+def _fetch_source(
+    origin: Bucket, source: Entry, with_bytes: bool
+) -> tuple[ObjectEntry | None, bytes]:
     try:
         if with_bytes:
             return download.read_small(origin, source.path) or (None, b"")
-        return origin.head(source.path), b""
+        reply = origin.head(source.path)
+        return entry_of(source.path, reply) if reply else None, b""
     except VFSError:
         return None, b""
-
-
-def _kept(source: Reply, same_bucket: bool) -> Reply:
-    names = _KEPT + _KEPT_WITHIN_A_BUCKET * same_bucket
-    # botocore can send only ASCII metadata.
-    metadata = {
-        name.lower(): value
-        for name, value in source.get("Metadata", {}).items()
-        if (name + value).isascii()
-    }
-    return {name: source[name] for name in names if source.get(name)} | {"Metadata": metadata}

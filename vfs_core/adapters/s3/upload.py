@@ -15,6 +15,14 @@ from vfs_core.adapter import Content, WriteOptions, chunks_of
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, server_time, version_of
 from vfs_core.adapters.s3.buffers import Buffers, PacedBuffers
+from vfs_core.adapters.s3.headers import (
+    ENCRYPTION,
+    TOKEN,
+    Headers,
+    ObjectEntry,
+    metadata_size,
+    stored,
+)
 from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.entries import Entry, guess_content_type
 from vfs_core.errors import (
@@ -34,7 +42,7 @@ PART_SIZE = 8 * MIB
 #: The part size doubles after this many parts, so that a stream of unknown length fits.
 PARTS_OF_ONE_SIZE = 1000
 _FEWEST_BUFFERS, _MOST_AT_ONCE = 4, 8
-_TOKEN = "vfs-write"
+_MOST_METADATA = 2048
 _CONTENDED_SECONDS = 5
 _ABANDONED_SECONDS = 24 * 3600
 
@@ -42,25 +50,19 @@ _ABANDONED_SECONDS = 24 * 3600
 class Upload:
     """One write. Its object gets a random token, to tell after a lost reply whether it landed."""
 
-    def __init__(
-        self, bucket: Bucket, path: str, options: WriteOptions, kept: Reply | None = None
-    ) -> None:
-        """`kept` holds the request parameters that a copy takes over from its source."""
+    def __init__(self, bucket: Bucket, path: str, options: WriteOptions, given: Headers) -> None:
+        """`given` holds the object's headers. A `content_type` in `options` replaces theirs."""
         bucket.file_key(path)
-        kept = kept or {}
-        content_type = options.content_type or kept.get("ContentType") or guess_content_type(path)
+        content_type = options.content_type or given.get("content-type") or guess_content_type(path)
         if options.content_type and not (content_type.isascii() and content_type.isprintable()):
             raise ConfigError("content_type must be one line of printable ASCII", path=path)
         self.bucket = bucket
         self.path = path
         self._options = options
         self._token = os.urandom(16).hex()
-        self.headers = kept | {
-            "ContentType": content_type.strip(),
-            "Metadata": kept.get("Metadata", {}) | {_TOKEN: self._token},
-        }
-        if options.visibility == "public":
-            self.headers["ACL"] = "public-read"
+        self.headers = given | {"content-type": content_type.strip(), TOKEN: self._token}
+        if metadata_size(self.headers) > _MOST_METADATA:
+            del self.headers[TOKEN]  # Better an unknown outcome than metadata that does not fit.
         self.condition: dict[str, str] = {}
         if options.if_version is not None:
             self.condition = {"IfMatch": etag(options.if_version, path)}
@@ -106,9 +108,7 @@ class Upload:
     def _put(self, data: bytes) -> Entry:
         for _ in attempts(_CONTENDED_SECONDS):
             try:
-                return self.publish(
-                    "PutObject", len(data), Body=data, ContentLength=len(data), **self.headers
-                )
+                return self.publish("PutObject", len(data), Body=data, ContentLength=len(data))
             except ConflictError as error:
                 # Amazon sends this code when a concurrent request interfered. It means retry.
                 if failures.code_of(error) != "ConditionalRequestConflict":
@@ -118,7 +118,9 @@ class Upload:
     @contextmanager
     def in_parts(self) -> Iterator[str]:
         """Yield the id of a multipart upload, and abort it if the block raises."""
-        reply = self.bucket.on_file("CreateMultipartUpload", self.path, **self.headers)
+        reply = self.bucket.on_file(
+            S3Call("CreateMultipartUpload", headers=self.headers), self.path
+        )
         try:
             yield reply["UploadId"]
         except BaseException:
@@ -139,6 +141,8 @@ class Upload:
         if unsure:
             self._check_condition()
         call = S3Call(operation, self._check_condition if unsure else None)
+        if operation != "CompleteMultipartUpload":
+            call.headers = self.headers
         # MinIO silently drops the connection after a refusal. The next write on that connection
         # would look as if its reply had been lost.
         call.hang_up = bool(self.condition) and self.bucket.connection.may_be_minio
@@ -151,9 +155,11 @@ class Upload:
         version = version_of(reply.get("CopyObjectResult", reply))
         if not version:
             return self._confirm_landed(StorageError("the reply was incomplete", path=self.path))
-        content_type = self.headers["ContentType"]
+        # The reply names the encryption that the bucket applied by default.
+        applied = stored(reply["ResponseMetadata"]["HTTPHeaders"])
+        encryption = {name: applied[name] for name in applied if name.startswith(ENCRYPTION)}
         mtime = server_time(reply) or int(time.time())
-        return Entry(self.path, "file", size, mtime, version, None, content_type)
+        return ObjectEntry(self.path, size, mtime, version, stored(self.headers) | encryption)
 
     def _check_condition(self) -> None:
         found = self.bucket.head(self.path)

@@ -1,0 +1,164 @@
+"""An object's `Attributes`, to and from the HTTP headers that S3 keeps them in.
+
+A file's mode, time and group are user metadata with rclone's names and formats, so that either
+program can restore what the other uploaded.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import TypeAlias
+from urllib.parse import parse_qsl, quote, urlencode
+
+from vfs_core.adapter import WriteOptions
+from vfs_core.entries import OWN_EXTRA, Attributes, Entry, Extras, mode_without_acl
+from vfs_core.errors import ConfigError
+
+#: By lower-case name.
+Headers: TypeAlias = dict[str, str]
+
+TOKEN = "x-amz-meta-vfs-write"
+TAGS, TAG_COUNT = "x-amz-tagging", "x-amz-tagging-count"
+ENCRYPTION = "x-amz-server-side-encryption"
+KMS_KEY = ENCRYPTION + "-aws-kms-key-id"
+STORAGE_CLASS = "x-amz-storage-class"
+_META = "x-amz-meta-"
+_MODE, _MTIME, _GROUP = (_META + name for name in ("mode", "mtime", "gid"))
+_STORED = (
+    "cache-control",
+    "content-disposition",
+    "content-encoding",
+    "content-language",
+    "expires",
+    "x-amz-website-redirect-location",
+)
+_HEADER_OF = {f"header:{name}": name for name in _STORED} | {
+    OWN_EXTRA + "storage-class": STORAGE_CLASS,
+    OWN_EXTRA + "encryption": ENCRYPTION,
+    OWN_EXTRA + "kms-key": KMS_KEY,
+    OWN_EXTRA + "bucket-key": ENCRYPTION + "-bucket-key-enabled",
+}
+_EXTRA_OF = {header: extra for extra, header in _HEADER_OF.items()}
+_REGULAR_FILE = 0o100000
+_BILLION = 10**9
+
+
+class ObjectEntry(Entry):
+    """The entry of an object whose headers are known, from a GET, a HEAD or a write."""
+
+    __slots__ = ("headers",)
+
+    def __init__(
+        self, path: str, size: int, mtime: float | None, version: str, headers: Headers
+    ) -> None:
+        super().__init__(path, "file", size, mtime, version, None, headers.get("content-type"))
+        self.headers = headers
+
+    def at(self, path: str) -> Entry:
+        return ObjectEntry(path, self._size, self._mtime, self._version, self.headers)
+
+
+def stored(sent: Mapping[str, str]) -> Headers:
+    """Return those of a message's headers that describe the object."""
+    kept = {
+        name: value if value.isascii() else _as_utf8(value)
+        for name, value in sent.items()
+        if name in _EXTRA_OF or name in ("content-type", TAGS, TAG_COUNT) or name.startswith(_META)
+    }
+    if "aws-chunked" in kept.get("content-encoding", ""):
+        # It describes how the upload was sent, but some servers store it.
+        codings = (each.strip() for each in kept.pop("content-encoding").split(","))
+        if rest := ",".join(each for each in codings if each != "aws-chunked"):
+            kept["content-encoding"] = rest
+    if kept.get(STORAGE_CLASS) == "STANDARD":
+        del kept[STORAGE_CLASS]
+    return kept
+
+
+def _as_utf8(value: str) -> str:
+    """Python reads headers as Latin-1, and botocore sends them as UTF-8."""
+    with suppress(UnicodeError):
+        return value.encode("latin-1").decode()
+    return value
+
+
+def for_copy(source: Headers, same_bucket: bool) -> Headers:
+    """Return the headers that give a copy the attributes of its source."""
+    return {
+        name: value
+        for name, value in source.items()
+        if name not in (TOKEN, TAG_COUNT)
+        and (same_bucket or not _EXTRA_OF.get(name, "").startswith(OWN_EXTRA))
+    }
+
+
+def encoded_tags(tags: Iterable[tuple[str, str]]) -> Headers:
+    encoded = urlencode(sorted(tags), quote_via=quote, errors="replace")
+    return {TAGS: encoded} if encoded else {}
+
+
+def attributes_in(headers: Headers, more: Extras = ()) -> Attributes:
+    mode = modified_ns = None
+    extras = dict(more)
+    for name, value in headers.items():
+        # A set-user-ID mode does not match: a bucket's writers must not be able to ask for one.
+        if name == _MODE and re.fullmatch("0?100[0-7]{3}", value):
+            mode = int(value[-3:], 8)
+        elif name == _MTIME and re.fullmatch(r"-?[0-9]{1,10}(\.[0-9]{1,9})?", value):
+            seconds, _, fraction = value.partition(".")
+            modified_ns = int(seconds + fraction.ljust(9, "0"))
+        elif name == _GROUP and _is_id(value):
+            extras["group"] = value
+        elif name == TAGS:
+            extras |= {f"tag:{key}": text for key, text in parse_qsl(value, keep_blank_values=True)}
+        elif name in _EXTRA_OF:
+            extras[_EXTRA_OF[name]] = value
+        elif name.startswith(_META) and name != TOKEN:
+            extras["meta:" + name.removeprefix(_META)] = value
+    content_type = headers.get("content-type")
+    return Attributes(mode, modified_ns, content_type, None, tuple(sorted(extras.items())))
+
+
+def _is_id(value: str) -> bool:
+    return bool(re.fullmatch("0|[1-9][0-9]{0,9}", value)) and int(value) < 2**32 - 1
+
+
+def for_write(options: WriteOptions, path: str) -> Headers:
+    """Return the headers that store the extras in `options`, and with them its mode and time."""
+    if options.extras is None:
+        return {}
+    headers, tags = {}, []
+    for name, value in options.extras:
+        kind, _, rest = name.partition(":")
+        if name in _HEADER_OF:
+            headers[_HEADER_OF[name]] = value
+        elif kind == "meta":
+            headers[_META + rest.lower()] = value
+        elif kind == "tag":
+            tags.append((rest, value))
+        elif name == "group" and _is_id(value):
+            headers[_GROUP] = value
+    if options.mode is not None:
+        mode = mode_without_acl(options.mode, options.extras) & 0o777
+        headers[_MODE] = f"{_REGULAR_FILE | mode:o}"
+    if options.modified_ns is not None:
+        seconds, fraction = divmod(abs(options.modified_ns), _BILLION)
+        sign = "-" if options.modified_ns < 0 else ""
+        headers[_MTIME] = f"{sign}{seconds}.{fraction:09}".rstrip("0").rstrip(".")
+    return checked(headers, path) | encoded_tags(tags)
+
+
+def checked(headers: Headers, path: str) -> Headers:
+    """Return `headers`, unless a name or a value could be read as another header."""
+    for name, value in headers.items():
+        if name == _META or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ConfigError("a metadata name must be a valid HTTP header name", path=path)
+        if re.search("[\0-\x08\n-\x1f\x7f\ud800-\udfff]", value):
+            raise ConfigError(f"the value of {name} must be one line of text", path=path)
+    return {name: value.strip(" \t") for name, value in headers.items()}
+
+
+def metadata_size(headers: Headers) -> int:
+    return sum(len((name + value).encode()) for name, value in headers.items() if _META in name)
