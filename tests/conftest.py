@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import vfs_core
 from tests.stores import servers
 from tests.stores.proxy import Proxy
+from tests.stores.released import released, released_tree, start_released  # noqa: F401
 
 servers.isolate_environment()
 
