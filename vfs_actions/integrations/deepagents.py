@@ -125,9 +125,10 @@ class FileBackend(backends.BackendProtocol):
         glob: str | None = None,
         *,
         max_count: int | None = None,
+        ignore_case: bool = False,
     ) -> backends.GrepResult:
         arguments = {"pattern": pattern, "literal": True, "path": relative(path or "")}
-        arguments["glob"] = glob and _translate_glob(glob)
+        arguments |= {"glob": glob and _translate_glob(glob), "ignore_case": ignore_case}
         limit = _MAX_FOUND if max_count is None else max(max_count, 0)
         found, error, truncation = self._search("grep", arguments, glob, limit, _matched)
         return backends.GrepResult(error, None if error else found, truncation is not None)

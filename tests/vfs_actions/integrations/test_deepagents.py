@@ -72,6 +72,11 @@ def test_grep_is_literal_and_says_when_it_stops(backend):
     assert backend.grep("os", "/missing").error and backend.glob("../*").error
 
 
+def test_grep_ignores_case_only_when_asked(backend):
+    assert backend.grep("OS: Mac").matches == []
+    assert paths_of(backend.grep("OS: Mac", ignore_case=True).matches) == ["/conf/a.yml"]
+
+
 def test_ls_agrees_with_their_own_backend(backend, theirs):
     for path in ("/", "/src"):
         assert paths_of(backend.ls(path).entries) == paths_of(theirs.ls(path).entries)
