@@ -16,21 +16,39 @@ from vfs_core.errors import VFSError
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+
+class Lock:
+    """A re-entrant lock for `with`. A forked child finds it unlocked if another thread held it."""
+
+    # The slots hold the methods of a real lock, so `with` runs no Python code.
+    __slots__ = ("__enter__", "__exit__", "__weakref__", "acquire", "release")
+    __enter__: Callable[[], bool]
+    __exit__: Callable[[Any, Any, Any], None]
+
+    def __init__(self) -> None:
+        self.renew()
+        _locks.add(self)
+
+    def renew(self) -> None:
+        lock = threading.RLock()
+        self.__enter__, self.__exit__ = lock.__enter__, lock.__exit__
+        self.acquire, self.release = lock.acquire, lock.release
 
 
-def new_lock() -> threading.RLock:
-    """Return a re-entrant lock. A forked child finds it unlocked if another thread held it."""
-    lock = threading.RLock()
-    _locks.add(lock)
-    return lock
+_locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+
+
+def new_lock() -> Lock:
+    return Lock()
 
 
 def _free_locks() -> None:
     for lock in _locks:
         # The forking thread lives on in the child, and will release what it holds.
-        if not lock._is_owned():
-            lock._at_fork_reinit()
+        if lock.acquire(blocking=False):
+            lock.release()
+        else:
+            lock.renew()
 
 
 if hasattr(os, "register_at_fork"):

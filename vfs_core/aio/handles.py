@@ -29,6 +29,16 @@ class _AsyncFile:
         self._empty: Any = "" if isinstance(file, io.TextIOBase) else b""
 
     @property
+    def name(self) -> str:
+        """The file's path."""
+        return str(self._file.name)
+
+    @property
+    def mode(self) -> str:
+        """The mode that the file was opened in, such as `"rb"`."""
+        return str(self._file.mode)
+
+    @property
     def closed(self) -> bool:
         """Whether the file is closed."""
         return bool(self._file.closed)
@@ -165,7 +175,7 @@ class AsyncWriter(_AsyncFile, Generic[AnyStr]):
         return int(await self._send(self._file.tell))
 
     async def truncate(self, size: int | None = None, /) -> int:
-        """Cut the file to `size` bytes, by default at the position, and return the new size."""
+        """Cut or zero-fill the file to `size` bytes, by default the position. Return the size."""
         return int(await self._send(partial(self._file.truncate, size)))
 
     async def flush(self) -> None:

@@ -6,8 +6,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
-from datetime import datetime, timedelta
-from glob import has_magic
+from datetime import UTC, datetime, timedelta
 from typing import Any, BinaryIO
 
 from fsspec import AbstractFileSystem
@@ -16,6 +15,7 @@ from fsspec.compression import compr
 from fsspec.core import get_compression
 
 from vfs_core import paths
+from vfs_core.bridge.expansion import Names, local_names
 from vfs_core.bridge.writer import BridgeTextWriter, BridgeWriter
 from vfs_core.entries import Entry
 from vfs_core.errors import (
@@ -55,9 +55,14 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
         # fsspec would derive the token from the `repr`, which two tenants' filesystems can share.
         self._token = token or _tokens.setdefault(filesystem, os.urandom(16).hex())
 
-    @property
-    def _fs_token(self) -> str:
+    def __dask_tokenize__(self) -> str:
         return self._token
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FsspecBridge) and other._token == self._token
+
+    def __hash__(self) -> int:
+        return hash(self._token)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FsspecBridge, (self.filesystem, self._token)
@@ -72,6 +77,68 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
         if isinstance(path, str):
             path = path.removeprefix("vfs://").lstrip("/")
         return paths.normalize(path)
+
+    # Patterns.
+
+    @property
+    def _names(self) -> Names:
+        return Names(self, self._strip_protocol, self._is_taken)
+
+    def _is_taken(self, path: str) -> bool:
+        # A pattern such as `*.key` can itself be a hidden name, or one that the store cannot hold.
+        with suppress(*ABSENT, AccessDeniedError, InvalidPathError):
+            self.filesystem.stat(path, follow_links=False)
+            return True
+        return False
+
+    def glob(self, path: str, maxdepth: int | None = None, **options: Any) -> Any:
+        if (pattern := self._names.pattern(path)) is not None:
+            return super().glob(pattern, maxdepth, **options)
+        found = [self._strip_protocol(path)] if self.exists(path) else []
+        return {name: self.info(name) for name in found} if options.get("detail") else found
+
+    def expand_path(
+        self, path: Any, recursive: bool = False, maxdepth: int | None = None, **options: Any
+    ) -> list[str]:
+        return self._names.expand(path, recursive, maxdepth)
+
+    # Given two lists, fsspec expands nothing.
+
+    def copy(
+        self,
+        path1: Any,
+        path2: Any,
+        recursive: bool = False,
+        maxdepth: int | None = None,
+        on_error: str | None = None,
+        **options: Any,
+    ) -> None:
+        pairs = self._names.pair(path1, self._names, path2, recursive, maxdepth)
+        super().copy(*pairs, recursive=recursive, on_error=on_error, **options)
+
+    def get(
+        self,
+        rpath: Any,
+        lpath: Any,
+        recursive: bool = False,
+        callback: Any = DEFAULT_CALLBACK,
+        maxdepth: int | None = None,
+        **options: Any,
+    ) -> None:
+        pairs = self._names.pair(rpath, local_names(), lpath, recursive, maxdepth)
+        super().get(*pairs, callback=callback, **options)
+
+    def put(
+        self,
+        lpath: Any,
+        rpath: Any,
+        recursive: bool = False,
+        callback: Any = DEFAULT_CALLBACK,
+        maxdepth: int | None = None,
+        **options: Any,
+    ) -> None:
+        pairs = local_names().pair(lpath, self._names, rpath, recursive, maxdepth)
+        super().put(*pairs, callback=callback, **options)
 
     # Metadata and listings.
 
@@ -93,7 +160,7 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
             "name": entry.path,
             "type": "link" if kind == "symlink" else kind,
             "size": entry.size,
-            "mtime": entry.mtime,
+            "mtime": entry.mtime or 0.0,  # Callers sort by it, and S3 has none for a directory.
             "version": entry.version,
             "islink": is_link,
         }
@@ -170,9 +237,9 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
 
     def modified(self, path: str) -> datetime:
         entry = self.filesystem.stat(self._strip_protocol(path))
-        if entry.modified is None:
+        if entry.modified is None and entry.kind != "directory":
             raise UnsupportedError("the store gives no time for this", path=entry.path)
-        return entry.modified
+        return entry.modified or datetime.fromtimestamp(0, UTC)
 
     def sign(self, path: str, expiration: int = 100, **options: Any) -> str:
         lifetime = timedelta(seconds=expiration)
@@ -225,7 +292,10 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
         **options: Any,
     ) -> Any:
         if "r" in mode:
-            return super().open(path, mode, block_size, cache_options, compression, **options)
+            reader = super().open(path, mode, block_size, cache_options, compression, **options)
+            if "b" not in mode:
+                reader.mode = mode
+            return reader
         if "b" not in mode:
             text = {key: options.pop(key, None) for key in ("encoding", "errors", "newline")}
             binary = self.open(
@@ -315,7 +385,7 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
             moves = list(zip(*self._strip_protocol([path1, path2]), strict=True))
         else:
             target = self._strip_protocol(path2)
-            is_many = isinstance(path1, list) or has_magic(str(path1))
+            is_many = isinstance(path1, list) or self._names.pattern(path1) is not None
             goes_inside = is_many or str(path2).endswith("/") or self.isdir(target)
             # As in fsspec, "dir/" stands for what is in the directory.
             if isinstance(path1, str) and path1.endswith("/"):

@@ -1,58 +1,47 @@
 """The file that the fsspec bridge gives to a library that writes.
 
 Libraries call `close` whether or not they finished, so only a clean exit from the file's own
-`with` block proves that it is complete. The rule: a file that may be incomplete never destroys
-the one at its path. Whichever does not end up there is saved as a backup, with a warning.
+`with` block proves that it is complete. The rule: a file that is merely closed never destroys the
+one at its path. Whichever of the two does not end up there is saved as a backup.
 """
 
 from __future__ import annotations
 
+import inspect
 import io
 import logging
 import sys
-import traceback
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from vfs_core.adapter import Content, chunks_of
-from vfs_core.entries import Entry
-from vfs_core.errors import ABSENT, VFSError
+from vfs_core.adapter import chunks_of
+from vfs_core.bridge import backups
 from vfs_core.filesystem import Filesystem
 from vfs_core.operations.handles import BinaryWriter
-from vfs_core.paths import parent
-from vfs_core.views.stack import BACKUPS
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-_Publish = Callable[[Content], Entry]
-
 _log = logging.getLogger("vfs_core")
-
-_BACKUP_LIFETIME = timedelta(days=7)
-_BACKUPS_PER_PATH = 2
-#: pyarrow compresses these, with a stream that calls `close` from C++ even when it is only dropped.
-_CLOSED_WHEN_DROPPED = (".gz", ".bz2", ".lz4", ".zst")
+_DROPPED = "%r was never closed, so it was not published"
 
 
 class BridgeWriter(io.BufferedIOBase):
     """Collects a file, and publishes it on `close` or at the end of an fsspec transaction."""
 
-    mode = "wb"
-
     def __init__(self, fs: Any, path: str, mode: str, autocommit: bool) -> None:
         filesystem: Filesystem = fs.filesystem
         self.fs = fs
-        self.path = path
+        self.path = self.name = path
+        self.mode = mode
         self.autocommit = autocommit
-        self._replaces = mode == "wb"
         if mode == "ab":
-            held = BinaryWriter(path, lambda end: filesystem.append(path, b"".join(chunks_of(end))))
+            held = BinaryWriter(
+                path, mode, lambda end: filesystem.append(path, b"".join(chunks_of(end)))
+            )
         else:
-            held = filesystem.open(path, "wb" if self._replaces else "xb")
+            held = filesystem.open(path, "wb" if mode == "wb" else "xb")
         # Entered, so that it publishes only when told to, even if a compressor closes it.
         self._held = held.__enter__()
         self._stream: Any = held
@@ -80,64 +69,66 @@ class BridgeWriter(io.BufferedIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         return int(self._stream.seek(offset, whence))
 
+    def truncate(self, size: int | None = None) -> int:
+        return int(self._stream.truncate(size))
+
     def close(self) -> None:
         if self.closed:
             return
         if self._is_abandoned or (_is_in_finalizer() and not self._opened_by_finalizer):
             self.discard()
-            _log.warning("%r was never closed, so it was not published", self.path)
+            _log.warning(_DROPPED, self.path)
             return
-        filesystem, path, publish = self.fs.filesystem, self.path, self._held.publish
-        if sys.exception() in (None, self._error_at_open):
-            if (
-                self._replaces
-                and self._stream is self._held
-                and path.endswith(_CLOSED_WHEN_DROPPED)
-            ):
-                size = self._held.seek(0, io.SEEK_END)
-                self._held.publish = partial(_back_up_larger_file, filesystem, path, size, publish)
-        elif self._in_with:
-            return  # A wrapper is closing it. `__exit__` will learn whether the block failed.
-        else:
-            _log.warning("%r was closed during an error, so it may be incomplete", path)
-            if self._replaces:
-                self._held.publish = partial(_keep_old_file, filesystem, path, publish)
-        self._finish()
-
-    def _finish(self) -> None:
-        super().close()
-        self._stream.close()
+        self._end_stream()
+        if self._in_with:
+            return  # `__exit__` will learn whether the block failed.
+        has_failed = sys.exception() not in (None, self._error_at_open)
+        if has_failed:
+            _log.warning("%r was closed during an error, so it may be incomplete", self.path)
+        if self.mode == "wb":
+            keep_both = backups.keep_old_file if has_failed else backups.replace_old_file
+            self._held.publish = partial(
+                keep_both, self.fs.filesystem, self.path, self._held.publish
+            )
         if self.autocommit:
             self.commit()
+
+    def _end_stream(self) -> None:
+        super().close()
+        self._stream.close()
 
     def commit(self) -> None:
         self.close()
         self._held.__exit__(None)
 
     def discard(self) -> None:
-        super().close()
+        self._in_with = False
         try:
-            self._stream.close()
+            self._end_stream()
         finally:
             self._held.discard()
 
     def __enter__(self) -> Self:
+        super().__enter__()
         self._in_with = True
-        return super().__enter__()
+        return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
-        if self.closed:
+        if not self._in_with:
             return
-        if kind is None:
-            self._finish()
-        else:
+        self._in_with = False
+        if kind is not None:
             self.discard()
             _log.warning("%r was not published, because its `with` block failed", self.path)
+            return
+        self._end_stream()
+        if self.autocommit:
+            self.commit()
 
     def __del__(self) -> None:
         if hasattr(self, "_is_abandoned"):  # Otherwise opening it was refused.
-            self._is_abandoned = True
-            self.close()
+            if self._in_with or not self.closed:
+                _log.warning(_DROPPED, self.path)
             self.discard()
 
     def _dealloc_warn(self, source: object) -> None:
@@ -150,6 +141,10 @@ class BridgeTextWriter(io.TextIOWrapper):
 
     buffer: Any
 
+    @property
+    def mode(self) -> str:  # type: ignore[override]
+        return str(self.buffer.mode[0])
+
     def __enter__(self) -> Self:
         self.buffer.__enter__()
         return self
@@ -161,48 +156,11 @@ class BridgeTextWriter(io.TextIOWrapper):
 
 
 def _is_in_finalizer() -> bool:
-    """`ParquetWriter.__del__` calls `close`, and only the stack shows that it was dropped."""
-    return any(frame.f_code.co_name == "__del__" for frame, _ in traceback.walk_stack(None))
+    """Whether a `__del__` is running. A dropped `ParquetWriter` calls `close` from its own.
 
-
-def _keep_old_file(fs: Filesystem, path: str, publish: _Publish, new: Content) -> Entry:
-    """Publish `new` only if no file is at `path`. Otherwise back `new` up."""
-    try:
-        old = fs.stat(path)
-    except ABSENT:
-        return publish(new)
-    _log.warning("%r was left as it was. The new file %s", path, _back_up(fs, path, new))
-    return old
-
-
-def _back_up_larger_file(
-    fs: Filesystem, path: str, size: int, publish: _Publish, new: Content
-) -> Entry:
-    """Publish `new`. If the file at `path` is larger, `new` may be cut short, so back that up."""
-    try:
-        old = fs.stat(path)
-    except ABSENT:
-        return publish(new)
-    if old.size > size:
-        where = _back_up(fs, path, fs.read_stream(path))
-        _log.warning(
-            "%r is replaced by a stream that may be cut short. The old file %s", path, where
-        )
-    return publish(new)
-
-
-def _back_up(fs: Filesystem, path: str, content: Content) -> str:
-    """Save `content` with the history, remove surplus backups, and say in words where it is."""
-    now = datetime.now(UTC)
-    name, oldest = f"{path}/{now:%Y-%m-%dT%H%M%S.%f}", f"{now - _BACKUP_LIFETIME:%Y-%m-%dT%H%M%S}"
-    try:
-        backups = fs.private(BACKUPS)
-        backups.write_stream(name, chunks_of(content))
-    except VFSError as error:
-        return f"could not be kept ({error.reason})"
-    with suppress(VFSError):
-        saved = [entry for entry in backups.list_contents(recursive=True) if entry.kind == "file"]
-        surplus = [entry for entry in saved if parent(entry.path) == path][:-_BACKUPS_PER_PATH]
-        for entry in (*surplus, *(entry for entry in saved if entry.name < oldest)):
-            backups.delete(entry.path, missing_ok=True)
-    return f'is {name!r} in fs.private("{BACKUPS}")'
+    It writes a valid footer first, so nothing else shows that rows may be missing.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "__del__":
+        frame = frame.f_back
+    return frame is not None

@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
+from operator import index
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
 from vfs_core._support.readers import SeekableReader
 from vfs_core.adapter import Adapter, Content, WriteOptions, require_replaceable
@@ -15,6 +16,8 @@ from vfs_core.operations import files, links
 from vfs_core.views.protocol import Intent, admit
 
 if TYPE_CHECKING:
+    from tempfile import SpooledTemporaryFile
+
     from _typeshed import ReadableBuffer
 
 _BUFFER_SIZE = 2**16
@@ -61,15 +64,18 @@ def open_writer(
     target, found = links.locate(store, path)
     admit(store, [Intent(target, files.file_or_none(found), "file")])
     require_replaceable(store, path, found, options)
-    writer = BinaryWriter(path, lambda content: files.write(store, path, content, options))
+    mode = "wb" if options.overwrite else "xb"
+    writer = BinaryWriter(path, mode, lambda content: files.write(store, path, content, options))
     return writer if text is None else TextWriter(writer, text)
 
 
 class _RawReader(SeekableReader):
     """Wraps an adapter's reader, to put the caller's path in errors and to hide its `fileno`."""
 
+    mode = "rb"
+
     def __init__(self, path: str, reader: BinaryIO) -> None:
-        self._path = path
+        self.name = path
         self._reader = reader
 
     def tell(self) -> int:
@@ -85,7 +91,7 @@ class _RawReader(SeekableReader):
         try:
             return self._reader.read(size)
         except VFSError as error:
-            error.path = self._path
+            error.path = self.name
             raise
 
     def close(self) -> None:
@@ -112,6 +118,8 @@ class TextReader(io.TextIOWrapper):
         entry: The `Entry` of the version that is being read.
     """
 
+    mode = "r"
+
     def __init__(self, reader: BinaryReader, text: TextOptions) -> None:
         super().__init__(reader, *text)
         self.entry = reader.entry
@@ -129,15 +137,14 @@ class BinaryWriter(io.BufferedIOBase):
         publish: Called with the whole content to store it.
     """
 
-    mode = "wb"
-
-    def __init__(self, path: str, publish: Callable[[Content], Entry]) -> None:
+    def __init__(self, path: str, mode: str, publish: Callable[[Content], Entry]) -> None:
         from tempfile import SpooledTemporaryFile
 
         self.entry: Entry | None = None
-        self._path = path
+        self.name = path
+        self.mode = mode
         self.publish = publish
-        self._held: IO[bytes] = SpooledTemporaryFile(_SPILL_SIZE)  # noqa: SIM115
+        self._held = SpooledTemporaryFile(_SPILL_SIZE)  # noqa: SIM115
         self._in_with = self._is_abandoned = False
         self._failure: StorageError | None = None
 
@@ -147,21 +154,40 @@ class BinaryWriter(io.BufferedIOBase):
     def seekable(self) -> bool:
         return True
 
+    def tell(self) -> int:
+        with self._using_buffer() as held:
+            return held.tell()
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         with self._using_buffer() as held:
-            return held.seek(offset, whence)
+            bases = {io.SEEK_SET: 0, io.SEEK_CUR: held.tell(), io.SEEK_END: self._size()}
+            if whence not in bases or (position := bases[whence] + index(offset)) < 0:
+                raise ConfigError("cannot seek before the start of a file")
+            if position > _SPILL_SIZE:
+                held.rollover()  # Otherwise the next write would fill the gap in memory.
+            return held.seek(position)
 
     def truncate(self, size: int | None = None) -> int:
         with self._using_buffer() as held:
+            size = held.tell() if size is None else index(size)
+            if size < 0:
+                raise ConfigError("a size cannot be negative")
+            if size > self._size():
+                held.rollover()  # A file grows when it is truncated, but a buffer does not.
             held.truncate(size)
-            return held.tell() if size is None else size
+            return size
+
+    def _size(self) -> int:
+        position, size = self._held.tell(), self._held.seek(0, io.SEEK_END)
+        self._held.seek(position)
+        return size
 
     def write(self, buffer: ReadableBuffer) -> int:
         with self._using_buffer() as held:
             return held.write(buffer)
 
     @contextmanager
-    def _using_buffer(self, is_publishing: bool = False) -> Iterator[IO[bytes]]:
+    def _using_buffer(self, is_publishing: bool = False) -> Iterator[SpooledTemporaryFile[bytes]]:
         if self.closed and not is_publishing:
             raise ValueError("I/O operation on closed file")
         try:
@@ -169,7 +195,7 @@ class BinaryWriter(io.BufferedIOBase):
         except OSError as error:
             # Keep the failure, so that a caller who ignores it cannot publish an incomplete file.
             reason = f"cannot hold the data until it is published: {error.strerror}"
-            self._failure = StorageError(reason, path=self._path)
+            self._failure = StorageError(reason, path=self.name)
             raise self._failure from None
 
     def close(self) -> None:
@@ -203,7 +229,7 @@ class BinaryWriter(io.BufferedIOBase):
 
     def __enter__(self) -> Self:
         self._in_with = True
-        return self
+        return super().__enter__()
 
     def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
         if kind is None:
@@ -226,6 +252,7 @@ class TextWriter(io.TextIOWrapper):
 
     def __init__(self, writer: BinaryWriter, text: TextOptions) -> None:
         self._writer = writer
+        self.mode = writer.mode[0]
         super().__init__(writer, *text)  # type: ignore[arg-type]
 
     @property

@@ -208,43 +208,61 @@ def test_a_failed_block_creates_no_file_and_says_so(memory, mode, caplog):
     assert caplog.messages == ["'a' was not published, because its `with` block failed"]
 
 
+def as_arrow(fs):
+    return pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs.as_fsspec()))
+
+
+def fail_with_a_stream_open(fs, path, data, **how):
+    def job():
+        stream = as_arrow(fs).open_output_stream(path, **how)
+        stream.write(data)
+        raise KeyError
+
+    with suppress(KeyError):
+        job()
+
+
 def test_the_file_that_a_dropped_pyarrow_stream_replaces_is_kept(fs, caplog):
-    arrow = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs.as_fsspec()))
-    with arrow.open_output_stream("a.gz") as stream:
+    with as_arrow(fs).open_output_stream("a.gz") as stream:
         stream.write(bytes(range(256)))
     good = fs.read("a.gz")
     assert (backups(fs), caplog.messages) == ([], [])
-
-    def job():
-        stream = arrow.open_output_stream("a.gz")
-        stream.write(b"half!")
-        raise KeyError
-
-    for _ in range(2):
-        with suppress(KeyError):
-            job()
-        gc.collect(1)
+    for _ in range(4):
+        fail_with_a_stream_open(fs, "a.gz", b"half!")
     assert good in backups(fs)
     assert 'fs.private("fsspec")' in caplog.messages[0]
+
+
+@pytest.mark.parametrize("how", [{"compression": "zstd"}, {"buffer_size": 1000}])
+@pytest.mark.parametrize(("size", "level"), [(5, "WARNING"), (200, "INFO")])
+def test_it_is_kept_whatever_the_streams_name_or_size(memory, how, size, level, caplog):
+    caplog.set_level("INFO", "vfs_core")
+    memory.write("a.csv", b"good" * 25)
+    fail_with_a_stream_open(memory, "a.csv", bytes(range(size)), **how)
+    assert backups(memory) == [b"good" * 25]
+    assert [record.levelname for record in caplog.records] == [level]
+
+
+def test_a_replaced_file_that_cannot_be_kept_is_always_a_warning(caplog):
+    fs = open_filesystem("memory://", history=False)
+    fs.write("a", b"old")
+    fail_with_a_stream_open(fs, "a", b"longer", buffer_size=100)
+    assert "The old file could not be kept" in caplog.text
 
 
 def test_backups_are_few_expire_and_are_hidden_with_their_files(memory, caplog):
     bridge = memory.as_fsspec()
     memory.private("fsspec").write("b.gz/2001-01-01T000000.000000", b"ancient")
-
-    def write_and_close(content):
+    for content in (b"longer", b"55555"):
+        with bridge.open("secrets/a.gz", "wb") as writer:
+            writer.write(content)
+            writer.close()
+    assert (backups(memory), caplog.messages) == ([b"ancient"], [])
+    for content in (b"4444", b"333", b"22", b"1"):
         writer = bridge.open("secrets/a.gz", "wb")
         writer.write(content)
         writer.close()
-
-    for content in (b"longer", b"short"):
-        with bridge.open("secrets/a.gz", "wb") as writer:
-            writer.write(content)
-    write_and_close(b"55555")
-    assert (backups(memory), caplog.messages) == ([b"ancient"], [])
-    for content in (b"4444", b"333", b"22"):
-        write_and_close(content)
-    assert backups(memory) == [b"333", b"4444"]
+    assert backups(memory) == [b"22", b"333", b"55555"]
     assert backups(memory.restricted(hide=["secrets/"])) == []
 
 
@@ -323,6 +341,72 @@ def test_moving_and_removing(fs):
     bridge.rm("moved", recursive=True, maxdepth=1)
     bridge.rm("moved/**/*.txt")
     assert contents(fs) == {"moved/e/f": b"4"}
+
+
+def test_files_have_a_name_and_a_mode_and_can_be_truncated(memory):
+    bridge = memory.as_fsspec()
+    for mode in ("xb", "ab", "a", "w", "wb", "rb", "r"):
+        with bridge.open("/d/a", mode) as file:
+            assert (file.name, file.mode) == ("d/a", mode)
+            if mode == "wb":
+                file.write(b"12")
+                file.truncate(4)
+    assert memory.read("d/a") == b"12\0\0"
+
+
+def test_a_directory_has_a_time_on_every_store(fs):
+    bridge = fs.as_fsspec()
+    bridge.pipe({"d/a": b"", "b": b""})
+    assert [type(info["mtime"]) for info in (*bridge.ls(""), bridge.info("d"))] == [float] * 3
+    assert bridge.modified("d").timestamp() == pytest.approx(bridge.info("d")["mtime"])
+
+
+TWINS = {"a[1].txt": b"literal", "a1.txt": b"twin", "d[1]/f": b"inner", "d1/f": b"inner twin"}
+
+
+@pytest.mark.parametrize(
+    ("call", "gone", "new"),
+    [
+        (lambda b: b.rm("a[1].txt"), ["a[1].txt"], {}),
+        (lambda b: b.rm(["a[1].txt", "d[1]"], recursive=True), ["a[1].txt", "d[1]/f"], {}),
+        (lambda b: b.rm("d[1]/*"), ["d[1]/f"], {}),
+        (lambda b: b.rm("d[[]*", recursive=True, maxdepth=2), ["d[1]/f"], {}),
+        (lambda b: b.rm("a[0-9].txt"), ["a1.txt"], {}),
+        (lambda b: b.get_mapper("").pop("a[1].txt"), ["a[1].txt"], {}),
+        (lambda b: as_arrow(b.filesystem).delete_file("a[1].txt"), ["a[1].txt"], {}),
+        (lambda b: b.mv("a[1].txt", "b"), ["a[1].txt"], {"b": b"literal"}),
+        (lambda b: b.mv("d[1]", "e", recursive=True), ["d[1]/f"], {"e/f": b"inner"}),
+        (lambda b: b.cp("a[1].txt", "b"), [], {"b": b"literal"}),
+        (lambda b: b.cp("a[1].txt", "e/"), [], {"e/a[1].txt": b"literal"}),
+        (lambda b: b.cp("d[1]", "e", recursive=True), [], {"e/f": b"inner"}),
+        (lambda b: b.cp("d[1]", "d1", recursive=True), [], {"d1/d[1]/f": b"inner"}),
+        (lambda b: b.cp("d[1]/f", ""), [], {"f": b"inner"}),
+    ],
+)
+def test_a_name_that_exists_is_changed_literally(memory, call, gone, new):
+    memory.write_many(TWINS)
+    call(memory.as_fsspec())
+    assert contents(memory) == {path: TWINS[path] for path in TWINS if path not in gone} | new
+
+
+def test_a_name_that_exists_is_read_and_transferred_literally(memory, tmp_path):
+    memory.write_many(TWINS)
+    bridge = memory.restricted(hide=["*.key"]).as_fsspec()
+    assert bridge.cat("a[1].txt") == b"literal"
+    assert bridge.cat("d[1]", recursive=True, on_error="omit") == {"d[1]/f": b"inner"}
+    assert [bridge.glob(each) for each in ("a[1].txt", "d[1]/*", "d[0-9]/", "*.key")] == [
+        ["a[1].txt"],
+        ["d[1]/f"],
+        ["d1"],
+        [],
+    ]
+    bridge.get("", tmp_path / "all", recursive=True)
+    bridge.get("a[1].txt", str(tmp_path / "one"))
+    bridge.get("d[1]", str(tmp_path / "tree"), recursive=True)
+    assert [(tmp_path / name).read_bytes() for name in ("one", "tree/f")] == [b"literal", b"inner"]
+    bridge.put(f"{tmp_path}/all/a[1].txt", "up/one")
+    bridge.put(tmp_path / "all/d[1]", "up/tree", recursive=True)
+    assert contents(memory.scoped("up")) == {"one": b"literal", "tree/f": b"inner"}
 
 
 def test_a_link_to_a_file_is_read_and_a_link_to_a_directory_is_only_unlinked(tmp_path):
