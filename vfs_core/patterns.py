@@ -19,6 +19,15 @@ from vfs_core.errors import ConfigError, InvalidPathError, LimitError
 MAX_ALTERNATIVES = 1024
 MAX_EXPANDED_CHARACTERS = 65_536
 
+#: Gitignore lines for what version control systems keep for themselves inside a working tree.
+#: Most match a file too, since `.git` is one in a worktree or submodule, and any may be a link.
+VERSION_CONTROL = (
+    *(".git", ".hg", ".sl", ".jj", ".svn", ".bzr", ".pijul", ".repo/"),
+    *("_darcs", "_MTN", ".fslckout", "_FOSSIL_"),
+    # People also name their own folders `CVS`, so only the files that CVS keeps there match.
+    *(f"**/CVS/{name}" for name in ("Root", "Repository", "Entries", "Entries.*", "Tag")),
+)
+
 # The matcher for one name of a pattern. `None` stands for `**`.
 _Segment: TypeAlias = "Callable[[str], object] | None"
 

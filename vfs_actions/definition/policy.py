@@ -15,10 +15,10 @@ from vfs_actions.definition.results import Event
 from vfs_core import ConfigError, Filesystem
 from vfs_core._support.arguments import count, flag
 from vfs_core._support.concurrency import new_lock
-from vfs_core.patterns import IgnoreRules
+from vfs_core.patterns import VERSION_CONTROL, IgnoreRules
 
-# None ends in "/", since `.git` is a file in a worktree or submodule, and any may be a link.
-_DEFAULT_HIDDEN = (".git", ".env", ".env.*", "!.env.example", ".ssh", ".aws", ".netrc")
+# None ends in "/", since any may be a link.
+_DEFAULT_HIDDEN = (*VERSION_CONTROL, ".env", ".env.*", "!.env.example", ".ssh", ".aws", ".netrc")
 _CACHE_BYTES = 64 << 20
 _BYTES_PER_ENTRY = 300
 

@@ -29,7 +29,7 @@ class Toolkit:
         on_event: Called with an `Event` after each call.
         hide: Gitignore lines for paths that no action can see or touch.
         protect: Gitignore lines for paths that can be read but not changed.
-        default_hide: Whether to hide `.git`, `.env`, `.ssh` and the like as well.
+        default_hide: Whether to hide `.git`, `.hg`, `.env`, `.ssh` and the like as well.
         max_chars: The length of the longest answer. A longer one comes in pages.
         search_seconds: When a search stops and returns what it has, with a cursor.
         undo: If false, changes are not recorded, so they need no history and cannot be undone.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast, get_args
 from vfs_core import paths
 from vfs_core.adapter import Adapter, Capability, overlap
 from vfs_core.errors import AccessDeniedError, ConfigError, UnsupportedError
+from vfs_core.patterns import VERSION_CONTROL
 from vfs_core.views.guard import Guard
 from vfs_core.views.protocol import require_readable
 from vfs_core.views.quota import Quota
@@ -199,8 +200,8 @@ def mount_stacks(members: Mapping[str, Stack], history: Adapter | None) -> Stack
 
 def _exclusions(lines: Iterable[str]) -> Rules:
     own = Rules.of(lines, folded=False)
-    # `.git` goes last, so that no `!` line can include it again.
-    return Rules.of([*(own[0].patterns.lines if own else ()), ".git"], folded=False)
+    # Version control goes last, so that no `!` line can include it again.
+    return Rules.of([*(own[0].patterns.lines if own else ()), *VERSION_CONTROL], folded=False)
 
 
 def _separate_state(files: Adapter, store: Adapter) -> Adapter:
