@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import heapq
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,8 +16,9 @@ from vfs_actions.definition.context import DEFAULT_FILESYSTEM
 from vfs_actions.definition.errors import ActionError, listed, quoted
 from vfs_actions.definition.models import Input, Output, VirtualPath
 from vfs_actions.definition.running import RunningContext
+from vfs_actions.definition.runs import groups_of
 from vfs_actions.replies.wording import LISTED_IN_DATA, SHORT_ID, counted
-from vfs_core import ConflictError, Draft, Recording, UndoRecord
+from vfs_core import ConflictError, Draft, Filesystem, UndoRecord
 
 _MAX_CONCURRENT_CALLS = 64
 
@@ -71,14 +73,14 @@ class Undone(Output):
 def undo(params: Undo, context: RunningContext) -> Undone:
     """Take back one of your own changes: by default the newest not yet undone.
     undo_id="?" lists the others."""
-    wanted, group = params.undo_id, context.undo_group
+    wanted, groups = params.undo_id, undo_groups(context)
     change = newest_change(
-        context, group, lambda change: change.id == wanted if wanted else change.in_effect
+        context, groups, lambda change: change.id == wanted if wanted else change.in_effect
     )
     if change is None:
         if not wanted:
             raise ActionError("not_found", "You have no change left to undo.")
-        changes = _changes_in(context, group)
+        changes = _changes_in(context, groups)
         recent = [str(change) for change in changes if change.in_effect][:5]
         raise ActionError(
             "not_found",
@@ -93,7 +95,7 @@ def undo(params: Undo, context: RunningContext) -> Undone:
         if wanted or len(change.records) > 1:
             raise
         # Among concurrent calls, the last to start may not be the last to land, so try the others.
-        for other in _changes_in(context, group, _MAX_CONCURRENT_CALLS):
+        for other in _changes_in(context, groups, _MAX_CONCURRENT_CALLS):
             if other.in_effect and other.id != change.id and other.only_changed(error.paths):
                 with suppress(ActionError):
                     return _undo_changes(context, [other], other.action)
@@ -103,9 +105,9 @@ def undo(params: Undo, context: RunningContext) -> Undone:
 @action(mutates=True, writes_history=True, paged=False)
 def undo_all(params: Input, context: RunningContext) -> Undone:
     """Take back every change of this run."""
-    if context.fs.supports("write") and not isinstance(context.fs, Recording):
+    if context.fs.supports("write") and not context._transaction.is_undoable:
         raise ActionError("unsupported", "Undo is turned off, so no change was recorded.")
-    changes = [change for change in _changes_in(context, context.undo_group) if change.in_effect]
+    changes = [change for change in _changes_in(context, undo_groups(context)) if change.in_effect]
     return _undo_changes(context, changes, counted(len(changes), "change"))
 
 
@@ -137,15 +139,15 @@ def _undo_changes(context: RunningContext, changes: list[RunChange], what: str) 
     )
 
 
-def applying(draft: Draft, name: str) -> Action:
+def applying(draft: Draft) -> Action:
     """Build the action that `Toolkit.apply` runs."""
 
-    @action(name=name, mutates=True, paged=False)
+    @action(mutates=True, paged=False)
     def apply(params: Input, context: RunningContext) -> Output:
         """Land a draft."""
         changed = [change.path for change in draft.changes()]
         context.note_paths(changed)
-        draft.apply(name, into=context.fs if isinstance(context.fs, Recording) else None)
+        draft.apply(context._transaction.label, into=context._transaction.recording)
         return Output(text=f"Changed {listed(changed)}." if changed else "No file was changed.")
 
     return apply
@@ -179,27 +181,36 @@ class RunChange:
         return f"{self.id} ({' '.join([self.action, *map(quoted, paths[:1])])}{more})"
 
 
+def undo_groups(context: RunningContext) -> Sequence[str]:
+    """Return each group in which the run of `context` may have undo records."""
+    if context.run_id is None:
+        return [context.undo_group]
+    return groups_of(context.tenant, context.run_id)
+
+
 def newest_change(
-    context: RunningContext, group: str, matches: Callable[[RunChange], bool]
+    context: RunningContext, groups: Sequence[str], matches: Callable[[RunChange], bool]
 ) -> RunChange | None:
     """Return the newest change that `matches`, reading older records only as needed."""
     for limit in (None,) if context.filesystems else (8, 256, None):
-        found = _changes_in(context, group, limit)
+        found = _changes_in(context, groups, limit)
         change = next(filter(matches, found), None)
         if change is not None or limit is None or len(found) < limit:
             break
     return change
 
 
-def _changes_in(context: RunningContext, group: str, limit: int | None = None) -> list[RunChange]:
-    """Return the changes in the undo group `group`, newest first."""
+def _changes_in(
+    context: RunningContext, groups: Sequence[str], limit: int | None = None
+) -> list[RunChange]:
+    """Return the changes in the undo groups `groups`, newest first."""
     found: dict[str, RunChange] = {}
     seen: set[str] = set()
     for name in (DEFAULT_FILESYSTEM, *context.filesystems):
         fs = context.named(name)
         if not fs.supports("revisions"):
             continue
-        for record in fs.list_undo_records(group=group, limit=limit):
+        for record in _records_in(fs, groups, limit):
             if record.id in seen:
                 continue
             seen.add(record.id)
@@ -213,3 +224,17 @@ def _changes_in(context: RunningContext, group: str, limit: int | None = None) -
     if context.filesystems:
         ordered.sort(key=lambda change: change.timestamp, reverse=True)
     return ordered
+
+
+def _records_in(fs: Filesystem, groups: Sequence[str], limit: int | None) -> list[UndoRecord]:
+    lists = [some for group in groups if (some := fs.list_undo_records(group=group, limit=limit))]
+    if len(lists) < 2:
+        return lists[0] if lists else []
+    # An undo in one group may have reversed a record of the other.
+    undone: dict[str, bool] = {}
+    records = []
+    for found in heapq.merge(*lists, key=lambda record: record.timestamp, reverse=True):
+        records.append(record := found._replace(undone=undone.get(found.id, found.undone)))
+        for earlier in record.undoes:
+            undone[earlier] = undone.get(earlier, False) or not record.undone
+    return records[:limit]

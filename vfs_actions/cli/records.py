@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from vfs_actions.cli.session import Location, Session, folder_of, name_and_path, store_and_path
 from vfs_actions.cli.terminal import note
+from vfs_actions.definition.runs import groups_of, run_id_in
 from vfs_core import (
     AccessDeniedError,
     Change,
@@ -62,6 +63,15 @@ def run_of(record: UndoRecord) -> str | None:
     return group and sha256(group.encode("utf-8", "surrogatepass")).hexdigest()[:SHORT_ID]
 
 
+def is_of_run(record: UndoRecord, run: str, tenant: str | None = None) -> bool:
+    """Whether `run` is the host's `run_id` for `record`, or the short name that `log` shows."""
+    if record.group is None:
+        return False
+    if record.group in (*groups_of(tenant, run), *groups_of(None, run)):
+        return True
+    return run_of(record) == run.lower() or (tenant is None and run_id_in(record.group) == run)
+
+
 def _in_effect(newest_first: Sequence[UndoRecord]) -> list[UndoRecord]:
     """Return the records that changed something, are not undos, and have not been undone."""
     return [r for r in newest_first if r.paths and not r.undoes and not r.undone]
@@ -75,13 +85,15 @@ def read_until(fs: Filesystem, is_enough: Callable[[list[UndoRecord]], object]) 
     return records
 
 
-def select(fs: Filesystem, ids: Sequence[str], run: str | None) -> Selection:
+def select(
+    fs: Filesystem, ids: Sequence[str], run: str | None, tenant: str | None = None
+) -> Selection:
     """Select the records with `ids`, or those of `run` still in effect, or the newest in effect."""
     if run is not None:
         if ids:
             raise ConfigError("give either ids or --run, not both")
         records = fs.list_undo_records()
-        chosen = _of_run(records, run.lower())
+        chosen = _of_run(records, run, tenant)
     elif ids:
         names = [name.strip().lower() for name in ids]
         records = read_until(fs, lambda some: all(_find(some, name) for name in names))
@@ -100,10 +112,12 @@ def _find(records: Iterable[UndoRecord], name: str) -> UndoRecord | None:
     return next((r for r in records if len(name) >= SHORT_ID and r.id.endswith(name)), None)
 
 
-def _of_run(records: Sequence[UndoRecord], run: str) -> list[UndoRecord]:
-    own = [record for record in records if run_of(record) == run]
+def _of_run(records: Sequence[UndoRecord], run: str, tenant: str | None) -> list[UndoRecord]:
+    own = [record for record in records if is_of_run(record, run, tenant)]
     if not own:
         raise NotFoundError(f"there is no run {run[:50]!r}; see 'vfs log'")
+    if len({r.group for r in own if r.group and run_id_in(r.group) == run}) > 1:
+        raise ConfigError("several tenants have a run of that name; use its id from 'vfs log'")
     if not (chosen := _in_effect(own)):
         raise NotFoundError("every change of that run has been undone")
     return chosen

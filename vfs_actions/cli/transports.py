@@ -6,7 +6,6 @@ import asyncio
 import os
 import signal
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import uvicorn
@@ -15,10 +14,8 @@ from starlette.applications import Starlette
 
 from vfs_actions.cli.terminal import note
 from vfs_actions.integrations.mcp import serve_stdio
+from vfs_actions.runtime.waiting import drain
 from vfs_core import ConfigError
-
-#: Calls mostly wait for the store, so asyncio's default of about one thread per core is too few.
-_CALLS_AT_ONCE = 64
 
 
 def run_stdio(server: Server[Any]) -> None:
@@ -34,7 +31,7 @@ def run_stdio(server: Server[Any]) -> None:
             return serving.result()
         # Let running changes finish, then exit at once. A read from a terminal cannot be
         # cancelled, so a normal exit would wait for one more line.
-        await loop.shutdown_default_executor()
+        await asyncio.to_thread(drain)
         os._exit(128 + stopped.result())
 
     try:
@@ -58,6 +55,4 @@ def run_http(app: Starlette, host: str, port: int) -> None:
         config = uvicorn.Config(
             app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10
         )
-        with asyncio.Runner() as runner:
-            runner.get_loop().set_default_executor(ThreadPoolExecutor(_CALLS_AT_ONCE))
-            runner.run(uvicorn.Server(config).serve([listener]))
+        asyncio.run(uvicorn.Server(config).serve([listener]))

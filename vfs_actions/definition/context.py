@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Callable, Mapping, MutableMapping
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
+from vfs_actions.definition.runs import fingerprint as fingerprint
+from vfs_actions.definition.runs import group_of
 from vfs_core import ConfigError, Filesystem
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ class ActionContext:
             share it refuse each other's stale overwrites.
 
     Attributes:
-        undo_group: The `group` of this run's undo records.
+        undo_group: The `group` of this run's undo records. It is `run_id`, or with a tenant
+            `tenant=TENANT/RUN_ID`.
 
     Raises:
         ConfigError: An argument has the wrong type, or a name is given without `registry`.
@@ -49,6 +51,8 @@ class ActionContext:
 
     #: Builds what an action receives. `tasks` sets it, to hand out an `AgentContext`.
     _new_running_context: Callable[[Any], Any] | None = None
+    #: The `Transaction` of the action that this context was handed to, which calls on it join.
+    _transaction: Any = None
 
     def __init__(
         self,
@@ -72,7 +76,7 @@ class ActionContext:
         self.deps = deps
         self.absolute_root = absolute_root
         self._check()
-        self.undo_group = fingerprint(tenant, os.urandom(16) if run_id is None else run_id)
+        self.undo_group = os.urandom(16).hex() if run_id is None else group_of(tenant, run_id)
         self.versions = {} if versions is None else versions
 
     def _check(self) -> None:
@@ -127,8 +131,3 @@ class ActionContext:
             f"ActionContext({self.filesystem!r}, tenant={self.tenant!r}, actor={self.actor!r},"
             f" run_id={self.run_id!r})"
         )
-
-
-def fingerprint(*parts: object) -> str:
-    """A digest of plain values that is the same in every process."""
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]

@@ -70,6 +70,9 @@ class Policy:
             logger.error("The filesystem of %r cannot be opened: %s", context, error)
             message = "The host has not set this filesystem up correctly. Its log has the cause."
             raise ActionError("config", message) from error
+        return self.views_of(fs)
+
+    def views_of(self, fs: Filesystem) -> Views:
         views = self._views.get(fs)
         if views is None:
             view = fs.restricted(hide=self._hide, protect=self._protect)

@@ -85,7 +85,8 @@ class Event:
     Attributes:
         action: The name of the action.
         paths: The call's path arguments and those that the action noted, or else those it changed.
-        outcome: `"ok"`, `"dry_run"`, `"replayed"`, `"drafted"` (made on a draft) or an error code.
+        outcome: `"ok"`, `"dry_run"`, `"replayed"`, `"drafted"` (made on a draft), `"nested"` (made
+            as a part of another action's change) or an error code.
         duration: How long the call took, in seconds.
     """
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -19,8 +20,11 @@ from vfs_core.paths import is_within
 class RunningContext(ActionContext):
     """The context that an action receives: the host's, with its files under the toolkit's policy.
 
-    The toolkit makes one each time that it runs an action. A host never does.
+    The toolkit makes one each time that it runs an action. A host never does. A call that the
+    action makes with it, on any toolkit, is a part of the action's own call.
     """
+
+    _transaction: Transaction
 
     def __init__(self, transaction: Transaction) -> None:
         vars(self).update(vars(transaction.context))
@@ -45,7 +49,10 @@ class RunningContext(ActionContext):
     def over(
         self, filesystem: Filesystem, *, filesystems: Mapping[str, Filesystem | str] | None = None
     ) -> ActionContext:
-        return self._transaction.context.over(filesystem, filesystems=filesystems)
+        transaction = self._transaction
+        derived = transaction.context.over(filesystem, filesystems=filesystems)
+        derived._transaction = transaction if transaction.name_of(filesystem) else None
+        return derived
 
     def on_success(self, callback: Callable[[], object]) -> None:
         """Run `callback` once the call has succeeded: not after a dry run, a refusal or a replay.
@@ -78,8 +85,7 @@ class RunningContext(ActionContext):
 
     def known_version(self, path: str) -> str | None:
         """Return the version of `path` that the model last saw, if any."""
-        noted = self._transaction.versions
-        return noted[path] if path in noted else self.versions.get(path)
+        return self._transaction.known_version(path)
 
     def known_paths(self, directory: str) -> list[str]:
         """Return the files at or below `directory` of which the model has seen a version."""
@@ -113,21 +119,30 @@ class Transaction:
     #: What the action returned.
     output: BaseModel | str = ""
     key: str | None = None
+    #: Whether the action's function is running, so that its own calls can join.
+    is_running = False
+    #: Whether one of those calls wrote history, which applying a draft would not carry over.
+    wrote_history = False
+    #: The `approve` function that decides on this change, and so on every part of it.
+    approve: object = None
     _recordings: ExitStack | None = None
 
     def __init__(self, policy: Policy, context: ActionContext, paths: list[str]) -> None:
         self.policy = policy
         self.context = context
         self.paths = paths
-        views = policy.views(context)
+        views = self.views(DEFAULT_FILESYSTEM)
         self.fs = views.readable
         self.view_id = views.id
         self.deadline = time.monotonic() + policy.search_seconds
         self.versions: dict[str, str | None] = {}
-        self.callbacks: list[Callable[[], object]] = []
+        #: Set by the first callback, so also when another transaction lands this one's changes.
+        self.success = _Flag()
+        self.callbacks: list[Callable[[], object]] = [self.success.set]
         self.records: list[Recording] = []
         self.drafts: dict[str, Draft] = {}
         self._opened: dict[object, Filesystem] = {}
+        self._opening = threading.Lock()
 
     @contextmanager
     def writing(self, label: str, key: str | None, *, on_drafts: bool = False) -> Iterator[None]:
@@ -136,7 +151,7 @@ class Transaction:
         With `on_drafts`, each recording is made in a draft, so that a preview is refused for the
         same reasons as the real call.
         """
-        self.key, self._label, self._on_drafts = key, label, on_drafts
+        self.key, self.label, self._on_drafts = key, label, on_drafts
         self.view_id = object()  # Nothing that is cached may outlast these changes.
         with ExitStack() as self._recordings:
             self.fs = self.open(DEFAULT_FILESYSTEM, True)
@@ -144,30 +159,66 @@ class Transaction:
 
     def views(self, name: str) -> Views:
         """Return the filesystem called `name` under the policy, without any draft or recording."""
+        return self.policy.views(self.context, self._known(name))
+
+    def _known(self, name: str) -> str:
         if name != DEFAULT_FILESYSTEM and name not in self.context.filesystems:
             known = listed([DEFAULT_FILESYSTEM, *self.context.filesystems])
             raise ActionError("not_found", f"No filesystem is named {quoted(name)}. Use {known}.")
-        return self.policy.views(self.context, name)
+        return name
+
+    def current(self, name: str) -> Filesystem:
+        """Return the filesystem called `name` as it is now, without opening it for writing."""
+        views = self.views(name)
+        return self._opened.get(views.id, views.writable)
+
+    def name_of(self, fs: Filesystem) -> str | None:
+        """Return the name of `fs`, if it is a filesystem of the host's or was opened from one."""
+        for name in (DEFAULT_FILESYSTEM, *self.context.filesystems):
+            if fs is self.current(name) or fs is self.context.resolve(name):
+                return name
+        return None
+
+    @property
+    def is_writing(self) -> bool:
+        return self._recordings is not None
+
+    @property
+    def recording(self) -> Recording | None:
+        """The recording that a draft of the context's own filesystem is applied into."""
+        return self.fs if isinstance(self.fs, Recording) else None
+
+    @property
+    def is_undoable(self) -> bool:
+        return self.policy.undo
+
+    def is_approved_by(self, policy: Policy, approve: object) -> bool:
+        """Whether the approval of this change stands for that of a toolkit's `approve`."""
+        return policy is self.policy or approve == self.approve
+
+    def known_version(self, path: str) -> str | None:
+        return self.versions[path] if path in self.versions else self.context.versions.get(path)
 
     def open(self, name: str, writing: bool) -> Filesystem:
         """Return the filesystem called `name`, with the changes made so far."""
         views = self.views(name)
-        fs = self._opened.get(views.id)
         if not writing:
+            fs = self._opened.get(views.id)
             return views.readable if fs is None else fs.read_only()
         if self._recordings is None:
             raise AccessDeniedError("this action may only read")
-        if fs is None:
-            fs = views.writable
-            is_writable = fs.supports("write")
-            if is_writable and self._on_drafts:
-                fs = self.drafts[name] = fs.draft()
-            if is_writable and self.policy.undo:
-                fs = self._record(fs, self._recordings)
-            self._opened[views.id] = fs
+        with self._opening:
+            if (fs := self._opened.get(views.id)) is None:
+                fs = views.writable
+                is_writable = fs.supports("write")
+                if is_writable and self._on_drafts:
+                    fs = self.drafts[name] = fs.draft()
+                if is_writable and self.policy.undo:
+                    fs = self._record(fs, self._recordings)
+                self._opened[views.id] = fs
         return fs
 
-    def _record(self, fs: Filesystem, recordings: ExitStack) -> Recording:
+    def _record(self, fs: Filesystem, recordings: ExitStack) -> Filesystem:
         if not fs.supports("revisions"):
             raise ActionError(
                 "unsupported",
@@ -179,7 +230,7 @@ class Transaction:
             # Two names may share one history, where a second use of the key would wait for ever.
             key = f"{key}-{len(self.records)}"
         recording = fs.recording(
-            self._label,
+            self.label,
             key=key,
             actor=self.context.actor,
             group=self.context.undo_group,
@@ -191,12 +242,22 @@ class Transaction:
 
     def succeed(self) -> None:
         """Carry out the pending effects: keep the noted versions, and run the callbacks."""
+        self._keep_versions()
+        run_callbacks(self.callbacks)
+
+    def _keep_versions(self) -> None:
         for path, version in self.versions.items():
             if version is None:
                 self.context.versions.pop(path, None)
             else:
                 self.context.versions[path] = version
-        run_callbacks(self.callbacks)
+
+
+class _Flag:
+    is_set = False
+
+    def set(self) -> None:
+        self.is_set = True
 
 
 def run_callbacks(callbacks: Iterable[Callable[[], object]]) -> None:

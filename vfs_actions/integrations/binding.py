@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.nesting import enclosing
 from vfs_actions.definition.policy import LruCache
 from vfs_actions.definition.results import Result
 from vfs_actions.runtime.call import Arguments, Call
@@ -90,7 +91,7 @@ class Binding:
 
         `place` is the call's position in the framework's run. Only a retry may have the same one.
         """
-        if place is not None and call.mutates and self.toolkit.undo:
+        if place is not None and call.mutates and self.toolkit.undo and not enclosing(call.context):
             call.request_id = identity(call, place)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import mimetypes
 import time
 from collections.abc import Callable
@@ -23,6 +22,7 @@ with needing("deepagents", __name__):
     from vfs_actions.integrations.graph import GraphCalls
     from vfs_actions.replies.wording import encodable
     from vfs_actions.runtime.toolkit import Toolkit
+    from vfs_actions.runtime.waiting import look
     from vfs_core import Entry
 
 __all__ = ["FileBackend", "file_backend"]
@@ -203,7 +203,7 @@ class FileBackend(backends.BackendProtocol):
         return backends.DeleteResult(*_error_and_path(file_path, result))
 
     async def adelete(self, file_path: str) -> backends.DeleteResult:
-        result = await self._calls.arun(*await asyncio.to_thread(self._delete_call, file_path))
+        result = await self._calls.arun(*await look(lambda: self._delete_call(file_path)))
         return backends.DeleteResult(*_error_and_path(file_path, result))
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[backends.FileUploadResponse]:

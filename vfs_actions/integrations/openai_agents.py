@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from functools import partial
 from typing import Any
@@ -42,6 +41,7 @@ with needing("openai-agents", __name__):
     )
     from vfs_actions.runtime.call import Call
     from vfs_actions.runtime.toolkit import Toolkit
+    from vfs_actions.runtime.waiting import look
     from vfs_core import ConfigError
 
 __all__ = ["FileTools"]
@@ -84,7 +84,7 @@ class FileTools(list[Tool]):
         if not (self._binding.approval and call.mutates):
             raise ConfigError(f"{name!r} is not a change for which these tools ask approval")
         pause = _Interruption(self._approvals, call, interruption.call_id)
-        question = await asyncio.to_thread(pause.waiting) or await pause.question()
+        question = await look(pause.waiting) or await pause.question()
         if isinstance(question, Result):
             return f"{name} would fail: {question.text}"
         return question.text

@@ -8,31 +8,33 @@ import json
 import time
 from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel
 
 from vfs_actions.actions import BUILT_IN
-from vfs_actions.actions.undo import newest_change
+from vfs_actions.actions.undo import newest_change, undo_groups
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext, fingerprint
 from vfs_actions.definition.errors import ActionError, logger, quoted
 from vfs_actions.definition.models import Output
+from vfs_actions.definition.nesting import NestedTransaction, enclosing
 from vfs_actions.definition.paths import PathArguments
 from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Event, Preview, Result
 from vfs_actions.definition.running import RunningContext, Transaction
 from vfs_actions.replies import budget, hints
 from vfs_actions.replies.wording import LISTED_IN_DATA, encodable
-from vfs_actions.runtime import audit, previews
+from vfs_actions.runtime import audit, previews, waiting
 from vfs_actions.runtime.arguments import parse
 from vfs_core import AlreadyRecordedError, ConfigError, Draft, VFSError
 
 Arguments: TypeAlias = "Mapping[str, Any] | BaseModel | str | None"
 Approver: TypeAlias = "Callable[[Preview], object]"
+_Step = TypeVar("_Step")
 
 #: A second preview that fails with one of these says nothing about whether the files changed.
 _NOT_ABOUT_THE_FILES = ("storage", "corrupt", "config", "unsupported", "access_denied", "limit")
@@ -74,7 +76,7 @@ class Call:
         context: The host's context.
         request_id: With one, a change is made once however often it is sent.
         mutates: Whether the action is allowed, and changes files.
-        approve: The toolkit's `approve` function, if it has one.
+        approve: The toolkit's `approve` function, unless an enclosing call's approval covers it.
 
     Example:
         >>> call = toolkit.call("write_file", {"path": "plan.md", "content": "ship\\n"}, context)
@@ -108,6 +110,8 @@ class Call:
         self.request_id = request_id
         self.approve = approve
         self._policy = policy
+        if (outer := enclosing(context)) and outer.is_approved_by(policy, approve):
+            self.approve = None
         self._allowed = policy.actions.get(self.name)
         # An `Action` comes from the host's own code, so only a built-in's name can forbid it.
         if isinstance(action, Action) and (self._allowed or self.name not in BUILT_IN):
@@ -142,17 +146,23 @@ class Call:
     async def arun(self, *, if_preview: str | None = None, pause: Pause | None = None) -> Result:
         """As `run`, with `if_preview` and `pause`, but without blocking the event loop.
 
-        If it is cancelled while the change is landing, the change still lands whole.
+        If it is cancelled while a change is landing, it raises only once that has ended. A call
+        that is still queued, in its preview or waiting for approval changes nothing.
         """
         steps = self._ask_then_land(if_preview, pause)
-        step = await asyncio.to_thread(steps.send, None)
+        step = await self._on_thread(partial(steps.send, None))
         while not isinstance(step, Result):
             with self._closing_on_error():
                 # A plain function may block on a person. An async one only makes its coroutine.
-                answer = await asyncio.to_thread(step)
+                answer = await waiting.ask_host(step)
                 answer = await answer if inspect.isawaitable(answer) else answer
-            step = await asyncio.to_thread(steps.send, answer)
+            step = await self._on_thread(partial(steps.send, answer))
         return step
+
+    async def _on_thread(self, step: Callable[[], _Step]) -> _Step:
+        is_built_in = self._allowed is None or self._allowed is BUILT_IN.get(self.name)
+        with nullcontext() if is_built_in else waiting.watching_for_stalls():
+            return await (waiting.change(step) if self.mutates else waiting.look(step))
 
     def _ask_then_land(
         self, if_preview: str | None, pause: Pause | None
@@ -284,7 +294,11 @@ class Call:
         return self.mutates and self._position is None
 
     def _begin(self) -> Transaction:
-        return Transaction(self._policy, self.context, self._paths.found)
+        parts = self._policy, self.context, self._paths.found
+        outer = enclosing(self.context)
+        transaction = Transaction(*parts) if outer is None else NestedTransaction(outer, *parts)
+        transaction.approve = self.approve
+        return transaction
 
     def _execute(self, transaction: Transaction) -> None:
         """Call the action's function."""
@@ -294,6 +308,7 @@ class Call:
                 lambda path: any(transaction.open(name, False).exists(path) for name in names)
             )
         context = (self.context._new_running_context or RunningContext)(transaction)
+        transaction.is_running = True
         try:
             transaction.output = self._action.function(self._params, context)
         except ConfigError as error:
@@ -301,6 +316,8 @@ class Call:
                 raise
             # The storage library refused an argument, and here the model chose it.
             raise ActionError("invalid_arguments", hints.explain(error, None).message) from error
+        finally:
+            transaction.is_running = False
         if not isinstance(transaction.output, BaseModel | str):
             raise TypeError(f"{self.name} must return a pydantic model or a str")
 
@@ -322,6 +339,8 @@ class Call:
         with self._recorded() as real:
             if self._digests:
                 self._change_as_previewed(real)
+            elif isinstance(real, NestedTransaction):
+                self._change_within_another(real)
             else:
                 self._execute(real)
             result = self._result(real.output)
@@ -338,6 +357,9 @@ class Call:
     @contextmanager
     def _recorded(self) -> Iterator[Transaction]:
         """Begin the real transaction. Raises `_Replayed` if the request has already landed."""
+        if self.request_id is not None and enclosing(self.context):
+            message = "A call inside an action is a part of its change, and takes no request_id."
+            raise ActionError("unsupported", message)
         if self.request_id is not None and not self._policy.undo:
             message = "A request_id is kept in the undo record, and undo is turned off."
             raise ActionError("unsupported", message)
@@ -348,12 +370,24 @@ class Call:
         except AlreadyRecordedError as earlier:
             raise _Replayed(self._replay(earlier.result)) from None
 
+    def _change_within_another(self, real: Transaction) -> None:
+        """Go through a draft, since the outer action may carry on after this one has failed."""
+        if self._declares_history() or self._writes_history(drafted := self._run_on_drafts()):
+            real.wrote_history = True
+            self._execute(real)
+        else:
+            previews.apply_drafts(drafted, real, self.name)
+
     # Previews.
 
-    def _draft(self) -> tuple[Preview, Transaction]:
+    def _run_on_drafts(self) -> Transaction:
         self._drafted.append(drafted := self._begin())
         with drafted.writing(self.name, self._key, on_drafts=True):
             self._execute(drafted)
+        return drafted
+
+    def _draft(self) -> tuple[Preview, Transaction]:
+        drafted = self._run_on_drafts()
         return previews.preview_of(self.name, self._params, self._id, drafted), drafted
 
     def _draft_unless_replayed(self) -> tuple[Preview, Transaction]:
@@ -378,6 +412,7 @@ class Call:
         self._require_digest(preview)
         if self._writes_history(drafted):
             # A draft cannot carry history over, so run the action for real, and compare.
+            real.wrote_history = True
             self._execute(real)
             previews.require_same_changes(drafted, real)
         else:
@@ -392,9 +427,12 @@ class Call:
             raise previews.stale_preview() from error
 
     def _writes_history(self, drafted: Transaction) -> bool:
+        is_known = drafted.wrote_history or self._declares_history()
+        return is_known or bool(previews.drafts_with_revisions(drafted))
+
+    def _declares_history(self) -> bool:
         declared = self._action.writes_history
-        is_declared = declared(self._params) if callable(declared) else declared
-        return is_declared or bool(previews.drafts_with_revisions(drafted))
+        return declared(self._params) if callable(declared) else declared
 
     # Request ids.
 
@@ -409,6 +447,8 @@ class Call:
     @property
     def _key(self) -> str | None:
         who = self.context
+        if outer := enclosing(who):
+            return outer.key
         return self.request_id and fingerprint(who.tenant, who.actor, who.run_id, self.request_id)
 
     def _for_replay(self, result: Result) -> dict[str, Any]:
@@ -422,7 +462,9 @@ class Call:
             raise ActionError("conflict", message)
         text, data, undo_id = kept["text"], kept["data"], kept["undo_id"]
         reading = RunningContext(self._begin())
-        change = newest_change(reading, kept["group"], lambda change: change.id == undo_id)
+        # Without a `run_id`, the first call may have come from another run.
+        groups = [kept["group"]] if reading.run_id is None else undo_groups(reading)
+        change = newest_change(reading, groups, lambda change: change.id == undo_id)
         if change is not None and change.undone:
             text = f"This request ran earlier and has since been undone. Its result was:\n{text}"
             data = data | {"undone": True}
@@ -454,7 +496,7 @@ class Call:
         return budget.page(answer, position, self._id, self._policy.max_chars)
 
     def _cache_key(self, digest: str) -> object:
-        view = self._policy.views(self.context).id
+        view = self._begin().view_id
         return view, self.context.undo_group, self.context.actor, self._id, digest
 
     def _fail(self, cause: Exception) -> Result:
@@ -465,7 +507,7 @@ class Call:
         elif isinstance(cause, VFSError):
             fs = None
             with suppress(Exception):
-                fs = self._policy.views(self.context).readable
+                fs = self._begin().fs
             error = hints.explain(cause, fs)
         else:
             # Its message may hold anything, such as a host path or a secret, so only logs get it.
@@ -487,9 +529,12 @@ class Call:
             self.close()
         if audit.is_wanted(self._policy.on_event):
             context, undo_id = self.context, result.undo_id
-            if outcome == "ok" and self._is_change() and isinstance(context.filesystem, Draft):
-                # Nothing has reached the store, and the undo record ends with the draft.
-                outcome, undo_id = "drafted", None
+            if outcome == "ok" and self._is_change():
+                if enclosing(context):
+                    outcome = "nested"
+                elif isinstance(context.filesystem, Draft):
+                    # Nothing has reached the store, and the undo record ends with the draft.
+                    outcome, undo_id = "drafted", None
             event = Event(
                 tenant=context.tenant,
                 actor=context.actor,

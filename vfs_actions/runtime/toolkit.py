@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from types import MappingProxyType
@@ -16,6 +15,7 @@ from vfs_actions.definition.results import Event, Preview, Result
 from vfs_actions.definition.schemas import Provider, Schema
 from vfs_actions.runtime.call import Approver, Arguments, Call
 from vfs_core import ConfigError, Draft
+from vfs_core._support.arguments import note
 
 
 class Toolkit:
@@ -157,10 +157,10 @@ class Toolkit:
         dry_run: bool = False,
         if_preview: str | None = None,
     ) -> Result:
-        """As `run`, without blocking the event loop. A change that has begun lands whole."""
+        """As `run`, without blocking the event loop. Cancellation is as in `Call.arun`."""
         call = self.call(action, arguments, context, request_id=request_id)
         if dry_run:
-            return await asyncio.to_thread(call.dry_run)
+            return await call._on_thread(call.dry_run)
         return await call.arun(if_preview=if_preview)
 
     # For hosts that wait for approval in their own way. None of these asks `approve`.
@@ -232,7 +232,11 @@ class Toolkit:
             label: The name of the change in undo records and audit events.
             request_id: As in `run`.
         """
-        return self.land(applying(draft, label), None, context, request_id=request_id)
+        if not isinstance(draft, Draft):
+            raise ConfigError("apply takes a Draft, from fs.draft()")
+        call = self.call(applying(draft), None, context, request_id=request_id)
+        call.name = note("label", label)
+        return call.land()
 
     def __repr__(self) -> str:
         return f"<Toolkit {', '.join(self.actions)}>"

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Literal, Protocol, TypeAlias
 
+from vfs_actions.runtime.waiting import ask_host
 from vfs_actions.tasks.backend import AgentBackend, Cancellation, Handle, seconds
 from vfs_actions.tasks.messages import Outcome, encoded_input
 from vfs_core import ConfigError, ConflictError, LimitError, NotFoundError
@@ -268,7 +269,7 @@ class Conversation:
             answer = self._policy.interpret(snapshot, trigger)
             return list(answer) if inspect.isgenerator(answer) else answer
 
-        answer = await asyncio.to_thread(ask)
+        answer = await ask_host(ask)
         return await answer if inspect.isawaitable(answer) else answer
 
     def _submit(

@@ -41,6 +41,8 @@ class Threads:
         #: The inboxes of idle threads. The one that finished last is reused first.
         self._idle: dict[SimpleQueue[Job], None] = {}
         self._last_start = 0.0
+        self._busy = 0
+        self._is_draining = False
 
     def submit(self, job: Job) -> None:
         with self._lock:
@@ -68,12 +70,20 @@ class Threads:
                 self._in_slots.clear()
                 self._start_queued()
 
+    def drain(self) -> None:
+        """Start no more jobs, and block until the running ones end. For a process that exits."""
+        with self._lock:
+            self._is_draining = True
+        while self._busy:
+            time.sleep(0.005)
+
     def _start_queued(self) -> None:
-        while self._queued and len(self._in_slots) < SLOTS:
+        while self._queued and len(self._in_slots) < SLOTS and not self._is_draining:
             job, _ = self._queued.popitem(last=False)
             inbox = self._idle.popitem()[0] if self._idle else self._start_thread(job)
             if inbox is not None:
                 self._in_slots.add(job)
+                self._busy += 1
                 self._last_start = time.monotonic()
                 inbox.put(job)
 
@@ -110,6 +120,7 @@ class Threads:
         # Become idle before notifying the caller, so that its next call reuses this thread.
         with self._lock:
             self._idle[inbox] = None
+            self._busy -= 1
             self._in_slots.discard(job)
             self._start_queued()
         notify()

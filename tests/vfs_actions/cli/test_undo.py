@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.stores.snapshots import unpack
 from tests.stores.trees import contents
+from vfs_actions import ActionContext, Toolkit
 from vfs_actions.cli import records
 from vfs_core import open_filesystem
 
@@ -105,3 +107,22 @@ def test_a_move_into_or_out_of_a_root_never_costs_the_only_copy(vfs, project, ou
     assert "no change left" in vfs.error("undo", "project")
     vfs("mv", "outside/a", "project/d/a", "--overwrite", "--no-undo")
     assert contents(project) == {"d/a": b"new", "d/e/c": b"3", "z": b"new"}
+
+
+def test_a_run_is_found_by_the_hosts_own_run_id(vfs, folder):
+    def write(path, **run):
+        context = ActionContext(folder.fs, **run)
+        Toolkit(allow="write").run("write_file", {"path": path, "content": "1\n"}, context)
+
+    write("a", run_id="Conversation-17")
+    write("b", run_id="other", tenant="acme")
+    assert "b/a" in vfs("diff", folder.root, "--run", "Conversation-17")
+    assert "b/b" in vfs("diff", folder.root, "--run", "other")
+    write("c", run_id="other", tenant="globex")
+    assert "several tenants" in vfs.error("undo", folder.root, "--run", "other")
+
+
+def test_a_run_that_version_0_1_0_recorded_is_found_by_its_run_id(vfs, tmp_path):
+    unpack(Path(__file__).parents[1] / "runtime/format_1_run.json", tmp_path)
+    vfs("undo", "one", "--run", "run")
+    assert not (tmp_path / "one/a").exists()

@@ -256,6 +256,36 @@ def test_a_change_that_version_0_1_0_made_in_two_stores_replays_and_undoes_whole
     assert toolkit.run("undo", {}, context).ok and contents(one) == contents(two) == {}
 
 
+def test_a_run_that_version_0_1_0_began_goes_on_and_is_undone_once(tmp_path, toolkit):
+    unpack(Path(__file__).with_name("format_1_run.json"), tmp_path)
+    one, two = open_filesystem(tmp_path / "one"), open_filesystem(tmp_path / "two")
+    context = ActionContext(one, filesystems={"two": two}, run_id="run")
+    assert toolkit.run("write_file", {"path": "a", "content": "2", "append": True}, context).ok
+    assert len(toolkit.undo_all(context).data["undone"]) == 2
+    assert contents(one) == contents(two) == {}
+    assert toolkit.run("undo", {}, context).error.code == "not_found"
+    assert toolkit.run(both, {}, context, request_id="r1").data["undone"]
+
+
+def test_undo_records_are_grouped_by_the_hosts_run_id_and_tenants_stay_apart(fs, toolkit):
+    runs = [(None, "b/c"), ("a", "b/c"), ("a/b", "c"), ("a%2Fb", "c")]
+    contexts = [ActionContext(fs, tenant=tenant, run_id=run_id) for tenant, run_id in runs]
+    for number, context in enumerate(contexts):
+        toolkit.run("write_file", {"path": str(number), "content": ""}, context)
+    assert [record.paths for record in fs.list_undo_records(group="b/c")] == [("0",)]
+    assert [record.paths for record in fs.list_undo_records(group="tenant=a/b/c")] == [("1",)]
+    for number, context in enumerate(contexts):
+        assert toolkit.undo_all(context).data["paths"] == [str(number)]
+
+
+@pytest.mark.parametrize("label", ["apply draft", "rollback", "Größe ändern"])
+def test_any_text_can_label_an_applied_draft(fs, context, label):
+    events, draft = [], fs.draft()
+    draft.write("a", "1")
+    assert Toolkit(on_event=events.append).apply(draft, context, label=label).ok
+    assert fs.list_undo_records()[0].label == events[0].action == label
+
+
 @pytest.mark.parametrize(
     "host",
     [

@@ -1,0 +1,86 @@
+"""`arun` treats a cancellation as `fs.aio` does."""
+
+import asyncio
+import threading
+
+import pytest
+
+from tests.stores.trees import contents
+from vfs_actions import ActionContext, Input, RunningContext, Toolkit, action
+from vfs_core import open_filesystem
+from vfs_core.aio.threads import SLOTS
+
+
+class Held:
+    """An action that stops until it is released, and then writes if it may."""
+
+    def __init__(self, mutates=True):
+        self.started, self.released = threading.Event(), threading.Event()
+
+        @action(mutates=mutates)
+        def held(params: Input, context: RunningContext) -> str:
+            """Wait, then write."""
+            self.started.set()
+            assert self.released.wait(60)
+            if mutates:
+                context.fs.write("late", "1")
+            return "Done."
+
+        self.action = held
+
+    async def cancel(self, awaitable):
+        """Cancel `awaitable` while the action runs, and release the action a moment later."""
+        task = asyncio.ensure_future(awaitable)
+        assert await asyncio.to_thread(self.started.wait, 60)
+        task.cancel()
+        asyncio.get_running_loop().call_later(0.05, self.released.set)
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+
+@pytest.fixture
+def fs():
+    return open_filesystem("memory://")
+
+
+def test_a_change_has_ended_when_its_cancellation_arrives(fs, toolkit, context):
+    async def main():
+        held = Held()
+        await held.cancel(toolkit.arun(held.action, {}, context))
+        assert toolkit.undo_all(context).data["paths"] == ["late"]
+
+    asyncio.run(main())
+    assert contents(fs) == {}
+
+
+def test_a_change_that_is_cancelled_in_its_preview_never_lands(fs, context):
+    held = Held()
+    asyncio.run(held.cancel(Toolkit(approve=lambda preview: True).arun(held.action, {}, context)))
+    assert contents(fs) == {}
+
+
+def test_a_read_is_not_waited_for(toolkit, context):
+    async def main():
+        held = Held(mutates=False)
+        await held.cancel(toolkit.arun(held.action, {}, context))
+        assert not held.released.is_set()
+        held.released.set()
+
+    asyncio.run(main())
+
+
+def test_actions_that_fill_the_pool_can_still_wait_for_calls_of_their_own(fs, toolkit):
+    all_running = threading.Barrier(SLOTS)
+
+    @action()
+    def outer(params: Input, context: RunningContext) -> str:
+        """Make an async call."""
+        all_running.wait(60)
+        inner = toolkit.arun("file_exists", {"path": "a"}, context)
+        return asyncio.run_coroutine_threadsafe(inner, context.deps).result(60).text
+
+    async def main():
+        context = ActionContext(fs, deps=asyncio.get_running_loop())
+        return await asyncio.gather(*(toolkit.arun(outer, {}, context) for _ in range(SLOTS)))
+
+    assert {result.text for result in asyncio.run(main())} == {"No."}

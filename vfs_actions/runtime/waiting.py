@@ -1,0 +1,46 @@
+"""Awaiting blocking work on the threads of `fs.aio`, with its rules for cancellation."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from vfs_core.aio.calls import ThreadCall, change, look
+from vfs_core.aio.threads import STALL_SECONDS, THREADS
+
+__all__ = ["ask_host", "change", "drain", "look", "watching_for_stalls"]
+
+_Result = TypeVar("_Result")
+
+drain = THREADS.drain
+
+
+async def ask_host(function: Callable[[], _Result]) -> _Result:
+    """Call a host's function, which may wait for a person. Cancellation raises at once."""
+    call = ThreadCall[_Result]("abandon")
+
+    def work() -> _Result:
+        call.release_slot()
+        return function()
+
+    return await call.run(work)
+
+
+@contextmanager
+def watching_for_stalls() -> Iterator[None]:
+    """Keep the pool moving while a host's action runs: it may wait for a call that is queued."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def watch() -> None:
+        nonlocal timer
+        THREADS.release_slots_if_stalled()
+        timer = loop.call_later(STALL_SECONDS, watch)
+
+    timer = loop.call_later(STALL_SECONDS, watch)
+    try:
+        yield
+    finally:
+        timer.cancel()
