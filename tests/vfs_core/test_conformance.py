@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import vfs_core
+from tests.stores.folding import FoldingAdapter, fold
 from vfs_core import Filesystem, LocalAdapter, mount, open_filesystem
 from vfs_core.testing import FilesystemConformance
 
@@ -42,6 +43,15 @@ class TestMemory(FilesystemConformance):
     @pytest.fixture(params=[True, False], ids=["history", "no-history"])
     def fs(self, request):
         return open_filesystem("memory://", history=request.param)
+
+
+class TestIgnoringCase(FilesystemConformance):
+    odd_names = tuple({fold(name): name for name in FilesystemConformance.odd_names}.values())
+    stores_content_types = True
+
+    @pytest.fixture
+    def fs(self):
+        return Filesystem(FoldingAdapter())
 
 
 class OnS3(FilesystemConformance):

@@ -21,9 +21,10 @@ from vfs_core.adapter import (
     WriteOptions,
     require_replaceable,
 )
-from vfs_core.entries import Entry, Kind, mode_with
+from vfs_core.entries import Attributes, Entry, Extras, Kind, mode_with
 from vfs_core.errors import (
     AlreadyExistsError,
+    ConfigError,
     ConflictError,
     InvalidPathError,
     IsDirectoryError,
@@ -37,10 +38,13 @@ from vfs_core.errors import (
 class MemoryAdapter(Adapter):
     """A new, empty store in this process's memory, as opened by `memory://`.
 
-    It has modes, links and conditional writes. Files are private by default. It cannot be pickled.
+    It has modes, links and conditional writes, and keeps any extras that it is given. Files are
+    private by default. It cannot be pickled.
     """
 
-    capabilities = frozenset({"write", "conditional_write", "visibility", "modes", "links"})
+    capabilities = frozenset(
+        {"write", "conditional_write", "visibility", "modes", "links", "attributes"}
+    )
 
     def __init__(self) -> None:
         self._lock = new_lock()
@@ -50,6 +54,9 @@ class MemoryAdapter(Adapter):
         self._nodes: dict[str, tuple[Entry, bytes]] = {"": (self._new_entry("", "directory"), b"")}
         #: Each directory's entries, by sort key.
         self._children: dict[str, dict[str, Entry]] = {"": {}}
+        #: Only for the paths that were given them: extras, and an exact time.
+        self._extras: dict[str, Extras] = {}
+        self._times: dict[str, int] = {}
 
     def stat(self, path: str) -> Entry:
         with self._lock:
@@ -97,11 +104,37 @@ class MemoryAdapter(Adapter):
             if options.visibility:
                 mode = mode_with(mode, options.visibility)
             version = next(self._versions)
-            entry = Entry(
-                path, "file", len(content), time.time(), version, mode, options.content_type
-            )
+            mtime = time.time() if options.modified_ns is None else options.modified_ns / 1e9
+            entry = Entry(path, "file", len(content), mtime, version, mode, options.content_type)
             self._put(entry, content, options.parent_mode)
+            if options.modified_ns is not None:
+                self._times[path] = options.modified_ns
+            elif self._times:
+                self._times.pop(path, None)
+            if options.extras is not None:
+                self._extras[path] = options.extras
         return entry
+
+    def append(self, path: str, data: bytes) -> Entry | None:
+        with self._lock:
+            found = self._replaceable(path, PLAIN_WRITE)
+            return found and self._refill(found, self._nodes[path][1] + data)
+
+    def truncate(self, path: str, size: int, if_version: str) -> Entry | None:
+        with self._lock:
+            found = self._replaceable(path, PLAIN_WRITE)
+            if found is None:
+                return None
+            if found.version != if_version:
+                raise ConflictError(path=path)
+            if not 0 <= size <= found.size:
+                raise ConfigError("a file can be cut only to a size within it", path=path)
+            return self._refill(found, self._nodes[path][1][:size])
+
+    def _refill(self, file: Entry, data: bytes) -> Entry:
+        # Not through `self.write`: a subclass that watches writes would count this change twice.
+        options = WriteOptions(content_type=file._content_type)
+        return MemoryAdapter.write(self, file.path, data, options)
 
     def copy_from(
         self, origin: Origin, source: Entry, path: str, options: WriteOptions
@@ -110,7 +143,11 @@ class MemoryAdapter(Adapter):
             return None
         entry, data = origin.adapter.read(origin.path)
         content_type = options.content_type or entry.content_type
-        return self.write(path, data, options._replace(content_type=content_type))
+        extras = options.extras
+        if extras is None:
+            kept = origin.adapter._extras.get(origin.path, ())
+            extras = tuple(extra for extra in kept if extra[0] != "own:grants")
+        return self.write(path, data, options._replace(content_type=content_type, extras=extras))
 
     def delete(self, path: str, if_version: str | None = None) -> None:
         with self._lock:
@@ -153,7 +190,14 @@ class MemoryAdapter(Adapter):
             for each in moving:
                 moving += self._children.get(each.path, {}).values()
             for each in moving:
-                self._put(each.at(paths.rebase(each.path, source, path)), self._nodes[each.path][1])
+                moved = paths.rebase(each.path, source, path)
+                self._put(each.at(moved), self._nodes[each.path][1])
+                self._extras.pop(moved, None)
+                self._times.pop(moved, None)
+                if each.path in self._extras:
+                    self._extras[moved] = self._extras[each.path]
+                if each.path in self._times:
+                    self._times[moved] = self._times[each.path]
             for each in reversed(moving):
                 self._children.pop(each.path, None)
                 self._drop(each)
@@ -161,12 +205,35 @@ class MemoryAdapter(Adapter):
 
     def set_mode(self, path: str, mode: int) -> None:
         with self._lock:
-            old, data = self._node(path)
-            if old.kind == "symlink":
+            if self._node(path)[0].kind == "symlink":
                 raise self.link_met(path)
-            version = next(self._versions)
-            entry = Entry(path, old.kind, old.size, old.mtime, version, mode, old.content_type)
-            self._put(entry, data)
+            self._restamp(path, mode)
+
+    def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
+        with self._lock:
+            now = self._nodes.get(entry.path, (None,))[0]
+            if now is None or now.kind != entry.kind:
+                raise NotFoundError(path=entry.path)
+            extras = self._extras.get(now.path, ())
+            if now.kind != "file":
+                return Attributes(now.mode if now.kind == "directory" else None, extras=extras)
+            modified_ns = self._times.get(now.path, round((now.mtime or 0) * 1e9))
+            return Attributes(now.mode, modified_ns, now._content_type, None, extras)
+
+    def set_attributes(self, path: str, attributes: Attributes) -> None:
+        with self._lock:
+            self._restamp(path, attributes.mode)
+            if attributes.extras is not None:
+                self._extras[path] = attributes.extras
+
+    def _restamp(self, path: str, mode: int | None) -> None:
+        """Give `path` a new version, and `mode` unless that is `None` or `path` is a link."""
+        old, data = self._node(path)
+        mode = old.mode if mode is None or old.kind == "symlink" else mode
+        version = next(self._versions)
+        self._put(
+            Entry(path, old.kind, old.size, old.mtime, version, mode, old._content_type), data
+        )
 
     def read_link(self, path: str) -> str:
         with self._lock:
@@ -236,4 +303,6 @@ class MemoryAdapter(Adapter):
 
     def _drop(self, entry: Entry) -> None:
         del self._nodes[entry.path]
+        self._extras.pop(entry.path, None)
+        self._times.pop(entry.path, None)
         del self._children[paths.parent(entry.path)][entry.sort_key]

@@ -24,7 +24,7 @@ from vfs_core.adapter import (
     chunks_of,
     find,
 )
-from vfs_core.adapters.local import listing, writer
+from vfs_core.adapters.local import in_place, listing, moves, permissions, spelling
 from vfs_core.adapters.local.directories import Closing, Locked, flush
 from vfs_core.adapters.local.failures import Landed, Translating, translated
 from vfs_core.adapters.local.reader import (
@@ -32,7 +32,6 @@ from vfs_core.adapters.local.reader import (
     LocalReader,
     not_a_file,
     read_range,
-    version_of,
 )
 from vfs_core.adapters.local.root import (
     DIRECTORY,
@@ -44,8 +43,9 @@ from vfs_core.adapters.local.root import (
     split,
 )
 from vfs_core.adapters.local.temporary import Sweeper, remove_leftovers
-from vfs_core.adapters.local.writer import PendingWrite, umask
-from vfs_core.entries import Entry, Kind
+from vfs_core.adapters.local.versions import HardLinks
+from vfs_core.adapters.local.writer import PendingWrite
+from vfs_core.entries import Attributes, Entry, Kind
 from vfs_core.errors import (
     ABSENT,
     AlreadyExistsError,
@@ -83,7 +83,9 @@ class LocalAdapter(Adapter):
         UnsupportedError: The platform is Windows.
     """
 
-    capabilities = frozenset({"write", "conditional_write", "visibility", "modes", "links"})
+    capabilities = frozenset(
+        {"write", "conditional_write", "visibility", "modes", "links", "attributes"}
+    )
 
     def __init__(
         self,
@@ -103,6 +105,7 @@ class LocalAdapter(Adapter):
             raise ConfigError("confinement must be 'auto' or 'walk'")
         self._durable = durable
         self._sweeper = Sweeper()
+        self._links = HardLinks()
         with Translating(""):
             self._root = Root(
                 _location(root), made_on_write=create == "on_write", confinement=confinement
@@ -174,11 +177,14 @@ class LocalAdapter(Adapter):
         translating = Translating(path)
         durable = self._durable or options.durable
         with translating:
-            pending = PendingWrite(self, self._root, path, options, durable, self._sweeper)
+            pending = PendingWrite(
+                self, self._root, path, options, durable, self._sweeper, self._links
+            )
         try:
+            write = pending.file.write if options.extras is None else pending.file.write_sparse
             for chunk in chunks_of(content):
                 with translating:
-                    pending.file.write(chunk)
+                    write(chunk)
             with translating:
                 streamed = not isinstance(content, bytes)
                 return pending.publish(streamed=streamed, flush_directory=flush_directory)
@@ -214,7 +220,19 @@ class LocalAdapter(Adapter):
         return tuple(map(outcome_of(confirm), changes, outcomes))
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
-        return writer.move(self._root, source, path, overwrite, self._durable)
+        return moves.move(self._root, source, path, overwrite, self._durable, self._links)
+
+    def append(self, path: str, data: bytes) -> Entry | None:
+        with Translating(path):
+            return in_place.append(self._root, path, data, self._durable)
+
+    def truncate(self, path: str, size: int, if_version: str) -> Entry | None:
+        with Translating(path):
+            return in_place.truncate(self._root, path, size, if_version, self._links, self._durable)
+
+    def is_same_name(self, path: str, other: str) -> bool:
+        with Translating(path):
+            return spelling.is_same_name(self._root, path, other)
 
     def check_path(self, path: str, kind: Kind) -> None:
         with Translating(path):
@@ -234,9 +252,10 @@ class LocalAdapter(Adapter):
                 found = os.lstat(name, dir_fd=directory)
                 if stat.S_ISDIR(found.st_mode):
                     raise IsDirectoryError()
-                if if_version is not None and version_of(found) != if_version:
+                if if_version is not None and not self._links.matches(if_version, found):
                     raise ConflictError()
-                os.unlink(name, dir_fd=directory)
+                with self._links.changing(directory, name, found):
+                    os.unlink(name, dir_fd=directory)
             _flush_change(directory, path, durable)
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
@@ -286,7 +305,7 @@ class LocalAdapter(Adapter):
     # Modes and links.
 
     def new_mode(self, kind: Kind, path: str) -> int:
-        return (0o777 if kind == "directory" else 0o666) & ~umask()
+        return (0o777 if kind == "directory" else 0o666) & ~permissions.umask()
 
     def set_mode(self, path: str, mode: int) -> None:
         parent, name = split(path)
@@ -320,6 +339,51 @@ class LocalAdapter(Adapter):
         with Closing(descriptor):
             os.fchmod(descriptor, mode)
             _flush_change(descriptor, path, self._durable)
+
+    def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
+        try:
+            return permissions.attributes_of(self._root, entry)
+        except NotADirectoryError:
+            raise NotFoundError(path=entry.path) from None
+        except OSError as error:
+            if self._root.is_not_made_yet(entry.path, error):
+                return Attributes(entry.mode)
+            raise translated(error, entry.path) from None
+
+    def set_attributes(self, path: str, attributes: Attributes) -> None:
+        mode, extras = attributes.mode, attributes.extras
+        entry = self.stat(path)
+        if entry.kind == "other":
+            raise translated(not_a_file(entry), path)
+        if extras is None:
+            if mode is not None and entry.kind != "symlink":
+                self.set_mode(path, mode)
+            return
+        parent, name = split(path)
+        with (
+            Translating(path),
+            Closing(self._open_parent(parent, path)) as directory,
+            Locked(directory),
+        ):
+            if entry.kind == "symlink":
+                owner, group, _ = permissions.parse(extras, is_directory=False)
+                permissions.change_owner(name, owner, group, directory)
+                return
+            if not os.access(name or b".", os.R_OK, dir_fd=directory, effective_ids=True):
+                # Only an open entry can be changed safely, so its owner first lets itself in.
+                self._change_mode(directory, name, path, 0o700)
+                mode = (entry.mode or 0) & ~0o077 if mode is None else mode
+            with Closing(self._root.open(path, READING)) as descriptor:
+                permissions.set_on(descriptor, mode, extras)
+                _flush_change(descriptor, path, self._durable)
+
+    def _open_parent(self, parent: str, path: str) -> int:
+        """Open the directory that holds `path`. For the root that is itself, made if need be."""
+        return (
+            self._root.open(parent, DIRECTORY)
+            if path
+            else self._root.open_or_make("", self._durable)
+        )
 
     def read_link(self, path: str) -> str:
         parent, name = split(path)

@@ -21,6 +21,7 @@ from vfs_core.errors import (
 
 NAME_TOO_LONG = "a name in the path is too long for this disk"
 NOT_A_FILE = "a pipe, socket or device is not a file"
+READ_ONLY = "the file is read-only"
 
 _MEANINGS: dict[int | None, tuple[type[VFSError], str | None]] = {
     errno.ENOENT: (NotFoundError, None),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import time
-from typing import Any
+from typing import Any, cast
 
 from vfs_core._support.readers import SizedReader
 from vfs_core.adapters.local.failures import NOT_A_FILE, Translating
@@ -40,12 +40,27 @@ class LocalEntry(Entry):
         return "" if self._kind == "directory" else version_of(self._status)
 
     @property
+    def stamp(self) -> str:
+        # The ctime covers the owner, the mode and extended attributes.
+        return version_of(self._status)
+
+    @property
     def mode(self) -> int:
-        # A file's setuid and setgid bits are left out, as copies and revisions drop its owner.
+        # A file's setuid and setgid bits are left out, so that no copy or restore can set them.
         return self._status.st_mode & (0o7777 if self._kind == "directory" else 0o777)
 
     def at(self, path: str) -> Entry:
         return LocalEntry(path, self._status)
+
+    def ending_at(self, size: int) -> LocalEntry:
+        """Return this entry as it was at `size`, before another program appended to the file.
+
+        Its version then matches no file, so no conditional change can discard those bytes.
+        """
+        if size == self._size:
+            return self
+        fields, named = cast(Any, self._status.__reduce__())[1]
+        return LocalEntry(self._path, os.stat_result((*fields[:6], size, *fields[7:]), named))
 
     def is_settled(self, read_started: float) -> bool:
         return is_settled(self._status, read_started)
@@ -67,7 +82,7 @@ def version_of(status: os.stat_result) -> str:
     return "%x-%x-%x-%x" % parts  # noqa: UP031 (twice as fast; a commit calls this per file)
 
 
-def not_a_file(entry: LocalEntry) -> OSError:
+def not_a_file(entry: Entry) -> OSError:
     return IsDirectoryError() if entry.kind == "directory" else UnsupportedError(NOT_A_FILE)
 
 

@@ -34,7 +34,11 @@ DIRECTORY = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0)
 TRAVERSAL = DIRECTORY | _O_PATH
 #: Opening a FIFO would otherwise wait for a writer.
 READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOCTTY", 0)
-_LINK_ITSELF = _O_PATH | getattr(os, "O_NOFOLLOW", 0)
+WRITING = READING | os.O_WRONLY | getattr(os, "O_NOFOLLOW", 0)
+#: To call `fstat` on a file or a link. On Linux that needs no permission to read it.
+ENTRY_ITSELF = (_O_PATH or READING) | getattr(os, "O_NOFOLLOW", 0)
+#: The directory that `history=FOLDER` makes in that folder.
+_SEPARATE_STATE = "vfs-history"
 
 _MAX_NAME = 255
 _MAYBE_A_LINK = {errno.ELOOP, errno.ENOTDIR, errno.EMLINK}
@@ -62,10 +66,14 @@ class Root:
                 raise NotFoundError()
         return self._walk(path, flags)
 
+    def host_path(self, path: str) -> bytes:
+        """Return the absolute form of `path`. A call on it follows links, so it is not confined."""
+        return self._prefix + path.encode("utf-8", "surrogateescape")
+
     def status(self, path: str) -> os.stat_result:
         """Return the `lstat` of `path`."""
         if not path or (not self._walks and linkless_open()):
-            descriptor = self.open(path, _LINK_ITSELF if path else TRAVERSAL)
+            descriptor = self.open(path, ENTRY_ITSELF if path else TRAVERSAL)
             try:
                 return os.fstat(descriptor)
             finally:
@@ -169,25 +177,50 @@ class Root:
                 for depth, name in enumerate(missing, 1):
                     wanted = mode if depth == len(missing) else parent_mode
                     with Closing(current) as above:
-                        current = self._make_in(above, paths.encode(name), wanted, durable)
+                        reached = paths.join(reached, name)
+                        current = self._make_in(above, reached, wanted, durable)
                 return current
         raise kept_changing()
 
-    def _make_in(self, above: int, name: bytes, mode: int | None, durable: bool) -> int:
+    def _make_in(self, above: int, path: str, mode: int | None, durable: bool) -> int:
+        name = split(path)[1]
         try:
             os.mkdir(name, 0o777 if mode is None else 0o700, dir_fd=above)
+            is_new = True
         except FileExistsError:
-            mode = None
-        if durable:
-            flush(above)
+            is_new = False
         directory = self._step(above, name, DIRECTORY)
         try:
-            if mode is not None:
-                os.fchmod(directory, mode | os.fstat(directory).st_mode & stat.S_ISGID)
+            if is_new:
+                if mode is not None:
+                    os.fchmod(directory, mode | os.fstat(directory).st_mode & stat.S_ISGID)
+                self.hand_over(path, directory)
+            if durable:
+                flush(above)
         except BaseException:
             os.close(directory)
             raise
         return directory
+
+    def hand_over(self, path: str, descriptor: int) -> None:
+        """If the new entry `path` is part of a history, give it to the user whose history it is.
+
+        That is the owner of the folder that holds the history. In the caller's own folder, it is
+        whoever started the history. Otherwise one commit by root would lock that user out.
+        """
+        if "vfs" not in path:
+            return
+        names = path.split("/")
+        for depth, name in enumerate(names):
+            if name in (paths.STATE_DIRECTORY, _SEPARATE_STATE):
+                for folder in (names[:depth], names[: depth + 1]):
+                    # Most users may not give files away, and then the history is theirs.
+                    with suppress(OSError):
+                        status = self.status("/".join(folder))
+                        if status.st_uid != os.geteuid():
+                            os.fchown(descriptor, status.st_uid, status.st_gid)
+                            return
+                return
 
     def flush_all(self, directories: Sequence[str]) -> None:
         for path in directories:

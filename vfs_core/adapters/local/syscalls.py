@@ -17,6 +17,10 @@ _OPENAT2 = 437
 _AT_FDCWD = -100
 _RESOLVE_NO_SYMLINKS = 0x04
 _RENAME_NOREPLACE = 1
+_GET_FLAGS = 0x80006601 | struct.calcsize("l") << 16
+_CASEFOLD = 0x40000000
+#: The `statfs` types of ext2 to 4, Btrfs, F2FS, tmpfs and overlayfs.
+_FOLD_ONLY_IF_FLAGGED = {0xEF53, 0x9123683E, 0xF2F52010, 0x01021994, 0x794C7630}
 
 
 @cache
@@ -70,6 +74,19 @@ def disk_type(descriptor: int) -> int | None:
 
     fields = (c_long * 64)()
     return fields[0] & 0xFFFFFFFF if libc.fstatfs(descriptor, fields) == 0 else None
+
+
+def compares_bytes(directory: int) -> bool:
+    """Whether `directory` is known to tell all names apart. `False` means that it may not."""
+    if sys.platform != "linux" or disk_type(directory) not in _FOLD_ONLY_IF_FLAGGED:
+        return False
+    import fcntl
+
+    try:
+        flags = fcntl.ioctl(directory, _GET_FLAGS, bytes(8))
+    except OSError:
+        return False
+    return not int.from_bytes(flags[:4], sys.byteorder) & _CASEFOLD
 
 
 def rename(source_dir: int, source: bytes, directory: int, name: bytes, *, replace: bool) -> None:

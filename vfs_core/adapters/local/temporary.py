@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
+import stat
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from vfs_core import paths
 from vfs_core.adapters.local import syscalls
 from vfs_core.adapters.local.directories import Closing, try_lock, unlock
-from vfs_core.adapters.local.root import READING, RETRIES, kept_changing
+from vfs_core.adapters.local.root import DIRECTORY, READING, RETRIES, kept_changing
 
 _SWEEP_EVERY_SECONDS = 60
 _REMEMBERED_DIRECTORIES = 512
 _SMALL_DIRECTORY_BYTES = 64 * 1024
+#: Data is compared with this, a piece at a time, to find holes.
+_ZEROS = bytes(16 * 1024)
+_DISK_BLOCK_BYTES = 4096
 
 
 class TemporaryFile:
@@ -40,10 +45,32 @@ class TemporaryFile:
             self.close()
         raise kept_changing()
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         written = os.write(self.descriptor, data)
         while written < len(data):
             written += os.write(self.descriptor, memoryview(data)[written:])
+
+    def write_sparse(self, data: bytes) -> None:
+        """As `write`, but leave long runs of zeros as holes."""
+        if len(data) < _DISK_BLOCK_BYTES:
+            self.write(data)
+            return
+        view, start, skipped = memoryview(data), 0, 0
+        for offset in range(0, len(data), len(_ZEROS)):
+            block = view[offset : offset + len(_ZEROS)]
+            if _ZEROS.startswith(block):
+                if start < offset:
+                    self._write_after(skipped, view[start:offset])
+                    skipped = 0
+                skipped += len(block)
+                start = offset + len(block)
+        self._write_after(skipped, view[start:])
+
+    def _write_after(self, hole: int, data: memoryview) -> None:
+        if hole:
+            os.ftruncate(self.descriptor, os.lseek(self.descriptor, hole, os.SEEK_CUR))
+        if data:
+            self.write(data)
 
     def rename(self, directory: int, name: bytes, *, replace: bool) -> None:
         syscalls.rename(self._directory, self._name, directory, name, replace=replace)
@@ -64,6 +91,25 @@ class TemporaryFile:
             os.close(self.descriptor)
 
 
+@contextmanager
+def probe_directory(directory: int) -> Iterator[int]:
+    """Make a temporary directory in which to try out names, as empty directories."""
+    name = paths.temporary_name()
+    os.mkdir(name, 0o700, dir_fd=directory)
+    with Closing(os.open(name, DIRECTORY | os.O_NOFOLLOW, dir_fd=directory)) as probe:
+        try:
+            try_lock(probe)
+            yield probe
+        finally:
+            _remove_probe(directory, name, probe)
+
+
+def _remove_probe(directory: int, name: str, probe: int) -> None:
+    for tried in os.listdir(probe):
+        os.rmdir(tried, dir_fd=probe)
+    os.rmdir(name, dir_fd=directory)
+
+
 def remove_leftovers(directory: int) -> None:
     """Remove the temporary files that crashed writers left in `directory`."""
     for name in filter(paths.is_temporary, os.listdir(directory)):
@@ -71,7 +117,11 @@ def remove_leftovers(directory: int) -> None:
             suppress(OSError),
             Closing(os.open(name, READING | os.O_NOFOLLOW, dir_fd=directory)) as leftover,
         ):
-            if try_lock(leftover, shared=True):
+            if not try_lock(leftover, shared=True):
+                continue
+            if stat.S_ISDIR(os.fstat(leftover).st_mode):
+                _remove_probe(directory, name, leftover)
+            else:
                 os.unlink(name, dir_fd=directory)
 
 

@@ -1,71 +1,25 @@
 """Modes and owners on disk. Root passes every check, so most of this runs as an ordinary user."""
 
-import functools
-import importlib
-import multiprocessing
 import os
-import shutil
 import stat
 import struct
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from vfs_core import AccessDeniedError, copy_between_filesystems, history, open_filesystem
-
-NOBODY = 65534
-IS_ROOT = os.geteuid() == 0
-needs_root = pytest.mark.skipif(not IS_ROOT, reason="only root can make another user's files")
+from tests.stores.users import NOBODY, as_ordinary_user, needs_root, run_unprivileged, users_folder
+from vfs_core import AccessDeniedError, copy_between_filesystems, open_filesystem
 
 
 @pytest.fixture
 def root():
-    # Not `tmp_path`, whose parents only their owner can enter.
-    folder = Path(tempfile.mkdtemp())
-    if IS_ROOT:
-        os.chown(folder, NOBODY, NOBODY)
-    umask = os.umask(0o022)
-    yield folder
-    os.umask(umask)
-    for parent, directories, _ in os.walk(folder):
-        for name in directories:
-            os.chmod(Path(parent, name), 0o700)
-    shutil.rmtree(folder)
+    with users_folder() as folder:
+        yield folder
 
 
 @pytest.fixture(params=["auto", "walk"])
 def fs(request, root):
     return open_filesystem(root, confinement=request.param)
-
-
-def run_unprivileged(work):
-    # Python or the checkout may be where only root can read, so nothing can be left to import.
-    for module in ("mimetypes", "concurrent.futures.thread"):
-        importlib.import_module(module)
-    for name in history.__all__:
-        getattr(history, name)
-
-    def child():
-        if IS_ROOT:
-            os.setgroups([])
-            os.setgid(NOBODY)
-            os.setuid(NOBODY)
-        work()
-
-    process = multiprocessing.get_context("fork").Process(target=child)
-    process.start()
-    process.join()
-    assert process.exitcode == 0, "see the child's traceback in the captured output"
-
-
-def as_ordinary_user(test):
-    @functools.wraps(test)
-    def in_child(**fixtures):
-        run_unprivileged(lambda: test(**fixtures))
-
-    return in_child
 
 
 def mode(path):
@@ -248,3 +202,25 @@ def test_an_overwrite_keeps_the_acl_and_user_attributes(fs, root):
     fs.write_many({"a": b"2", "plain": b"2"})
     assert {key: os.getxattr(root / "a", key) for key in attributes} == attributes
     assert "system.posix_acl_access" not in os.listxattr(root / "plain")
+
+
+@needs_root
+@pytest.mark.parametrize("separate", [False, True])
+def test_history_that_root_writes_belongs_to_the_owner_of_the_folder(root, separate):
+    def opened():
+        return open_filesystem(root / "files", **({"history": root / "kept"} if separate else {}))
+
+    def work():
+        fs = opened()
+        with fs.recording("edit") as tracked:
+            tracked.write_many({f"{os.getuid()}-{number}": os.urandom(9) for number in range(10)})
+        fs.commit()
+        fs.verify()
+
+    run_unprivileged(lambda: [(root / name).mkdir() for name in ("files", "kept")])
+    work()
+    run_unprivileged(work)
+    work()
+    state = root / ("kept/vfs-history" if separate else "files/.vfs")
+    assert {path.lstat().st_uid for path in (state, *state.rglob("*"))} == {NOBODY}
+    assert (root / "files/0-0").stat().st_uid == 0

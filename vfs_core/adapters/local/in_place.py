@@ -1,0 +1,133 @@
+"""Appending to a file and cutting it back in place, so that a program that has it open keeps it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+
+from vfs_core.adapters.local.directories import Closing, Locked, flush, lstat_or_none
+from vfs_core.adapters.local.failures import NOT_A_FILE, READ_ONLY, Landed
+from vfs_core.adapters.local.reader import LocalEntry
+from vfs_core.adapters.local.root import DIRECTORY, WRITING, Root, split
+from vfs_core.adapters.local.versions import HardLinks, advance_ctime
+from vfs_core.errors import (
+    AccessDeniedError,
+    ConfigError,
+    ConflictError,
+    IsDirectoryError,
+    StorageError,
+    UnsupportedError,
+)
+
+
+def append(root: Root, path: str, data: bytes, durable: bool) -> LocalEntry | None:
+    def add(descriptor: int, before: os.stat_result) -> LocalEntry:
+        end = _write_all(descriptor, data) if data else before.st_size
+        with Landed(path):
+            return LocalEntry(path, os.fstat(descriptor)).ending_at(end)
+
+    return _change(root, path, os.O_APPEND, add, durable)
+
+
+def truncate(
+    root: Root, path: str, size: int, if_version: str, links: HardLinks, durable: bool
+) -> LocalEntry | None:
+    def cut(descriptor: int, before: os.stat_result) -> LocalEntry:
+        if not links.matches(if_version, before):
+            raise ConflictError()
+        if not 0 <= size <= before.st_size:
+            raise ConfigError("a file can be cut only to a size within it", path=path)
+        os.ftruncate(descriptor, size)
+        with Landed(path):
+            # Otherwise an append within the same clock tick could bring an old version back.
+            status = advance_ctime(descriptor, os.fstat(descriptor), before)
+        return LocalEntry(path, status).ending_at(size)
+
+    return _change(root, path, 0, cut, durable)
+
+
+def _change(
+    root: Root,
+    path: str,
+    flags: int,
+    change: Callable[[int, os.stat_result], LocalEntry],
+    durable: bool,
+) -> LocalEntry | None:
+    """Call `change` on the open file under its directory's lock, unless it has to be rewritten."""
+    if not path:
+        raise IsDirectoryError()
+    parent, name = split(path)
+    try:
+        directory = root.open(parent, DIRECTORY)
+    except FileNotFoundError:
+        return None
+    descriptor = None
+    try:
+        with Locked(directory, conditional=True):
+            descriptor = _open(root, path, directory, name, flags)
+            if descriptor is None:
+                return None
+            before = os.fstat(descriptor)
+            if before.st_nlink != 1 or not stat.S_ISREG(before.st_mode):
+                return None
+            entry = change(descriptor, before)
+        # Outside the lock, so that writers in one directory can wait for the disk together.
+        if durable:
+            with Landed(path):
+                flush(descriptor)
+        return entry
+    finally:
+        with Landed(path), Closing(directory):
+            if descriptor is not None:
+                os.close(descriptor)
+
+
+def _open(root: Root, path: str, directory: int, name: bytes, flags: int) -> int | None:
+    found = lstat_or_none(directory, name)
+    if found is None:
+        return None
+    if stat.S_ISLNK(found.st_mode):
+        raise root.link_met(path, os.readlink(name, dir_fd=directory))
+    if stat.S_ISDIR(found.st_mode):
+        raise IsDirectoryError()
+    if not stat.S_ISREG(found.st_mode):
+        raise UnsupportedError(NOT_A_FILE)
+    try:
+        return os.open(name, WRITING | flags, dir_fd=directory)
+    except PermissionError:
+        raise AccessDeniedError(READ_ONLY) from None
+    except OSError as error:
+        # The file has just been replaced, is a running program, or is leased to a file server.
+        if error.errno in (errno.ENOENT, errno.ELOOP, errno.ETXTBSY, errno.EAGAIN):
+            return None
+        raise
+
+
+def _write_all(descriptor: int, data: bytes) -> int:
+    """Append `data`, and return where it ends. If that fails part of the way, cut the part off."""
+    written, start = 0, None
+    try:
+        while written < len(data):
+            written += os.write(descriptor, memoryview(data)[written:])
+            end = os.lseek(descriptor, 0, os.SEEK_CUR)
+            start = end - written if start is None else start
+    except OSError as error:
+        if start is not None and not _cut_back(descriptor, start, written):
+            cause = os.strerror(error.errno or errno.EIO)
+            raise StorageError(f"only part of the data was appended ({cause})") from None
+        raise
+    return end
+
+
+def _cut_back(descriptor: int, start: int, length: int) -> bool:
+    """Remove the `length` bytes at `start`, unless another program has appended since."""
+    with suppress(OSError):
+        before = os.fstat(descriptor)
+        if before.st_size == start + length:
+            os.ftruncate(descriptor, start)
+            advance_ctime(descriptor, os.fstat(descriptor), before)
+            return True
+    return False

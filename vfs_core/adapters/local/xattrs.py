@@ -1,0 +1,92 @@
+"""The extended attributes that are kept: ACLs and `user.*`. Python has them only on Linux."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from vfs_core.adapters.local.directories import Closing
+from vfs_core.adapters.local.root import READING
+
+ACL = "system.posix_acl_access"
+DEFAULT_ACL = "system.posix_acl_default"
+USER = "user."
+
+_UNSUPPORTED = {errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS}
+_REFUSED = {*_UNSUPPORTED, errno.EPERM, errno.EACCES, errno.EINVAL, errno.E2BIG, errno.ERANGE}
+#: The free space above which `ENOSPC` means a value too large for the disk's format.
+_ROOM_BYTES = 2**20
+
+
+def names(file: int | bytes) -> Sequence[str]:
+    """Return the names of the kept attributes of a descriptor, or of a path's last name."""
+    if sys.platform != "linux":
+        return ()
+    try:
+        found = os.listxattr(file, follow_symlinks=isinstance(file, int))
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        return ()
+    return found and [key for key in found if key in (ACL, DEFAULT_ACL) or key.startswith(USER)]
+
+
+def read(file: int | bytes) -> dict[str, bytes]:
+    """Return the attributes in `names(file)`, without any `user.*` that may not be read."""
+    values = {}
+    if sys.platform == "linux":
+        for key in names(file):
+            try:
+                values[key] = os.getxattr(file, key, follow_symlinks=isinstance(file, int))
+            except OSError as error:
+                if not (key.startswith(USER) and error.errno in (errno.EACCES, errno.ENODATA)):
+                    raise
+    return values
+
+
+def read_in(directory: int, name: bytes) -> dict[str, bytes]:
+    """As `read`, for a name in an open directory. An ACL that cannot be read is given as `b""`."""
+    # Going through /proc needs no permission to read the file, and does not open it.
+    with suppress(OSError):
+        return read(b"/proc/self/fd/%d/%b" % (directory, name))
+    try:
+        with Closing(os.open(name, READING | os.O_NOFOLLOW, dir_fd=directory)) as descriptor:
+            return read(descriptor)
+    except (PermissionError, FileNotFoundError):
+        return {ACL: b""}
+    except OSError as error:
+        if error.errno not in (errno.ELOOP, errno.ENODATA):
+            raise
+        return {ACL: b""}
+
+
+def put(descriptor: int, key: str, value: bytes) -> bool:
+    """Set one attribute. Return `False` if this disk or this user cannot."""
+    if sys.platform != "linux":
+        return False
+    try:
+        os.setxattr(descriptor, key, value)
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            disk = os.fstatvfs(descriptor)
+            if disk.f_bavail * disk.f_frsize < _ROOM_BYTES:
+                raise
+        elif error.errno not in _REFUSED:
+            raise
+        return False
+    return True
+
+
+def remove(descriptor: int, key: str) -> bool:
+    """Remove one attribute. Return `False` if this disk or this user cannot."""
+    if sys.platform == "linux":
+        try:
+            os.removexattr(descriptor, key)
+        except OSError as error:
+            if error.errno not in (*_REFUSED, errno.ENODATA):
+                raise
+            return error.errno == errno.ENODATA
+    return True
