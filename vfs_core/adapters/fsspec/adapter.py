@@ -24,7 +24,7 @@ from vfs_core.adapter import (
 )
 from vfs_core.adapters.fsspec import connection
 from vfs_core.adapters.fsspec.driver import Driver, refusal_to_open, translating
-from vfs_core.entries import Entry, mode_with
+from vfs_core.entries import Attributes, Entry, mode_with
 from vfs_core.errors import (
     ABSENT,
     AccessDeniedError,
@@ -179,11 +179,12 @@ class FsspecAdapter(Adapter):
             mode = old.mode if old and options.mode is None else options.mode
             if options.visibility is not None:
                 mode = mode_with(0o600 if mode is None else mode, options.visibility)
+            options = options._replace(mode=mode)
             if self._driver.is_flat:
-                return self._driver.put(path, chunks, mode, old)
+                return self._driver.put(path, chunks, options, old)
             # Write in the nearest existing directory, so that a failure leaves no new ones.
             with _temporary_file(self._driver, paths.parent([*missing, path][0])) as temporary:
-                written = self._driver.put(temporary, chunks, mode, old)
+                written = self._driver.put(temporary, chunks, options, old)
                 if not isinstance(content, bytes):
                     old, missing = self._replaceable(path)
                 self._make_directories(missing, options.parent_mode)
@@ -222,7 +223,7 @@ class FsspecAdapter(Adapter):
                 above = self._driver.describe([*paths.ancestors(path)])
                 if any(entry and entry.kind != "directory" for entry in above):
                     raise NotDirectoryError
-                self._driver.put(paths.join(path, _MARKER), b"", None, None)
+                self._driver.put(paths.join(path, _MARKER), b"", PLAIN_WRITE, None)
             elif found is None:
                 self._make_directories([*missing, path], mode)
 
@@ -264,6 +265,12 @@ class FsspecAdapter(Adapter):
             self._make_directories(missing, None)
             _replace(self._driver, source, path)
         return True
+
+    def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
+        found = super().attributes(entry, with_acl)
+        if self._driver.sets_times and entry.kind == "file" and entry.mtime is not None:
+            return found._replace(modified_ns=int(entry.mtime) * 10**9)
+        return found
 
     def set_mode(self, path: str, mode: int) -> None:
         with self._changing(path):

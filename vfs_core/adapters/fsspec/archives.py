@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import os
+import posixpath
+import tarfile
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from inspect import signature
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from vfs_core import paths
 from vfs_core.adapters import refuse_unknown
 from vfs_core.adapters.fsspec.driver import Driver, reader_of
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import ConfigError, InvalidPathError
+
+
+class _Member(NamedTuple):
+    kind: Kind
+    size: int = 0
+    mtime: float | None = None
+    checksum: int | None = None
+    #: What opens a file, or a link's target.
+    stored: Any = None
 
 
 class ArchiveDriver(Driver):
@@ -28,30 +40,25 @@ class ArchiveDriver(Driver):
         self._token = os.urandom(8).hex()
         self._entries = {"": Entry("", "directory")}
         self._children: dict[str, dict[str, None]] = {"": {}}
-        #: Each file's name in the archive, and each link's target.
-        self._stored: dict[str, str] = {}
-        self.fs._get_dirs()
-        members = self.fs.tar.getmembers() if hasattr(self.fs, "tar") else ()
-        special = {each.name: each for each in members if each.issym() or each.isdev()}
+        self._stored: dict[str, Any] = {}
         root = paths.normalize(self._root)
-        for name, info in self.fs.dir_cache.items():
+        has_root = not root
+        for name, member in _members(self.fs).items():
             try:
                 path = paths.normalize(name)
             except InvalidPathError:
                 continue
-            if path != root and paths.is_within(path, root):
-                self._add(paths.relative(path, root), name, info, special.get(name))
-        if root and len(self._entries) == 1 and root not in self.fs.dir_cache:
+            if paths.is_within(path, root):
+                has_root = True
+                if path != root:
+                    self._add(paths.relative(path, root), member)
+        if not has_root:
             raise ConfigError("the archive has no such directory")
 
-    def _add(self, path: str, name: str, info: dict[str, Any], special: Any) -> None:
-        kind: Kind = "directory" if info["type"] == "directory" else "file"
-        if special is not None:
-            kind, name = ("symlink" if special.issym() else "other"), special.linkname
-        size = info["size"] if kind == "file" else 0
-        version = "" if kind == "directory" else f"{size:x}-{info.get('CRC', self._token)}"
-        self._entries[path] = Entry(path, kind, size, info.get("mtime"), version)
-        self._stored[path] = name
+    def _add(self, path: str, member: _Member) -> None:
+        kind, size, mtime, checksum, self._stored[path] = member
+        version = f"{size:x}-{self._token if checksum is None else checksum}"
+        self._entries[path] = Entry(path, kind, size, mtime, "" if kind == "directory" else version)
         for child in (path, *paths.ancestors(path)):
             self._entries.setdefault(child, Entry(child, "directory"))
             self._children.setdefault(paths.parent(child), {})[child] = None
@@ -64,7 +71,7 @@ class ArchiveDriver(Driver):
 
     def open(self, entry: Entry) -> tuple[Entry, BinaryIO]:
         with self._lock:
-            member = self.fs.open(self._stored[entry.path], "rb")
+            member = _open_member(self.fs, self._stored[entry.path])
 
         def fetch(offset: int, size: int) -> bytes:
             # Members share the archive's one file position.
@@ -75,7 +82,7 @@ class ArchiveDriver(Driver):
         return reader_of(entry, fetch, member.close)
 
     def read_link(self, path: str) -> str:
-        return self._stored[path]
+        return str(self._stored[path])
 
     def addresses(self) -> Sequence[str]:
         return [f"archive:{self._token}"]
@@ -83,3 +90,43 @@ class ArchiveDriver(Driver):
     def close(self) -> None:
         if self._is_owner and hasattr(self._fs, "close"):
             self._fs.close()
+
+
+def _members(fs: Any) -> dict[str, _Member]:
+    if hasattr(fs, "tar"):
+        return _tar_members(fs.tar)
+    if hasattr(fs, "zip"):
+        return {
+            each.filename: _Member("directory")
+            if each.is_dir()
+            else _Member("file", each.file_size, None, each.CRC, each)
+            for each in fs.zip.infolist()
+        }
+    return {
+        name: _Member("directory")
+        if info["type"] == "directory"
+        else _Member("file", info["size"], info.get("mtime"), None, name)
+        for name, info in fs.find("", withdirs=True, detail=True).items()
+    }
+
+
+def _tar_members(archive: tarfile.TarFile) -> dict[str, _Member]:
+    members: dict[str, _Member] = {}
+    for each in archive.getmembers():
+        if each.islnk():
+            # A hard link has no content of its own. It is another name for an earlier member.
+            member = members.get(posixpath.normpath(each.linkname), _Member("other"))
+        elif each.issym():
+            member = _Member("symlink", 0, each.mtime, None, each.linkname)
+        elif each.isdir() or each.isdev():
+            member = _Member("directory" if each.isdir() else "other", 0, each.mtime)
+        else:
+            member = _Member("file", each.size, each.mtime, None, each)
+        members[posixpath.normpath(each.name)] = member
+    return members
+
+
+def _open_member(fs: Any, stored: object) -> Any:
+    if isinstance(stored, tarfile.TarInfo):
+        return fs.tar.extractfile(stored)
+    return fs.zip.open(stored) if isinstance(stored, zipfile.ZipInfo) else fs.open(stored, "rb")

@@ -9,6 +9,7 @@ import fsspec
 from fsspec.archive import AbstractArchiveFileSystem
 from fsspec.implementations.dirfs import DirFileSystem
 
+from vfs_core import paths
 from vfs_core.adapters.fsspec.archives import ArchiveDriver
 from vfs_core.adapters.fsspec.driver import Driver
 from vfs_core.adapters.fsspec.generic import GenericDriver
@@ -23,23 +24,24 @@ def connect(scheme: str, url: str, options: dict[str, Any]) -> tuple[Any, str]:
     if scheme in _HTTP:
         return fsspec.filesystem(scheme, **options), url
     if scheme in _SFTP:
-        from vfs_core.adapters.fsspec.sftp_session import CheckedSFTPFileSystem, split_url
+        from vfs_core.adapters.fsspec.sftp_login import CheckedSFTPFileSystem, split_url
 
         named, root = split_url(url)
         return CheckedSFTPFileSystem(**named | options), root
-    links = [_checked_link(link, options) for link in (scheme + url[len(scheme) :]).split("::")]
+    links = [_redirected(link, options) for link in (scheme + url[len(scheme) :]).split("::")]
     fs, root = fsspec.core.url_to_fs("::".join(links), **options)
     return fs, root
 
 
-def _checked_link(link: str, options: dict[str, Any]) -> str:
-    """Redirect an SFTP link of a chained URL, and its options, to the host-key-checking class."""
+def _redirected(link: str, options: dict[str, Any]) -> str:
+    """Hand an SFTP or S3 link of a chained URL, and its options, to this library's own driver."""
     scheme, separator, rest = link.partition("://")
-    if scheme not in _SFTP:
+    if scheme in _SFTP:
+        from vfs_core.adapters.fsspec.sftp_login import CHAINED_SCHEME
+    elif scheme == "s3":
+        from vfs_core.adapters.fsspec.chained_s3 import CHAINED_SCHEME
+    else:
         return link
-
-    from vfs_core.adapters.fsspec.sftp_session import CHAINED_SCHEME
-
     options[CHAINED_SCHEME] = options.pop(scheme, {}) | {"skip_instance_cache": True}
     return CHAINED_SCHEME + separator + rest
 
@@ -47,17 +49,17 @@ def _checked_link(link: str, options: dict[str, Any]) -> str:
 def option_names(scheme: str) -> set[str] | None:
     """Return the options that `scheme` takes, or `None` if they cannot be known."""
     if scheme in _SFTP:
-        from vfs_core.adapters.fsspec import sftp_session
+        from vfs_core.adapters.fsspec import sftp_login
 
-        sources = sftp_session.OPTION_SOURCES
+        sources, more = sftp_login.OPTION_SOURCES, frozenset[str]()
     elif scheme in _HTTP:
         from vfs_core.adapters.fsspec import http
 
-        sources = http.OPTION_SOURCES
+        sources, more = http.OPTION_SOURCES, http.REQUEST_OPTIONS
     else:
         return None
     taken = (each for source in sources for each in signature(source).parameters.values())
-    return {"create", *(each.name for each in taken if each.default is not each.empty)}
+    return {"create", *more, *(each.name for each in taken if each.default is not each.empty)}
 
 
 def unwrapped(fs: Any, root: str) -> tuple[Any, str]:
@@ -65,7 +67,8 @@ def unwrapped(fs: Any, root: str) -> tuple[Any, str]:
     if not isinstance(fs, fsspec.AbstractFileSystem) or not isinstance(root, str):
         raise ConfigError("FsspecAdapter takes an fsspec filesystem and a str for its root")
     while isinstance(fs, DirFileSystem):
-        fs, root = fs.fs, fs._join(root)
+        below = paths.normalize(root.removeprefix("dir://").strip("/"))
+        fs, root = fs.fs, f"{fs.path.rstrip('/')}/{below}" if fs.path and below else fs.path or root
     if _is_a(fs, "CachingFileSystem"):
         raise ConfigError("a cache in front of the store could give stale answers; leave it out")
     if getattr(fs, "asynchronous", False):

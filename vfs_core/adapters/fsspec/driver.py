@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, cast
 
 from vfs_core._support.concurrency import new_lock
 from vfs_core._support.readers import SizedReader
-from vfs_core.adapter import Capability, Content
+from vfs_core.adapter import Capability, Content, WriteOptions
 from vfs_core.entries import Entry
 from vfs_core.errors import (
     AccessDeniedError,
@@ -61,6 +61,8 @@ class Driver(ABC):
     is_flat = False
     #: Whether `rename` takes a directory or a link.
     renames_anything = False
+    #: Whether `put` can give a file a time, in whole seconds.
+    sets_times = False
 
     def __init__(self, fs: Any, root: str, is_owner: bool) -> None:
         self._fs = fs
@@ -104,8 +106,8 @@ class Driver(ABC):
     def prepare(self, create: bool) -> None:  # noqa: B027
         """Check the root. With `create`, make it if it is missing."""
 
-    def put(self, path: str, content: Content, mode: int | None, old: Entry | None) -> Entry:
-        """Write a file that will take the place of `old`."""
+    def put(self, path: str, content: Content, options: WriteOptions, old: Entry | None) -> Entry:
+        """Write a file in place of `old`, with the mode, time and content type that it can keep."""
         raise UnsupportedError
 
     def rename(self, source: str, path: str) -> None:
@@ -244,6 +246,8 @@ def _translated(error: Exception, path: str | None) -> VFSError:
     for builtin, kind in _BY_TYPE.items():
         if isinstance(error, builtin):
             return kind(path=path)
+    if (status := _http_status(error)) is not None:
+        return error_for_status(status, path)
     number = getattr(error, "errno", None)
     if number in _BY_ERRNO:
         return _BY_ERRNO[number](path=path)
@@ -252,3 +256,19 @@ def _translated(error: Exception, path: str | None) -> VFSError:
     cause = os.strerror(number) if number and is_system else type(error).__name__
     retryable = isinstance(error, OSError | EOFError)
     return StorageError(f"the store failed ({cause})", path=path, retryable=retryable)
+
+
+def _http_status(error: Exception) -> int | None:
+    """Return the status of the reply that a cloud driver raised `error` for, if it shows."""
+    # gcsfs gives a 403 no class or field of its own.
+    if type(error) is OSError and str(error).startswith("Forbidden"):
+        return 403
+    found = (getattr(error, name, None) for name in ("status_code", "status", "code"))
+    return next((each for each in found if isinstance(each, int) and 400 <= each < 600), None)
+
+
+def error_for_status(status: int, path: str | None = None) -> VFSError:
+    if status in (401, 403):
+        return AccessDeniedError(path=path)
+    retryable = status >= 500 or status in (408, 429)
+    return StorageError(f"the server answered {status}", path=path, retryable=retryable)

@@ -7,10 +7,12 @@ patterns.
 from __future__ import annotations
 
 import hashlib
+import io
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
+from importlib import import_module
 from tempfile import NamedTemporaryFile
 from typing import Any, BinaryIO
 
@@ -18,9 +20,9 @@ from fsspec import AbstractFileSystem
 from fsspec.asyn import AsyncFileSystem
 
 from vfs_core import paths
-from vfs_core.adapter import Content
+from vfs_core.adapter import Content, WriteOptions
 from vfs_core.adapters.fsspec.driver import Driver, TimedEntry, UnconfirmedEntry, reader_of
-from vfs_core.entries import Entry
+from vfs_core.entries import Entry, guess_content_type
 from vfs_core.errors import ConfigError, ConflictError, InvalidPathError, StorageError
 
 _BLOCK = 4 * 2**20
@@ -44,6 +46,12 @@ def _implements(fs: Any, *methods: str) -> bool:
     return any(
         name in vars(kind) for kind in type(fs).__mro__ if kind not in bases for name in methods
     )
+
+
+class _EncodedEntry(Entry):
+    """A file that is stored with a `Content-Encoding`. `size` is that of the encoded bytes."""
+
+    __slots__ = ()
 
 
 class GenericDriver(Driver):
@@ -120,14 +128,22 @@ class GenericDriver(Driver):
                 raise ConflictError("changed while it was read")
             return data
 
-        return reader_of(entry, fetch, block=_BLOCK)
+        if not isinstance(entry, _EncodedEntry):
+            return reader_of(entry, fetch, block=_BLOCK)
+        # The drivers decode such a file, and cannot decode a range of it.
+        whole = fetch(0, entry.size)
+        decoded = Entry(
+            entry.path, "file", len(whole), entry.mtime, entry.version, None, entry.content_type
+        )
+        return decoded, io.BytesIO(whole)
 
-    def put(self, path: str, content: Content, mode: int | None, old: Entry | None) -> Entry:
+    def put(self, path: str, content: Content, options: WriteOptions, old: Entry | None) -> Entry:
         full, md5 = self._full(path), hashlib.md5(usedforsecurity=False)
+        typed = _content_type_option(self.fs, options.content_type or guess_content_type(path))
         if isinstance(content, bytes):
             size = len(content)
             md5.update(content)
-            self._call(self.fs.pipe_file, full, content)
+            self._call(self.fs.pipe_file, full, content, **typed)
         else:
             # Spool to disk first: a driver's own writer publishes a partial file when it is closed.
             with NamedTemporaryFile() as held:
@@ -136,7 +152,7 @@ class GenericDriver(Driver):
                     held.write(chunk)
                 held.flush()
                 size = held.tell()
-                self._call(self.fs.put_file, held.name, full)
+                self._call(self.fs.put_file, held.name, full, **typed)
         if not self.is_flat:
             return Entry(path, "file", size)
         return self._written(path, size, (md5.hexdigest(), b64encode(md5.digest()).decode()))
@@ -151,7 +167,9 @@ class GenericDriver(Driver):
             if (found := _entry(path, info)).size == size:
                 if any(str(value).strip('"') in checksums for value in info.values()):
                     return found
-                return UnconfirmedEntry(path, "file", size, found.mtime, found.version)
+                return UnconfirmedEntry(
+                    path, "file", size, found.mtime, found.version, None, found.content_type
+                )
         return Entry(path, "file", size)
 
     def rename(self, source: str, path: str) -> None:
@@ -185,6 +203,17 @@ class GenericDriver(Driver):
         return [paths.join(f"{protocol}:{service}", self._root.strip("/"))]
 
 
+def _content_type_option(fs: Any, content_type: str) -> dict[str, Any]:
+    """Return the option that makes an upload store `content_type`. Each driver has its own."""
+    protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
+    if "gcs" in protocols:
+        return {"content_type": content_type}
+    if "abfs" in protocols:
+        settings = import_module("azure.storage.blob").ContentSettings
+        return {"content_settings": settings(content_type=content_type)}
+    return {}
+
+
 def is_name(name: str) -> bool:
     """Whether a name that a store has listed can be a name in a path."""
     return name not in ("", ".", "..") and "/" not in name and "\0" not in name
@@ -199,7 +228,11 @@ def _entry(path: str, info: Mapping[str, Any]) -> Entry:
     size = int(facts["size"])
     mtime = next((_seconds(facts[key]) for key in _TIME_KEYS if key in facts), None)
     if tag := next((str(facts[key]).strip('"') for key in _VERSION_KEYS if facts.get(key)), None):
-        return Entry(path, "file", size, mtime, tag)
+        settings = facts.get("content_settings") or {}  # Azure's. GCS has a key for each.
+        content_type = facts.get("contenttype") or settings.get("content_type")
+        encoding = facts.get("contentencoding") or settings.get("content_encoding") or "identity"
+        kind = Entry if encoding == "identity" else _EncodedEntry
+        return kind(path, "file", size, mtime, tag, None, content_type)
     return TimedEntry(path, "file", size, mtime, f"{size:x}-{mtime}")
 
 

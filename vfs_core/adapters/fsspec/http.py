@@ -6,7 +6,6 @@ ignores a range and sends the whole file.
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -24,7 +23,7 @@ from yarl import URL
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapters import refuse_unknown
-from vfs_core.adapters.fsspec.driver import Driver, TimedEntry, reader_of
+from vfs_core.adapters.fsspec.driver import Driver, TimedEntry, error_for_status, reader_of
 from vfs_core.adapters.fsspec.generic import is_name
 from vfs_core.entries import Entry
 from vfs_core.errors import (
@@ -35,11 +34,27 @@ from vfs_core.errors import (
     LimitError,
     NotDirectoryError,
     NotFoundError,
-    StorageError,
     UnsupportedError,
 )
 
-OPTION_SOURCES: tuple[Any, ...] = (HTTPFileSystem.__init__, aiohttp.ClientSession._request)
+OPTION_SOURCES: tuple[Any, ...] = (HTTPFileSystem.__init__,)
+#: The documented options of `aiohttp.ClientSession.request`. Its signature does not name them.
+REQUEST_OPTIONS = frozenset(
+    {
+        *("params", "data", "json", "cookies", "headers", "skip_auto_headers", "auth"),
+        *(
+            "allow_redirects",
+            "max_redirects",
+            "compress",
+            "chunked",
+            "expect100",
+            "raise_for_status",
+        ),
+        *("read_until_eof", "proxy", "proxy_auth", "proxy_headers", "timeout", "trace_request_ctx"),
+        *("ssl", "verify_ssl", "fingerprint", "ssl_context", "server_hostname", "middlewares"),
+        *("read_bufsize", "auto_decompress", "max_line_size", "max_field_size", "max_headers"),
+    }
+)
 _BLOCK = 2**20
 _LARGEST_PAGE = 64 * 2**20
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=60, sock_read=60)
@@ -52,8 +67,7 @@ class HttpDriver(Driver):
     is_flat = True
 
     def prepare(self, create: bool) -> None:
-        known = inspect.signature(aiohttp.ClientSession._request).parameters
-        refuse_unknown(self.fs.kwargs, [name for name in known if name != "self"])
+        refuse_unknown(self.fs.kwargs, REQUEST_OPTIONS)
         self._base = URL(self._root, encoded=self.fs.encoded).with_fragment(None)
         if not self._base.host:
             raise ConfigError("the URL names no host")
@@ -162,9 +176,10 @@ class HttpDriver(Driver):
         return [f"http:{self._base.host}:{self._base.port}{self._base.path.rstrip('/')}"]
 
     def close(self) -> None:
-        if self._is_owner and (session := self.fs._session) is not None:
-            self.fs._session = None
-            self.fs.close_session(self.fs.loop, session)
+        if self._is_owner:
+            fs = self.fs
+            self._renew()  # A later call gets a new session.
+            fs.close_session(fs.loop, sync(fs.loop, fs.set_session))
 
 
 class _Response:
@@ -222,12 +237,9 @@ class _Unauthorized(AccessDeniedError):
 def _refusal(status: int) -> Exception:
     if status in (404, 410):
         return NotFoundError()
-    if status in (401, 403):
-        return _Unauthorized() if status == 401 else AccessDeniedError()
-    if status in (405, 501):
-        return UnsupportedError()
-    retryable = status >= 500 or status in (408, 429)
-    return StorageError(f"the server answered {status}", retryable=retryable)
+    if status == 401:
+        return _Unauthorized()
+    return UnsupportedError() if status in (405, 501) else error_for_status(status)
 
 
 def _spooled(path: str, response: _Response) -> tuple[Entry, BinaryIO]:

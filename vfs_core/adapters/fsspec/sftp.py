@@ -9,14 +9,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-import paramiko
 from paramiko import sftp as wire
 
 from vfs_core import paths
-from vfs_core.adapter import Content, chunks_of
+from vfs_core.adapter import Content, WriteOptions, chunks_of
 from vfs_core.adapters.fsspec.driver import Driver, TimedEntry, reader_of
 from vfs_core.adapters.fsspec.generic import is_name
-from vfs_core.adapters.fsspec.sftp_session import Channel
+from vfs_core.adapters.fsspec.sftp_channel import Channel, Offset, Status
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import (
     AccessDeniedError,
@@ -39,6 +38,7 @@ class SftpDriver(Driver):
     capabilities = frozenset({"write", "remote", "modes", "visibility", "links"})
     concurrency = 8
     renames_anything = True
+    sets_times = True
 
     def __init__(self, fs: Any, root: str, is_owner: bool) -> None:
         super().__init__(fs, root, is_owner)
@@ -67,7 +67,7 @@ class SftpDriver(Driver):
         root = self._root or "."
         for directory in reversed([root, *paths.ancestors(root)] if create else []):
             with suppress(VFSError):
-                self._channel.ask(wire.CMD_MKDIR, paths.encode(directory), _attributes())
+                self._channel.ask(wire.CMD_MKDIR, paths.encode(directory), Status())
         with suppress(NotFoundError):
             if _entry("", self._channel.ask(wire.CMD_STAT, paths.encode(root))).kind == "directory":
                 self._root = _first_name(self._channel.ask(wire.CMD_REALPATH, paths.encode(root)))
@@ -97,7 +97,7 @@ class SftpDriver(Driver):
 
     def open(self, entry: Entry) -> tuple[Entry, BinaryIO]:
         channel, path = self._channel, entry.path
-        request = (wire.CMD_OPEN, self._full(path), wire.SFTP_FLAG_READ, _attributes())
+        request = (wire.CMD_OPEN, self._full(path), wire.SFTP_FLAG_READ, Status())
         handle = channel.ask(*request).get_binary()
         try:
             opened = _entry(path, channel.ask(wire.CMD_FSTAT, handle))
@@ -109,9 +109,7 @@ class SftpDriver(Driver):
             data, end = bytearray(), offset + size
             while (at := offset + len(data)) < end:
                 starts = range(at, min(at + _WINDOW, end), _PACKET)
-                reads = [
-                    (wire.CMD_READ, handle, wire.int64(n), min(_PACKET, end - n)) for n in starts
-                ]
+                reads = [(wire.CMD_READ, handle, Offset(n), min(_PACKET, end - n)) for n in starts]
                 *replies, status = channel.ask_all([*reads, (wire.CMD_FSTAT, handle)])
                 now = _entry(path, status.result())
                 # A file that has grown is assumed to be appended to, which leaves these bytes.
@@ -127,10 +125,10 @@ class SftpDriver(Driver):
 
         return reader_of(opened, fetch, lambda: channel.finished_handles.append(handle))
 
-    def put(self, path: str, content: Content, mode: int | None, old: Entry | None) -> Entry:
-        channel = self._channel
+    def put(self, path: str, content: Content, options: WriteOptions, old: Entry | None) -> Entry:
+        channel, mode = self._channel, options.mode
         # Owner-only until the file has the right group.
-        first = _attributes(st_mode=None if mode is None else mode & 0o700)
+        first = Status(mode=None if mode is None else mode & 0o700)
         handle = channel.ask(wire.CMD_OPEN, self._full(path), _CREATE, first).get_binary()
         try:
             if mode is not None:
@@ -140,10 +138,13 @@ class SftpDriver(Driver):
             channel.finished_handles.append(handle)
             raise
         channel.ask(wire.CMD_CLOSE, handle)
+        if options.modified_ns is not None:
+            with suppress(AccessDeniedError, UnsupportedError):
+                self._stamp(path, options.modified_ns // 10**9)
         entry = _entry(path, channel.ask(wire.CMD_LSTAT, self._full(path)))
         # Times are in whole seconds, so a quick rewrite could keep the old file's version.
-        if old and old.size == entry.size and old.mtime and entry.mtime:  # noqa: SIM102
-            if 0 <= old.mtime - entry.mtime < _MOST_SECONDS_AHEAD:
+        if old and old.size == entry.size and old.mtime is not None:  # noqa: SIM102
+            if 0 <= old.mtime - (entry.mtime or 0) < _MOST_SECONDS_AHEAD:
                 with suppress(AccessDeniedError, UnsupportedError):
                     self._stamp(path, old.mtime + 1)
                 entry = _entry(path, channel.ask(wire.CMD_LSTAT, self._full(path)))
@@ -152,31 +153,30 @@ class SftpDriver(Driver):
     def _give_mode(self, channel: Channel, handle: bytes, mode: int, old: Entry | None) -> None:
         if old is not None:
             both = [(wire.CMD_LSTAT, self._full(old.path)), (wire.CMD_FSTAT, handle)]
-            was, now = (_parsed(reply.result()) for reply in channel.ask_all(both))
-            for owner in dict.fromkeys((was.st_uid, now.st_uid)):
+            was, now = (Status.read(each.result()).owners for each in channel.ask_all(both))
+            for owners in dict.fromkeys((was, now and was and (now[0], was[1]))):
                 with suppress(AccessDeniedError, UnsupportedError):
-                    if (owner, was.st_gid) != (now.st_uid, now.st_gid):
-                        owners = _attributes(st_uid=owner, st_gid=was.st_gid)
-                        channel.ask(wire.CMD_FSETSTAT, handle, owners)
+                    if owners != now:
+                        channel.ask(wire.CMD_FSETSTAT, handle, Status(owners=owners))
                     break
             else:
                 # The file has a different group, which must get no more access than others have.
                 mode &= ~0o070 | (mode & 0o007) << 3
         # Gateways to object storage have no modes to set.
         with suppress(UnsupportedError):
-            channel.ask(wire.CMD_FSETSTAT, handle, _attributes(st_mode=mode))
+            channel.ask(wire.CMD_FSETSTAT, handle, Status(mode=mode))
 
     def touch(self, entry: Entry) -> None:
         self._stamp(entry.path, max(time.time(), (entry.mtime or 0) + 1))
 
     def _stamp(self, path: str, moment: float) -> None:
-        times = _attributes(st_atime=int(moment), st_mtime=int(moment))
+        times = Status(mtime=min(max(int(moment), 0), 2**32 - 1))
         self._channel.ask(wire.CMD_SETSTAT, self._full(path), times)
 
     def rename(self, source: str, path: str) -> None:
         names = self._full(source), self._full(path)
         try:
-            self._channel.ask(wire.CMD_EXTENDED, "posix-rename@openssh.com", *names)
+            self._channel.ask(wire.CMD_EXTENDED, b"posix-rename@openssh.com", *names)
         except UnsupportedError:
             self._channel.ask(wire.CMD_RENAME, *names)
 
@@ -184,13 +184,13 @@ class SftpDriver(Driver):
         self._channel.ask(wire.CMD_REMOVE, self._full(path))
 
     def make_directory(self, path: str, mode: int | None) -> None:
-        self._channel.ask(wire.CMD_MKDIR, self._full(path), _attributes(st_mode=mode))
+        self._channel.ask(wire.CMD_MKDIR, self._full(path), Status(mode=mode))
 
     def remove_directory(self, path: str) -> None:
         self._channel.ask(wire.CMD_RMDIR, self._full(path))
 
     def set_mode(self, path: str, mode: int) -> None:
-        self._channel.ask(wire.CMD_SETSTAT, self._full(path), _attributes(st_mode=mode))
+        self._channel.ask(wire.CMD_SETSTAT, self._full(path), Status(mode=mode))
 
     def read_link(self, path: str) -> str:
         return _first_name(self._channel.ask(wire.CMD_READLINK, self._full(path)))
@@ -223,21 +223,11 @@ def _send(channel: Channel, handle: bytes, content: Content) -> None:
     for chunk in chunks_of(content):
         for start in range(0, len(chunk), _PACKET):
             part = chunk[start : start + _PACKET]
-            writes.append((wire.CMD_WRITE, handle, wire.int64(offset), part))
+            writes.append((wire.CMD_WRITE, handle, Offset(offset), part))
             offset += len(part)
             if len(writes) * _PACKET >= _WINDOW:
                 flush()
     flush()
-
-
-def _attributes(**given: int | None) -> Any:
-    attributes = paramiko.SFTPAttributes()
-    vars(attributes).update(given)
-    return attributes
-
-
-def _parsed(message: Any) -> Any:
-    return paramiko.SFTPAttributes._from_msg(message)
 
 
 def _first_name(message: Any) -> str:
@@ -246,10 +236,10 @@ def _first_name(message: Any) -> str:
 
 
 def _entry(path: str, message: Any) -> Entry:
-    found = _parsed(message)
-    bits = found.st_mode or 0
+    found = Status.read(message)
+    bits = found.mode or 0
     kind = _KINDS.get(stat.S_IFMT(bits), "other")
     if kind == "directory":
-        return Entry(path, kind, 0, found.st_mtime, "", bits & 0o7777)
-    size = found.st_size or 0
-    return TimedEntry(path, kind, size, found.st_mtime, f"{size:x}-{found.st_mtime}", bits & 0o777)
+        return Entry(path, kind, 0, found.mtime, "", bits & 0o7777)
+    size = found.size or 0
+    return TimedEntry(path, kind, size, found.mtime, f"{size:x}-{found.mtime}", bits & 0o777)

@@ -1,5 +1,6 @@
 """Archives and web servers, which are read-only, and what opening by URL refuses."""
 
+import gzip
 import io
 import pickle
 import random
@@ -169,6 +170,34 @@ def test_a_link_in_a_tar_cannot_reach_what_is_hidden(tmp_path):
     assert fs.read("link") == b"1"
     with pytest.raises(AccessDeniedError):
         fs.restricted(hide=[".env"]).read("link")
+
+
+def test_a_hard_link_in_a_tar_has_the_content_that_its_target_had(tmp_path):
+    url = write_tar(tmp_path / "a.tar", {"d/a": b"first"})
+    with tarfile.open(tmp_path / "a.tar", "a") as archive:
+        for name, target in (("b", "./d/a"), ("c", "b"), ("broken", "missing"), ("./d/a", "")):
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = tarfile.LNKTYPE if target else tarfile.REGTYPE, target
+            archive.addfile(member)
+    fs = open_filesystem(url)
+    assert contents(fs) == {"b": b"first", "c": b"first", "d/a": b""}
+    assert (fs.stat("c").size, fs.stat("broken").kind) == (5, "other")
+
+
+def test_an_archive_on_s3_is_read_with_the_options_of_s3(new_store, tmp_path):
+    url, options = new_store("s3")
+    bucket = open_filesystem(url, **options)
+    write_zip(tmp_path / "a", {"d/f": b"1"})
+    write_tar(tmp_path / "b", {"d/f": b"1"})
+    bucket.write("a[1].zip", (tmp_path / "a").read_bytes())
+    bucket.write("b.tar.gz", gzip.compress((tmp_path / "b").read_bytes()))
+    for chain in (f"zip://d::{url}/a[1].zip", f"tar://d::{url}/b.tar.gz"):
+        with open_filesystem(chain, s3=options) as fs:
+            assert contents(fs) == contents(pickle.loads(pickle.dumps(fs))) == {"f": b"1"}
+    with pytest.raises(NotFoundError):
+        open_filesystem(f"zip://::{url}/missing.zip", s3=options)
+    with pytest.raises(ConfigError, match="did you mean 'anonymous'"):
+        open_filesystem(chain, s3=options | {"anon": True})
 
 
 @pytest.mark.parametrize(

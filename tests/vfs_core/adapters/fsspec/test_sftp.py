@@ -8,8 +8,10 @@ import time
 import traceback
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import asyncssh
+import paramiko
 import pytest
 
 from tests.stores.sftp import PASSWORD, sftp_server
@@ -17,6 +19,7 @@ from tests.stores.trees import contents
 from vfs_core import (
     AccessDeniedError,
     ConfigError,
+    FsspecAdapter,
     InvalidPathError,
     LimitError,
     StorageError,
@@ -25,6 +28,7 @@ from vfs_core import (
     mirror,
     open_filesystem,
 )
+from vfs_core.adapter import WriteOptions
 
 LONG_AGO = (1e9, 1e9)
 
@@ -212,6 +216,35 @@ def test_a_connection_that_is_refused_says_why_and_shows_no_secret(fs, server, r
         assert isinstance(caught.value, error)
         assert PASSWORD not in "".join(traceback.format_exception(caught.value))
     assert PASSWORD not in repr(fs) + repr(fs.as_fsspec())
+
+
+def test_known_hosts_is_read_as_ssh_reads_it(fs, server, root):
+    host, key = Path(server.options["known_hosts"]).read_text().strip().split(" ", 1)
+    other = asyncssh.generate_private_key("ssh-ed25519").export_public_key().decode().strip()
+    clutter = f"@cert-authority *.example.com {other}\n# caf\xe9\n{host} ssh-rsa damaged\n@odd\n"
+
+    def connect(lines, **options):
+        (root / "hosts").write_text(clutter + lines, "latin-1")
+        options["known_hosts"] = str(root / "hosts")
+        open_filesystem(server.url(root), **server.options | options).close()
+
+    connect(f"{paramiko.HostKeys.hash_host(host)} \t {key}")
+    connect(f"{host} {other}\n[127.0.0.?]:* {key}\n{host} {other}")
+    for lines, options, reason in (
+        (f"@cert-authority * {key}\n*,!{host} {key}", {}, "unknown"),
+        (f"{host} {key}\n@revoked * {key}", {"host_key_policy": "auto_add"}, "revoked"),
+    ):
+        with pytest.raises(AccessDeniedError, match=reason):
+            connect(lines, **options)
+
+
+def test_a_write_can_give_a_time_but_never_the_version_of_the_file_it_replaces(server, root):
+    store = FsspecAdapter.from_url(server.url(root), create=True, **server.options)
+    dated = WriteOptions(modified_ns=10**18)
+    first = store.write("a", b"1", dated)
+    assert store.attributes(first).modified_ns == (root / "a").stat().st_mtime_ns == 10**18
+    assert store.write("a", b"2", dated).version != first.version
+    store.close()
 
 
 def test_the_password_may_be_in_the_url_and_any_host_may_be_trusted(server, root, monkeypatch):
