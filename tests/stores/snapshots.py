@@ -39,3 +39,8 @@ def unpack(sample, folder):
     for path, data in json.loads(sample.read_text()).items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(base64.b64decode(data))
+
+
+def history_in(root, directory=".vfs"):
+    """The folder that holds `format`, `log/` and the rest, for the history of a local `root`."""
+    return Path(root, directory, ".git/vfs/history")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.stores.snapshots import unpack
+from tests.stores.snapshots import history_in, unpack
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Toolkit
 from vfs_actions.cli import records
@@ -86,8 +86,8 @@ def test_what_cannot_be_saved_is_refused_whole(vfs, project):
 
 
 def test_a_damaged_history_names_the_way_past_it(vfs, project):
-    os.unlink("project/.vfs/format")
-    Path("project/.vfs/format").write_text("damage")
+    os.unlink(history_in("project") / "format")
+    (history_in("project") / "format").write_text("damage")
     assert "--no-undo" in vfs.error("rm", "project/d/a")
     vfs("rm", "project/d/a", "--no-undo")
     assert not project.exists("d/a")

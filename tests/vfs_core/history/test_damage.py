@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.stores.snapshots import history_in
 from tests.stores.trees import contents
 from vfs_core import CorruptError, LimitError, UnsupportedError, VFSError, open_filesystem
 
@@ -38,7 +39,7 @@ def copy_of(root):
 
 
 def one_file(root, pattern):
-    (file,) = root.glob(f".vfs/{pattern}")
+    (file,) = history_in(root).glob(pattern)
     return file
 
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.stores.snapshots import history_in
 from tests.stores.trees import contents
 from vfs_core import (
     AccessDeniedError,
@@ -158,7 +159,7 @@ def test_a_memo_that_is_damaged_refused_or_off_changes_no_result(tmp_path):
     mirror(source, target, dry_run=True)
     assert os.listdir(tmp_path) == []
     mirror(source, target)
-    [memo] = (tmp_path / ".vfs/mirrors").iterdir()
+    [memo] = (history_in(tmp_path) / "mirrors").iterdir()
     assert b"secret" not in memo.read_bytes()
     memo.write_bytes(memo.read_bytes()[:-1])
     views = (target.with_quota(max_history_bytes=0), open_filesystem(tmp_path, history=False))

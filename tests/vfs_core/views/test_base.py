@@ -241,6 +241,7 @@ PASSED_STRAIGHT_ON = {
     "_AdmittedWhole": FAST_PATHS,
     "Quota": READ_PATHS | {"remove_directories"},
     "StateDirectory": (READ_PATHS | DELETE_PATHS) - {"scan"},
+    "Unmoved": set(),
     "Recorder": {"scan", "origin"},
     "_Hashing": {"scan", "origin"},
 }

@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager
 
 import pytest
 
-from tests.stores.snapshots import on_disk
+from tests.stores.snapshots import history_in, on_disk
 from vfs_core import Entry, Filesystem, VFSError, open_filesystem
 
 CONTENT, NAME = "s3cr3t", "unsayable"
@@ -38,8 +38,8 @@ VIEWS = {
 def is_guarded(view, path):
     if view == "read_only":
         return True
-    if not path.startswith(("work/", ".vfs/scopes")):
-        return path not in ("work", ".vfs")
+    if not path.startswith(("work/", f"{history_in('')}/scopes")):
+        return path not in ("work", str(history_in("")))
     return view != "scoped" and any(part in path for part in ("/.env", "/vault", "/locked.txt"))
 
 
