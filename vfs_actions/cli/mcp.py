@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from vfs_actions import ActionContext
 
 _DEFAULT_ACTOR = "mcp"
+_CALLS_OF_A_LONE_TENANT = 64
 
 
 def _address(
@@ -46,6 +47,12 @@ def _address(
 @click.option("--http", metavar="HOST:PORT", callback=_address, help="Serve HTTP, not stdio.")
 @click.option("--allow-host", multiple=True, metavar="HOST", help="A name that clients call.")
 @click.option("--allow-origin", multiple=True, metavar="URL", help="A web page that may call.")
+@click.option(
+    "--calls-per-tenant",
+    type=click.IntRange(1),
+    metavar="N",
+    help="How many run at once over HTTP (8, or 64 for a lone tenant).",
+)
 @with_session
 def mcp(
     session: Session,
@@ -62,6 +69,7 @@ def mcp(
     http: tuple[str, int] | None,
     allow_host: Sequence[str],
     allow_origin: Sequence[str],
+    calls_per_tenant: int | None,
 ) -> None:
     """Serve ROOT to an MCP client, read-only unless allowed.
 
@@ -71,8 +79,8 @@ def mcp(
         raise click.UsageError("Give either ROOT or --name.")
     if http and (session.tenant or actor):
         raise click.UsageError("Over HTTP, each token picks its tenant and actor.")
-    if not http and (allow_host or allow_origin):
-        raise click.UsageError("--allow-host and --allow-origin need --http.")
+    if not http and (allow_host or allow_origin or calls_per_tenant):
+        raise click.UsageError("--allow-host, --allow-origin and --calls-per-tenant need --http.")
     # Importing the SDK creates many objects and no garbage, so collecting only slows start-up.
     gc.disable()
     try:
@@ -82,6 +90,7 @@ def mcp(
         gc.enable()
     from vfs_actions.cli import transports
     from vfs_actions.integrations.binding import can_change
+    from vfs_actions.integrations.mcp.http import CALLS_PER_TENANT
     from vfs_actions.runtime.toolkit import Toolkit
 
     allowed = [each for given in allow for each in given.replace(",", " ").split()]
@@ -99,6 +108,7 @@ def mcp(
         return
     tokens = hosting.StaticTokens.from_environment()
     served.check_tenants(tokens.tenants)
+    usual_share = CALLS_PER_TENANT if len(tokens.tenants) > 1 else _CALLS_OF_A_LONE_TENANT
     app = hosting.create_app(
         toolkit,
         served.context_for,
@@ -107,6 +117,7 @@ def mcp(
         allowed_origins=allow_origin,
         confirm=confirm,
         text_only=text_only,
+        calls_per_tenant=calls_per_tenant or usual_share,
     )
     transports.run_http(app, *http)
 

@@ -15,7 +15,8 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import BaseModel
 
 from vfs_actions.definition.context import ActionContext
-from vfs_actions.definition.schemas import Provider, Schema, flat_schema, strict_schema
+from vfs_actions.definition.schemas import Provider, Schema, flat_schema
+from vfs_actions.definition.strict import strict_schema
 from vfs_core import ConfigError
 
 _Params = TypeVar("_Params", bound=BaseModel)
@@ -73,7 +74,8 @@ class Action:
             ConfigError: The input model is recursive, or strict mode cannot describe it.
         """
         try:
-            schema = strict_schema(self.input_schema) if strict else deepcopy(self.input_schema)
+            flat = self.input_schema
+            schema = strict_schema(flat, provider) if strict else deepcopy(flat)
         except ConfigError as error:
             raise ConfigError(f"{self.name}: {error.reason}") from None
         named: Schema = {"name": self.name, "description": self.description}

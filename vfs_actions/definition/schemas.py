@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from vfs_core import ConfigError
@@ -14,11 +13,6 @@ Schema: TypeAlias = dict[str, Any]
 Provider: TypeAlias = Literal["openai", "anthropic", "mcp"]
 
 _BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
-_STRICT_KEYWORDS = {
-    *("type", "description", "enum", "const", "properties", "required", "items", "anyOf"),
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    *("minItems", "maxItems", "pattern"),
-}
 
 
 def flat_schema(model: type[BaseModel]) -> Schema:
@@ -60,40 +54,3 @@ def _optional(field: Schema) -> Schema:
     if len(branches) > 1:
         return field | {"anyOf": branches}
     return branches[0] | field if branches else field
-
-
-def strict_schema(schema: Schema) -> Schema:
-    """Rewrite `schema` for strict mode: objects are closed, and optional fields nullable."""
-    strict = {key: deepcopy(value) for key, value in schema.items() if key in _STRICT_KEYWORDS}
-    if branches := schema.get("anyOf", schema.get("oneOf")):
-        strict["anyOf"] = [strict_schema(branch) for branch in branches]
-    elif (
-        "type" not in schema
-        or (schema["type"] == "object" and "properties" not in schema)
-        or (schema["type"] == "array" and "items" not in schema)
-    ):
-        raise ConfigError("strict mode cannot describe a free-form dict, a tuple or `Any`")
-    if "default" in schema:
-        strict["description"] = (
-            f"{schema.get('description', '')} (default {schema['default']})".strip()
-        )
-    if "items" in schema:
-        strict["items"] = strict_schema(schema["items"])
-    if "properties" in schema:
-        required = schema.get("required", ())
-        strict["properties"] = {
-            name: strict_schema(field) if name in required else _nullable(strict_schema(field))
-            for name, field in schema["properties"].items()
-        }
-        strict["required"] = list(schema["properties"])
-        strict["additionalProperties"] = False
-    return strict
-
-
-def _nullable(field: Schema) -> Schema:
-    if field.get("type") in ("string", "integer", "number", "boolean") and not (
-        field.keys() & {"enum", "const"}
-    ):
-        return field | {"type": [field["type"], "null"]}
-    described = {"description": field.pop("description")} if "description" in field else {}
-    return described | {"anyOf": [*field.get("anyOf", [field]), {"type": "null"}]}

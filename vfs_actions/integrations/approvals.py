@@ -17,7 +17,7 @@ from vfs_actions.definition.results import Preview
 from vfs_actions.integrations.binding import CACHE_BYTES
 from vfs_actions.replies.wording import encodable
 from vfs_actions.runtime.call import Call, Pause
-from vfs_core import AlreadyExistsError, Filesystem, VFSError, open_filesystem
+from vfs_core import AlreadyExistsError, Entry, Filesystem, VFSError, open_filesystem
 
 _KEPT_FOR = timedelta(days=7)
 NO_LONGER_WAITING = (
@@ -55,7 +55,7 @@ class Approvals:
         with suppress(VFSError):
             space = self.space(context)
             for entry in list(space.list_contents()):
-                if entry.modified and now - entry.modified > _KEPT_FOR:
+                if _has_expired(entry):
                     space.delete(entry.path, missing_ok=True)
 
 
@@ -64,6 +64,7 @@ class StoredPause(Pause):
 
     #: Stored as `Question.call`.
     asker = ""
+    _was_found = False
 
     def __init__(self, approvals: Approvals, call: Call, slot: object) -> None:
         self.approvals = approvals
@@ -71,11 +72,19 @@ class StoredPause(Pause):
         self.key = fingerprint(call.context.tenant, call.context.actor, call.context.run_id, slot)
 
     def waiting(self) -> Question | None:
-        """Return the stored question. If the store fails, return `None`, so that nothing lands."""
+        """Return the stored question, or `None` if it has expired or the store fails."""
         try:
-            return Question(**json.loads(self.approvals.space(self.call.context).read(self.key)))
+            space = self.approvals.space(self.call.context)
+            with space.open(self.key) as reader:
+                entry, stored = reader.entry, reader.read()
+            if _has_expired(entry):
+                space.delete(self.key, if_version=entry.version)
+                return None
+            question = Question(**json.loads(stored))
         except (VFSError, ValueError, TypeError):
             return None
+        self._was_found = True
+        return question
 
     def ask(self, preview: Preview) -> object:
         """Store the question and `show` it. Decline the call if it cannot be stored."""
@@ -100,4 +109,9 @@ class StoredPause(Pause):
             self.approvals.space(self.call.context).delete(self.key)
 
     def finish(self) -> None:
-        self.forget()  # An approval is used only once.
+        if self._was_found:
+            self.forget()  # An approval is used only once.
+
+
+def _has_expired(entry: Entry) -> bool:
+    return entry.modified is not None and datetime.now(UTC) - entry.modified > _KEPT_FOR

@@ -5,14 +5,17 @@ from __future__ import annotations
 import mimetypes
 import time
 from collections.abc import Callable
+from functools import lru_cache
+from pathlib import PurePosixPath
 from typing import Any
 
 from vfs_core._support.lazy import needing
 
 with needing("deepagents", __name__):
-    from deepagents.backends import CompositeBackend, StateBackend
+    from deepagents.backends import CompositeBackend, StateBackend, StoreBackend
     from deepagents.backends import protocol as backends
-    from deepagents.backends.utils import _get_backend_read_file_type, compile_grep_include_glob
+    from deepagents.backends.utils import compile_grep_include_glob
+    from langgraph.store.memory import InMemoryStore
 
     from vfs_actions.actions.search import SearchOutput
     from vfs_actions.definition.results import Result
@@ -33,6 +36,7 @@ _MAX_MEDIA_BYTES = 20 << 20
 _MAX_FOUND = 10_000
 #: A search starts no new page after this long, because deepagents would soon time it out.
 _SEARCH_SECONDS = 5.0
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".heic", ".heif")
 _LINE_CUT = " [The rest of this line is too long to show.]"
 _TRANSFER_ERRORS = {
     "not_found": backends.FILE_NOT_FOUND,
@@ -90,7 +94,7 @@ class FileBackend(backends.BackendProtocol):
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> backends.ReadResult:
         # The middleware classifies a file by its name, and expects base64 for all but text.
-        kind = _get_backend_read_file_type(file_path)
+        kind = _kind_of(PurePosixPath(file_path).suffix.lower())
         path = relative(file_path)
         if kind not in ("text", "image"):
             arguments = {"path": path, "max_bytes": _MAX_MEDIA_BYTES}
@@ -223,6 +227,18 @@ class FileBackend(backends.BackendProtocol):
     def _delete_call(self, path: str) -> tuple[str, dict[str, Any]]:
         arguments = {"path": relative(path), "follow_links": False}
         return backend_actions.delete_call(path, self._calls.run(backend_actions.stat, arguments))
+
+
+@lru_cache(256)
+def _kind_of(suffix: str) -> str:
+    """Return `"text"`, `"image"` or `"media"`, as deepagents classifies a name with `suffix`."""
+    # Its table is private and grows, so ask one of its own backends. They slice only text.
+    backend = StoreBackend(store=InMemoryStore(), namespace=lambda _: ("probe",))
+    backend.write(f"/probe{suffix}", "one\ntwo\n")
+    found = backend.read(f"/probe{suffix}", 0, 1).file_data
+    if found is None or found["content"].rstrip() == "one":
+        return "text"
+    return "image" if suffix in _IMAGE_SUFFIXES else "media"
 
 
 def _absolute(path: str) -> str:

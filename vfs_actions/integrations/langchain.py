@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from vfs_core._support.lazy import needing
@@ -14,11 +17,14 @@ with needing("langchain", __name__):
 
     from vfs_actions.definition.action import Action
     from vfs_actions.definition.results import Result
-    from vfs_actions.integrations.binding import ContextSource, as_base64, flagged_text
+    from vfs_actions.integrations.binding import ContextSource, as_base64, flagged_text, parsed
     from vfs_actions.integrations.graph import GraphCalls
     from vfs_actions.runtime.toolkit import Toolkit
 
 __all__ = ["file_tools"]
+
+#: The arguments and id of the tool call in progress. LangChain gives `_run` neither as they came.
+_tool_call: ContextVar[tuple[Any, str | None]] = ContextVar("tool_call")
 
 
 def file_tools(
@@ -50,6 +56,17 @@ def file_tools(
     return tools
 
 
+@contextmanager
+def _calling(arguments: Any, call_id: str | None) -> Iterator[dict[str, Any]]:
+    """Set `_tool_call`, and yield the arguments as a dict, which LangChain requires."""
+    shown = parsed(arguments) if isinstance(arguments, str) else arguments
+    token = _tool_call.set((arguments, call_id))
+    try:
+        yield shown if isinstance(shown, dict) else {"input": shown}
+    finally:
+        _tool_call.reset(token)
+
+
 class _ActionTool(BaseTool):
     _action: Action = PrivateAttr()
     _calls: GraphCalls = PrivateAttr()
@@ -57,16 +74,22 @@ class _ActionTool(BaseTool):
     def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
         return self._action.input_model
 
-    def _to_args_and_kwargs(
-        self, tool_input: str | dict[str, Any], tool_call_id: str | None
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        # Not as keywords: a model's argument named `self` or `config` would clash with LangChain's.
-        return (tool_input, tool_call_id), {}
+    def run(self, tool_input: str | dict[str, Any], *others: Any, **options: Any) -> Any:
+        with _calling(tool_input, options.get("tool_call_id")) as shown:
+            return super().run(shown, *others, **options)
 
-    def _run(self, arguments: Any, call_id: str | None) -> Any:
+    async def arun(self, tool_input: str | dict[str, Any], *others: Any, **options: Any) -> Any:
+        with _calling(tool_input, options.get("tool_call_id")) as shown:
+            return await super().arun(shown, *others, **options)
+
+    # `self` is positional only, since a model may send an argument of that name.
+
+    def _run(self, /, **_arguments: Any) -> Any:
+        arguments, call_id = _tool_call.get()
         return self._message(self._calls.run(self._action.name, arguments, call_id), call_id)
 
-    async def _arun(self, arguments: Any, call_id: str | None) -> Any:
+    async def _arun(self, /, **_arguments: Any) -> Any:
+        arguments, call_id = _tool_call.get()
         return self._message(await self._calls.arun(self._action.name, arguments, call_id), call_id)
 
     def _message(self, result: Result, call_id: str | None) -> Any:

@@ -22,7 +22,7 @@ with needing("openai-agents", __name__):
     from vfs_actions.definition.action import Action
     from vfs_actions.definition.policy import LruCache
     from vfs_actions.definition.results import Result
-    from vfs_actions.definition.schemas import strict_schema
+    from vfs_actions.definition.strict import strict_schema
     from vfs_actions.integrations.approvals import (
         NO_LONGER_WAITING,
         Approvals,
@@ -91,7 +91,7 @@ class FileTools(list[Tool]):
 
     def _tool(self, action: Action) -> FunctionTool:
         try:
-            schema, strict = strict_schema(action.input_schema), True
+            schema, strict = strict_schema(action.input_schema, "openai"), True
         except ConfigError:
             schema, strict = action.input_schema, False
         asks = self._binding.approval and action.mutates

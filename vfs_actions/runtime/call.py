@@ -28,7 +28,7 @@ from vfs_actions.definition.results import Event, Preview, Result
 from vfs_actions.definition.running import RunningContext, Transaction
 from vfs_actions.replies import budget, hints
 from vfs_actions.replies.wording import LISTED_IN_DATA, encodable
-from vfs_actions.runtime import audit, previews, waiting
+from vfs_actions.runtime import audit, in_flight, previews, waiting
 from vfs_actions.runtime.arguments import parse
 from vfs_core import AlreadyRecordedError, ConfigError, Draft, VFSError
 
@@ -121,6 +121,8 @@ class Call:
         #: Every digest that was shown or asked for. The change must match them all.
         self._digests: set[str] = set()
         self._drafted: list[Transaction] = []
+        #: How `arun` gets a thread. A host replaces it to ration them.
+        self._run_step = waiting.on_thread
         self._started = time.perf_counter()
 
     # Asking, then landing.
@@ -162,7 +164,7 @@ class Call:
     async def _on_thread(self, step: Callable[[], _Step]) -> _Step:
         is_built_in = self._allowed is None or self._allowed is BUILT_IN.get(self.name)
         with nullcontext() if is_built_in else waiting.watching_for_stalls():
-            return await (waiting.change(step) if self.mutates else waiting.look(step))
+            return await self._run_step(step, self.mutates)
 
     def _ask_then_land(
         self, if_preview: str | None, pause: Pause | None
@@ -336,7 +338,7 @@ class Call:
         return result
 
     def _change(self) -> Result:
-        with self._recorded() as real:
+        with in_flight.landing(self.context.undo_group), self._recorded() as real:
             if self._digests:
                 self._change_as_previewed(real)
             elif isinstance(real, NestedTransaction):

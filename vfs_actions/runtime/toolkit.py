@@ -10,9 +10,13 @@ from vfs_actions.actions import select
 from vfs_actions.actions.undo import applying, undo_all
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.errors import ActionError
+from vfs_actions.definition.nesting import enclosing
 from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Event, Preview, Result
 from vfs_actions.definition.schemas import Provider, Schema
+from vfs_actions.definition.strict import fitting_anthropic
+from vfs_actions.runtime import in_flight
 from vfs_actions.runtime.call import Approver, Arguments, Call
 from vfs_core import ConfigError, Draft
 from vfs_core._support.arguments import note
@@ -93,11 +97,22 @@ class Toolkit:
 
         Args:
             provider: `"openai"` (Chat Completions), `"anthropic"` or `"mcp"`.
-            strict: Whether to write them for the provider's strict mode.
+            strict: Whether to write them for the provider's strict mode. Anthropic limits how much
+                of a request may be strict, so the tools that do not fit stay ordinary.
+
+        Raises:
+            ConfigError: The provider is unknown, or strict mode cannot describe an action.
         """
         if provider not in ("openai", "anthropic", "mcp"):
             raise ConfigError('the provider must be "openai", "anthropic" or "mcp"')
-        return [action.tool_definition(provider, strict) for action in self.actions.values()]
+        tools = {a: a.tool_definition(provider, strict) for a in self.actions.values()}
+        if strict and provider == "anthropic":
+            ranked = sorted(tools, key=lambda action: not action.mutates)
+            fitting = list(fitting_anthropic(tools[action]["input_schema"] for action in ranked))
+            for action, fits in zip(ranked, fitting, strict=True):
+                if not fits:
+                    tools[action] = action.tool_definition(provider, False)
+        return list(tools.values())
 
     def call(
         self,
@@ -208,12 +223,18 @@ class Toolkit:
     ) -> Result:
         """Undo every change of the run of `context` in one step, and keep other people's work.
 
-        `request_id` and `dry_run` are as in `run`.
+        It first waits for the run's changes that this process is still landing, for up to 30
+        seconds. `request_id` and `dry_run` are as in `run`.
 
         Returns:
             The result. On a conflict nothing changes, and `result.error.paths` names the files.
         """
         call = self.call(undo_all, None, context, request_id=request_id)
+        try:
+            if not enclosing(context):
+                in_flight.wait_for(context.undo_group)
+        except ActionError as error:
+            return call._fail(error)
         return call.dry_run() if dry_run else call.land()
 
     def apply(

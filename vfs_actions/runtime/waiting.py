@@ -10,11 +10,16 @@ from typing import TypeVar
 from vfs_core.aio.calls import ThreadCall, change, look
 from vfs_core.aio.threads import STALL_SECONDS, THREADS
 
-__all__ = ["ask_host", "change", "drain", "look", "watching_for_stalls"]
+__all__ = ["ask_host", "drain", "look", "on_thread", "watching_for_stalls"]
 
 _Result = TypeVar("_Result")
 
 drain = THREADS.drain
+
+
+async def on_thread(work: Callable[[], _Result], mutates: bool) -> _Result:
+    """Run `work`. If it `mutates` and has started, cancellation raises only once it has ended."""
+    return await (change(work) if mutates else look(work))
 
 
 async def ask_host(function: Callable[[], _Result]) -> _Result:

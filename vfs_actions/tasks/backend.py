@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import json
 import os
 import sqlite3
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
 from vfs_actions.definition.context import ActionContext, fingerprint
@@ -56,14 +58,17 @@ class Handle:
     def __await__(self) -> Generator[Any, None, Outcome]:
         return self.result().__await__()
 
-    async def cancel(self) -> Cancellation:
+    async def cancel(self, reason: str | None = None) -> Cancellation:
         """Ask the agent to stop. Only an outcome whose status is `cancelled` confirms that it has.
+
+        Args:
+            reason: Why, for the backend's `cancel_signal` mapper.
 
         Returns:
             `"requested"` if the agent has the signal. Otherwise `"too_late"`, `"unsupported"` (no
             `cancel_signal`), `"timed_out"` (in that mapper) or `"failed"` (it or the action).
         """
-        return await self._backend._cancel(self)
+        return await self._backend._cancel(self, arguments.optional_note("reason", reason))
 
     def send(self, signal: Signal) -> None:
         """Queue another `signal` for an agent that is still `working`. Thread-safe.
@@ -90,7 +95,8 @@ class AgentBackend:
     Args:
         result: Maps a terminal state to a `Report`, or a dict of its fields. `Report.of` is one.
         signal: Maps a `Request` to its first `Signal`, in place of `"vfs.request"`.
-        cancel_signal: Maps a `Request` to the `Signal` that asks the agent to stop.
+        cancel_signal: Maps a `Request` and the `reason` given to `Handle.cancel` to the `Signal`
+            that asks the agent to stop. It may take the request alone.
         timeout: Seconds from `submit` to the outcome, including time in the queue.
         cancel_timeout: The most seconds that `Handle.cancel` takes.
         max_running: How many requests run at once, each on a thread.
@@ -108,7 +114,9 @@ class AgentBackend:
         *,
         result: Callable[[Any], object],
         signal: Callable[[Request], object] | None = None,
-        cancel_signal: Callable[[Request], object] | None = None,
+        cancel_signal: Callable[[Request, str | None], object]
+        | Callable[[Request], object]
+        | None = None,
         timeout: float = 60.0,
         cancel_timeout: float = 2.0,
         max_running: int = 8,
@@ -124,7 +132,7 @@ class AgentBackend:
             context,
             arguments.function("result", result),
             None if signal is None else arguments.function("signal", signal),
-            None if cancel_signal is None else arguments.function("cancel_signal", cancel_signal),
+            None if cancel_signal is None else _taking_reason(cancel_signal),
         )
         self._timeout = seconds("timeout", timeout)
         self._cancel_timeout = seconds("cancel_timeout", cancel_timeout)
@@ -310,22 +318,22 @@ class AgentBackend:
         handle.outcome = outcome
         handle._settled.set()
 
-    async def _cancel(self, handle: Handle) -> Cancellation:
+    async def _cancel(self, handle: Handle, reason: str | None) -> Cancellation:
         loop, work = self._own_loop(), handle._work
         if self._setup.cancel_signal is None:
             return "unsupported"
         if work.instance.ended.is_set():
             return "too_late"
         if handle in self._queued:
-            self._withdraw(handle, "Cancelled before it started.")
+            summary = "Cancelled before it started"
+            self._withdraw(handle, f"{summary}: {reason}" if reason else f"{summary}.")
             return "requested"
         answer: Cancellation = "timed_out"
         try:
             async with asyncio.timeout(self._cancel_timeout):
                 # Map and deliver separately, so that a signal mapped after the timeout is dropped.
-                signal = await loop.run_in_executor(
-                    self._cancellers, copy_context().run, work.cancel_signal, self._cancel_timeout
-                )
+                mapping = partial(work.cancel_signal, reason, self._cancel_timeout)
+                signal = await loop.run_in_executor(self._cancellers, copy_context().run, mapping)
                 if work.instance.ended.is_set():
                     return "too_late"
                 answer = "requested"
@@ -350,6 +358,20 @@ class AgentBackend:
 
 def seconds(name: str, value: float) -> float:
     return min(arguments.duration(name, value).total_seconds(), _LONGEST_WAIT)
+
+
+def _taking_reason(mapper: Callable[..., object]) -> Callable[[Request, str | None], object]:
+    """Return `mapper` as a function of a request and a reason, even if it takes only the first."""
+    arguments.function("cancel_signal", mapper)
+    try:
+        others = list(inspect.signature(mapper).parameters.values())[1:]
+    except ValueError:
+        others = []
+    if any(p.name == "reason" and p.kind is not p.POSITIONAL_ONLY for p in others):
+        return lambda request, reason: mapper(request, reason=reason)
+    if any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in others):
+        return mapper
+    return lambda request, reason: mapper(request)
 
 
 def _checked_id(name: str, value: object) -> str:

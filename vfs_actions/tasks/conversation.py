@@ -246,9 +246,12 @@ class Conversation:
             outcome = await handle
         return outcome
 
-    async def cancel(self, task_id: str) -> Cancellation:
-        """As `Handle.cancel`, for the newest request of `task_id`. It raises as `result` does."""
-        return await self._handle(task_id).cancel()
+    async def cancel(self, task_id: str, reason: str | None = None) -> Cancellation:
+        """As `Handle.cancel`, with `reason`, for the newest request of `task_id`.
+
+        It raises as `result` does.
+        """
+        return await self._handle(task_id).cancel(reason)
 
     def _handle(self, task_id: str) -> Handle:
         if task_id not in self._tasks:

@@ -65,7 +65,7 @@ class Landing:
         self._host = host
         self._key = request_id if toolkit.undo else None
         self._arguments = {"digest": digest}
-        self._record_id: str | None = None
+        self._record: Recording | None = None
 
     def earlier_result(self) -> Result | None:
         """Return the replayed or failed result for this request id, or `None` if the id is new."""
@@ -81,7 +81,7 @@ class Landing:
         def write(context: RunningContext) -> _LandingOutput:
             context.note_paths(change.path for change in draft.changes())
             if isinstance(record := context.fs, Recording):
-                self._record_id = record.undo_id
+                self._record = record
                 draft.apply(into=record)
                 # Commit after the writes, so that a correction during them still wins.
                 _commit(gate)
@@ -98,15 +98,16 @@ class Landing:
         """Whether a failed landing is known to have left no change in the store."""
         if error.code in ("storage", "internal"):
             return False
-        if self._record_id is None:
+        if self._record is None:
             return True
         try:
+            undo_id = self._record.undo_id
             records = self._host.resolve().list_undo_records(
                 group=self._host.undo_group, limit=_RECORDS_CHECKED
             )
         except VFSError:
             return False
-        return all(record.id != self._record_id for record in records)
+        return all(record.id != undo_id for record in records)
 
     def _context(self, write: object) -> ActionContext:
         context = self._host.over(self._host.resolve())

@@ -37,7 +37,7 @@ class Setup:
     context: ActionContext
     result: Callable[[Any], object]
     signal: Callable[[Request], object] | None
-    cancel_signal: Callable[[Request], object] | None
+    cancel_signal: Callable[[Request, str | None], object] | None
     #: Cached across requests, since a toolkit rebuilds its policy's views for each new filesystem.
     read_only: Callable[[Filesystem], Filesystem] = field(
         default_factory=lambda: lru_cache(1)(Filesystem.read_only)
@@ -164,9 +164,10 @@ class Work:
 
     # Cancelling, on a thread beside the one that runs the request.
 
-    def cancel_signal(self, seconds: float) -> Signal:
-        assert self._setup.cancel_signal is not None
-        return self._mapped_signal(self._setup.cancel_signal, seconds)
+    def cancel_signal(self, reason: str | None, seconds: float) -> Signal:
+        mapper = self._setup.cancel_signal
+        assert mapper is not None
+        return self._mapped_signal(lambda request: mapper(request, reason), seconds)
 
     def ask_to_cancel(self, signal: Signal) -> Outcome | bool:
         """Run the cancel action. Return the outcome if it cancelled, else whether it succeeded.

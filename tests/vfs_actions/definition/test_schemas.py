@@ -1,10 +1,11 @@
 import json
+import re
 from enum import Enum
 from typing import Literal
 
 import jsonschema
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, create_model
 
 from vfs_actions import ActionContext, Toolkit, action
 from vfs_core import ConfigError
@@ -72,6 +73,60 @@ def test_strict_schemas_are_closed_and_take_null_for_a_default(open_store):
     jsonschema.validate(sent, tools["tag"]["parameters"])
     result = TOOLKIT.run("tag", sent, ActionContext(open_store("memory")))
     assert result.data == {"label": {"title": "a", "colour": "red"}, "labels": [], "size": None}
+
+
+class Picky(BaseModel):
+    size: int = Field(ge=1, le=9)
+    names: list[str] = Field(min_length=2, max_length=5)
+    word: str = Field(pattern=re.compile(r"^(?!x)\w+$"))
+    code: str = Field(pattern=r"^[a-z]{2}$", max_length=2)
+    either: int | str
+
+
+def taking(model, name="taking"):
+    @action(name=name, mutates=True, paged=False)
+    def function(params: model, context: ActionContext) -> str:
+        """Take the model."""
+
+    return function
+
+
+@pytest.mark.parametrize("extra", [0, 1, 20])
+@pytest.mark.parametrize("allow", ["read", "write", "all"])
+def test_strict_tools_stay_within_what_anthropic_takes_in_one_request(allow, extra):
+    toolkit = Toolkit(allow=allow, extra=[taking(Picky, f"picky{n}") for n in range(extra)])
+    tools = toolkit.schemas("anthropic", strict=True)
+    strict = {tool["name"]: tool["input_schema"] for tool in tools if tool.get("strict")}
+    objects = list(objects_in(list(strict.values())))
+    fields = [field for each in objects for field in each["properties"].values()]
+    assert [tool["name"] for tool in tools] == list(toolkit.actions)
+    assert 8 <= len(strict) <= 20
+    assert sum(len(each["properties"]) - len(each["required"]) for each in objects) <= 24
+    assert sum("anyOf" in field or isinstance(field["type"], list) for field in fields) <= 16
+    assert all(each["additionalProperties"] is False for each in objects)
+    assert not re.search(r'"(m..imum|m..Length|maxItems|oneOf)":', json.dumps(strict))
+    if allow == "write" and not extra:
+        assert {name for name, each in toolkit.actions.items() if each.mutates} <= strict.keys()
+
+
+def test_what_a_provider_cannot_enforce_is_described():
+    anthropic = taking(Picky).tool_definition("anthropic", True)["input_schema"]["properties"]
+    openai = taking(Picky).tool_definition("openai", True)["function"]["parameters"]["properties"]
+    assert anthropic["size"] == {"type": "integer", "description": "(minimum 1, maximum 9)"}
+    assert anthropic["names"]["description"] == "(minItems 2, maxItems 5)"
+    assert openai["size"] == {"type": "integer", "minimum": 1, "maximum": 9}
+    for fields in (anthropic, openai):
+        assert "pattern" not in fields["word"] and "(?!x)" in fields["word"]["description"]
+        assert fields["code"]["pattern"] and fields["code"]["description"] == "(maxLength 2)"
+
+
+def test_arguments_that_are_too_deep_for_openai_are_refused():
+    model = Label
+    for level in range(10):
+        taking(model).tool_definition("openai", True)
+        model = create_model(f"Level{level}", inner=(model, ...))
+    with pytest.raises(ConfigError, match="too deep"):
+        taking(model).tool_definition("openai", True)
 
 
 def test_strict_mode_names_the_action_that_it_cannot_describe():

@@ -76,7 +76,10 @@ class PydanticAI(Host):
         return Agent(FunctionModel(respond), output_type=[str, DeferredToolRequests], **options)
 
     def start(self, given, **options):
-        return self._run(self.agent(**options).run("go", deps=given))
+        return self._run(self.running(given, **options))
+
+    def running(self, given, **options):
+        return self.agent(**options).run("go", deps=given)
 
     def resume(self, run, given, answer=True):
         from pydantic_ai import DeferredToolResults, ToolDenied
@@ -139,6 +142,9 @@ class LangChain(Host):
 
     def invoke(self, agent, *arguments, **options):
         return agent.invoke(*arguments, **options)
+
+    def running(self, given):
+        return self.agent(None).ainvoke({"messages": [("user", "go")]}, context=given)
 
     def start(self, given):
         from langgraph.checkpoint.memory import InMemorySaver
@@ -214,7 +220,10 @@ class OpenAIAgents(Host):
         return Agent(name="files", model=model, tools=FileTools(self.toolkit, **self.options))
 
     def start(self, given):
-        return asyncio.run(self._run(self.agent(), "go", given, context=given))
+        return asyncio.run(self.running(given))
+
+    def running(self, given):
+        return self._run(self.agent(), "go", given, context=given)
 
     def resume(self, run, given, answer=True, **approving):
         from agents import RunState

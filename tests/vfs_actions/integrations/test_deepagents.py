@@ -113,6 +113,13 @@ def test_only_what_a_provider_would_accept_is_sent_as_media(backend, files):
         assert "cannot be shown" in backend.read(path).error
 
 
+@pytest.mark.parametrize("name", ["a.PDF", "a.mp3", "a.mkv", "a.pptx", "a.svg", "a.ts", "a", "a.["])
+def test_a_name_means_media_or_text_as_it_does_to_their_own_backend(backend, theirs, files, name):
+    files.write(name, "one\ntwo\n")
+    ours, expected = (each.read(f"/{name}", 0, 1).file_data for each in (backend, theirs))
+    assert (ours["content"], ours["encoding"]) == (expected["content"], expected["encoding"])
+
+
 def test_hidden_files_are_in_no_answer(backend, files):
     files.write(".env", "hunter2")
     assert "/.env" not in paths_of(backend.ls("/").entries + backend.glob(".*").matches)

@@ -1,14 +1,19 @@
 """What holds in every framework, shown with a real agent run in each."""
 
+import asyncio
+import os
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
 
+from tests.stores.meddling import Meddling
 from tests.stores.trees import contents
 from tests.vfs_actions.integrations import scripted_agents as agents
 from vfs_actions import ActionContext, Toolkit
-from vfs_core import ConfigError, Registry, open_filesystem
+from vfs_core import ConfigError, Filesystem, Registry, open_filesystem
 
 HOSTS = [agents.PydanticAI, agents.LangChain, agents.DeepAgents, agents.OpenAIAgents]
 with_async_graphs = pytest.mark.parametrize(
@@ -208,6 +213,35 @@ def test_changes_work_without_history_when_undo_is_off(host):
     fs = open_filesystem("memory://", history=False)
     host(Toolkit(allow="write", undo=False), [[host.write("a", "1")]]).start(in_run(fs))
     assert contents(fs) == {"a": b"1"}
+
+
+@in_each_host
+def test_a_change_of_a_cancelled_run_does_not_escape_undo_all(host):
+    store, started, released = Meddling(), threading.Event(), threading.Event()
+    store.before("write", "a", lambda: (started.set(), released.wait(60)))
+    context = in_run(Filesystem(store))
+
+    async def main():
+        run = asyncio.ensure_future(host(WRITE, [[host.write("a", "1")]]).running(context))
+        assert await asyncio.to_thread(started.wait, 60)
+        run.cancel()
+        threading.Timer(0.05, released.set).start()
+        with pytest.raises(asyncio.CancelledError):
+            await run
+        assert WRITE.undo_all(context).data["paths"] == ["a"]
+
+    asyncio.run(main())
+
+
+@in_each_host
+def test_an_approval_of_a_week_old_preview_lands_nothing(host, tmp_path):
+    fs = open_filesystem(tmp_path, durable=False)
+    agent = host(WRITE, [[host.write("b.txt", "b")]], approval=True)
+    paused, long_ago = agent.start(in_run(fs)), time.time() - 8 * 86_400
+    for stored in tmp_path.rglob("*"):
+        os.utime(stored, (long_ago, long_ago))
+    run = agent.resume(paused, in_run(fs))
+    assert (run.shown or "expired" in run.told[0]) and not fs.exists("b.txt")
 
 
 def test_a_missing_framework_names_its_extra():

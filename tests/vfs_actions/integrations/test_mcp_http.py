@@ -31,7 +31,7 @@ from tests.vfs_actions.integrations.test_mcp import (
     both_protocols,
     code,
 )
-from vfs_actions import ActionContext, Toolkit
+from vfs_actions import ActionContext, Input, Toolkit, action
 from vfs_actions.integrations.mcp import create_app, versions
 from vfs_core import open_filesystem
 
@@ -58,14 +58,18 @@ def call(url, token, tool, arguments=None, *, protocol=MODERN, run=None, person=
 
 
 def status(url, headers, *, query=""):
-    """Of a `ping`. With its own Content-Length no body is sent, so none can have been read."""
+    return response(url, headers, query=query).status
+
+
+def response(url, headers, *, query="", method="POST"):
+    """To a `ping`. With its own Content-Length no body is sent, so none can have been read."""
     body = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
     usual = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
     connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
     try:
         sent = None if "Content-Length" in headers else body
-        connection.request("POST", "/mcp" + query, sent, usual | headers)
-        return connection.getresponse().status
+        connection.request(method, "/mcp" + query, sent, usual | headers)
+        return connection.getresponse()
     finally:
         connection.close()
 
@@ -87,6 +91,7 @@ def replicas(minio, tmp_path_factory):
     config.write_text(f'[filesystems.workspace]\nurl = "{tenants}/{{tenant}}"\n')
     command = [*VFS, "mcp", "--config", config, "--name", "workspace", "--allow", "write"]
     command += ["--http", "127.0.0.1:0", "--audit", "--allow-host", "files.test"]
+    command += ["--allow-origin", "https://App.test/", "--allow-origin", "http://dev.test:*"]
     environment = os.environ | {
         "AWS_ENDPOINT_URL": minio.endpoint,
         "VFS_MCP_TOKENS": ",\n".join(map("=".join, TOKENS.items())),
@@ -169,6 +174,68 @@ def test_requests_are_refused_before_they_are_read(replicas, protocol):
     if protocol != MODERN:
         own = {"Host": "files.test", "Origin": "https://files.test"}
         assert status(replicas.one, good | own) == 200
+
+
+def test_a_browser_can_call_from_an_allowed_origin_and_no_other(replicas):
+    asked = "authorization,content-type,mcp-protocol-version,vfs-run"
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": asked}
+    token = {"Authorization": f"Bearer {TOKENS['acme']}"}
+    for origin in ("https://app.test", "http://dev.test:5173"):
+        page = {"Origin": origin}
+        preflight = response(replicas.one, page | asking, method="OPTIONS")
+        answer, refusal = response(replicas.one, page | token), response(replicas.one, page)
+        assert [each.status for each in (preflight, answer, refusal)] == [200, 200, 401]
+        assert preflight.headers["Access-Control-Allow-Headers"] == asked
+        assert "Mcp-Session-Id" in answer.headers["Access-Control-Expose-Headers"]
+        for each in (preflight, answer, refusal):
+            assert each.headers["Access-Control-Allow-Origin"] == origin
+    for origin in ("https://app.test.other.test", "https://appxtest", "null"):
+        preflight = response(replicas.one, {"Origin": origin} | asking, method="OPTIONS")
+        assert preflight.status == 400 and "Access-Control-Allow-Origin" not in preflight.headers
+        assert status(replicas.one, {"Origin": origin} | token) == 403
+
+
+def test_a_tenants_slow_calls_take_only_its_own_share():
+    fs, running, released = open_filesystem("memory://"), [], threading.Event()
+
+    @action()
+    def slow(params: Input, context: ActionContext) -> str:
+        """Take as long as the test says."""
+        running.append(context.tenant)
+        assert released.wait(60)
+        return "Done."
+
+    app = create_app(
+        Toolkit(extra=[slow]),
+        lambda token: ActionContext(fs, tenant=token.subject),
+        token_verifier=OwnVerifier(),
+    )
+
+    async def main():
+        client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app))
+
+        async def ask(tenant, name, **arguments):
+            params = {"name": name, "arguments": arguments}
+            answer = await client.post(
+                "http://127.0.0.1/mcp",
+                json={"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params},
+                headers={"Authorization": f"Bearer {tenant}", "Accept": "application/json"},
+            )
+            return answer.json()["result"]["structuredContent"]
+
+        async with app.router.lifespan_context(app):
+            calls = asyncio.as_completed([ask("ada", "slow") for _ in range(70)], timeout=30)
+            try:
+                for _ in range(6):
+                    assert (await next(calls))["error"]["code"] == "limit"
+                assert (await ask("bob", "file_exists", path="a"))["exists"] is False
+                assert len(running) <= 8
+            finally:
+                released.set()
+            assert [(await each)["text"] for each in calls] == ["Done."] * 64
+            assert (await ask("ada", "slow"))["text"] == "Done."
+
+    asyncio.run(main())
 
 
 @pytest.mark.parametrize(

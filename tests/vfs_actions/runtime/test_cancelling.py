@@ -2,11 +2,13 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, RunningContext, Toolkit, action
+from vfs_actions.runtime import in_flight
 from vfs_core import open_filesystem
 from vfs_core.aio.threads import SLOTS
 
@@ -47,6 +49,7 @@ def test_a_change_has_ended_when_its_cancellation_arrives(fs, toolkit, context):
     async def main():
         held = Held()
         await held.cancel(toolkit.arun(held.action, {}, context))
+        assert fs.exists("late")
         assert toolkit.undo_all(context).data["paths"] == ["late"]
 
     asyncio.run(main())
@@ -57,6 +60,17 @@ def test_a_change_that_is_cancelled_in_its_preview_never_lands(fs, context):
     held = Held()
     asyncio.run(held.cancel(Toolkit(approve=lambda preview: True).arun(held.action, {}, context)))
     assert contents(fs) == {}
+
+
+def test_undo_all_fails_rather_than_miss_a_change_that_does_not_end(toolkit, context, monkeypatch):
+    monkeypatch.setattr(in_flight, "_WAIT_SECONDS", 0)
+    held = Held()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(toolkit.run, held.action, {}, context)
+        assert held.started.wait(60)
+        own, other = toolkit.undo_all(context), toolkit.undo_all(ActionContext(context.fs))
+        held.released.set()
+    assert own.error.code == "conflict" and other.ok
 
 
 def test_a_read_is_not_waited_for(toolkit, context):

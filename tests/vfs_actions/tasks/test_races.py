@@ -1,6 +1,7 @@
 """A correction, a cancellation or a deadline, at each point of a request's life."""
 
 import asyncio
+import threading
 import time
 
 import pytest
@@ -300,3 +301,37 @@ async def test_an_agent_can_confirm_a_cancellation_at_a_point_of_its_own():
         assert desk.effects == ["told the carrier"]
         desk.held["a"].release()
         assert (await handle).status == "cancelled"
+
+
+@pytest.mark.parametrize(
+    "mapper",
+    [
+        lambda request, why: Signal("cancel", {"input": why}),
+        lambda request, *, reason=None: Signal("cancel", {"input": reason}),
+        lambda request, bound="Too dear.": Signal("cancel", {"input": bound}),
+    ],
+)
+@on_a_loop
+async def test_the_cancel_mapper_gets_the_reason_if_it_takes_one(mapper):
+    @action()
+    def stop_because(params: Named, context: AgentContext) -> str:
+        """Stop, and say why."""
+        context.update(status="cancelled")
+        return params.input
+
+    async with Desk(routes={"cancel": stop_because}, cancel_signal=mapper, max_running=1) as desk:
+        handle, queued = await desk.working_on("a"), desk.backend.submit("b")
+        assert await queued.cancel("Not now.") == await handle.cancel("Too dear.") == "requested"
+        assert (await handle).summary == "Too dear." and "Not now." in (await queued).summary
+
+
+@on_a_loop
+async def test_undo_all_after_closing_finds_a_request_that_was_being_sealed():
+    async with Desk() as desk:
+        sealing = desk.held["sealing"]
+        desk.store.before("write", "a", lambda: desk.store.before("write", ".vfs", sealing))
+        handle = desk.backend.submit("a")
+        await sealing.reached()
+        assert await desk.backend.close() == [await handle]
+        threading.Timer(0.05, sealing.release).start()
+        assert desk.toolkit.undo_all(desk.context).ok and desk.files() == []

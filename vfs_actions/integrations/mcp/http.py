@@ -15,6 +15,7 @@ from mcp.server.auth.settings import AuthSettings
 from mcp.server.transport_security import DEFAULT_MAX_REQUEST_BODY_SIZE, TransportSecuritySettings
 from starlette.applications import Starlette
 from starlette.middleware.authentication import AuthenticationMiddleware
+from starlette.middleware.cors import CORSMiddleware
 
 from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.integrations.binding import can_change
@@ -24,6 +25,7 @@ from vfs_actions.runtime.toolkit import Toolkit
 from vfs_core import ConfigError, open_filesystem
 
 LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "[::1]")
+CALLS_PER_TENANT = 8
 _RUN_HEADER = "Vfs-Run"
 _MIN_TOKEN_LENGTH = 16
 _TOKEN = re.compile(rf"[!-~]{{{_MIN_TOKEN_LENGTH},}}")
@@ -41,6 +43,7 @@ def create_app(
     max_request_bytes: int = DEFAULT_MAX_REQUEST_BODY_SIZE,
     confirm: bool = False,
     text_only: bool = False,
+    calls_per_tenant: int | None = CALLS_PER_TENANT,
 ) -> Starlette:
     """Return an ASGI app that serves `toolkit` at `/mcp`. Its replicas share only the store.
 
@@ -51,9 +54,10 @@ def create_app(
         token_verifier: Checks bearer tokens: a `StaticTokens`, or any of the SDK's verifiers.
         auth: The SDK's settings for OAuth metadata and required scopes.
         allowed_hosts: The `Host` headers to accept. One without a port is accepted on any port.
-        allowed_origins: The `Origin` headers to accept, beside those of `allowed_hosts`.
+        allowed_origins: The web pages that may call from a browser, through CORS. Any other
+            `Origin` header is refused, unless it names one of `allowed_hosts`.
         max_request_bytes: A larger body is refused with status 413.
-        confirm, text_only: As in `create_server`.
+        confirm, text_only, calls_per_tenant: As in `create_server`.
 
     Raises:
         ConfigError: An argument is invalid.
@@ -88,15 +92,19 @@ def create_app(
 
     hosts = [each for host in allowed_hosts for each in (host, f"{host}:*")]
     own_origins = [f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts]
+    # A browser sends an origin in lower case, without the slash that an address bar shows.
+    pages = [origin.lower().removesuffix("/") for origin in allowed_origins]
     # Before protocol 2026-07-28, elicitation needs an event stream and a session for the answer.
     needs_sessions = confirm and allows_changes
-    server = create_server(toolkit, context_of, confirm=confirm, text_only=text_only)
+    server = create_server(
+        toolkit, context_of, confirm=confirm, text_only=text_only, calls_per_tenant=calls_per_tenant
+    )
     app = server.streamable_http_app(
         stateless_http=not needs_sessions,
         json_response=not needs_sessions,
         max_request_body_size=max_request_bytes,
         transport_security=TransportSecuritySettings(
-            allowed_hosts=hosts, allowed_origins=[*own_origins, *allowed_origins]
+            allowed_hosts=hosts, allowed_origins=[*own_origins, *pages]
         ),
         auth=auth,
         token_verifier=token_verifier,
@@ -104,7 +112,23 @@ def create_app(
     if auth is None:
         # Without `auth`, the SDK requires a token but installs nothing that verifies it.
         app.add_middleware(AuthenticationMiddleware, backend=BearerAuthBackend(token_verifier))
+    if pages:
+        # Added last, so that it runs first: a browser's preflight request has no token.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origin_regex="|".join(map(_origin_pattern, pages)),
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=["Mcp-Session-Id", "Mcp-Protocol-Version", "WWW-Authenticate"],
+        )
     return app
+
+
+def _origin_pattern(origin: str) -> str:
+    """Translate the SDK's two wildcards, `scheme://host:*` and, except for HTTP, `scheme://*`."""
+    if origin.endswith("://*") and not origin.startswith("http"):
+        return re.escape(origin[:-1]) + ".+"
+    return re.escape(origin[:-1]) + r"\d+" if origin.endswith(":*") else re.escape(origin)
 
 
 def _run_id(given: ActionContext, token: AccessToken, header: str) -> str:

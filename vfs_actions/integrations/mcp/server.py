@@ -18,6 +18,7 @@ from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.models import Page
 from vfs_actions.definition.results import Preview, Result
 from vfs_actions.integrations.binding import Paused, as_base64
+from vfs_actions.integrations.mcp.shares import Shares
 from vfs_actions.runtime.call import Call, Pause
 from vfs_actions.runtime.toolkit import Toolkit, hosted
 from vfs_core import ConfigError
@@ -41,6 +42,7 @@ def create_server(
     *,
     confirm: bool = False,
     text_only: bool = False,
+    calls_per_tenant: int | None = None,
 ) -> Server[Any]:
     """Return an MCP SDK `Server` with a tool for each action that `toolkit` allows.
 
@@ -49,6 +51,8 @@ def create_server(
         confirm: Whether the client's user must approve each change, through MCP elicitation.
         text_only: Whether to leave out structured content, which some clients give their model in
             place of the shorter text.
+        calls_per_tenant: How many calls of one tenant run at once, or of one actor where there is
+            no tenant. Seven times as many may wait, and any more fail with the code `limit`.
 
     Raises:
         ConfigError: `toolkit` or `context` has the wrong type.
@@ -60,6 +64,7 @@ def create_server(
     hosted(toolkit)
     if not isinstance(context, ActionContext) and not callable(context):
         raise ConfigError("context must be an ActionContext, or a function that gives one")
+    shares = None if calls_per_tenant is None else Shares(calls_per_tenant)
 
     async def list_tools(
         request: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
@@ -74,7 +79,8 @@ def create_server(
         call = toolkit.call(params.name, params.arguments, caller)
         pause = _Elicitation(call, request, params, toolkit.undo) if confirm else None
         try:
-            return _tool_result(await call.arun(pause=pause), text_only)
+            result = await (shares.run(call, pause) if shares else call.arun(pause=pause))
+            return _tool_result(result, text_only)
         except Paused as paused:
             input_required: types.InputRequiredResult = paused.value
             return input_required
