@@ -9,7 +9,8 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from itertools import chain, islice
-from typing import Any, TypeVar
+from operator import attrgetter
+from typing import TYPE_CHECKING, TypeVar
 
 from vfs_core.errors import VFSError
 
@@ -17,22 +18,32 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-class Lock:
-    """A re-entrant lock for `with`. A forked child finds it unlocked if another thread held it."""
+class _Forwarded(property):
+    """A method of `Lock.inner`. `with` reaches it by no Python code, so Ctrl-C leaks no lock."""
 
-    # The slots hold the methods of a real lock, so `with` runs no Python code.
-    __slots__ = ("__enter__", "__exit__", "__weakref__", "acquire", "release")
-    __enter__: Callable[[], bool]
-    __exit__: Callable[[Any, Any, Any], None]
+    def __call__(self, lock: Lock, *arguments: object) -> object:
+        return self.__get__(lock)(*arguments)  # `ExitStack` calls the methods through the class.
+
+
+class Lock:
+    """A re-entrant lock. A forked child finds it unlocked if another thread held it."""
 
     def __init__(self) -> None:
-        self.renew()
+        self.inner = threading.RLock()
         _locks.add(self)
 
-    def renew(self) -> None:
-        lock = threading.RLock()
-        self.__enter__, self.__exit__ = lock.__enter__, lock.__exit__
-        self.acquire, self.release = lock.acquire, lock.release
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> bool: ...
+        def __exit__(self, *details: object) -> None: ...
+        def acquire(self, blocking: bool = True, timeout: float = -1) -> bool: ...
+        def release(self) -> None: ...
+
+    else:
+        __enter__ = _Forwarded(attrgetter("inner.__enter__"))
+        __exit__ = _Forwarded(attrgetter("inner.__exit__"))
+        acquire = _Forwarded(attrgetter("inner.acquire"))
+        release = _Forwarded(attrgetter("inner.release"))
 
 
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()
@@ -48,7 +59,7 @@ def _free_locks() -> None:
         if lock.acquire(blocking=False):
             lock.release()
         else:
-            lock.renew()
+            lock.inner = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -142,7 +142,7 @@ class BridgeTextWriter(io.TextIOWrapper):
     buffer: Any
 
     @property
-    def mode(self) -> str:  # type: ignore[override]
+    def mode(self) -> str:
         return str(self.buffer.mode[0])
 
     def __enter__(self) -> Self:

@@ -252,8 +252,12 @@ class TextWriter(io.TextIOWrapper):
 
     def __init__(self, writer: BinaryWriter, text: TextOptions) -> None:
         self._writer = writer
-        self.mode = writer.mode[0]
-        super().__init__(writer, *text)  # type: ignore[arg-type]
+        super().__init__(writer, *text)
+
+    @property
+    def mode(self) -> str:
+        """`"w"` or `"x"`."""
+        return self._writer.mode[0]
 
     @property
     def entry(self) -> Entry | None:

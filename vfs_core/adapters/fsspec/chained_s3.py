@@ -25,7 +25,7 @@ class _S3Files(fsspec.AbstractFileSystem):  # type: ignore[misc]
         super().__init__()
         self._options = options
 
-    def _open(self, path: str, mode: str = "rb", **unused: Any) -> io.BufferedReader:
+    def _open(self, path: str, mode: str = "rb", **unused: Any) -> io.BufferedIOBase:
         if mode != "rb":
             raise UnsupportedError("an archive on S3 is read-only")
         bucket, _, key = path.partition("/")
