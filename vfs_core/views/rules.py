@@ -8,9 +8,17 @@ from typing import NamedTuple
 
 from vfs_core import paths
 from vfs_core.errors import ConfigError
-from vfs_core.patterns import IgnoreRules, unmatched_initials
+from vfs_core.patterns import IgnoreRules, forgiving, name_filter
 
-compiled = lru_cache(maxsize=256)(IgnoreRules)
+
+@lru_cache(maxsize=256)
+def compiled(lines: tuple[str, ...], *, folded: bool) -> IgnoreRules:
+    """Compile a program's own lines. `hide=["./key"]` must hide `key`, although git would not."""
+    exact = IgnoreRules(lines, folded=folded)
+    meant = tuple(
+        "\n".join(map(forgiving, line.removeprefix("\ufeff").split("\n"))) for line in lines
+    )
+    return exact if meant == lines else IgnoreRules(meant, folded=folded)
 
 
 class Rule(NamedTuple):
@@ -67,14 +75,14 @@ class Rules(tuple[Rule, ...]):
     @lru_cache(maxsize=256)  # noqa: B019 (rules are small values)
     def for_walk(self) -> Callable[[str, bool], bool]:
         """Return a faster `matches` for a top-down walk, which has already tested the parents."""
-        safe_initials = unmatched_initials(rule.patterns for rule in self)
+        may_match = name_filter([rule.patterns for rule in self])
         mount_parents = paths.all_ancestors(other for rule in self for other in rule.outside)
 
         def matches(path: str, is_directory: bool) -> bool:
             if mount_parents and paths.parent(path) in mount_parents:
                 # The parent was exempt because it leads to a mount, so test it here.
                 return self.matches(path, is_directory)
-            if path.rpartition("/")[2][:1] in safe_initials:
+            if not may_match(path.rpartition("/")[2]):
                 return False
             for rule in self:
                 if (located := rule.locate(path)) and rule.patterns.verdict(located, is_directory):
