@@ -99,11 +99,12 @@ _Name: TypeAlias = "tuple[str | _Wildcard | _Brackets, ...]"
 def compile_cost(pattern: str) -> int:
     """Estimate the work of compiling and matching a pattern, so that a caller can bound it."""
     wildcards = sum(map(pattern.count, "*?["))
+    parsing = 1 + 5 * pattern.count("/") + 2 * pattern.count("\\")
     if not wildcards:
-        return 1 + len(pattern) // 16 + pattern.count("/")
+        return parsing + len(pattern) // 16
     # `re` visits every character of a range.
     wide_ranges = len(re.findall(r"-\\?[^\0-\xff]", pattern)) if "[" in pattern else 0
-    return len(pattern) + 20 * wildcards + 5 * pattern.count("/") + 2000 * wide_ranges
+    return parsing + len(pattern) + 20 * wildcards + 2000 * wide_ranges
 
 
 def _name(parts: Iterable[str | _Wildcard | _Brackets]) -> _Name:

@@ -127,7 +127,7 @@ def ignored_by_git(root, cases):
 @pytest.mark.skipif(shutil.which("git") is None, reason="git is not on PATH")
 def test_random_lines_agree_with_git_check_ignore(tmp_path, seed=0, count=700):
     choose = random.Random(seed)
-    classes = "alnum alpha blank cntrl digit graph lower print punct space upper xdigit odd".split()
+    classes = "alnum alpha blank cntrl digit graph lower print punct space upper xdigit odd".split()  # noqa: SIM905
     members = [*"ac]-^!/[:B", "\\]", "\\\\", "a-c", "c-a", "+-\\]", "[:punct:]", "[:", ":]"]
     parts = [*"aaacc///***?.!# \\[]-", "**", "**", "**/", "***", "\\/", "\\ ", "\\*", "./"]
 

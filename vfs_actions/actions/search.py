@@ -92,7 +92,7 @@ def glob(params: GlobInput, context: RunningContext) -> SearchOutput:
         elif not after:
             text += _spelling_advice(params.pattern) or _depth_advice(params.pattern)
         text += _IGNORED_NOTE if walk.met_ignored else ""
-    text = refusal_note(walk.contents.unreadable) + text
+    text = _walk_note(walk) + text
     return SearchOutput(
         text=text,
         paths=[entry.path for entry in entries],
@@ -250,4 +250,11 @@ def _incomplete_note(lines: LineSearch, walk: Walk) -> str:
     note = "[A very long line was searched in pieces]\n" if lines.split_a_line else ""
     if lines.gave_up_a_line:
         note = "[Out of time: a very long line was not searched to its end]\n"
-    return refusal_note(walk.contents.unreadable) + note
+    return _walk_note(walk) + note
+
+
+def _walk_note(walk: Walk) -> str:
+    note = refusal_note(walk.contents.unreadable)
+    if walk.oversized_ignore_file:
+        note += f"[Too large to apply in full: {quoted(walk.oversized_ignore_file, 40)}]\n"
+    return note

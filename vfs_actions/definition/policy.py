@@ -11,14 +11,13 @@ from weakref import WeakKeyDictionary
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.definition.errors import ActionError, logger
+from vfs_actions.definition.hidden import DEFAULT_HIDDEN
 from vfs_actions.definition.results import Event
 from vfs_core import ConfigError, Filesystem
 from vfs_core._support.arguments import count, flag
 from vfs_core._support.concurrency import new_lock
-from vfs_core.patterns import VERSION_CONTROL, IgnoreRules
+from vfs_core.patterns import IgnoreRules
 
-# None ends in "/", since any may be a link.
-_DEFAULT_HIDDEN = (*VERSION_CONTROL, ".env", ".env.*", "!.env.example", ".ssh", ".aws", ".netrc")
 _CACHE_BYTES = 64 << 20
 _BYTES_PER_ENTRY = 300
 
@@ -50,7 +49,7 @@ class Policy:
             raise ConfigError("on_event must be a function of one Event, and not async")
         self.actions = actions
         self.on_event = on_event
-        defaults = _DEFAULT_HIDDEN if flag("default_hide", default_hide) else ()
+        defaults = DEFAULT_HIDDEN if flag("default_hide", default_hide) else ()
         self._hide = defaults + IgnoreRules(hide).lines
         self._protect = IgnoreRules(protect).lines
         self.max_chars = count("max_chars", max_chars, 200)

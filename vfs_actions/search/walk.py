@@ -23,6 +23,7 @@ from vfs_core import (
     paths,
 )
 from vfs_core._support.concurrency import in_parallel
+from vfs_core.patterns import MAX_COMPILE_COST, compile_cost
 
 #: The errors raised when a path is deleted or replaced after it was listed.
 VANISHED = (NotFoundError, NotDirectoryError, IsDirectoryError)
@@ -37,8 +38,9 @@ _GITIGNORE = ".gitignore"
 _LOOKAHEAD = 1000
 _MAX_RULES = 5000
 
-# The ignore files that apply in a directory, nearest first, each with its own prefix's length.
-_Rules = tuple[tuple[int, IgnoreRules], ...]
+# The ignore files that apply in a directory, nearest first, each with its own prefix's length
+# and the compile cost that is left for those below it.
+_Rules = tuple[tuple[int, IgnoreRules, int], ...]
 
 
 class Walk:
@@ -64,6 +66,8 @@ class Walk:
         self._skipped_prefix = "/"
         self.contents = Contents(context)
         self.met_ignored = False
+        #: An ignore file that was over the limits, so that some of its lines were not applied.
+        self.oversized_ignore_file: str | None = None
         #: If the deadline ended the walk, the `after` value that resumes it.
         self.stopped_at: str | None = None
 
@@ -104,7 +108,7 @@ class Walk:
         return self._wanted is None or self._wanted(directory)
 
     def _ignores(self, rules: _Rules, path: str, is_directory: bool) -> bool:
-        for prefix_length, ignore_file in rules:
+        for prefix_length, ignore_file, _ in rules:
             verdict = ignore_file.verdict(path[prefix_length:], is_directory)
             if verdict is not None:
                 if verdict:
@@ -165,15 +169,36 @@ class Walk:
     def _add_rules(self, ignore_file: Entry | None, outer: _Rules) -> _Rules:
         if ignore_file is None or ignore_file.kind != "file":
             return outer
-        data = self.contents.fetch(ignore_file)[1] or b""
+        room = outer[0][2] if outer else MAX_COMPILE_COST
+        data = self.contents.fetch(ignore_file)[1] if room > 0 else None
+        if data is None:
+            self.oversized_ignore_file = ignore_file.path
+            return outer
         if is_binary(data):
             return outer
-        rules = self._context.recall((_GITIGNORE, data))
-        if rules is None:
-            lines = with_plain_line_ends(decode(data).text).split("\n")[:_MAX_RULES]
-            rules = IgnoreRules([line for line in lines if len(line) <= paths.MAX_PATH_BYTES])
-            self._context.remember((_GITIGNORE, data), rules, len(data) + 1000 * len(lines))
-        return ((len(ignore_file.path) - len(_GITIGNORE), rules), *outer)
+        key = (_GITIGNORE, data, room)
+        if (parsed := self._context.recall(key)) is None:
+            parsed = _parse_ignore_file(data, room)
+            self._context.remember(key, parsed, len(data) + 100 * (room - parsed[1]))
+        rules, room, is_whole = parsed
+        if not is_whole:
+            self.oversized_ignore_file = ignore_file.path
+        return ((len(ignore_file.path) - len(_GITIGNORE), rules, room), *outer)
+
+
+def _parse_ignore_file(data: bytes, room: int) -> tuple[IgnoreRules, int, bool]:
+    """Compile the lines that fit in `room`. Return them, the room left, and whether all did."""
+    text = with_plain_line_ends(decode(data).text)
+    lines = [line for line in text.split("\n") if line and not line.startswith("#")]
+    room -= len(data) // 32
+    taken = []
+    for line in lines[:_MAX_RULES]:
+        if len(line) <= paths.MAX_PATH_BYTES:
+            if (cost := compile_cost(line)) > room:
+                break
+            taken.append(line)
+            room -= cost
+    return IgnoreRules(taken), room, len(taken) == len(lines)
 
 
 def readable_entries(

@@ -379,3 +379,11 @@ def test_a_costly_pattern_is_stopped_inside_a_block_and_inside_a_line():
     (cut_short,) = pages(fs, "grep", path="line", **hurried)
     assert cut_short.text.startswith("[Out of time: a very long line was not searched to its end]")
     assert [line for _, line, _ in matches(fs, hurried["pattern"], path="line")] == [1]
+
+
+@pytest.mark.parametrize("line", ["[" * 4000, "[ -\uffff]" * 500, "*a" * 2000])
+def test_ignore_files_that_are_slow_to_compile_are_cut_short_and_named(line):
+    lines = "*.log\n" + "".join(f"{n}{line}\n" for n in range(10))
+    fs = memory({".gitignore": lines, "d/.gitignore": lines, "d/a.log": "hit", "d/a": "hit"})
+    result = answer(fs, "grep", pattern="^hit")
+    assert result.text == "[Too large to apply in full: 'd/.gitignore']\nd/a\n1:hit"
