@@ -62,7 +62,7 @@ JOBS = {
     "http": _HTTP,
     "actions": _TOOLKIT,
     "testing": "from vfs_core.testing import FilesystemConformance",
-    "cli": _command("commit", "."),
+    "cli": _command("commit", ".", "--init"),
     "mcp": _command("mcp", "."),
     "pydantic-ai": _integration("pydantic_ai", "FileToolset", "toolkit"),
     "langchain": _integration("langchain", "file_tools", "toolkit"),

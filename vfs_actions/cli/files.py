@@ -10,11 +10,13 @@ import click
 import vfs_core
 from vfs_actions.cli.progress import is_file, progress_bar
 from vfs_actions.cli.records import Undoable
-from vfs_actions.cli.session import Location, Session, with_session
-from vfs_actions.cli.terminal import Printer, local_time, note
+from vfs_actions.cli.roots import can_be_in_root
+from vfs_actions.cli.session import Location, Session, with_session, yes_option
+from vfs_actions.cli.terminal import Printer, listed, local_time, note
 from vfs_actions.replies.wording import counted
 from vfs_core import (
     AlreadyExistsError,
+    Change,
     Entry,
     Filesystem,
     InvalidPathError,
@@ -226,8 +228,9 @@ def _report(session: Session, pairs: Sequence[tuple[Location, Location]]) -> Non
 @click.command()
 @click.argument("locations", metavar="LOCATION...", nargs=-1, required=True)
 @click.option("-r", "-R", "--recursive", is_flag=True, help="Directories too, with all they hold.")
-@click.option("-f", "--missing-ok", is_flag=True, help="Pass over what is not there.")
+@click.option("-f", "--missing-ok", is_flag=True, help="Pass over what is missing; never ask.")
 @_no_undo
+@yes_option
 @with_session
 def rm(
     session: Session, locations: Sequence[str], recursive: bool, missing_ok: bool, no_undo: bool
@@ -243,7 +246,15 @@ def rm(
             raise IsDirectoryError("is a directory (-r deletes it)", path=location.path)
         if kind is not None:
             targets.append((location, kind))
-    with Undoable(session, "rm", not no_undo) as undoable, progress_bar("Deleting"):
+    undoable = Undoable(session, "rm", not no_undo)
+    if session.asks and not missing_ok:
+        # Inside the block, an error about the history names the way past it.
+        with undoable:
+            trees = (location for location, kind in targets if kind == "directory")
+            lost = [each.text for each in trees if not undoable.root_of(each, removing=True)]
+        if lost:
+            session.confirm(f"Delete everything in {listed(lost)}")
+    with undoable, progress_bar("Deleting"):
         for location, kind in targets:
             fs, path, _ = undoable.recorded(location, removing=True)
             if kind == "directory":
@@ -261,6 +272,7 @@ def rm(
 @click.option("--allow-empty", is_flag=True, help="Let an empty SOURCE empty DESTINATION.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only list what would change.")
 @_no_undo
+@yes_option
 @with_session
 def mirror(
     session: Session,
@@ -273,15 +285,38 @@ def mirror(
 ) -> None:
     """Make one directory match another, copying only what differs."""
     undoable = Undoable(session, "mirror", not (no_undo or dry_run))
-    with undoable, progress_bar("Mirroring") as progress:
-        sides = session.root(source), undoable.recorded_root(destination)
+    origin = session.root(source)
+    # A prefix with no keys opens like an empty directory, but is more likely a typing error.
+    may_be_missing = origin.supports("implicit_directories") and can_be_in_root(source)
+    is_suspect = may_be_missing and not allow_empty and not any(origin.list_contents(details=False))
+    if is_suspect and session.locate(source).kind() is None:
+        raise NotFoundError("no such directory (see --allow-empty)", path=source)
+
+    def run(target: Filesystem, dry_run: bool) -> list[Change]:
         try:
-            changes = vfs_core.mirror(
-                *sides, delete=delete, dry_run=dry_run, progress=progress, allow_empty=allow_empty
-            )
+            with progress_bar("Mirroring") as progress:
+                return vfs_core.mirror(
+                    origin,
+                    target,
+                    delete=delete,
+                    dry_run=dry_run,
+                    progress=progress,
+                    allow_empty=allow_empty,
+                )
         except VFSError as error:
             error.path = destination if error.path == "" else error.path
             raise
+
+    with undoable:
+        target = undoable.recorded_root(destination)
+        if delete and not dry_run and session.asks:
+            is_recorded = can_be_in_root(destination) and undoable.root_of(
+                session.locate(destination)
+            )
+            planned = [] if is_recorded else run(target, dry_run=True)
+            if lost := [change.path for change in planned if change.kind == "deleted"]:
+                session.confirm(f"Delete {listed(lost)} from {destination}")
+        changes = run(target, dry_run)
     Printer(session.json).changes(changes)
     if not session.json:
         note(f"{counted(len(changes), 'change')}{' would be made' * dry_run}.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -12,25 +11,32 @@ import click
 from vfs_actions.cli import records
 from vfs_actions.cli.progress import progress_bar
 from vfs_actions.cli.records import SHORT_ID, has_history, run_of, short_id
-from vfs_actions.cli.session import Session, folder_of, with_session
+from vfs_actions.cli.roots import Root, find_root, touches
+from vfs_actions.cli.session import Location, Session, with_session, yes_option
 from vfs_actions.cli.terminal import Printer, listed, local_time, note
 from vfs_actions.replies.wording import counted
 from vfs_core import (
+    ConfigError,
     ConflictError,
     Filesystem,
     NotFoundError,
     Revision,
     UndoRecord,
-    normalize_path,
+    UnsupportedError,
 )
-from vfs_core.paths import STATE_DIRECTORY, is_within
+from vfs_core.paths import is_within
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
-_root = click.argument("root", default=".")
+_root = click.argument("root", required=False)
 _path = click.option("-p", "--path", default="", help="Only this file or directory in ROOT.")
 _run = click.option("--run", metavar="RUN", help="Every change of one run, as log names it.")
 _dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would change.")
+
+
+def _root_and_path(session: Session, root: str | None, path: str = "") -> tuple[Filesystem, str]:
+    found = find_root(session, root, may_be_gone=True)
+    return found.fs, found.narrowed(path)
 
 
 @click.command()
@@ -41,18 +47,18 @@ _dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what wo
 @click.option("--all", "is_whole", is_flag=True, help="No limit.")
 @with_session
 def log(
-    session: Session, root: str, path: str, run: str | None, limit: int, is_whole: bool
+    session: Session, root: str | None, path: str, run: str | None, limit: int, is_whole: bool
 ) -> None:
     """List revisions and undoable changes, newest first."""
-    fs, path = session.root(root), normalize_path(path)
+    fs, path = _root_and_path(session, root, path)
     wanted = None if is_whole else limit + 1
 
     def matching(some: Iterable[UndoRecord]) -> list[UndoRecord]:
         return [
             record
             for record in some
-            if (run is None or run_of(record) == run.lower())
-            and any(is_within(changed, path) for changed in record.paths)
+            if (run is None or records.is_of_run(record, run, session.tenant))
+            and touches(record, path)
         ]
 
     with progress_bar("Reading the history"):
@@ -69,7 +75,7 @@ def log(
     if len(shown) < len(events):
         note(f"These are the newest {limit:,}; --all shows the rest.")
     elif not events and not session.json:
-        note("Nothing in the history matches." if path or run else _no_history(root))
+        note("Nothing in the history matches." if path or run else "There is no history here yet.")
 
 
 def _as_data(event: Revision | UndoRecord) -> dict[str, Any]:
@@ -100,25 +106,25 @@ def _print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
         )
 
 
-def _no_history(root: str) -> str:
-    folder = folder_of(root)
-    for above in Path(folder).resolve().parents if folder else ():
-        if (above / STATE_DIRECTORY).is_dir():
-            return f"{root} has no history of its own, but {above} has: give that as ROOT."
-    return f"{root} has no history yet."
-
-
 @click.command()
 @_root
 @click.option("-m", "--message", default="", help="What this revision is.")
 @click.option("--author", help="Who made it, if not you.")
+@click.option("--init", is_flag=True, help="Start a history here, even if empty or in another.")
 @with_session
-def commit(session: Session, root: str, message: str, author: str | None) -> None:
-    """Save all files as a revision."""
-    fs = session.root(root)
+def commit(
+    session: Session, root: str | None, message: str, author: str | None, init: bool
+) -> None:
+    """Save all files of the root as a revision."""
+    text = "." if root is None else root
+    found = Root(session.root(text), text) if init else find_root(session, root)
+    fs = found.fs
     with progress_bar("Committing"):
         before = fs.list_revisions(limit=1)
         revision = fs.commit(message, author=session.user if author is None else author)
+    if found.place and not Location(fs.at(revision), found.place, text).kind(follow_links=False):
+        reason = f"the revisions of {found.text} leave this out; --init gives it its own history"
+        raise UnsupportedError(reason, path=text)
     is_new = revision not in before
     done = "Saved" if is_new else "Nothing has changed since"
     Printer(session.json).result(
@@ -134,7 +140,12 @@ def commit(session: Session, root: str, message: str, author: str | None) -> Non
 @click.option("--name-only", is_flag=True, help="List the paths, without their contents.")
 @with_session
 def diff(
-    session: Session, root: str, ids: Sequence[str], path: str, run: str | None, name_only: bool
+    session: Session,
+    root: str | None,
+    ids: Sequence[str],
+    path: str,
+    run: str | None,
+    name_only: bool,
 ) -> None:
     """Show what changed.
 
@@ -145,7 +156,7 @@ def diff(
     vfs diff ROOT CHANGE...           what those changes did
     vfs diff ROOT --run RUN           what a whole run did
     """
-    fs, path = session.root(root), normalize_path(path)
+    fs, path = _root_and_path(session, root, path)
     mixed: Sequence[str] = ()
     with progress_bar("Comparing"):
         if run is None and (not ids or _is_revision(fs, ids[0])):
@@ -155,7 +166,7 @@ def diff(
             old, new = fs.at(names[0]), fs.at(names[1]) if len(names) > 1 else fs
             changes = fs.diff(*names, path=path)
         else:
-            selection = records.select(fs, ids, run)
+            selection = records.select(fs, ids, run, session.tenant)
             old, new, changes, mixed = session.enter_context(records.effect_of(fs, selection))
             changes = [change for change in changes if is_within(change.path, path)]
     if name_only:
@@ -191,7 +202,8 @@ def rollback(session: Session, root: str, revision: str, path: str, dry_run: boo
 
     The present state is saved as a revision first, so a rollback can be rolled back.
     """
-    fs, out = session.root(root), Printer(session.json)
+    fs, path = _root_and_path(session, root, path)
+    out = Printer(session.json)
     if dry_run:
         with fs.draft() as draft:
             with progress_bar("Comparing"):
@@ -218,7 +230,7 @@ def rollback(session: Session, root: str, revision: str, path: str, dry_run: boo
 @with_session
 def undo(
     session: Session,
-    root: str,
+    root: str | None,
     ids: Sequence[str],
     run: str | None,
     interrupted: bool,
@@ -232,13 +244,16 @@ def undo(
     """
     if interrupted and (ids or run or force):
         raise click.UsageError("--interrupted takes no ID, --run or --force.")
-    fs, out = session.root(root), Printer(session.json)
+    fs, path = _root_and_path(session, root)
+    out = Printer(session.json)
+    if path and not (ids or run or interrupted):
+        ids = [_newest_change(fs, path).id]
     draft = session.enter_context(fs.draft()) if dry_run else None
     with progress_bar("Undoing"):
         if interrupted:
             undone, undo_id = (draft or fs).recover(), None
         else:
-            selection = records.select(fs, ids, run)
+            selection = records.select(fs, ids, run, session.tenant)
             undone = selection.records
             undo_id = _undo(draft or fs, selection, force, session.user)
     if draft is not None:
@@ -251,6 +266,15 @@ def undo(
         {"undo_id": undo_id, "undone": [record.id for record in undone], "paths": paths},
         text + (f" To redo, undo {short_id(undo_id)}." if undo_id else ""),
     )
+
+
+def _newest_change(fs: Filesystem, path: str) -> UndoRecord:
+    def standing(some: list[UndoRecord]) -> list[UndoRecord]:
+        return [each for each in some if touches(each, path) and not (each.undoes or each.undone)]
+
+    for record in standing(records.read_until(fs, standing)):
+        return record
+    raise NotFoundError("there is no change left to undo", path=path)
 
 
 def _undo(fs: Filesystem, selection: records.Selection, force: bool, actor: str | None) -> str:
@@ -277,9 +301,14 @@ def _age(context: click.Context, option: click.Parameter, text: str | None) -> i
 @click.option("--keep-last", type=click.IntRange(0), metavar="N", help="Keep the newest N.")
 @click.option("--older-than", metavar="AGE", callback=_age, help="Only older, as in 12h or 30d.")
 @click.option("--erase-history", is_flag=True, help="Erase every revision and undo record.")
+@yes_option
 @with_session
 def prune(
-    session: Session, root: str, keep_last: int | None, older_than: int | None, erase_history: bool
+    session: Session,
+    root: str | None,
+    keep_last: int | None,
+    older_than: int | None,
+    erase_history: bool,
 ) -> None:
     """Drop old revisions and expired undo records.
 
@@ -287,8 +316,15 @@ def prune(
     """
     if erase_history and (keep_last is not None or older_than is not None):
         raise click.UsageError("--erase-history keeps nothing, so it takes no bound.")
-    fs, out = session.root(root), Printer(session.json)
+    found, out = _root_to_prune(session, root), Printer(session.json)
+    fs, spared = found.fs, max(keep_last or 0, 1)
+    is_bounded = keep_last is not None or older_than is not None
+    if found.place and (erase_history or is_bounded) and not (session.asks or session.yes):
+        raise ConfigError(f"the history here is that of {found.text}; name it, or pass --yes")
+    if is_bounded and session.asks and len(fs.list_revisions(limit=spared + 1)) > spared:
+        session.confirm(f"Drop old revisions of {found.text}")
     if erase_history:
+        session.confirm(f"Erase every revision and undo record of {found.text}")
         with progress_bar("Erasing"):
             fs.delete_history()
         out.result({"erased": True}, "Erased the history. The files are as they were.")
@@ -298,18 +334,29 @@ def prune(
     out.result({"dropped": dropped}, f"Dropped {counted(dropped, 'revision')}.")
 
 
+def _root_to_prune(session: Session, text: str | None) -> Root:
+    """As `find_root`, but stop at a place that keeps anything, such as only expired records."""
+    found, text = find_root(session, text), "." if text is None else text
+    if found.place and found.fs.stat(found.place).kind == "directory":
+        own = session.root(text)
+        if own.usage().history_bytes:
+            session.found_root = None
+            return Root(own, text)
+    return found
+
+
 @click.command()
 @_root
 @with_session
-def verify(session: Session, root: str) -> None:
+def verify(session: Session, root: str | None) -> None:
     """Check every hash in the history."""
-    fs = session.root(root)
+    found = find_root(session, root)
     with progress_bar("Verifying"):
-        fs.verify()
-        # A mistyped ROOT has no history, and must not be reported as sound.
-        is_empty = not has_history(fs)
-    text = f"{root} has no history to check." if is_empty else "The history is sound."
-    Printer(session.json).result({"ok": True, "empty": is_empty}, text)
+        found.fs.verify()
+        # A history that has vanished must not pass for a sound one.
+        if not has_history(found.fs):
+            raise NotFoundError("there is no history to check", path=found.text)
+    Printer(session.json).result({"ok": True, "empty": False}, "The history is sound.")
 
 
 COMMANDS = (log, commit, diff, rollback, undo, prune, verify)

@@ -14,7 +14,7 @@ import click
 
 from vfs_actions.cli import files, history, mcp
 from vfs_actions.cli.session import Session, shared_options
-from vfs_actions.cli.terminal import escaped
+from vfs_actions.cli.terminal import escaped, note
 from vfs_core import ConflictError, VFSError
 
 _FAILED = 1
@@ -33,6 +33,8 @@ class _Program(click.Group):
         try:
             super().invoke(ctx)
             sys.stdout.flush()
+            if ctx.obj.found_root and not ctx.obj.json:
+                note(f"The root is {ctx.obj.found_root}")
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
         except BrokenPipeError:
@@ -59,7 +61,7 @@ def vfs(context: click.Context) -> None:
       workspace:a.txt       a filesystem named in vfs.toml, then a path in it
 
     History commands start with ROOT, the location whose history it is: the folder, URL or name:
-    that the program or agent was given.
+    that the program or agent was given. Any place inside it will do, as with git.
     """
     if context.invoked_subcommand is None:
         click.echo(context.get_help())

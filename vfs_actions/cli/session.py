@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 import os
 import re
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import click
 
 import vfs_core
+from vfs_actions.cli.terminal import escaped
 from vfs_core import (
     ConfigError,
     Filesystem,
@@ -109,6 +111,9 @@ class Session(ExitStack):
     config: str | None = None
     tenant: str | None = None
     json = False
+    yes = False
+    #: The root that a history command used, if it is above the place that was given.
+    found_root: str | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -124,6 +129,20 @@ class Session(ExitStack):
     @cached_property
     def registry(self) -> Registry:
         return self.enter_context(vfs_core.Registry.from_file(self.config or _DEFAULT_CONFIG))
+
+    @property
+    def asks(self) -> bool:
+        """Whether a person is there to answer, and has not agreed in advance."""
+        streams = sys.stdin, sys.stderr
+        return not self.yes and all(each is not None and each.isatty() for each in streams)
+
+    def confirm(self, loss: str) -> None:
+        """If a person is there, ask whether to do `loss`, and raise unless they agree."""
+        if self.asks:
+            question = escaped(f"{loss}? This cannot be undone. [y/N] ")
+            print(question, end="", file=sys.stderr, flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise click.ClickException("nothing was changed")
 
     def locate(self, text: str, *, follow_link: bool = True) -> Location:
         """Resolve `text` to a path within its disk, bucket or named filesystem."""
@@ -194,6 +213,8 @@ class Session(ExitStack):
         try:
             return self.enter_context(open_filesystem(location, **options))
         except VFSError as error:
+            if isinstance(error, NotFoundError) and "create=" in error.reason:
+                raise NotFoundError(path=text) from None
             error.path = None if isinstance(error, ImportError) else text
             raise
 
@@ -221,6 +242,16 @@ def shared_options(command: _Command) -> _Command:
             command
         )
     return command
+
+
+yes_option = click.option(
+    "-y",
+    "--yes",
+    is_flag=True,
+    expose_value=False,
+    callback=_set_on_session,
+    help="Do not ask before a loss that cannot be undone.",
+)
 
 
 def with_session(command: Callable[..., None]) -> Callable[..., None]:

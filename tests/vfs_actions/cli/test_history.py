@@ -162,14 +162,13 @@ def test_log_says_when_it_is_cut_and_reaches_old_records(vfs, folder):
     assert len(vfs.json("log", root, "--all")) == 40
     (oldest,) = vfs("log", root, "--path", "d/0", "-n", "1").splitlines()
     assert vfs.json("undo", root, oldest[:8])["paths"] == ["d/0"]
-    assert vfs("log", folder / "d") == ""
-    assert "project has: give that as ROOT" in vfs.notes
+    assert len(vfs.json("log", folder / "d/1")) == 1
 
 
 def test_verify_fails_on_damage_and_a_history_can_be_erased(vfs, folder):
     root, fs = folder
-    assert "no history" in vfs("verify", root)
     fs.write("a", os.urandom(50_000))
+    assert "no history" in vfs.error("verify", root)
     fs.commit()
     pack = max(Path(root, ".vfs").rglob("*"), key=lambda path: path.stat().st_size)
     pack.chmod(0o600)

@@ -97,7 +97,7 @@ def test_cat_gives_a_terminal_only_text():
 
 
 def test_a_closed_output_is_no_failure():
-    subprocess.run(["sh", "-c", '"$@" >&-', "sh", *VFS, "commit"], check=True)
+    subprocess.run(["sh", "-c", '"$@" >&-', "sh", *VFS, "commit", "--init"], check=True)
     assert open_filesystem(".").list_revisions()
 
 
