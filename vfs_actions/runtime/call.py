@@ -89,7 +89,7 @@ class Call:
     _params: BaseModel
     #: Where to resume a long answer, if the arguments hold a cursor that the budget made.
     _position: budget.PagePosition | None = None
-    _is_parsed = _has_ended = False
+    _is_parsed = _has_ended = _is_abandoned = False
     #: The preview that is waiting for an answer, and the transaction that holds its drafts.
     _held: tuple[Preview, Transaction] | None = None
 
@@ -164,7 +164,11 @@ class Call:
     async def _on_thread(self, step: Callable[[], _Step]) -> _Step:
         is_built_in = self._allowed is None or self._allowed is BUILT_IN.get(self.name)
         with nullcontext() if is_built_in else waiting.watching_for_stalls():
-            return await self._run_step(step, self.mutates)
+            try:
+                return await self._run_step(step, self.mutates)
+            except asyncio.CancelledError:
+                self._is_abandoned = not self.mutates
+                raise
 
     def _ask_then_land(
         self, if_preview: str | None, pause: Pause | None
@@ -334,7 +338,9 @@ class Call:
                 raise ActionError("not_found", message)
         self._execute(transaction)
         result = self._result(transaction.output)
-        transaction.succeed()
+        # Nobody gets an abandoned answer, so its versions must not count as seen.
+        if not self._is_abandoned:
+            transaction.succeed()
         return result
 
     def _change(self) -> Result:

@@ -1,11 +1,12 @@
 import pytest
 from pydantic import BaseModel
 
+from tests.stores.meddling import Meddling
 from tests.stores.trees import contents
 from tests.vfs_actions.integrations.scripted_agents import Call, OpenAIAgents
 from vfs_actions import ActionContext, Toolkit, action
 from vfs_actions.integrations.openai_agents import FileTools
-from vfs_core import open_filesystem
+from vfs_core import Filesystem, open_filesystem
 
 WRITE = Toolkit(allow="write")
 
@@ -55,6 +56,17 @@ def test_always_approve_covers_later_calls(context):
     agent = OpenAIAgents(WRITE, script, approval=True)
     assert not agent.resume(agent.start(context), context, always_approve=True).shown
     assert contents(context.fs) == {"a": b"1", "b": b"2"}
+
+
+def test_a_call_that_stored_no_question_deletes_none():
+    store, deletes = Meddling(), []
+    context = ActionContext(Filesystem(store), run_id="run")
+    script = [[OpenAIAgents.write("a", "1")], [OpenAIAgents.write("b", "2")]]
+    for _ in script:
+        store.before("delete", ".vfs/private", lambda: deletes.append(1))
+    agent = OpenAIAgents(WRITE, script, approval=True)
+    agent.resume(agent.start(context), context, always_approve=True)
+    assert context.fs.exists("b") and len(deletes) == 1
 
 
 def test_a_call_that_failed_its_preview_does_not_land_unasked(context):

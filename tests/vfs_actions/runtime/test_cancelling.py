@@ -24,6 +24,7 @@ class Held:
             """Wait, then write."""
             self.started.set()
             assert self.released.wait(60)
+            context.note_version("seen", "1")
             if mutates:
                 context.fs.write("late", "1")
             return "Done."
@@ -73,14 +74,19 @@ def test_undo_all_fails_rather_than_miss_a_change_that_does_not_end(toolkit, con
     assert own.error.code == "conflict" and other.ok
 
 
-def test_a_read_is_not_waited_for(toolkit, context):
+def test_a_read_is_not_waited_for_and_does_not_count_as_seen(context):
+    held, ended = Held(mutates=False), threading.Event()
+    toolkit = Toolkit(on_event=lambda event: ended.set())
+
     async def main():
-        held = Held(mutates=False)
-        await held.cancel(toolkit.arun(held.action, {}, context))
-        assert not held.released.is_set()
+        reading = asyncio.ensure_future(toolkit.arun(held.action, {}, context))
+        assert await asyncio.to_thread(held.started.wait, 60)
+        reading.cancel()
+        await asyncio.wait([reading])
         held.released.set()
 
     asyncio.run(main())
+    assert ended.wait(60) and context.versions == {}
 
 
 def test_actions_that_fill_the_pool_can_still_wait_for_calls_of_their_own(fs, toolkit):

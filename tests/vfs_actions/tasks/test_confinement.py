@@ -137,3 +137,19 @@ async def test_effects_wait_for_the_files_and_cannot_fail_the_request():
     async with Desk(routes={"vfs.request": announce}) as desk:
         assert (await desk.backend.submit()).status == "completed"
     assert desk.effects == [["a"]]
+
+
+@on_a_loop
+async def test_a_call_that_an_action_makes_stays_in_the_requests_draft():
+    @action(mutates=True)
+    def delegating(params: Named, context: AgentContext) -> str:
+        """Have a built-in action write the file."""
+        written = {"path": params.input, "content": ""}
+        assert Toolkit(allow="write").run("write_file", written, context).ok
+        context.update(status=params.input)
+        return "Done."
+
+    async with Desk(routes={"vfs.request": delegating}) as desk:
+        for status in ("failed", "completed"):
+            assert (await desk.backend.submit(status)).status == status
+    assert desk.files() == ["completed"] and len(desk.fs.list_undo_records()) == 1
