@@ -69,20 +69,31 @@ def open_writer(
     return writer if text is None else TextWriter(writer, text)
 
 
+def _position(offset: int, whence: int, current: int, size: int) -> int:
+    """Return where a seek leads. A `BytesIO` would stop at 0 where a file raises."""
+    bases = {io.SEEK_SET: 0, io.SEEK_CUR: current, io.SEEK_END: size}
+    if whence not in bases:
+        raise ConfigError("whence must be 0, 1 or 2")
+    if (position := bases[whence] + index(offset)) < 0:
+        raise ConfigError("cannot seek before the start of a file")
+    return position
+
+
 class _RawReader(SeekableReader):
     """Wraps an adapter's reader, to put the caller's path in errors and to hide its `fileno`."""
 
     mode = "rb"
 
-    def __init__(self, path: str, reader: BinaryIO) -> None:
-        self.name = path
+    def __init__(self, entry: Entry, reader: BinaryIO) -> None:
+        self.name = entry.path
+        self._size = entry.size
         self._reader = reader
 
     def tell(self) -> int:
         return self._reader.tell()
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        return self._reader.seek(offset, whence)
+        return self._reader.seek(_position(offset, whence, self.tell(), self._size))
 
     def readall(self) -> bytes:
         return self.read()
@@ -107,7 +118,7 @@ class BinaryReader(io.BufferedReader):
     """
 
     def __init__(self, entry: Entry, reader: BinaryIO) -> None:
-        super().__init__(_RawReader(entry.path, reader), _BUFFER_SIZE)
+        super().__init__(_RawReader(entry, reader), _BUFFER_SIZE)
         self.entry = entry
 
 
@@ -160,9 +171,7 @@ class BinaryWriter(io.BufferedIOBase):
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         with self._using_buffer() as held:
-            bases = {io.SEEK_SET: 0, io.SEEK_CUR: held.tell(), io.SEEK_END: self._size()}
-            if whence not in bases or (position := bases[whence] + index(offset)) < 0:
-                raise ConfigError("cannot seek before the start of a file")
+            position = _position(offset, whence, held.tell(), self._size())
             if position > _SPILL_SIZE:
                 held.rollover()  # Otherwise the next write would fill the gap in memory.
             return held.seek(position)

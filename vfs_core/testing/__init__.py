@@ -11,13 +11,14 @@ except ImportError as error:
 pytest.register_assert_rewrite(
     *(
         f"{__name__}.{module}"
-        for module in ("checks", "conditions", "files", "history", "refusals", "trees")
+        for module in ("checks", "conditions", "files", "history", "processes", "refusals", "trees")
     )
 )
 
 from vfs_core.testing.conditions import ConditionChecks  # noqa: E402
 from vfs_core.testing.files import FileChecks  # noqa: E402
 from vfs_core.testing.history import HistoryChecks  # noqa: E402
+from vfs_core.testing.processes import ProcessChecks  # noqa: E402
 from vfs_core.testing.refusals import RefusalChecks  # noqa: E402
 from vfs_core.testing.trees import ListingChecks, TreeChecks  # noqa: E402
 
@@ -25,7 +26,13 @@ __all__ = ["FilesystemConformance"]
 
 
 class FilesystemConformance(
-    FileChecks, ListingChecks, TreeChecks, ConditionChecks, RefusalChecks, HistoryChecks
+    FileChecks,
+    ListingChecks,
+    TreeChecks,
+    ConditionChecks,
+    ProcessChecks,
+    RefusalChecks,
+    HistoryChecks,
 ):
     """Tests for pytest that every filesystem must pass. They use only the public API.
 
@@ -40,5 +47,7 @@ class FilesystemConformance(
             and `a/b`, and makes the file private.
         stores_content_types: A given content type must be kept, not guessed from the name.
         coarse_versions: Two quick writes of the same size may get the same version.
+        forks: The fixture can be used in the child of a `fork`. Set it to false if it cannot, as
+            when it relies on a thread.
         odd_names: Names that must be taken literally. Override it if the store cannot hold some.
     """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -19,6 +20,7 @@ class Checks:
     blind_writes = False
     stores_content_types = False
     coarse_versions = False
+    forks = hasattr(os, "fork")
     odd_names: Sequence[str] = (
         "[1]",
         "*",

@@ -116,6 +116,28 @@ class FileChecks(Checks):
         with fs.open("a", "r") as text:
             assert list(text) == ["one\n", "two\n", "three"]
 
+    def test_file_objects_behave_as_io_defines(self, fs: Filesystem) -> None:
+        with fs.open("d/a", "wb") as writer:
+            writer.write(b"12345")
+            assert (writer.truncate(8), writer.tell(), writer.seek(0, io.SEEK_END)) == (8, 5, 8)
+            writer.seek(10)
+            writer.write(b"end!")
+            assert writer.truncate(13) == 13
+            with pytest.raises(ValueError):
+                writer.seek(-99, io.SEEK_CUR)
+        with fs.open("d/a") as reader:
+            assert (reader.read(0), reader.read(2), reader.seek(1, io.SEEK_CUR)) == (b"", b"12", 3)
+            with pytest.raises(ValueError):
+                reader.seek(-99, io.SEEK_END)
+            assert reader.read(99) == b"45\0\0\0\0\0end"
+            assert (reader.seek(7, io.SEEK_END), reader.read(), reader.tell()) == (20, b"", 20)
+        with fs.open("d/a", "r") as text:
+            assert text.read(2) == "12"
+        for file, mode in ((writer, "wb"), (reader, "rb"), (text, "r")):
+            assert (file.name, file.mode, file.closed) == ("d/a", mode, True)
+            with pytest.raises(ValueError):
+                file.tell()
+
     def test_handles_work_with_the_standard_library(self, fs: Filesystem) -> None:
         rows = [["a", "line\nbreak"], ["\u00e9", ""]]
         with fs.open("t.csv", "w", newline="") as table:
@@ -247,6 +269,18 @@ class FileChecks(Checks):
             fs.get_visibility("missing")
         with refused(NotFoundError, "missing"):
             fs.set_visibility("missing", "private")
+
+    def test_every_write_gives_the_visibility_that_it_is_asked_for(self, fs: Filesystem) -> None:
+        if not fs.supports("visibility"):
+            with refused(UnsupportedError), fs.open("a", "wb", visibility="public"):
+                pass
+            return
+        fs.write("a", b"1", visibility="public")
+        fs.write_stream("b", iter([b"1"]), visibility="public")
+        assert [fs.get_visibility(path) for path in "ab"] == ["public"] * 2
+        fs.write("a", b"2", visibility="private")
+        fs.write_stream("b", iter([b"2"]), visibility="private")
+        assert [fs.get_visibility(path) for path in "ab"] == ["private"] * 2
 
     def test_a_signed_url_where_the_store_has_them(self, fs: Filesystem) -> None:
         fs.write("a b", b"1")

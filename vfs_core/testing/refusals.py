@@ -156,6 +156,14 @@ class RefusalChecks(Checks):
             with refused(InvalidPathError):
                 fs.delete_directory("", recursive=True)
 
+    def test_an_empty_directory_is_not_an_empty_file(self, fs: Filesystem) -> None:
+        fs.create_directory("d")
+        calls: _Calls = [*_reads(fs), lambda path: fs.read(path, offset=1, length=1), fs.delete]
+        for call in calls:
+            with refused(IsDirectoryError, "d"):
+                call("d")
+        assert (fs.stat("d").kind, fs.stat("d").size) == ("directory", 0)
+
     def test_a_file_is_not_a_directory(self, fs: Filesystem) -> None:
         fs.write("f", b"1")
         with unchanged(fs):

@@ -53,6 +53,29 @@ class ListingChecks(Checks):
         assert paths_of(fs.list_contents("a", after="B")) == ["a/b", "a/z"]
         assert paths_of(fs.list_contents("a", after="z")) == []
 
+    def test_paging_skips_nothing_among_names_with_one_stem(self, fs: Filesystem) -> None:
+        # A server that sorts each directory by name, not by whole path, reorders these.
+        files = ["a-b/a", "a.b/a", "a/a", "a/a-b", "a/a.b/a", "a0"]
+        fs.write_many(dict.fromkeys(files, b""))
+        keys = sorted([*files, "a-b/", "a.b/", "a/", "a/a.b/"])
+        for after in (*keys, "a+", "a.", "a/a.b/b"):
+            rest = fs.list_contents(recursive=True, after=after)
+            assert [entry.sort_key for entry in rest] == [key for key in keys if key > after], after
+
+    def test_a_listing_agrees_with_stat(self, fs: Filesystem) -> None:
+        fs.write("d/typed.txt", b"123", content_type="application/pdf")
+        fs.write_stream("d/streamed.txt", iter([b"1"]), content_type="application/pdf")
+        fs.write("empty.txt", b"")
+        for listed in [*fs.list_contents(recursive=True), *fs.list_contents("d")]:
+            found = fs.stat(listed.path)
+            assert (listed.kind, listed.size) == (found.kind, found.size)
+            if listed.kind == "file":
+                assert (listed.version, listed.mode) == (found.version, found.mode)
+                if listed.mtime is not None and found.mtime is not None:
+                    assert abs(listed.mtime - found.mtime) <= 2
+            if self.stores_content_types and listed.path.startswith("d/"):
+                assert found.content_type == "application/pdf"
+
     def test_a_listing_keeps_out_of_directories_on_request(self, fs: Filesystem) -> None:
         _fill(fs)
         entries = fs.list_contents(recursive=True, descend=lambda path: path != "a/b")

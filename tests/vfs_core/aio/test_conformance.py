@@ -122,6 +122,8 @@ class Blocking:
 
 
 class TestLocal(FilesystemConformance):
+    forks = False  # The event loop's thread does not survive.
+
     @pytest.fixture
     def fs(self, open_store, wait):
         return Blocking(open_store("local", durable=False).aio, wait)

@@ -159,7 +159,7 @@ class TimedEntry(Entry):
 
 
 class UnconfirmedEntry(TimedEntry):
-    """An entry fetched just after a write, which may describe a later writer's file."""
+    """An entry that must not be cached. One fetched after a write may be a later writer's."""
 
     __slots__ = ()
 

@@ -48,8 +48,8 @@ def _implements(fs: Any, *methods: str) -> bool:
     )
 
 
-class _EncodedEntry(Entry):
-    """A file that is stored with a `Content-Encoding`. `size` is that of the encoded bytes."""
+class _EncodedEntry(UnconfirmedEntry):
+    """A file stored with a `Content-Encoding`. Its size is known only from a read of all of it."""
 
     __slots__ = ()
 
@@ -132,7 +132,7 @@ class GenericDriver(Driver):
             return reader_of(entry, fetch, block=_BLOCK)
         # The drivers decode such a file, and cannot decode a range of it.
         whole = fetch(0, entry.size)
-        decoded = Entry(
+        decoded = _EncodedEntry(
             entry.path, "file", len(whole), entry.mtime, entry.version, None, entry.content_type
         )
         return decoded, io.BytesIO(whole)
