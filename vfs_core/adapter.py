@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import posixpath
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -28,6 +29,9 @@ from vfs_core.errors import (
     UnsupportedError,
     VFSError,
 )
+
+#: How many links one path may lead through, as on Linux.
+MAX_LINKS = 40
 
 Content: TypeAlias = bytes | Iterable[bytes]
 
@@ -144,7 +148,9 @@ class LinkMet(AccessDeniedError):
 
     Attributes:
         link: The path of the link.
-        target: The path that it points to, or `None` if that is outside the root.
+        target: The path that it points to, or `None` if that is outside the root. If other names
+            had to be looked up to find it, a `.` follows the directory that holds them all. A
+            scope that excludes that directory then refuses the link.
     """
 
     _default_reason = "a symbolic link is in the way"
@@ -152,14 +158,64 @@ class LinkMet(AccessDeniedError):
     target: str | None
 
     @classmethod
-    def at(cls, link: str, text: str) -> LinkMet:
-        """Build the error for the link at `link`, whose stored target is `text`."""
+    def at(
+        cls,
+        link: str,
+        text: str,
+        read_link: Callable[[str], str | None] | None = None,
+        from_root: Callable[[str], str | None] | None = None,
+    ) -> LinkMet:
+        """Build the error for the link at `link`, whose stored target is `text`.
+
+        Args:
+            read_link: Returns the stored target of a path, or `None` if that is not a link. It is
+                needed because `a/..` is the parent of where `a` leads.
+            from_root: Makes an absolute target relative to the root, or returns `None`.
+        """
         signal = cls(path=link)
-        target = posixpath.normpath(posixpath.join(paths.parent(link), text))
-        escapes = target == ".." or target.startswith(("/", "../"))
         signal.link = link
-        signal.target = None if escapes else "" if target == "." else target
+        signal.target = _target_of(link, text, read_link, from_root)
         return signal
+
+
+def _target_of(
+    link: str,
+    text: str,
+    read_link: Callable[[str], str | None] | None,
+    from_root: Callable[[str], str | None] | None,
+) -> str | None:
+    """Resolve `text` as far as its last `..`. The caller follows any links after that."""
+    reached = paths.parent(link)
+    waiting: deque[str] = deque()
+    consulted: list[str] = []
+    found: str | None = text
+    followed = 0
+    while found is not None or waiting:
+        if found is not None:
+            if found.startswith("/"):
+                if from_root is None or (found := from_root(found)) is None:
+                    return None
+                reached = ""
+            if (followed := followed + 1) > MAX_LINKS:
+                return link
+            waiting.extendleft(reversed(found.split("/")))
+        name, found = waiting.popleft(), None
+        if name == "..":
+            if not reached:
+                return None
+            reached = paths.parent(reached)
+        elif name not in ("", "."):
+            inner = paths.join(reached, name)
+            # The link's own parents are known to be directories.
+            if read_link is not None and ".." in waiting and not link.startswith(inner + "/"):
+                consulted.append(reached)
+                found = read_link(inner)
+            if found is None:
+                reached = inner
+    if not consulted:
+        return reached
+    shared = posixpath.commonpath([*consulted, reached])
+    return paths.join(paths.join(shared, "."), paths.relative(reached, shared))
 
 
 class Adapter(ABC):
@@ -397,7 +453,14 @@ class Adapter(ABC):
 
     def link_met(self, path: str) -> LinkMet:
         """Build the `LinkMet` for the link `path`. Override it to resolve absolute targets."""
-        return LinkMet.at(path, self.read_link(path))
+
+        def read_link(other: str) -> str | None:
+            with suppress(VFSError):
+                if self.stat(other).kind == "symlink":
+                    return self.read_link(other)
+            return None
+
+        return LinkMet.at(path, self.read_link(path), read_link)
 
     def signed_url(self, path: str, expires_in: timedelta) -> str:
         """Return a URL from which anyone can download `path` until `expires_in` has passed."""

@@ -6,11 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from vfs_core import paths
-from vfs_core.adapter import Adapter, LinkMet
+from vfs_core.adapter import MAX_LINKS, Adapter, LinkMet
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, AccessDeniedError, InvalidPathError, VFSError
-
-MAX_LINKS = 40
 
 _Result = TypeVar("_Result")
 

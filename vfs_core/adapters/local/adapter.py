@@ -6,7 +6,7 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO, Literal, TypeVar, cast, get_args
 
@@ -24,18 +24,14 @@ from vfs_core.adapter import (
     chunks_of,
     find,
 )
-from vfs_core.adapters.local import in_place, listing, moves, permissions, spelling
-from vfs_core.adapters.local.directories import Closing, Locked, flush
-from vfs_core.adapters.local.failures import Landed, Translating, translated
-from vfs_core.adapters.local.reader import (
-    LocalEntry,
-    LocalReader,
-    not_a_file,
-    read_range,
-)
+from vfs_core.adapters.local import databases, in_place, listing, moves, permissions, spelling
+from vfs_core.adapters.local.descriptors import Descriptor
+from vfs_core.adapters.local.directories import Locked, flush
+from vfs_core.adapters.local.entry import LocalEntry, not_a_file
+from vfs_core.adapters.local.failures import Landed, Translating, refuse_if_mounted, translated
+from vfs_core.adapters.local.reader import LocalReader, read
 from vfs_core.adapters.local.root import (
     DIRECTORY,
-    READING,
     TRAVERSAL,
     Confinement,
     Root,
@@ -141,24 +137,14 @@ class LocalAdapter(Adapter):
         if not path:
             raise IsDirectoryError(path=path)
         with Translating(path):
-            reader = LocalReader(self._root.open(path, READING), path)
+            reader = LocalReader(self._root, path)
         return reader.entry, cast(BinaryIO, reader)
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
         if not path:
             raise IsDirectoryError(path=path)
         try:
-            descriptor = self._root.open(path, READING)
-            try:
-                entry = LocalEntry(path, os.fstat(descriptor))
-                if entry._kind != "file":
-                    raise not_a_file(entry)
-                left = entry._size - offset
-                if length is not None and length < left:
-                    left = length
-                return entry, read_range(descriptor, offset, left) if left > 0 else b""
-            finally:
-                os.close(descriptor)
+            return read(self._root, path, offset, length)
         except OSError as error:
             raise translated(error, path) from None
 
@@ -247,7 +233,7 @@ class LocalAdapter(Adapter):
         if not path:
             raise IsDirectoryError(path=path)
         parent, name = split(path)
-        with Translating(path), Closing(self._root.open(parent, DIRECTORY)) as directory:
+        with Translating(path), self._root.open(parent, DIRECTORY) as directory:
             with Locked(directory, conditional=if_version is not None):
                 found = os.lstat(name, dir_fd=directory)
                 if stat.S_ISDIR(found.st_mode):
@@ -255,7 +241,7 @@ class LocalAdapter(Adapter):
                 if if_version is not None and not self._links.matches(if_version, found):
                     raise ConflictError()
                 with self._links.changing(directory, name, found):
-                    os.unlink(name, dir_fd=directory)
+                    _remove(os.unlink, directory, name)
             _flush_change(directory, path, durable)
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
@@ -268,7 +254,7 @@ class LocalAdapter(Adapter):
         while waiting:
             current = waiting.pop()
             with suppress(*ABSENT, PermissionError), Translating(current):
-                with Closing(self._root.open(current, DIRECTORY)) as directory:
+                with self._root.open(current, DIRECTORY) as directory:
                     remove_leftovers(directory)
                 inside = listing.entries_in(
                     self._root, current, ScanOptions(details=False, everything=True)
@@ -280,7 +266,7 @@ class LocalAdapter(Adapter):
     def make_directory(self, path: str, mode: int | None = None) -> None:
         with Translating(path):
             try:
-                os.close(self._root.open_or_make(path, self._durable, mode=mode))
+                self._root.open_or_make(path, self._durable, mode=mode).close()
             except (NotADirectoryError, PermissionError) as error:
                 found = None if isinstance(error, LinkMet) else find(self, path)
                 if found is None:
@@ -292,12 +278,12 @@ class LocalAdapter(Adapter):
         if not path:
             raise InvalidPathError("the root cannot be removed", path=path)
         parent, name = split(path)
-        with Translating(path), Closing(self._root.open(parent, DIRECTORY)) as directory:
+        with Translating(path), self._root.open(parent, DIRECTORY) as directory:
             try:
                 with Translating(path):
-                    os.rmdir(name, dir_fd=directory)
+                    _remove(os.rmdir, directory, name)
             except NotEmptyError:
-                with suppress(OSError), Closing(self._root.open(path, DIRECTORY)) as inner:
+                with suppress(OSError), self._root.open(path, DIRECTORY) as inner:
                     remove_leftovers(inner)
                 os.rmdir(name, dir_fd=directory)
             _flush_change(directory, path, self._durable)
@@ -311,12 +297,12 @@ class LocalAdapter(Adapter):
         parent, name = split(path)
         with Translating(path):
             if not path:
-                with Closing(self._root.open_or_make("", self._durable)) as root:
+                with self._root.open_or_make("", self._durable) as root:
                     os.fchmod(root, mode)
                     _flush_change(root, path, self._durable)
                 return
             # Without the lock, a concurrent overwrite could restore the old mode.
-            with Closing(self._root.open(parent, DIRECTORY)) as directory, Locked(directory):
+            with self._root.open(parent, DIRECTORY) as directory, Locked(directory):
                 self._change_mode(directory, name, path, mode)
 
     def _change_mode(self, directory: int, name: bytes, path: str, mode: int) -> None:
@@ -326,7 +312,7 @@ class LocalAdapter(Adapter):
         if entry.kind == "file":
             mode &= 0o777
         try:
-            descriptor = self._root.open(path, READING)
+            descriptor = databases.open_file(self._root, path)
         except PermissionError as error:
             if isinstance(error, VFSError):
                 raise
@@ -336,7 +322,7 @@ class LocalAdapter(Adapter):
             except (NotImplementedError, ValueError):
                 raise error from None
             return
-        with Closing(descriptor):
+        with databases.closing(self._root, path, descriptor):
             os.fchmod(descriptor, mode)
             _flush_change(descriptor, path, self._durable)
 
@@ -362,7 +348,7 @@ class LocalAdapter(Adapter):
         parent, name = split(path)
         with (
             Translating(path),
-            Closing(self._open_parent(parent, path)) as directory,
+            self._open_parent(parent, path) as directory,
             Locked(directory),
         ):
             if entry.kind == "symlink":
@@ -373,11 +359,12 @@ class LocalAdapter(Adapter):
                 # Only an open entry can be changed safely, so its owner first lets itself in.
                 self._change_mode(directory, name, path, 0o700)
                 mode = (entry.mode or 0) & ~0o077 if mode is None else mode
-            with Closing(self._root.open(path, READING)) as descriptor:
+            descriptor = databases.open_file(self._root, path)
+            with databases.closing(self._root, path, descriptor):
                 permissions.set_on(descriptor, mode, extras)
                 _flush_change(descriptor, path, self._durable)
 
-    def _open_parent(self, parent: str, path: str) -> int:
+    def _open_parent(self, parent: str, path: str) -> Descriptor:
         """Open the directory that holds `path`. For the root that is itself, made if need be."""
         return (
             self._root.open(parent, DIRECTORY)
@@ -387,7 +374,7 @@ class LocalAdapter(Adapter):
 
     def read_link(self, path: str) -> str:
         parent, name = split(path)
-        with Translating(path), Closing(self._root.open(parent, TRAVERSAL)) as directory:
+        with Translating(path), self._root.open(parent, TRAVERSAL) as directory:
             try:
                 return paths.decode(os.readlink(name or b".", dir_fd=directory))
             except OSError as error:
@@ -411,7 +398,7 @@ class LocalAdapter(Adapter):
         parent, name = split(path)
         with Translating(path):
             check_names(path)
-            with Closing(self._root.open_or_make(parent, self._durable)) as directory:
+            with self._root.open_or_make(parent, self._durable) as directory:
                 with Locked(directory):
                     os.symlink(paths.encode(target), name, dir_fd=directory)
                     with Landed(path):
@@ -434,6 +421,14 @@ def _location(root: Any) -> bytes:
     if not location or b"\0" in location:
         raise ConfigError("the root cannot be empty or hold NUL; '.' is the current directory")
     return location
+
+
+def _remove(call: Callable[..., None], directory: int, name: bytes) -> None:
+    try:
+        call(name, dir_fd=directory)
+    except OSError as error:
+        refuse_if_mounted(error, directory, name)
+        raise
 
 
 def _flush_change(descriptor: int, path: str, durable: bool) -> None:

@@ -1,4 +1,4 @@
-"""Operations on open descriptors, mostly of directories: `lstat`, lock, flush and close."""
+"""Operations on open descriptors, mostly of directories: `lstat`, write, lock and flush."""
 
 from __future__ import annotations
 
@@ -16,26 +16,17 @@ _LOCK_WAIT_SECONDS = 30
 _NO_SUCH_FEATURE = {errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL}
 
 
-class Closing:
-    """Closes a descriptor at the end of the block."""
-
-    __slots__ = ("_descriptor",)
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-
-    def __enter__(self) -> int:
-        return self._descriptor
-
-    def __exit__(self, *exception: object) -> None:
-        os.close(self._descriptor)
-
-
 def lstat_or_none(directory: int, name: bytes) -> os.stat_result | None:
     try:
         return os.lstat(name, dir_fd=directory)
     except FileNotFoundError:
         return None
+
+
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
+    written = os.write(descriptor, data)
+    while written < len(data):
+        written += os.write(descriptor, memoryview(data)[written:])
 
 
 def flush(descriptor: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 
+from vfs_core.adapters.local.syscalls import is_mount_point
 from vfs_core.errors import (
     AccessDeniedError,
     AlreadyExistsError,
@@ -20,6 +21,7 @@ from vfs_core.errors import (
 )
 
 NAME_TOO_LONG = "a name in the path is too long for this disk"
+BAD_NAME = "this disk cannot hold the name"
 NOT_A_FILE = "a pipe, socket or device is not a file"
 READ_ONLY = "the file is read-only"
 
@@ -33,13 +35,14 @@ _MEANINGS: dict[int | None, tuple[type[VFSError], str | None]] = {
     errno.EPERM: (AccessDeniedError, None),
     errno.EROFS: (AccessDeniedError, "the disk is read-only"),
     errno.ENAMETOOLONG: (InvalidPathError, NAME_TOO_LONG),
-    errno.EILSEQ: (InvalidPathError, "this disk cannot hold the name"),
+    errno.EILSEQ: (InvalidPathError, BAD_NAME),
     errno.ENOSPC: (LimitError, "the disk is full"),
     errno.EDQUOT: (LimitError, "the disk quota is used up"),
     errno.EFBIG: (LimitError, "the file is too large for this disk"),
     errno.ENXIO: (UnsupportedError, NOT_A_FILE),
     errno.ENODEV: (UnsupportedError, NOT_A_FILE),
     errno.EOPNOTSUPP: (UnsupportedError, None),
+    errno.ENOSYS: (UnsupportedError, "this disk cannot do that"),
 }
 _TRANSIENT = {errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE}
 
@@ -53,6 +56,14 @@ def translated(error: OSError, path: str) -> VFSError:
         kind, reason = _MEANINGS[error.errno]
         return kind(reason, path=path)
     return _storage_error("the disk failed", error, path)
+
+
+def refuse_if_mounted(error: OSError, directory: int, name: bytes) -> None:
+    """Raise a final error if `error` came from renaming or removing a mount point."""
+    if error.errno == errno.EBUSY and is_mount_point(directory, name):
+        raise UnsupportedError(
+            "a mount point cannot be replaced, moved or deleted; mount its directory instead"
+        ) from None
 
 
 def _storage_error(what: str, error: OSError, path: str) -> StorageError:

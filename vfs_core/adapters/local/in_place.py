@@ -8,9 +8,12 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 
-from vfs_core.adapters.local.directories import Closing, Locked, flush, lstat_or_none
+from vfs_core.adapters.local import journal
+from vfs_core.adapters.local.descriptors import Descriptor, open_in
+from vfs_core.adapters.local.directories import Locked, flush, lstat_or_none
+from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.adapters.local.failures import NOT_A_FILE, READ_ONLY, Landed
-from vfs_core.adapters.local.reader import LocalEntry
+from vfs_core.adapters.local.reader import PAGE_BYTES
 from vfs_core.adapters.local.root import DIRECTORY, WRITING, Root, split
 from vfs_core.adapters.local.versions import HardLinks, advance_ctime
 from vfs_core.errors import (
@@ -24,10 +27,18 @@ from vfs_core.errors import (
 
 
 def append(root: Root, path: str, data: bytes, durable: bool) -> LocalEntry | None:
-    def add(descriptor: int, before: os.stat_result) -> LocalEntry:
-        end = _write_all(descriptor, data) if data else before.st_size
+    def add(directory: int, descriptor: int, before: os.stat_result) -> tuple[LocalEntry, bool]:
+        can_tear = before.st_size % PAGE_BYTES + len(data) > PAGE_BYTES
+        try:
+            if can_tear:
+                journal.begin(directory, split(path)[1], before, data, durable)
+            # The journal must outlast the flush, to be of use after a power cut.
+            end = _add(descriptor, data, durable and can_tear) if data else before.st_size
+        finally:
+            if can_tear:
+                journal.end(directory, journal.name_for(before))
         with Landed(path):
-            return LocalEntry(path, os.fstat(descriptor)).ending_at(end)
+            return LocalEntry(path, os.fstat(descriptor)).ending_at(end), can_tear
 
     return _change(root, path, os.O_APPEND, add, durable)
 
@@ -35,7 +46,7 @@ def append(root: Root, path: str, data: bytes, durable: bool) -> LocalEntry | No
 def truncate(
     root: Root, path: str, size: int, if_version: str, links: HardLinks, durable: bool
 ) -> LocalEntry | None:
-    def cut(descriptor: int, before: os.stat_result) -> LocalEntry:
+    def cut(directory: int, descriptor: int, before: os.stat_result) -> tuple[LocalEntry, bool]:
         if not links.matches(if_version, before):
             raise ConflictError()
         if not 0 <= size <= before.st_size:
@@ -44,7 +55,7 @@ def truncate(
         with Landed(path):
             # Otherwise an append within the same clock tick could bring an old version back.
             status = advance_ctime(descriptor, os.fstat(descriptor), before)
-        return LocalEntry(path, status).ending_at(size)
+        return LocalEntry(path, status).ending_at(size), False
 
     return _change(root, path, 0, cut, durable)
 
@@ -53,10 +64,13 @@ def _change(
     root: Root,
     path: str,
     flags: int,
-    change: Callable[[int, os.stat_result], LocalEntry],
+    change: Callable[[int, int, os.stat_result], tuple[LocalEntry, bool]],
     durable: bool,
 ) -> LocalEntry | None:
-    """Call `change` on the open file under its directory's lock, unless it has to be rewritten."""
+    """Call `change` on the open file under its directory's lock, unless it has to be rewritten.
+
+    `change` returns the new entry, and whether it has done any flush that is needed.
+    """
     if not path:
         raise IsDirectoryError()
     parent, name = split(path)
@@ -73,19 +87,21 @@ def _change(
             before = os.fstat(descriptor)
             if before.st_nlink != 1 or not stat.S_ISREG(before.st_mode):
                 return None
-            entry = change(descriptor, before)
+            if journal.repair(directory, journal.name_for(before), name):
+                before = os.fstat(descriptor)
+            entry, is_flushed = change(directory, descriptor, before)
         # Outside the lock, so that writers in one directory can wait for the disk together.
-        if durable:
+        if durable and not is_flushed:
             with Landed(path):
                 flush(descriptor)
         return entry
     finally:
-        with Landed(path), Closing(directory):
+        with Landed(path), directory:
             if descriptor is not None:
-                os.close(descriptor)
+                descriptor.close()
 
 
-def _open(root: Root, path: str, directory: int, name: bytes, flags: int) -> int | None:
+def _open(root: Root, path: str, directory: int, name: bytes, flags: int) -> Descriptor | None:
     found = lstat_or_none(directory, name)
     if found is None:
         return None
@@ -96,7 +112,7 @@ def _open(root: Root, path: str, directory: int, name: bytes, flags: int) -> int
     if not stat.S_ISREG(found.st_mode):
         raise UnsupportedError(NOT_A_FILE)
     try:
-        return os.open(name, WRITING | flags, dir_fd=directory)
+        return open_in(directory, name, WRITING | flags)
     except PermissionError:
         raise AccessDeniedError(READ_ONLY) from None
     except OSError as error:
@@ -106,7 +122,7 @@ def _open(root: Root, path: str, directory: int, name: bytes, flags: int) -> int
         raise
 
 
-def _write_all(descriptor: int, data: bytes) -> int:
+def _add(descriptor: int, data: bytes, flushed: bool) -> int:
     """Append `data`, and return where it ends. If that fails part of the way, cut the part off."""
     written, start = 0, None
     try:
@@ -114,10 +130,12 @@ def _write_all(descriptor: int, data: bytes) -> int:
             written += os.write(descriptor, memoryview(data)[written:])
             end = os.lseek(descriptor, 0, os.SEEK_CUR)
             start = end - written if start is None else start
+        if flushed:
+            flush(descriptor)
     except OSError as error:
         if start is not None and not _cut_back(descriptor, start, written):
             cause = os.strerror(error.errno or errno.EIO)
-            raise StorageError(f"only part of the data was appended ({cause})") from None
+            raise StorageError(f"the append failed, and could not be undone ({cause})") from None
         raise
     return end
 

@@ -19,8 +19,8 @@ from typing import TypeAlias
 from vfs_core import paths
 from vfs_core.adapter import LinkMet, ScanOptions
 from vfs_core.adapters.local import syscalls
+from vfs_core.adapters.local.entry import LocalEntry, is_settled
 from vfs_core.adapters.local.failures import translated
-from vfs_core.adapters.local.reader import LocalEntry, is_settled
 from vfs_core.adapters.local.root import DIRECTORY, Root
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import ABSENT
@@ -95,7 +95,7 @@ def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
                 )
             first = _stat_batch(directory, prefix, keys[:_BATCH])
         finally:
-            os.close(directory)
+            directory.close()
     except OSError as error:
         if root.is_not_made_yet(path, error):
             return iter(())
@@ -133,7 +133,7 @@ def _later_batches(root: Root, path: str, prefix: str, keys: Sequence[str]) -> I
             try:
                 batch = _stat_batch(directory, prefix, keys[start : start + _BATCH])
             finally:
-                os.close(directory)
+                directory.close()
         except (FileNotFoundError, NotADirectoryError, LinkMet):
             return
         except OSError as error:

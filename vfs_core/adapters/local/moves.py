@@ -9,8 +9,8 @@ from contextlib import ExitStack
 
 from vfs_core import paths
 from vfs_core.adapters.local import spelling, syscalls
-from vfs_core.adapters.local.directories import Closing, Locked, flush, lstat_or_none
-from vfs_core.adapters.local.failures import Landed, Translating
+from vfs_core.adapters.local.directories import Locked, flush, lstat_or_none
+from vfs_core.adapters.local.failures import BAD_NAME, Landed, Translating, refuse_if_mounted
 from vfs_core.adapters.local.root import DIRECTORY, RETRIES, Root, check_names, kept_changing, split
 from vfs_core.adapters.local.versions import HardLinks
 from vfs_core.errors import AlreadyExistsError, InvalidPathError, NotFoundError
@@ -27,18 +27,18 @@ def move(
         return False
     source_parent, source_name = split(source)
     parent = paths.parent(path)
-    with Translating(source), Closing(root.open(source_parent, DIRECTORY)) as origin:
+    with Translating(source), root.open(source_parent, DIRECTORY) as origin:
         device = os.lstat(source_name, dir_fd=origin).st_dev
         with Translating(path):
             check_names(path)
-            with Closing(root.open_nearest(parent)[1]) as nearest:
+            with root.open_nearest(parent)[1] as nearest:
                 if os.fstat(nearest).st_dev != device:
                     return False
             for _ in range(RETRIES):
-                with Closing(root.open_or_make(parent, durable)) as destination:
+                with root.open_or_make(parent, durable) as destination:
                     try:
                         return _rename(
-                            origin, source_name, destination, path, overwrite, durable, links
+                            root, origin, source_name, destination, path, overwrite, durable, links
                         )
                     except FileNotFoundError:
                         # If the source is still there, someone removed the new parent: retry.
@@ -48,6 +48,7 @@ def move(
 
 
 def _rename(
+    root: Root,
     origin: int,
     source: bytes,
     destination: int,
@@ -67,7 +68,7 @@ def _rename(
         if found is not None and len(directories) == 1:
             # On a case-insensitive disk, two different paths can name one directory entry.
             if source == name:
-                raise InvalidPathError(_ONTO_ITSELF)
+                raise InvalidPathError(_ONTO_ITSELF, path=path)
             if spelling.is_one_entry(origin, source, name):
                 same, found, overwrite = False, None, True
         if found is not None and not overwrite:
@@ -85,6 +86,12 @@ def _rename(
         except OSError as error:
             if error.errno == errno.EXDEV:
                 return False
+            refuse_if_mounted(error, origin, source)
+            refuse_if_mounted(error, destination, name)
+            if lstat_or_none(origin, source) and root.refuses_name(
+                error, paths.parent(path), destination
+            ):
+                raise InvalidPathError(BAD_NAME, path=path) from None
             raise
     if durable:
         with Landed(path):

@@ -12,8 +12,7 @@ from typing import NamedTuple
 from vfs_core import paths
 from vfs_core._support.concurrency import new_lock
 from vfs_core.adapters.local import acl, xattrs
-from vfs_core.adapters.local.directories import Closing
-from vfs_core.adapters.local.reader import LocalEntry
+from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.adapters.local.root import RETRIES, TRAVERSAL, Root, kept_changing, split
 from vfs_core.adapters.local.xattrs import ACL, DEFAULT_ACL, USER
 from vfs_core.entries import Attributes, Entry, Extras
@@ -81,7 +80,7 @@ def _is_plain_and_unchanged(root: Root, entry: LocalEntry) -> bool:
 def _look_up(root: Root, path: str) -> tuple[os.stat_result, Mapping[str, bytes]]:
     parent, name = split(path)
     name = name or b"."
-    with Closing(root.open(parent, TRAVERSAL)) as directory:
+    with root.open(parent, TRAVERSAL) as directory:
         for _ in range(RETRIES):
             status = os.lstat(name, dir_fd=directory)
             if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):

@@ -1,144 +1,218 @@
-"""Entries built from `stat` results, and a reader that stays on one version of a file."""
+"""Reading one version of a file that other programs may be changing in place."""
 
 from __future__ import annotations
 
 import os
-import stat
 import time
-from typing import Any, cast
+from contextlib import suppress
 
+from vfs_core._support.concurrency import attempts
 from vfs_core._support.readers import SizedReader
-from vfs_core.adapters.local.failures import NOT_A_FILE, Translating
-from vfs_core.entries import Entry, Kind
-from vfs_core.errors import ConflictError, IsDirectoryError, UnsupportedError
+from vfs_core.adapters.local import databases
+from vfs_core.adapters.local.databases import ODD_SIZE, SHARED_MEMORY_BYTES, SQLITE_HEADER
+from vfs_core.adapters.local.entry import LocalEntry, not_a_file
+from vfs_core.adapters.local.failures import Translating
+from vfs_core.adapters.local.root import READING, Root
+from vfs_core.errors import ConflictError
 
-_KNOWN: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
-#: Indexed by the top four bits of a mode.
-_KINDS: list[Kind] = [_KNOWN.get(bits << 12, "other") for bits in range(16)]
-_TICK_SECONDS = 0.02
-_COARSE_TICK_SECONDS = 2.0
-_TAIL_BYTES = 256
+#: The least page size. During one `write` call, a file grows to one page boundary after another.
+PAGE_BYTES = 4096
+#: Linux returns no more from one call, and macOS refuses to be asked for 2 GiB.
+_MOST_PER_CALL = 2**31 - 2**16
+#: A shorter read is checked for a change only if its file is recent or its length has changed.
+_ALWAYS_CHECKED_BYTES = 256 * 1024
+_RECENT_SECONDS = 0.25
+#: In bytes a second. It bounds how long ago a write that is still going on can have begun.
+_SLOWEST_WRITE = 10 * 2**20
+_RETRY_SECONDS = 0.02
 _APPEND_SECONDS = 0.02
+_TAIL_BYTES = 256
+_TRIES_TO_SETTLE = 20
+#: How much of what it returns a reader keeps, to compare with the file after a change.
+_KEPT_BYTES = 2**20
+#: Of the rest it keeps a hash of every so many bytes. It is prime, to cut across fixed records.
+_SAMPLE_STEP = 1021
+_MOST_PIECES = 8192
 
 
-class LocalEntry(Entry):
-    __slots__ = ("_status",)
-    _content_type = None
-
-    def __init__(self, path: str, status: os.stat_result) -> None:
-        self._path = path
-        self._status = status
-        self._kind = kind = _KINDS[status.st_mode >> 12]
-        self._size = 0 if kind == "directory" else status.st_size
-
-    @property
-    def mtime(self) -> float:
-        return self._status.st_mtime
-
-    @property
-    def version(self) -> str:
-        return "" if self._kind == "directory" else version_of(self._status)
-
-    @property
-    def stamp(self) -> str:
-        # The ctime covers the owner, the mode and extended attributes.
-        return version_of(self._status)
-
-    @property
-    def mode(self) -> int:
-        # A file's setuid and setgid bits are left out, so that no copy or restore can set them.
-        return self._status.st_mode & (0o7777 if self._kind == "directory" else 0o777)
-
-    def at(self, path: str) -> Entry:
-        return LocalEntry(path, self._status)
-
-    def ending_at(self, size: int) -> LocalEntry:
-        """Return this entry as it was at `size`, before another program appended to the file.
-
-        Its version then matches no file, so no conditional change can discard those bytes.
-        """
-        if size == self._size:
-            return self
-        fields, named = cast(Any, self._status.__reduce__())[1]
-        return LocalEntry(self._path, os.stat_result((*fields[:6], size, *fields[7:]), named))
-
-    def is_settled(self, read_started: float) -> bool:
-        return is_settled(self._status, read_started)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LocalEntry, (self._path, self._status)
+def read(root: Root, path: str, offset: int, length: int | None) -> tuple[LocalEntry, bytes]:
+    """Read part or all of one version of a file. A quiet small file takes four system calls."""
+    descriptor = databases.open_file(root, path) if databases.kept else root.open(path, READING)
+    status, data = None, b""
+    try:
+        status = os.fstat(descriptor)
+        entry = LocalEntry(path, status)
+        if entry._kind != "file":
+            raise not_a_file(entry)
+        # Asking for one byte more than there is shows whether the file has grown.
+        count = entry._size - offset
+        asked = count + 1
+        if length is not None and length < count:
+            count = asked = length
+        if count <= 0:
+            return entry, data
+        if count < _ALWAYS_CHECKED_BYTES:
+            data = os.pread(descriptor, asked, offset)
+            if len(data) == count and (
+                status.st_mtime_ns != status.st_ctime_ns
+                or time.time() - status.st_mtime > _RECENT_SECONDS
+            ):
+                return entry, data
+        else:
+            data = read_range(descriptor, offset, count)
+        if len(data) == count and _is_same(_status_between_writes(descriptor, status), status):
+            return entry, data
+    finally:
+        if (
+            status is None
+            or (size := status.st_size) & ODD_SIZE
+            or (size < SHARED_MEMORY_BYTES and 0 < size == len(data) and data[:16] != SQLITE_HEADER)
+        ):
+            descriptor.close()
+        else:
+            databases.close(root, path, descriptor, status)
+    del data
+    return _read_changing(root, path, offset, length)
 
 
-def is_settled(status: os.stat_result, read_started: float) -> bool:
-    """Whether the clock ticked between the last change and `read_started`."""
-    # A ctime in whole seconds suggests a filesystem with coarse timestamps.
-    tick = _TICK_SECONDS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_SECONDS
-    return status.st_ctime + tick < read_started
-
-
-def version_of(status: os.stat_result) -> str:
-    # Includes ctime, because an editor or `rsync` can restore the old mtime.
-    parts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return "%x-%x-%x-%x" % parts  # noqa: UP031 (twice as fast; a commit calls this per file)
-
-
-def not_a_file(entry: Entry) -> OSError:
-    return IsDirectoryError() if entry.kind == "directory" else UnsupportedError(NOT_A_FILE)
+def _read_changing(
+    root: Root, path: str, offset: int, length: int | None
+) -> tuple[LocalEntry, bytes]:
+    for _ in attempts(_RETRY_SECONDS):
+        with suppress(ConflictError), LocalReader(root, path) as reader:
+            reader.seek(min(offset, reader.entry.size))
+            return reader.entry, reader.read(length)
+    raise _rewritten()
 
 
 def read_range(descriptor: int, offset: int, length: int) -> bytes:
-    data = os.pread(descriptor, length, offset)
-    # One call returns at most 2 GiB.
+    data = os.pread(descriptor, min(length, _MOST_PER_CALL), offset)
     while len(data) < length and (
-        more := os.pread(descriptor, length - len(data), offset + len(data))
+        more := os.pread(descriptor, min(length - len(data), _MOST_PER_CALL), offset + len(data))
     ):
         data += more
     return data
 
 
+def _is_same(one: os.stat_result, other: os.stat_result) -> bool:
+    return (
+        one.st_ctime_ns == other.st_ctime_ns
+        and one.st_size == other.st_size
+        and one.st_mtime_ns == other.st_mtime_ns
+    )
+
+
+def _may_be_half_appended(status: os.stat_result) -> bool:
+    # A write in place sets both times at once. A rename or a change of mode sets only one.
+    return (
+        not status.st_size % PAGE_BYTES
+        and status.st_mtime_ns == status.st_ctime_ns
+        and time.time() - status.st_mtime < _RECENT_SECONDS + status.st_size / _SLOWEST_WRITE
+    )
+
+
+def _status_between_writes(descriptor: int, earlier: os.stat_result) -> os.stat_result:
+    """Return a new status, after waiting for any append that `earlier` shows half of."""
+    if _may_be_half_appended(earlier):
+        # Looking for a hole takes the kernel's lock on the file, which a write holds throughout.
+        with suppress(OSError):
+            os.lseek(descriptor, max(earlier.st_size - 1, 0), os.SEEK_HOLE)
+    return os.fstat(descriptor)
+
+
+def _rewritten() -> ConflictError:
+    return ConflictError("another program rewrote the file while it was being read")
+
+
 class LocalReader(SizedReader):
     """Reads a file as it was when it was opened.
 
-    This library replaces files by renaming, which does not affect an open descriptor. Other
-    programs write in place: appended bytes are left out, and a rewrite raises `ConflictError`.
+    This library replaces files by renaming, which does not affect an open descriptor. Changes in
+    place do: appended bytes are left out, and a rewrite raises `ConflictError`. A file that has
+    grown may have been rewritten too, so it is compared with what has been read from it.
     """
 
-    def __init__(self, descriptor: int, path: str) -> None:
-        self.descriptor = descriptor
+    _is_open = False
+
+    def __init__(self, root: Root, path: str) -> None:
+        self._root = root
+        self._descriptor = databases.open_file(root, path)
+        self.entry = LocalEntry(path, os.fstat(self._descriptor))
+        self._is_open = True
         try:
-            self._status = os.fstat(descriptor)
-            self._size = self._status.st_size
-            self.entry = LocalEntry(path, self._status)
             if self.entry.kind != "file":
                 raise not_a_file(self.entry)
-            self._tail = self._read_tail()
+            self._settle()
         except BaseException:
             self.close()
             raise
+        #: The offset and length of each read, and its bytes or the hash of a sample of them.
+        self._pieces: list[tuple[int, int, bytes | int]] = []
+        self._bytes_read = self._bytes_compared = 0
+        self._compared_at = self._latest
 
-    def _read_tail(self) -> bytes:
-        size = self._status.st_size
-        return os.pread(self.descriptor, min(size, _TAIL_BYTES), max(size - _TAIL_BYTES, 0))
-
-    def _check_unchanged(self) -> None:
-        then, now = self._status, os.fstat(self.descriptor)
-        if (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns):
-            return
-        if now.st_size == then.st_size:
-            # An append sets mtime a moment before the size.
-            time.sleep(_APPEND_SECONDS)
-            now = os.fstat(self.descriptor)
-        if now.st_size <= then.st_size or self._read_tail() != self._tail:
-            raise ConflictError("another program rewrote the file while it was being read")
+    def _settle(self) -> None:
+        """Choose the version to read, and note how it ends."""
+        status = self.entry._status
+        for _ in range(_TRIES_TO_SETTLE):
+            self._latest, self._size = status, status.st_size
+            length = min(self._size, _TAIL_BYTES)
+            tail = os.pread(self._descriptor, length + 1, self._size - length)
+            self._tail = tail[:length]
+            if len(tail) == length and not (length and _may_be_half_appended(status)):
+                break
+            status = _status_between_writes(self._descriptor, status)
+            if _is_same(status, self._latest):
+                break
+        if self._latest is not self.entry._status:
+            self.entry = LocalEntry(self.entry.path, self._latest)
 
     def _take(self, count: int) -> bytes:
         with Translating(self.entry.path):
-            data = read_range(self.descriptor, self._position, count)
-            self._check_unchanged()
+            data = read_range(self._descriptor, self._position, count)
+            now = os.fstat(self._descriptor)
+            if not _is_same(now, self._latest):
+                self._check_only_appended(now, data)
+            self._bytes_read += count
+            is_last = self._position + count == self._size
+            # Comparing everything after each change would take quadratic time on a busy log.
+            if self._compared_at is not self._latest and (
+                is_last or self._bytes_read >= 2 * self._bytes_compared
+            ):
+                self._compare(self._pieces)
+                self._compared_at, self._bytes_compared = self._latest, self._bytes_read
+        if len(self._pieces) >= _MOST_PIECES:
+            del self._pieces[1::2]
+        is_kept = self._bytes_read <= _KEPT_BYTES
+        self._pieces.append((self._position, count, data if is_kept else _sample(data)))
         return data
 
+    def _check_only_appended(self, now: os.stat_result, data: bytes) -> None:
+        then = self._latest
+        if now.st_size == then.st_size and now.st_mtime_ns != then.st_mtime_ns:
+            # An append sets mtime a moment before the size.
+            time.sleep(_APPEND_SECONDS)
+            now = os.fstat(self._descriptor)
+            if now.st_size == then.st_size:
+                raise _rewritten()
+        if now.st_size < self._size:
+            raise _rewritten()
+        tail = self._size - len(self._tail), len(self._tail), self._tail
+        self._compare([tail, *self._pieces[:1], (self._position, len(data), data)])
+        self._latest = now
+
+    def _compare(self, pieces: list[tuple[int, int, bytes | int]]) -> None:
+        for offset, length, known in pieces:
+            found = read_range(self._descriptor, offset, length)
+            if known != (found if isinstance(known, bytes) else _sample(found)):
+                raise _rewritten()
+
     def close(self) -> None:
-        descriptor, self.descriptor = self.descriptor, -1
+        is_open, self._is_open, self._pieces = self._is_open, False, []
         super().close()
-        if descriptor >= 0:
-            os.close(descriptor)
+        if is_open:
+            databases.close(self._root, self.entry.path, self._descriptor, self.entry._status)
+
+
+def _sample(data: bytes) -> int:
+    return hash(data[::_SAMPLE_STEP])

@@ -11,19 +11,26 @@ from __future__ import annotations
 
 import errno
 import os
-import posixpath
 import stat
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from vfs_core import paths
 from vfs_core.adapter import LinkMet
-from vfs_core.adapters.local.directories import Closing, flush
-from vfs_core.adapters.local.failures import NAME_TOO_LONG
-from vfs_core.adapters.local.syscalls import linkless_open
-from vfs_core.errors import AccessDeniedError, InvalidPathError, NotFoundError, StorageError
+from vfs_core.adapters.local.descriptors import Descriptor, open_in
+from vfs_core.adapters.local.directories import flush
+from vfs_core.adapters.local.failures import BAD_NAME, NAME_TOO_LONG
+from vfs_core.adapters.local.syscalls import HOW, Openat2, failure, openat2
+from vfs_core.errors import (
+    AccessDeniedError,
+    InvalidPathError,
+    NotFoundError,
+    StorageError,
+    VFSError,
+)
 
 Confinement: TypeAlias = Literal["auto", "walk"]
 
@@ -56,13 +63,22 @@ class Root:
         self._prefix = self.location.rstrip(b"/") + b"/"
         self._walks = confinement == "walk"
 
-    def open(self, path: str, flags: int) -> int:
-        open_path = None if self._walks else linkless_open()
-        if open_path is not None:
-            descriptor = open_path(self._prefix + path.encode("utf-8", "surrogateescape"), flags)
+    @cached_property
+    def _openat2(self) -> Openat2 | None:
+        return None if self._walks else openat2()
+
+    def __getstate__(self) -> dict[str, object]:
+        # The process that unpickles this may not have `openat2`.
+        return {name: value for name, value in vars(self).items() if name != "_openat2"}
+
+    def open(self, path: str, flags: int) -> Descriptor:
+        if self._openat2 is not None:
+            location = self._prefix + path.encode("utf-8", "surrogateescape")
+            how, size = HOW[flags]
+            descriptor = self._openat2(location, how, size)
             if descriptor >= 0:
                 return descriptor
-            if descriptor == -errno.ENOENT:
+            if failure(descriptor) == errno.ENOENT:
                 raise NotFoundError()
         return self._walk(path, flags)
 
@@ -72,21 +88,21 @@ class Root:
 
     def status(self, path: str) -> os.stat_result:
         """Return the `lstat` of `path`."""
-        if not path or (not self._walks and linkless_open()):
+        if not path or self._openat2 is not None:
             descriptor = self.open(path, ENTRY_ITSELF if path else TRAVERSAL)
             try:
                 return os.fstat(descriptor)
             finally:
-                os.close(descriptor)
+                descriptor.close()
         parent, name = split(path)
-        with Closing(self._walk(parent, TRAVERSAL)) as directory:
+        with self._walk(parent, TRAVERSAL) as directory:
             return os.lstat(name, dir_fd=directory)
 
     def is_not_made_yet(self, path: str, error: OSError) -> bool:
         """Whether `error` only means that `path` is the root, which the first write will create."""
         return not path and self.made_on_write and isinstance(error, FileNotFoundError)
 
-    def _walk(self, path: str, flags: int) -> int:
+    def _walk(self, path: str, flags: int) -> Descriptor:
         names = paths.encode(path).split(b"/") if path else []
         current = self._open_root(TRAVERSAL if names else flags)
         for depth, name in enumerate(names, 1):
@@ -95,21 +111,21 @@ class Root:
             except _Link as link:
                 raise self.link_met(paths.decode(b"/".join(names[:depth])), link.text) from None
             finally:
-                os.close(current)
+                current.close()
             current = inner
         return current
 
-    def _open_root(self, flags: int) -> int:
+    def _open_root(self, flags: int) -> Descriptor:
         try:
             return self._step(None, self.location, flags | os.O_DIRECTORY)
         except _Link:
             raise AccessDeniedError("the root has been replaced by a symbolic link") from None
 
     @staticmethod
-    def _step(directory: int | None, name: bytes, flags: int) -> int:
+    def _step(directory: int | None, name: bytes, flags: int) -> Descriptor:
         for _ in range(RETRIES):
             try:
-                return os.open(name, flags | os.O_NOFOLLOW, dir_fd=directory)
+                return open_in(directory, name, flags | os.O_NOFOLLOW)
             except OSError as error:
                 if error.errno not in _MAYBE_A_LINK:
                     raise
@@ -124,16 +140,40 @@ class Root:
 
     def link_met(self, link: str, text: bytes) -> LinkMet:
         """Build the `LinkMet` for `link`, resolving an absolute target that is inside the root."""
-        signal = LinkMet.at(link, paths.decode(text))
-        if text.startswith(b"/"):
-            target = posixpath.normpath(paths.decode(text))
+        return LinkMet.at(link, paths.decode(text), self._read_link, self._from_root)
+
+    def _read_link(self, path: str) -> str | None:
+        parent, name = split(path)
+        with suppress(OSError), self.open(parent, TRAVERSAL) as directory:
+            return paths.decode(os.readlink(name, dir_fd=directory))
+        return None
+
+    def _from_root(self, target: str) -> str | None:
+        """Return the absolute `target` relative to the root, or `None` if it leads elsewhere."""
+        while True:
+            target = "".join(f"/{name}" for name in target.split("/") if name not in ("", "."))
             for root in self._spellings:
                 if paths.is_within(target, root.rstrip("/")):
-                    signal.target = target[len(root) :].lstrip("/")
-                    break
-        return signal
+                    return target[len(root) :]
+            above, climbs, rest = f"{target}/".partition("/../")
+            if not climbs:
+                return None
+            target = paths.decode(os.path.realpath(paths.encode(above + climbs))) + "/" + rest
 
-    def open_nearest(self, path: str) -> tuple[str, int]:
+    def refuses_name(self, error: OSError, parent: str, directory: int) -> bool:
+        """Whether `error`, from making a name in the open `parent`, means that it is not allowed.
+
+        exFAT and Windows shares forbid characters such as `:`. Some say so with `ENOENT`, which
+        otherwise means that the directory has been removed.
+        """
+        if error.errno != errno.ENOENT or isinstance(error, VFSError):
+            return error.errno == errno.EINVAL
+        with suppress(OSError):
+            status = os.fstat(directory)
+            return status.st_nlink > 0 and os.path.samestat(status, self.status(parent))
+        return False
+
+    def open_nearest(self, path: str) -> tuple[str, Descriptor]:
         """Open `path` or its deepest existing ancestor. Return that path and its descriptor."""
         for candidate in (path, *paths.ancestors(path)):
             with suppress(FileNotFoundError):
@@ -158,13 +198,13 @@ class Root:
                 os.mkdir(location)
             with (
                 suppress(PermissionError),
-                Closing(os.open(os.path.dirname(location), DIRECTORY)) as above,
+                open_in(None, os.path.dirname(location), DIRECTORY) as above,
             ):
                 flush(above)
 
     def open_or_make(
         self, path: str, durable: bool, *, mode: int | None = None, parent_mode: int | None = None
-    ) -> int:
+    ) -> Descriptor:
         """Return a descriptor of the directory `path`, creating it and its parents if missing."""
         with suppress(FileNotFoundError):
             return self.open(path, DIRECTORY)
@@ -176,19 +216,23 @@ class Root:
             with suppress(FileNotFoundError, _Link):
                 for depth, name in enumerate(missing, 1):
                     wanted = mode if depth == len(missing) else parent_mode
-                    with Closing(current) as above:
+                    with current as above:
                         reached = paths.join(reached, name)
                         current = self._make_in(above, reached, wanted, durable)
                 return current
         raise kept_changing()
 
-    def _make_in(self, above: int, path: str, mode: int | None, durable: bool) -> int:
+    def _make_in(self, above: int, path: str, mode: int | None, durable: bool) -> Descriptor:
         name = split(path)[1]
         try:
             os.mkdir(name, 0o777 if mode is None else 0o700, dir_fd=above)
             is_new = True
         except FileExistsError:
             is_new = False
+        except OSError as error:
+            if self.refuses_name(error, paths.parent(path), above):
+                raise InvalidPathError(BAD_NAME, path=path) from None
+            raise
         directory = self._step(above, name, DIRECTORY)
         try:
             if is_new:
@@ -198,7 +242,7 @@ class Root:
             if durable:
                 flush(above)
         except BaseException:
-            os.close(directory)
+            directory.close()
             raise
         return directory
 
@@ -225,7 +269,7 @@ class Root:
     def flush_all(self, directories: Sequence[str]) -> None:
         for path in directories:
             # A missing directory has been moved or removed by a later change.
-            with suppress(FileNotFoundError), Closing(self.open(path, DIRECTORY)) as directory:
+            with suppress(FileNotFoundError), self.open(path, DIRECTORY) as directory:
                 flush(directory)
 
 
@@ -244,7 +288,7 @@ def check_names(path: str) -> None:
     """Refuse a name that is too long, before any directory is made for it."""
     spelled = path if sys.platform == "darwin" else paths.encode(path).decode("latin-1")
     if len(spelled) > _MAX_NAME and max(map(len, spelled.split("/"))) > _MAX_NAME:
-        raise InvalidPathError(NAME_TOO_LONG)
+        raise InvalidPathError(NAME_TOO_LONG, path=path)
 
 
 def kept_changing() -> StorageError:

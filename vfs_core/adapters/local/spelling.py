@@ -9,7 +9,8 @@ from contextlib import suppress
 from vfs_core import paths
 from vfs_core.adapter import LinkMet
 from vfs_core.adapters.local import syscalls
-from vfs_core.adapters.local.directories import Closing, lstat_or_none
+from vfs_core.adapters.local.descriptors import Descriptor, open_in
+from vfs_core.adapters.local.directories import lstat_or_none
 from vfs_core.adapters.local.root import DIRECTORY, Root
 from vfs_core.adapters.local.temporary import probe_directory
 
@@ -41,7 +42,7 @@ def is_one_entry(directory: int, name: bytes, other: bytes) -> bool:
 
 def _is_same_in(root: Root, parent: str, name: str, other: str) -> bool:
     reached, directory = _open_nearest(root, parent)
-    with Closing(directory):
+    with directory:
         if syscalls.compares_bytes(directory):
             return False
         one, two = paths.encode(name), paths.encode(other)
@@ -59,7 +60,7 @@ def _is_same_in(root: Root, parent: str, name: str, other: str) -> bool:
         return bool(_ignores_ascii_case(directory)) and name.lower() == other.lower()
 
 
-def _open_nearest(root: Root, path: str) -> tuple[bool, int]:
+def _open_nearest(root: Root, path: str) -> tuple[bool, Descriptor]:
     """Open `path`, or the directory whose rules it would inherit. Say whether it is `path`."""
     for candidate in (path, *paths.ancestors(path), ""):
         with suppress(FileNotFoundError, NotADirectoryError, LinkMet):
@@ -67,7 +68,7 @@ def _open_nearest(root: Root, path: str) -> tuple[bool, int]:
     above = os.path.dirname(root.location)
     while not os.path.isdir(above):
         above = os.path.dirname(above)
-    return False, os.open(above, DIRECTORY)
+    return False, open_in(None, above, DIRECTORY)
 
 
 def _differ_in_ascii_case(name: str, other: str) -> bool:

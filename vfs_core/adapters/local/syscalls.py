@@ -7,8 +7,11 @@ import os
 import struct
 import sys
 from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from functools import cache, partial
+from typing import TYPE_CHECKING, TypeAlias
+
+from vfs_core.adapters.local.descriptors import Descriptor, failed, open_in
 
 if TYPE_CHECKING:
     from ctypes import CDLL
@@ -35,34 +38,62 @@ def _libc() -> CDLL | None:
         return None
 
 
-@cache
-def linkless_open() -> Callable[[bytes, int], int] | None:
-    """Return an `open` that refuses a link anywhere in the path, and returns `-errno` on failure.
+class _How(dict[int, tuple[bytes, object]]):
+    def __missing__(self, flags: int) -> tuple[bytes, object]:
+        from ctypes import c_long
 
-    Return `None` without `openat2`: it needs Linux 5.6, and a sandbox may forbid it.
-    """
+        how = struct.pack("QQQ", flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+        self[flags] = how, c_long.from_param(len(how))
+        return self[flags]
+
+
+#: By `open` flags, a `struct open_how` that refuses a link anywhere in the path, and its size.
+HOW = _How()
+#: Takes an absolute path, then `*HOW[flags]`. Give a negative result to `failure`.
+Openat2: TypeAlias = Callable[[bytes, bytes, object], Descriptor]
+
+
+@cache
+def openat2() -> Openat2 | None:
+    """Return `openat2`, or `None`: it needs Linux 5.6, and a sandbox may forbid it."""
     libc = _libc()
     if libc is None:
         return None
-    from ctypes import c_long, get_errno
+    from ctypes import c_long
 
-    syscall = libc.syscall
+    syscall = libc["syscall"]
+    syscall.restype = Descriptor
     # Converted once, since converting arguments costs as much as the call.
-    number, anywhere, size = (c_long.from_param(value) for value in (_OPENAT2, _AT_FDCWD, 24))
-
-    @cache
-    def how(flags: int) -> bytes:
-        return struct.pack("QQQ", flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
-
-    def open_path(path: bytes, flags: int) -> int:
-        descriptor: int = syscall(number, anywhere, path, how(flags), size)
-        return descriptor if descriptor >= 0 else -get_errno()
-
-    probe = open_path(b"/", os.O_PATH)
+    call = partial(syscall, c_long.from_param(_OPENAT2), c_long.from_param(_AT_FDCWD))
+    probe = call(b"/", *HOW[os.O_PATH])
     if probe < 0:
+        failure(probe)
         return None
-    os.close(probe)
-    return open_path
+    probe.close()
+    return call
+
+
+def failure(result: Descriptor) -> int:
+    """Return the `errno` of the `openat2` call that has just returned the negative `result`."""
+    failed(result)
+    number: int = sys.modules["ctypes"].get_errno()
+    return number
+
+
+def is_mount_point(directory: int, name: bytes) -> bool:
+    """Whether something is mounted on `name`, as a single file can be in a container."""
+    with suppress(OSError, IndexError):
+        if os.lstat(name, dir_fd=directory).st_dev != os.fstat(directory).st_dev:
+            return True
+        if sys.platform == "linux":
+            with open_in(directory, name, os.O_PATH | os.O_NOFOLLOW) as entry:
+                return _mount_id(entry) != _mount_id(directory)
+    return False
+
+
+def _mount_id(descriptor: int) -> bytes:
+    with open(f"/proc/self/fdinfo/{descriptor:d}", "rb") as details:
+        return details.read().split(b"mnt_id:")[1].split()[0]
 
 
 def disk_type(descriptor: int) -> int | None:

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from vfs_core import paths
-from vfs_core.adapters.local import syscalls
-from vfs_core.adapters.local.directories import Closing, try_lock, unlock
+from vfs_core.adapters.local import journal, syscalls
+from vfs_core.adapters.local.descriptors import open_in
+from vfs_core.adapters.local.directories import try_lock, unlock, write_all
 from vfs_core.adapters.local.root import DIRECTORY, READING, RETRIES, kept_changing
 
 _SWEEP_EVERY_SECONDS = 60
@@ -32,7 +33,7 @@ class TemporaryFile:
         for _ in range(RETRIES):
             self._name = paths.temporary_name().encode()
             self._locked: bool | None = False
-            self.descriptor = os.open(self._name, flags, mode, dir_fd=directory)
+            self.descriptor = open_in(directory, self._name, flags, mode)
             try:
                 self._locked = try_lock(self.descriptor)
                 self.status = os.fstat(self.descriptor)
@@ -46,9 +47,7 @@ class TemporaryFile:
         raise kept_changing()
 
     def write(self, data: bytes | memoryview) -> None:
-        written = os.write(self.descriptor, data)
-        while written < len(data):
-            written += os.write(self.descriptor, memoryview(data)[written:])
+        write_all(self.descriptor, data)
 
     def write_sparse(self, data: bytes) -> None:
         """As `write`, but leave long runs of zeros as holes."""
@@ -88,7 +87,7 @@ class TemporaryFile:
             elif self._locked:
                 unlock(self.descriptor)
         finally:
-            os.close(self.descriptor)
+            self.descriptor.close()
 
 
 @contextmanager
@@ -96,7 +95,7 @@ def probe_directory(directory: int) -> Iterator[int]:
     """Make a temporary directory in which to try out names, as empty directories."""
     name = paths.temporary_name()
     os.mkdir(name, 0o700, dir_fd=directory)
-    with Closing(os.open(name, DIRECTORY | os.O_NOFOLLOW, dir_fd=directory)) as probe:
+    with open_in(directory, name, DIRECTORY | os.O_NOFOLLOW) as probe:
         try:
             try_lock(probe)
             yield probe
@@ -113,9 +112,16 @@ def _remove_probe(directory: int, name: str, probe: int) -> None:
 def remove_leftovers(directory: int) -> None:
     """Remove the temporary files that crashed writers left in `directory`."""
     for name in filter(paths.is_temporary, os.listdir(directory)):
+        if name.startswith(journal.PREFIX):
+            if try_lock(directory):
+                try:
+                    journal.repair(directory, name)
+                finally:
+                    unlock(directory)
+            continue
         with (
             suppress(OSError),
-            Closing(os.open(name, READING | os.O_NOFOLLOW, dir_fd=directory)) as leftover,
+            open_in(directory, name, READING | os.O_NOFOLLOW) as leftover,
         ):
             if not try_lock(leftover, shared=True):
                 continue

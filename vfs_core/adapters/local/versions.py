@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from vfs_core._support.concurrency import attempts, new_lock
-from vfs_core.adapters.local.directories import Closing
-from vfs_core.adapters.local.reader import is_settled, version_of
+from vfs_core.adapters.local.descriptors import open_in
+from vfs_core.adapters.local.entry import is_settled, version_of
 from vfs_core.adapters.local.root import ENTRY_ITSELF
 
 #: The resolutions that a disk's timestamps may have, up to FAT's two seconds.
@@ -116,13 +116,13 @@ class HardLinks:
     @contextmanager
     def _watching(self, directory: int, name: bytes) -> Iterator[None]:
         try:
-            descriptor = os.open(name, ENTRY_ITSELF, dir_fd=directory)
+            descriptor = open_in(directory, name, ENTRY_ITSELF)
         except OSError:
             descriptor = None
         if descriptor is None:
             yield
             return
-        with Closing(descriptor), self._lock:
+        with descriptor, self._lock:
             before = os.fstat(descriptor)
             yield
             with suppress(OSError):

@@ -11,10 +11,17 @@ from itertools import takewhile
 from vfs_core import paths
 from vfs_core.adapter import Adapter, WriteOptions, require_replaceable
 from vfs_core.adapters.local import permissions, versions, xattrs
-from vfs_core.adapters.local.directories import Closing, Locked, flush, lstat_or_none
-from vfs_core.adapters.local.failures import NOT_A_FILE, READ_ONLY, Landed
+from vfs_core.adapters.local.descriptors import Descriptor
+from vfs_core.adapters.local.directories import Locked, flush, lstat_or_none
+from vfs_core.adapters.local.entry import LocalEntry
+from vfs_core.adapters.local.failures import (
+    BAD_NAME,
+    NOT_A_FILE,
+    READ_ONLY,
+    Landed,
+    refuse_if_mounted,
+)
 from vfs_core.adapters.local.permissions import UNCHANGED, Permissions
-from vfs_core.adapters.local.reader import LocalEntry
 from vfs_core.adapters.local.root import (
     DIRECTORY,
     RETRIES,
@@ -28,6 +35,7 @@ from vfs_core.entries import mode_with
 from vfs_core.errors import (
     AccessDeniedError,
     ConflictError,
+    InvalidPathError,
     IsDirectoryError,
     NotFoundError,
     UnsupportedError,
@@ -70,13 +78,13 @@ class PendingWrite:
                 self.file = TemporaryFile(self._directory, self._initial_mode())
                 return
             except BaseException as error:
-                os.close(self._directory)
+                self._directory.close()
                 # Retry if the directory was empty and someone has just removed it.
                 if not isinstance(error, FileNotFoundError):
                     raise
         raise kept_changing()
 
-    def _open_directory(self) -> tuple[str, int]:
+    def _open_directory(self) -> tuple[str, Descriptor]:
         try:
             return self._parent, self._root.open(self._parent, DIRECTORY)
         except FileNotFoundError:
@@ -88,7 +96,7 @@ class PendingWrite:
         # The parents' mode may be what keeps the file private, so create them before the file.
         return self._parent, self._open_or_make_parent()
 
-    def _open_or_make_parent(self) -> int:
+    def _open_or_make_parent(self) -> Descriptor:
         mode = self._options.parent_mode
         return self._root.open_or_make(self._parent, self._durable, mode=mode, parent_mode=mode)
 
@@ -131,8 +139,11 @@ class PendingWrite:
             try:
                 if self._temporary_parent == self._parent and not streamed and not attempt:
                     return self._rename_into_place(self._directory, True, flush_directory)
-                with Closing(self._reopen_parent()) as directory:
+                with self._reopen_parent() as directory:
                     return self._rename_into_place(directory, not streamed, flush_directory)
+            except InvalidPathError:
+                self._remove_new_parents()
+                raise
             except FileNotFoundError as error:
                 if not self.file.exists():
                     raise ConflictError("the directory was removed during the write") from None
@@ -147,10 +158,10 @@ class PendingWrite:
     def _remove_new_parents(self) -> None:
         for path in takewhile(self._temporary_parent.__ne__, paths.ancestors(self._path)):
             parent, name = split(path)
-            with suppress(OSError), Closing(self._root.open(parent, DIRECTORY)) as directory:
+            with suppress(OSError), self._root.open(parent, DIRECTORY) as directory:
                 os.rmdir(name, dir_fd=directory)
 
-    def _reopen_parent(self) -> int:
+    def _reopen_parent(self) -> Descriptor:
         if self._options.if_version is None and self.file.exists():
             return self._open_or_make_parent()
         try:
@@ -223,7 +234,7 @@ class PendingWrite:
             elif found is not None:
                 versions.advance_ctime(descriptor, os.fstat(descriptor), found)
             with self._links.changing(directory, self._name, found):
-                self.file.rename(directory, self._name, replace=options.overwrite)
+                self._rename(directory)
             with Landed(self._path):
                 # Renaming changes ctime, and so the version.
                 entry = LocalEntry(self._path, os.fstat(descriptor))
@@ -238,8 +249,17 @@ class PendingWrite:
                     flush(directory)
         return entry
 
+    def _rename(self, directory: int) -> None:
+        try:
+            self.file.rename(directory, self._name, replace=self._options.overwrite)
+        except OSError as error:
+            refuse_if_mounted(error, directory, self._name)
+            if self._root.refuses_name(error, self._parent, directory) and self.file.exists():
+                raise InvalidPathError(BAD_NAME, path=self._path) from None
+            raise
+
     def close(self) -> None:
-        with Landed(self._path), Closing(self._directory):
+        with Landed(self._path), self._directory:
             self.file.close()
 
 

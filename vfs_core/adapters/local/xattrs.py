@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from vfs_core.adapters.local.directories import Closing
+from vfs_core.adapters.local.descriptors import open_in
 from vfs_core.adapters.local.root import READING
 
 ACL = "system.posix_acl_access"
@@ -53,7 +53,7 @@ def read_in(directory: int, name: bytes) -> dict[str, bytes]:
     with suppress(OSError):
         return read(b"/proc/self/fd/%d/%b" % (directory, name))
     try:
-        with Closing(os.open(name, READING | os.O_NOFOLLOW, dir_fd=directory)) as descriptor:
+        with open_in(directory, name, READING | os.O_NOFOLLOW) as descriptor:
             return read(descriptor)
     except (PermissionError, FileNotFoundError):
         return {ACL: b""}

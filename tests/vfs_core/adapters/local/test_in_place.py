@@ -1,8 +1,10 @@
 """Appending and cutting back in place, and files with several names."""
 
 import errno
+import fcntl
 import multiprocessing
 import os
+import signal
 
 import pytest
 
@@ -127,6 +129,55 @@ def test_the_entry_of_an_append_does_not_cover_a_line_logged_just_after_it(
     assert entry.size == 2
     with pytest.raises(ConflictError):
         store.truncate("log", 1, entry.version)
+
+
+def die_halfway_through_an_append(store, path, data):
+    def write(descriptor, part, real=os.write):
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND:
+            real(descriptor, part[: len(part) // 2])
+            os.kill(os.getpid(), signal.SIGKILL)
+        return real(descriptor, part)
+
+    def work():
+        os.write = write
+        store.append(path, data)
+
+    writer = multiprocessing.get_context("fork").Process(target=work)
+    writer.start()
+    writer.join()
+    assert writer.exitcode == -signal.SIGKILL
+
+
+@pytest.mark.parametrize("logged", [b"", b"a logger's line"])
+@pytest.mark.parametrize("tidy", ["append", "write", "prune"])
+def test_half_an_append_is_removed_after_a_crash_unless_others_wrote_after_it(
+    store, root, tidy, logged
+):
+    store.write("log", b"1")
+    die_halfway_through_an_append(store, "log", b"2" * 8000)
+    with open(root / "log", "ab") as logger:
+        logger.write(logged)
+    fs = open_filesystem(root, durable=False)
+    assert [entry.path for entry in fs.list_contents()] == ["log"]
+    if tidy == "append":
+        store.append("log", b"")
+    elif tidy == "write":
+        fs.write("other", b"")
+    else:
+        fs.prune()
+    assert fs.read("log") == b"1" + (logged and b"2" * 4000 + logged)
+    assert list(root.glob("*.tmp")) == []
+
+
+@pytest.mark.parametrize(("size", "count"), [(10, 1), (10_000, 2)])
+def test_an_append_is_flushed_last_and_at_most_twice(root, monkeypatch, size, count):
+    store, flushed = LocalAdapter(root), []
+    store.write("log", b"1")
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.append(os.fstat(descriptor)))
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", -1, raising=False)
+    store.append("log", bytes(size))
+    assert len(flushed) == count and flushed[-1] == (root / "log").stat()
+    assert os.listdir(root) == ["log"]
 
 
 def linked(store, root, *names):

@@ -86,6 +86,45 @@ def test_a_link_inside_the_root_works_and_stays_a_link(fs, root, absolute):
     assert all((root / link).is_symlink() for link in ("file", "folder", "dangling"))
 
 
+def test_dots_after_a_link_climb_from_where_it_leads(fs, root):
+    fs.write_many({"t/conf": b"top", "t/releases/conf": b"releases", "t/releases/1/x": b""})
+    targets = {
+        "cur": "releases/1",
+        "absolute-cur": f"{root}/t/cur",
+        "a": "cur/../conf",
+        "b": "absolute-cur/./../conf",
+        "c": f"{root}/t/cur/../../conf",
+        "d": "releases/../cur/../1/../conf",
+        "e": f"{root.parent}/beside/../root/t/conf",
+    }
+    (root.parent / "beside").mkdir()
+    for name, target in targets.items():
+        (root / "t" / name).symlink_to(target)
+    for name in "abcde":
+        expected = (root / "t" / name).read_bytes()
+        assert fs.read(f"t/{name}") == fs.scoped("t").read(name) == expected
+    memory = open_filesystem("memory://")
+    copy_between_filesystems(fs, "t", memory, "t")
+    for other in (memory, fs.at(fs.commit()), fs.draft()):
+        assert other.read("t/a") == other.read("t/d") == b"releases"
+    fs.write("t/a", b"written")
+    assert (root / "t/releases/conf").read_bytes() == b"written"
+
+
+def test_dots_after_a_link_reveal_nothing_beyond_a_scope_or_the_root(fs, root, outside):
+    (root / "theirs").symlink_to("d")
+    (root / "d/out").symlink_to(outside)
+    targets = {"a": "../theirs/../d/f", "b": "../none/../d/f", "c": "out/../f", "loop": "loop/../f"}
+    for name, target in targets.items():
+        (root / "d" / name).symlink_to(target)
+    assert fs.read("d/a") == b"inside"
+    for name in "abc":
+        with pytest.raises(AccessDeniedError):
+            fs.scoped("d").read(name)
+    with pytest.raises(InvalidPathError, match="levels"):
+        fs.read("d/loop")
+
+
 def test_the_root_may_be_a_link(root):
     alias = root.with_name("alias")
     alias.symlink_to(root)
@@ -213,7 +252,9 @@ def swapped_after(system_calls, real, outside):
         sys.setprofile(None)
 
 
-def test_a_link_swapped_in_at_any_step_never_leads_outside(fs, root, outside):
+def test_a_link_swapped_in_at_any_step_never_leads_outside(fs, root, outside, monkeypatch):
+    # A flush takes no path, and waiting for thousands would take most of the time.
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     for name, call in calls_through_d(fs).items():
         for step in itertools.count(1):
             shutil.rmtree(root)

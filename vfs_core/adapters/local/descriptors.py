@@ -1,0 +1,52 @@
+"""File descriptors that cannot leak, even if a `KeyboardInterrupt` arrives between two steps."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import Self
+
+
+class Descriptor(int):
+    """A descriptor, which a `with` block closes. Never pass one to `os.close`.
+
+    An interrupt can skip any Python code that would close it, so it also closes when it is
+    garbage-collected. Closing changes its class, so that normally no finalizer runs: one would
+    swallow an interrupt that arrived during it.
+    """
+
+    __slots__ = ()
+
+    def close(self) -> None:
+        self.__class__ = _Closed  # type: ignore[assignment]
+        os.close(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if self >= 0:
+            os.close(self)
+
+
+class _Closed(int):
+    __slots__ = ()
+
+    def close(self) -> None:
+        pass
+
+
+def failed(result: Descriptor) -> None:
+    """Discard the negative `result` of an open that failed, without running its finalizer."""
+    result.__class__ = _Closed  # type: ignore[assignment]
+
+
+def open_in(directory: int | None, name: bytes | str, flags: int, mode: int = 0o777) -> Descriptor:
+    """As `os.open` with `dir_fd`."""
+    # `map` hands the number over within C, where no signal handler can run.
+    return next(
+        map(Descriptor, map(partial(os.open, dir_fd=directory), (name,), (flags,), (mode,)))
+    )
