@@ -25,7 +25,8 @@ class Descriptor(int):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        self.__class__ = _Closed  # type: ignore[assignment]
+        os.close(self)
 
     def __del__(self) -> None:
         if self >= 0:
@@ -47,6 +48,5 @@ def failed(result: Descriptor) -> None:
 def open_in(directory: int | None, name: bytes | str, flags: int, mode: int = 0o777) -> Descriptor:
     """As `os.open` with `dir_fd`."""
     # `map` hands the number over within C, where no signal handler can run.
-    return next(
-        map(Descriptor, map(partial(os.open, dir_fd=directory), (name,), (flags,), (mode,)))
-    )
+    [descriptor] = map(Descriptor, map(partial(os.open, name, flags, dir_fd=directory), (mode,)))
+    return descriptor

@@ -13,7 +13,6 @@ from vfs_core.adapters.local.descriptors import Descriptor, open_in
 from vfs_core.adapters.local.directories import Locked, flush, lstat_or_none
 from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.adapters.local.failures import NOT_A_FILE, READ_ONLY, Landed
-from vfs_core.adapters.local.reader import PAGE_BYTES
 from vfs_core.adapters.local.root import DIRECTORY, WRITING, Root, split
 from vfs_core.adapters.local.versions import HardLinks, advance_ctime
 from vfs_core.errors import (
@@ -25,10 +24,13 @@ from vfs_core.errors import (
     UnsupportedError,
 )
 
+#: The least page size. During one `write` call, a file grows to one page boundary after another.
+_PAGE_BYTES = 4096
+
 
 def append(root: Root, path: str, data: bytes, durable: bool) -> LocalEntry | None:
     def add(directory: int, descriptor: int, before: os.stat_result) -> tuple[LocalEntry, bool]:
-        can_tear = before.st_size % PAGE_BYTES + len(data) > PAGE_BYTES
+        can_tear = before.st_size % _PAGE_BYTES + len(data) > _PAGE_BYTES
         try:
             if can_tear:
                 journal.begin(directory, split(path)[1], before, data, durable)

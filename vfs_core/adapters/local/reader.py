@@ -15,8 +15,6 @@ from vfs_core.adapters.local.failures import Translating
 from vfs_core.adapters.local.root import READING, Root
 from vfs_core.errors import ConflictError
 
-#: The least page size. During one `write` call, a file grows to one page boundary after another.
-PAGE_BYTES = 4096
 #: Linux returns no more from one call, and macOS refuses to be asked for 2 GiB.
 _MOST_PER_CALL = 2**31 - 2**16
 #: A shorter read is checked for a change only if its file is recent or its length has changed.
@@ -24,6 +22,7 @@ _ALWAYS_CHECKED_BYTES = 256 * 1024
 _RECENT_SECONDS = 0.25
 #: In bytes a second. It bounds how long ago a write that is still going on can have begun.
 _SLOWEST_WRITE = 10 * 2**20
+_SQLITE_INITIAL = SQLITE_HEADER[0]
 _RETRY_SECONDS = 0.02
 _APPEND_SECONDS = 0.02
 _TAIL_BYTES = 256
@@ -38,35 +37,32 @@ _MOST_PIECES = 8192
 def read(root: Root, path: str, offset: int, length: int | None) -> tuple[LocalEntry, bytes]:
     """Read part or all of one version of a file. A quiet small file takes four system calls."""
     descriptor = databases.open_file(root, path) if databases.kept else root.open(path, READING)
-    status, data = None, b""
+    entry = LocalEntry(path, status := os.fstat(descriptor))
+    size, data = entry._size, b""
     try:
-        status = os.fstat(descriptor)
-        entry = LocalEntry(path, status)
         if entry._kind != "file":
             raise not_a_file(entry)
         # Asking for one byte more than there is shows whether the file has grown.
-        count = entry._size - offset
+        count = size - offset
         asked = count + 1
         if length is not None and length < count:
             count = asked = length
         if count <= 0:
             return entry, data
-        if count < _ALWAYS_CHECKED_BYTES:
-            data = os.pread(descriptor, asked, offset)
-            if len(data) == count and (
-                status.st_mtime_ns != status.st_ctime_ns
-                or time.time() - status.st_mtime > _RECENT_SECONDS
-            ):
+        if count < _ALWAYS_CHECKED_BYTES and (
+            time.time() - status.st_mtime > _RECENT_SECONDS
+            or status.st_mtime_ns != status.st_ctime_ns
+        ):
+            if len(data := os.pread(descriptor, asked, offset)) == count:
                 return entry, data
         else:
+            _wait_for_write(descriptor, status)
             data = read_range(descriptor, offset, count)
-        if len(data) == count and _is_same(_status_between_writes(descriptor, status), status):
-            return entry, data
+            if len(data) == count and _is_same(os.fstat(descriptor), status):
+                return entry, data
     finally:
-        if (
-            status is None
-            or (size := status.st_size) & ODD_SIZE
-            or (size < SHARED_MEMORY_BYTES and 0 < size == len(data) and data[:16] != SQLITE_HEADER)
+        if size & ODD_SIZE or (
+            data and not offset and size < SHARED_MEMORY_BYTES and data[0] != _SQLITE_INITIAL
         ):
             descriptor.close()
         else:
@@ -102,22 +98,18 @@ def _is_same(one: os.stat_result, other: os.stat_result) -> bool:
     )
 
 
-def _may_be_half_appended(status: os.stat_result) -> bool:
-    # A write in place sets both times at once. A rename or a change of mode sets only one.
-    return (
-        not status.st_size % PAGE_BYTES
-        and status.st_mtime_ns == status.st_ctime_ns
-        and time.time() - status.st_mtime < _RECENT_SECONDS + status.st_size / _SLOWEST_WRITE
-    )
-
-
-def _status_between_writes(descriptor: int, earlier: os.stat_result) -> os.stat_result:
-    """Return a new status, after waiting for any append that `earlier` shows half of."""
-    if _may_be_half_appended(earlier):
-        # Looking for a hole takes the kernel's lock on the file, which a write holds throughout.
-        with suppress(OSError):
-            os.lseek(descriptor, max(earlier.st_size - 1, 0), os.SEEK_HOLE)
-    return os.fstat(descriptor)
+def _wait_for_write(descriptor: int, status: os.stat_result) -> bool:
+    """If `status` may have been taken during a `write` call, wait for its end and return `True`."""
+    # A write in place sets both times as it starts. A rename or a change of mode sets only one.
+    if (
+        status.st_mtime_ns != status.st_ctime_ns
+        or time.time() - status.st_mtime > _RECENT_SECONDS + status.st_size / _SLOWEST_WRITE
+    ):
+        return False
+    # Looking for data takes the kernel's lock on the file, which a write holds throughout.
+    with suppress(OSError):
+        os.lseek(descriptor, 0, os.SEEK_DATA)
+    return True
 
 
 def _rewritten() -> ConflictError:
@@ -156,12 +148,13 @@ class LocalReader(SizedReader):
         status = self.entry._status
         for _ in range(_TRIES_TO_SETTLE):
             self._latest, self._size = status, status.st_size
+            is_recent = _wait_for_write(self._descriptor, status)
             length = min(self._size, _TAIL_BYTES)
             tail = os.pread(self._descriptor, length + 1, self._size - length)
             self._tail = tail[:length]
-            if len(tail) == length and not (length and _may_be_half_appended(status)):
+            if len(tail) == length and not is_recent:
                 break
-            status = _status_between_writes(self._descriptor, status)
+            status = os.fstat(self._descriptor)
             if _is_same(status, self._latest):
                 break
         if self._latest is not self.entry._status:
@@ -191,6 +184,7 @@ class LocalReader(SizedReader):
         then = self._latest
         if now.st_size == then.st_size and now.st_mtime_ns != then.st_mtime_ns:
             # An append sets mtime a moment before the size.
+            _wait_for_write(self._descriptor, now)
             time.sleep(_APPEND_SECONDS)
             now = os.fstat(self._descriptor)
             if now.st_size == then.st_size:

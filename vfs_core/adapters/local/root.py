@@ -15,7 +15,6 @@ import stat
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Literal, TypeAlias
 
 from vfs_core import paths
@@ -23,7 +22,7 @@ from vfs_core.adapter import LinkMet
 from vfs_core.adapters.local.descriptors import Descriptor, open_in
 from vfs_core.adapters.local.directories import flush
 from vfs_core.adapters.local.failures import BAD_NAME, NAME_TOO_LONG
-from vfs_core.adapters.local.syscalls import HOW, Openat2, failure, openat2
+from vfs_core.adapters.local.syscalls import HOW, failure, openat2
 from vfs_core.errors import (
     AccessDeniedError,
     InvalidPathError,
@@ -62,18 +61,22 @@ class Root:
         self._spellings = (paths.decode(self.location), paths.decode(os.path.abspath(location)))
         self._prefix = self.location.rstrip(b"/") + b"/"
         self._walks = confinement == "walk"
-
-    @cached_property
-    def _openat2(self) -> Openat2 | None:
-        return None if self._walks else openat2()
+        self._openat2 = None if self._walks else openat2()
 
     def __getstate__(self) -> dict[str, object]:
-        # The process that unpickles this may not have `openat2`.
-        return {name: value for name, value in vars(self).items() if name != "_openat2"}
+        return {**vars(self), "_openat2": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        # This process may not have `openat2`, though the one that pickled the root did.
+        self._openat2 = None if self._walks else openat2()
 
     def open(self, path: str, flags: int) -> Descriptor:
         if self._openat2 is not None:
-            location = self._prefix + path.encode("utf-8", "surrogateescape")
+            try:
+                location = self._prefix + path.encode()
+            except UnicodeEncodeError:
+                location = self.host_path(path)
             how, size = HOW[flags]
             descriptor = self._openat2(location, how, size)
             if descriptor >= 0:

@@ -49,6 +49,8 @@ def read(file: int | bytes) -> dict[str, bytes]:
 
 def read_in(directory: int, name: bytes) -> dict[str, bytes]:
     """As `read`, for a name in an open directory. An ACL that cannot be read is given as `b""`."""
+    if sys.platform != "linux":
+        return {}
     # Going through /proc needs no permission to read the file, and does not open it.
     with suppress(OSError):
         return read(b"/proc/self/fd/%d/%b" % (directory, name))

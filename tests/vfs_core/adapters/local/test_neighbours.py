@@ -9,6 +9,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -81,6 +82,19 @@ def test_a_read_that_overlaps_a_rewrite_gives_one_version(fs, tmp_path, monkeypa
     monkeypatch.setattr(reader, "_RECENT_SECONDS", 60)
     monkeypatch.setattr(os, "pread", overlapped)
     assert fs.read("a") == b"n" * (size + longer)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other kernels lock files in other ways")
+def test_a_reader_sees_all_of_an_append_or_none(tmp_path):
+    store, record = LocalAdapter(tmp_path, durable=False), bytes(1_000_003)
+    store.write("log", b"")
+    with ThreadPoolExecutor(1) as pool:
+        appends = [pool.submit(store.append, "log", record) for _ in range(20)]
+        while not appends[-1].done():
+            entry, file = store.open("log")
+            file.close()
+            assert entry.size % len(record) == store.read("log", 0, 1)[0].size % len(record) == 0
+    assert appends[-1].result().size == 20 * len(record)
 
 
 def test_no_call_asks_for_two_gibibytes(monkeypatch):
