@@ -566,9 +566,10 @@ class Filesystem:
     ) -> Filesystem:
         """Return a view that raises `LimitError` rather than grow past a limit.
 
-        `max_bytes` and `max_files` limit the files, and `max_history_bytes` the history. A delete
-        is never refused. The view keeps its own count, so make it once and share it. Changes that
-        bypass it are noticed at the next recount, about a minute later.
+        `max_bytes` and `max_files` limit the files, and in proportion the directories and links.
+        `max_history_bytes` limits the history. A delete is never refused. The count is kept with
+        the history, so the limits hold across all views, processes and machines; without history,
+        within this process. A write that bypasses the quota counts from the next listing.
         """
         return Filesystem._over(
             self._stack.with_quota(

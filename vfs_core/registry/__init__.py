@@ -17,7 +17,7 @@ from vfs_core._support.concurrency import new_lock
 from vfs_core.errors import ConfigError, NotDirectoryError, NotFoundError
 from vfs_core.filesystem import Filesystem
 from vfs_core.paths import PathLike
-from vfs_core.registry.assembly import Assembly, restricted_as_defined
+from vfs_core.registry.assembly import Assembly, count_home, restricted_as_defined
 from vfs_core.registry.definitions import Config, with_members
 from vfs_core.registry.separation import require_separate
 from vfs_core.registry.settings import Setting, checked_id, suggestion
@@ -188,7 +188,6 @@ class Registry:
                 with suppress(ConfigError):
                     self._assembly.erase([defaults[name]], tenant)
         finally:
-            self._assembly.forget_counts(tenant)
             self._cache.forget(None, tenant)
 
     def close(self) -> None:
@@ -242,8 +241,9 @@ class Registry:
             point: self.get(member, tenant=tenant, unrestricted=unrestricted)
             for point, member in definition.mounts.items()
         }
+        home = count_home(name, tenant, definitions, members) if definition.quota else None
         try:
-            return self._assembly.build(definition, tenant, members, unrestricted), False
+            return self._assembly.build(definition, tenant, members, unrestricted, home), False
         except (ConfigError, NotFoundError, NotDirectoryError) as error:
             error.reason = f"cannot open the filesystem {name!r}: {error.reason}"
             raise

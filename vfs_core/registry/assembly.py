@@ -1,4 +1,4 @@
-"""Building filesystems from definitions, and sharing their stores and quotas."""
+"""Building filesystems from definitions, and sharing their stores."""
 
 from __future__ import annotations
 
@@ -6,21 +6,26 @@ import os
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
-from vfs_core._support.concurrency import new_lock
-from vfs_core.adapter import Adapter
+from vfs_core import paths
+from vfs_core._support.concurrency import attempts, new_lock
+from vfs_core.adapter import Adapter, ScanOptions
 from vfs_core.adapters import open_adapter
 from vfs_core.adapters.memory import MemoryAdapter
-from vfs_core.errors import ABSENT, NotEmptyError
+from vfs_core.errors import ABSENT, ConflictError, NotEmptyError
 from vfs_core.filesystem import Filesystem
 from vfs_core.functions import mount
+from vfs_core.operations.apply import Step, apply
 from vfs_core.registry.definitions import Definition, Definitions
 from vfs_core.registry.stores import Store
 from vfs_core.views.base import View
 from vfs_core.views.protocol import Intent, admit
+from vfs_core.views.quota.count import DIRECTORY as COUNTS
 from vfs_core.views.router import Route, Router
 from vfs_core.views.stack import Stack, mount_stacks
+
+#: How long erasing a tenant pauses in all, while someone else keeps writing.
+_ERASING_SECONDS = 5
 
 
 class Assembly:
@@ -29,7 +34,6 @@ class Assembly:
         self._parents: weakref.WeakValueDictionary[Store, Adapter] = weakref.WeakValueDictionary()
         self._memory: dict[tuple[str, str | None], Adapter] = {}
         self._opened: weakref.WeakSet[Adapter] = weakref.WeakSet()
-        self._quotas: weakref.WeakValueDictionary[Any, Adapter] = weakref.WeakValueDictionary()
 
     def build(
         self,
@@ -37,7 +41,9 @@ class Assembly:
         tenant: str | None,
         members: Mapping[str, Filesystem],
         unrestricted: bool,
+        count_home: Adapter | None = None,
     ) -> Filesystem:
+        """Open `definition`. If it has no history, its quota keeps the count in `count_home`."""
         store = definition.store
         history = definition.history
         kept = self._history(history, tenant) if isinstance(history, Store) else history
@@ -53,9 +59,12 @@ class Assembly:
                 public_base_url=public and store.fill(public, tenant),
             )
         # The quota goes below `hide`, so that hidden files count.
-        if definition.quota:
-            filesystem = self._with_quota(filesystem, definition, tenant)
         stack = filesystem._stack
+        if definition.quota and stack.state is None and count_home is not None:
+            lent = Filesystem._over(stack._replace(state=count_home)).with_quota(**definition.quota)
+            stack = lent._stack._replace(state=None)
+        elif definition.quota:
+            stack = filesystem.with_quota(**definition.quota)._stack
         return Filesystem._over(stack if unrestricted else _restricted(stack, definition))
 
     def _history(self, store: Store, tenant: str | None) -> Filesystem:
@@ -81,25 +90,6 @@ class Assembly:
                     self._opened.add(adapter)
             return adapter
 
-    def _with_quota(
-        self, filesystem: Filesystem, definition: Definition, tenant: str | None
-    ) -> Filesystem:
-        """Add the quota, reusing a `Quota` that is still in use so that they share one count."""
-        bare, limited = filesystem._stack, filesystem.with_quota(**definition.quota)._stack
-        store = definition.store
-        is_shared = store is not None and not store.is_private
-        tree = store or definition, None if is_shared else tenant, definition.public_base_url
-        limits = tuple(sorted(definition.quota.items()))
-        files, state = limited.files, limited.state
-        with self._lock:
-            if files is not bare.files:
-                files = self._quotas.setdefault((tree, limits), files)
-            if state is not None and state is not bare.state:
-                history = definition.history
-                whose = tenant if isinstance(history, Store) and history.is_private else None
-                state = self._quotas.setdefault((tree, limits, history, whose), state)
-        return Filesystem._over(limited._replace(files=files, state=state))
-
     def erase(self, definitions: list[Definition], tenant: str) -> None:
         """Delete the tenant's own stores in `definitions`, bypassing their views."""
         trees = dict.fromkeys(d.store for d in definitions if d.store and d.store.is_private)
@@ -107,14 +97,9 @@ class Assembly:
             d.history for d in definitions if isinstance(d.history, Store) and d.history.is_private
         )
         for store in histories:
-            Filesystem(MemoryAdapter(), history=self._history(store, tenant)).delete_history()
-        opened = [Filesystem(self._adapter(store, tenant)) for store in trees]
-        # Delete all histories first: a tree may contain another, and `clear` skips its `.vfs`.
-        for filesystem in opened:
-            if filesystem.supports("revisions"):
-                filesystem.delete_history()
-        for filesystem in opened:
-            filesystem.clear()
+            _erase_history(Filesystem(MemoryAdapter(), history=self._history(store, tenant)))
+        for store in trees:
+            _erase_tree(self._adapter(store, tenant))
         for store in (*histories, *trees):
             with self._lock:
                 self._memory.pop((store.setting.key, tenant), None)
@@ -124,20 +109,65 @@ class Assembly:
                 with suppress(*ABSENT, NotEmptyError):
                     self._parent(store, store.parent_url).remove_directory(store.directory(tenant))
 
-    def forget_counts(self, tenant: str) -> None:
-        with self._lock:
-            for key in list(self._quotas):
-                if tenant in (key[0][1], key[-1]):
-                    self._quotas.pop(key, None)
-
     def close(self) -> None:
         with self._lock:
             opened = list(self._opened)
             self._opened.clear()
             self._parents.clear()
-            self._quotas.clear()
         for adapter in opened:
             adapter.close()
+
+
+def _erase_history(filesystem: Filesystem) -> None:
+    """Erase all that is kept with the history, including private files and quota counts."""
+    if filesystem.supports("revisions"):
+        filesystem.delete_history()
+
+
+def _erase_tree(store: Adapter) -> None:
+    """Erase `store` and every history in it, and repeat until a listing shows nothing.
+
+    One pass is not enough on MinIO, which lists `a/b` only once the file `a` has gone.
+    """
+    pauses, deleted = attempts(_ERASING_SECONDS), set[str]()
+    while True:
+        _erase_history(Filesystem(store))
+        left = list(store.scan("", ScanOptions(everything=True)))
+        if not left:
+            return
+        # Uncovering the next level is progress. Anything else was written since the last pass.
+        is_uncovered = any(e.kind == "directory" and e.path in deleted for e in left)
+        if not is_uncovered and next(pauses, None) is None:
+            break
+        for entry in left:
+            # Scans do not enter a `.vfs`, such as that of a subfolder that was opened on its own.
+            if entry.kind == "directory" and paths.is_reserved(entry.name):
+                _erase_tree(Router([Route("", store, entry.path)]))
+        with suppress(ConflictError):
+            apply(store, (Step(entry.path, entry, None) for entry in left))
+        deleted = {entry.path for entry in left if entry.kind == "file"}
+    raise ConflictError("the tenant's files kept being written while they were erased")
+
+
+def count_home(
+    name: str, tenant: str | None, definitions: Definitions, members: Mapping[str, Filesystem]
+) -> Adapter | None:
+    """Return a place for the count of the mounts `name`, in the history of one of its `members`.
+
+    It prefers a member that is the tenant's own, so that the count is erased with the tenant.
+    """
+    from hashlib import sha256
+
+    def is_shared(point: str) -> bool:
+        return not any(store.is_private for store in mounted[point].stores)
+
+    mounted = {point: definitions[member] for point, member in definitions[name].mounts.items()}
+    for point in sorted(mounted, key=lambda point: (is_shared(point), point)):
+        state = members[point]._stack.state
+        if state is not None and not mounted[point].read_only and state.supports("write"):
+            label = sha256(ascii((name, tenant)).encode()).hexdigest()[:32]
+            return Router([Route("", state, f"{COUNTS}/mounts-{label}")])
+    return None
 
 
 def _remove_empty_folders(store: Store, tenant: str) -> None:

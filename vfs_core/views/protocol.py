@@ -15,10 +15,11 @@ from vfs_core.entries import Entry, Kind
 
 
 class QuotaExempt(WriteOptions):
-    """Options for a write that a quota counts but never refuses.
+    """Options for a write that may take a quota past its limit. It is still counted.
 
-    It puts a file back, finishes an undo record, or is part of a plan that also deletes and whose
-    total has been admitted.
+    A write that puts a file back or finishes an undo record is never refused. One that is a step of
+    a plan, admitted just before in the same context, may pass the limit only by what the plan goes
+    on to delete.
     """
 
     __slots__ = ()

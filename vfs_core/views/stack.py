@@ -12,7 +12,7 @@ from vfs_core.errors import AccessDeniedError, ConfigError, UnsupportedError
 from vfs_core.patterns import VERSION_CONTROL
 from vfs_core.views.guard import Guard
 from vfs_core.views.protocol import require_readable
-from vfs_core.views.quota import Quota
+from vfs_core.views.quota import limit_files, limit_history
 from vfs_core.views.router import Route, Router
 from vfs_core.views.rules import NO_RULES, Rule, Rules
 from vfs_core.views.state import StateDirectory
@@ -152,9 +152,9 @@ class Stack(NamedTuple):
         """Limit the size of the files, of the history, or of both."""
         files, state = self.files, self.state
         if max_bytes is not None or max_files is not None:
-            files = Quota(files, max_bytes, max_files)
+            files = limit_files(files, state, self.hidden, max_bytes, max_files)
         if state is not None and max_history_bytes is not None:
-            state = Quota(state, max_history_bytes, None, "history")
+            state = limit_history(self.files, state, max_history_bytes)
         return self.viewed("with quota", files=files, state=state)
 
 

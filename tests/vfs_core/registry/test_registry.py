@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import multiprocessing
 import os
 import pickle
 import threading
@@ -339,6 +340,40 @@ def test_deleting_a_tenant_erases_all_that_is_its_own(template, tmp_path, read_o
     other = registry.get("m", tenant="acme-corp", unrestricted=True)
     assert set(contents(other)) == {"billing/bill", "d/f", "s/kept"}
     assert len(other.list_revisions()) == 1
+
+
+@pytest.mark.parametrize("kind", ["local", "minio"])
+def test_deleting_a_tenant_leaves_no_shadowed_private_or_nested_file(new_store, kind):
+    url, options = new_store(kind)
+    registry = registry_of(url + "/{tenant}", options=options, quota={"max_files": 9})
+    fs = registry.get("w", tenant="acme")
+    fs.write("reports/2026/a.pdf", "1"), fs.private("notes").write("a", "1")
+    with open_filesystem(url + "/acme/reports", **options) as inside:
+        inside.commit()
+    with open_filesystem(url, **options) as above:
+        if kind == "minio":
+            # Each of these hides from listings what is below it.
+            above.write("acme/reports/2026", "1"), above.write("acme/reports", "1")
+        registry.delete_tenant("acme")
+        assert list(above.list_contents()) == []
+
+
+def test_a_quota_on_mounts_without_history_is_kept_where_other_processes_find_it(tmp_path):
+    (tmp_path / "book").mkdir()
+    filesystems = {
+        "book": {"url": tmp_path / "book"},
+        "w": {"url": tmp_path / "all/{tenant}"},
+        "m": {"mounts": {"book": "book", "work": "w"}, "quota": {"max_bytes": 10}},
+    }
+    registry = Registry.from_dict({"filesystems": filesystems})
+    fs = registry.get("m", tenant="acme")
+    fs.write("work/a", "12")
+    child = multiprocessing.get_context("fork").Process(target=fs.write, args=("work/b", "345678"))
+    child.start(), child.join()
+    with pytest.raises(LimitError):
+        fs.write("work/c", "901")
+    registry.delete_tenant("acme")
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
 def test_deleting_a_tenant_erases_what_it_stored_before_an_override_moved_it(tmp_path):

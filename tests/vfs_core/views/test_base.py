@@ -239,7 +239,7 @@ PASSED_STRAIGHT_ON = {
     "Guard": FAST_PATHS - {"scan", "move"},
     "PublicUrls": FAST_PATHS,
     "_AdmittedWhole": FAST_PATHS,
-    "Quota": READ_PATHS | {"remove_directories"},
+    "Quota": READ_PATHS,
     "StateDirectory": (READ_PATHS | DELETE_PATHS) - {"scan"},
     "Unmoved": set(),
     "Recorder": {"scan", "origin"},

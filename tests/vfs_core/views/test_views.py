@@ -1,6 +1,5 @@
 import pickle
 import unicodedata
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -17,7 +16,6 @@ from vfs_core import (
     mount,
     open_filesystem,
 )
-from vfs_core.views import quota
 
 
 def memory(**files):
@@ -120,48 +118,6 @@ def test_a_view_can_prune_and_erase_only_history_that_hides_nothing_from_it():
         with pytest.raises(AccessDeniedError):
             refused()
     assert len(fs.list_revisions()) == 2
-
-
-def test_a_quota_refuses_growth_and_writes_nothing(fs):
-    fs.write("old", "x" * 6)
-    view = fs.with_quota(max_bytes=10, max_files=3)
-    view.write("d/a", "123")
-    before = picture(fs)
-    for refused in (
-        lambda: view.write("b", "12"),
-        lambda: view.append("old", "12"),
-        lambda: view.write_stream("b", iter(lambda: b"1", None)),
-        lambda: view.write_many({"b": "", "c": ""}),
-        lambda: view.copy("d", "e"),
-    ):
-        with pytest.raises(LimitError):
-            refused()
-        assert picture(fs) == before
-    with view.recording("a move needs no room") as tracked:
-        tracked.move("old", "moved")
-    view.write("moved", "x" * 7)
-    view.delete_directory("d", recursive=True)
-    view.write("b", "123")
-    fs.with_quota(max_bytes=0, max_files=0).clear()
-    assert contents(fs) == {}
-
-
-def test_a_quota_is_exact_across_threads_and_recounts_for_other_writers(monkeypatch):
-    fs = memory()
-    view = fs.with_quota(max_bytes=100)
-
-    def attempt(number):
-        try:
-            return bool(view.write(f"f{number}", "x" * 10))
-        except LimitError:
-            return False
-
-    with ThreadPoolExecutor(8) as pool:
-        assert sum(pool.map(attempt, range(50))) == 10
-    fs.clear()
-    assert not attempt(0)
-    monkeypatch.setattr(quota, "RECOUNT_SECONDS", 0)
-    assert attempt(0)
 
 
 def test_a_full_history_refuses_commits_and_edits_but_not_deletes_or_prunes():

@@ -1,0 +1,154 @@
+"""`Count`: what all processes know about one quota, and the file that holds it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from types import MappingProxyType
+from typing import NamedTuple
+
+from vfs_core.adapter import Adapter, WriteOptions
+from vfs_core.errors import (
+    ABSENT,
+    AlreadyExistsError,
+    ConfigError,
+    ConflictError,
+    UnsupportedError,
+    VFSError,
+)
+from vfs_core.views.quota.amounts import NOTHING, Amount, total
+
+#: The directory of the history that holds the counts.
+DIRECTORY = "quota"
+_MAX_FILE_BYTES = 2**20
+
+
+class Share(NamedTuple):
+    """Room that one process has reserved. It may have used any part of it."""
+
+    room: Amount
+    #: Changes at every renewal.
+    serial: int = 0
+    machine: str = ""
+    pid: int = 0
+    #: Whether it is a small share with a long lease, which nobody waits for.
+    is_long: bool = False
+
+
+class Count(NamedTuple):
+    """The state of one quota. It holds no limit, so views with different limits can share it.
+
+    Attributes:
+        used: At least what is stored, apart from what was stored under `shares`.
+        shares: The shares by id, the least recently renewed first.
+        queue: The ids of the shares that want the lock. The first one holds it.
+        estimates: How many changes since the last listing may have left `used` too high.
+        listed_at: When the tree was last listed, by the clock of whoever did so, or `None`.
+        floor: Set while plans have overdrawn the quota: the level that they started from.
+    """
+
+    used: Amount = NOTHING
+    shares: Mapping[str, Share] = MappingProxyType({})
+    queue: tuple[str, ...] = ()
+    estimates: int = 0
+    listed_at: float | None = None
+    floor: Amount | None = None
+
+    @property
+    def reserved(self) -> Amount:
+        return total(share.room for share in self.shares.values())
+
+    @property
+    def reserved_for_long(self) -> Amount:
+        return total(share.room for share in self.shares.values() if share.is_long)
+
+    @property
+    def total(self) -> Amount:
+        """The most that can be stored once every change in flight has landed."""
+        return self.used.plus(self.reserved)
+
+    @property
+    def entries(self) -> int:
+        return self.used.files + self.used.others
+
+    def without(self, ids: Collection[str]) -> Count:
+        return self._replace(
+            shares={each: share for each, share in self.shares.items() if each not in ids},
+            queue=tuple(each for each in self.queue if each not in ids),
+        )
+
+
+class CountFile:
+    """Reads and conditionally writes the count called `name` in the history `state`."""
+
+    def __init__(self, state: Adapter, name: str) -> None:
+        self._state = state
+        self._path = f"{DIRECTORY}/{name}"
+        self.is_remote = state.supports("remote")
+
+    def read(self) -> tuple[Count, str | None]:
+        """Return the count and its version. A missing or damaged count is one never listed."""
+        try:
+            entry, data = self._state.read(self._path, 0, _MAX_FILE_BYTES)
+        except ABSENT:
+            return Count(), None
+        except VFSError as error:
+            raise _about_the_count(error, "read") from None
+        return _decode(data), entry.version
+
+    def write(self, count: Count, version: str | None) -> str | None:
+        """Replace `version` and return the new version, or `None` if someone else wrote first."""
+        options = WriteOptions(overwrite=version is not None, if_version=version)
+        try:
+            return self._state.write(self._path, _encode(count), options).version
+        except (ConflictError, AlreadyExistsError, *ABSENT):
+            return None
+        except VFSError as error:
+            is_public = isinstance(error, ConfigError) and self._state.is_public()
+            if is_public or isinstance(error, UnsupportedError):
+                raise NoPlaceForCount from None
+            raise _about_the_count(error, "write") from None
+
+
+class NoPlaceForCount(UnsupportedError):
+    """The store turned out to be public, or not to enforce conditional writes."""
+
+
+def _about_the_count(error: VFSError, verb: str) -> VFSError:
+    # Drop the path, which the caller would mistake for one in its own tree.
+    error.reason, error.path = f"cannot {verb} the quota's count: {error.reason}", None
+    error.about_history = True
+    return error
+
+
+def _encode(count: Count) -> bytes:
+    import json
+    from zlib import crc32
+
+    # On S3 a version is a hash of the content, so the nonce keeps versions from repeating.
+    fields = count._asdict() | {"shares": dict(count.shares), "nonce": os.urandom(8).hex()}
+    body = json.dumps(fields, separators=(",", ":")).encode()
+    return b"%08x %s\n" % (crc32(body), body)
+
+
+@lru_cache(maxsize=64)
+def _decode(data: bytes) -> Count:
+    import json
+    from zlib import crc32
+
+    checksum, _, body = data.rstrip().partition(b" ")
+    with suppress(ValueError, TypeError, KeyError):
+        if int(checksum, 16) == crc32(body):
+            fields = json.loads(body)
+            shares = fields["shares"].items()
+            return Count(
+                Amount(*fields["used"]),
+                {each: Share(Amount(*room), *rest) for each, (room, *rest) in shares},
+                tuple(fields["queue"]),
+                fields["estimates"],
+                fields["listed_at"],
+                fields["floor"] and Amount(*fields["floor"]),
+            )
+    return Count()

@@ -1,0 +1,68 @@
+"""What a plan adds and frees, and how far its writes may overdraw a quota before its deletes.
+
+A plan that deletes marks its writes `QuotaExempt`, as a put-back does, and a new directory has no
+options at all. Only a put-back may pass the limit freely. To tell them apart, a quota remembers the
+last plan that it admitted in the current context, which `in_parallel` passes on to its threads.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from contextvars import ContextVar
+
+from vfs_core import paths
+from vfs_core.views.protocol import Intent
+from vfs_core.views.quota.amounts import NOTHING, Amount, total
+
+
+class Plan:
+    """A list of intents, added up.
+
+    Attributes:
+        growth: What it adds, apart from `directories`, less all that it frees.
+        overdraft: What its steps that have not landed yet will free.
+        directories: The directories that it needs, and that may not exist.
+        is_put_back: Whether it restores what a failed change removed.
+    """
+
+    def __init__(self, intents: Sequence[Intent]) -> None:
+        self.is_put_back = all(each.quota_exempt for each in intents if each.kind)
+        self._frees: dict[str, Amount] = {}
+        growths, arriving = [], []
+        for path, found, kind, size, *_ in intents:
+            old, new = Amount.of_entry(found), Amount.of(kind, size)
+            self._frees[path] = old.beyond(new)
+            is_new = kind is not None and (found is None or found.kind != kind)
+            if is_new:
+                arriving.append(path)
+            if not (is_new and kind == "directory"):
+                growths.append(new.minus(old))
+        made = {each.path for each in intents if each.kind == "directory"}
+        self.directories = paths.all_ancestors(arriving) | made.intersection(arriving)
+        # A plan need not name the directories that it empties.
+        removed = [each.path for each in intents if each.kind is None]
+        emptied = paths.all_ancestors(removed) - self._frees.keys() - self.directories
+        self.overdraft = total(self._frees.values()).plus(Amount(others=len(emptied)))
+        self.growth = total(growths).minus(Amount(others=len(emptied)))
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._frees
+
+    def landed(self, path: str) -> None:
+        self.overdraft = self.overdraft.minus(self._frees.pop(path, NOTHING))
+
+
+_admitted: ContextVar[weakref.WeakKeyDictionary[object, Plan]] = ContextVar("plans")
+
+
+def remember(quota: object, plan: Plan) -> None:
+    # A new mapping each time, as threads that copied this context have plans of their own.
+    _admitted.set(weakref.WeakKeyDictionary({**_admitted.get({}), quota: plan}))
+
+
+def plan_for(quota: object, path: str) -> Plan | None:
+    """Return the plan in which a change to `path` is a step that has not landed yet, if any."""
+    plans = _admitted.get(None)
+    plan = plans.get(quota) if plans else None
+    return plan if plan is not None and path in plan else None
