@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Callable
 
 from pydantic import Field
@@ -14,13 +13,16 @@ from vfs_actions.actions.changes import (
     file_path,
     suggesting_overwrite,
 )
+from vfs_actions.actions.read import EncodingName
 from vfs_actions.definition.action import action
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, VirtualPath
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.wording import counted
-from vfs_actions.text.edits import Edit, EditedText, appended, apply_edits, encode_like
+from vfs_actions.text.decoding import Encoding, encoding_from_start
+from vfs_actions.text.edits import Edit, EditedText, apply_edits
+from vfs_actions.text.encoding import addition, encode_like
 from vfs_core import ConflictError, Entry
 
 #: Editing holds a file in memory several times over.
@@ -34,6 +36,7 @@ class WriteFile(Input):
     content: str
     overwrite: bool = False
     append: bool = False
+    encoding: EncodingName = Field("", description="Default: the file's own, or UTF-8")
     if_version: str | None = Field(None, description="Write only if the file has this version")
 
 
@@ -50,43 +53,60 @@ def write_file(params: WriteFile, context: RunningContext) -> Written:
         existing = entry_at(context.fs, path)
     if expected and (existing is None or existing.version != expected):
         raise changed_since_read(path)
+    used = Encoding(params.encoding)
+
+    def encoded(old: bytes) -> bytes:
+        nonlocal used
+        data, used = (addition if params.append else encode_like)(
+            old, params.content, params.encoding
+        )
+        return old + data if params.append else data
+
     if params.append:
         _check_size(path, existing.size if existing else 0)
         verb = "Appended to"
-        entry = _update(context, path, lambda old: appended(old, params.content), expected, b"")
+        entry = _update(context, path, encoded, expected, b"")
     elif existing is not None:
         expected = expected or context.known_version(path)
-        verb, entry = "Overwrote", _overwrite(context, path, params.content, existing, expected)
+        verb, entry = "Overwrote", _overwrite(context, path, encoded, existing, expected)
     else:
         with suggesting_overwrite(params.overwrite, ", or use edit_file"):
-            content = encode_like(None, params.content)
+            content = encoded(b"")
             verb, entry = "Created", context.fs.write(path, content, overwrite=params.overwrite)
     if not params.append:
         context.note_version(path, entry.version)
     return Written(
-        text=f"{verb} {quoted(path)} ({counted(entry.size, 'byte')}).",
+        text=f"{verb} {quoted(path)} ({counted(entry.size, 'byte')}).{_guess_note(used)}",
         path=path,
         size=entry.size,
         version=entry.version,
     )
 
 
+def _guess_note(encoding: Encoding) -> str:
+    return f" Its encoding was taken to be {encoding}." if encoding.is_guess else ""
+
+
 def _overwrite(
-    context: RunningContext, path: str, content: str, existing: Entry, expected: str | None
+    context: RunningContext,
+    path: str,
+    encoded: Callable[[bytes], bytes],
+    existing: Entry,
+    expected: str | None,
 ) -> Entry:
     fs = context.fs
     if expected not in (None, existing.version):
         raise changed_since_read(path)
     if existing.size <= MAX_EDITED_BYTES:
-        return _update(context, path, lambda old: encode_like(old, content), expected)
+        return _update(context, path, encoded, expected)
     sample = fs.read(path, length=_SAMPLE_BYTES)
-    whole_lines = sample[: sample.rfind(b"\n") + 1] or sample
-    if sample.startswith(codecs.BOM_UTF16_LE):
-        whole_lines = sample[: len(whole_lines) + len(whole_lines) % 2]
+    encoding = encoding_from_start(sample)
+    if not (encoding and encoding.is_wide):
+        sample = sample[: sample.rfind(b"\n") + 1] or sample
     try:
         return fs.write(
             path,
-            encode_like(whole_lines, content),
+            encoded(sample),
             if_version=expected,
             visibility=fs.get_visibility(path) if fs.supports("visibility") else None,
             content_type=existing.content_type,
@@ -104,6 +124,7 @@ class Replacement(Input):
 class EditFile(Input):
     path: VirtualPath
     edits: list[Replacement] = Field(min_length=1, max_length=1000)
+    encoding: EncodingName = ""
 
 
 class Edited(Written):
@@ -119,7 +140,7 @@ def edit_file(params: EditFile, context: RunningContext) -> Edited:
     latest: list[EditedText] = []  # `fs.update` calls `edited` again after a race.
 
     def edited(old: bytes) -> bytes:
-        latest[:] = [apply_edits(old, edits)]
+        latest[:] = [apply_edits(old, edits, params.encoding)]
         return latest[0].data
 
     _check_size(path, context.fs.stat(path).size)
@@ -129,7 +150,8 @@ def edit_file(params: EditFile, context: RunningContext) -> Edited:
     replacements = latest[0].replacements
     start = "at line" if replacements == 1 else "starting at line" + "s" * (len(lines) > 1)
     return Edited(
-        text=f"Edited {quoted(path)}: {counted(replacements, 'replacement')} {start} {where}.",
+        text=f"Edited {quoted(path)}: {counted(replacements, 'replacement')} {start} {where}."
+        + _guess_note(latest[0].encoding),
         path=path,
         size=entry.size,
         version=entry.version,

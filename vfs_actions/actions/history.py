@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from vfs_actions.actions.read import ReadInput, ReadOutput, read_page
+from vfs_actions.actions.read import EncodingName, ReadInput, ReadOutput, read_page
 from vfs_actions.definition.action import action
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Page, VirtualPath
@@ -112,6 +112,7 @@ class DiffInput(Input):
     old: str = Field(default="", description="Revision (default newest)")
     new: str = Field(default="", description="Revision (default live files)")
     path: VirtualPath = ""
+    encoding: EncodingName = ""
     cursor: str | None = None
 
 
@@ -146,7 +147,7 @@ def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
             return DiffOutput(text=text, diff="", changes=[])
         # Held in the cursor, so that a commit between two pages does not move the base.
         old = newest[0].id[: 2 * SHORT_ID]
-    comparison = _Comparison(context, old, params.new, params.path, token)
+    comparison = _Comparison(context, old, params.new, params.path, token, params.encoding)
     width = context.max_chars // 4
 
     def cursor_at(path: str, offset: int = 0, checksum: int = 0) -> str:
@@ -191,9 +192,12 @@ def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
 class _Comparison:
     """The changes between two trees. A long list is cached under `token` for later pages."""
 
-    def __init__(self, context: RunningContext, old: str, new: str, path: str, token: str) -> None:
+    def __init__(
+        self, context: RunningContext, old: str, new: str, path: str, token: str, encoding: str
+    ) -> None:
         self._context = context
         self._sides = old, new, path
+        self._encoding = encoding
         self._before = _at_revision(context, old)
         self._after = _at_revision(context, new) if new else context.fs
         cached: list[Change] | None = context.recall(("changes", self._sides, token))
@@ -225,10 +229,10 @@ class _Comparison:
     def diff_of(self, change: Change, resumed: bool) -> tuple[str, int]:
         """Return a file's diff and its checksum. A diff that spans pages is cached."""
         version = self._version(change) if resumed else None
-        key = None if version is None else ("diff", self._sides, change, version)
+        key = None if version is None else ("diff", self._sides, change, version, self._encoding)
         known: tuple[str, int] | None = self._context.recall(key) if key else None
         if known is None:
-            text = describe_change(self._before, self._after, change)
+            text = describe_change(self._before, self._after, change, self._encoding)
             known = text, zlib.crc32(text.encode("utf-8", "surrogatepass"))
             if key:
                 self._context.remember(key, known, 4 * len(text))

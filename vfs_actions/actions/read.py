@@ -7,9 +7,9 @@ import io
 import re
 from bisect import bisect_right
 from itertools import accumulate
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from vfs_actions.definition.action import action
 from vfs_actions.definition.errors import ActionError
@@ -22,6 +22,7 @@ from vfs_actions.replies.pages import (
     out_of_time_note,
     version_tag,
 )
+from vfs_actions.text.decoding import Decoded, encoding_name, wide_readings
 from vfs_actions.text.excerpts import (
     Excerpt,
     LineNotReached,
@@ -36,6 +37,7 @@ from vfs_core import Entry, Filesystem
 MAX_IMAGE_BYTES = 3_750_000
 
 _SMALL_FILE_BYTES = 2**17
+_ROOM_FOR_ADVICE = 400
 _START = TextPosition()
 _IMAGE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a(?=.{0,32}\0))"
@@ -44,10 +46,15 @@ _IMAGE = re.compile(
 )
 
 
+#: An `encoding` argument. It reaches the action as the usual name, or as `""` if there is none.
+EncodingName = Annotated[str, AfterValidator(lambda name: name and encoding_name(name))]
+
+
 class ReadInput(Input):
     path: VirtualPath
     start_line: int | None = Field(default=None, ge=0, description="From 1")
     max_lines: int | None = Field(default=None, ge=1)
+    encoding: EncodingName = Field(default="", description="Only to correct a guess")
     cursor: str | None = None
 
 
@@ -60,6 +67,7 @@ class ReadOutput(Page):
     content: str = ""
     start_line: int | None = None
     encoding: str | None = None
+    encoding_is_guess: bool = False
     content_type: str | None = None
 
 
@@ -82,7 +90,7 @@ def read_page(
 ) -> ReadOutput:
     entry, reader = _opened(fs, params.path)
     with reader:
-        file = TextFile(reader, entry.size)
+        file = TextFile(reader, entry.size, params.encoding)
         if image := _IMAGE.match(file.head):
             media_type = f"image/{image.lastgroup}"
             if entry.size > MAX_IMAGE_BYTES:
@@ -92,10 +100,13 @@ def read_page(
             output.image = Image(file.head + reader.read(entry.size - len(file.head)), media_type)
             return output
         if file.is_binary:
-            what = "Binary, or UTF-16 without a BOM" if _looks_like_utf16(file.head) else "Binary"
-            output = _not_text(params, entry, entry.content_type, what)
+            output = _not_text(params, entry, entry.content_type, "Binary")
             output.text += binary_advice
+            if not params.encoding and entry.size % 2 == 0 and (wide := wide_readings(file.head)):
+                output.text += f" If it is text, pass an encoding such as {wide[0]}."
             return output
+        # A cursor counts characters, so it holds for only one encoding.
+        question = (question, params.encoding) if params.encoding else question
         return _text_page(file, entry, params, context, question)
 
 
@@ -106,10 +117,6 @@ def _opened(fs: Filesystem, path: str) -> tuple[Entry, io.BufferedIOBase]:
         return entry, io.BytesIO(data)
     reader = fs.open(path)
     return reader.entry, reader
-
-
-def _looks_like_utf16(head: bytes) -> bool:
-    return (0 in head[:64:2]) != (0 in head[1:64:2]) and head[:64].count(0) > len(head[:64]) // 4
 
 
 def _not_text(params: ReadInput, entry: Entry, content_type: str | None, what: str) -> ReadOutput:
@@ -141,9 +148,10 @@ def _text_page(
         content, line = excerpt.content, excerpt.start.line
         heading = ""
         if excerpt.sources:
-            encoding = excerpt.sources[0][1].decoded.encoding
-            # A code page can only be guessed, so the model is told which.
-            heading = "" if encoding.startswith("utf") else f"[Read as {encoding}]\n"
+            # Name a guess even if it is not made until the page's second block.
+            parts = [block.decoded for _, block, _ in excerpt.sources]
+            decoded = max(parts, key=lambda part: (part.encoding.is_guess, part.is_damaged))
+            encoding, heading = decoded.encoding, _encoding_note(decoded, max_chars)
         lines = numbered(excerpt, max_lines)
         text = heading + "\n".join(lines)
         if not lines:
@@ -163,9 +171,21 @@ def _text_page(
         size=entry.size,
         content=content,
         start_line=line,
-        encoding=encoding,
+        encoding=encoding.name if encoding else None,
+        encoding_is_guess=encoding is not None and encoding.is_guess,
         next_cursor=cursor,
     )
+
+
+def _encoding_note(decoded: Decoded, max_chars: int) -> str:
+    encoding = decoded.encoding
+    if not (encoding.is_guess or decoded.is_damaged):
+        return ""
+    if max_chars < _ROOM_FOR_ADVICE:
+        return f"[Read as {encoding.name}?]\n"
+    damage = ". \ufffd marks invalid bytes" * decoded.is_damaged
+    advice = ". Pass encoding if it looks wrong" * encoding.is_guess
+    return f"[Read as {encoding}{damage}{advice}]\n"
 
 
 def _resumed(cursor: str, question: object, entry: Entry) -> TextPosition:

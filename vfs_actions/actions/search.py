@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
+from vfs_actions.actions.read import EncodingName
 from vfs_actions.definition.action import action
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Page, VirtualPath
@@ -136,6 +137,7 @@ class GrepInput(Input):
     context_lines: int = Field(default=0, ge=0, le=100)
     files_only: bool = False
     include_ignored: bool = False
+    encoding: EncodingName = ""
     cursor: str | None = None
 
 
@@ -146,7 +148,10 @@ class GrepOutput(SearchOutput):
 @action()
 def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
     """Find lines in text files. Honours .gitignore."""
-    question = ("grep", *params.model_dump(exclude={"cursor", "context_lines"}).values())
+    question = (
+        "grep",
+        *params.model_dump(exclude={"cursor", "context_lines", "encoding"}).values(),
+    )
     start = SearchPosition()
     if params.cursor:
         start = SearchPosition(
@@ -167,9 +172,17 @@ def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
     )
     context_lines = 0 if params.files_only else params.context_lines
     lines = LineSearch(pattern, context_lines, context.deadline)
-    searcher = Grep(context, walk.contents, lines, cursor_at, files_only=params.files_only)
     report = MatchReport(pattern, context.max_chars, params.files_only)
     named = context.fs.stat(params.path) if params.path else None
+    searcher = Grep(
+        context,
+        walk.contents,
+        lines,
+        cursor_at,
+        files_only=params.files_only,
+        encoding=params.encoding,
+        is_one_file=named is not None and named.kind != "directory",
+    )
     files: Iterable[Entry]
     if named and named.kind != "directory":
         files = [named.at(params.path)] if start.offset_line or not start.path else []
@@ -189,7 +202,7 @@ def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
             found(), lambda item: cursor_at(item[0]), report.room, report.max_matches
         )
     if not text and not params.cursor:
-        text = _explain_no_matches(params, context, searcher.files_searched, walk, named)
+        text = _explain_no_matches(params, context, searcher, walk, named)
     matches = [match for _, match in items]
     return GrepOutput.model_construct(
         text=_incomplete_note(lines, walk) + (text or "No more matches."),
@@ -231,11 +244,14 @@ def _file_filter(
 
 
 def _explain_no_matches(
-    params: GrepInput, context: RunningContext, count: int, walk: Walk, named: Entry | None
+    params: GrepInput, context: RunningContext, searcher: Grep, walk: Walk, named: Entry | None
 ) -> str:
+    count = searcher.files_searched
     text = f"No matches in {counted(count, 'file')}."
     is_one_file = named and named.kind == "file" and not walk.contents.unreadable
-    if is_one_file and is_binary(context.fs.read(params.path, length=BINARY_SAMPLE)):
+    if is_one_file and is_binary(
+        context.fs.read(params.path, length=BINARY_SAMPLE), params.encoding
+    ):
         text = "Not searched: this file is binary. read_stream gives its bytes."
     elif params.glob and not count:
         text = f"No file matches the glob {quoted(params.glob, 40)}.{_spelling_advice(params.glob)}"
@@ -243,6 +259,9 @@ def _explain_no_matches(
         text += r" For alternatives write a|b, not a\|b."
     elif not params.literal and r"\n" in params.pattern:
         text += " A match cannot span lines."
+    elif searcher.first_guess and not params.pattern.isascii():
+        path, guess = searcher.first_guess
+        text += f" {quoted(path, 40)} was read as {guess}. Pass encoding if that is wrong."
     return text + (_IGNORED_NOTE if walk.met_ignored else "")
 
 

@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, takewhile
 
 from pydantic import Field
@@ -18,18 +19,22 @@ from vfs_actions.actions.changes import (
     file_path,
     suggesting_overwrite,
 )
+from vfs_actions.actions.read import EncodingName
 from vfs_actions.definition.action import action
 from vfs_actions.definition.context import fingerprint
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Output
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.wording import counted
+from vfs_actions.text.decoding import encoding_name, for_new_file
+from vfs_actions.text.encoding import encode
 from vfs_core import AlreadyExistsError, ConflictError, Entry, Filesystem, NotFoundError
 
 UPLOAD_SECONDS = 24 * 3600
 
-# An upload id is its start time, a random part, and a digit for whether it may overwrite.
-_UPLOAD_ID = re.compile(r"[0-9a-f]{22}[01]")
+# An upload id is its start time, a random part, a digit for whether it may overwrite, and the
+# encoding of its text if one was given.
+_UPLOAD_ID = re.compile(r"[0-9a-f]{22}[01](?:-(?P<encoding>[a-z0-9_-]{1,30}))?")
 # A stored chunk starts with its request's key, or with this, to detect a retry after a crash.
 _NO_KEY = "-" * 32
 
@@ -38,6 +43,7 @@ class WriteStream(Input):
     path: TargetPath
     chunk: str
     base64: bool = False
+    encoding: EncodingName = Field("", description="Of text; default UTF-8")
     upload_id: str | None = Field(None, description="From the first call's result")
     offset: int | None = Field(None, ge=0, description="Bytes sent so far; makes a retry safe")
     final: bool = False
@@ -72,7 +78,7 @@ def write_stream(params: WriteStream, context: RunningContext) -> Uploaded:
     if params.final:
         context.on_success(upload.delete)
         content = chain(upload.read(stored), [] if repeated else [chunk])
-        overwrite = params.overwrite or upload.id.endswith("1")
+        overwrite = params.overwrite or upload.may_overwrite
         return _publish(context, params.path, content, overwrite, upload.id)
     if not repeated and (chunk or not stored):
         upload.add(len(stored), chunk)
@@ -88,13 +94,27 @@ def write_stream(params: WriteStream, context: RunningContext) -> Uploaded:
 
 
 def _decoded(params: WriteStream) -> bytes:
-    try:
-        if params.base64:
+    if params.base64:
+        try:
             return base64.b64decode("".join(params.chunk.split()), validate=True)
-        return params.chunk.encode()
-    except ValueError:
-        kind = "base64 (encode each chunk on its own)" if params.base64 else "Unicode"
-        raise ActionError("invalid_arguments", f"The chunk is not valid {kind}.") from None
+        except ValueError:
+            message = "The chunk is not valid base64 (encode each chunk on its own)."
+            raise ActionError("invalid_arguments", message) from None
+    if not params.upload_id:
+        encoding = for_new_file(params.encoding)
+        return encoding.bom + encode(params.chunk, encoding)
+    name = _encoding_of(params.upload_id)
+    if params.encoding not in ("", name):
+        raise ActionError("invalid_arguments", f"This upload is in {name}. Leave encoding out.")
+    return encode(params.chunk, for_new_file(name))
+
+
+def _encoding_of(upload_id: str) -> str:
+    """Return the encoding that the first chunk chose. A made-up id is refused later."""
+    with suppress(ValueError):
+        if (found := _UPLOAD_ID.fullmatch(upload_id)) and found["encoding"]:
+            return encoding_name(found["encoding"])
+    return "utf-8"
 
 
 def _begin(params: WriteStream, context: RunningContext) -> str:
@@ -105,7 +125,8 @@ def _begin(params: WriteStream, context: RunningContext) -> str:
     oldest_first = space.list_contents(details=False)
     for entry in list(takewhile(lambda entry: _has_expired(entry.path), oldest_first)):
         space.delete_directory(entry.path, recursive=True, missing_ok=True)
-    return f"{int(time.time()):010x}{os.urandom(6).hex()}{params.overwrite:d}"
+    ending = f"-{params.encoding}" if params.encoding else ""
+    return f"{int(time.time()):010x}{os.urandom(6).hex()}{params.overwrite:d}{ending}"
 
 
 def _has_expired(upload_id: str) -> bool:
@@ -144,6 +165,7 @@ def _publish(
 class _Upload:
     def __init__(self, context: RunningContext, path: str, upload_id: str) -> None:
         self.id = upload_id
+        self.may_overwrite = upload_id.partition("-")[0].endswith("1")
         self._path = path
         self._key = (context.request_key or _NO_KEY).encode()
         self._space: Filesystem = context.fs.private("uploads")

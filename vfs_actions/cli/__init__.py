@@ -16,7 +16,7 @@ __all__ = ["main"]
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command in `arguments`, by default the process's own, and exit with its status."""
-    if not all(map(find_spec, ("click", "rich", "bs4"))):
+    if not all(map(find_spec, ("click", "rich", "chardet"))):
         sys.exit(f"vfs: {MissingExtraError.naming('cli', 'the command line')}")
     from vfs_actions.cli.program import run
 

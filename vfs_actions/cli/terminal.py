@@ -93,8 +93,17 @@ class Printer:
             )
 
     def diff(self, old: Filesystem, new: Filesystem, changes: Iterable[Change]) -> None:
+        """Write a diff: for a pipe or a file as an exact patch, and otherwise for reading."""
         from vfs_actions.text.diffs import describe_change
+        from vfs_actions.text.patches import patch
 
+        if not (self.as_json or self._has_colour or sys.stdout.isatty()):
+            left_out: list[str] = []
+            sys.stdout.flush()
+            sys.stdout.buffer.writelines(patch(old, new, changes, left_out.append))
+            if left_out:
+                note(f"Note: a patch cannot hold the change to {listed(left_out)}.")
+            return
         diffs = ((change, describe_change(old, new, change)) for change in changes)
         if self.as_json:
             self.json_list(change._asdict() | {"diff": diff} for change, diff in diffs)

@@ -14,6 +14,7 @@ from vfs_actions.replies.wording import shown
 from vfs_actions.search.lines import Hit, LineSearch, Paused, chunks
 from vfs_actions.search.patterns import LinePattern
 from vfs_actions.search.walk import VANISHED, Contents
+from vfs_actions.text.decoding import Encoding
 from vfs_actions.text.excerpts import TextFile
 from vfs_core import Entry
 
@@ -44,13 +45,20 @@ class Grep:
         cursor_at: Callable[[SearchPosition], str],
         *,
         files_only: bool,
+        encoding: str,
+        is_one_file: bool,
     ) -> None:
         self._context = context
         self._contents = contents
         self._lines = lines
         self._cursor_at = cursor_at
         self._files_only = files_only
+        self._encoding = encoding
+        # In a tree, the files that are plainly UTF-8 are read as that whatever `encoding` says.
+        self._is_forced = is_one_file
         self.files_searched = 0
+        #: The first file searched whose encoding was a guess.
+        self.first_guess: tuple[str, Encoding] | None = None
 
     def search(
         self, files: Iterable[Entry], start: SearchPosition
@@ -64,7 +72,7 @@ class Grep:
                     raise OutOfTime(self._cursor_at(SearchPosition(previous)))
                 previous = path
                 self.files_searched += 1
-                if data is None or may_match(data):
+                if data is None or may_match(data) or self._is_forced:
                     position = start if path == start.path else SearchPosition(path)
                     yield from self._open_and_search(data, position)
 
@@ -72,11 +80,14 @@ class Grep:
         self, data: bytes | None, start: SearchPosition
     ) -> Iterator[tuple[SearchPosition, Hit]]:
         if data is not None:
-            yield from self._search_file(TextFile(io.BytesIO(data), len(data)), start, 0)
+            yield from self._search_file(self._text_file(io.BytesIO(data), len(data)), start, 0)
             return
         with suppress(*VANISHED), self._context.fs.open(start.path) as reader:
-            file = TextFile(reader, reader.entry.size)
+            file = self._text_file(reader, reader.entry.size)
             yield from self._search_file(file, start, version_tag(reader.entry))
+
+    def _text_file(self, reader: io.BufferedIOBase, size: int) -> TextFile:
+        return TextFile(reader, size, self._encoding, forced=self._is_forced)
 
     def _search_file(
         self, file: TextFile, start: SearchPosition, version: int
@@ -91,6 +102,8 @@ class Grep:
         place, earlier = start, b""
         while chunk:
             following = next(remaining, None)
+            if chunk.guess and not self.first_guess:
+                self.first_guess = path, chunk.guess
             here = SearchPosition(path, 0, chunk.offset, line, version, int(chunk.starts_mid_line))
             # Context lines may be in the previous chunk, so a search with context resumes there.
             place = place if self._lines.context_lines else here
@@ -113,6 +126,10 @@ class Grep:
             chunk = following
 
 
+def _guess_note(guess: Encoding | None) -> str:
+    return f" [read as {guess}]" if guess else ""
+
+
 class MatchReport:
     """Formats the matches of one page. No line is shown twice on it."""
 
@@ -123,6 +140,7 @@ class MatchReport:
         if files_only:
             self._width //= 5
         self._path = ""
+        self._guess: Encoding | None = None
         self._last_shown = 0
         self.room = room_for_items(max_chars)
         #: Bounds the size of `data`, where a short match takes far more room than in the text.
@@ -134,12 +152,17 @@ class MatchReport:
         match: dict[str, Any] = {"path": path, "line": hit.line, "text": text}
         if is_cut:
             match["truncated"] = True
+        if hit.guess:
+            match["guessed_encoding"] = hit.guess.name
         if self._files_only:
-            return match, shown(path)
+            return match, shown(path) + _guess_note(hit.guess)
         heading = ""
         if path != self._path:
-            heading = ("\n" if self._path else "") + shown(path) + "\n"
+            heading = ("\n" if self._path else "") + shown(path) + _guess_note(hit.guess) + "\n"
             self._path, self._last_shown = path, 0
+        elif hit.guess and hit.guess != self._guess:
+            heading = _guess_note(hit.guess).lstrip() + "\n"
+        self._guess = hit.guess
         if not (hit.before or hit.after):
             return match, f"{heading}{hit.line}:{text}"
         return match, heading + "\n".join(self._with_context(hit, match))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vfs_actions.search.patterns import LinePattern
+from vfs_actions.text.decoding import UTF8, Encoding
 from vfs_actions.text.excerpts import Block, TextFile
 
 # A line of more blocks than this is searched in pieces that overlap by one block.
@@ -19,6 +20,8 @@ class Chunk(NamedTuple):
     #: The file offset of its first block.
     offset: int
     text: bytes
+    #: The file's encoding, if it had to be guessed here.
+    guess: Encoding | None
     starts_mid_line: bool = False
     ends_mid_line: bool = False
 
@@ -30,6 +33,7 @@ class Hit(NamedTuple):
     column: int
     before: list[bytes]
     after: list[bytes]
+    guess: Encoding | None
 
 
 class Paused(Exception):
@@ -41,25 +45,28 @@ class Paused(Exception):
 
 def chunks(file: TextFile, offset: int, mid_line: bool) -> Iterator[Chunk]:
     pieces: list[bytes] = []
+    guess = None
     for block in file.blocks(offset):
         if not pieces:
-            offset = block.offset
-        pieces.append(_as_utf8(file, block))
+            offset, guess = block.offset, None
+        text, encoding = _as_utf8(file, block)
+        pieces.append(text)
+        guess = encoding if encoding.is_guess else guess
         if pieces[-1].endswith(b"\n") or block.is_last:
-            yield Chunk(offset, b"".join(pieces), mid_line)
+            yield Chunk(offset, b"".join(pieces), guess, mid_line)
             pieces, mid_line = [], False
         elif len(pieces) > _BLOCKS_HELD:
             text, pieces = b"".join(pieces), pieces[-1:]
-            yield Chunk(offset, text, mid_line, True)
+            yield Chunk(offset, text, guess, mid_line, True)
             offset, mid_line = block.offset, True
 
 
-def _as_utf8(file: TextFile, block: Block) -> bytes:
+def _as_utf8(file: TextFile, block: Block) -> tuple[bytes, Encoding]:
     raw = block.raw
-    is_plain = not (file.is_wide or file.has_cr_lines)
-    if is_plain and (raw.isascii() or block.decoded[1:] == ("utf-8", b"")):
-        return raw.replace(b"\r\n", b"\n") if b"\r" in raw else raw
-    return block.text().encode("utf-8", "replace")
+    is_plain = not (file.encoding or file.has_cr_lines)
+    if is_plain and (raw.isascii() or block.decoded.encoding is UTF8):
+        return raw.replace(b"\r\n", b"\n") if b"\r" in raw else raw, UTF8
+    return block.text().encode("utf-8", "replace"), block.decoded.encoding
 
 
 class LineSearch:
@@ -101,7 +108,7 @@ class LineSearch:
                     return
                 end = _line_end(text, found)
                 around = self._around(text, start, end, neighbours)
-                yield Hit(line, text[start:end], found - start, *around)
+                yield Hit(line, text[start:end], found - start, *around, chunk.guess)
                 line, start = line + 1, end + 1
             elif stop == limit:
                 return

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from vfs_actions.definition.errors import ActionError
-from vfs_actions.text.decoding import BINARY_SAMPLE, WIDE_MARKS
+from vfs_actions.text.decoding import BINARY_SAMPLE, WIDE_MARKS, wide_readings
 
 _MAX_LENGTH = 4096
 # At worst each byte searched costs one step for each instruction.
@@ -58,7 +58,9 @@ class LinePattern:
 
         It relies on ASCII being the same in every encoding but UTF-16 and UTF-32.
         """
-        if data.find(0, 0, BINARY_SAMPLE) >= 0 or self._required not in data or not data:
+        if data.find(0, 0, BINARY_SAMPLE) >= 0:
+            return data.startswith(WIDE_MARKS) or bool(wide_readings(data))
+        if self._required not in data or not data:
             return data.startswith(WIDE_MARKS)
         if self._needle or len(data) > self.stretch or b"\r" in data or not data.isascii():
             return True

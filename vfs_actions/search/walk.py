@@ -9,7 +9,13 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from vfs_actions.definition.running import RunningContext
-from vfs_actions.text.decoding import BINARY_SAMPLE, decode, is_binary, with_plain_line_ends
+from vfs_actions.text.decoding import (
+    BINARY_SAMPLE,
+    decode,
+    is_binary,
+    wide_readings,
+    with_plain_line_ends,
+)
 from vfs_actions.text.excerpts import BLOCK_SIZE
 from vfs_core import (
     AccessDeniedError,
@@ -270,8 +276,8 @@ class Contents:
 
     def _download(self, path: str, limit: int, version: str | None = None) -> bytes | None:
         data = self._fs.read(path, length=limit + 1, if_version=version)
-        if is_binary(data):
-            return b"\0"  # A placeholder that is also binary, and smaller to cache.
+        if is_binary(data) and not wide_readings(data):
+            return b"\0" * 4  # A placeholder that is also binary, and smaller to cache.
         return data if len(data) <= limit else None
 
     def _cached(self, entry: Entry) -> bytes | None:

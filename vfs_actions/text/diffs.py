@@ -1,4 +1,4 @@
-"""Unified diffs of bytes, and of one path in two filesystems."""
+"""Unified diffs for reading: of decoded text, and of one path in two filesystems."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from vfs_actions.replies.wording import shown
 from vfs_actions.text.decoding import Decoded, decode, is_binary, line_end_of, with_plain_line_ends
 from vfs_core import Change, Entry, Filesystem
 
-_MAX_DIFF_BYTES = 8 * 2**20
+MAX_DIFF_BYTES = 8 * 2**20
 _MAX_DIFF_LINES = 250_000
 _CONTEXT = 3
 # difflib takes up to cubic time, so it is only given this many lines at once, this many times.
@@ -29,9 +29,16 @@ class _Difference(NamedTuple):
     new_end: int
 
 
-def describe_change(old: Filesystem | None, new: Filesystem, change: Change) -> str:
-    """Return a unified diff, or a one-line summary if none is possible. Links are not followed."""
+def describe_change(
+    old: Filesystem | None, new: Filesystem, change: Change, encoding: str = ""
+) -> str:
+    """Return a unified diff, or a one-line summary if none is possible. Links are not followed.
+
+    `encoding` takes the place of any guess.
+    """
     path = change.path
+    if change.kind == "moved":
+        return f"{_header(path, True, False)}[moved to {shown(change.to or '')}]\n"
     before = entry_at(old, path, follow_links=False) if old and change.kind != "added" else None
     after = None if change.kind == "deleted" else entry_at(new, path, follow_links=False)
     entries = [entry for entry in (before, after) if entry]
@@ -40,17 +47,17 @@ def describe_change(old: Filesystem | None, new: Filesystem, change: Change) -> 
     header = _header(path, before is not None, after is not None)
     if any(entry.kind != "file" for entry in entries):
         return f"{header}[{_kind(old, before)} -> {_kind(new, after)}]\n"
-    if any(entry.size > _MAX_DIFF_BYTES for entry in entries):
+    if any(entry.size > MAX_DIFF_BYTES for entry in entries):
         sizes = (entry.size if entry else 0 for entry in (before, after))
         return header + _summary("too large to compare", *sizes)
-    diff = unified_diff(path, _content(old, before), _content(new, after))
+    diff = unified_diff(path, _content(old, before), _content(new, after), encoding)
     if before and after and before.mode and after.mode and before.mode != after.mode:
         return f"{header}[mode {before.mode:o} -> {after.mode:o}]\n{diff[len(header) :]}"
     return diff or f"{header}[same content]\n"
 
 
 def _content(fs: Filesystem | None, entry: Entry | None) -> bytes | None:
-    return fs.read(entry.path, length=_MAX_DIFF_BYTES + 1) if fs and entry else None
+    return fs.read(entry.path, length=MAX_DIFF_BYTES + 1) if fs and entry else None
 
 
 def _kind(fs: Filesystem | None, entry: Entry | None) -> str:
@@ -63,9 +70,9 @@ def _kind(fs: Filesystem | None, entry: Entry | None) -> str:
     return entry.kind
 
 
-def unified_diff(path: str, old: bytes | None, new: bytes | None) -> str:
+def unified_diff(path: str, old: bytes | None, new: bytes | None, encoding: str = "") -> str:
     """Return the diff of one file. `None` means that it does not exist on that side."""
-    return "" if old == new else "".join(_diff_lines(path, old, new))
+    return "" if old == new else "".join(_diff_lines(path, old, new, encoding))
 
 
 def _header(path: str, old_exists: bool, new_exists: bool) -> str:
@@ -78,21 +85,39 @@ def _summary(kind: str, old_size: int, new_size: int) -> str:
     return f"[{kind}: {old_size:,} -> {new_size:,} bytes]\n"
 
 
-def _diff_lines(path: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
+def is_too_large(data: bytes) -> bool:
+    return len(data) > MAX_DIFF_BYTES or data.count(b"\n") > _MAX_DIFF_LINES
+
+
+def _diff_lines(path: str, old: bytes | None, new: bytes | None, encoding: str) -> Iterator[str]:
     yield _header(path, old is not None, new is not None)
     old, new = old or b"", new or b""
-    if is_binary(old) or is_binary(new):
+    if any(is_binary(data, encoding, forced=False) for data in (old, new)):
         yield _summary("binary file", len(old), len(new))
         return
-    if any(len(data) > _MAX_DIFF_BYTES or data.count(10) > _MAX_DIFF_LINES for data in (old, new)):
+    if is_too_large(old) or is_too_large(new):
         yield _summary("too large to compare", len(old), len(new))
         return
-    before, after = decode(old), decode(new)
-    old_lines, new_lines = _lines(before.text), _lines(after.text)
+    before, after = (decode(data, encoding, forced=False) for data in (old, new))
+    if after.encoding.name in before.encoding.rivals:
+        # Two guesses for one file would show changes in lines that are the same.
+        before = decode(old, after.encoding.name)
+    elif before.encoding.name in after.encoding.rivals:
+        after = decode(new, before.encoding.name)
+    old_lines, new_lines = (split_lines(with_plain_line_ends(d.text)) for d in (before, after))
+    for guess in dict.fromkeys(str(d.encoding) for d in (before, after) if d.encoding.is_guess):
+        yield f"[read as {guess}]\n"
     if old and new and _style(before) != _style(after):
         yield f"[saved as {_style(after)}; was {_style(before)}]\n"
+    elif old_lines == new_lines and (before.is_damaged or after.is_damaged):
+        yield "[only invalid bytes or line ends differ]\n"
     elif old_lines == new_lines:
         yield "[only line ends differ]\n" if old_lines else "[empty file]\n"
+    yield from hunks(old_lines, new_lines)
+
+
+def hunks(old_lines: list[str], new_lines: list[str]) -> Iterator[str]:
+    """Yield the lines of a unified diff, without its header, for two results of `split_lines`."""
     hunk: list[_Difference] = []
     for difference in _differences(old_lines, new_lines):
         if hunk and difference.old_start - hunk[-1].old_end > 2 * _CONTEXT:
@@ -104,13 +129,13 @@ def _diff_lines(path: str, old: bytes | None, new: bytes | None) -> Iterator[str
 
 
 def _style(saved: Decoded) -> str:
-    mark = " with BOM" if saved.bom else ""
-    return f"{saved.encoding}{mark}, {_LINE_END_NAMES[line_end_of(saved.text)]}"
+    mark = " with BOM" if saved.encoding.bom else ""
+    return f"{saved.encoding.name}{mark}, {_LINE_END_NAMES[line_end_of(saved.text)]}"
 
 
-def _lines(text: str) -> list[str]:
+def split_lines(text: str) -> list[str]:
     """Split `text` into lines without ends. An unterminated last line gets diff's usual note."""
-    lines = with_plain_line_ends(text).split("\n")
+    lines = text.split("\n")
     if last := lines.pop():
         lines.append(last + "\n\\ No newline at end of file")
     return lines

@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-import heapq
-import re
-import unicodedata
-from array import array
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from difflib import SequenceMatcher
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
 from typing import NamedTuple
 
-from vfs_actions.text.decoding import Decoded, decode, is_binary, line_end_of, with_plain_line_ends
-from vfs_core.errors import LimitError, VFSError
+from vfs_actions.text.decoding import Encoding, is_binary, replacing_invalid
+from vfs_actions.text.encoding import TextError, encode, encoding_to_add_in
+from vfs_actions.text.near_misses import CHARACTERS_SEARCHED, no_match_message
+from vfs_core.errors import LimitError
 
 _MAX_GROWTH = 64 * 2**20
+#: The most that the edits of one call may search: their number times the size of the file.
+_MAX_BYTES_SEARCHED = 4 * 2**30
+# What a replacement costs, in bytes searched: by `bytes.replace`, and by a loop of our own.
+_BULK_COST, _LOOP_COST = 16, 1024
 _LINES_NAMED = 20
-# Limits on the search for the text nearest to an `old_text` that does not match.
-_CHARACTERS_SEARCHED = 4 * 2**20
-_LINES_COMPARED = 200
-_WIDTH_COMPARED = 200
-_LONGEST_EXCERPT = 1200
-
-
-class TextError(VFSError, ValueError):
-    """The text cannot go into this file. The reason says what to send instead."""
-
-    code = "invalid_arguments"
+_CHUNK = 2**18
+_REPLACEMENT_CHARACTER = "\ufffd".encode()
+# A line end is noted as one byte: its own first.
+_LINE_ENDS = {10: b"\n", 13: b"\r\n"}
+_ONLY_LINE_ENDS = bytes(byte if byte in _LINE_ENDS else 0 for byte in range(256))
 
 
 class NoMatchError(TextError):
@@ -50,112 +44,198 @@ class EditedText(NamedTuple):
     replacements: int
     #: For each edit, the line of its first match.
     lines: list[int]
+    encoding: Encoding
 
 
-def apply_edits(data: bytes, edits: Iterable[Edit]) -> EditedText:
+def apply_edits(data: bytes, edits: Sequence[Edit], given: str = "") -> EditedText:
     """Apply `edits` in order, each to the previous result. Raise `TextError` if one fails."""
-    if is_binary(data):
+    if is_binary(data, given):
         raise TextError("This file is binary, so it cannot be edited as text.")
-    edits = list(edits)
-    _, encoding, bom = _decode_for_edit(data)
-    body, replacements, lines = data[len(bom) :], 0, []
+    if len(edits) * len(data) > _MAX_BYTES_SEARCHED:
+        most = _MAX_BYTES_SEARCHED // len(data)
+        raise LimitError(f"a file this large takes at most {most} edits in one call")
+    encoding = encoding_to_add_in(data, given)
+    transcoder = _Transcoder(encoding)
+    document = _Document(transcoder.to_utf8(data), encoding)
+    replacements, lines = 0, []
     for number, edit in enumerate(edits, 1):
         try:
-            body, count, line = _apply(body, encoding, edit)
+            count, line = document.apply(edit)
         except TextError as error:
             if len(edits) == 1:
                 raise
             where = f"Edit {number} of {len(edits)} failed, so none was made. "
             raise type(error)(where + error.reason) from None
-        if len(body) > len(data) + _MAX_GROWTH:
-            raise _too_much_growth()
         replacements += count
         lines.append(line)
-    return EditedText(bom + body, replacements, lines)
-
-
-def encode_like(old: bytes | None, content: str) -> bytes:
-    """Encode `content` with the encoding, byte order mark and line ends of the file `old`."""
-    if not old or is_binary(old):
-        return _encode(content, "utf-8")
-    saved = _decode_for_edit(old)
-    return saved.bom + _in_style_of(saved, content.removeprefix("\ufeff") if saved.bom else content)
-
-
-def appended(old: bytes, content: str) -> bytes:
-    """Return `old` followed by `content`, in the encoding and line ends of `old`."""
-    if is_binary(old):
-        return old + _encode(content, "utf-8")
-    return old + _in_style_of(_decode_for_edit(old), content)
-
-
-def _decode_for_edit(data: bytes) -> Decoded:
-    """Decode `data`, preferring Windows-1252 where it gives the same text as the guess."""
-    saved = decode(data)
-    if not saved.encoding.startswith("utf") and saved.text == data.decode("cp1252", "replace"):
-        return saved._replace(encoding="windows-1252")
-    return saved
-
-
-def _in_style_of(saved: Decoded, content: str) -> bytes:
-    if line_end := line_end_of(saved.text):
-        content = content.replace("\r\n", "\n").replace("\n", line_end)
-    return _encode(content, saved.encoding)
-
-
-def _encode(text: str, encoding: str) -> bytes:
-    try:
-        return text.encode(encoding)
-    except UnicodeEncodeError as error:
-        character = text[error.start]
-        if encoding.startswith("utf"):
-            message = f"The text holds {character!r}, which is half of a character. Send it whole."
-            raise TextError(message) from None
-        raise TextError(
-            f"The file's encoding, {encoding}, cannot hold {character!r} (U+{ord(character):04X})."
-            " Use another character, or write the text to a new file, which will be UTF-8."
-        ) from None
+    edited = transcoder.from_utf8(document.finish())
+    if len(edited) > len(data) + _MAX_GROWTH:
+        raise _too_much_growth()
+    return EditedText(edited, replacements, lines, encoding)
 
 
 def _too_much_growth() -> LimitError:
     return LimitError(f"the edits would add over {_MAX_GROWTH >> 20} MiB to the file")
 
 
-def _apply(body: bytes, encoding: str, edit: Edit) -> tuple[bytes, int, int]:
-    # Invalid bytes become surrogate escapes, so that character offsets map back to `body`.
-    try:
-        text = body.decode(encoding, "surrogateescape")
-        round_trips = len(text.encode(encoding, "surrogateescape")) == len(body)
-    except UnicodeError:
-        round_trips = False
-    if not round_trips:
-        raise TextError(f"This file is not valid {encoding}, so an edit could damage it.")
-    plain = with_plain_line_ends(text)
-    old, new = edit.old_text.replace("\r\n", "\n"), edit.new_text.replace("\r\n", "\n")
-    starts = _matches(plain, old, edit.replace_all)
-    if len(starts) * (len(new) - len(old)) > _MAX_GROWTH:
-        raise _too_much_growth()
+class _Transcoder:
+    """Converts a file to UTF-8, and back to exactly the same bytes."""
 
-    # The common prefix and suffix are not rewritten, so they keep their own line ends.
-    head = _shared_length(old, new)
-    tail = _shared_length(old[head:][::-1], new[head:][::-1])
-    new_lines = new[head : len(new) - tail].split("\n")
-    usual_end = line_end_of(text) or "\n"
-    crlf_offsets = array("q", (m.start() - i for i, m in enumerate(re.finditer("\r\n", text))))
+    def __init__(self, encoding: Encoding) -> None:
+        self._name, self._bom = encoding.name, encoding.bom
+        self._errors = "surrogatepass" if encoding.is_wide else "surrogateescape"
+        self._spellings: dict[int, str] = {}
 
-    result, done, done_bytes = bytearray(), 0, 0
-    for start in starts:
-        first, last = start + head, start + len(old) - tail
-        first += bisect_left(crlf_offsets, first)
-        last += bisect_left(crlf_offsets, last)
-        kept = len(text[done:first].encode(encoding, "surrogateescape"))
-        replaced = text[first:last]
-        result += body[done_bytes : done_bytes + kept]
-        result += _encode(_join(new_lines, re.findall("\r?\n", replaced), usual_end), encoding)
-        done = last
-        done_bytes += kept + len(replaced.encode(encoding, "surrogateescape"))
-    result += body[done_bytes:]
-    return bytes(result), len(starts), plain.count("\n", 0, starts[0]) + 1
+    def to_utf8(self, data: bytes) -> bytes:
+        body = data[len(self._bom) :]
+        if self._name == "utf-8":
+            return body
+        with suppress(UnicodeError):
+            text = body.decode(self._name, self._errors)
+            if self._encoded(text) != body:
+                self._learn_spellings(text, body)
+                if self._encoded(text) != body:
+                    raise UnicodeError
+            return _utf8(text)
+        raise TextError(f"This file is not valid {self._name}, so an edit could damage it.")
+
+    def from_utf8(self, utf8: bytes | bytearray) -> bytes:
+        if self._name == "utf-8":
+            return self._bom + utf8
+        return self._bom + self._encoded(utf8.decode("utf-8", "surrogatepass"))
+
+    def _encoded(self, text: str) -> bytes:
+        spelled = text.translate(self._spellings) if self._spellings else text
+        return spelled.encode(self._name, self._errors)
+
+    def _learn_spellings(self, text: str, body: bytes) -> None:
+        """Note the file's own bytes for characters that have two, as some in Shift JIS do."""
+        first_places = dict(zip(reversed(text), range(len(text) - 1, -1, -1), strict=True))
+        done = offset = 0
+        for place in sorted(first_places.values()):
+            offset += len(text[done:place].encode(self._name, self._errors))
+            usual = text[place].encode(self._name, self._errors)
+            if (own := body[offset : offset + len(usual)]) != usual:
+                self._spellings[ord(text[place])] = own.decode("ascii", "surrogateescape")
+            done = place
+
+
+class _Document:
+    """UTF-8 with every line end as LF, which is what a model matches, and the real line ends."""
+
+    def __init__(self, utf8: bytes, encoding: Encoding) -> None:
+        self._encoding = encoding
+        self._most_bytes = len(utf8) + 2 * _MAX_GROWTH
+        self._work_left = 2 * _MAX_BYTES_SEARCHED
+        self._usual_end = b"\n"
+        #: Each line end, if they are not all the same.
+        self._ends: bytearray | None = None
+        if b"\r" in utf8:
+            lf, crlf = utf8.count(b"\n"), utf8.count(b"\r\n")
+            self._usual_end = b"\r" if not lf else b"\r\n" if 2 * crlf > lf else b"\n"
+            if 0 < crlf < lf:
+                marked = utf8.translate(_ONLY_LINE_ENDS).replace(b"\r\n", b"C")
+                self._ends = bytearray(marked.translate(None, b"\0\r").replace(b"C", b"\r"))
+            utf8 = utf8.replace(b"\r\n" if lf else b"\r", b"\n")
+        self._text = bytearray(utf8)
+
+    def apply(self, edit: Edit) -> tuple[int, int]:
+        """Make one edit. Return the number of replacements, and the line of the first."""
+        old, new = edit.old_text.replace("\r\n", "\n"), edit.new_text.replace("\r\n", "\n")
+        if not old:
+            raise TextError("old_text is empty. Give the exact text to replace, or use write_file.")
+        # The common prefix and suffix are not rewritten, so they keep their own bytes.
+        head = _shared_length(old, new)
+        tail = _shared_length(old[head:][::-1], new[head:][::-1])
+        added_text = new[head : len(new) - tail]
+        parts = [
+            _utf8(old[:head]),
+            _utf8(old[head : len(old) - tail]),
+            _utf8(old[len(old) - tail :]),
+        ]
+        searched = self._text
+        if "\ufffd" in old and self._encoding.name == "utf-8" and _utf8(old) not in searched:
+            # The model sees each invalid byte as U+FFFD. Search a copy in which all are 0xFF.
+            self._spend(16 * len(searched))
+            searched = bytearray(replacing_invalid(searched, "\udcff"), "utf-8", "surrogateescape")
+            parts = [part.replace(_REPLACEMENT_CHARACTER, b"\xff") for part in parts]
+        (before, removed, after), wanted = parts, b"".join(parts)
+        first, count = self._locate(searched, wanted, old, edit.replace_all)
+        encode(added_text, self._encoding)  # Raises if the file cannot take it.
+        added = added_text.encode()
+        if len(self._text) + count * (len(added) - len(removed)) > self._most_bytes:
+            raise _too_much_growth()
+        line = searched.count(b"\n", 0, first) + 1
+        moves_ends = self._ends is not None and added.count(b"\n") != removed.count(b"\n")
+        if count == 1 and not moves_ends:
+            self._text[first + len(before) : first + len(before) + len(removed)] = added
+        elif searched is self._text and not moves_ends:
+            self._spend(_BULK_COST * count)
+            self._text = searched.replace(wanted, before + added + after)
+        else:
+            self._spend(_LOOP_COST * count)
+            starts = islice(_find_all(searched, wanted, len(wanted)), count)
+            self._splice((start + len(before) for start in starts), removed, added)
+        return count, line
+
+    def _spend(self, work: int) -> None:
+        self._work_left -= work
+        if self._work_left < 0:
+            raise LimitError("these edits are too much work for one call; make fewer at a time")
+
+    def _locate(self, text: bytearray, wanted: bytes, old: str, every: bool) -> tuple[int, int]:
+        """Return the start of the first match, and the number of matches."""
+        self._spend(len(text))
+        first = text.find(wanted)
+        if first < 0:
+            shown = replacing_invalid(self._text[:CHARACTERS_SEARCHED], "\ufffd")
+            guess = f"The file was read as {self._encoding}. " * self._encoding.is_guess
+            raise NoMatchError(guess + no_match_message(shown, old))
+        if every:
+            return first, text.count(wanted, first)
+        # Matches that overlap also count as ambiguous.
+        if text.find(wanted, first + 1) < 0:
+            return first, 1
+        starts = list(islice(_find_all(text, wanted, 1), _LINES_NAMED + 1))
+        lines = ", ".join(str(text.count(b"\n", 0, start) + 1) for start in starts[:_LINES_NAMED])
+        more = " and more" if len(starts) > _LINES_NAMED else ""
+        raise AmbiguousMatchError(
+            f"old_text matches at lines {lines}{more}."
+            " Add nearby text to make it unique, or set replace_all."
+        )
+
+    def _splice(self, starts: Iterable[int], removed: bytes, added: bytes) -> None:
+        """Replace at each start. New lines take the ends of the old ones, then the usual end."""
+        old_lines, new_lines = removed.count(b"\n"), added.count(b"\n")
+        extra_ends = self._usual_end[:1] * (new_lines - old_lines)
+        text, ends, done, ends_done = bytearray(), bytearray(), 0, 0
+        for start in starts:
+            text += self._text[done:start]
+            text += added
+            if self._ends is not None:
+                line = ends_done + self._text.count(b"\n", done, start)
+                ends += self._ends[ends_done : line + min(old_lines, new_lines)] + extra_ends
+                ends_done = line + old_lines
+            done = start + len(removed)
+        text += memoryview(self._text)[done:]
+        self._text = text
+        if self._ends is not None:
+            self._ends = ends + self._ends[ends_done:]
+
+    def finish(self) -> bytearray:
+        """Return the text with its real line ends, and give up this object's copy."""
+        text, self._text = self._text, bytearray()
+        if self._ends is None:
+            return text if self._usual_end == b"\n" else text.replace(b"\n", self._usual_end)
+        result, ends = bytearray(), map(_LINE_ENDS.__getitem__, self._ends)
+        for start in range(0, len(text), _CHUNK):
+            *lines, rest = bytes(text[start : start + _CHUNK]).split(b"\n")
+            result += b"".join(chain.from_iterable(zip(lines, ends, strict=False))) + rest
+        return result
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
 
 
 def _shared_length(one: str, other: str) -> int:
@@ -163,112 +243,8 @@ def _shared_length(one: str, other: str) -> int:
     return next(differing, min(len(one), len(other)))
 
 
-def _join(lines: list[str], replaced_ends: list[str], usual_end: str) -> str:
-    """Join `lines` with each of `replaced_ends` in turn, and with `usual_end` after those."""
-    ends = iter(replaced_ends)
-    return "".join(line + next(ends, usual_end) for line in lines[:-1]) + lines[-1]
-
-
-def _matches(text: str, old: str, replace_all: bool) -> array[int]:
-    if not old:
-        raise TextError("old_text is empty. Give the exact text to replace, or use write_file.")
-    # Without `replace_all`, matches that overlap also count as ambiguous.
-    found = _find_all(text, old, len(old) if replace_all else 1)
-    starts = array("q", found if replace_all else islice(found, _LINES_NAMED + 1))
-    if not starts:
-        raise NoMatchError(_no_match_message(text, old))
-    if len(starts) > 1 and not replace_all:
-        lines = ", ".join(str(text.count("\n", 0, start) + 1) for start in starts[:_LINES_NAMED])
-        more = " and more" if len(starts) > _LINES_NAMED else ""
-        raise AmbiguousMatchError(
-            f"old_text matches at lines {lines}{more}."
-            " Add nearby text to make it unique, or set replace_all."
-        )
-    return starts
-
-
-def _find_all(text: str, old: str, step: int) -> Iterator[int]:
-    start = text.find(old)
+def _find_all(text: bytearray, wanted: bytes, step: int) -> Iterator[int]:
+    start = text.find(wanted)
     while start >= 0:
         yield start
-        start = text.find(old, start + step)
-
-
-def _no_match_message(text: str, old: str) -> str:
-    nearest = _nearest_text(text, old)
-    if nearest is None:
-        return "old_text is not in the file, nor is anything like it. Read the file again."
-    line, excerpt = nearest
-    cause = ""
-    if excerpt.split() == old.split():
-        cause = " It differs only in whitespace."
-    elif unicodedata.normalize("NFC", old) in unicodedata.normalize("NFC", excerpt):
-        cause = " Its accents are in another Unicode form, so try a part without them."
-    return (
-        f"old_text is not in the file. The nearest text is at line {line}.{cause}"
-        f" Copy it exactly:\n{excerpt.encode('utf-8', 'replace').decode()}"
-    )
-
-
-def _nearest_text(text: str, wanted: str) -> tuple[int, str] | None:
-    """Return the line number and text of the passage most like `wanted`, in bounded time."""
-    lines = text[:_CHARACTERS_SEARCHED].split("\n")
-    wanted_lines = wanted[:_CHARACTERS_SEARCHED].strip("\n").split("\n")
-    start = _by_whole_lines(lines, wanted_lines)
-    if start is None:
-        start = _by_similarity(lines, wanted_lines)
-    if start is None:
-        return None
-    start = max(start, 0)
-    excerpt = "\n".join(lines[start : start + len(wanted_lines)])
-    if len(excerpt) > _LONGEST_EXCERPT:
-        column = _best_column(excerpt, wanted) if len(wanted_lines) == 1 else 0
-        excerpt = excerpt[column : column + _LONGEST_EXCERPT] + "\n[cut]"
-    return start + 1, excerpt
-
-
-def _by_whole_lines(lines: list[str], wanted_lines: list[str]) -> int | None:
-    """Return the start at which the most text lines up with `wanted_lines`, ignoring whitespace."""
-    places = {"".join(line.split()): place for place, line in enumerate(wanted_lines)}
-    places.pop("", None)
-    votes: Counter[int] = Counter()
-    for number, line in enumerate(lines):
-        if (bare := "".join(line.split())) in places:
-            votes[number - places[bare]] += len(bare)
-    # A quarter of the text must match, since a shared brace or `else:` proves nothing.
-    if not votes or 4 * max(votes.values()) < sum(map(len, places)):
-        return None
-    return votes.most_common(1)[0][0]
-
-
-def _by_similarity(lines: list[str], wanted_lines: list[str]) -> int | None:
-    """Return the start implied by the line that is most like the longest of `wanted_lines`."""
-    place, longest = max(enumerate(wanted_lines), key=lambda pair: len(pair[1].strip()))
-    longest = longest.strip()[:_WIDTH_COMPARED]
-    words = _longest_words(longest)
-    candidates = heapq.nlargest(
-        _LINES_COMPARED,
-        range(len(lines)),
-        key=lambda number: sum(len(word) for word in words if word in lines[number]),
-    )
-    matcher = SequenceMatcher(b=longest)
-    best, best_score = None, 0.5
-    for number in candidates:
-        line = lines[number].strip()
-        column = _best_column(line, longest) if len(line) > _WIDTH_COMPARED else 0
-        matcher.set_seq1(line[column : column + _WIDTH_COMPARED])
-        shared = sum(block.size for block in matcher.get_matching_blocks() if block.size > 1)
-        # Score mainly by how much of the wanted text is present: it may be only part of a line.
-        score = 0.8 * shared / max(len(longest), 1) + 0.2 * matcher.ratio()
-        if score > best_score:
-            best, best_score = number - place, score
-    return best
-
-
-def _longest_words(text: str) -> list[str]:
-    return sorted(dict.fromkeys(re.findall(r"\w+", text[:_WIDTH_COMPARED])), key=len)[:-9:-1]
-
-
-def _best_column(line: str, wanted: str) -> int:
-    found = (column for word in _longest_words(wanted) if (column := line.find(word)) >= 0)
-    return max(next(found, 0) - _WIDTH_COMPARED // 3, 0)
+        start = text.find(wanted, start + step)

@@ -8,7 +8,7 @@ from io import BufferedIOBase
 from operator import add
 from typing import NamedTuple
 
-from vfs_actions.text.decoding import Decoded, decode, is_binary, wide_encoding
+from vfs_actions.text.decoding import Decoded, decode_part, encoding_from_start, is_binary
 
 BLOCK_SIZE = 2**20
 _HEAD_SIZE = 2**16
@@ -17,19 +17,25 @@ _LINE_NUMBERS = [f"{number}\t" for number in range(1000)]
 
 
 class TextFile:
-    """An open file, read in blocks. Their boundaries are stable, so a cursor can point at one."""
+    """An open file, read in blocks. Their boundaries are stable, so a cursor can point at one.
 
-    def __init__(self, reader: BufferedIOBase, size: int) -> None:
+    `given` and `forced` are as for `encoding_from_start`.
+    """
+
+    def __init__(
+        self, reader: BufferedIOBase, size: int, given: str = "", *, forced: bool = True
+    ) -> None:
         self._reader = reader
         self.size = size
+        self.given = given
         self.head = head = reader.read(min(size, _HEAD_SIZE))
-        self.is_binary = is_binary(head)
-        wide = wide_encoding(head)
-        self.is_wide = wide is not None
-        self.bom, self._cr, self._lf = b"", b"\r", b"\n"
-        if wide:
-            encoding, self.bom = wide
-            self._cr, self._lf = "\r".encode(encoding), "\n".encode(encoding)
+        self.is_binary = is_binary(head, given, forced=forced)
+        #: `None` if each block has to be judged by its own bytes.
+        self.encoding = encoding = encoding_from_start(head, given, forced=forced)
+        self.is_wide = encoding is not None and encoding.is_wide
+        self._cr, self._lf = b"\r", b"\n"
+        if encoding and self.is_wide:
+            self._cr, self._lf = "\r".encode(encoding.name), "\n".encode(encoding.name)
         #: Whether a lone CR ends a line, as it does in a file that has no LF.
         self.has_cr_lines = self._cr in head and self._lf not in head
 
@@ -83,14 +89,14 @@ class Block:
     @property
     def decoded(self) -> Decoded:
         if self._decoded is None:
-            self._decoded = decode(self._file.bom + self.raw if self.offset else self.raw)
+            encoding = self._file.encoding
+            body = self.raw[len(encoding.bom) :] if encoding and not self.offset else self.raw
+            self._decoded = decode_part(body, encoding, self._file.given)
         return self._decoded
 
     def text(self) -> str:
         """Return the decoded text, with every line end as LF."""
-        text, _, bom = self.decoded
-        if bom and self.offset and not self._file.is_wide:
-            text = "\ufeff" + text
+        text = self.decoded.text
         if "\r" not in text:
             return text
         text = text.replace("\r\n", "\n")

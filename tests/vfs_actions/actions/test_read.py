@@ -41,7 +41,12 @@ def test_a_range_of_lines(fs, run):
         (b"a\nb\n", 9, "[The file ends at line 2]"),
         (b"a\nb", 3, "[The file ends at line 2]"),
         (b"a\rb\r", 2, "2\tb"),
-        ("Très bien, à Noël".encode("cp1252"), 1, "[Read as windows-1252]\n1\tTrès bien, à Noël"),
+        (
+            "Très bien, à Noël".encode("cp1252"),
+            1,
+            "[Read as windows-1252, a guess. Pass encoding if it looks wrong]\n"
+            "1\tTrès bien, à Noël",
+        ),
     ],
 )
 def test_edges_are_spelled_out(content, start_line, text):
@@ -117,7 +122,7 @@ def test_images_are_shown_and_other_binaries_described(fs, run):
     assert "too large" in big.text
     assert run("read_file", path="a.zip").text.startswith("Binary: application/zip, 54 bytes.")
     assert run("read_file", path="not.png").text == "1\tGIF89a is a format"
-    assert "UTF-16 without a BOM" in run("read_file", path="wide").text
+    assert run("read_file", path="wide").data["content"] == "hello"
 
 
 def test_what_cannot_be_read(fs, run):

@@ -178,16 +178,20 @@ def test_verify_fails_on_damage_and_a_history_can_be_erased(vfs, folder):
     assert (vfs.json("log", root), list(contents(fs))) == ([], ["a"])
 
 
-def test_nothing_from_the_store_can_drive_a_terminal(vfs, folder):
+def test_nothing_from_the_store_can_drive_a_terminal(vfs, folder, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
     root, fs = folder
     nasty = "x\x1b]0;title\x07\x9b2J\r\u202e\nforged"
     fs.commit(nasty, author=nasty)
     with fs.recording(nasty, actor=nasty, group=nasty) as tracked:
         tracked.write(nasty + "\udc9b", nasty)
+    with monkeypatch.context() as terminal:  # A pipe gets the exact bytes, as it does from `cat`.
+        terminal.setattr(sys.stdout, "isatty", lambda: True)
+        diff = vfs("diff", root)
     outputs = [
         vfs("ls", root),
         vfs("log", root),
-        vfs("diff", root),
+        diff,
         vfs("diff", root, "--name-only"),
         vfs("mirror", root, "copy"),
         vfs.error("cat", nasty),

@@ -57,7 +57,7 @@ def test_help_imports_nothing_heavy():
     report = "import atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
     done = subprocess.run([*after(report), "--help"], text=True, check=True, **PIPES)
     assert "rollback" in done.stdout
-    heavy = {"pydantic", "boto3", "rich", "mcp", "fsspec", "bs4", "asyncio"}
+    heavy = {"pydantic", "boto3", "rich", "mcp", "fsspec", "chardet", "asyncio"}
     assert "click" in done.stderr.split() and not heavy & set(done.stderr.split())
 
 

@@ -3,24 +3,18 @@
 import codecs
 import random
 import re
+import tracemalloc
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.vfs_actions.paging import joined, matches, pages
 from vfs_actions import ActionContext, Toolkit
-from vfs_actions.text.decoding import decode
+from vfs_actions.text.decoding import UTF8, decode
 from vfs_actions.text.diffs import unified_diff
-from vfs_actions.text.edits import (
-    AmbiguousMatchError,
-    Edit,
-    NoMatchError,
-    TextError,
-    appended,
-    apply_edits,
-    encode_like,
-)
+from vfs_actions.text.edits import AmbiguousMatchError, Edit, NoMatchError, apply_edits
+from vfs_actions.text.encoding import TextError, addition, encode_like
 from vfs_core import LimitError, open_filesystem
 
 SAVED_AS = {
@@ -93,7 +87,7 @@ def test_the_same_holds_on_every_store(fs, form):
     ids=lambda text: ascii(text[:12]),
 )
 def test_valid_utf8_is_never_misread(text, caplog):
-    assert decode(text.encode()) == (text, "utf-8", b"")
+    assert decode(text.encode()) == (text, UTF8, False)
     assert not caplog.records
 
 
@@ -148,7 +142,7 @@ def test_an_edit_of_any_bytes_changes_only_its_own_or_is_refused(head, tail):
 
 
 def test_edits_build_on_each_other_and_the_one_that_fails_is_named():
-    assert apply_edits(b"a\nb\n", [Edit("b", "c"), Edit("c", "d")]) == (b"a\nd\n", 2, [2, 2])
+    assert apply_edits(b"a\nb\n", [Edit("b", "c"), Edit("c", "d")])[:3] == (b"a\nd\n", 2, [2, 2])
     with pytest.raises(NoMatchError, match="Edit 2 of 2"):
         apply_edits(b"a\nb\n", [Edit("b", "c"), Edit("b", "d")])
 
@@ -194,17 +188,50 @@ def test_edits_cannot_blow_a_file_up():
         apply_edits(b"a" * 100_000, [Edit("a", "b" * 100_000, True)])
 
 
+def test_the_work_of_one_call_is_bounded():
+    data = b"a\r\nb\n" * 1_000_000
+    with pytest.raises(LimitError, match="at most 858 edits"):
+        apply_edits(data, [Edit("a", "a", True)] * 1000)
+    with pytest.raises(LimitError, match="too much work"):
+        apply_edits(b"\r\n" + b"\n" * 9_000_000, [Edit("\n", "", True)])
+
+
+def test_replacing_everywhere_needs_only_a_few_copies_of_the_file():
+    data = "a 😀\r\n".encode() * 500_000
+    tracemalloc.start()
+    try:
+        edited = apply_edits(data, [Edit("a", "b", True), Edit("\nb", "\nc", True)])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert edited.replacements == 999_999
+    assert peak < 4 * len(data)
+
+
+@given(
+    st.lists(st.sampled_from(["a", "b", "\n", "\r\n"]), max_size=12),
+    *[st.text("ab\n", min_size=size, max_size=3) for size in (1, 0)],
+)
+def test_replacing_everywhere_leaves_other_line_ends_alone(parts, old, new):
+    # `|` is in no match, so whatever the line ends beside it were, they must stay.
+    original = "\r\n|\n|" + "".join(parts) + old + "|\n|\r\n"
+    assume(old != "\n")
+    edited = apply_edits(original.encode(), [Edit(old, new, True)]).data.decode()
+    assert edited.replace("\r\n", "\n") == original.replace("\r\n", "\n").replace(old, new)
+    assert edited.startswith("\r\n|\n|") and edited.endswith("|\n|\r\n")
+
+
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_new_content_is_saved_like_the_old(form):
     old = saved(FRENCH + "\r\n", form)
-    assert encode_like(old, "é\nb\r\n") == saved("é\r\nb\r\n", form)
-    assert appended(old, "é\n") == saved(FRENCH + "\r\né\r\n", form)
+    assert encode_like(old, "é\nb\r\n").data == saved("é\r\nb\r\n", form)
+    assert old + addition(old, "é\n").data == saved(FRENCH + "\r\né\r\n", form)
 
 
 def test_new_content_with_nothing_to_follow_is_utf8_as_given():
     for old in (None, b"", b"\0\r\n", b"one line"):
-        assert encode_like(old, "é\r\n\n") == "é\r\n\n".encode()
-    assert encode_like(codecs.BOM_UTF16_LE, "é") == saved("é", "utf-16le")
+        assert encode_like(old, "é\r\n\n").data == "é\r\n\n".encode()
+    assert encode_like(codecs.BOM_UTF16_LE, "é").data == saved("é", "utf-16le")
 
 
 def patched(old, diff):
