@@ -28,11 +28,11 @@ _NOT_FOR_FILES = ("idna", "punycode", "raw-unicode-escape", "unicode-escape")
 _CODE_PAGES = (
     *(f"cp{page}" for page in (437, 850, 852, 866, 874, 932, 949, *range(1250, 1259))),
     *(f"iso8859-{part}" for part in (1, 2, 5, 6, 7, 8, 9, 13, 15)),
-    *("big5hkscs", "euc_jis_2004", "euc_kr", "gb18030", "johab", "shift_jis_2004"),
+    *("big5hkscs", "euc_jis_2004", "euc_kr", "gb18030", "johab"),
     *("koi8-r", "koi8-u", "mac-roman", "tis-620"),
 )
 # Added to chardet's confidence, to settle near ties by how common each code page is.
-_HEAD_STARTS = {"windows-1252": 0.02, "cp850": 1e-6, "cp866": -0.03}
+_HEAD_STARTS = {"windows-1252": 0.02, "cp850": 0.001, "cp866": -0.03}
 # A candidate that comes this close to the best is a rival.
 _NEAR_TIE = 0.025
 _DECLARES = re.compile(rb"coding|charset", re.IGNORECASE)

@@ -88,9 +88,10 @@ def _paths(old: Filesystem, changes: Iterable[Change]) -> Iterable[str]:
 
 
 def _blob(fs: Filesystem, path: str) -> _Blob | None:
-    entry = entry_at(fs, path, follow_links=False)
-    # Below a directory that a link has replaced, `entry` would be another file.
-    if entry is None or any(_is_link(fs, directory) for directory in paths.ancestors(path)):
+    # Below a directory that a link has replaced, `path` would lead to another file.
+    if any(_is_link(fs, directory) for directory in sorted(paths.ancestors(path))):
+        return None
+    if (entry := entry_at(fs, path, follow_links=False)) is None:
         return None
     if entry.kind == "symlink":
         return _Blob(fs, entry, os.fsencode(fs.read_link(path)))

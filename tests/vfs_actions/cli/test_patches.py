@@ -43,6 +43,8 @@ ONLY_FOR_GIT = NEEDING_GIT_HEADERS | {
     "d/a": (None, b"in a directory\n"),
     "e/a": (b"in a directory\n", None),
     "e": (None, b"file\n"),
+    "f/a": (b"in a directory that becomes a link\n", None),
+    "f": (None, "d"),
 }
 
 
