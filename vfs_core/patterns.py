@@ -491,7 +491,13 @@ class IgnoreRules:
 
     @cached_property
     def _contains_literal(self) -> Callable[[str], object]:
-        return _any_text_finder(map(_longest_literal, self._last_names))
+        # A line's first literal is its rarest as a rule: `.kube` in `**/.kube/config`.
+        literals = (filter(None, map(_longest_literal, line.names)) for line in self._ignoring)
+        return _any_text_finder(next(each, "") for each in literals)
+
+    @property
+    def _ignoring(self) -> Iterator[_IgnoreLine]:
+        return (line for line in self._parsed if not line.negated)
 
     def verdict(self, path: str, is_directory: bool = False) -> bool | None:
         """Return whether the last line that matches `path` ignores it, or `None` if none matches.
@@ -499,7 +505,10 @@ class IgnoreRules:
         A `!` line gives `False`. Parents are not checked. `is_directory` is as for `matches`.
         """
         name = path.rpartition("/")[2]
-        if not (self._mentions_folded(name) if self.folded else self._could_end_with(name)):
+        if self.folded:
+            if not any(map(self._could_end_with, _folded_spellings(name))):
+                return None
+        elif not self._could_end_with(name):
             return None
         exact = (path,)
         spellings = _folded_spellings(path) if self.folded else exact
@@ -522,14 +531,9 @@ class IgnoreRules:
         )
 
     def mentions(self, path: str) -> bool:
-        """Whether a line might match `path` or a parent. It is quick, and only `False` is sure."""
-        if self.folded:
-            return self._mentions_folded(path)
-        return bool(self._contains_literal(path)) and self._could_match_a_name(path)
-
-    def _mentions_folded(self, path: str) -> bool:
-        if path.isascii():
-            path = path.lower()
+        """Whether `path` or a parent might be ignored. It is quick, and only `False` is sure."""
+        if not self.folded or path.isascii():
+            path = path.lower() if self.folded else path
             return bool(self._contains_literal(path)) and self._could_match_a_name(path)
         for spelling in _folded_spellings(path):
             if self._contains_literal(spelling) and self._could_match_a_name(spelling):
@@ -544,8 +548,8 @@ class IgnoreRules:
 
 
 def name_filter(rules: Sequence[IgnoreRules]) -> Callable[[str], object]:
-    """Return a quick test of a name, which is false only if no line of `rules` can end with it."""
-    names = [name for each in rules for name in each._last_names]
+    """Return a quick test of a name, which is false only if no line of `rules` can ignore it."""
+    names = [line.names[-1] for each in rules for line in each._ignoring]
     if not any(each.folded for each in rules):
         return _any_name_matcher(names)
     contains_literal = _any_text_finder(_longest_literal(name).lower() for name in names)

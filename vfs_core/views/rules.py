@@ -85,7 +85,8 @@ class Rules(tuple[Rule, ...]):
             if not may_match(path.rpartition("/")[2]):
                 return False
             for rule in self:
-                if (located := rule.locate(path)) and rule.patterns.verdict(located, is_directory):
+                located, lines = rule.locate(path), rule.patterns
+                if located and lines.mentions(located) and lines.verdict(located, is_directory):
                     return True
             return False
 
