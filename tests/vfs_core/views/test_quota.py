@@ -351,6 +351,29 @@ def test_a_history_quota_holds_across_machines():
     assert sum(fits(views[number % 2], str(number), 10) for number in range(15)) == 10
 
 
+def test_a_store_that_can_hold_no_history_is_still_limited():
+    class Public(MemoryAdapter):
+        def is_public(self):
+            return True
+
+    store = Public()
+    assert [fits(Filesystem(store).with_quota(max_bytes=10), name, 6) for name in "ab"] == [1, 0]
+    assert [entry.path for entry in store.list("")] == ["a"]
+
+
+def test_a_slow_writer_seldom_writes_a_remote_count(monkeypatch):
+    monkeypatch.setattr(lease, "USABLE_SECONDS", 0.05)
+    machine, clock, skipped = machines(1)[0], time.monotonic, [0]
+    machine.inner.capabilities |= {"remote"}
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + skipped[0])
+    for number in range(10):
+        machine.fs.with_quota(max_bytes=10**6).write(str(number), "1")
+        skipped[0] += 5
+        if number == 1:
+            machine.calls.clear()
+    assert machine.calls == {("write", False): 8}
+
+
 def test_a_full_disk_blocks_no_delete():
     machine = machines(1)[0]
     view = machine.fs.with_quota(max_bytes=10)

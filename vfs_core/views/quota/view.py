@@ -93,7 +93,8 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         self, inner: Adapter, files: Adapter, state: Adapter | None, name: str, limit: Amount
     ) -> None:
         if isinstance(inner, Quota) and inner._name == name:
-            inner, state, limit = inner.inner, inner._state, limit.at_most(inner._limit)
+            state, limit = inner._state, limit.at_most(inner._limit)
+            inner = inner.inner
         super().__init__(inner)
         self._files, self._state, self._name, self._limit = files, state, name, limit
         self._is_history = name == _HISTORY
