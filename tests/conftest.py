@@ -1,7 +1,8 @@
 """The stores that every test can ask for."""
 
 import os
-from contextlib import ExitStack
+import shutil
+from contextlib import ExitStack, nullcontext
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -29,13 +30,34 @@ def moto_server():
         yield server
 
 
+def require(program):
+    if shutil.which(program) is None:
+        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        missing(f"{program} is not on PATH")
+
+
 @pytest.fixture(scope="session")
 def minio():
-    if not servers.has_minio():
-        missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        missing("minio is not on PATH")
+    require("minio")
     with servers.minio_server() as server:
         yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def starting_seaweedfs(request):
+    """Start it before the first test, so that its slow start overlaps with other work."""
+    is_needed = any("seaweedfs" in item.nodeid.lower() for item in request.session.items)
+    with (
+        servers.starting_seaweedfs() if is_needed and shutil.which("weed") else nullcontext() as it
+    ):
+        yield it
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(starting_seaweedfs):
+    """A test that uses it needs "seaweedfs" in its id."""
+    require("weed")
+    return starting_seaweedfs()
 
 
 @pytest.fixture
@@ -47,7 +69,7 @@ def new_store(request, tmp_path_factory):
             return "memory://", {}
         if kind == "local":
             return str(tmp_path_factory.mktemp("store")), {}
-        server = request.getfixturevalue({"s3": "moto_server", "minio": "minio"}[kind])
+        server = request.getfixturevalue("moto_server" if kind == "s3" else kind)
         return server.new_url(), server.options
 
     return new
@@ -55,7 +77,7 @@ def new_store(request, tmp_path_factory):
 
 @pytest.fixture
 def open_store(new_store):
-    """A function that opens a new, empty "local", "memory", "s3" (moto) or "minio" filesystem."""
+    """A function that opens a new "local", "memory", "s3" (moto), "minio" or "seaweedfs" store."""
     with ExitStack() as opened:
 
         def open_new(kind, **options):

@@ -124,7 +124,8 @@ class Entry:
     def content_type(self) -> str | None:
         """A file's media type, or `None` for any other kind.
 
-        `stat` and reads give the stored type, if any. Otherwise it is guessed from the name.
+        It is the stored type, if any, or else a guess from the name. An entry from an S3 listing
+        makes a request for it on first use.
         """
         if self._kind != "file":
             return None
@@ -246,12 +247,30 @@ def _known_types() -> MimeTypes:
 
     # A new table has only Python's built-in types, so the guess is the same on every machine.
     types = mimetypes.MimeTypes()
-    for content_type, suffix in (
-        ("text/markdown", ".md"),
-        ("application/yaml", ".yaml"),
-        ("application/yaml", ".yml"),
-        ("application/toml", ".toml"),
-        ("image/webp", ".webp"),
-    ):
+    # These are the common ones that some versions of Python lack, or name differently.
+    office = "application/vnd.openxmlformats-officedocument."
+    for suffix, content_type in {
+        ".docx": office + "wordprocessingml.document",
+        ".epub": "application/epub+zip",
+        ".flac": "audio/flac",
+        ".js": "text/javascript",
+        ".m4a": "audio/mp4",
+        ".md": "text/markdown",
+        ".mjs": "text/javascript",
+        ".odp": "application/vnd.oasis.opendocument.presentation",
+        ".ods": "application/vnd.oasis.opendocument.spreadsheet",
+        ".odt": "application/vnd.oasis.opendocument.text",
+        ".ogg": "audio/ogg",
+        ".otf": "font/otf",
+        ".pptx": office + "presentationml.presentation",
+        ".toml": "application/toml",
+        ".ttf": "font/ttf",
+        ".webp": "image/webp",
+        ".woff": "font/woff",
+        ".woff2": "font/woff2",
+        ".xlsx": office + "spreadsheetml.sheet",
+        ".yaml": "application/yaml",
+        ".yml": "application/yaml",
+    }.items():
         types.add_type(content_type, suffix)
     return types

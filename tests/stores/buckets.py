@@ -32,6 +32,15 @@ class WatchedBucket:
         client = self.server.new_client(endpoint_url=self.proxy.endpoint, config=Config(**config))
         return vfs_core.open_filesystem(self.url, client=client)
 
+    def with_pages_of(self, size):
+        """The same filesystem, with at most `size` keys in each page of a listing."""
+        client = self.server.new_client(endpoint_url=self.proxy.endpoint)
+        client.meta.events.register(
+            "provide-client-params.s3.ListObjectsV2",
+            lambda params, **_: params.update(MaxKeys=min(size, params.get("MaxKeys", size))),
+        )
+        return vfs_core.open_filesystem(self.url, client=client)
+
     def put(self, path, body=b"raw", **parameters):
         self.raw.put_object(Bucket=self.name, Key=f"root/{path}", Body=body, **parameters)
 

@@ -10,6 +10,7 @@ A fault is a function of an `Exchange`. For a benchmark, `proxy_process` keeps t
 out of the process that is being timed.
 """
 
+import re
 import socket
 import socketserver
 import sys
@@ -25,7 +26,9 @@ _OPERATIONS = (
     ("GET", "acl", "GetObjectAcl"),
     ("GET", "tagging", "GetObjectTagging"),
     ("GET", "uploads", "ListMultipartUploads"),
+    ("GET", "versions", "ListObjectVersions"),
     ("GET", "policyStatus", "GetBucketPolicyStatus"),
+    ("GET", "policy", "GetBucketPolicy"),
     ("GET", "ownershipControls", "GetBucketOwnershipControls"),
     ("GET", "publicAccessBlock", "GetPublicAccessBlock"),
     ("PUT", "acl", "PutObjectAcl"),
@@ -46,6 +49,10 @@ class Request:
     @property
     def key(self):
         return unquote(self.target.partition("?")[0])[1:].partition("/")[2]
+
+    @property
+    def is_trial(self):
+        return ".vfs-trial" in self.key
 
     @property
     def query(self):
@@ -144,6 +151,11 @@ class Exchange(socketserver.StreamRequestHandler):
         bodiless = self.asked.method == "HEAD" or status in ("204", "304")
         return b"".join(lines) + b"\r\n", _read_body(self._replies, {} if bodiless else headers)
 
+    def set_header(self, name, value):
+        """Change a header of the request, or remove it with `None`. This breaks its signature."""
+        line = b"" if value is None else f"\r\n{name}: {value}".encode()
+        self._head = re.sub(f"(?i)\r\n{name}:[^\r]*".encode(), lambda _: line, self._head)
+
     def answer(self, status, body=b""):
         """Reply in the server's place."""
         self._drain()
@@ -201,13 +213,18 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 class Proxy:
-    """`delay` is the round trip in seconds. `requests` holds every `Request` so far."""
+    """`delay` is the round trip in seconds. `requests` holds every `Request` so far.
+
+    The requests with which the library tests a server, once, are kept apart in `trials`, and meet
+    only the faults that are injected with `trials=True`.
+    """
 
     def __init__(self, upstream, delay=0.0):
         address = urlsplit(upstream)
         self.upstream = address.hostname, address.port
         self.delay = delay
         self.requests = []
+        self.trials = []
         self._faults = []
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", 0), Exchange)
@@ -223,7 +240,7 @@ class Proxy:
         self._server.shutdown()
         self._server.server_close()
 
-    def inject(self, fault, *, when=lambda request: True, skip=0, times=1):
+    def inject(self, fault, *, when=lambda request: True, skip=0, times=1, trials=False):
         """Apply `fault` to `times` matching requests (None for all), after `skip` of them.
 
         Returns a list that gains each request that it hits.
@@ -231,7 +248,7 @@ class Proxy:
         hit, matched = [], []
 
         def fault_for(request):
-            if len(hit) == times or not when(request):
+            if len(hit) == times or (request.is_trial and not trials) or not when(request):
                 return None
             matched.append(request)
             if len(matched) <= skip:
@@ -256,7 +273,7 @@ class Proxy:
 
     def _note(self, request):
         with self._lock:
-            self.requests.append(request)
+            (self.trials if request.is_trial else self.requests).append(request)
             return next(filter(None, (fault_for(request) for fault_for in self._faults)), relay)
 
 

@@ -1,7 +1,7 @@
 """S3 servers on loopback, each in a process of its own."""
 
 import os
-import shutil
+import random
 import socket
 import subprocess
 import sys
@@ -15,6 +15,7 @@ from pathlib import Path
 ACCESS_KEY = "dummykey"
 SECRET_KEY = "dummysecret"
 REGION = "us-east-1"
+_PORTS = (".port", ".port.grpc")
 
 
 def isolate_environment():
@@ -104,46 +105,94 @@ def moto_server():
         yield S3Server(endpoint)
 
 
-def has_minio():
-    return shutil.which("minio") is not None
+def _free_ports(count):
+    """Ports below those that the system hands out, so that they stay free until a server is up."""
+    ports = []
+    for port in random.SystemRandom().sample(range(15_000, 32_000), 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.append(port)
+    return ports[:count]
+
+
+@contextmanager
+def _started(command, environment, address, health):
+    """Start a server in a folder of its own, and yield a function that waits until it answers."""
+    with (
+        tempfile.TemporaryDirectory(prefix=f"{command[0]}-") as folder,
+        Path(folder, "log").open("wb") as log,
+        subprocess.Popen(
+            command, env=os.environ | environment, cwd=folder, stdout=log, stderr=log
+        ) as process,
+    ):
+
+        def wait():
+            deadline = time.monotonic() + 60
+            while not _answers(address, health):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"{command[0]} did not start:\n{Path(log.name).read_text()}")
+                time.sleep(0.05)
+            return f"http://{address}"
+
+        try:
+            yield wait
+        finally:
+            process.kill()
 
 
 @contextmanager
 def minio_server():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    environment = os.environ | {
+    address = f"127.0.0.1:{_free_ports(1)[0]}"
+    environment = {
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
         "MINIO_CALLHOME_ENABLE": "off",
         "MINIO_ROOT_USER": ACCESS_KEY,
         "MINIO_ROOT_PASSWORD": SECRET_KEY,
     }
-    with tempfile.TemporaryDirectory(prefix="minio-") as folder:
-        log = Path(folder, "log")
-        command = ["minio", "server", "--quiet", "--address", address]
-        command += ["-S", f"{folder}/certs", f"{folder}/data"]
-        with (
-            log.open("wb") as output,
-            subprocess.Popen(command, env=environment, stdout=output, stderr=output) as process,
-        ):
-            try:
-                deadline = time.monotonic() + 60
-                while not _is_ready(address):
-                    if process.poll() is not None or time.monotonic() > deadline:
-                        raise RuntimeError(f"MinIO did not start:\n{log.read_text()}")
-                    time.sleep(0.05)
-                yield S3Server(f"http://{address}")
-            finally:
-                process.kill()
+    command = ["minio", "server", "--quiet", "--address", address, "-S", "certs", "data"]
+    with _started(command, environment, address, "/minio/health/cluster") as wait:
+        yield S3Server(wait())
 
 
-def _is_ready(address):
+class _SeaweedFS(S3Server):
+    _bucket = None
+
+    def new_url(self):
+        """A new prefix in a shared bucket, since a bucket's first write waits for a new volume."""
+        self._bucket = self._bucket or self.new_bucket()
+        return f"s3://{self._bucket}/{uuid.uuid4().hex[:16]}/root"
+
+
+@contextmanager
+def starting_seaweedfs():
+    """Yield a function that returns the server. It holds up writes for its first 15 seconds."""
+    parts = [part + kind for part in ("master", "volume", "filer", "s3") for kind in _PORTS]
+    ports = dict(zip(parts, _free_ports(len(parts)), strict=True))
+    command = ["weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
+    command += ["-dir=.", "-s3", "-s3.port.iceberg=0", "-s3.iam=false"]
+    command += ["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]
+    # Each bucket takes a volume of its own.
+    command += ["-volume.max=1000", "-master.volumeSizeLimitMB=64", "-volume.minFreeSpace=0"]
+    command += [f"-{name}={port}" for name, port in ports.items()]
+    environment = {
+        "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",
+    }
+    try:
+        with _started(command, environment, f"127.0.0.1:{ports['s3.port']}", "/healthz") as wait:
+            yield lambda: _SeaweedFS(wait())
+    finally:
+        for name, port in ports.items():  # It has no option to put these elsewhere.
+            part = name.partition(".")[0]
+            Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
+
+
+def _answers(address, path):
     connection = HTTPConnection(address, timeout=5)
     try:
         with suppress(OSError):
-            connection.request("GET", "/minio/health/cluster")
+            connection.request("GET", path)
             return connection.getresponse().status == 200
         return False
     finally:

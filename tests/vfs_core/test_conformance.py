@@ -64,6 +64,15 @@ class TestMinIO(OnS3):
         return open_store("minio")
 
 
+class TestSeaweedFS(OnS3):
+    # It takes a backslash for a slash, so such a name is refused.
+    odd_names = tuple(name for name in OnS3.odd_names if "\\" not in name)
+
+    @pytest.fixture
+    def fs(self, open_store):
+        return open_store("seaweedfs")
+
+
 class TestMoto(OnS3):
     # Its web server has no route for a key with a line break.
     odd_names = tuple(name for name in OnS3.odd_names if "\n" not in name)

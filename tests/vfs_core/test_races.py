@@ -1,4 +1,4 @@
-"""Six processes at once on one store, on disk and on a real S3 server."""
+"""Six processes at once on one store, on disk and on two real S3 servers."""
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -35,16 +35,22 @@ def at_the_signal(work, fs, *arguments):
     return work(fs, *arguments)
 
 
+@pytest.fixture(params=["local", "minio", "seaweedfs"])
+def kind(request):
+    return request.param
+
+
 @pytest.fixture
-def fs(shared_store):
-    url, options = shared_store
+def fs(kind, new_store):
+    url, options = new_store(kind)
     with open_filesystem(url, **options) as opened:
         yield opened
 
 
 @pytest.fixture
-def rounds(fs):
-    return 8 if fs.supports("remote") else 50
+def rounds(kind):
+    # SeaweedFS makes the loser of each race for a key wait for a second.
+    return {"local": 50, "minio": 8, "seaweedfs": 2}[kind]
 
 
 def count(fs, number, rounds):

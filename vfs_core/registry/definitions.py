@@ -12,7 +12,7 @@ from vfs_core import paths
 from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.filesystem import Filesystem
 from vfs_core.registry.settings import SLOT, Setting, checked_id, suggestion
-from vfs_core.registry.stores import Store, read_options, read_store
+from vfs_core.registry.stores import Store, options_of_the_place, read_options, read_store
 
 MAX_MOUNT_DEPTH = 16
 _PLAIN_KEYS = {
@@ -155,10 +155,8 @@ class Config:
         is_same_server = base is not None and base.authority == store.authority
         if "options" in given:
             options = read_options(given["options"], store.scheme)
-            if is_same_server and "client" not in options:
-                # New options replace all credentials, but the same bucket keeps its endpoint.
-                where = {k: inherited[k] for k in ("endpoint_url", "region") if k in inherited}
-                options = where | options
+            if is_same_server:
+                options = options_of_the_place(inherited, options) | options
             return replace(store, options=options)
         if inherited and not is_same_server:
             raise table.child("options").error(

@@ -16,6 +16,8 @@ from vfs_core.adapters import URL, folder_in_url, open_adapter
 from vfs_core.errors import AccessDeniedError, ConfigError
 from vfs_core.registry.settings import SLOT, Setting, case_safe_name, suggestion
 
+_S3_ENCRYPTION = ("server_side_encryption", "kms_key_id")
+_S3_REQUEST_OPTIONS = ("requester_pays", *_S3_ENCRYPTION)
 _BUCKET_SCHEMES = ("s3", "gs", "gcs")
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 
@@ -213,6 +215,16 @@ def read_options(setting: Setting, scheme: str) -> dict[str, Any]:
     return options
 
 
+def options_of_the_place(inherited: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `inherited` options that new credentials for the same bucket do not replace."""
+    kept = ["requester_pays"]
+    if "client" not in given:
+        kept += "endpoint_url", "region"
+    if given.keys().isdisjoint(_S3_ENCRYPTION):
+        kept += _S3_ENCRYPTION
+    return {name: inherited[name] for name in kept if name in inherited}
+
+
 def _option_names(setting: Setting, scheme: str) -> set[str] | None:
     if scheme == "memory":
         return set()
@@ -231,11 +243,15 @@ def _option_names(setting: Setting, scheme: str) -> set[str] | None:
 def _s3_options(setting: Setting) -> dict[str, Any]:
     from vfs_core.adapters.s3 import S3Adapter
     from vfs_core.adapters.s3.connection import Settings, connect
+    from vfs_core.adapters.s3.headers import RequestOptions
 
     options = _built_in_options(setting, S3Adapter)
     with setting.prefixing_errors():
         # Do not create a client yet, since that can ask the network for credentials.
-        settings = Settings(**{name: each for name, each in options.items() if name != "client"})
+        of_requests = {name: options[name] for name in _S3_REQUEST_OPTIONS if name in options}
+        RequestOptions(**of_requests)
+        of_client = options.keys() - {"client", *of_requests}
+        settings = Settings(**{name: options[name] for name in of_client})
         if options.get("client") is not None:
             connect(settings, options["client"])
     return options

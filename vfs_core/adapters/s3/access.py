@@ -60,6 +60,8 @@ class BucketAccess:
         """Raise unless a public ACL at `path` would take effect."""
         for question in (_why_acls_are_off, _why_public_is_blocked, _why_a_trial_fails):
             if reason := self._cached(question, path):
+                if reason == _IGNORED:
+                    self._store(_why_acls_are_off, reason)
                 raise UnsupportedError(f"cannot make a file public: {reason}", path=path)
 
     def headers_for(self, path: str, options: WriteOptions) -> Headers:
@@ -104,7 +106,7 @@ class BucketAccess:
             return {}
         except StorageError as error:
             # moto, which users test on, crashes on GetObjectAcl for a copy made without an ACL.
-            if self._bucket.connection.is_moto and failures.code_of(error) in ("", "500"):
+            if self._bucket.server.is_moto and failures.code_of(error) in ("", "500"):
                 return {}
             raise
         if acl is None and not self._bucket.is_directory(path):
@@ -112,7 +114,7 @@ class BucketAccess:
         return acl or {}
 
     def _stop_retry_on_moto(self) -> None:
-        if self._bucket.connection.is_moto:
+        if self._bucket.server.is_moto:
             raise StorageError("not worth another try")
 
     def set(self, path: str, visibility: Visibility) -> None:
@@ -134,12 +136,11 @@ class BucketAccess:
 
     def is_public(self) -> bool:
         bucket = self._bucket
-        if not bucket.connection.is_minio:
+        if not bucket.server.is_minio:
             status = _setting(bucket, "GetBucketPolicyStatus", "").get("PolicyStatus", {})
-            # Check `is_minio` again: this reply may be the first to identify the server.
-            if status.get("IsPublic") or not bucket.connection.is_minio:
+            if status.get("IsPublic") or bucket.server.is_amazon:
                 return bool(status.get("IsPublic"))
-        # MinIO calls a bucket public only if anyone can write to it as well.
+        # Others may not report it. MinIO calls a bucket public only if anyone can write to it too.
         return _lets_anyone_read(_setting(bucket, "GetBucketPolicy", "").get("Policy"), bucket)
 
 
@@ -156,13 +157,13 @@ def _setting(bucket: Bucket, operation: str, path: str) -> Reply:
 
 
 def _why_acls_are_off(bucket: Bucket, path: str) -> str:
-    if bucket.connection.is_minio:
+    if bucket.server.ignores_acls:
         return _IGNORED
     controls = _setting(bucket, "GetBucketOwnershipControls", path).get("OwnershipControls", {})
     rules = [rule.get("ObjectOwnership") for rule in controls.get("Rules", ())]
     if "BucketOwnerEnforced" in rules:
         return "the bucket has ACLs turned off (its object ownership is BucketOwnerEnforced)"
-    return _IGNORED if bucket.connection.is_minio else ""
+    return _IGNORED if bucket.server.ignores_acls else ""
 
 
 def _why_public_is_blocked(bucket: Bucket, path: str) -> str:
@@ -215,7 +216,8 @@ def _lets_anyone_read(policy: str | None, bucket: Bucket) -> bool:
         )
 
     history = f"arn:aws:s3:::{bucket.name}/{bucket.prefix}{paths.STATE_DIRECTORY}/any"
-    for statement in json.loads(policy or "{}").get("Statement", ()):
+    statements = json.loads(policy or "{}").get("Statement", ())
+    for statement in [statements] if isinstance(statements, dict) else statements:
         principal = statement.get("Principal")
         if (
             statement.get("Effect") == "Allow"

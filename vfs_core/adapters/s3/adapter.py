@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, BinaryIO
 
@@ -27,13 +28,20 @@ from vfs_core.adapters.s3 import (
     listing,
     server_copy,
     tags,
+    trials,
     upload,
 )
 from vfs_core.adapters.s3.access import BucketAccess
 from vfs_core.adapters.s3.bucket import Bucket, entry_of
 from vfs_core.adapters.s3.connection import CONCURRENCY, Settings, connect
 from vfs_core.entries import Attributes, Entry, Kind, Visibility
-from vfs_core.errors import ConfigError, NotFoundError, UnsupportedError, VFSError
+from vfs_core.errors import (
+    AccessDeniedError,
+    ConfigError,
+    NotFoundError,
+    UnsupportedError,
+    VFSError,
+)
 
 _LONGEST_SIGNATURE = timedelta(days=7)
 
@@ -52,8 +60,11 @@ class S3Adapter(Adapter):
         profile: A profile in the AWS configuration files.
         access_key_id, secret_access_key, session_token: Fixed credentials.
         anonymous: Send no credentials, for a public bucket.
-        client: A boto3 S3 client to use in place of the other keyword arguments. The adapter then
+        client: A boto3 S3 client to use in place of the keyword arguments above. The adapter then
             cannot be pickled.
+        requester_pays: Accept the charges of a Requester Pays bucket.
+        server_side_encryption: `"AES256"`, `"aws:kms"` or `"aws:kms:dsse"`, for every write.
+        kms_key_id: The KMS key for every write. An object that has a key keeps its own.
 
     Raises:
         ConfigError: An argument is not valid, or conflicts with another.
@@ -78,6 +89,9 @@ class S3Adapter(Adapter):
         session_token: str | None = None,
         anonymous: bool = False,
         client: Any = None,
+        requester_pays: bool = False,
+        server_side_encryption: str | None = None,
+        kms_key_id: str | None = None,
     ) -> None:
         settings = Settings(
             endpoint_url,
@@ -88,7 +102,8 @@ class S3Adapter(Adapter):
             session_token,
             anonymous,
         )
-        self._bucket = Bucket(connect(settings, client), bucket, prefix)
+        options = headers.RequestOptions(requester_pays, server_side_encryption, kms_key_id)
+        self._bucket = Bucket(connect(settings, client), bucket, prefix, options)
         self._access = BucketAccess(self._bucket)
 
     def __repr__(self) -> str:
@@ -151,11 +166,21 @@ class S3Adapter(Adapter):
     def supports(self, capability: Capability, path: str = "") -> bool:
         if capability == "visibility":
             return self._access.has_acls(path)
+        if capability == "conditional_write":
+            return self._enforces_conditions(path)
         if capability == "signed_url":
             from botocore import UNSIGNED
 
             return self._bucket.connection.client.meta.config.signature_version is not UNSIGNED
         return capability in self.capabilities
+
+    def _enforces_conditions(self, path: str) -> bool:
+        # The root is asked about when a filesystem opens, which must not make a request.
+        if path:
+            with suppress(AccessDeniedError):  # The write will be refused too, and say why.
+                trials.conditions(self._bucket, path)
+        known = trials.known_conditions(self._bucket)
+        return known is None or known.are_enforced
 
     def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
         if entry.kind != "file":
@@ -185,10 +210,12 @@ class S3Adapter(Adapter):
             raise UnsupportedError("signing a URL needs credentials", path=path)
         if not timedelta() < expires_in <= _LONGEST_SIGNATURE:
             raise ConfigError("expires_in must be over zero and at most 7 days", path=path)
-        # This also teaches the client the bucket's region, without which the URL would not work.
-        if self._bucket.head(path) is None:
+        # The region that this request ends up signed for is the bucket's.
+        head = hooks.S3Call("HeadObject")
+        if self._bucket.head(path, head) is None:
             raise self._bucket.no_file(path)
-        outer = hooks.current.set(hooks.S3Call(hooks.PRESIGN))
+        query = self._bucket.options.added_to(hooks.PRESIGN, {})
+        outer = hooks.current.set(hooks.S3Call(hooks.PRESIGN, headers=query, region=head.region))
         try:
             url: str = self._bucket.connection.client.generate_presigned_url(
                 "get_object",

@@ -13,8 +13,9 @@ from urllib.parse import unquote_plus
 from vfs_core import paths
 from vfs_core.adapters.s3 import failures, hooks
 from vfs_core.adapters.s3.connection import Connection
-from vfs_core.adapters.s3.headers import ObjectEntry, stored
+from vfs_core.adapters.s3.headers import ObjectEntry, RequestOptions, stored
 from vfs_core.adapters.s3.hooks import S3Call
+from vfs_core.adapters.s3.server import Server, server_of
 from vfs_core.errors import (
     AccessDeniedError,
     ConfigError,
@@ -31,13 +32,22 @@ Reply: TypeAlias = dict[str, Any]
 MIB = 1 << 20
 MAX_KEY_BYTES = 1024
 PAGE_SIZE = 1000
+#: SeaweedFS takes a backslash for a slash, and leaves these directories out of listings.
+_MISREAD_WITH_FOLDERS = re.compile(r"\\|(^|/)\.uploads/|\.versions/")
 
 
 class Bucket:
-    def __init__(self, connection: Connection, name: str, prefix: str) -> None:
+    def __init__(
+        self, connection: Connection, name: str, prefix: str, options: RequestOptions
+    ) -> None:
         self.connection = connection
         self.name = checked_name(name)
         self.prefix = checked_prefix(prefix)
+        self.options = options
+        self.server = server_of(connection, self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bucket, (self.connection, self.name, self.prefix, self.options)
 
     def key(self, path: str) -> str:
         key = self.prefix + path
@@ -48,7 +58,16 @@ class Bucket:
         if size > MAX_KEY_BYTES:
             reason = f"with the prefix, the path is over S3's limit of {MAX_KEY_BYTES:,} bytes"
             raise InvalidPathError(reason, path=path)
+        if _MISREAD_WITH_FOLDERS.search(path) and self._keeps_folders(path):
+            reason = "the server cannot hold a backslash, or a folder '.uploads' or '*.versions'"
+            raise InvalidPathError(reason, path=path)
         return key
+
+    def _keeps_folders(self, path: str) -> bool:
+        if self.server.is_a_stranger:
+            with suppress(AccessDeniedError):  # A refusal names the server too.
+                self.page(path, self.prefix, MaxKeys=1)
+        return self.server.keeps_folders
 
     def file_key(self, path: str) -> str:
         if not path:
@@ -64,6 +83,7 @@ class Bucket:
         from botocore import xform_name
 
         call = S3Call(call) if isinstance(call, str) else call
+        call.headers = self.options.added_to(call.operation, call.headers or {})
         outer = hooks.current.set(call)
         try:
             method = getattr(self.connection.client, xform_name(call.operation))
@@ -77,11 +97,7 @@ class Bucket:
         return reply
 
     def _note_server(self, reply: Reply) -> None:
-        if header(reply, "x-amzn-requestid") and not header(reply, "x-amz-request-id"):
-            # moto does not identify itself, but it misspells the request id header.
-            self.connection.server = "moto"
-        elif server := header(reply, "server"):
-            self.connection.server = server
+        self.server.note_reply(reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}))
 
     def on_file(self, call: str | S3Call, path: str, **parameters: Any) -> Reply:
         return self.send(call, path, Key=self.file_key(path), **parameters)
@@ -102,9 +118,28 @@ class Bucket:
         key = self.key(path)
         return next((row for row in self.first_keys(path, key, 1) if row.key == key), None)
 
-    def head(self, path: str) -> Reply | None:
+    def get(self, path: str, **parameters: Any) -> Reply | None:
+        reply = self.fetch("GetObject", path, **parameters)
+        # A server that keeps folders serves one as an empty file, but knows better in a HEAD.
+        if (
+            reply is not None
+            and reply.get("ContentLength") == 0
+            and (self.server.keeps_folders or not version_of(reply))
+            and self.head(path) is None
+        ):
+            reply["Body"].close()
+            return None
+        return reply
+
+    def content_type_at(self, key: str) -> str | None:
+        """Return what `stat` would give as the type of a listed file, or `None` if it has gone."""
+        path = key[len(self.prefix) :]
+        reply = self.head(path)
+        return entry_of(path, reply).content_type if reply else None
+
+    def head(self, path: str, call: S3Call | None = None) -> Reply | None:
         try:
-            return self.fetch("HeadObject", path)
+            return self.fetch(call or "HeadObject", path)
         except StorageError as error:
             # A HEAD reply has no body, so use a GET to raise the cause, such as an expired token.
             if failures.code_of(error) == "400":
@@ -113,13 +148,16 @@ class Bucket:
 
     def page(self, path: str, prefix: str, **parameters: Any) -> ListingPage:
         reply = self.send("ListObjectsV2", path, Prefix=prefix, EncodingType="url", **parameters)
-        return ListingPage(reply.get("Page", b""), path)
+        return ListingPage(reply.get("Page", b""), path, self.server)
 
     def first_keys(self, path: str, prefix: str, count: int) -> list[Row]:
         if len(prefix.encode()) > MAX_KEY_BYTES:
             return []
         page = self.page(path, prefix, MaxKeys=count)
         rows = page.rows()
+        if len(rows) < count and self.server.keeps_folders:
+            page = self.page(path, prefix)  # Emptied folders use up a small page.
+            rows = page.rows()
         # A page can be short, even empty, among the delete markers of a versioned bucket.
         while page.next_token and len(rows) < count:
             page = self.page(path, prefix, ContinuationToken=page.next_token)
@@ -146,17 +184,24 @@ class Row(NamedTuple):
 class ListingPage:
     """A listing page. `next_token` is read first, so the next fetch can overlap the parsing."""
 
-    def __init__(self, body: bytes, path: str) -> None:
+    def __init__(self, body: bytes, path: str, server: Server) -> None:
         from html import unescape
 
         self._body = body
         self._path = path
+        self._server = server
         self.next_token: str | None = None
         if b"<IsTruncated>true<" in body:
             token = re.search(b"<NextContinuationToken>([^<]+)<", body)
             if token is None:
                 raise self._malformed()
             self.next_token = unescape(token[1].decode(errors="replace"))
+
+    @property
+    def capacity(self) -> int:
+        """The most rows that this page could have held."""
+        limit = re.search(b"<MaxKeys>([1-9][0-9]*)<", self._body)
+        return min(int(limit[1]), PAGE_SIZE) if limit else PAGE_SIZE
 
     def _malformed(self) -> StorageError:
         return StorageError("the server's reply is not an S3 listing", path=self._path)
@@ -188,6 +233,8 @@ class ListingPage:
             )
             for item in root.findall(space + "Contents")
         ]
+        if rows != sorted(rows):
+            self._server.note_keys_out_of_order()
         for item in root.findall(space + "CommonPrefixes"):
             rows += (Row(decode(prefix.text or "")) for prefix in item)
         return rows
@@ -239,11 +286,11 @@ def version_of(reply: Reply) -> str:
     return str(reply.get("ETag", "")).strip('"')
 
 
-def etag(version: str, path: str) -> str:
+def etag(version: str, path: str, quote: str = '"') -> str:
     """Quote `version` for If-Match. Refuse `*` or a list, which would match other versions."""
     if not re.fullmatch(r"[\w.:+/=-]{1,200}", version, re.ASCII):
         raise ConflictError(path=path)
-    return f'"{version}"'
+    return quote + version + quote
 
 
 def entry_of(path: str, reply: Reply) -> ObjectEntry:

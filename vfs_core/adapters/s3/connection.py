@@ -28,6 +28,11 @@ _SHARED_FILES = {
     "AWS_CONFIG_FILE": "~/.aws/config",
     "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
 }
+#: Not every host in these domains is S3: a load balancer's may lead to any server.
+_AMAZON_S3 = (
+    r"(.+\.)?s3(-[a-z0-9-]+)?(\.dualstack)?(\.[a-z]+(-[a-z]+)+-[0-9]+)?(\.vpce)?"
+    r"\.amazonaws\.(com|com\.cn|eu)"
+)
 _lock = new_lock()
 
 
@@ -60,7 +65,7 @@ class Settings:
 
 
 class Connection:
-    """A client, and what is known about its server. Never closed, since adapters share it."""
+    """A client and its settings. Never closed, since adapters share it."""
 
     def __init__(self, client: Any, settings: Settings | None, session: Session | None) -> None:
         self._client = hooks.install(client)
@@ -69,8 +74,8 @@ class Connection:
         self._process = os.getpid()
         #: The same for every spelling of the endpoint, and for all of Amazon's regions.
         self.service = service_at(client.meta.endpoint_url)
-        #: The `Server` header of the latest reply.
-        self.server = ""
+        #: The same for all adapters on one client, and after a `fork`.
+        self.identity: object = client
 
     @property
     def client(self) -> Any:
@@ -93,22 +98,6 @@ class Connection:
         if self.service == "aws":
             return settings
         return replace(settings, endpoint_url=self._client.meta.endpoint_url)
-
-    @property
-    def is_amazon(self) -> bool:
-        return self.service == "aws" and self.server == "AmazonS3"
-
-    @property
-    def is_minio(self) -> bool:
-        return self.server.startswith("MinIO")
-
-    @property
-    def may_be_minio(self) -> bool:
-        return self.is_minio or (not self.server and self.service != "aws")
-
-    @property
-    def is_moto(self) -> bool:
-        return self.server == "moto"
 
     def has_same_identity(self, other: Connection) -> bool:
         """Whether both reach one service with the same credentials."""
@@ -230,7 +219,7 @@ def _new_client(session: Session, settings: Settings) -> Any:
 def service_at(endpoint: str) -> str:
     url = urlsplit(endpoint)
     host = url.hostname or ""
-    if host.endswith((".amazonaws.com", ".amazonaws.com.cn")):
+    if re.fullmatch(_AMAZON_S3, host):
         return "aws"
     port = "" if url.port in (None, 80, 443) else f":{url.port}"
     return ("127.0.0.1" if host == "localhost" else host) + port + url.path.rstrip("/")

@@ -2,20 +2,22 @@
 
 S3 reports success for a missing key, and many servers ignore the condition on a delete. So every
 delete checks the object first. One with a version also sends the condition, and checks again
-before any retry.
+before any retry. Where the bucket keeps versions, it then checks what it deleted.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 from vfs_core._support.concurrency import in_parallel, outcome_of
-from vfs_core.adapters.s3 import failures
-from vfs_core.adapters.s3.bucket import PAGE_SIZE, Bucket, etag, is_valid_name, version_of
+from vfs_core.adapters.s3 import failures, folders
+from vfs_core.adapters.s3.bucket import PAGE_SIZE, Bucket, Reply, etag, is_valid_name, version_of
 from vfs_core.adapters.s3.connection import CONCURRENCY
 from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.adapters.s3.listing import start_before
+from vfs_core.adapters.s3.versions import restore_overtaken
 from vfs_core.entries import Entry
 from vfs_core.errors import ConflictError, NotFoundError, StorageError, UnsupportedError, VFSError
 from vfs_core.paths import ancestors, is_within
@@ -31,6 +33,7 @@ def delete(bucket: Bucket, path: str, if_version: str | None) -> None:
     _check(bucket, path, if_version)
     for error in _remove(bucket, {path: if_version or ""}).values():
         raise error
+    folders.remove_emptied(bucket, [path])
 
 
 def delete_many(bucket: Bucket, entries: Sequence[Entry]) -> list[VFSError | None]:
@@ -44,6 +47,7 @@ def delete_many(bucket: Bucket, entries: Sequence[Entry]) -> list[VFSError | Non
             errors |= _remove(bucket, {path: batch[path] for path in batch if path not in errors})
         except VFSError as error:
             errors |= {path: _with_path(path, error) for path in batch if path not in errors}
+    folders.remove_emptied(bucket, wanted.keys() - errors)
     return [errors.get(entry.path) for entry in entries]
 
 
@@ -143,20 +147,33 @@ def _outcome(call: S3Call, error: VFSError) -> VFSError | None:
 def _remove_one(bucket: Bucket, path: str, version: str) -> None:
     call = _call_with_recheck("DeleteObject", bucket, {path: version})
     try:
-        try:
-            bucket.on_file(call, path, **({"IfMatch": etag(version, path)} if version else {}))
-        except UnsupportedError:
-            if not version:
-                raise
-            bucket.on_file(call, path)
+        reply = _send_delete(bucket, call, path, version)
     except VFSError as error:
         if outcome := _outcome(call, error):
             raise outcome from None
+    else:
+        if reply.get("DeleteMarker") and reply.get("VersionId"):
+            for _ in restore_overtaken(bucket, {path: reply["VersionId"]}, {path: version}):
+                raise ConflictError(path=path)
+
+
+def _send_delete(bucket: Bucket, call: S3Call, path: str, version: str) -> Reply:
+    if version:
+        with suppress(UnsupportedError):
+            try:
+                return bucket.on_file(call, path, IfMatch=etag(version, path))
+            except ConflictError as error:
+                if not failures.code_of(error) or bucket.server.is_amazon:
+                    raise
+                # Some servers match only an ETag without quotes. The others refuse this one too.
+                return bucket.on_file(call, path, IfMatch=etag(version, path, quote=""))
+    return bucket.on_file(call, path)
 
 
 def _remove_together(bucket: Bucket, versions: Versions) -> Errors:
     call = _call_with_recheck("DeleteObjects", bucket, versions)
     first = next(iter(versions))
+    quiet = bucket.server.is_amazon or not any(versions.values())
 
     def send(conditional: bool) -> Errors:
         objects = [
@@ -164,8 +181,16 @@ def _remove_together(bucket: Bucket, versions: Versions) -> Errors:
             | ({"ETag": f'"{version}"'} if version and conditional else {})
             for path, version in versions.items()
         ]
-        reply = bucket.send(call, first, Delete={"Objects": objects, "Quiet": True})
-        errors = {}
+        reply = bucket.send(call, first, Delete={"Objects": objects, "Quiet": quiet})
+        markers = {
+            path: deleted["DeleteMarkerVersionId"]
+            for deleted in reply.get("Deleted", ())
+            if deleted.get("DeleteMarkerVersionId")
+            and (path := deleted.get("Key", "")[len(bucket.prefix) :]) in versions
+        }
+        errors: Errors = {
+            path: ConflictError(path=path) for path in restore_overtaken(bucket, markers, versions)
+        }
         for refusal in reply.get("Errors", ()):
             path = refusal.get("Key", "")[len(bucket.prefix) :]
             if path not in versions:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from vfs_core._support.readers import SizedReader
 from vfs_core.adapters.s3 import failures
-from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, version_of
+from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of
 from vfs_core.adapters.s3.buffers import Buffers, room
 from vfs_core.adapters.s3.headers import ObjectEntry
 from vfs_core.entries import Entry
@@ -61,7 +61,7 @@ def open_reader(bucket: Bucket, path: str) -> tuple[Entry, BinaryIO]:
 
 def read_small(bucket: Bucket, path: str) -> tuple[ObjectEntry, bytes] | None:
     """Return a file's entry and bytes, or `None` if it is missing or over 1 MiB."""
-    reply = bucket.fetch("GetObject", path)
+    reply = bucket.get(path)
     if reply is None:
         return None
     entry = entry_of(path, reply)
@@ -73,13 +73,17 @@ def read_small(bucket: Bucket, path: str) -> tuple[ObjectEntry, bytes] | None:
 def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entry, _Range]:
     # Omit the range where possible, since S3 refuses any range of an empty object.
     wanted = {"Range": f"bytes={start}-{end - 1 if end else ''}"} if start or end else {}
-    reply = bucket.fetch("GetObject", path, **wanted)
+    reply = bucket.get(path, **wanted)
     if reply is None:
         raise bucket.no_file(path)
     entry = entry_of(path, reply)
     first = _Range(bucket, entry, start, min(end or entry.size, entry.size))
     first.attach(reply)
     return entry, first
+
+
+def _state(entry: Entry) -> object:
+    return entry.version or (entry.size, entry.mtime)
 
 
 class _Reader(SizedReader):
@@ -195,7 +199,7 @@ class _Range:
     def attach(self, reply: Reply) -> None:
         self._body = reply["Body"]
         given = reply.get("ContentRange") or "bytes 0-"
-        if version_of(reply) != self._entry.version:
+        if _state(entry_of(self._entry.path, reply)) != _state(self._entry):
             self.close()
             raise ConflictError(path=self._entry.path)
         if not given.startswith(f"bytes {self.position}-"):
@@ -241,12 +245,9 @@ class _Range:
     def _request(self) -> None:
         path = self._entry.path
         try:
-            reply = self._bucket.on_file(
-                "GetObject",
-                path,
-                Range=f"bytes={self.position}-{self.end - 1}",
-                IfMatch=etag(self._entry.version, path),
-            )
+            # No If-Match, which not every server reads alike: `attach` checks the version.
+            span = f"bytes={self.position}-{self.end - 1}"
+            reply = self._bucket.on_file("GetObject", path, Range=span)
         except NotFoundError:
             raise ConflictError("deleted while it was being read", path=path) from None
         except StorageError as error:

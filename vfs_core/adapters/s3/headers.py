@@ -7,14 +7,15 @@ program can restore what the other uploaded.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, quote, urlencode
 
 from vfs_core.adapter import WriteOptions
 from vfs_core.entries import OWN_EXTRA, Attributes, Entry, Extras, mode_without_acl
-from vfs_core.errors import ConfigError
+from vfs_core.errors import ConfigError, VFSError
 
 #: By lower-case name.
 Headers: TypeAlias = dict[str, str]
@@ -26,13 +27,14 @@ KMS_KEY = ENCRYPTION + "-aws-kms-key-id"
 STORAGE_CLASS = "x-amz-storage-class"
 _META = "x-amz-meta-"
 _MODE, _MTIME, _GROUP = (_META + name for name in ("mode", "mtime", "gid"))
+_REDIRECT = "x-amz-website-redirect-location"
 _STORED = (
     "cache-control",
     "content-disposition",
     "content-encoding",
     "content-language",
     "expires",
-    "x-amz-website-redirect-location",
+    _REDIRECT,
 )
 _HEADER_OF = {f"header:{name}": name for name in _STORED} | {
     OWN_EXTRA + "storage-class": STORAGE_CLASS,
@@ -41,6 +43,7 @@ _HEADER_OF = {f"header:{name}": name for name in _STORED} | {
     OWN_EXTRA + "bucket-key": ENCRYPTION + "-bucket-key-enabled",
 }
 _EXTRA_OF = {header: extra for extra, header in _HEADER_OF.items()}
+_CREATING = ("PutObject", "CopyObject", "CreateMultipartUpload")
 _REGULAR_FILE = 0o100000
 _BILLION = 10**9
 
@@ -58,6 +61,73 @@ class ObjectEntry(Entry):
 
     def at(self, path: str) -> Entry:
         return ObjectEntry(path, self._size, self._mtime, self._version, self.headers)
+
+
+class ListedEntry(Entry):
+    """A file in a listing, which has no content type. It is fetched on first use."""
+
+    __slots__ = ("_key", "_look_up")
+
+    def __init__(
+        self,
+        path: str,
+        size: int,
+        mtime: float | None,
+        version: str,
+        key: str,
+        look_up: Callable[[str], str | None] | None,
+    ) -> None:
+        super().__init__(path, "file", size, mtime, version)
+        self._key = key
+        self._look_up = look_up
+
+    @property
+    def content_type(self) -> str | None:
+        if self._content_type is None and self._look_up is not None:
+            try:
+                self._content_type = self._look_up(self._key)
+            except VFSError as error:
+                error.path = self._path
+                raise
+        return self._content_type
+
+    def at(self, path: str) -> Entry:
+        return ListedEntry(path, self._size, self._mtime, self._version, self._key, self._look_up)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The lookup stays behind, since it holds the bucket's credentials.
+        known = self._path, self._size, self._mtime, self._version, "", None
+        return ListedEntry, known, (None, {"_content_type": self._content_type})
+
+
+@dataclass(frozen=True)
+class RequestOptions:
+    """The adapter's options that become headers."""
+
+    requester_pays: bool = False
+    server_side_encryption: str | None = None
+    kms_key_id: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.requester_pays, bool):
+            raise ConfigError("requester_pays must be True or False")
+        if self.server_side_encryption not in (None, "AES256", "aws:kms", "aws:kms:dsse"):
+            raise ConfigError("server_side_encryption must be AES256, aws:kms or aws:kms:dsse")
+        key = self.kms_key_id
+        if key is not None and not (isinstance(key, str) and re.fullmatch("[!-~]+", key)):
+            raise ConfigError("kms_key_id must be a key's id, ARN or alias")
+        if key and self.server_side_encryption == "AES256":
+            raise ConfigError("kms_key_id cannot go with server_side_encryption='AES256'")
+
+    def added_to(self, operation: str, headers: Mapping[str, str]) -> Headers:
+        """Return a request's `headers` with these options. An object's own KMS key is kept."""
+        added = {"x-amz-request-payer": "requester"} if self.requester_pays else {}
+        if operation in _CREATING and KMS_KEY not in headers:
+            if self.kms_key_id:
+                added |= {ENCRYPTION: "aws:kms", KMS_KEY: self.kms_key_id}
+            if self.server_side_encryption:
+                added[ENCRYPTION] = self.server_side_encryption
+        return {**headers, **added}
 
 
 def stored(sent: Mapping[str, str]) -> Headers:
@@ -158,6 +228,11 @@ def checked(headers: Headers, path: str) -> Headers:
         if re.search("[\0-\x08\n-\x1f\x7f\ud800-\udfff]", value):
             raise ConfigError(f"the value of {name} must be one line of text", path=path)
     return {name: value.strip(" \t") for name, value in headers.items()}
+
+
+def without_rare_features(headers: Headers) -> Headers:
+    """Leave out the attributes that servers other than Amazon's often do not implement."""
+    return {name: headers[name] for name in headers if name not in (TAGS, _REDIRECT)}
 
 
 def metadata_size(headers: Headers) -> int:

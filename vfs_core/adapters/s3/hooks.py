@@ -5,10 +5,12 @@ They act only on this library's calls, so a user's other calls on the same clien
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlencode
 
 PRESIGN = "presign"
 #: A longer conditional write waits for `100 Continue`. A server that refused it without reading
@@ -30,6 +32,10 @@ class S3Call:
     #: A try failed, and the server may or may not have acted on it.
     in_doubt: bool = False
     tried: bool = False
+    #: The headers of the last reply.
+    replied: Mapping[str, str] | None = None
+    #: The region that the last try was signed for, after any redirect, or that a URL is to be.
+    region: str = ""
 
 
 current: ContextVar[S3Call | None] = ContextVar("vfs_s3_call", default=None)
@@ -42,6 +48,9 @@ def install(client: Any) -> Any:
         (events.register_last, "before-call.s3", _skip_continue),
         (events.register_last, "before-call.s3.DeleteObjects", _add_md5),
         (events.register_first, "choose-signer.s3.GetObject", _presign_with_v4),
+        (events.register_last, "before-endpoint-resolution.s3", _presign_for_region),
+        (events.register_first, "before-sign.s3.GetObject", _presign_headers),
+        (events.register_first, "before-send.s3.HeadObject", _note_region),
         (events.register_first, "request-created.s3", _recheck),
         (events.register_first, "before-send.s3", _hang_up),
         # The wildcard puts it ahead of botocore's search for an error, which parses the page too.
@@ -94,6 +103,29 @@ def _presign_with_v4(signature_version: object, **_: object) -> str | None:
     return None
 
 
+def _note_region(event_name: str, request: Any, **_: object) -> None:
+    if call := _own_call(event_name):
+        signature = request.headers.get("Authorization", "")
+        text = signature.decode() if isinstance(signature, bytes) else signature
+        if scope := re.search("/([^/]+)/s3/aws4_request", text):
+            call.region = scope[1]
+
+
+def _presign_for_region(builtins: dict[str, Any], context: dict[str, Any], **_: object) -> None:
+    """botocore would sign for the client's region, and use a host that newer regions lack."""
+    call = _own_call(PRESIGN)
+    if call and call.region:
+        builtins.update({"AWS::Region": call.region, "AWS::S3::UseGlobalEndpoint": False})
+        context.setdefault("signing", {})["region"] = call.region
+
+
+def _presign_headers(request: Any, **_: object) -> None:
+    """Put the call's headers in the query, since a browser sends none."""
+    call = _own_call(PRESIGN)
+    if call and call.headers:
+        request.url += ("&" if "?" in request.url else "?") + urlencode(call.headers)
+
+
 def _recheck(event_name: str, **_: object) -> None:
     call = _own_call(event_name)
     if call and call.tried and call.recheck:
@@ -117,6 +149,7 @@ def _note_doubt(
     if call is None:
         return
     call.tried = True
+    call.replied = response_dict and response_dict["headers"]
     if parsed_response is None or response_dict is None:
         from botocore.exceptions import ConnectTimeoutError, EndpointConnectionError
 

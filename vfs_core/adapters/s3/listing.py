@@ -10,8 +10,10 @@ from functools import partial
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel, outcome_of
 from vfs_core.adapter import ScanOptions
+from vfs_core.adapters.s3 import folders
 from vfs_core.adapters.s3.bucket import MAX_KEY_BYTES, Bucket, ListingPage, Row, is_valid_name
 from vfs_core.adapters.s3.connection import CONCURRENCY
+from vfs_core.adapters.s3.headers import ListedEntry
 from vfs_core.entries import Entry
 from vfs_core.errors import (
     AlreadyExistsError,
@@ -49,7 +51,8 @@ class _Keys:
         self._skipped = prefix
 
     def __iter__(self) -> Iterator[Row]:
-        page, prefetch = self._fetch(**start_before(self._prefix, self._after)), False
+        page, prefetch = self._first_page(), False
+        reordering = folders.Reordering(self._bucket, self._path, self._prefix)
         while True:
             following: Callable[[], ListingPage] = partial(
                 self._fetch, ContinuationToken=page.next_token
@@ -59,22 +62,43 @@ class _Keys:
                 following = _in_background(following)
             rows = page.rows()
             self.any_seen |= bool(rows)
+            reached = rows[-1].key if rows else ""
+            is_last = page.next_token is None
+            if self._bucket.server.keeps_folders:
+                # Such a server calls a page the last if it fills up at the edge of a folder.
+                is_last &= bool(self._delimiter) or len(rows) < page.capacity
+                rows = reordering.ready(rows, is_last)
+                reached = reordering.reached
             for row in rows:
                 if self._skipped is None or not row.key.startswith(self._skipped):
                     yield row
-            if page.next_token is None:
+            if is_last:
                 return
-            jump = self._jump_from(rows[-1].key) if rows else {}
+            jump = self._jump_from(reached) or ({} if page.next_token else {"StartAfter": reached})
             page, prefetch = (self._fetch(**jump), False) if jump else (following(), True)
+
+    def _first_page(self) -> ListingPage:
+        server = self._bucket.server
+        if not server.keeps_folders:
+            start = start_before(self._prefix, self._after)
+            page = self._fetch(**start)
+            if not start or not server.keeps_folders:  # This reply may be the first to say so.
+                return page
+        after = self._after
+        if self._delimiter:  # Such a server loses keys if a listing of one level starts deeper.
+            after = after[: after.find("/", len(self._prefix)) + 1 or None]
+        after = folders.earliest_needed(self._bucket, self._path, self._prefix, after)
+        return self._fetch(**start_before(self._prefix, after, whole_folder=True))
 
     def _fetch(self, **start: str | None) -> ListingPage:
         return self._bucket.page(self._path, self._prefix, **self._delimiter, **start)
 
     def _jump_from(self, key: str) -> dict[str, str]:
-        if self._delimiter or self._skipped is None:
+        if self._delimiter or self._skipped is None or not key.startswith(self._skipped):
             return {}
         jump = start_before(self._prefix, self._skipped + _LAST_CHARACTER)
-        return jump if key < jump.get("StartAfter", "") else {}
+        start = jump.get("StartAfter", "")
+        return jump if key < start and start.startswith(self._skipped) else {}
 
 
 def _in_background(fetch: Callable[[], ListingPage]) -> Callable[[], ListingPage]:
@@ -89,12 +113,15 @@ def _in_background(fetch: Callable[[], ListingPage]) -> Callable[[], ListingPage
     return lambda: coming.result() if os.getpid() == process else fetch()
 
 
-def start_before(prefix: str, key: str) -> dict[str, str]:
-    """Return a `StartAfter` parameter just before `key` that every server accepts, or `{}`."""
+def start_before(prefix: str, key: str, *, whole_folder: bool = False) -> dict[str, str]:
+    """Return a `StartAfter` parameter just before `key` that every server accepts, or `{}`.
+
+    With `whole_folder`, the start for `a/` is before `a`.
+    """
     # Each of these is refused in `StartAfter` by at least one server.
     key = re.split("[\0-\x1f\ud800-\udfff\ufffe\uffff]|(?<![^/])[.][.]?/", key, maxsplit=1)[0]
     key = key.encode()[: MAX_KEY_BYTES - 2 * len(_WALK_TO_THE_END)].decode(errors="ignore")
-    key = key.rstrip(" ")
+    key = key.rstrip(" /" if whole_folder else " ")
     lower = (chr(code) for code in range(ord(key[-1:] or " ") - 1, 31, -1))
     sendable = (each for each in lower if each > "\uffff" or (each.isprintable() and each != "/"))
     key = key[:-1] + next(sendable, "")
@@ -112,6 +139,7 @@ def scan(
     if len(top.encode()) > MAX_KEY_BYTES:
         raise _no_directory(bucket, path)
     keys = _Keys(bucket, path, top, after=bucket.prefix + after, shallow=not recursive)
+    look_up = bucket.content_type_at
     inside = top  # The deepest directory that has been yielded and entered.
 
     def unreachable(row: Row, temporary: bool = False) -> Iterator[Entry]:
@@ -140,7 +168,7 @@ def scan(
             shown = not reserved or everything or show_reserved
             if not slash:
                 if shown and key[cut:] > after:
-                    yield Entry(key[cut:], "file", row.size, row.mtime, row.version)
+                    yield ListedEntry(key[cut:], row.size, row.mtime, row.version, key, look_up)
                 break
             below = inside + name + "/"
             if shown and below[cut:] > after:
@@ -183,6 +211,7 @@ def remove_directory(bucket: Bucket, path: str) -> None:
     if any(row.key != marker for row in rows):
         raise NotEmptyError(path=path)
     bucket.send("DeleteObject", path, Key=marker)
+    folders.remove_emptied(bucket, [path])
 
 
 def remove_directories(bucket: Bucket, directories: Sequence[str]) -> list[VFSError | None]:
@@ -218,7 +247,9 @@ def remove_directories(bucket: Bucket, directories: Sequence[str]) -> list[VFSEr
         bucket.send("DeleteObject", path, Key=bucket.directory_key(path))
 
     workers = CONCURRENCY if len(marked) > 1 else 1
-    return list(in_parallel(outcome_of(remove_marker), directories, workers))
+    outcomes = list(in_parallel(outcome_of(remove_marker), directories, workers))
+    folders.remove_emptied(bucket, (path + "/" for path in marked))
+    return outcomes
 
 
 def _removable_marker(bucket: Bucket, path: str) -> str:

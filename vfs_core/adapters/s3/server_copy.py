@@ -59,6 +59,8 @@ def copy(
         except _SOURCE_ERRORS:
             return None
 
+    if not upload.can_go_in_parts():
+        return None
     part_size = max(PART_SIZE, -(-size // MAX_PARTS))
     parts = None
     try:
@@ -77,7 +79,12 @@ def copy(
                 )
                 return str(reply["CopyPartResult"]["ETag"])
 
-            parts = list(in_parallel(copy_part, range(0, size, part_size), _PARTS_AT_ONCE))
+            copied = list(in_parallel(copy_part, range(0, size, part_size), _PARTS_AT_ONCE))
+            # A server that ignores the source's condition could have mixed two versions.
+            is_sure = len(copied) == 1 or bucket.server.is_amazon
+            if not is_sure and _fetch_source(origin, source, with_bytes=False)[0] != found:
+                raise ConflictError(path=path)
+            parts = copied
             return upload.complete(upload_id, parts, size)
     except _SOURCE_ERRORS:
         if parts is not None:

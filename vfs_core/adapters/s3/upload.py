@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from mmap import mmap
-from typing import Any
+from typing import IO, Any
 
 from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core.adapter import Content, WriteOptions, chunks_of
-from vfs_core.adapters.s3 import failures
+from vfs_core.adapters.s3 import failures, folders, trials
 from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, server_time, version_of
 from vfs_core.adapters.s3.buffers import Buffers, PacedBuffers
 from vfs_core.adapters.s3.headers import (
@@ -22,6 +22,7 @@ from vfs_core.adapters.s3.headers import (
     ObjectEntry,
     metadata_size,
     stored,
+    without_rare_features,
 )
 from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.entries import Entry, guess_content_type
@@ -30,6 +31,7 @@ from vfs_core.errors import (
     AlreadyExistsError,
     ConfigError,
     ConflictError,
+    IsDirectoryError,
     LimitError,
     NotFoundError,
     StorageError,
@@ -39,6 +41,7 @@ from vfs_core.errors import (
 
 MAX_PARTS = 10_000
 PART_SIZE = 8 * MIB
+LARGEST_PUT = 5 * 1024 * MIB
 #: The part size doubles after this many parts, so that a stream of unknown length fits.
 PARTS_OF_ONE_SIZE = 1000
 _FEWEST_BUFFERS, _MOST_AT_ONCE = 4, 8
@@ -70,17 +73,37 @@ class Upload:
             if self.condition:
                 raise (AlreadyExistsError if bucket.head(path) else ConflictError)(path=path)
             self.condition = {"IfNoneMatch": "*"}
+        self._needs_the_key, self._made_way = True, False
+        if self.condition:
+            self._adapt_condition()
+
+    def _adapt_condition(self) -> None:
+        """Spell the condition as this server reads it. Raise if it would not be enforced."""
+        server, version = trials.conditions(self.bucket, self.path), self._options.if_version
+        if fault := server.create_fault if version is None else server.replace_fault:
+            raise UnsupportedError(f"cannot make a write conditional: {fault}", path=self.path)
+        if version is not None:
+            self.condition = {"IfMatch": etag(version, self.path, server.quote)}
+            self._needs_the_key = server.needs_the_key
+
+    def can_go_in_parts(self) -> bool:
+        replacing = "IfMatch" in self.condition
+        return not self.condition or trials.enforces_on_completion(
+            self.bucket, self.path, replacing
+        )
 
     def write(self, content: Content) -> Entry:
         if isinstance(content, bytes) and len(content) <= PART_SIZE:
             return self._put(content)
         buffers = PacedBuffers(_FEWEST_BUFFERS)
-        parts = _parts(chunks_of(content), buffers)
+        parts = _parts(chunks_of(content), buffers, self._part_size)
         first, second = next(parts), next(parts, None)
         if second is None:
             return self._put(first[: first.tell()])
         if self.condition:
             self._check_condition()  # Fail before uploading, if the write would be refused.
+        if not self.can_go_in_parts():
+            return self._put_spooled(chain((first, second), parts), buffers)
         with self.in_parts() as upload_id:
 
             def send(item: tuple[int, mmap]) -> tuple[str, int]:
@@ -94,9 +117,17 @@ class Upload:
             sent = list(in_parallel(send, numbered, _MOST_AT_ONCE))
             return self.complete(upload_id, [tag for tag, _ in sent], sum(size for _, size in sent))
 
+    def _part_size(self, parts_done: int) -> int:
+        doublings = parts_done // PARTS_OF_ONE_SIZE
+        if doublings and trials.takes_unequal_parts(self.bucket, self.path):
+            return PART_SIZE << doublings
+        return PART_SIZE
+
     def _send_part(self, upload_id: str, number: int, part: mmap) -> tuple[str, int]:
         if number > MAX_PARTS:
-            raise LimitError("the file is too large for S3", path=self.path)
+            equal = len(part) == PART_SIZE
+            where = "this server, which takes only parts of one size" if equal else "S3"
+            raise LimitError(f"the file is too large for {where}", path=self.path)
         size = part.tell()
         part.seek(0)
         body = part if size == len(part) else part[:size]
@@ -105,22 +136,55 @@ class Upload:
         )
         return reply["ETag"], size
 
-    def _put(self, data: bytes) -> Entry:
+    def _put_spooled(self, parts: Iterable[mmap], buffers: Buffers) -> Entry:
+        """Send a large file in one request, the only kind whose condition this server enforces."""
+        from tempfile import TemporaryFile
+
+        with _spooling(self.path):
+            spool = TemporaryFile()  # noqa: SIM115
+        with spool:
+            for part in parts:
+                if spool.tell() + part.tell() > LARGEST_PUT:
+                    reason = "the server enforces this condition only on files of up to 5 GiB"
+                    raise UnsupportedError(reason, path=self.path)
+                with _spooling(self.path):
+                    spool.write(part[: part.tell()])
+                    spool.flush()
+                buffers.give_back(part)
+            return self._put(spool)
+
+    def _put(self, body: bytes | IO[bytes]) -> Entry:
+        size = len(body) if isinstance(body, bytes) else body.tell()
         for _ in attempts(_CONTENDED_SECONDS):
             try:
-                return self.publish("PutObject", len(data), Body=data, ContentLength=len(data))
+                return self.publish("PutObject", size, Body=body, ContentLength=size)
+            except UnsupportedError as error:
+                self._drop_rare_features(error)
             except ConflictError as error:
                 # Amazon sends this code when a concurrent request interfered. It means retry.
                 if failures.code_of(error) != "ConditionalRequestConflict":
                     raise
         raise StorageError("the key is too busy to write", path=self.path, retryable=True)
 
+    def _drop_rare_features(self, error: UnsupportedError) -> None:
+        """Prepare to try again without tags and the like. Raise `error` if there are none."""
+        plainer = without_rare_features(self.headers)
+        if plainer == self.headers or failures.code_of(error) != "NotImplemented":
+            raise error
+        self.headers = plainer
+
+    def _begin_parts(self) -> Reply:
+        while True:
+            try:
+                call = S3Call("CreateMultipartUpload", headers=self.headers)
+                return self.bucket.on_file(call, self.path)
+            except UnsupportedError as error:
+                self._drop_rare_features(error)
+
     @contextmanager
     def in_parts(self) -> Iterator[str]:
         """Yield the id of a multipart upload, and abort it if the block raises."""
-        reply = self.bucket.on_file(
-            S3Call("CreateMultipartUpload", headers=self.headers), self.path
-        )
+        reply = self._begin_parts()
         try:
             yield reply["UploadId"]
         except BaseException:
@@ -136,22 +200,39 @@ class Upload:
 
     def publish(self, operation: str, size: int, **parameters: Any) -> Entry:
         """Send the request that makes the object visible, with the write's condition."""
-        # Servers other than Amazon's may ignore If-Match, or accept it when the key is missing.
-        unsure = "IfMatch" in self.condition and not self.bucket.connection.is_amazon
+        server, in_one = self.bucket.server, operation != "CompleteMultipartUpload"
+        # Some servers accept If-Match when the key is missing.
+        unsure = "IfMatch" in self.condition and not (
+            server.is_amazon or (in_one and self._needs_the_key)
+        )
+
+        def recheck() -> None:
+            server.note_reply(call.replied or {})
+            folders.make_way(self.bucket, self.path)
+            if unsure:
+                self._check_condition()
+
+        folders.require_no_file_above(self.bucket, self.path)
         if unsure:
             self._check_condition()
-        call = S3Call(operation, self._check_condition if unsure else None)
-        if operation != "CompleteMultipartUpload":
-            call.headers = self.headers
-        # MinIO silently drops the connection after a refusal. The next write on that connection
-        # would look as if its reply had been lost.
-        call.hang_up = bool(self.condition) and self.bucket.connection.may_be_minio
+        if hasattr(parameters.get("Body"), "seek"):
+            parameters["Body"].seek(0)
+        call = S3Call(operation, recheck, self.headers if in_one else None)
+        # The next write on a dropped connection would look as if its reply had been lost.
+        call.hang_up = bool(self.condition) and server.may_drop_connections
         try:
             reply = self.bucket.on_file(call, self.path, **parameters, **self.condition)
+        except IsDirectoryError:
+            raise
         except VFSError as error:
             if call.in_doubt:
                 return self._confirm_landed(error)
-            raise self._refusal(error) from None
+            refusal = self._refusal(error)
+            if isinstance(refusal, AlreadyExistsError) and not self._made_way:
+                self._made_way = folders.make_way(self.bucket, self.path)
+                if self._made_way:
+                    return self.publish(operation, size, **parameters)
+            raise refusal from None
         version = version_of(reply.get("CopyObjectResult", reply))
         if not version:
             return self._confirm_landed(StorageError("the reply was incomplete", path=self.path))
@@ -191,20 +272,27 @@ class Upload:
         raise StorageError(reason, path=self.path) from None
 
 
-def _part_size(parts_done: int) -> int:
-    return PART_SIZE << (parts_done // PARTS_OF_ONE_SIZE)
+@contextmanager
+def _spooling(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = f"the upload could not be held in a temporary file ({error.strerror})"
+        raise StorageError(reason, path=path) from None
 
 
-def _parts(chunks: Iterable[bytes], buffers: Buffers) -> Iterator[mmap]:
+def _parts(
+    chunks: Iterable[bytes], buffers: Buffers, size_after: Callable[[int], int]
+) -> Iterator[mmap]:
     """Copy `chunks` into part buffers, and yield at least one. `tell()` gives each one's size."""
-    part, done = buffers.take(_part_size(0)), 0
+    part, done = buffers.take(size_after(0)), 0
     for chunk in chunks:
         rest = memoryview(chunk)
         while rest:
             if part.tell() == len(part):
                 yield part
                 done += 1
-                part = buffers.take(_part_size(done))
+                part = buffers.take(size_after(done))
             rest = rest[part.write(rest[: len(part) - part.tell()]) :]
     yield part
 
@@ -214,7 +302,8 @@ def abort_abandoned(bucket: Bucket, path: str) -> None:
     prefix = bucket.directory_key(path)
     with suppress(AccessDeniedError, UnsupportedError):
         pages = list(_pages(bucket, path, "ListMultipartUploads", Prefix=prefix))
-        if bucket.connection.is_minio:  # MinIO treats the prefix as an exact key.
+        # MinIO treats the prefix as an exact key, and a proxy may hide that it is MinIO.
+        if not bucket.server.is_amazon and not any(page.get("Uploads") for page in pages):
             pages = list(_pages(bucket, path, "ListMultipartUploads"))
         for page in pages:
             is_old = _older_than_a_day(page)

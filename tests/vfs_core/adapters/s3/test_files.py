@@ -152,7 +152,11 @@ def test_a_condition_is_held_against_a_write_during_the_upload(bucket, exists):
     condition = (
         {"if_version": bucket.fs.write("a", b"").version} if exists else {"overwrite": False}
     )
-    bucket.inject("UploadPart", preceded_by(lambda: bucket.put("a")))
+    # It goes in one PutObject if the server would ignore the condition on a completion.
+    bucket.proxy.inject(
+        preceded_by(lambda: bucket.put("a")),
+        when=lambda request: request.operation in ("UploadPart", "PutObject"),
+    )
     with pytest.raises(ConflictError if exists else AlreadyExistsError):
         bucket.fs.write("a", LARGE, **condition)
     assert (bucket.fs.read("a"), bucket.uploads()) == (b"raw", [])

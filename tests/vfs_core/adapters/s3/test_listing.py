@@ -1,5 +1,7 @@
 """Directories from flat keys, page by page, whoever wrote them."""
 
+import pickle
+
 import pytest
 
 from tests.stores.buckets import bucket_fixture
@@ -8,17 +10,9 @@ from vfs_core import ConflictError, NotDirectoryError, NotFoundError, StorageErr
 
 bucket = bucket_fixture("moto_server", "minio")
 moto = bucket_fixture("moto_server")
+anywhere = bucket_fixture("moto_server", "minio", "seaweedfs")
 NAMES = ["a b", "a+b", "a-b/c", "a.b", "a/%41", "a/b/c", "a/b0", "a/é/<&>", "a0", "b\x01\r", "😀/x"]
 UNSPELLABLE = ["d//x", "d/./y", "d/../keep", "d//", "d/e/../../keep"]
-
-
-def with_pages_of(size, bucket):
-    client = bucket.server.new_client(endpoint_url=bucket.proxy.endpoint)
-    client.meta.events.register(
-        "provide-client-params.s3.ListObjectsV2",
-        lambda params, **_: params.update(MaxKeys=min(size, params.get("MaxKeys", size))),
-    )
-    return open_filesystem(bucket.url, client=client)
 
 
 def listed(fs, path="", **options):
@@ -26,8 +20,9 @@ def listed(fs, path="", **options):
 
 
 @pytest.mark.parametrize("page_size", [2, 1000])
-def test_listings_agree_with_memory_from_every_starting_point(bucket, page_size):
-    fs, model = with_pages_of(page_size, bucket), open_filesystem("memory://")
+def test_listings_agree_with_memory_from_every_starting_point(anywhere, page_size):
+    bucket = anywhere
+    fs, model = bucket.with_pages_of(page_size), open_filesystem("memory://")
     for store in (fs, model):
         store.write_many(dict.fromkeys(NAMES, b""))
         for directory in ("a/b", "a/empty", "a/empty-too"):
@@ -45,13 +40,28 @@ def test_listings_agree_with_memory_from_every_starting_point(bucket, page_size)
             assert listed(fs, path, **options) == listed(model, path, **options), (path, options)
 
 
+def test_a_listed_file_has_the_content_type_that_stat_gives(moto):
+    moto.put("d/x.txt", ContentType="application/pdf")
+    moto.other.write("d/y.woff2", b"")
+    with moto.proxy.counting() as requests:
+        first, second = moto.fs.scoped("d").list_contents()
+    assert requests == ["ListObjectsV2"]
+    with moto.proxy.counting() as requests:
+        assert [first.content_type, first.content_type] == ["application/pdf"] * 2
+    assert requests == ["HeadObject"]
+    frozen = pickle.dumps([first, second])
+    assert b"dummysecret" not in frozen
+    assert [entry.content_type for entry in pickle.loads(frozen)] == ["application/pdf", None]
+    assert second.content_type == "font/woff2"
+
+
 def test_a_listing_is_lazy_and_jumps_over_what_it_does_not_want(bucket):
     for number in range(12):
         for directory in (".vfs", "skip"):
             bucket.put(f"{directory}/{number}")
     for name in ("a", "skip0"):
         bucket.put(name)
-    fs = with_pages_of(2, bucket)
+    fs = bucket.with_pages_of(2)
     with bucket.proxy.counting() as requests:
         assert listed(fs, recursive=True, descend=lambda path: False) == ["a", "skip/", "skip0"]
     assert requests == ["ListObjectsV2"] * 3
@@ -60,10 +70,13 @@ def test_a_listing_is_lazy_and_jumps_over_what_it_does_not_want(bucket):
     assert requests == ["ListObjectsV2"]
 
 
-def test_a_resumed_listing_misses_nothing_beside_a_directory_of_a_similar_name(bucket):
+def test_a_resumed_listing_misses_nothing_beside_a_directory_of_a_similar_name(anywhere):
+    bucket = anywhere
     names = [f"{folder}/{number}" for folder in ("lib-old", "lib") for number in range(10)]
     bucket.other.write_many(dict.fromkeys([*names, "lib0", "z/0", "z/1"], b""))
-    fs, rest = with_pages_of(2, bucket), ["lib0", "z/", "z/0", "z/1"]
+    fs, rest = bucket.with_pages_of(2), ["lib0", "z/", "z/0", "z/1"]
+    # The first request is also the first that this client sends.
+    assert listed(fs, recursive=True, after="lib-old/9")[:3] == ["lib/", "lib/0", "lib/1"]
     assert listed(fs, recursive=True, after="lib/7") == ["lib/8", "lib/9", *rest]
     assert listed(fs, recursive=True, descend=lambda path: path != "lib")[-5:] == ["lib/", *rest]
 

@@ -1,0 +1,95 @@
+"""`Server`: all that is known about the server behind one bucket.
+
+Who it is comes from the headers of its replies. What it enforces comes from the questions in
+`trials`, whose answers are kept here. Adapters on the same client and bucket share one `Server`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+from vfs_core._support.concurrency import new_lock
+from vfs_core.adapters.s3.connection import Connection
+
+_Answer = TypeVar("_Answer")
+_VENDORS = ("AmazonS3", "MinIO", "SeaweedFS")
+
+
+class Server:
+    def __init__(self, service: str) -> None:
+        self._on_amazons_host = service == "aws"
+        self._vendor = ""
+        self._answers: dict[Hashable, Any] = {}
+        self._lock = new_lock()
+        self._has_replied = False
+        self._listed_out_of_order = False
+
+    def note_reply(self, headers: Mapping[str, str]) -> None:
+        """Learn from a reply. One that names no vendor may be a load balancer's own."""
+        self._has_replied |= bool(headers)
+        if "x-amzn-requestid" in headers and "x-amz-request-id" not in headers:
+            # moto does not identify itself, but it misspells the request id header.
+            self._vendor = "moto"
+        elif (name := headers.get("server", "")).startswith(_VENDORS):
+            self._vendor = next(filter(name.startswith, _VENDORS))
+        elif not self._vendor and "seaweed-x-amz-etag" in headers:
+            self._vendor = "SeaweedFS"
+
+    def note_keys_out_of_order(self) -> None:
+        self._listed_out_of_order = True
+
+    def answer(self, question: Hashable, ask: Callable[[], _Answer]) -> _Answer:
+        """Return the answer to `question`. `ask` is called until it first returns one."""
+        if question not in self._answers:
+            with self._lock:
+                if question not in self._answers:
+                    self._answers[question] = ask()
+        return cast(_Answer, self._answers[question])
+
+    def known_answer(self, question: Hashable) -> Any:
+        return self._answers.get(question)
+
+    @property
+    def is_a_stranger(self) -> bool:
+        """Whether there has been nothing yet to tell the vendor by."""
+        return not (self._has_replied or self._on_amazons_host)
+
+    @property
+    def is_amazon(self) -> bool:
+        return self._on_amazons_host and self._vendor == "AmazonS3"
+
+    @property
+    def is_minio(self) -> bool:
+        return self._vendor == "MinIO"
+
+    @property
+    def is_moto(self) -> bool:
+        return self._vendor == "moto"
+
+    @property
+    def may_drop_connections(self) -> bool:
+        """MinIO silently drops the connection after it refuses a write."""
+        return self.is_minio or self.is_a_stranger
+
+    @property
+    def ignores_acls(self) -> bool:
+        return self._vendor in ("MinIO", "SeaweedFS")
+
+    @property
+    def keeps_folders(self) -> bool:
+        """Whether keys are stored in a tree of real folders. `folders` deals with the effects."""
+        return self._vendor == "SeaweedFS" or (self._listed_out_of_order and not self._vendor)
+
+
+_lock = new_lock()
+_servers: WeakKeyDictionary[object, dict[str, Server]] = WeakKeyDictionary()
+
+
+def server_of(connection: Connection, bucket: str) -> Server:
+    with _lock:
+        known = _servers.setdefault(connection.identity, {})
+        if bucket not in known:
+            known[bucket] = Server(connection.service)
+        return known[bucket]
