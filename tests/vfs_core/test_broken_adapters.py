@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from vfs_core import Adapter, Entry, Filesystem, IsDirectoryError, LocalAdapter
+from vfs_core import Adapter, Entry, Filesystem, IsDirectoryError, LocalAdapter, MemoryAdapter
 from vfs_core.adapter import PLAIN_WRITE, chunks_of, find, require_replaceable
 from vfs_core.testing import FilesystemConformance, processes
 
@@ -101,6 +101,15 @@ class ReadsAnEmptyDirectory(Sound):
             return Entry(path, "file"), io.BytesIO()
 
 
+class GuessesTypesInListings(Sound):
+    def __init__(self, folder):
+        self.inner = MemoryAdapter()
+
+    def list(self, path):
+        rows = super().list(path)
+        return [Entry(e.path, e.kind, e.size, e.mtime, e.version, e.mode) for e in rows]
+
+
 class IgnoresVisibility(Sound):
     capabilities = Sound.capabilities | {"visibility"}
 
@@ -127,6 +136,7 @@ class StopsASeekAtTheEnd(Sound):
         (KeepsItsParentsConnection, FORK, "ConnectionResetError"),
         (ResumesByName, "test_paging_skips_nothing_among_names_with_one_stem", "a-b"),
         (ReadsAnEmptyDirectory, "test_an_empty_directory_is_not_an_empty_file", "DID NOT RAISE"),
+        (GuessesTypesInListings, "test_a_listing_agrees_with_stat", "text/plain"),
         (
             IgnoresVisibility,
             "test_every_write_gives_the_visibility_that_it_is_asked_for",

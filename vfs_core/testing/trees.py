@@ -71,6 +71,7 @@ class ListingChecks(Checks):
             assert (listed.kind, listed.size) == (found.kind, found.size)
             if listed.kind == "file":
                 assert (listed.version, listed.mode) == (found.version, found.mode)
+                assert listed.content_type == found.content_type
                 if listed.mtime is not None and found.mtime is not None:
                     assert abs(listed.mtime - found.mtime) <= 2
             if self.stores_content_types and listed.path.startswith("d/"):
