@@ -19,13 +19,14 @@ from vfs_core.operations import files, handles, links, trees
 from vfs_core.operations.handles import BinaryReader, BinaryWriter, TextReader, TextWriter
 from vfs_core.paths import PathLike, normalize
 from vfs_core.patterns import GlobPattern
-from vfs_core.views.stack import Stack, open_stack
+from vfs_core.stack import Stack, open_stack
+from vfs_core.views.quota import measure, measure_history
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
     from vfs_core.aio import AsyncFilesystem
-    from vfs_core.history import Revision, UndoRecord
+    from vfs_core.history import Revision, RevisionName, UndoRecord
 
 Feature = Capability | Literal["revisions"]
 
@@ -44,8 +45,8 @@ class Filesystem:
         adapter: The store. It is closed with this filesystem.
         history: Where revisions and undo records are kept: `True` for `.vfs/` under the root; a
             filesystem, folder or URL outside the tree; or `False` for no history.
-        history_exclude: Gitignore lines for what revisions leave out besides `.git`. The default
-            is `node_modules/`, `.venv/` and `__pycache__/`.
+        history_exclude: Gitignore lines for what revisions leave out besides version control's own
+            files. The default is `node_modules/`, `.venv/` and `__pycache__/`.
         undo_ttl: How long undo records are kept, as a `timedelta` or in seconds.
         public_base_url: The URL at which the root is served, for `public_url`.
     """
@@ -234,7 +235,8 @@ class Filesystem:
 
     def usage(self) -> Usage:
         """Return the size and number of the files, and the size of the history. It lists both."""
-        return trees.usage(self._stack)
+        state = self._stack.state
+        return Usage(*measure(self._stack.files), measure_history(state) if state else 0)
 
     def supports(self, name: Feature) -> bool:
         """Whether this filesystem has the feature `name`. An unknown name is a `ConfigError`.
@@ -392,8 +394,8 @@ class Filesystem:
     def append(self, path: PathLike, data: Data) -> Entry:
         """Add `data` to the end of the file `path`, creating it if need be, and return its entry.
 
-        Concurrent appends lose nothing. The whole file is rewritten, so the cost grows with its
-        size. A store without conditional writes raises `UnsupportedError`.
+        Concurrent appends lose nothing. On disk the file grows in place. On S3 it is rewritten, so
+        the cost grows with its size. A store without conditional writes raises `UnsupportedError`.
         """
         return files.append(self._stack.files, normalize(path), arguments.as_bytes(data))
 
@@ -487,7 +489,7 @@ class Filesystem:
 
     def clear(self) -> None:
         """Delete everything in the root, except the history and what is hidden or protected."""
-        trees.clear(self._stack)
+        trees.clear(self._stack.files, self._stack.protected)
 
     # Visibility and URLs.
 
@@ -592,30 +594,50 @@ class Filesystem:
         draft._staging = staging
         return draft
 
-    def private(self, name: str) -> Filesystem:
+    def private(self, name: str, *, ttl: Duration | None = None) -> Filesystem:
         """Return the small filesystem called `name`, for a program's own durable state.
 
         It is kept with the history, outside the tree, so without one this is an `UnsupportedError`.
+        With `ttl`, a `timedelta` or seconds, writes to it now and then delete files older than that.
         """
-        return Filesystem._over(self._stack.private(arguments.text("name", name)))
+        lifetime = None if ttl is None else arguments.duration("ttl", ttl)
+        return Filesystem._over(self._stack.private(arguments.text("name", name), lifetime))
 
     # Revisions.
 
-    def commit(self, message: str = "", *, author: str | None = None) -> Revision:
-        """Record the whole tree as a revision with this `message` and `author`, and return it.
+    def commit(
+        self,
+        message: str = "",
+        *,
+        author: str | None = None,
+        paths: Iterable[PathLike] | None = None,
+    ) -> Revision:
+        """Record the tree as a revision with this `message` and `author`, and return it.
 
-        If nothing has changed, return the newest revision instead. A revision leaves out `.git`,
-        `history_exclude` and what this view hides.
+        If nothing has changed, return the newest revision instead. A revision leaves out version
+        control's own files, `history_exclude` and what this view hides.
+
+        Args:
+            paths: Record only these files and directories, and take the rest from the newest
+                revision. The cost then follows these paths, not the tree.
+
+        Raises:
+            IncompleteError: Some paths could not be read, or kept changing. Its `result` is the
+                revision, which leaves them out.
+            NotFoundError: One of `paths` is in neither the live tree nor the newest revision.
 
         Example:
             >>> entry = fs.write("index.html", "<h1>Hello</h1>")
             >>> fs.commit("First page", author="deploy").message
             'First page'
         """
+        if (within := None if paths is None else arguments.path_list(paths)) == []:
+            raise ConfigError("paths is empty; to commit the whole tree, leave it out")
+        note = history.Note(
+            arguments.note("message", message), arguments.optional_note("author", author)
+        )
         return history.commit(
-            self._stack,
-            arguments.note("message", message),
-            arguments.optional_note("author", author),
+            self._stack.tree, self._stack.writable_history().revisions, note, within
         )
 
     def list_revisions(
@@ -625,9 +647,11 @@ class Filesystem:
         limit: int | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
-        before: Revision | str | None = None,
+        before: RevisionName | None = None,
     ) -> list[Revision]:
         """Return the revisions that changed `path`, by default all of them, newest first.
+
+        A file is followed back through a move, to a deleted file with the same bytes or like lines.
 
         Args:
             limit: The most revisions to return.
@@ -635,7 +659,8 @@ class Filesystem:
             before: Return only revisions older than this one, to get the next page.
         """
         return history.list_revisions(
-            self._stack,
+            self._stack.tree,
+            self._stack.history().revisions,
             normalize(path),
             arguments.optional_count("limit", limit),
             arguments.optional_moment("since", since),
@@ -643,25 +668,40 @@ class Filesystem:
             before,
         )
 
-    def read_revision(self, path: PathLike, revision: Revision | str) -> bytes:
-        """Return the bytes of the file `path` in `revision`, as `at(revision).read(path)` does."""
-        return self.at(revision).read(path)
+    def read_revision(self, path: PathLike, revision: RevisionName) -> bytes:
+        """Return the bytes of the file `path` in `revision`, as `at(revision).read(path)` does.
 
-    def at(self, revision: Revision | str) -> Filesystem:
+        If the file had another name then, as `list_revisions` finds, that one is read.
+        """
+        then = self.at(revision)
+        try:
+            return then.read(path)
+        except NotFoundError:
+            stack = self._stack
+            earlier = history.name_in(
+                stack.tree, stack.history().revisions, normalize(path), revision
+            )
+            if earlier == normalize(path):
+                raise
+        return then.read(earlier)
+
+    def at(self, revision: RevisionName) -> Filesystem:
         """Return a read-only filesystem of the tree as it was at `revision`.
 
-        Here and elsewhere, a revision is given as a `Revision`, its id, or a unique prefix of it.
+        Here and elsewhere, a revision is given as a `Revision`, its id or a unique prefix of it, a
+        tag, or `"HEAD"` for the newest. Any of those with `~2` after it means two revisions before.
+        A `datetime`, or one in ISO format, means the newest revision at that time.
 
         Raises:
             NotFoundError: There is no such revision, or it has been pruned.
             ConfigError: Several ids have that prefix.
         """
-        return Filesystem._over(history.at(self._stack, revision))
+        return Filesystem._over(self._stack.at(revision))
 
     def diff(
         self,
-        old: Revision | str | None = None,
-        new: Revision | str | None = None,
+        old: RevisionName | None = None,
+        new: RevisionName | None = None,
         *,
         path: PathLike = "",
     ) -> list[Change]:
@@ -670,19 +710,25 @@ class Filesystem:
         By default `old` is the newest revision, and `new` is the live tree. Paths that either side
         leaves out are not compared. An unknown revision is a `NotFoundError`.
         """
-        return history.diff(self._stack, old, new, normalize(path))
+        stack = self._stack
+        return history.diff(stack.tree, stack.history().revisions, old, new, normalize(path))
 
-    def rollback(self, revision: Revision | str, *, path: PathLike = "") -> Revision:
+    def rollback(
+        self, revision: RevisionName, *, path: PathLike = "", author: str | None = None
+    ) -> Revision:
         """Restore `path`, by default the whole tree, from `revision`, and return a new revision.
 
-        Uncommitted work is committed first, so a rollback can itself be rolled back. Paths that
-        are hidden, protected or left out of the revision stay as they are.
+        Uncommitted work within `path` is committed first, so a rollback can itself be rolled back.
+        Both revisions get this `author`. It also leaves an undo record. Paths that are hidden,
+        protected or left out of the revision stay as they are.
 
         Raises:
             NotFoundError: There is no such revision, or `path` is in neither it nor the live tree.
             UnsupportedError: `path` itself is left out of the revision.
             ConflictError: Someone wrote to a path meanwhile. Their change stays, and the rollback
                 is reversed.
+            IncompleteError: Some paths could not be read or written, and all others were restored.
+                Its `result` is the new revision.
 
         Example:
             >>> first = fs.commit("Empty")
@@ -691,7 +737,36 @@ class Filesystem:
             >>> fs.exists("oops.txt")
             False
         """
-        return history.rollback(self._stack, revision, normalize(path))
+        stack, by = self._stack, arguments.optional_note("author", author)
+        kept = stack.writable_history()
+        return history.roll_back(stack.tree, kept, stack.journal, revision, normalize(path), by)
+
+    def tag(
+        self, name: str, revision: RevisionName | None = None, *, overwrite: bool = False
+    ) -> Revision:
+        """Give `revision`, by default the newest, the tag `name`, and return it. It is never pruned.
+
+        Raises:
+            AlreadyExistsError: Another revision has this tag, and `overwrite` is false.
+            NotFoundError: There is no such revision.
+
+        Example:
+            >>> first = fs.commit("Ready")
+            >>> fs.tag("v1") == first
+            True
+        """
+        store = self._stack.writable_history().revisions
+        return history.tag(
+            store, arguments.text("name", name), revision, arguments.flag("overwrite", overwrite)
+        )
+
+    def list_tags(self) -> dict[str, Revision]:
+        """Return each tag's revision, by name in sorted order."""
+        return history.list_tags(self._stack.history().revisions)
+
+    def delete_tag(self, name: str) -> None:
+        """Delete the tag `name`, or raise `NotFoundError`. Its revision stays until it is pruned."""
+        history.delete_tag(self._stack.writable_history().revisions, arguments.text("name", name))
 
     # Undo.
 
@@ -730,15 +805,18 @@ class Filesystem:
             >>> redo_id = fs.undo(tracked.undo_id)
         """
         with history.recording(
-            self._stack,
+            self._stack.tree,
+            self._stack.writable_history().undo,
             arguments.note("label", label),
             key=arguments.optional_text("key", key),
             actor=arguments.optional_note("actor", actor),
             group=arguments.optional_text("group", group),
             part_of=arguments.optional_note("part_of", part_of),
             max_bytes=arguments.optional_count("max_bytes", max_bytes),
-        ) as (stack, journal):
-            tracked = Recording._over(stack)
+        ) as (recorder, journal):
+            tracked = Recording._over(
+                self._stack.viewed("recording", files=recorder, journal=journal)
+            )
             tracked._journal = journal
             yield tracked
 
@@ -758,10 +836,14 @@ class Filesystem:
             NotFoundError: There is no such record, or it has expired.
             ConflictError: A path no longer holds what the record left, or the recording is still
                 running. Nothing is changed.
+            IncompleteError: With `force`, a file that was moved or appended to without a copy has
+                since been deleted or replaced. All else is undone.
         """
         ids = arguments.one_or_more("undo_id", undo_id)
         return history.undo_records(
-            self._stack,
+            self._stack.tree,
+            self._stack.writable_history().undo,
+            self._stack.journal,
             ids,
             arguments.flag("force", force),
             arguments.optional_note("actor", actor),
@@ -775,14 +857,15 @@ class Filesystem:
         With `group`, return only the records of that group. An undo inherits its record's group.
         """
         return history.list_undo_records(
-            self._stack,
+            self._stack.tree,
+            self._stack.history().undo,
             arguments.optional_count("limit", limit),
             arguments.optional_text("group", group),
         )
 
     def recover(self) -> list[UndoRecord]:
         """Put back the changes of recordings that crashed, and return their records."""
-        return history.recover(self._stack)
+        return history.recover(self._stack.tree, self._stack.writable_history().undo)
 
     # Upkeep of history.
 
@@ -790,21 +873,41 @@ class Filesystem:
         """Drop old revisions, and return how many. Also remove expired records and crash leftovers.
 
         A revision is dropped if it meets every bound given: it is not among the newest `keep_last`,
-        and its age is over `older_than`. With neither, none is dropped. The newest always stays.
+        and its age is over `older_than`. With neither, none is dropped. The newest and the tagged
+        always stay. What stays is repacked, which makes it smaller.
         """
         return history.prune(
-            self._stack,
+            self._stack.tree,
+            self._stack.writable_history(),
             arguments.optional_count("keep_last", keep_last),
             None if older_than is None else arguments.age("older_than", older_than),
         )
 
     def verify(self) -> None:
         """Check every hash in the history, and raise `CorruptError` at the first that is wrong."""
-        history.verify(self._stack)
+        history.verify(self._stack.history())
 
-    def delete_history(self) -> None:
-        """Erase all revisions and undo records, those of scopes included. The files stay."""
-        history.delete_history(self._stack)
+    def purge(self, path: PathLike) -> None:
+        """Erase the past of the file or directory `path` from all revisions and undo records.
+
+        Use it for a leaked secret or an erasure request. It cannot be undone. The live file stays,
+        as do revision ids. It covers the names that the file had earlier, and scopes' histories.
+
+        Raises:
+            AccessDeniedError: It is, or once held, something that this view hides or protects.
+            ConflictError: A recording that has changed it is still running.
+        """
+        history.purge_path(self._stack.tree, self._stack.writable_history(), normalize(path))
+
+    def delete_history(self, *, private: bool = False) -> None:
+        """Erase all revisions and undo records, those of scopes included. The files stay.
+
+        So do those of `private`, unless the argument `private` is true.
+        """
+        stack = self._stack
+        history.delete_history(
+            stack.tree, stack.writable_history(), arguments.flag("private", private)
+        )
 
     # Other interfaces.
 
@@ -858,7 +961,7 @@ class Recording(Filesystem):
     def paths(self) -> tuple[str, ...]:
         """The paths changed so far, as `UndoRecord.paths` will list them."""
         with self._journal.lock:
-            return history.summary(self._stack, self._journal.record("done")).paths
+            return self._journal.record("done").summary(self._stack.hidden).paths
 
     def set_result(self, result: Any) -> None:
         """Store `result` with the record. A repeat of its key gets `AlreadyRecordedError.result`.

@@ -10,11 +10,12 @@ from vfs_core._support import arguments
 from vfs_core._support.arguments import Duration
 from vfs_core.adapters import open_adapter
 from vfs_core.entries import Change, Progress
-from vfs_core.errors import ConfigError
+from vfs_core.errors import ConfigError, IncompleteError
 from vfs_core.filesystem import Filesystem
 from vfs_core.operations import trees
 from vfs_core.paths import PathLike, normalize
-from vfs_core.views.stack import Stack, mount_stacks
+from vfs_core.stack import Stack, mount_stacks
+from vfs_core.views.rules import Rules
 
 
 def open_filesystem(
@@ -117,7 +118,7 @@ def copy_between_filesystems(
         _stack_of("dst_fs", dst_fs).files,
         normalize(dst),
         arguments.flag("overwrite", overwrite),
-        between_filesystems=True,
+        purpose="copy between",
         progress=None if progress is None else arguments.function("progress", progress),
     )
 
@@ -130,6 +131,8 @@ def mirror(
     dry_run: bool = False,
     progress: Callable[[Progress], object] | None = None,
     allow_empty: bool = False,
+    exclude: Iterable[str] = (),
+    history: bool = False,
 ) -> list[Change]:
     """Make `dst_fs` hold what `src_fs` holds, copying only what differs, and return the changes.
 
@@ -142,8 +145,12 @@ def mirror(
         progress: Called with a `Progress` as files are written, possibly from another thread. An
             exception from it stops the transfer.
         allow_empty: Let `delete` act when the source has no files, otherwise a `ConfigError`.
+        exclude: Gitignore lines for paths that are neither copied nor deleted.
+        history: Also copy the revisions, tags, undo records and private files that `dst_fs` lacks.
 
     Raises:
+        IncompleteError: Some paths could not be read, or cannot be stored there. All others were
+            copied, and its `result` lists them.
         InvalidPathError: The two filesystems overlap.
         ConflictError: Someone else changed a path in the destination meanwhile.
 
@@ -152,16 +159,32 @@ def mirror(
         >>> mirror(fs, open_filesystem("memory://"))
         [Change(path='a.txt', kind='added', entry_kind='file', to=None)]
     """
-    from vfs_core.operations.mirror import mirror_stacks
+    from vfs_core.operations.mirror import mirror_trees
 
-    return mirror_stacks(
-        _stack_of("src_fs", src_fs),
-        _stack_of("dst_fs", dst_fs),
+    source, target = _stack_of("src_fs", src_fs), _stack_of("dst_fs", dst_fs)
+    excluded = Rules.of(exclude, folded=False)
+    histories = (
+        (source.history(), target.writable_history())
+        if arguments.flag("history", history)
+        else None
+    )
+    changes, left_out = mirror_trees(
+        source.tree,
+        target.tree,
+        target.state,
         delete=arguments.flag("delete", delete),
         dry_run=arguments.flag("dry_run", dry_run),
         progress=None if progress is None else arguments.function("progress", progress),
         allow_empty=arguments.flag("allow_empty", allow_empty),
+        excluded=excluded,
     )
+    if histories is not None and not dry_run:
+        from vfs_core.history import copy_history
+
+        copy_history(source.tree, *histories, excluded.plus(source.hidden, target.hidden))
+    if left_out:
+        raise IncompleteError("all else was mirrored", causes=left_out, result=changes)
+    return changes
 
 
 def _stack_of(name: str, filesystem: object) -> Stack:

@@ -12,6 +12,8 @@ PathLike: TypeAlias = "str | os.PathLike[str]"
 
 MAX_PATH_BYTES = 4096
 STATE_DIRECTORY = ".vfs"
+#: Where a history on disk lies, within its state directory.
+HISTORY_HOME = ".git/vfs/history"
 _TEMPORARY_PREFIX = ".vfs-"
 _TEMPORARY_SUFFIX = ".tmp"
 _TEMPORARY_LENGTH = len(_TEMPORARY_PREFIX) + 24 + len(_TEMPORARY_SUFFIX)

@@ -36,7 +36,7 @@ from vfs_core.aio.streams import AsyncReadable, Feed, iterate
 from vfs_core.entries import Entry, Visibility
 from vfs_core.errors import ConfigError
 from vfs_core.filesystem import Draft, Filesystem, Recording
-from vfs_core.history import Revision
+from vfs_core.history import RevisionName
 from vfs_core.paths import PathLike
 
 _Arguments = ParamSpec("_Arguments")
@@ -277,8 +277,11 @@ class AsyncFilesystem:
     read_revision = _on_thread(Filesystem.read_revision, "abandon")
     diff = _on_thread(Filesystem.diff, "abandon")
     rollback = _on_thread(Filesystem.rollback, "wait")
+    tag = _on_thread(Filesystem.tag, "wait")
+    list_tags = _on_thread(Filesystem.list_tags, "abandon")
+    delete_tag = _on_thread(Filesystem.delete_tag, "wait")
 
-    async def at(self, revision: Revision | str) -> AsyncFilesystem:
+    async def at(self, revision: RevisionName) -> AsyncFilesystem:
         """As `Filesystem.at`, but return an `AsyncFilesystem`."""
         return AsyncFilesystem(await look(partial(self.sync.at, revision)))
 
@@ -327,6 +330,7 @@ class AsyncFilesystem:
 
     prune = _on_thread(Filesystem.prune, "wait")
     verify = _on_thread(Filesystem.verify, "abandon")
+    purge = _on_thread(Filesystem.purge, "wait")
     delete_history = _on_thread(Filesystem.delete_history, "wait")
 
     # Lifetime.
@@ -354,7 +358,7 @@ class AsyncRecording(AsyncFilesystem):
 
     @property
     def undo_id(self) -> str:
-        """The id to pass to `undo` once the block has ended."""
+        """The id to pass to `undo`. Before the first change, reading it blocks on a write."""
         return self.sync.undo_id
 
     @property

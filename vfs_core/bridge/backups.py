@@ -12,7 +12,7 @@ from vfs_core.adapter import Content, chunks_of
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, VFSError
 from vfs_core.filesystem import Filesystem
-from vfs_core.views.stack import BACKUPS
+from vfs_core.history.history import BACKUPS
 
 _Publish = Callable[[Content], Entry]
 
@@ -54,21 +54,13 @@ def _back_up(fs: Filesystem, path: str, content: Callable[[], Content]) -> tuple
     """Save `content()` with the history. Return whether that worked, and in words where it is."""
     name = f"{path}/{datetime.now(UTC):%Y-%m-%dT%H%M%S.%f}"
     try:
-        backups = fs.private(BACKUPS)
+        backups = fs.private(BACKUPS, ttl=_LIFETIME)
         backups.write_stream(name, chunks_of(content()))
     except VFSError as error:
         return False, f"could not be kept ({error.reason})"
     with suppress(VFSError):
-        _remove_expired(backups)
         _remove_surplus(backups, path)
     return True, f'is {name!r} in fs.private("{BACKUPS}")'
-
-
-def _remove_expired(backups: Filesystem) -> None:
-    oldest = f"{datetime.now(UTC) - _LIFETIME:%Y-%m-%dT%H%M%S}"
-    for entry in list(backups.list_contents(recursive=True, details=False)):
-        if entry.kind == "file" and entry.name < oldest:
-            backups.delete(entry.path, missing_ok=True)
 
 
 def _remove_surplus(backups: Filesystem, path: str) -> None:

@@ -6,10 +6,11 @@ import heapq
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
-from itertools import takewhile
+from itertools import chain, takewhile
 from operator import attrgetter
-from typing import BinaryIO, NamedTuple, NoReturn, TypeVar
+from typing import Any, BinaryIO, NamedTuple, NoReturn, TypeVar
 
 from vfs_core import paths
 from vfs_core._support.concurrency import new_lock
@@ -30,7 +31,7 @@ from vfs_core.adapter import (
     require_replaceable,
 )
 from vfs_core.draft.spool import Held, Spool
-from vfs_core.entries import Entry, Kind, Visibility, kind_of, mode_with
+from vfs_core.entries import Attributes, Entry, Kind, Visibility, kind_of, mode_with
 from vfs_core.errors import (
     ABSENT,
     AccessDeniedError,
@@ -43,20 +44,24 @@ from vfs_core.errors import (
     NotFoundError,
     UnsupportedError,
 )
-from vfs_core.operations import files
+from vfs_core.operations import copies, files, spelling
 from vfs_core.views.protocol import Intent, ViewProtocol, admit, quotas, require_readable
 
 _Answer = TypeVar("_Answer", Entry, tuple[Entry, bytes], tuple[Entry, BinaryIO])
 
 
 class Staged(NamedTuple):
-    """A file, directory or link that exists only in the overlay."""
+    """A file, directory or link that is at its path only in the overlay."""
 
     entry: Entry
+    #: As a write was given them. `None` for one that has only been moved, and so has the base's.
+    attributes: Attributes | None = Attributes()
     content: Held | None = None
-    #: Used only if the base has no modes.
-    visibility: Visibility | None = None
     target: str = ""
+    #: The base's entry that has been moved here, whether or not it has been changed since.
+    origin: Entry | None = None
+    #: If the file is the base's with bytes added to it, how long the base's is.
+    grown_from: int | None = None
 
 
 class Overlay(ViewProtocol):
@@ -71,8 +76,10 @@ class Overlay(ViewProtocol):
         self.concurrency = files.readers(base)
         self.reset()
 
-    def reset(self) -> None:
+    def reset(self) -> dict[str, Any]:
+        """Drop every staged change. Return what `resume` needs to bring them back."""
         with self.lock:
+            dropped = dict(vars(self))
             #: `None` where the base's entry has been removed.
             self.staged: dict[str, Staged | None] = {}
             #: What the base held when each path was first read or touched.
@@ -82,11 +89,17 @@ class Overlay(ViewProtocol):
             self.seen_visibility: dict[str, Visibility] = {}
             #: Every directory that was removed, even if it was then created again.
             self.removed_directories: set[str] = set()
+            self._moved_away: set[str] = set()
             self._children: dict[str, set[str]] = {}
             self._growth: dict[object, tuple[int, int]] = {}
             self._spool = Spool()
             #: Replaced at every change, so that `write` can detect a race.
             self._change_token = object()
+        return dropped
+
+    def resume(self, dropped: dict[str, Any]) -> None:
+        with self.lock:
+            vars(self).update(dropped)
 
     # Looking things up.
 
@@ -113,7 +126,7 @@ class Overlay(ViewProtocol):
         if staged is None:
             raise NotFoundError(path=path)
         if staged.entry.kind == "symlink":
-            raise LinkMet.at(nearest, staged.target)
+            raise self.link_met(nearest)
         raise NotDirectoryError(path=path)
 
     def _is_staged_directory(self, path: str) -> bool:
@@ -127,7 +140,7 @@ class Overlay(ViewProtocol):
     def _lookup_unless_link(self, path: str) -> Staged | None:
         staged = self._lookup(path)
         if staged and staged.entry.kind == "symlink":
-            raise LinkMet.at(path, staged.target)
+            raise self.link_met(path)
         return staged
 
     def _from_base(self, path: str, ask: Callable[[], _Answer]) -> _Answer:
@@ -154,9 +167,12 @@ class Overlay(ViewProtocol):
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
         if (staged := self._lookup_unless_link(path)) is None:
             return self._from_base(path, lambda: self.base.open(path))
-        if staged.content is None:
+        if staged.content is not None:
+            return staged.entry, staged.content.open()
+        if staged.origin is None or staged.entry.kind == "directory":
             raise IsDirectoryError(path=path)
-        return staged.entry, staged.content.open()
+        entry, reader = self.base.open(staged.origin.path)
+        return entry.at(path), reader
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
         if self._lookup_unless_link(path) is None:
@@ -202,7 +218,29 @@ class Overlay(ViewProtocol):
             return visibility
         if staged.entry.mode is not None:
             return super().get_visibility(path)
-        return staged.visibility or "private"
+        return self.attributes(staged.entry).visibility or "private"
+
+    def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
+        if (staged := self._lookup(entry.path)) is None:
+            attributes = self.base.attributes(entry, with_acl)
+            if with_acl and entry.kind == "file" and entry.mode is None:
+                self.seen_visibility.setdefault(entry.path, attributes.visibility or "private")
+            return attributes
+        if staged.attributes is None:
+            return self.base.attributes(staged.origin or entry, with_acl)
+        # Where the store has modes, what replaces an entry keeps the extras that it is not given.
+        under = staged.origin or (
+            None if entry.path in self._moved_away else self.seen.get(entry.path)
+        )
+        if (
+            staged.attributes.extras is None
+            and under
+            and under.kind == entry.kind
+            and entry.mode is not None
+        ):
+            with suppress(*ABSENT):
+                return staged.attributes._replace(extras=self.base.attributes(under).extras)
+        return staged.attributes
 
     def read_link(self, path: str) -> str:
         if (staged := self._lookup(path)) is None:
@@ -238,8 +276,81 @@ class Overlay(ViewProtocol):
             if mode is not None:
                 mode = mode_with(mode, options.visibility)
             entry = _new_entry(path, "file", held.size, mode, options.content_type)
-            self._stage(path, found, Staged(entry, held, options.visibility), options.parent_mode)
+            old = self.staged.get(path) or Staged(entry)
+            is_public = mode is None and options.visibility == "public"
+            inherited = old.attributes.extras if old.attributes and mode is not None else None
+            attributes = Attributes(
+                options.mode if mode is None else mode,
+                options.modified_ns,
+                options.content_type,
+                "public" if is_public else None,
+                inherited if options.extras is None else options.extras,
+            )
+            staged = Staged(
+                entry, attributes, held, origin=old.origin if mode is not None else None
+            )
+            self._stage(path, found, staged, options.parent_mode)
         return entry
+
+    def append(self, path: str, data: bytes) -> Entry | None:
+        with self.lock:
+            if (found := self._found(path)) is None or found.kind != "file":
+                return None
+            old = self.staged.get(path)
+            entry, reader = self.open(path)
+            is_the_bases = old is None or (old.origin is None and old.grown_from is not None)
+            self.write(
+                path, chain(files.stream(entry, reader), [data]), files.rewriting(self, entry)
+            )
+            staged = self.staged[path]
+            assert staged is not None
+            if is_the_bases:
+                self.staged[path] = staged._replace(
+                    grown_from=old.grown_from if old else entry.size
+                )
+        return staged.entry
+
+    def move(self, source: str, path: str, overwrite: bool) -> bool:
+        with self.lock:
+            if not copies.is_one_place(self.base, source, path):
+                return False
+            top = self.stat(source)
+            is_respelling = spelling.is_respelling(self, source, path)
+            if (found := None if is_respelling else self._found(path)) is not None:
+                if not overwrite:
+                    raise AlreadyExistsError(path=path)
+                if "directory" in (top.kind, found.kind):
+                    return False
+            contents = copies.with_everything_below(self, top)
+            moved = [(entry, paths.rebase(entry.path, source, path)) for entry in contents]
+            for _, to in moved:
+                paths.require_length(to)
+            leaving = Intent(source, top if top.kind == "directory" else None, None)
+            arriving = [Intent(to, None, entry.kind, quota_exempt=True) for entry, to in moved]
+            self.admit([leaving, *arriving[1:], arriving[0]._replace(found=found)])
+            if is_respelling and path not in self.staged:
+                self.seen[path] = None
+            for entry, to in moved:
+                self._stage(to, found if to == path else None, self._moved(entry, to))
+            for entry in reversed(contents):
+                if entry.kind == "directory":
+                    self.removed_directories.add(entry.path)
+                self._stage(entry.path, entry, None)
+        return True
+
+    def _moved(self, entry: Entry, to: str) -> Staged:
+        if (staged := self.staged.get(entry.path)) is None:
+            target = self.base.read_link(entry.path) if entry.kind == "symlink" else ""
+            origin = self.seen.setdefault(entry.path, entry) or entry
+            self._moved_away.add(entry.path)
+            return Staged(entry.at(to), None, target=target, origin=origin)
+        # What was written over the base's file takes that file along, for its attributes.
+        under = self.seen.get(entry.path)
+        if staged.origin is None and under and under.kind == entry.kind and under.mode is not None:
+            if under.path not in self._moved_away:
+                self._moved_away.add(under.path)
+                staged = staged._replace(origin=under)
+        return staged._replace(entry=staged.entry.at(to), grown_from=None)
 
     def delete(self, path: str, if_version: str | None = None) -> None:
         with self.lock:
@@ -256,7 +367,7 @@ class Overlay(ViewProtocol):
             self.admit([Intent(path, None, "directory")])
             if (found := self._found(path)) is None:
                 entry = _new_entry(path, "directory", 0, mode_for(self, "directory", path, mode))
-                self._stage(path, None, Staged(entry))
+                self._stage(path, None, Staged(entry, Attributes(entry.mode)))
             elif found.kind == "symlink":
                 raise self.link_met(path)
             elif found.kind != "directory":
@@ -291,18 +402,39 @@ class Overlay(ViewProtocol):
     def set_mode(self, path: str, mode: int) -> None:
         with self.lock:
             if (found := self.stat(path)).kind != "directory":
-                return self._rewrite(path, WriteOptions(mode=mode))
-            self.admit([Intent(path, found, "directory")])
-            return self._stage(path, found, Staged(_new_entry(path, "directory", 0, mode)))
+                return self._rewrite(path, mode=mode)
+            return self.set_attributes(path, Attributes(mode))
+
+    def set_attributes(self, path: str, attributes: Attributes) -> None:
+        with self.lock:
+            found = self.stat(path)
+            self.admit([Intent(path, found, found.kind)])
+            old = self.staged.get(path) or Staged(
+                found, target=self.read_link(path) if found.kind == "symlink" else ""
+            )
+            mode = found.mode if attributes.mode is None else attributes.mode
+            extras = (
+                old.attributes.extras
+                if attributes.extras is None and old.attributes
+                else attributes.extras
+            )
+            entry = _new_entry(path, found.kind, 0, mode)
+            self._stage(
+                path, found, old._replace(entry=entry, attributes=Attributes(mode, extras=extras))
+            )
 
     def set_visibility(self, path: str, visibility: Visibility) -> None:
         if self.supports("modes", path):
             return super().set_visibility(path, visibility)
-        return self._rewrite(path, WriteOptions(visibility=visibility))
+        return self._rewrite(path, visibility=visibility)
 
-    def _rewrite(self, path: str, options: WriteOptions) -> None:
+    def _rewrite(self, path: str, **changes: Any) -> None:
         entry, reader = self.open(path)
-        options = options._replace(if_version=entry.version, content_type=entry.content_type)
+        options = files.rewriting(self, entry)._replace(**changes)
+        if "visibility" in changes and options.extras:
+            options = options._replace(
+                extras=tuple(e for e in options.extras if e[0] != "own:grants")
+            )
         self.write(path, files.stream(entry, reader), options)
 
     def _stage(
@@ -312,7 +444,9 @@ class Overlay(ViewProtocol):
             missing = list(takewhile(self._is_missing, paths.ancestors(path)))
             for directory in reversed(missing):
                 mode = mode_for(self, "directory", directory, parent_mode)
-                self._put(directory, Staged(_new_entry(directory, "directory", 0, mode)))
+                self._put(
+                    directory, Staged(_new_entry(directory, "directory", 0, mode), Attributes(mode))
+                )
         self._put(path, staged)
         new = staged and staged.entry
         size, count = Intent(path, found, kind_of(new), new.size if new else 0).growth
@@ -323,7 +457,12 @@ class Overlay(ViewProtocol):
     def _is_missing(self, directory: str) -> bool:
         if directory in self.staged:
             return self.staged[directory] is None
-        return not self._base_has_directory(directory) and self._found(directory) is None
+        if self._base_has_directory(directory):
+            return False
+        # On S3, a file can be looked up below another without an error.
+        if (found := self._found(directory)) is not None and found.kind == "file":
+            raise NotDirectoryError(path=directory)
+        return found is None
 
     def _put(self, path: str, staged: Staged | None) -> None:
         self._change_token = object()
@@ -349,7 +488,10 @@ class Overlay(ViewProtocol):
     def supports(self, capability: Capability, path: str = "") -> bool:
         if capability in ("signed_url", "implicit_directories"):
             return False
-        return self.base.supports(capability, path)
+        # Asking a store whether it enforces conditions may write to it, which a draft must not do.
+        return self.base.supports(
+            "write" if capability == "conditional_write" else capability, path
+        )
 
     def signed_url(self, path: str, expires_in: timedelta) -> str:
         require_readable(self.base, path)
@@ -360,6 +502,9 @@ class Overlay(ViewProtocol):
 
     def new_mode(self, kind: Kind, path: str) -> int:
         return self.base.new_mode(kind, path)
+
+    def is_same_name(self, path: str, other: str) -> bool:
+        return self.base.is_same_name(path, other)
 
     def quotas(self, path: str) -> Sequence[object]:
         return quotas(self.base, path)
@@ -403,7 +548,7 @@ class HistoryOverlay(Overlay):
         self.seen[directory] = None
         self._put(directory, Staged(_new_entry(directory, "directory", 0, None)))
         for entry, data in copies:
-            self._put(entry.path, Staged(entry, self._spool.hold([data])))
+            self._put(entry.path, Staged(entry, content=self._spool.hold([data])))
 
 
 def _new_entry(

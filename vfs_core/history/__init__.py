@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING
 from vfs_core._support.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from vfs_core.history.revisions.committing import commit
-    from vfs_core.history.revisions.comparing import diff, list_revisions
-    from vfs_core.history.revisions.frozen import at
+    from vfs_core.history.copying import copy_history
+    from vfs_core.history.purge import purge_path
+    from vfs_core.history.revisions.committing import Note, commit
+    from vfs_core.history.revisions.comparing import diff, list_revisions, name_in
+    from vfs_core.history.revisions.frozen import RevisionAdapter
+    from vfs_core.history.revisions.naming import RevisionName, delete_tag, list_tags, tag
     from vfs_core.history.revisions.records import Revision
-    from vfs_core.history.revisions.rollback import rollback
-    from vfs_core.history.undo.hiding import summary
+    from vfs_core.history.rollback import roll_back
     from vfs_core.history.undo.journal import Journal
     from vfs_core.history.undo.keys import AlreadyRecordedError
     from vfs_core.history.undo.recording import joined, recording, recover
@@ -23,20 +25,27 @@ else:
         {
             "AlreadyRecordedError": ".undo.keys",
             "Journal": ".undo.journal",
+            "Note": ".revisions.committing",
             "Revision": ".revisions.records",
+            "RevisionAdapter": ".revisions.frozen",
+            "RevisionName": ".revisions.naming",
             "UndoRecord": ".undo.records",
-            "at": ".revisions.frozen",
             "commit": ".revisions.committing",
+            "copy_history": ".copying",
             "delete_history": ".upkeep",
+            "delete_tag": ".revisions.naming",
             "diff": ".revisions.comparing",
             "joined": ".undo.recording",
             "list_revisions": ".revisions.comparing",
+            "list_tags": ".revisions.naming",
             "list_undo_records": ".undo.undoing",
+            "name_in": ".revisions.comparing",
             "prune": ".upkeep",
+            "purge_path": ".purge",
             "recording": ".undo.recording",
             "recover": ".undo.recording",
-            "rollback": ".revisions.rollback",
-            "summary": ".undo.hiding",
+            "roll_back": ".rollback",
+            "tag": ".revisions.naming",
             "undo_records": ".undo.undoing",
             "verify": ".upkeep",
         },
@@ -45,20 +54,27 @@ else:
 __all__ = [
     "AlreadyRecordedError",
     "Journal",
+    "Note",
     "Revision",
+    "RevisionAdapter",
+    "RevisionName",
     "UndoRecord",
-    "at",
     "commit",
+    "copy_history",
     "delete_history",
+    "delete_tag",
     "diff",
     "joined",
     "list_revisions",
+    "list_tags",
     "list_undo_records",
+    "name_in",
     "prune",
+    "purge_path",
     "recording",
     "recover",
-    "rollback",
-    "summary",
+    "roll_back",
+    "tag",
     "undo_records",
     "verify",
 ]

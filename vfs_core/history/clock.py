@@ -1,24 +1,29 @@
-"""Timestamps as the history stores them: whole microseconds since the epoch."""
+"""Timestamps as the history stores them: whole microseconds since the epoch.
+
+They only describe. What came first is decided by the numbers of log segments and undo records.
+"""
 
 from __future__ import annotations
 
 import time
 from datetime import UTC, datetime, timedelta
 
-from vfs_core._support.concurrency import new_lock
-
 MICROSECOND = timedelta(microseconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_lock = new_lock()
-_last = 0
+#: Two clocks that differ by more than this are not just out of step: one of them is wrong.
+MOST_SKEW = timedelta(minutes=15) // MICROSECOND
+#: How many timestamps in a row it takes to be sure that they do not come from one wrong clock.
+WITNESSES = 8
 
 
 def now() -> int:
-    """Return the time, strictly increasing within a process so that records sort in order."""
-    global _last
-    with _lock:
-        _last = max(time.time_ns() // 1000, _last + 1)
-        return _last
+    return time.time_ns() // 1000
+
+
+def after(earlier: int) -> int:
+    """Return the time, or just after `earlier` if that comes from a clock that is a little ahead."""
+    moment = now()
+    return earlier + 1 if moment <= earlier < moment + MOST_SKEW else moment
 
 
 def to_datetime(moment: int) -> datetime:

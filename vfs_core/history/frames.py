@@ -1,4 +1,4 @@
-"""The format of log segments, undo records and keys: version, body, JSON header and checksum."""
+"""The envelope of packs, log segments, undo records and keys: version, body, header, checksum."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from vfs_core.errors import CorruptError, InvalidPathError, LimitError, VFSError
+from vfs_core.history.compression import compress, decompress
 from vfs_core.views.state import FORMAT_VERSION, require_known_format
 
 _MAGIC = b"vfsh"
@@ -24,22 +25,41 @@ def to_json(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
+class Frame(NamedTuple):
+    version: int
+    header: dict[str, Any]
+    body: bytes
+
+
 def frame(header: dict[str, Any], *body: bytes) -> bytes:
     prefix = _PREFIX.pack(_MAGIC, FORMAT_VERSION, sum(map(len, body)))
-    content = b"".join((prefix, *body, to_json(header)))
-    return content + sha256(content).digest()
+    parts = [prefix, *body, compress(to_json(header))]
+    checksum = sha256()
+    for part in parts:
+        checksum.update(part)
+    return b"".join([*parts, checksum.digest()])
 
 
-def unframe(data: bytes, what: str) -> tuple[dict[str, Any], bytes]:
-    """Verify a frame, and return its header and body. `what` names the file in errors."""
+def unframe(data: bytes, what: str) -> Frame:
+    """Verify and split a frame. `what` names the file in errors."""
     if len(data) < BODY_OFFSET + 32 or sha256(memoryview(data)[:-32]).digest() != data[-32:]:
         raise damaged(what, "fails its checksum")
-    magic, version, length = _PREFIX.unpack_from(data)
-    require_known_format(version)
+    version, end = header_offset(data, what)
+    return Frame(version, parse_header(version, data[end:], what), data[BODY_OFFSET:end])
+
+
+def header_offset(start: bytes, what: str) -> tuple[int, int]:
+    """Return the version of the frame that begins with `start`, and where its header is."""
     with parsing(what):
+        magic, version, length = _PREFIX.unpack_from(start)
         require(magic == _MAGIC)
-        end = BODY_OFFSET + length
-        return typed(json.loads(data[end:-32]), dict), data[BODY_OFFSET:end]
+    require_known_format(version)
+    return version, BODY_OFFSET + length
+
+
+def parse_header(version: int, rest: bytes, what: str) -> dict[str, Any]:
+    with parsing(what):
+        return typed(json.loads(rest[:-32] if version == 1 else decompress(rest[:-32])), dict)
 
 
 def damaged(what: str, how: str) -> CorruptError:
@@ -58,6 +78,7 @@ def parsing(what: str) -> Iterator[None]:
         ArithmeticError,
         RecursionError,
         struct.error,
+        AttributeError,
         OSError,
     ) as error:
         if isinstance(error, VFSError) and not isinstance(error, InvalidPathError | LimitError):

@@ -2,75 +2,151 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
 from vfs_core import paths
 from vfs_core._support.concurrency import attempts
 from vfs_core.adapter import ScanOptions, find
-from vfs_core.errors import ABSENT, AccessDeniedError, ConflictError, NotEmptyError
-from vfs_core.history import storage
+from vfs_core.entries import Entry
+from vfs_core.errors import (
+    ABSENT,
+    AccessDeniedError,
+    ConflictError,
+    CorruptError,
+    NotEmptyError,
+)
+from vfs_core.history import clock, storage
+from vfs_core.history.history import PRIVATE, SCOPES, History
 from vfs_core.history.revisions import log as logs
 from vfs_core.history.revisions import pruning
-from vfs_core.history.revisions.packs import Objects
+from vfs_core.history.revisions.log import Log
+from vfs_core.history.revisions.pruning import Selection
 from vfs_core.history.revisions.records import Recorded
+from vfs_core.history.revisions.store import StoredObjects
 from vfs_core.history.revisions.trees import differences
-from vfs_core.history.undo import expiry, records
-from vfs_core.history.undo.hiding import require_visible
+from vfs_core.history.undo import expiry
+from vfs_core.history.undo.expiry import Found
+from vfs_core.history.undo.log import UndoLog
+from vfs_core.history.undo.records import Record
+from vfs_core.history.undo.saved import SavedObjects
 from vfs_core.history.undo.undoing import verify_records
-from vfs_core.operations.apply import Step, apply
-from vfs_core.views.stack import SCOPES, Stack
+from vfs_core.operations.apply import apply
+from vfs_core.operations.edits import Edit
+from vfs_core.views.tree import Tree
 
 
-def prune(stack: Stack, keep_last: int | None, older_than: timedelta | None) -> int:
-    state = stack.writable_history()
-    if stack.hidden:
-        _require_nothing_hidden(stack, pruning.split(logs.load(stack), keep_last, older_than)[1])
-    dropped = pruning.prune_revisions(stack, keep_last, older_than)
-    expiry.expire_all(stack)
-    for store in (stack.files, state):
+def prune(tree: Tree, history: History, keep_last: int | None, older_than: timedelta | None) -> int:
+    def choose(log: Log, objects: StoredObjects) -> Selection:
+        selection = pruning.select(log, keep_last, older_than)
+        require_nothing_hidden(tree, objects, selection.dropped)
+        return selection
+
+    store = history.revisions
+    if tree.hidden:
+        choose(log := store.load(), StoredObjects(store, log))
+    # What needs no write comes first, since the disk may be full.
+    for each in (tree.files, history.state):
         with suppress(*ABSENT):
-            store.sweep("")
-    return dropped
+            each.sweep("")
+    return pruning.prune(store, choose, Borrowings(history.undo, tidy_records(history.undo)))
 
 
-def verify(stack: Stack) -> None:
-    pruning.verify_revisions(stack)
-    verify_records(stack)
+def tidy_records(log: UndoLog) -> list[Found]:
+    """Delete expired and damaged records, and expired keys. Return the other records."""
+    found = expiry.read_all(log, log.stored(details=True))
+    removed = {
+        each.stored.stem for each in expiry.remove_expired(log, found, clock.now(), damaged=True)
+    }
+    expiry.remove_expired_keys(log)
+    return [each for each in found if each.stored.stem not in removed]
 
 
-def delete_history(stack: Stack) -> None:
-    state = stack.writable_history()
-    if stack.hidden:
-        _require_nothing_hidden(stack, logs.load(stack).revisions())
-        for record in records.current(state):
-            require_visible(stack, record)
-        if find(state, SCOPES) is not None:
+class Borrowings:
+    """A call returns what undo records have borrowed from the log by now, as `pruning.Borrowed`."""
+
+    def __init__(self, log: UndoLog, just_read: Sequence[Found] | None = None) -> None:
+        self._log = log
+        self._just_read = just_read
+        self._sealed: set[str] = set()
+        self._borrowed: dict[bytes, Sequence[str]] = {}
+
+    def __call__(self) -> Mapping[bytes, Sequence[str]]:
+        log, found, self._just_read = self._log, self._just_read, None
+        if found is None:
+            found = expiry.read_all(log, (e for e in log.stored() if e.stem not in self._sealed))
+        for stored, record, _ in found:
+            if record is not None and not record.is_expired:
+                self._add(record)
+            if stored.sealed_id:
+                self._sealed.add(stored.stem)
+        return self._borrowed
+
+    def _add(self, record: Record) -> None:
+        if packs := [file for file in record.uses if paths.parent(file) == logs.PACKS]:
+            objects = SavedObjects(self._log, record)
+            with suppress(CorruptError):
+                for digest in objects.needed():
+                    if (place := objects.locate(digest)) and paths.parent(place.file) == logs.PACKS:
+                        self._borrowed[digest] = [*packs, place.file]
+
+
+def verify(history: History) -> None:
+    pruning.verify(history.revisions)
+    verify_records(history.undo)
+
+
+def delete_history(tree: Tree, history: History, private: bool) -> None:
+    if tree.hidden:
+        store = history.revisions
+        require_nothing_hidden(tree, StoredObjects(store, log := store.load()), log.revisions())
+        for record in history.undo.current():
+            record.require_visible(tree.hidden)
+        if find(history.state, SCOPES) is not None:
             raise AccessDeniedError("a view that hides paths cannot erase the history of scopes")
-    stack.cache.clear()
+    erase(history, private)
+
+
+def erase(history: History, private: bool) -> None:
+    """Erase a history and those of its scopes. Private files go only with `private`."""
+    state = history.state
+    history.cache.clear()
     for _ in attempts(5):
-        if not (entries := list(state.scan("", ScanOptions(everything=True)))):
+        entries = list(state.scan("", ScanOptions(everything=True)))
+        kept = set() if private else _kept_for_private_files(entries)
+        if not (entries := [entry for entry in entries if entry.path not in kept]):
             with suppress(*ABSENT, NotEmptyError):
-                state.remove_directory("")
+                if not kept:
+                    state.remove_directory("")
             return
         # Delete the log first, so that a crash leaves unused packs rather than broken revisions.
         storage.remove(state, (e.path for e in entries if paths.parent(e.path) == logs.DIRECTORY))
         with suppress(ConflictError):
-            apply(state, (Step(entry.path, entry, None) for entry in entries))
+            apply(state, map(Edit.removing, entries))
     raise ConflictError("the history kept being written while it was erased")
 
 
-def _require_nothing_hidden(stack: Stack, revisions: Iterable[Recorded]) -> None:
+def _kept_for_private_files(entries: Sequence[Entry]) -> set[str]:
+    def is_private(path: str) -> bool:
+        names = path.split("/")
+        while names[0] == SCOPES and len(names) > 2:
+            names = names[2:]
+        return names[0] == PRIVATE and len(names) > 2
+
+    kept = {entry.path for entry in entries if is_private(entry.path)}
+    return kept and kept | paths.all_ancestors(kept) | {".gitignore", "format"}
+
+
+def require_nothing_hidden(
+    tree: Tree, objects: StoredObjects, revisions: Iterable[Recorded]
+) -> None:
     """Raise if `revisions` hold a path that this view hides, since it may not destroy those."""
-    objects = Objects(stack, logs.load(stack))
     cleared = None
-    for recorded in revisions:
-        if set(stack.hidden) <= set(recorded.left_out):
+    for recorded in revisions if tree.hidden else ():
+        if set(tree.hidden) <= set(recorded.left_out):
             continue
-        for path, _, node in differences(
-            objects.children, cleared, recorded.root, "", lambda *_: False
-        ):
-            if node is not None and stack.hidden.for_walk()(path, node.kind == "directory"):
+        for edit, _ in differences(objects.children, cleared, recorded.root, "", lambda *_: False):
+            if edit.after and tree.hidden.for_walk()(edit.path, edit.after.kind == "directory"):
                 raise AccessDeniedError("the history holds something that this view cannot reach")
         cleared = recorded.root

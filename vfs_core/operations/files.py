@@ -9,10 +9,9 @@ from vfs_core._support import arguments
 from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core._support.readers import metered, read_fully
 from vfs_core.adapter import Adapter, Content, LinkMet, Write, WriteOptions
-from vfs_core.entries import Entry, Visibility, kind_of
+from vfs_core.entries import Attributes, Entry, Visibility, kind_of
 from vfs_core.errors import (
     ABSENT,
-    AccessDeniedError,
     AlreadyExistsError,
     ConfigError,
     ConflictError,
@@ -21,9 +20,9 @@ from vfs_core.errors import (
     UnsupportedError,
     VFSError,
 )
-from vfs_core.operations import links
+from vfs_core.operations import links, spelling
 from vfs_core.paths import normalize
-from vfs_core.views.protocol import Intent, admit, is_view
+from vfs_core.views.protocol import Intent, admit
 
 CHUNK_SIZE = 2**20
 #: The total time that a change may pause between retries while it keeps losing races.
@@ -147,12 +146,15 @@ def file_or_none(found: Entry | None) -> Entry | None:
 
 
 def write_many(store: Adapter, writes: Sequence[Write]) -> list[Entry]:
-    view, intents = store if is_view(store) else None, []
-    for path, data, _ in writes:
-        # Only a quota needs the old size, and looking it up may cost a request per file.
-        found = links.locate(store, path)[1] if view is not None and view.quotas(path) else None
-        intents.append(Intent(path, found and file_or_none(found), "file", len(data)))
-    admit(store, intents)
+    intents = [Intent(path, None, "file", len(data)) for path, data, _ in writes]
+    try:
+        admit(store, intents)
+    except LimitError:
+        # The batch may fit in place of what it replaces. Looking that up costs requests.
+        found = (file_or_none(links.locate(store, intent.path)[1]) for intent in intents)
+        admit(store, [i._replace(found=f) for i, f in zip(intents, found, strict=True)])
+    for twin, path in spelling.respellings(store, (write.path for write in writes)):
+        raise spelling.clash(path, twin)
     entries = []
     for each, outcome in zip(writes, store.write_many(writes), strict=True):
         if isinstance(outcome, LinkMet):
@@ -164,6 +166,10 @@ def write_many(store: Adapter, writes: Sequence[Write]) -> list[Entry]:
 
 
 def append(store: Adapter, path: str, data: bytes) -> Entry:
+    require_conditions(store, path)
+    if entry := links.follow(store.append, path, data):
+        return entry if entry.path == path else entry.at(path)
+
     def extended(current: str) -> tuple[Entry, Content]:
         entry, reader = store.open(current)
         old = stream(entry, reader)
@@ -199,8 +205,7 @@ def _rewrite(
     for _ in attempts(CONTENTION_SECONDS):
         try:
             entry, content = links.follow(read, path)
-            visibility = links.follow(lambda at: visibility_to_restate(store, at), path)
-            options = WriteOptions(True, entry.version, visibility, entry.content_type)
+            options = rewriting(store, entry)
         except NotFoundError:
             if first_content is None:
                 raise
@@ -222,18 +227,15 @@ def get_visibility(store: Adapter, path: str) -> Visibility:
     return links.follow(store.get_visibility, path)
 
 
-def visibility_to_restate(store: Adapter, path: str) -> Visibility | None:
-    """Return the `visibility` that a rewrite must pass for the file to keep the one it has.
-
-    It is `None` on a store with modes, where an overwrite keeps the mode.
-    """
-    if store.supports("modes", path):
-        return None
-    try:
-        return "public" if store.get_visibility(path) == "public" else None
-    except (UnsupportedError, AccessDeniedError):
-        # The visibility cannot be read, so assume private, which exposes nothing.
-        return None
+def rewriting(store: Adapter, entry: Entry, known: Attributes | None = None) -> WriteOptions:
+    """Return the options with which new content replaces `entry`, and all else about it stays."""
+    options = WriteOptions(if_version=entry.version, content_type=entry.content_type)
+    if store.supports("modes", entry.path):
+        return options  # There, any overwrite keeps the attributes.
+    kept = known or store.attributes(entry)
+    # rclone keeps a checksum of the content in the metadata, which would be wrong from now on.
+    extras = kept.extras and tuple(each for each in kept.extras if each[0] != "meta:md5chksum")
+    return options.giving(Attributes(kept.mode, None, entry.content_type, kept.visibility, extras))
 
 
 def delete(store: Adapter, path: str, missing_ok: bool, if_version: str | None) -> None:

@@ -1,120 +1,136 @@
-"""Making one tree match another, by changing only what differs.
-
-Versions from two stores cannot be compared, so a memo caches the content hash of each version on
-either side. It holds only hashes, never a path. If it is lost, the files are just read again.
-"""
+"""Making one tree match another, by changing only what differs."""
 
 from __future__ import annotations
 
-import io
-import math
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import partial
-from hashlib import sha256
-from typing import BinaryIO, cast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from vfs_core import paths
-from vfs_core._support.concurrency import in_parallel, new_lock
-from vfs_core.adapter import Adapter, ScanOptions, WriteOptions, overlap
-from vfs_core.entries import Change, Entry, Progress, kind_of
+from vfs_core._support.concurrency import attempts, in_parallel
+from vfs_core.adapter import (
+    Adapter,
+    Content,
+    LinkMet,
+    ScanOptions,
+    WriteOptions,
+    chunks_of,
+    overlap,
+    scan_readable,
+)
+from vfs_core.entries import (
+    OWN_EXTRA,
+    Attributes,
+    Change,
+    Entry,
+    Progress,
+    kind_of,
+    mode_without_acl,
+)
 from vfs_core.errors import (
+    ABSENT,
     AccessDeniedError,
     ConfigError,
+    ConflictError,
     InvalidPathError,
     IsDirectoryError,
     NotDirectoryError,
-    NotFoundError,
     VFSError,
 )
-from vfs_core.operations import files, trees
-from vfs_core.operations.apply import SMALL_FILE, Step, Wanted, admit_steps, apply, describe
-from vfs_core.views.base import View
+from vfs_core.operations import copies, files, spelling, steady
+from vfs_core.operations.apply import admitted, apply
+from vfs_core.operations.content import ContentHasher, content_id
+from vfs_core.operations.edits import SMALL_FILE, Edit, Node, Source, describe
+from vfs_core.operations.landing import ApplyOptions, UnreadableError
+from vfs_core.operations.memo import UNREAD, Memo
 from vfs_core.views.protocol import Intent, admit
-from vfs_core.views.rules import Rules
-from vfs_core.views.stack import Stack
-
-_DIRECTORY = "mirrors"
-_HEADER = b"vfs mirror 1\n"
-#: A memo row is a version's key, then `_HASH` and the hash of its content, or `_COPY_OF` and the
-#: key of the version that it was copied from.
-_HASH, _COPY_OF = b"h", b"c"
-_DIGEST_SIZE = 20
-_ROW_SIZE = 2 * _DIGEST_SIZE + 1
-_CHECKSUM_SIZE = 32
-_SOURCES_KEPT = 64
-_SAVE_EVERY_SECONDS = 2.0
-#: The pause between saves is at least this many times as long as a save takes.
-_PAUSE_FACTOR = 20
+from vfs_core.views.rules import NO_RULES, Rules
+from vfs_core.views.tree import Tree, rules_for
 
 
-def mirror_stacks(
-    source: Stack,
-    target: Stack,
+def mirror_trees(
+    source: Tree,
+    target: Tree,
+    state: Adapter | None,
     *,
-    delete: bool,
-    dry_run: bool,
-    progress: Callable[[Progress], object] | None,
-    allow_empty: bool,
-) -> list[Change]:
+    delete: bool = False,
+    dry_run: bool = False,
+    progress: Callable[[Progress], object] | None = None,
+    allow_empty: bool = False,
+    excluded: Rules = NO_RULES,
+) -> tuple[list[Change], dict[str, str]]:
+    """Return the changes, and why each path that was left out was. `state` is the target's."""
     if overlap(source.files, "", target.files, ""):
         raise InvalidPathError("the source and the destination overlap", path="")
     if not target.files.supports("write"):
         raise AccessDeniedError("the destination is read-only", path="")
-    listings = _Listings(source, target)
+    listings = _Listings(source, target, excluded)
     removals = listings.removals(delete)
-    if removals and not allow_empty and not listings.source_has_files:
+    if delete and removals and not allow_empty and not listings.source_has_files:
         raise ConfigError("the source has no files; to empty the destination pass allow_empty=True")
-    memo = _Memo(target.state, source.files, read_only=dry_run)
-    contents = _Contents(source.files, target.files, memo)
+    memo = Memo(state, source.files, read_only=dry_run)
+    contents = _Contents(source.files, target.files, memo, listings.wanted)
     workers = max(files.readers(source.files), files.readers(target.files))
+    options = ApplyOptions(
+        workers=workers, progress=progress, on_written=contents.written, left_out=listings.left_out
+    )
 
-    def step_for(entry: Entry) -> Step | None:
+    def edit_for(entry: Entry) -> Edit | None:
         found = listings.present.get(entry.path)
-        if found is not None and contents.are_same(entry, found):
+        try:
+            if found is not None and contents.are_same(entry, found):
+                return None
+            return Edit(entry.path, Node.or_none(found), contents.copy_of(entry))
+        except VFSError as error:
+            options.pass_over(entry.path, error)
             return None
-        return Step(entry.path, found, contents.copy_of(entry))
 
     finished = False
     try:
-        copies = in_parallel(step_for, listings.wanted.values(), workers)
-        steps = removals + list(filter(None, copies))
-        changes = describe((path, kind_of(old), new and new.kind) for path, old, new, _ in steps)
+        edits = removals + list(
+            filter(None, in_parallel(edit_for, listings.wanted.values(), workers))
+        )
         if dry_run:
-            admit_steps(target.files, steps, False, False)
+            admitted(target.files, edits, options)
         else:
-            steps += listings.directory_steps(steps)
-            apply(
-                target.files, steps, workers=workers, progress=progress, on_written=contents.written
-            )
+            apply(target.files, edits + listings.directory_edits(edits), options)
         finished = True
     finally:
         memo.save(finished=finished)
-    return changes
+    changes = describe(edit for edit in edits if not options.is_left_out(edit.path))
+    return changes, {
+        path: why for path, why in listings.left_out.items() if path not in contents.gone
+    }
 
 
 class _Listings:
     """The source's entries (`wanted`) and the target's (`present`), except those not to touch."""
 
-    def __init__(self, source: Stack, target: Stack) -> None:
+    def __init__(self, source: Tree, target: Tree, excluded: Rules) -> None:
         self._store = target.files
-        guarded = target.hidden.plus(target.protected)
+        self.left_out: dict[str, str] = {}
+        guarded = target.hidden.plus(target.protected, excluded)
         unseen = source.hidden.plus(source.unknown)
         untouchable = guarded.plus(unseen)
         options = ScanOptions(descend=lambda path: not untouchable.matches(path, True))
         sides = ((source.files, options), (target.files, options._replace(everything=True)))
+        denied: tuple[list[VFSError], list[VFSError]] = [], []
+
+        def listing(side: int) -> dict[str, Entry]:
+            store, wanted = sides[side]
+            return {
+                entry.path: entry for entry in scan_readable(store, "", wanted, denied[side].append)
+            }
+
         at_once = 2 if any(store.supports("remote") for store, _ in sides) else 1
-        self.wanted, self.present = in_parallel(
-            lambda side: {entry.path: entry for entry in side[0].scan("", side[1])},
-            sides,
-            at_once,
-        )
+        self.wanted, self.present = in_parallel(listing, (0, 1), at_once)
         self.source_has_files = any(entry.kind != "directory" for entry in self.wanted.values())
+        closed = {error.path or "": error.reason for error in (*denied[0], *denied[1])}
+        # A closed directory that only the target has, such as `lost+found`, is simply left alone.
+        self.left_out.update((path, why) for path, why in closed.items() if path in self.wanted)
         #: Target directories that cannot be removed, because they hold a path not to touch.
         self._occupied: set[str] = set()
-        self._drop_untouchable(guarded, unseen)
+        self._drop_untouchable(guarded.plus(rules_for(closed)), unseen)
 
     def _drop_untouchable(self, guarded: Rules, unseen: Rules) -> None:
         for path in self.wanted.keys() | self.present.keys():
@@ -123,7 +139,7 @@ class _Listings:
             as_directory = {each is None or each.kind == "directory" for each in (wanted, found)}
             if (
                 paths.is_reserved(paths.name_of(path))
-                or (wanted is None and kind_of(found) == "other")
+                or kind_of(wanted or found) == "other"
                 or any(guarded.matches(path, each) for each in as_directory)
                 or (found and any(unseen.matches(path, each) for each in as_directory))
             ):
@@ -131,14 +147,22 @@ class _Listings:
                 if self.present.pop(path, None):
                     self._occupied.update(paths.ancestors(path))
 
-    def removals(self, delete: bool) -> list[Step]:
-        """Return the steps that remove what the source lacks. Raise if a path is blocked."""
-        steps = []
+    def removals(self, delete: bool) -> list[Edit]:
+        """Return the edits that remove what the source lacks. Raise if a path is blocked."""
+        edits = []
+        # Where the target takes two spellings for one name, the old one has to go in any case.
+        lacking = (path for path in self.present if path not in self.wanted)
+        new = (path for path in self.wanted if path not in self.present)
+        respelled = {
+            old
+            for old, path in spelling.respellings(self._store, (*lacking, *new))
+            if path in self.wanted
+        }
         for path, found in self.present.items():
             wanted = self.wanted.get(path)
             if wanted is None:
-                if delete and self._is_removable(found):
-                    steps.append(Step(path, found, None))
+                if path in respelled or (delete and self._is_removable(found)):
+                    edits.append(Edit.removing(found))
             elif (wanted.kind == "directory") != (found.kind == "directory"):
                 if not delete:
                     error = IsDirectoryError if found.kind == "directory" else NotDirectoryError
@@ -147,7 +171,7 @@ class _Listings:
                 if not self._is_removable(found):
                     reason = "a directory is in the way, and holds something hidden or protected"
                     raise AccessDeniedError(reason, path=path)
-        return steps
+        return edits
 
     def _is_removable(self, found: Entry) -> bool:
         if found.kind != "directory":
@@ -159,16 +183,20 @@ class _Listings:
             return False
         return found.path not in self._occupied
 
-    def directory_steps(self, steps: list[Step]) -> list[Step]:
-        """Return steps for unchanged directories that `apply` has to look after.
+    def directory_edits(self, edits: list[Edit]) -> list[Edit]:
+        """Return edits for unchanged directories that `apply` has to look after.
 
-        A read-only one must be made writable for `steps`, and an emptied one would vanish on S3.
+        A read-only one must be made writable for `edits`, and an emptied one would vanish on S3.
         """
         filled = {paths.parent(path) for path in self.wanted}
-        touched = {paths.parent(step.path) for step in steps} - {step.path for step in steps}
+        touched = {paths.parent(edit.path) for edit in edits} - {edit.path for edit in edits}
         return [
-            Step(path, self.present[path], Wanted("directory", mode=entry.mode))
-            for path in touched & self.wanted.keys()
+            Edit(
+                path,
+                Node.of(self.present[path]),
+                Node("directory", attributes=Attributes(entry.mode)),
+            )
+            for path in touched & self.wanted.keys() & self.present.keys()
             if (entry := self.wanted[path]).kind == "directory"
             and (path not in filled or (entry.mode is not None and not entry.mode & 0o200))
         ]
@@ -177,172 +205,135 @@ class _Listings:
 class _Contents:
     """Compares and copies files. A comparison reads only versions that the memo lacks."""
 
-    def __init__(self, source: Adapter, target: Adapter, memo: _Memo) -> None:
+    def __init__(
+        self, source: Adapter, target: Adapter, memo: Memo, listed: dict[str, Entry]
+    ) -> None:
         self._source = source
         self._target = target
         self._memo = memo
-        self._sending = _Hashing(source, memo)
+        self._listed = listed
         self._started = time.time()
+        #: For each file on its way: the source's entry, and its content id.
+        self._sent: dict[str, tuple[Entry, bytes]] = {}
+        #: Files that were deleted from the source after it was listed.
+        self.gone: set[str] = set()
 
     def are_same(self, entry: Entry, found: Entry) -> bool:
-        if entry.kind != found.kind:
+        source, target, memo = self._source, self._target, self._memo
+        if entry.kind != found.kind or (entry.kind == "file" and entry.size != found.size):
             return False
         if entry.kind == "symlink":
-            return self._source.read_link(entry.path) == self._target.read_link(found.path)
-        if None not in (entry.mode, found.mode) and entry.mode != found.mode:
-            return False
-        if entry.kind != "file" or entry.size == found.size == 0:
+            return source.read_link(entry.path) == target.read_link(found.path)
+        if entry.kind == "directory":
+            return None in (entry.mode, found.mode) or self._have_same_attributes(entry, found)
+        is_copy = memo.is_copy(target, found, entry)
+        if is_copy and memo.content_of(target, found) == UNREAD:
             return True
-        if entry.size != found.size:
+        with self._reading(entry.path):
+            seen, content = self._hashed(source, entry)
+        try:
+            theirs, their_content = self._hashed(target, found)
+        except (AccessDeniedError, ConflictError):
             return False
-        key = _key_of(self._source, entry)
-        known = self._memo.recall(_key_of(self._target, found))
-        if known == _COPY_OF + key:
-            return True
-        wanted = self._hash(self._source, entry, self._memo.recall(key))
-        return wanted == self._hash(self._target, found, known)
+        if content != their_content or not (is_copy or self._have_same_attributes(seen, theirs)):
+            return False
+        if entry.version == seen.version:
+            memo.note_copy(target, found, entry, self._started)
+        return True
 
-    def _hash(self, store: Adapter, entry: Entry, known: bytes) -> bytes:
-        if known.startswith(_HASH):
-            return known
-        reading = _Hashing(store, self._memo)
-        if entry.size <= SMALL_FILE:
-            reading.read(entry.path)
-        else:
-            deque(files.stream(*reading.open(entry.path)), maxlen=0)
-        # A file that was emptied after it was listed is never read, so it has no hash yet.
-        return reading.hashes.get(entry.path, _HASH + sha256().digest()[:_DIGEST_SIZE])
+    def _have_same_attributes(self, entry: Entry, found: Entry) -> bool:
+        """Compare what a copy is sure to be given. That is not the owner, and time does not count."""
+        with self._reading(entry.path):
+            mine = self._source.attributes(entry, False)
+        theirs = self._target.attributes(found, False)
+        are_alike = (entry.mode is None) == (found.mode is None) and None not in (
+            mine.extras,
+            theirs.extras,
+        )
+        if (mode := mine.mode) is not None and theirs.mode is not None:
+            if theirs.mode != (mode if are_alike else mode_without_acl(mode, mine.extras)):
+                return False
+        ignored = (
+            "owner",
+            OWN_EXTRA,
+            *(("group",) if ((mode or 0) >> 3 ^ (mode or 0)) & 7 == 0 else ()),
+        )
+        ours, others = (
+            [e for e in each.extras or () if not e[0].startswith(ignored)]
+            for each in (mine, theirs)
+        )
+        if are_alike and entry.mode is None and mine.content_type != theirs.content_type:
+            return False
+        return not are_alike or ours == others
 
-    def copy_of(self, entry: Entry) -> Wanted:
-        wanted = trees.copy_of(self._sending, entry, self._target, entry.path, keep_public=False)
+    def _hashed(self, store: Adapter, listed: Entry) -> tuple[Entry, bytes]:
+        if (content := self._memo.content_of(store, listed)) not in (b"", UNREAD):
+            return listed, content
+        started = time.time()
+        entry, data = _read(store, listed)
+        content = Memo.shortened(content_id(data))
+        if entry.version == listed.version:
+            self._memo.note_content(store, listed, started, content)
+        return entry, content
+
+    @contextmanager
+    def _reading(self, path: str) -> Iterator[None]:
+        """Raise `UnreadableError` for what keeps one file of the source from being read."""
+        try:
+            yield
+        except (*ABSENT, IsDirectoryError, LinkMet):
+            self.gone.add(path)
+            raise UnreadableError(path=path) from None
+        except (AccessDeniedError, ConflictError) as error:
+            raise UnreadableError(error.reason, path=path) from None
+
+    def _send(self, store: Adapter, listed: Entry) -> tuple[Entry, Content]:
+        started, path = time.time(), listed.path
+        with self._reading(path):
+            entry, content = _read(store, listed)
+
+        def hashed() -> Iterator[bytes]:
+            with self._reading(path):
+                yield from (hasher := ContentHasher()).passing(chunks_of(content))
+                # A SQLite log fits only the state of its database that is being copied.
+                database = self._listed.get(path.removesuffix("-wal").removesuffix("-journal"))
+                if database is not None and database is not listed and database.kind == "file":
+                    steady.require_no_transaction(store, database)
+            if entry.version == listed.version:
+                self._memo.note_content(store, listed, started, hasher.digest())
+            self._sent[path] = listed if entry.version == listed.version else entry, hasher.digest()
+
+        return entry, b"".join(hashed()) if isinstance(content, bytes) else hashed()
+
+    def copy_of(self, entry: Entry) -> Node:
+        with self._reading(entry.path):
+            node = copies.copy_of(
+                self._source, entry, self._target, entry.path, "mirror", self._send
+            )
+        if (source := node.source) is None:
+            return node
 
         def copy(path: str, options: WriteOptions) -> Entry | None:
-            copied = wanted.copy and wanted.copy(path, options)
-            if copied and entry.version and entry.is_settled(self._started):
-                fact = _COPY_OF + _key_of(self._source, entry)
-                self._memo.note(self._target, copied, self._started, fact)
-            return copied
+            self._sent[path] = entry, UNREAD
+            try:
+                return source.copy and source.copy(path, options)
+            except ABSENT:
+                return None
 
-        return wanted._replace(copy=copy)
+        return node._replace(source=Source(source.load, copy))
 
     def written(self, entry: Entry) -> None:
-        if sent := self._sending.hashes.pop(entry.path, None):
-            self._memo.note(self._target, entry, self._started, sent)
+        if sent := self._sent.pop(entry.path, None):
+            self._memo.note_copy(self._target, entry, sent[0], self._started)
+            self._memo.note_content(self._target, entry, self._started, sent[1])
 
 
-class _Hashing(View, fast_reads=True):
-    """Hashes each file that is read through it. A file must be read once, whole and in order."""
-
-    def __init__(self, inner: Adapter, memo: _Memo) -> None:
-        super().__init__(inner)
-        self._memo = memo
-        self.hashes: dict[str, bytes] = {}
-
-    def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
+def _read(store: Adapter, listed: Entry) -> tuple[Entry, Content]:
+    if listed.size > SMALL_FILE:
         started = time.time()
-        entry, data = self.inner.read(path)
-        self._learn(entry, started, sha256(data).digest())
-        return entry, data
-
-    def open(self, path: str) -> tuple[Entry, BinaryIO]:
-        started = time.time()
-        entry, reader = self.inner.open(path)
-        hashing = _HashingReader(reader, entry.size, partial(self._learn, entry, started))
-        return entry, cast(BinaryIO, hashing)
-
-    def _learn(self, entry: Entry, started: float, digest: bytes) -> None:
-        self.hashes[entry.path] = fact = _HASH + digest[:_DIGEST_SIZE]
-        self._memo.note(self.inner, entry, started, fact)
-
-
-class _HashingReader(io.RawIOBase):
-    def __init__(self, reader: BinaryIO, size: int, done: Callable[[bytes], None]) -> None:
-        self._reader = reader
-        self._remaining = size
-        self._done = done
-        self._hash = sha256()
-
-    def read(self, size: int = -1) -> bytes:
-        data = self._reader.read(size)
-        self._hash.update(data)
-        self._remaining -= len(data)
-        if not data or self._remaining <= 0:
-            self._done(self._hash.digest())
-        return data
-
-    def close(self) -> None:
-        self._reader.close()
-        super().close()
-
-
-class _Memo:
-    """The hash cache for one source, kept in the target's state. Its errors are all ignored."""
-
-    def __init__(self, state: Adapter | None, source: Adapter, *, read_only: bool) -> None:
-        self._path = f"{_DIRECTORY}/{_digest(source.addresses('')).hex()}"
-        self._is_new = True
-        self._saved = {} if state is None else self._load(state)
-        self._state = None if read_only else state
-        #: The rows that this run has used or added. A finished run drops the others as stale.
-        self._current: dict[bytes, bytes] = {}
-        self._lock = new_lock()
-        self._next_save = time.monotonic() + _SAVE_EVERY_SECONDS
-
-    def _load(self, state: Adapter) -> dict[bytes, bytes]:
-        data = b""
-        with suppress(VFSError):
-            try:
-                data, self._is_new = state.read(self._path)[1], False
-            except NotFoundError:
-                # Start from another source's memo, whose rows about the target are valid too.
-                for newest in _oldest_first(state)[-1:]:
-                    data = state.read(newest.path)[1]
-        body, checksum = data[:-_CHECKSUM_SIZE], data[-_CHECKSUM_SIZE:]
-        if not body.startswith(_HEADER) or sha256(body).digest() != checksum:
-            return {}
-        return {
-            body[start : start + _DIGEST_SIZE]: body[start + _DIGEST_SIZE : start + _ROW_SIZE]
-            for start in range(len(_HEADER), len(body), _ROW_SIZE)
-        }
-
-    def recall(self, key: bytes) -> bytes:
-        """Return the value stored for `key`, or `b""`, and keep its row for the next run."""
-        fact = self._saved.get(key, b"")
-        if fact:
-            self._current.setdefault(key, fact)
-        return fact
-
-    def note(self, store: Adapter, entry: Entry, started: float, fact: bytes) -> None:
-        """Store `fact` for `entry`, unless an edit after `started` could have the same version."""
-        if entry.version and entry.is_settled(started):
-            self._current[_key_of(store, entry)] = fact
-            if time.monotonic() >= self._next_save:
-                self.save(finished=False)
-
-    def save(self, *, finished: bool) -> None:
-        started = time.monotonic()
-        self._next_save = math.inf
-        with self._lock, suppress(VFSError):
-            facts = self._current.copy() if finished else self._saved | self._current.copy()
-            if self._state is not None and facts != self._saved:
-                body = _HEADER + b"".join(key + fact for key, fact in facts.items())
-                self._state.write(self._path, body + sha256(body).digest())
-                is_new, self._is_new, self._saved = self._is_new, False, facts
-                if is_new and (old := _oldest_first(self._state)[:-_SOURCES_KEPT]):
-                    self._state.delete_many(old)
-        now = time.monotonic()
-        self._next_save = now + max(_SAVE_EVERY_SECONDS, (now - started) * _PAUSE_FACTOR)
-
-
-def _digest(words: Iterable[str]) -> bytes:
-    return sha256("\0".join(words).encode("utf-8", "surrogatepass")).digest()[:_DIGEST_SIZE]
-
-
-def _key_of(store: Adapter, entry: Entry) -> bytes:
-    """Return the memo's key for one version of one file in one store."""
-    return _digest((*store.addresses(entry.path), entry.version, str(entry.size)))
-
-
-def _oldest_first(state: Adapter) -> list[Entry]:
-    memos = state.scan(_DIRECTORY, ScanOptions(recursive=False))
-    return sorted(memos, key=lambda memo: memo.mtime or 0)
+        entry, reader = store.open(listed.path)
+        return entry, steady.stream(store, entry, reader, started)
+    for _ in attempts(steady.PATIENCE_SECONDS):
+        with suppress(ConflictError):
+            return steady.read(store, listed.path)
+    raise ConflictError(steady.KEPT_CHANGING, path=listed.path)

@@ -15,14 +15,15 @@ from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.errors import ABSENT, ConflictError, NotEmptyError
 from vfs_core.filesystem import Filesystem
 from vfs_core.functions import mount
-from vfs_core.operations.apply import Step, apply
+from vfs_core.operations.apply import apply
+from vfs_core.operations.edits import Edit
 from vfs_core.registry.definitions import Definition, Definitions
 from vfs_core.registry.stores import Store
+from vfs_core.stack import Stack, mount_stacks
 from vfs_core.views.base import View
 from vfs_core.views.protocol import Intent, admit
 from vfs_core.views.quota.count import DIRECTORY as COUNTS
 from vfs_core.views.router import Route, Router
-from vfs_core.views.stack import Stack, mount_stacks
 
 #: How long erasing a tenant pauses in all, while someone else keeps writing.
 _ERASING_SECONDS = 5
@@ -121,7 +122,7 @@ class Assembly:
 def _erase_history(filesystem: Filesystem) -> None:
     """Erase all that is kept with the history, including private files and quota counts."""
     if filesystem.supports("revisions"):
-        filesystem.delete_history()
+        filesystem.delete_history(private=True)
 
 
 def _erase_tree(store: Adapter) -> None:
@@ -144,7 +145,7 @@ def _erase_tree(store: Adapter) -> None:
             if entry.kind == "directory" and paths.is_reserved(entry.name):
                 _erase_tree(Router([Route("", store, entry.path)]))
         with suppress(ConflictError):
-            apply(store, (Step(entry.path, entry, None) for entry in left))
+            apply(store, map(Edit.removing, left))
         deleted = {entry.path for entry in left if entry.kind == "file"}
     raise ConflictError("the tenant's files kept being written while they were erased")
 

@@ -37,8 +37,7 @@ IGNORE_ALL = b"*\n"
 CREATE = WriteOptions(overwrite=False, mode=0o600, parent_mode=0o700, durable=True)
 REPLACE = CREATE._replace(overwrite=True)
 
-#: The directory of the history, within the state directory.
-HOME = ".git/vfs/history"
+HOME = paths.HISTORY_HOME
 HEAD, HEAD_TEXT = ".git/vfs/.git/HEAD", b"ref: refs/heads/main\n"
 #: With `HEAD`, the first two make a repository for git. Mercurial skips a folder with the third.
 _MARKERS = (".git/vfs/.git/objects", ".git/vfs/.git/refs", ".hg")
@@ -46,7 +45,7 @@ _MARKERS = (".git/vfs/.git/objects", ".git/vfs/.git/refs", ".hg")
 _BLOCKED = ("packs", "log", "undo", "keys", "scopes", "private", "mirrors")
 _OWN = (".git", ".hg", FORMAT_FILE, IGNORE_FILE)
 #: In the history: the revisions of a second, flat history, which cannot join the log.
-_DISPLACED = "displaced"
+DISPLACED = "displaced"
 #: What a step raises when another process has taken it first.
 _RACES = (*ABSENT, AlreadyExistsError, ConflictError, IsDirectoryError, NotEmptyError)
 _RACE_SECONDS = 10
@@ -196,7 +195,7 @@ def _merge(outer: Adapter, entries: Sequence[Entry], is_established: bool) -> No
     revisions_home = HOME
     if is_established and log and find(outer, f"{HOME}/{log.path}"):
         # `git clean` removed the blocking files, and the code of format 1 began a second log.
-        revisions_home = f"{HOME}/{_DISPLACED}/{int(log.mtime or 0)}"
+        revisions_home = f"{HOME}/{DISPLACED}/{int(log.mtime or 0)}"
         for directory in [*paths.ancestors(f"{revisions_home}/{log.path}")][::-1]:
             outer.make_directory(directory, 0o700)
     # Packs go first: a prune that finds packs without their log would take them for unused.

@@ -32,7 +32,7 @@ from vfs_core.views.base import View
 from vfs_core.views.router import Route, Router
 from vfs_core.views.shelter import FORMAT_FILE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: The format file beside a shelter has a leading zero, and a number that the code of format 1
 #: refuses. The zero tells a store that is otherwise flat that it holds a copy of a shelter.
 _SIGNPOST = b"vfs history 02\n"
@@ -111,7 +111,9 @@ class StateDirectory(View, fast_reads=True, fast_deletes=True):
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
         self._prepare()
-        options = options._replace(mode=0o600, parent_mode=0o700, durable=True, visibility=None)
+        options = options._replace(
+            mode=0o600, parent_mode=0o700, durable=True, visibility=None, extras=None
+        )
         return self.inner.write(path, content, options)
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:

@@ -36,7 +36,8 @@ def test_changes_stay_in_the_draft_until_applied_and_can_then_be_undone(fs):
         assert picture(fs) == before
         assert changes(draft.changes()) == [
             ("a", "modified"),
-            ("d/x", "deleted"),
+            ("d", "moved"),
+            ("d/x", "moved"),
             ("e/x", "added"),
             ("empty", "added"),
             ("shared", "modified"),

@@ -13,6 +13,7 @@ from vfs_core import (
     ConfigError,
     ConflictError,
     Filesystem,
+    IncompleteError,
     MemoryAdapter,
     NotFoundError,
     StorageError,
@@ -66,7 +67,8 @@ def test_a_revision_must_be_named_exactly():
         (shared, ConfigError),
         ("", ConfigError),
         (7, ConfigError),
-        ("HEAD", NotFoundError),
+        ("HEAD~17", NotFoundError),
+        ("main", NotFoundError),
     ]:
         with pytest.raises(error):
             fs.rollback(name)
@@ -411,9 +413,15 @@ def test_a_rollback_can_be_rolled_back_after_a_view_committed_last():
     assert contents(fs) == {"a": b"1"}
 
 
-def test_a_file_and_a_directory_of_one_name_fail_the_commit_by_name(open_store):
-    fs = open_store("s3")
-    fs.write("a", "1")
-    fs.write("a/b", "2")
-    with pytest.raises(UnsupportedError, match="'a'"):
-        fs.commit()
+@pytest.mark.parametrize("kind", ["s3", "minio"])
+def test_a_file_that_shadows_a_directory_is_reported_and_nothing_counts_as_deleted(
+    open_store, kind
+):
+    fs = open_store(kind)
+    fs.write_many({"reports/2026.pdf": "1", "other": "1"})
+    first = fs.commit()
+    fs.write_many({"reports": "2", "other": "2"})
+    for _ in range(2):
+        with pytest.raises(IncompleteError, match="'reports'") as caught:
+            fs.commit()
+        assert changes(fs.diff(first, caught.value.result)) == [("other", "modified")]

@@ -203,7 +203,7 @@ def test_a_change_too_large_to_record_is_refused_before_it_starts(fs):
     fs.write_many({"d/a": "x" * 60, "d/b": "x" * 60})
     before = picture(fs)
     with fs.recording("limited", max_bytes=100) as tracked:
-        for act in (tracked.clear, lambda: tracked.move("d", "e")):
+        for act in (tracked.clear, lambda: tracked.delete_directory("d", recursive=True)):
             with pytest.raises(LimitError):
                 act()
             assert picture(fs) == before

@@ -15,12 +15,12 @@ from vfs_core import (
     ConfigError,
     ConflictError,
     Filesystem,
+    IncompleteError,
     InvalidPathError,
     IsDirectoryError,
     LimitError,
     MemoryAdapter,
     NotDirectoryError,
-    UnsupportedError,
     mirror,
     mount,
     open_filesystem,
@@ -134,7 +134,7 @@ def test_publishing_one_revision_after_another_reads_nothing_back(open_store):
 
 
 def test_the_memo_is_saved_while_the_mirror_runs(open_store, monkeypatch):
-    monkeypatch.setattr("vfs_core.operations.mirror._SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr("vfs_core.operations.memo._SAVE_EVERY_SECONDS", 0)
     source, target, saved = memory(FILES), open_store("local"), []
     mirror(source, target, progress=lambda _: saved.append(target.usage().history_bytes))
     assert saved[-1] > 0
@@ -220,8 +220,11 @@ def test_modes_and_links_are_mirrored(tmp_path, open_store):
         assert (target.stat("d").mode, target.stat("d/run").mode) == (mode, mode)
         assert (target.read_link("link"), mirror(source, target)) == (link, [])
     for dry_run in (True, False):
-        with pytest.raises(UnsupportedError, match="link"):
-            mirror(source, open_store("s3"), dry_run=dry_run)
+        bucket = open_store("s3")
+        with pytest.raises(IncompleteError, match="link") as caught:
+            mirror(source, bucket, dry_run=dry_run)
+        assert (caught.value.paths, caught.value.result) == (("link",), [Change("d/run", "added")])
+        assert bucket.exists("d/run") != dry_run
 
 
 def test_a_refusal_changes_nothing():

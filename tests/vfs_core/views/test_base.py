@@ -225,9 +225,8 @@ LEFT_TO_DEFAULTS = {
     "View": {"make_directories", "check_path"},
     "Router": {"make_directories", "check_path", "close"},
     "Overlay": {
-        *("write_many", "copy_from", "move", "delete_many", "remove_directories"),
+        *("write_many", "copy_from", "truncate", "delete_many", "remove_directories"),
         *("make_directories", "check_path", "sweep", "is_public", "close"),
-        *("append", "truncate", "attributes", "set_attributes", "is_same_name"),
     },
 }
 READ_PATHS = {"read", "scan", "origin"}
@@ -243,7 +242,7 @@ PASSED_STRAIGHT_ON = {
     "StateDirectory": (READ_PATHS | DELETE_PATHS) - {"scan"},
     "Unmoved": set(),
     "Recorder": {"scan", "origin"},
-    "_Hashing": {"scan", "origin"},
+    "_Expiring": READ_PATHS | DELETE_PATHS,
 }
 
 
@@ -269,7 +268,6 @@ def test_every_view_accounts_for_every_method():
 
 
 def test_the_recorder_sees_every_change():
-    # It declines the others, so they reach it as writes and deletes.
-    declined = {"copy_from", "move", "append", "truncate", "set_attributes"}
-    assert set(CHANGES) - set(vars(Recorder)) == declined
+    # It declines that one, so a copy reaches it as writes.
+    assert set(CHANGES) - set(vars(Recorder)) == {"copy_from"}
     assert not passed_straight_on(Recorder) & set(CHANGES)

@@ -186,6 +186,13 @@ class LocalAdapter(Adapter):
     def _to_flush(self, path: str, options: WriteOptions) -> Sequence[str]:
         if self._durable:
             return [paths.parent(path)]
+        # A history's own directory is made durable once, by the write of its format file.
+        if (
+            options.durable
+            and options.parent_mode
+            and f"{paths.HISTORY_HOME}/" in paths.parent(path)
+        ):
+            return [each for each in paths.ancestors(path) if paths.HISTORY_HOME in each]
         # Every ancestor, since they may have been created without flushing.
         return [*paths.ancestors(path), ""] if options.durable else []
 

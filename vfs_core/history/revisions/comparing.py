@@ -2,74 +2,151 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from itertools import chain, dropwhile, islice, pairwise, takewhile
+from itertools import dropwhile, islice
 
 from vfs_core import paths
 from vfs_core.entries import Change
-from vfs_core.history.revisions import log as logs
+from vfs_core.errors import RevisionNotFoundError
+from vfs_core.history import clock
 from vfs_core.history.revisions import snapshot as snapshots
-from vfs_core.history.revisions.committing import left_out_by
-from vfs_core.history.revisions.packs import Objects
+from vfs_core.history.revisions.naming import RevisionName, resolve
 from vfs_core.history.revisions.records import Recorded, Revision
-from vfs_core.history.revisions.trees import Difference, Node, differences
-from vfs_core.operations.apply import describe
+from vfs_core.history.revisions.store import RevisionStore, StoredObjects
+from vfs_core.history.revisions.trees import differences, node_at
+from vfs_core.operations.edits import SMALL_FILE, Edit, Node, describe
 from vfs_core.views.rules import NO_RULES, Rules
-from vfs_core.views.stack import Stack
+from vfs_core.views.tree import Tree, rules_for
+
+#: How many deleted files are read to find one that was moved and edited.
+_MOST_CANDIDATES = 50
 
 
 def diff(
-    stack: Stack, old: Revision | str | None, new: Revision | str | None, path: str
+    tree: Tree, store: RevisionStore, old: RevisionName | None, new: RevisionName | None, path: str
 ) -> list[Change]:
-    stack.require_visible(path)
-    log = logs.load(stack)
-    objects = Objects(stack, log)
-    before = log.newest() if old is None else log.resolve(old)
+    tree.require_visible(path)
+    log = store.load()
+    objects = StoredObjects(store, log)
+    before = log.newest() if old is None else resolve(log, old)
+    busy = []
     if new is None:
-        live = snapshots.take(stack, log, within=path)
-        objects.unsaved_trees = live.trees
-        root, unknown = live.root, left_out_by(stack)
+        live = snapshots.take(tree, log, within=[path])
+        objects.unsaved = live.directories
+        root, unknown = live.root, tree.left_out.plus(rules_for(live.missed))
+        # A file that is being written cannot be hashed, but it has surely changed.
+        was = (node_at(objects.children, before and before.root, each) for each in live.busy)
+        busy = [Edit(each, node, Node("file")) for each, node in zip(live.busy, was, strict=True)]
     else:
-        _, root, unknown = log.resolve(new)
-    found = _changes(objects, before, root, unknown.plus(stack.hidden), path)
-    return describe((at, old and old.kind, new and new.kind) for at, old, new in found)
+        _, root, unknown = resolve(log, new)
+    return describe([*changes(objects, before, root, unknown.plus(tree.hidden), path), *busy])
 
 
-def _changes(
-    objects: Objects, before: Recorded | None, root: Node, unknown: Rules, path: str
-) -> Iterator[Difference]:
+def changes(
+    objects: StoredObjects, before: Recorded | None, root: Node, unknown: Rules, path: str
+) -> Iterator[Edit]:
     """Yield the changes within `path`, skipping paths that either side leaves out."""
     unknown = unknown.plus(before.left_out if before else NO_RULES)
     found = differences(objects.children, before and before.root, root, path, unknown.for_walk())
-    return (each for each in found if each.is_change and paths.is_within(each.path, path))
+    return (edit for edit, is_change in found if is_change and paths.is_within(edit.path, path))
+
+
+def trail(
+    objects: StoredObjects, revisions: Iterable[Recorded], path: str, hidden: Rules, *, guess: bool
+) -> Iterator[tuple[Recorded, str, bool]]:
+    """Follow `path` back through `revisions`, which come newest first.
+
+    Yield each one that does not leave it out, with its name there and whether it changed there. A
+    new file continues a deleted one with the same bytes, or with `guess` one with like lines.
+    """
+    newer = None
+    for older in revisions:
+        if path and older.left_out.matches(path, True):
+            continue
+        if newer is not None:
+            unknown = newer.left_out.plus(hidden)
+            edit = next(changes(objects, older, newer.root, unknown, path), None) if path else None
+            yield newer, path, not path or edit is not None
+            if edit and edit.before is None and edit.after and edit.after.kind == "file":
+                if edit.path == path:
+                    gone = changes(objects, older, newer.root, unknown, "")
+                    path = _earlier_name(objects, edit.path, edit.after, gone, guess) or path
+        newer = older
+    if newer is not None:
+        unknown = newer.left_out.plus(hidden)
+        yield newer, path, not path or any(changes(objects, None, newer.root, unknown, path))
+
+
+def _earlier_name(
+    objects: StoredObjects, path: str, new: Node, edits: Iterable[Edit], guess: bool
+) -> str | None:
+    gone = [
+        (e.path, e.before) for e in edits if e.before and e.before.kind == "file" and not e.after
+    ]
+    # Among equals, prefer the same name in another directory, then the nearest size.
+    gone.sort(key=lambda e: (paths.name_of(e[0]) != paths.name_of(path), abs(e[1].size - new.size)))
+    if same := [name for name, old in gone if old.content == new.content and old.size]:
+        return same[0]
+    if not guess or not 0 < new.size <= SMALL_FILE:
+        return None
+
+    def lines(node: Node) -> set[bytes]:
+        return set(b"".join(objects.chunks(node.content, node.size)).splitlines()) - {b""}
+
+    def likeness(old: Node) -> float:
+        theirs = lines(old)
+        return sum(map(len, mine & theirs)) / max(sum(map(len, mine)), sum(map(len, theirs)), 1)
+
+    near = [each for each in gone if new.size // 2 <= each[1].size <= new.size * 2]
+    mine = lines(new) if near else set()
+    scores = [(likeness(old), name) for name, old in near[:_MOST_CANDIDATES]]
+    score, name = max(scores, key=lambda each: each[0], default=(0.0, ""))
+    return name if score >= 0.5 else None
+
+
+def name_in(tree: Tree, store: RevisionStore, path: str, revision: RevisionName) -> str:
+    """Return the path that the file which is at `path` in the newest revision had in `revision`."""
+    log = store.load()
+    wanted = resolve(log, revision).revision.id
+    followed = trail(StoredObjects(store, log), log.revisions(), path, tree.hidden, guess=True)
+    return next((name for each, name, _ in followed if each.revision.id == wanted), path)
 
 
 def list_revisions(
-    stack: Stack,
+    tree: Tree,
+    store: RevisionStore,
     path: str,
     limit: int | None,
     since: datetime | None,
     until: datetime | None,
-    before: Revision | str | None,
+    before: RevisionName | None,
 ) -> list[Revision]:
-    stack.require_visible(path)
-    is_filtered = path or until or before
-    log = logs.load(stack, newest=None if is_filtered else limit)
-    recorded = log.revisions()
-    if before is not None:
-        last_seen = log.resolve(before).revision.timestamp
-        recorded = dropwhile(lambda each: each.revision.timestamp >= last_seen, recorded)
-    if until is not None:
-        recorded = dropwhile(lambda each: each.revision.timestamp > until, recorded)
-    if path:
-        recorded = (each for each in recorded if not each.left_out.matches(path, True))
-    objects = Objects(stack, log)
+    tree.require_visible(path)
+    while True:
+        log = store.load(newest=None if path or since or until or before is not None else limit)
+        last_seen = None if before is None else resolve(log, before).revision.id
+        followed = trail(StoredObjects(store, log), log.revisions(), path, tree.hidden, guess=True)
+        if last_seen is not None:
+            order = (each.revision.id for each in log.revisions())
+            earlier = set(islice(dropwhile(last_seen.__ne__, order), 1, None))
+            followed = (each for each in followed if each[0].revision.id in earlier)
+        changed = (each.revision for each, _, is_changed in followed if is_changed)
+        try:
+            return list(islice(_between(changed, since, until), limit))
+        except RevisionNotFoundError:
+            continue  # A prune dropped one meanwhile.
 
-    def changed_path(newer: Recorded, older: Recorded | None) -> bool:
-        unknown = newer.left_out.plus(stack.hidden)
-        return not path or any(_changes(objects, older, newer.root, unknown, path))
 
-    pairs = ((new, old) for new, old in pairwise(chain(recorded, [None])) if new is not None)
-    recent = takewhile(lambda pair: since is None or pair[0].revision.timestamp >= since, pairs)
-    return list(islice((new.revision for new, old in recent if changed_path(new, old)), limit))
+def _between(
+    revisions: Iterable[Revision], since: datetime | None, until: datetime | None
+) -> Iterator[Revision]:
+    too_old = 0
+    for revision in revisions:
+        if since is not None and revision.timestamp < since:
+            # One old timestamp may come from a wrong clock, so it does not end the search.
+            if (too_old := too_old + 1) > clock.WITNESSES:
+                return
+        elif until is None or revision.timestamp <= until:
+            too_old = 0
+            yield revision

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, BinaryIO, NoReturn
 
+from vfs_core import paths
 from vfs_core.adapter import Adapter
-from vfs_core.entries import Entry
+from vfs_core.entries import Attributes, Entry
 from vfs_core.errors import (
     AccessDeniedError,
     InvalidPathError,
@@ -15,39 +16,31 @@ from vfs_core.errors import (
     NotDirectoryError,
     NotFoundError,
 )
-from vfs_core.history.revisions import log as logs
-from vfs_core.history.revisions.packs import Objects
-from vfs_core.history.revisions.records import Revision
-from vfs_core.history.revisions.trees import Node, child_path
-from vfs_core.views.guard import Guard
-from vfs_core.views.stack import Cache, Stack
+from vfs_core.history.revisions.naming import RevisionName, resolve
+from vfs_core.history.revisions.store import RevisionStore, StoredObjects
+from vfs_core.history.revisions.trees import child_path, node_at, node_in
+from vfs_core.operations.edits import Node
 
 #: Limits the memory of one read. Blocks can repeat, so a small history can describe a huge file.
 MAX_WHOLE_READ = 2 * 2**30
 
 
-def at(stack: Stack, revision: Revision | str) -> Stack:
-    frozen = RevisionAdapter(stack, revision)
-    files = Guard(frozen, stack.hidden) if stack.hidden else frozen
-    bare = Stack(files, None, Cache(), f"revision {frozen.id}", stack.undo_ttl)
-    return bare._replace(hidden=stack.hidden, unknown=frozen.left_out).read_only()
-
-
 class RevisionAdapter(Adapter):
     """A store that shows the tree of one revision, and refuses every change."""
 
-    def __init__(self, stack: Stack, revision: Revision | str) -> None:
-        log = logs.load(stack)
-        self._stack = stack
-        self._recorded = log.resolve(revision)
-        self._objects = Objects(stack, log)
+    def __init__(self, live: Adapter, store: RevisionStore, revision: RevisionName) -> None:
+        log = store.load()
+        self._live = live
+        self._store = store
+        self._recorded = resolve(log, revision)
+        self._objects = StoredObjects(store, log)
         self.id = self._recorded.revision.id
         self.left_out = self._recorded.left_out
-        shared = (name for name in ("modes", "remote") if stack.supports(name))
+        shared = (name for name in ("modes", "remote", "attributes") if live.supports(name))
         self.capabilities = frozenset({"links", *shared})  # type: ignore[arg-type]
         if "modes" in self.capabilities:
             self.capabilities |= {"visibility"}
-        self.concurrency = stack.history().concurrency
+        self.concurrency = store.state.concurrency
 
     def _node(self, path: str) -> Node:
         node, walked = self._recorded.root, ""
@@ -56,7 +49,7 @@ class RevisionAdapter(Adapter):
                 raise self.link_met(walked)
             if node.kind != "directory":
                 raise NotDirectoryError(path=path)
-            if (child := self._objects.children(node).get(name)) is None:
+            if (child := node_in(self._objects.children(node).get(name))) is None:
                 is_unknown = self._recorded.left_out.matches(path, False)
                 reason = "the revision leaves this path out" if is_unknown else None
                 raise NotFoundError(reason, path=path)
@@ -71,9 +64,15 @@ class RevisionAdapter(Adapter):
     def _entry(self, path: str, node: Node) -> Entry:
         size = 0 if node.kind == "directory" else node.size
         # A directory's digest would reveal whether a hidden path in it has changed.
-        version = "" if node.kind == "directory" else node.digest.hex()
-        moment = self._recorded.revision.timestamp.timestamp()
-        return Entry(path, node.kind, size, moment, version, node.mode)
+        version = "" if node.kind == "directory" else node.content.hex()
+        nanoseconds, content_type = node.attributes[1:3]
+        moment = nanoseconds / 1e9 if nanoseconds else self._recorded.revision.timestamp.timestamp()
+        mode = node.mode if "modes" in self.capabilities else None
+        return Entry(path, node.kind, size, moment, version, mode, content_type)
+
+    def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
+        node = node_at(self._objects.children, self._recorded.root, entry.path)
+        return Attributes() if node is None else node.attributes
 
     def stat(self, path: str) -> Entry:
         return self._entry(path, self._node(path))
@@ -81,13 +80,13 @@ class RevisionAdapter(Adapter):
     def list(self, path: str) -> Iterable[Entry]:
         if (node := self._followed(path)).kind != "directory":
             raise NotDirectoryError(path=path)
-        children = self._objects.children(node).items()
-        return [self._entry(child_path(path, name), child) for name, child in children]
+        children = ((name, node_in(row)) for name, row in self._objects.children(node).items())
+        return [self._entry(child_path(path, name), child) for name, child in children if child]
 
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
         if (node := self._followed(path)).kind == "directory":
             raise IsDirectoryError(path=path)
-        return self._entry(path, node), self._objects.open(node)
+        return self._entry(path, node), self._objects.open(node.content, node.size)
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
         size = self.stat(path).size - offset
@@ -99,7 +98,7 @@ class RevisionAdapter(Adapter):
     def read_link(self, path: str) -> str:
         if (node := self._node(path)).kind != "symlink":
             raise InvalidPathError("not a symbolic link", path=path)
-        return self._objects.link_target(node)
+        return paths.decode(node.content)
 
     def _refused(self, path: str, *arguments: object) -> NoReturn:
         raise AccessDeniedError("a revision cannot be changed", path=path)
@@ -107,4 +106,4 @@ class RevisionAdapter(Adapter):
     write = delete = make_directory = remove_directory = _refused  # type: ignore[assignment]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RevisionAdapter, (self._stack, self.id)
+        return RevisionAdapter, (self._live, self._store, self.id)

@@ -7,9 +7,10 @@ import re
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from vfs_core.history import clock
+from vfs_core.history import clock, nodes
 from vfs_core.history.frames import natural, optional, parsing, require, to_json, typed
-from vfs_core.history.revisions.trees import MAX_ENTRIES, Node
+from vfs_core.history.revisions.trees import MAX_ENTRIES
+from vfs_core.operations.edits import Node
 from vfs_core.views.rules import Rule, Rules, compiled
 
 ID_LENGTH = 20
@@ -20,11 +21,12 @@ class Revision(NamedTuple):
     """The whole tree as it was at a `commit`. Pass it to `at`, `diff` or `rollback`.
 
     Attributes:
-        id: 20 hex digits. Calls that take a revision also take its id, or a unique prefix of it.
+        id: 20 hex digits. `Filesystem.at` lists the ways to name a revision.
         parent: The id of the previous revision, which may have been pruned. `None` for the first.
         message: The message given to `commit`.
         author: The author given to `commit`, if any.
-        timestamp: When it was committed, in UTC. Always later than its parent's.
+        timestamp: When it was committed, in UTC. It is later than its parent's, unless one of the
+            two clocks was wrong by over 15 minutes.
     """
 
     id: str
@@ -49,8 +51,7 @@ class Recorded(NamedTuple):
             "message": revision.message,
             "author": revision.author,
             "time": clock.from_datetime(revision.timestamp),
-            "tree": self.root.digest.hex(),
-            "entries": self.root.size,
+            "root": nodes.encode(self.root),
             "left_out": [
                 [patterns.lines, patterns.folded, base, under, outside]
                 for patterns, base, under, outside in self.left_out
@@ -70,10 +71,9 @@ class Recorded(NamedTuple):
                 optional(fields["author"], str),
                 clock.to_datetime(natural(fields["time"])),
             )
-            root = Node(
-                "directory", None, natural(fields["entries"]), bytes.fromhex(fields["tree"])
-            )
-            require(is_id_prefix(name) and len(root.digest) == 32 and root.size <= MAX_ENTRIES)
+            root = nodes.decode(fields["root"])
+            require(is_id_prefix(name) and root.kind == "directory" and len(root.content) == 32)
+            require(root.size <= MAX_ENTRIES)
             return cls(revision, root, Rules(_rule(*each) for each in fields["left_out"]))
 
 

@@ -1,219 +1,305 @@
-"""Hashing the live tree, reading only the files whose version has not been seen before."""
+"""Hashing the live tree, reading only the entries whose stamp has not been seen before."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from vfs_core import paths
 from vfs_core._support.concurrency import attempts, in_parallel
-from vfs_core.adapter import Adapter, LinkMet, ScanOptions
-from vfs_core.entries import Entry, Kind
+from vfs_core.adapter import LinkMet, ScanOptions, find, find_unless_behind_link, scan_readable
+from vfs_core.entries import Attributes, Entry
 from vfs_core.errors import (
     ABSENT,
+    AccessDeniedError,
     ConflictError,
     InvalidPathError,
     IsDirectoryError,
     LimitError,
     UnsupportedError,
+    VFSError,
 )
+from vfs_core.history import nodes
+from vfs_core.history.objects.contents import ObjectWriter, directory_digest
+from vfs_core.history.revisions import trees
 from vfs_core.history.revisions.log import Log
-from vfs_core.history.revisions.packs import PackWriter
-from vfs_core.history.revisions.trees import (
-    BLOCK,
-    BLOCK_LIST,
-    BLOCK_SIZE,
-    MAX_ENTRIES,
-    TREE,
-    Node,
-    digest_of,
-    encode_row,
-)
-from vfs_core.operations import files
-from vfs_core.operations.apply import SMALL_FILE
-from vfs_core.views.stack import Stack
+from vfs_core.history.revisions.trees import MAX_ENTRIES, Rows
+from vfs_core.operations import files, steady
+from vfs_core.operations.content import ContentHasher, content_id
+from vfs_core.operations.edits import SMALL_FILE, Node
+from vfs_core.views.tree import Tree
 
-#: Errors that mean a listed file has since been deleted, or replaced by another kind of entry.
-_GONE = (*ABSENT, IsDirectoryError, LinkMet)
-_EMPTY_TREE = digest_of(TREE, b"")
-
-
-#: Kind, mode, version, size and digest. Plain values, since keeping every `Entry` is slower.
-_Found: TypeAlias = tuple[Kind, int | None, str, int, bytes]
-
-_UNREAD: _Found = "file", None, "", 0, b""
+#: Errors that mean a listed entry has since been deleted, or replaced by another kind of entry.
+_GONE = (*ABSENT, IsDirectoryError, LinkMet, InvalidPathError)
+#: A large file that keeps changing is tried again only until this much of it has been read.
+_MOST_BYTES_REREAD = 256 * 2**20
+_CLASH = "a revision cannot hold a file and a directory of one name; move the file"
 
 
 class Snapshot(NamedTuple):
+    """The live tree, or some paths in it with the directories that lead to them."""
+
     root: Node
-    found: dict[str, _Found]
-    trees: dict[bytes, bytes]
-    #: New hints for the log: only versions that any later edit is sure to change.
+    directories: dict[bytes, Rows]
+    #: New hints for the log: only stamps that any later change is sure to alter.
     hints: dict[str, str]
-
-    def entry(self, path: str) -> Entry:
-        """Return the entry of `path` at the version that was hashed."""
-        kind, mode, version, size, _ = self.found[path]
-        return Entry(path, kind, size if kind == "file" else 0, None, version, mode)
-
-
-def take(stack: Stack, log: Log, packs: PackWriter | None = None, within: str = "") -> Snapshot:
-    """Hash the live tree, or the part `within` a path. Add objects that `log` lacks to `packs`."""
-    return _Hashing(stack.files, log, packs).run(_listing(stack, within))
+    #: Why each path that could not be recorded was left out.
+    missed: dict[str, str]
+    #: Those of `missed` that kept changing.
+    busy: set[str]
+    #: The entry that each row was made from, and sockets and FIFOs, if that was asked for.
+    entries: dict[str, Entry]
 
 
-def _listing(stack: Stack, within: str) -> Iterator[Entry]:
-    is_excluded = stack.excluded.for_walk()
-
-    def is_left_out(path: str, is_directory: bool) -> bool:
-        is_wanted = paths.is_within(path, within) or paths.is_within(within, path)
-        return not is_wanted or is_excluded(path, is_directory)
-
-    skip = is_left_out if within else is_excluded
-    entries = stack.files.scan("", ScanOptions(descend=lambda path: not skip(path, True)))
-    return (entry for entry in entries if not skip(entry.path, entry.kind == "directory"))
+def take(
+    tree: Tree,
+    log: Log,
+    writer: ObjectWriter | None = None,
+    within: Sequence[str] = ("",),
+    *,
+    with_entries: bool = False,
+) -> Snapshot:
+    """Hash what is at and below the paths `within`. Give the contents that it reads to `writer`."""
+    return _Hashing(tree, log.for_reuse(), writer, with_entries).run(within)
 
 
 class _Hashing:
-    def __init__(self, store: Adapter, log: Log, packs: PackWriter | None) -> None:
-        self._store = store
+    def __init__(
+        self, tree: Tree, log: Log, writer: ObjectWriter | None, with_entries: bool
+    ) -> None:
+        self._store = tree.files
+        self._is_excluded = tree.excluded.for_walk()
         self._log = log
-        self._packs = packs
-        #: In listing order.
-        self._found: dict[str, _Found] = {}
+        self._writer = writer
+        self._with_entries = with_entries
+        self._known: Mapping[str, str] = {}
+        #: The rows in each directory, parents first. A directory's own row has only its attributes.
+        self._rows: dict[str, Rows] = {"": {}}
+        self._databases: list[Entry] = []
+        self._started = time.time()
         self._hints: dict[str, str] = {}
+        self._missed: dict[str, str] = {}
+        self._busy: set[str] = set()
+        self._entries: dict[str, Entry] = {}
 
-    def run(self, entries: Iterable[Entry]) -> Snapshot:
-        unread = self._match_hints(entries)
+    def run(self, within: Sequence[str]) -> Snapshot:
+        unread: list[Entry] = []
+        for top in within:
+            unread += self._match_hints(self._listing(top))
+        if sum(map(len, self._rows.values())) > MAX_ENTRIES:
+            raise LimitError(f"a revision holds at most {MAX_ENTRIES:,} files and directories")
+        self._find_shadowed(unread)
         small = (each for each in unread if each.kind == "file" and each.size <= SMALL_FILE)
-        started = time.time()
-        for entry, data in in_parallel(self._read_small, small, files.readers(self._store)):
-            if data is not None and len(data) <= BLOCK_SIZE:
-                self._hash_file(entry, (data,), started)
+        for entry, read in in_parallel(self._read_small, small, files.readers(self._store)):
+            if read is not None:
+                self._add_small(entry, *read)
         for entry in unread:
-            if self._found[entry.path] is _UNREAD and not self._hash_other(entry):
-                del self._found[entry.path]
-        return self._hash_directories()
+            parent, _, name = entry.path.rpartition("/")
+            if self._rows[parent].get(name) == "":
+                self._add_patiently(entry)
+        self._pair_databases(unread)
+        root = self._hash_directories()
+        return Snapshot(*root, self._hints, self._missed, self._busy, self._entries)
+
+    def _listing(self, top: str) -> Iterator[Entry]:
+        """Yield the entries from the root down to `top`, and then all that is below it."""
+        is_excluded = self._is_excluded
+        for path in reversed([top, *paths.ancestors(top)] if top else []):
+            if path in self._rows and path != top:
+                continue
+            entry = find_unless_behind_link(self._store, path)
+            if entry is None or is_excluded(path, entry.kind == "directory"):
+                return
+            if path == top or entry.kind == "directory":
+                yield entry
+            if entry.kind != "directory":
+                return
+        # Parsing the hints takes time for every file in the tree, so it is not done for one file.
+        self._known = self._known or self._log.hints()
+        options = ScanOptions(descend=lambda path: not is_excluded(path, True))
+        try:
+            for entry in scan_readable(self._store, top, options, self._miss):
+                if not is_excluded(entry.path, entry.kind == "directory"):
+                    yield entry
+        except AccessDeniedError as error:
+            if not top or error.path != top:
+                raise
+            self._miss(error)
+
+    def _miss(self, error: VFSError) -> None:
+        self._missed[error.path or ""] = error.reason
 
     def _match_hints(self, entries: Iterable[Entry]) -> list[Entry]:
-        """Add every entry to `_found`, and return those whose content must be read."""
-        known, found = self._log.hints(), self._found
-        unread = []
+        """Give every entry a place in `_rows`, and return those that must be read to fill it."""
+        all_rows, unread = self._rows, []
         for entry in entries:
             path, kind = entry.path, entry.kind
-            if len(path) > paths.MAX_PATH_BYTES:
-                raise LimitError("the path is too long to record", path=path)
+            parent, _, name = path.rpartition("/")
+            if (rows := all_rows.get(parent)) is None:
+                # This happens in a draft, if its base loses a directory that the draft wrote into.
+                raise ConflictError(
+                    "the listing lacks a directory that it has files in", path=parent
+                )
+            if self._with_entries:
+                self._entries[path] = entry
+            if kind == "other":
+                continue
             if kind == "directory":
-                if path in found:
-                    reason = (
-                        "a revision cannot hold a file and a directory of one name; move the file"
-                    )
-                    raise UnsupportedError(reason, path=path)
-                found[path] = kind, entry.mode, "", 0, b""
-            elif (
-                kind == "file"
-                and (hint := known.get(path))
-                and hint[:-64] == (version := entry.version)
-            ):
-                found[path] = kind, entry.mode, version, entry.size, bytes.fromhex(hint[-64:])
-            elif kind != "other":
-                found[path] = _UNREAD
+                all_rows[path] = {}
+                if name in rows:
+                    self._missed[path] = _CLASH
+            if len(path) > paths.MAX_PATH_BYTES:
+                self._missed[parent] = "it holds a path that is too long to record"
+            stamp, _, row = self._known.get(path, "").rpartition("\n")
+            if stamp and stamp == entry.stamp:
+                rows[name] = row
+            else:
+                rows[name] = ""
                 unread.append(entry)
-        if len(found) > MAX_ENTRIES:
-            raise LimitError(f"a revision holds at most {MAX_ENTRIES:,} files and directories")
         return unread
 
-    def _read_small(self, entry: Entry) -> tuple[Entry, bytes | None]:
-        try:
-            return self._store.read(entry.path)
-        except (*_GONE, ConflictError):
-            return entry, None
-
-    def _hash_other(self, entry: Entry) -> bool:
-        """Hash a link, or a file that is large or changing. Return `False` if it has gone."""
-        for _ in attempts(1):
-            started = time.time()
-            try:
-                if entry.kind == "symlink":
-                    target = paths.encode(self._store.read_link(entry.path))
-                    digest = self._keep(BLOCK, target)
-                    self._found[entry.path] = "symlink", None, entry.version, len(target), digest
-                    return True
-                entry, reader = self._store.open(entry.path)
-            except (*_GONE, InvalidPathError):
-                return False
-            with suppress(ConflictError):
-                self._hash_file(entry, files.stream(entry, reader, BLOCK_SIZE), started)
-                return True
-        raise ConflictError("the file kept changing while it was read", path=entry.path)
-
-    def _hash_file(self, entry: Entry, blocks: Iterable[bytes], read_started: float) -> None:
-        size, digests = 0, []
-        for block in blocks:
-            size += len(block)
-            digests.append(self._keep(BLOCK, block))
-        if len(digests) == 1:
-            digest = digests[0]
-        else:
-            digest = self._keep(BLOCK_LIST if digests else BLOCK, b"".join(digests))
-        version = entry.version
-        self._found[entry.path] = "file", entry.mode, version, size, digest
-        if size == entry.size and version and entry.is_settled(read_started):
-            self._hints[entry.path] = version + digest.hex()
-
-    def _keep(self, role: bytes, data: bytes) -> bytes:
-        digest = digest_of(role, data)
-        if self._packs is not None and self._is_new(self._packs, digest):
-            self._packs.add(digest, data)
-        return digest
-
-    def _is_new(self, packs: PackWriter, digest: bytes) -> bool:
-        return digest not in packs.places and self._log.place_of(digest) is None
-
-    def _hash_directories(self) -> Snapshot:
-        trees: dict[bytes, bytes] = {}
-        subtrees: dict[bytes, list[bytes]] = {}
-        # In a reversed listing, a directory comes right after its contents. So the unfinished
-        # directories form a stack of: path, rows, total entries, and digests of subdirectories.
-        filling: list[tuple[str | None, list[bytes], int, list[bytes]]] = []
-        directory: str | None = None
-        rows: list[bytes] = []
-        count = 0
-        inner: list[bytes] = []
-        top: _Found = "directory", None, "", 0, _EMPTY_TREE
-        for path, (kind, mode, _, size, digest) in chain(
-            reversed(self._found.items()), [("", top)]
+    def _find_shadowed(self, unread: Sequence[Entry]) -> None:
+        """Leave out new files that hide a directory of the same name, as they do on MinIO."""
+        if not self._store.supports("implicit_directories"):
+            return
+        new = {entry.path for entry in unread if entry.kind == "file"}
+        known = self._log.hints() if new else {}
+        if not (suspects := new & paths.all_ancestors(known)):
+            return
+        below = [path for path in known if not suspects.isdisjoint(paths.ancestors(path))]
+        for entry in in_parallel(
+            lambda path: find(self._store, path), below, files.readers(self._store)
         ):
-            if path == directory:
-                rows.reverse()
-                size, digest = count, digest_of(TREE, data := b"".join(rows))
-                trees[digest], subtrees[digest] = data, inner
-                directory, rows, count, inner = filling.pop()
-            elif kind == "directory":
-                digest = _EMPTY_TREE
-                trees[digest], subtrees[digest] = b"", []
-            parent, _, name = path.rpartition("/")
-            if parent != directory:
-                filling.append((directory, rows, count, inner))
-                directory, rows, count, inner = parent, [], 0, []
-            rows.append(encode_row(name, kind, mode, size, digest))
-            count += 1
-            if kind == "directory":
-                count += size
-                inner.append(digest)
-        if len(filling) != 1:
-            # This happens in a draft, if its base loses a directory that the draft wrote into.
-            stray = [place for place, *_ in filling if place] + [directory]
-            raise ConflictError("the listing lacks a directory that it has files in", path=stray[0])
-        root = Node("directory", None, size, digest)
+            if entry is not None:
+                self._missed.update(
+                    dict.fromkeys(suspects.intersection(paths.ancestors(entry.path)), _CLASH)
+                )
 
-        # The contents of a stored directory are all stored too, so descend only into new ones.
-        waiting = [root.digest]
-        while self._packs is not None and waiting:
-            if self._is_new(self._packs, digest := waiting.pop()):
-                self._packs.add(digest, trees[digest])
-                waiting += subtrees[digest]
-        return Snapshot(root, self._found, trees, self._hints)
+    def _read_small(self, listed: Entry) -> tuple[Entry, tuple[Entry, bytes, Attributes] | None]:
+        try:
+            entry, data = steady.read(self._store, listed.path)
+            return listed, (entry, data, self._store.attributes(entry, False))
+        except (*_GONE, ConflictError, AccessDeniedError, UnsupportedError):
+            return listed, None
+
+    def _add_small(self, listed: Entry, entry: Entry, data: bytes, attributes: Attributes) -> None:
+        content = content_id(data) if self._writer is None else self._writer.put(data)
+        self._add(listed, entry, Node("file", len(data), content, attributes), data[:16])
+
+    def _add_patiently(self, listed: Entry) -> None:
+        """Add an entry of any kind, trying again while it changes. Leave it out if that fails."""
+        path = listed.path
+        try:
+            for attempt in attempts(steady.PATIENCE_SECONDS):
+                try:
+                    return self._add_any(listed)
+                except ConflictError as conflict:
+                    if (attempt + 1) * listed.size > _MOST_BYTES_REREAD and attempt:
+                        raise
+                    last = conflict
+            raise last
+        except _GONE:
+            self._forget(path)
+        except (ConflictError, AccessDeniedError, UnsupportedError) as error:
+            if error.about_history:
+                raise
+            self._missed[path] = error.reason
+            if isinstance(error, ConflictError):
+                self._busy.add(path)
+
+    def _add_any(self, listed: Entry) -> None:
+        store, started = self._store, time.time()
+        if listed.kind != "file":
+            return self._add(listed, listed, Node.in_full(store, listed, False))
+        entry, reader = store.open(listed.path)
+        with reader:
+            attributes, start = store.attributes(entry, False), reader.read(16)
+            reader.seek(0)
+            chunks = steady.stream(store, entry, reader, started)
+            if self._writer is not None:
+                content, size = self._writer.put_stream(chunks, entry.size)
+            else:
+                size = sum(map(len, (hasher := ContentHasher()).passing(chunks)))
+                content = hasher.digest()
+        return self._add(listed, entry, Node("file", size, content, attributes), start)
+
+    def _add(self, listed: Entry, entry: Entry, node: Node, start: bytes = b"") -> None:
+        path = entry.path
+        parent, _, name = path.rpartition("/")
+        if start.startswith(steady.HOT_JOURNAL_MAGIC) and name.endswith("-journal"):
+            # Beside a database that was read at another moment, it would corrupt that database.
+            return self._forget(path)
+        if start == steady.DATABASE_MAGIC:
+            self._databases.append(entry)
+        row, old = nodes.encode(node), self._known.get(path, "").rpartition("\n")[2]
+        # A change of time alone is no change.
+        row = old if old and nodes.differ_only_in_time(old, row) else row
+        self._rows[parent][name] = row
+        if self._with_entries:
+            self._entries[path] = entry
+        # The next listing is compared with this one: a read may give the time less exactly.
+        is_whole = node.kind != "file" or node.size == entry.size
+        if is_whole and entry.version == listed.version and entry.is_settled(self._started):
+            if stamp := listed.stamp:
+                self._hints[path] = f"{stamp}\n{row}"
+        return None
+
+    def _forget(self, path: str) -> None:
+        self._rows[paths.parent(path)].pop(paths.name_of(path), None)
+
+    def _pair_databases(self, unread: Sequence[Entry]) -> None:
+        """Make sure that each SQLite file and its write-ahead log are from one moment."""
+        logged = (e.path.removesuffix("-wal") for e in unread if e.path.endswith("-wal"))
+        for path in {*logged, *(entry.path for entry in self._databases)} - self._missed.keys():
+            parent, _, name = path.rpartition("/")
+            wal = path + "-wal"
+            if name not in self._rows[parent] or self._is_excluded(wal, False):
+                continue
+            with suppress(AccessDeniedError):
+                if name + "-wal" in self._rows[parent] or find(self._store, wal):
+                    self._read_pair(path, wal)
+        for path in [path for path in self._missed if paths.parent(path) in self._rows]:
+            if paths.name_of(path) + "-wal" in self._rows[paths.parent(path)]:
+                self._missed.setdefault(path + "-wal", self._missed[path])
+
+    def _read_pair(self, path: str, wal: str) -> None:
+        # The log may grow meanwhile, but a checkpoint changes the database and restarts the log.
+        read = {entry.path: entry for entry in self._databases}.get(path)
+        for attempt in attempts(steady.PATIENCE_SECONDS):
+            with suppress(ConflictError, *_GONE):
+                database = self._store.stat(path)
+                if attempt and attempt * database.size > _MOST_BYTES_REREAD:
+                    break
+                if read is None or read.version != database.version:
+                    self._add_any(read := database)
+                self._forget(wal)
+                with suppress(*ABSENT):
+                    self._add_any(self._store.stat(wal))
+                steady.require_no_transaction(self._store, database)
+                self._missed.pop(wal, None)
+                return
+            read = None
+        self._missed[path] = steady.KEPT_CHANGING
+        self._busy.add(path)
+
+    def _hash_directories(self) -> tuple[Node, dict[bytes, Rows]]:
+        for path in self._missed:
+            self._hints.pop(path, None)
+            if paths.parent(path) in self._rows:
+                self._forget(path)
+        made: dict[bytes, Rows] = {}
+        counts = dict.fromkeys(self._rows, 0)
+        for path, rows in reversed(self._rows.items()):
+            count, digest = counts[path] + len(rows), directory_digest(trees.encode(rows))
+            made[digest] = rows
+            parent, _, name = path.rpartition("/")
+            if path and (row := self._rows[parent].get(name)):
+                self._rows[parent][name] = f"d {count} {digest.hex()} {row.split(' ', 3)[3]}"
+                counts[parent] += count
+        # Only the root's owner is of use: see `trees.differences`.
+        extras = None
+        if self._store.supports("modes"):
+            extras = self._store.attributes(self._store.stat("")).extras
+        return Node("directory", count, digest, Attributes(extras=extras)), made

@@ -1,123 +1,77 @@
-"""Stored directories, and the differences between two of them."""
+"""Stored directories: their encoding, the differences between two, and edited copies of one."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Callable, Iterator, Mapping
-from hashlib import sha256
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeAlias
 
 from vfs_core import paths
-from vfs_core.entries import Kind
+from vfs_core.history import nodes
 from vfs_core.history.frames import damaged, parsing, require
+from vfs_core.history.objects.contents import directory_digest
+from vfs_core.operations.edits import Edit, Node
 
 MAX_ENTRIES = 5_000_000
-#: A file is stored, checked and read in blocks of this size.
-BLOCK_SIZE = 4 * 2**20
 
-# Roles. One is hashed with each object, so that file content cannot pose as a tree or block list.
-BLOCK, BLOCK_LIST, TREE = b"b", b"l", b"t"
-
-_ROW = struct.Struct(">cHQ32s")
-_NO_MODE = 0xFFFF
-_LETTERS: dict[Kind, bytes] = {"file": b"f", "directory": b"d", "symlink": b"s"}
-_KINDS = {letter: kind for kind, letter in _LETTERS.items()}
+#: The rows of a directory by name. A row is parsed only when it is needed.
+Rows: TypeAlias = dict[str, str]
+#: A function that returns a stored directory's rows.
+Children: TypeAlias = Callable[[Node], Rows]
+Skip: TypeAlias = Callable[[str, bool], bool]
 
 
-def digest_of(role: bytes, data: bytes) -> bytes:
-    hasher = sha256(role)
-    hasher.update(data)
-    return hasher.digest()
+def encode(rows: Rows) -> bytes:
+    return paths.encode("".join([f"{name}\0{row}\0" for name, row in rows.items()]))
 
 
-class Node(NamedTuple):
-    kind: Kind
-    mode: int | None
-    #: Bytes; for a directory, the number of entries anywhere below it.
-    size: int
-    digest: bytes
-
-    def same_as(self, other: Node) -> bool:
-        """Whether two nodes are equal, ignoring a directory's contents and any missing mode."""
-        if self.kind != other.kind or (self.kind != "directory" and self.digest != other.digest):
-            return False
-        return self.mode == other.mode or self.mode is None or other.mode is None
+def pairs_in(data: bytes) -> Iterable[tuple[str, str]]:
+    fields = paths.decode(data).split("\0")[:-1]
+    return zip(fields[::2], fields[1::2], strict=True)
 
 
-#: A function that returns a directory's nodes by name.
-Children: TypeAlias = Callable[[Node], Mapping[str, Node]]
+def checked(pairs: Iterable[tuple[str, str]]) -> Rows:
+    """Return the rows of a directory that has been read. Reject unsafe names."""
+    rows: Rows = {}
+    for name, row in pairs:
+        require(name not in ("", ".", "..") and "/" not in name and name not in rows)
+        require(not paths.is_reserved(name))
+        rows[name] = row
+    return rows
 
 
-class Difference(NamedTuple):
-    path: str
-    old: Node | None
-    new: Node | None
-
-    @property
-    def is_change(self) -> bool:
-        """Whether the path itself changed, and not just the contents of a directory."""
-        return not (self.old and self.new and self.old.same_as(self.new))
+def count(rows: Rows) -> int:
+    """Return the number of entries anywhere below a directory."""
+    below = [int(row.split(" ", 2)[1]) for row in rows.values() if row[0] == "d"]
+    require(min(below, default=0) >= 0)
+    return len(rows) + sum(below)
 
 
-def encode_row(name: str, kind: Kind, mode: int | None, size: int, digest: bytes) -> bytes:
-    if mode is None or kind == "symlink":
-        mode = _NO_MODE
-    elif kind == "file":
-        mode &= 0o777
-    row = _ROW.pack(_LETTERS[kind], mode, size, digest)
-    return row + name.encode("utf-8", "surrogateescape") + b"\0"
-
-
-def decode(data: bytes, entries: int) -> dict[str, Node]:
-    """Parse a directory. Reject unsafe names, or a total count other than `entries`."""
-    nodes: dict[str, Node] = {}
-    position = 0
+def node_in(row: str | None) -> Node | None:
+    if row is None:
+        return None
     with parsing("a directory"):
-        while position < len(data):
-            letter, mode, size, digest = _ROW.unpack_from(data, position)
-            end = data.index(b"\0", position + _ROW.size)
-            name = paths.decode(data[position + _ROW.size : end])
-            require(name not in ("", ".", "..") and "/" not in name and name not in nodes)
-            require(not paths.is_reserved(name) and (mode <= 0o7777 or mode == _NO_MODE))
-            nodes[name] = Node(_KINDS[letter], None if mode == _NO_MODE else mode, size, digest)
-            entries -= 1 + size * (letter == b"d")
-            position = end + 1
-        require(entries == 0)
-    return nodes
+        node = nodes.decode(row)
+        require(node.kind == "symlink" or (node.kind != "other" and len(node.content) == 32))
+    return node
 
 
-def differences(
-    children: Children,
-    old: Node | None,
-    new: Node | None,
-    within: str,
-    skip: Callable[[str, bool], bool],
-) -> Iterator[Difference]:
-    """Yield each path at, below or above `within` whose nodes differ, parents first.
+def content_in(row: str) -> bytes:
+    """Return the `content` of a row's node, without parsing the rest."""
+    try:
+        return bytes.fromhex(row.split(" ", 3)[2])
+    except (ValueError, IndexError):
+        raise damaged("a directory", "is malformed") from None
 
-    Only directories that differ are read. `skip(path, is_directory)` leaves a path out with all
-    that is below it.
-    """
-    waiting = [("", old, new)]
-    while waiting:
-        directory, old, new = waiting.pop()
-        before = children(old) if old and old.kind == "directory" else {}
-        after = children(new) if new and new.kind == "directory" else {}
-        if paths.is_within(directory, within):
-            names = [*before, *(name for name in after if name not in before)]
-        else:
-            names = [paths.relative(within, directory).partition("/")[0]]
-        for name in names:
-            old, new = before.get(name), after.get(name)
-            if old == new:
-                continue
-            path = child_path(directory, name)
-            kinds = {node.kind == "directory" for node in (old, new) if node}
-            if any(skip(path, is_directory) for is_directory in kinds):
-                continue
-            yield Difference(path, old, new)
-            if True in kinds and not (old and new and old.digest == new.digest):
-                waiting.append((path, old, new))
+
+def rows_of(children: Children, node: Node | None) -> Rows:
+    return children(node) if node is not None and node.kind == "directory" else {}
+
+
+def node_at(children: Children, root: Node | None, path: str) -> Node | None:
+    node = root
+    for name in path.split("/") if path else ():
+        node = node_in(rows_of(children, node).get(name))
+    return node
 
 
 def child_path(directory: str, name: str) -> str:
@@ -125,3 +79,81 @@ def child_path(directory: str, name: str) -> str:
     if len(path) > paths.MAX_PATH_BYTES:
         raise damaged("a directory", "holds a path that is too long")
     return path
+
+
+def differences(
+    children: Children, old: Node | None, new: Node | None, within: str, skip: Skip
+) -> Iterator[tuple[Edit, bool]]:
+    """Yield an edit for each path at, below or above `within` whose rows differ, parents first.
+
+    With each comes whether the path itself changed, and not just its time or what is in it. Only
+    directories that differ are read. `skip(path, is_directory)` leaves out a path and its contents.
+    """
+    renamed = _new_owners(old, new)
+    waiting = [("", old, new)]
+    while waiting:
+        directory, old, new = waiting.pop()
+        before, after = rows_of(children, old), rows_of(children, new)
+        if paths.is_within(directory, within):
+            names = [*before, *(name for name in after if name not in before)]
+        else:
+            names = [paths.relative(within, directory).partition("/")[0]]
+        for name in names:
+            if before.get(name) == after.get(name):
+                continue
+            old, new = node_in(before.get(name)), node_in(after.get(name))
+            path = child_path(directory, name)
+            kinds = {node.kind == "directory" for node in (old, new) if node}
+            if any(skip(path, is_directory) for is_directory in kinds):
+                continue
+            yield Edit(path, old, new), not (old and new and old.same_as(new, renamed))
+            if True in kinds and not (old and new and old.content == new.content):
+                waiting.append((path, old, new))
+
+
+def _new_owners(old: Node | None, new: Node | None) -> dict[object, object]:
+    """Map the old root's owner and group to the new one's, as after the folder has been copied."""
+    before, after = (dict((root and root.attributes.extras) or ()) for root in (old, new))
+    shared = before.keys() & after.keys() & {"owner", "group"}
+    return {(name, before[name]): (name, after[name]) for name in shared}
+
+
+class Editor:
+    """Makes edited copies of stored trees. `made` has the new directories, by digest."""
+
+    def __init__(self, children: Children, made: dict[bytes, Rows]) -> None:
+        self._children = children
+        self.made = made
+
+    def directory(self, like: Node, rows: Rows) -> Node:
+        in_listing_order = sorted(rows, key=lambda name: name + "/" * (rows[name][0] == "d"))
+        rows = {name: rows[name] for name in in_listing_order}
+        self.made[digest := directory_digest(encode(rows))] = rows
+        return Node("directory", count(rows), digest, like.attributes)
+
+    def with_nodes(self, root: Node, wanted: Mapping[str, Node | None]) -> Node:
+        """Return `root` with these nodes at these paths, whose parents it or `wanted` must have.
+
+        A directory without a digest keeps the contents of the directory that is there.
+        """
+        by_directory: dict[str, dict[str, Node | None]] = {"": {}}
+        for path, node in wanted.items():
+            by_directory.setdefault(paths.parent(path), {})[paths.name_of(path)] = node
+            if node is not None and node.kind == "directory" and not node.content:
+                by_directory.setdefault(path, {})
+        for directory in paths.all_ancestors(wanted):
+            by_directory.setdefault(directory, {})
+        for directory in sorted(by_directory, key=len, reverse=True):
+            old = node_at(self._children, root, directory)
+            like = wanted.get(directory, old)
+            if like is None or like.kind != "directory":
+                continue
+            rows = dict(rows_of(self._children, like if like.content else old))
+            for name, node in by_directory[directory].items():
+                if node is None:
+                    rows.pop(name, None)
+                else:
+                    rows[name] = nodes.encode(node)
+            edited = self.directory(like, rows)
+            by_directory[paths.parent(directory)][paths.name_of(directory)] = edited
+        return edited

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from vfs_core.adapter import Adapter
 from vfs_core.errors import AlreadyExistsError, ConflictError, NotFoundError
 from vfs_core.history import storage
-from vfs_core.history.frames import frame, parsing, require, unframe
-from vfs_core.history.undo.records import Header, UndoRecord, is_id
+from vfs_core.history.frames import frame, parsing, require
+from vfs_core.history.undo.records import Header, UndoRecord, fields_in, is_id
 
 DIRECTORY = "keys"
 
@@ -43,16 +43,15 @@ def read(state: Adapter, key: str) -> Claim | None:
     path = f"{DIRECTORY}/{key}"
     if (found := storage.read_if_there(state, path)) is None:
         return None
-    fields = unframe(found[1], path)[0]
     with parsing(path):
+        fields = fields_in(found[1], path)
         require(is_id(fields["id"]))
         return Claim(key, fields["id"], Header.decode(fields["header"]), found[0].version)
 
 
-def take(
-    state: Adapter, key: str, record_id: str, header: Header, replacing: Claim | None
-) -> Claim | None:
-    """Claim `key` and return the claim, or `None` if another recording holds it."""
+def take(state: Adapter, record_id: str, header: Header, replacing: Claim | None) -> Claim | None:
+    """Claim the key in `header` and return the claim, or `None` if another recording holds it."""
+    key = header.key or ""
     options = storage.UPKEEP._replace(
         overwrite=replacing is not None, if_version=replacing and replacing.version
     )

@@ -7,6 +7,7 @@ recording that is wrongly presumed dead fails when it tries to seal, and puts it
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -33,18 +34,22 @@ class Owner(NamedTuple):
 
 @cache
 def this_process() -> Owner:
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink(
-            "/proc/self/ns/pid"
-        )
-    except OSError:
-        boot = ""
-    machine = (
-        sha256(f"{os.uname().nodename} {boot}".encode()).hexdigest()[:16]
-        if os.name == "posix"
-        else ""
-    )
+    # A host name alone is not enough: two machines may have the same one.
+    boot = _boot_id()
+    machine = boot and sha256(f"{os.uname().nodename} {boot}".encode()).hexdigest()[:16]
     return Owner(machine, os.getpid(), os.urandom(8).hex())
+
+
+def _boot_id() -> str:
+    with suppress(OSError):
+        if sys.platform == "darwin":
+            import subprocess
+
+            command = ["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"]
+            return subprocess.run(command, capture_output=True, text=True).stdout
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        return boot + os.readlink("/proc/self/ns/pid")
+    return ""
 
 
 _lock = new_lock()
@@ -83,13 +88,13 @@ def _keep_beating() -> None:
                 beat()
 
 
-def is_running(name: str, owner: Owner, last_heard: Callable[[], float]) -> bool:
+def is_running(name: str, owner: Owner, last_heard: float) -> bool:
     me = this_process()
     if owner.process == me.process:
         return name in _running
     if me.machine and owner.machine == me.machine and not _process_exists(owner.pid):
         return False
-    return time.time() - last_heard() < LEASE_SECONDS
+    return time.time() - last_heard < LEASE_SECONDS
 
 
 def _process_exists(pid: int) -> bool:

@@ -6,18 +6,20 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from vfs_core._support.concurrency import attempts
-from vfs_core.errors import AccessDeniedError, ConflictError, StorageError, VFSError
-from vfs_core.history import clock, storage
+from vfs_core.adapter import Adapter
+from vfs_core.errors import AccessDeniedError, ConflictError, CorruptError, StorageError, VFSError
+from vfs_core.history import clock
 from vfs_core.history.undo import expiry, keys, liveness, records, reversing
-from vfs_core.history.undo.hiding import require_visible, summary
-from vfs_core.history.undo.journal import Journal, seal
+from vfs_core.history.undo.journal import Journal
 from vfs_core.history.undo.keys import AlreadyRecordedError, Claim
+from vfs_core.history.undo.log import UndoLog
 from vfs_core.history.undo.recorder import Recorder
-from vfs_core.history.undo.records import Header, Record, UndoRecord
-from vfs_core.history.undo.reversing import Link
+from vfs_core.history.undo.records import NUMBER_LENGTH, Header, Record, UndoRecord
 from vfs_core.operations.apply import restore
+from vfs_core.operations.edits import Edit
 from vfs_core.operations.files import readers
-from vfs_core.views.stack import Stack
+from vfs_core.operations.landing import ApplyOptions
+from vfs_core.views.tree import Tree
 
 #: Long enough to outlast the lease of a holder that died on another machine.
 _KEY_WAIT_SECONDS = 2 * liveness.LEASE_SECONDS
@@ -25,7 +27,8 @@ _KEY_WAIT_SECONDS = 2 * liveness.LEASE_SECONDS
 
 @contextmanager
 def recording(
-    stack: Stack,
+    tree: Tree,
+    log: UndoLog,
     label: str,
     *,
     key: str | None = None,
@@ -34,68 +37,71 @@ def recording(
     part_of: str | None = None,
     max_bytes: int | None = None,
     key_purpose: str = "caller",
-) -> Iterator[tuple[Stack, Journal]]:
-    """Run a recording. Yield the stack whose changes are recorded, and its journal."""
-    stack.writable_history()
-    expiry.expire_when_due(stack)
-    expires = clock.now() + stack.undo_ttl // clock.MICROSECOND
-    key_name = key and keys.name_of(key, key_purpose)
-    header = Header(label, actor, group, key_name, expires, liveness.this_process())
-    journal, claim = _begin(stack, header, max_bytes)
+) -> Iterator[tuple[Adapter, Journal]]:
+    """Run a recording. Yield the view whose changes are recorded, and its journal."""
+    expiry.expire_when_due(log)
+    now, key_name = clock.now(), key and keys.name_of(key, key_purpose)
+    expires = now + log.ttl // clock.MICROSECOND
+    header = Header(label, actor, group, key_name, expires, liveness.this_process(), now)
+    journal = _begin(tree, log, header, max_bytes)
     journal.part_of = part_of
     try:
         try:
-            yield stack.viewed("recording", files=Recorder(journal), journal=journal), journal
+            yield Recorder(journal), journal
             with journal.lock:
                 journal.is_open = False
             _seal_as_done(journal)
         except BaseException as error:
             with journal.lock:
                 journal.is_open = False
-            _abort(stack, journal, claim, error)
+            _abort(tree, journal, error)
             raise
     finally:
-        liveness.ended(journal.id)
+        journal.on_failure.clear()
+        liveness.ended(journal.token)
 
 
-def _begin(stack: Stack, header: Header, max_bytes: int | None) -> tuple[Journal, Claim | None]:
-    state, stale = stack.history(), None
+def _begin(tree: Tree, log: UndoLog, header: Header, max_bytes: int | None) -> Journal:
+    stale = None
     for _ in attempts(_KEY_WAIT_SECONDS):
-        # A new journal per attempt, so that its id is later than any record that it waited for.
-        journal = Journal(stack.files, state, header, max_bytes)
-        liveness.started(journal.id, journal.beat)
+        journal = Journal(tree.files, log, header, max_bytes)
+        liveness.started(journal.token, journal.beat)
         if header.key is None:
-            return journal, None
-        claim = None
+            return journal
         try:
-            claim = keys.take(state, header.key, journal.id, header, stale)
+            journal.claim = keys.take(log.state, journal.planned_id, header, stale)
         finally:
-            if claim is None:
-                liveness.ended(journal.id)
-        if claim is not None:
-            return journal, claim
-        stale = _wait_for_key(stack, header.key)
+            if journal.claim is None:
+                liveness.ended(journal.token)
+        if journal.claim is not None:
+            return journal
+        stale = _wait_for_key(tree, log, header.key)
+        header = header._replace(began=clock.now())
     raise ConflictError("other recordings kept taking this key")
 
 
-def _wait_for_key(stack: Stack, key: str) -> Claim | None:
+def _wait_for_key(tree: Tree, log: UndoLog, key: str) -> Claim | None:
     """Wait until `key` is free, and return the stale claim to replace, if there is one."""
-    state = stack.history()
     for _ in attempts(_KEY_WAIT_SECONDS):
-        if (claim := keys.read(state, key)) is None:
+        if (claim := keys.read(log.state, key)) is None:
             return None
-        holder = records.read(state, claim.record_id, claim.header)
-        assert holder is not None
+        if claim.header.expires <= clock.now() and not _is_running(claim):
+            return claim
+        if (holder := log.read(claim.record_id)) is None:
+            # The holder has changed nothing so far. If it is dead, make sure that it never will.
+            if not _is_running(claim) and _cannot_begin(log, claim):
+                return claim
+            continue
         if holder.outcome == "open":
             continue
         if holder.outcome == "put back" or holder.is_expired:
             return claim
         if holder.outcome == "done":
-            require_visible(stack, holder)
+            holder.require_visible(tree.hidden)
             error = AlreadyRecordedError()
-            error.record, error.result = summary(stack, holder), holder.result
+            error.record, error.result = holder.summary(tree.hidden), holder.result
             raise error
-        if (overtaken := _recover(stack, holder)[1]) is None:
+        if (overtaken := _recover(tree, log, holder)[1]) is None:
             continue
         if overtaken:
             reason = "an earlier try with this key was cut short, and may have changed this"
@@ -104,11 +110,23 @@ def _wait_for_key(stack: Stack, key: str) -> Claim | None:
     raise ConflictError("another recording with this key is still running")
 
 
+def _is_running(claim: Claim) -> bool:
+    header = claim.header
+    return liveness.is_running(claim.record_id[NUMBER_LENGTH:], header.owner, header.began / 1e6)
+
+
+def _cannot_begin(log: UndoLog, claim: Claim) -> bool:
+    if not records.number_of(claim.record_id):
+        return log.seal(Record(claim.record_id, claim.header, "put back"))
+    return log.spend_number(claim.record_id) or log.read(claim.record_id) is None
+
+
 def _seal_as_done(journal: Journal) -> None:
+    name = journal.id
     try:
-        is_first = seal(journal.state, journal.record("done"))
+        is_first = journal.log.seal(journal.record("done"))
     except VFSError:
-        sealed = records.read_sealed(journal.state, journal.id)
+        sealed = journal.log.read_sealed(name)
         if sealed is None or sealed.outcome != "done":
             raise
     else:
@@ -116,24 +134,30 @@ def _seal_as_done(journal: Journal) -> None:
             raise ConflictError("the recording was silent for so long that it was taken for dead")
 
 
-def _abort(stack: Stack, journal: Journal, claim: Claim | None, error: BaseException) -> None:
+def _abort(tree: Tree, journal: Journal, error: BaseException) -> None:
     """Put back a failed recording. If that cannot be done, raise in place of `error`."""
-    state = journal.state
-    with _reporting_failure(error):
-        # Without transitions there is nothing to put back, so do not touch a failing store.
-        sealed = records.read_sealed(state, journal.id) if journal.transitions else None
-        if sealed is not None and sealed.outcome == "done":
-            return  # Its seal landed after all, so its changes must stay.
-        stuck = _abort_after_takeover(stack, journal, sealed) if sealed else _put_back(journal)
+    log, is_done = journal.log, False
+    try:
+        with _reporting_failure(error):
+            # Without edits there is nothing to put back, so do not touch a failing store.
+            sealed = log.read_sealed(journal.id) if journal.edits else None
+            if is_done := sealed is not None and sealed.outcome == "done":
+                return  # Its seal landed after all, so its changes must stay.
+            stuck = _abort_after_takeover(tree, journal, sealed) if sealed else _put_back(journal)
+    finally:
+        for callback in () if is_done else reversed(journal.on_failure):
+            callback()
     # The files are final. A failure from here on only leaves a record with nothing to undo.
     with suppress(VFSError):
         if stuck:
-            seal(state, journal.record("interrupted"))
+            log.seal(journal.record("interrupted"))
         elif sealed is None:
-            if journal.written and seal(state, journal.record("put back")):
-                storage.remove(state, journal.written)
-            if claim is not None:
-                keys.release(state, claim)
+            # Discard first: other records borrow from the parts of a sealed one.
+            if journal.written:
+                journal.discard_parts()
+                log.seal(journal.record("put back"))
+            if journal.claim is not None:
+                keys.release(log.state, journal.claim)
     if stuck:
         reason = "the recording failed, and someone else has since changed what it wrote"
         raise ConflictError(reason, paths=stuck) from error
@@ -155,103 +179,95 @@ def _reporting_failure(error: BaseException) -> Iterator[None]:
         raise error from None
 
 
-def _abort_after_takeover(stack: Stack, journal: Journal, sealed: Record) -> Sequence[str]:
+def _abort_after_takeover(tree: Tree, journal: Journal, sealed: Record) -> Sequence[str]:
     """Put back a recording that another process presumed dead and sealed.
 
-    The sealed transitions go through `_recover`, which runs only once: the other process may
-    already have put them back and made the same changes again.
+    The sealed edits go through `_recover`, which runs only once: the other process may already have
+    put them back and made the same changes again.
     """
-    known = {each._replace(uncertain=True) for each in sealed.transitions}
-    unknown = {
-        n for n, each in journal.transitions.items() if each._replace(uncertain=True) not in known
-    }
-    return [*_put_back(journal, unknown), *(_recover(stack, sealed)[1] or ())]
+
+    def gist(edit: Edit) -> object:
+        return edit.path, edit.moved_from, *(node and node[:3] for node in edit[1:3])
+
+    known = set(map(gist, sealed.edits))
+    unknown = {number for number, edit in journal.edits.items() if gist(edit) not in known}
+    return [*_put_back(journal, unknown), *(_recover(tree, journal.log, sealed)[1] or ())]
 
 
 def _put_back(journal: Journal, numbers: Container[int] | None = None) -> list[str]:
-    """Reverse all transitions, or those in `numbers`. Return the paths that could not be."""
-    mine = {n: each for n, each in journal.transitions.items() if numbers is None or n in numbers}
+    """Reverse all edits, or those in `numbers`. Return the paths that could not be."""
+    mine = {n: edit for n, edit in journal.edits.items() if numbers is None or n in numbers}
+    record = journal.record("interrupted")._replace(edits=list(mine.values()))
+    options = ApplyOptions(quota_exempt=True, workers=readers(journal.log.state))
     for _ in attempts(5):
-        links = (Link(journal.id, each) for each in mine.values())
-        reversal = reversing.plan(journal.files, journal.state, links)
+        reversal = reversing.plan(journal.files, journal.log, [record], putting_back=True)
         try:
-            restore(
-                journal.files,
-                reversal.steps,
-                quota_exempt=True,
-                workers=readers(journal.state),
-                on_written=journal.restored.append,
-            )
+            restore(journal.files, reversal.edits, options)
         except ConflictError:
+            # Some may have been reversed already.
+            record = record._replace(edits=[e._replace(uncertain=True) for e in record.edits])
             continue
         stuck = set(reversal.overtaken)
-        for number, transition in mine.items():
-            if transition.path not in stuck:
+        for number, edit in mine.items():
+            if stuck.isdisjoint(records.touched(edit)):
                 journal.void(number)
         return sorted(stuck)
-    return sorted({each.path for each in mine.values()})
+    return sorted({edit.path for edit in mine.values()})
 
 
 @contextmanager
 def joined(
-    stack: Stack, label: str, *, actor: str | None = None, group: str | None = None
-) -> Iterator[tuple[Stack, Journal]]:
-    """Join the recording that `stack` is in, or start one. If the block raises, put it back."""
-    journal = stack.journal
-    if not isinstance(journal, Journal):
-        with recording(stack, label, actor=actor, group=group) as own:
+    tree: Tree,
+    log: UndoLog,
+    journal: Journal | None,
+    label: str,
+    *,
+    actor: str | None = None,
+    group: str | None = None,
+) -> Iterator[tuple[Adapter, Journal]]:
+    """Join the recording that `tree` is in, or start one. If the block raises, put it back."""
+    if journal is None:
+        with recording(tree, log, label, actor=actor, group=group) as own:
             yield own
         return
-    stack.writable_history()
     with journal.section() as numbers:
         try:
-            yield stack, journal
+            yield tree.files, journal
         except BaseException as error:
             with journal.lock, _reporting_failure(error):
                 _put_back(journal, numbers)
             raise
 
 
-def fenced(stack: Stack, record: Record) -> Record:
-    """Seal an interrupted record so that its owner cannot finish it. Return what is sealed."""
-    state = stack.history()
-    return record if seal(state, record) else records.read_sealed(state, record.id) or record
-
-
-def _recover(stack: Stack, record: Record) -> tuple[bool, Sequence[str] | None]:
+def _recover(tree: Tree, log: UndoLog, record: Record) -> tuple[bool, Sequence[str] | None]:
     """Put back an interrupted record. Only one of any number of callers does the work.
 
     Return whether this call did it, and the paths that others had changed by then. The paths are
     `None` if the recording turned out to have ended by itself.
     """
-    require_visible(stack, record)
-    record = fenced(stack, record)
+    record.require_visible(tree.hidden)
+    record = log.fenced(record)
     if record.outcome != "interrupted":
         return False, None
-    if not record.transitions:
+    if not record.edits:
         return False, []
     label, actor, group = record.header[:3]
     try:
         with recording(
-            stack,
+            tree,
+            log,
             f"recover: {label}",
             key=record.id,
             actor=actor,
             group=group,
             key_purpose="recover",
         ) as (tracked, journal):
-            if any(
-                each.undone
-                for each in records.current(journal.state, group)
-                if each.id == record.id
-            ):
+            if any(each.undone for each in log.current(group) if each.id == record.id):
                 return False, []
-            links = (Link(record.id, each) for each in record.transitions)
-            reversal = reversing.plan(stack.files, journal.state, links)
+            reversal = reversing.plan(tree.files, log, [record], putting_back=True)
             journal.quota_exempt = True
-            restore(
-                tracked.files, reversal.steps, quota_exempt=True, workers=readers(journal.state)
-            )
+            options = ApplyOptions(quota_exempt=True, workers=readers(log.state))
+            restore(tracked, reversal.edits, options)
             journal.undoes.append(record.id)
             journal.result = reversal.overtaken
     except AlreadyRecordedError as done:
@@ -259,11 +275,10 @@ def _recover(stack: Stack, record: Record) -> tuple[bool, Sequence[str] | None]:
     return True, reversal.overtaken
 
 
-def recover(stack: Stack) -> list[UndoRecord]:
-    state = stack.writable_history()
+def recover(tree: Tree, log: UndoLog) -> list[UndoRecord]:
     recovered = []
-    for record in [e for e in records.current(state) if e.outcome != "done" and not e.undone]:
-        with suppress(AccessDeniedError):
-            if _recover(stack, record)[0]:
-                recovered.append(summary(stack, record))
+    for record in [each for each in log.current() if each.outcome != "done" and not each.undone]:
+        with suppress(AccessDeniedError, CorruptError):
+            if _recover(tree, log, record)[0]:
+                recovered.append(record.summary(tree.hidden))
     return recovered

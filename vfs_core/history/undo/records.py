@@ -1,49 +1,36 @@
-"""Undo records as they are stored: their ids, and finding and reading them.
+"""Undo records: their ids, and how their parts are encoded.
 
-A record is a few files named after its id: numbered steps, each written before the changes that it
-lists, and an `end` that seals it. Ids sort newest first.
+A record has a number, which it takes by creating its first step, so the numbers are in the order in
+which records began to change things. Each step is written before the changes that it lists, and an
+`end` seals the record. Names sort newest first.
 """
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from hashlib import sha256
-from itertools import groupby, takewhile
 from typing import Any, NamedTuple
 
-from vfs_core._support.concurrency import in_parallel
-from vfs_core.adapter import Adapter, ScanOptions
-from vfs_core.entries import Entry
-from vfs_core.errors import ABSENT, IsDirectoryError
-from vfs_core.history import clock, storage
-from vfs_core.history.frames import (
-    damaged,
-    frame,
-    natural,
-    optional,
-    parsing,
-    require,
-    typed,
-    unframe,
-)
-from vfs_core.history.undo import liveness
+from vfs_core import paths
+from vfs_core.errors import AccessDeniedError
+from vfs_core.history import clock, migration, nodes
+from vfs_core.history.frames import natural, optional, require, typed, unframe
 from vfs_core.history.undo.liveness import Owner
-from vfs_core.history.undo.states import State, Transition
-from vfs_core.operations import files
-from vfs_core.operations.apply import SMALL_FILE
+from vfs_core.operations.edits import Edit, Node
+from vfs_core.views.rules import Rules
 
 DIRECTORY = "undo"
-END, BEAT = "end", "beat"
-ID_LENGTH = 28
+FIRST, END, BEAT = "0", "end", "beat"
+ID_LENGTH, NUMBER_LENGTH = 28, 13
 is_id = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}").fullmatch
 is_key_name = re.compile("[0-9a-f]{64}").fullmatch
-_LAST_MOMENT = 16**13 - 1
-#: Ids that share this many characters, about an hour's worth, share a directory.
-_SHARD_LENGTH = 5
+_is_usable = re.compile(
+    r"packs/[0-9a-f]{32}|undo/[0-9a-f]{11}/[0-9a-f]{13}\.[0-9]+(\.data)?"
+).fullmatch
+_LAST_NUMBER = 16**12 - 1
 
 
 class UndoRecord(NamedTuple):
@@ -53,7 +40,7 @@ class UndoRecord(NamedTuple):
         id: The id to pass to `Filesystem.undo`.
         label: The label given to `recording`.
         actor: Who made the change, if that was given.
-        timestamp: When the recording began, in UTC.
+        timestamp: When the recording began, in UTC, by its own machine's clock.
         paths: The changed paths that the view can see, sorted. A directory is listed only if
             nothing in it is.
         undoes: The ids of the records that it reversed, if it is an undo.
@@ -75,16 +62,18 @@ class UndoRecord(NamedTuple):
     part_of: str | None = None
 
 
-def new_id(group: str | None) -> str:
-    return moment_prefix(clock.now()) + group_tag(group) + os.urandom(4).hex()[:7]
+def id_of(number: int, token: str) -> str:
+    return f"{_LAST_NUMBER - number:013x}{token}"
 
 
-def moment_prefix(moment: int) -> str:
-    return f"{_LAST_MOMENT - max(moment, 0):013x}"
+def new_token(group: str | None) -> str:
+    """Return the part of an id that follows its number."""
+    return group_tag(group) + os.urandom(4).hex()[:7]
 
 
-def moment_of(name: str) -> int:
-    return _LAST_MOMENT - int(name[:13], 16)
+def number_of(name: str) -> int:
+    """Return the number in a record's id, or in the name of one of its parts. Format 1 has 0."""
+    return 0 if migration.is_record_id(name) else _LAST_NUMBER - int(name[:NUMBER_LENGTH], 16)
 
 
 def group_tag(group: str | None) -> str:
@@ -92,12 +81,18 @@ def group_tag(group: str | None) -> str:
     return sha256((group or "").encode("utf-8", "surrogatepass")).hexdigest()[:8]
 
 
+def stem_of(name: str) -> str:
+    """Return what the names of all of a record's parts begin with."""
+    return name[: ID_LENGTH if migration.is_record_id(name) else NUMBER_LENGTH]
+
+
 def shard_of(name: str) -> str:
-    return f"{DIRECTORY}/{name[:_SHARD_LENGTH]}"
+    """Return a record's directory, which it shares with up to 255 others."""
+    return f"{DIRECTORY}/{name[: 5 if migration.is_record_id(name) else 11]}"
 
 
 def part_path(name: str, part: str) -> str:
-    return f"{shard_of(name)}/{name}.{part}"
+    return f"{shard_of(name)}/{name if part == END else stem_of(name)}.{part}"
 
 
 class Header(NamedTuple):
@@ -110,11 +105,13 @@ class Header(NamedTuple):
     key: str | None
     expires: int
     owner: Owner
+    began: int
 
     @classmethod
     def decode(cls, fields: Any) -> Header:
-        label, actor, group, key, expires, (machine, pid, process) = fields
+        label, actor, group, key, expires, (machine, pid, process), began = fields
         require((key is None or is_key_name(key)) and natural(pid) > 0)
+        clock.to_datetime(natural(began))
         return cls(
             typed(label, str),
             optional(actor, str),
@@ -122,7 +119,62 @@ class Header(NamedTuple):
             key,
             natural(expires),
             Owner(typed(machine, str), pid, typed(process, str)),
+            began,
         )
+
+
+def encode_edits(edits: Iterable[Edit]) -> list[Any]:
+    def row(node: Node | None) -> str | None:
+        return node and nodes.encode(node)
+
+    return [
+        (path, row(before), row(after), moved_from, row(appended), uncertain, saved)
+        for path, before, after, moved_from, appended, uncertain, saved in edits
+    ]
+
+
+def decode_edits(encoded: Any) -> Iterator[Edit]:
+    for path, before, after, moved_from, appended, uncertain, saved in typed(encoded, list):
+        old, new, added = (
+            None if e is None else nodes.decode(e) for e in (before, after, appended)
+        )
+        for each in (path, path if moved_from is None else moved_from):
+            require(paths.normalize(typed(each, str)) == each)
+        require(new or moved_from is None)
+        require(not added or (old and new and old.size + added.size == new.size))
+        yield Edit(path, old, new, moved_from, added, typed(uncertain, bool), typed(saved, bool))
+
+
+def decode_uses(encoded: Any) -> list[str]:
+    require(all(map(_is_usable, typed(encoded, list))))
+    return list(encoded)
+
+
+def fields_in(data: bytes, path: str, name: str | None = None) -> dict[str, Any]:
+    """Return the header of a step, a seal or a claim, in the current format. Call it in `parsing`."""
+    version, fields, _ = unframe(data, path)
+    return migration.record_fields(name or fields["id"], fields) if version == 1 else fields
+
+
+def saved_nodes(edit: Edit) -> Iterator[Node]:
+    """Yield the files of `edit` whose bytes the record has."""
+    node = edit.after if edit.moved_from else edit.before
+    if edit.saved and node is not None and node.kind == "file":
+        yield node
+    if edit.appended is not None:
+        yield edit.appended
+
+
+def touched(edit: Edit) -> tuple[str, ...]:
+    return (edit.path,) if edit.moved_from is None else (edit.moved_from, edit.path)
+
+
+def is_matched(rules: Rules, edit: Edit) -> bool:
+    kinds = {node.kind == "directory" for node in (edit.before, edit.after) if node}
+    return any(
+        rules.mentions(path) and any(rules.matches(path, each) for each in kinds)
+        for path in touched(edit)
+    )
 
 
 class Record(NamedTuple):
@@ -130,164 +182,64 @@ class Record(NamedTuple):
     header: Header
     #: "done", "interrupted" or "put back" once sealed; "open" until then.
     outcome: str
-    transitions: Sequence[Transition] = ()
+    edits: Sequence[Edit] = ()
     undoes: Sequence[str] = ()
     result: Any = None
     part_of: str | None = None
-    #: Not stored: `current` works it out from the newer records.
+    #: The files that hold its saved bytes: its own parts, other records', and packs of the log.
+    uses: Sequence[str] = ()
+    #: In format 1: the part and the offset of each saved file, by its id in hex.
+    saved_at: Mapping[str, tuple[str, int]] = {}
+    #: Not stored: `UndoLog.current` works it out from the newer records.
     undone: bool = False
 
     @property
     def is_expired(self) -> bool:
         return self.header.expires <= clock.now()
 
-    def encode(self) -> bytes:
-        return frame({name: value for name, value in self._asdict().items() if name != "undone"})
+    def fields(self) -> dict[str, Any]:
+        fields = self._asdict() | {"edits": encode_edits(self.edits)}
+        del fields["undone"]
+        return fields
 
-    def summary(self, shown: Iterable[str]) -> UndoRecord:
-        named = set(shown)
+    @classmethod
+    def decode(cls, fields: dict[str, Any]) -> Record:
+        require(is_id(fields["id"]) and fields["outcome"] in ("done", "interrupted", "put back"))
+        return cls(
+            fields["id"],
+            Header.decode(fields["header"]),
+            fields["outcome"],
+            list(decode_edits(fields["edits"])),
+            [typed(each, str) for each in fields["undoes"]],
+            fields["result"],
+            optional(fields["part_of"], str),
+            decode_uses(fields["uses"]),
+            typed(fields["saved_at"], dict),
+        )
+
+    def require_visible(self, hidden: Rules) -> None:
+        if hidden and any(is_matched(hidden, edit) for edit in self.edits):
+            raise AccessDeniedError("the record changed something that this view cannot reach")
+
+    def summary(self, hidden: Rules) -> UndoRecord:
+        shown = [edit for edit in self.edits if not (hidden and is_matched(hidden, edit))]
+        named = {path for edit in shown for path in touched(edit)}
         named -= {path.rpartition("/")[0] for path in named} - {
-            each.path for each in self.transitions if not _is_about_a_directory(each)
+            path
+            for edit in shown
+            if any(node.kind != "directory" for node in (edit.before, edit.after) if node)
+            for path in touched(edit)
         }
         label, actor, group = self.header[:3]
-        when = clock.to_datetime(moment_of(self.id))
-        stopped = self.outcome != "done"
         return UndoRecord(
             self.id,
             label,
             actor,
-            when,
+            clock.to_datetime(self.header.began),
             tuple(sorted(named)),
             tuple(self.undoes),
-            stopped,
+            self.outcome != "done",
             group,
             self.undone,
             self.part_of,
         )
-
-
-def _is_about_a_directory(transition: Transition) -> bool:
-    return all(each.kind == "directory" for each in (transition.before, transition.after) if each)
-
-
-def _part_of(fields: dict[str, Any]) -> str | None:
-    if "part_of" in fields:
-        return optional(fields["part_of"], str)
-    # Version 0.1.0 had no such field, and wrote the id at the end of an action's label.
-    released = re.fullmatch(r"[\w-]+, part of ([0-9a-f]{28})", fields["header"][0])
-    return released[1] if released else None
-
-
-def read_sealed(state: Adapter, name: str) -> Record | None:
-    path = part_path(name, END)
-    if (found := storage.read_if_there(state, path)) is None:
-        return None
-    fields = unframe(found[1], path)[0]
-    with parsing(path):
-        require(fields["id"] == name and fields["outcome"] in ("done", "interrupted", "put back"))
-        return Record(
-            name,
-            Header.decode(fields["header"]),
-            fields["outcome"],
-            [Transition.decode(each) for each in fields["transitions"]],
-            [typed(each, str) for each in fields["undoes"]],
-            fields["result"],
-            _part_of(fields),
-        )
-
-
-def read(state: Adapter, name: str, header: Header | None = None) -> Record | None:
-    """Read a record, sealed or not. Unsealed, it is "open" while it runs, then "interrupted".
-
-    `header` is used for a recording that has claimed a key but not yet written a step.
-    """
-    if sealed := read_sealed(state, name):
-        return sealed
-    parts = {e.name[ID_LENGTH + 1 :]: e for e in _parts_in_shard(state, name)}
-    numbered: dict[int, Transition] = {}
-    part_of = None
-    for number in sorted(int(part) for part in parts if re.fullmatch("[0-9]{1,12}", part)):
-        path = part_path(name, str(number))
-        if (found := storage.read_if_there(state, path)) is None:
-            continue
-        fields = unframe(found[1], path)[0]
-        with parsing(path):
-            header, part_of = Header.decode(fields["header"]), _part_of(fields)
-            for index, each in enumerate(fields["transitions"], natural(fields["first"])):
-                numbered[index] = Transition.decode(each)._replace(uncertain=True)
-            for index in fields["void"]:
-                numbered.pop(natural(index), None)
-    if header is None:
-        return None
-
-    def last_heard() -> float:
-        return max([moment_of(name) / 1e6, *(entry.mtime or 0 for entry in parts.values())])
-
-    if liveness.is_running(name, header.owner, last_heard):
-        return Record(name, header, "open")
-    # The owner may have sealed or written another step after the listing, just before it ended.
-    if (
-        parts.keys() != {e.name[ID_LENGTH + 1 :] for e in _parts_in_shard(state, name)}
-        or END in parts
-    ):
-        return read_sealed(state, name) or Record(name, header, "open")
-    return Record(name, header, "interrupted", list(numbered.values()), part_of=part_of)
-
-
-def _parts_in_shard(state: Adapter, name: str) -> list[Entry]:
-    start = part_path(name, "")
-    with suppress(*ABSENT):
-        entries = state.scan(shard_of(name), ScanOptions(recursive=False, after=start))
-        return list(takewhile(lambda entry: entry.path.startswith(start), entries))
-    return []
-
-
-def stored(state: Adapter, older_than: int | None = None) -> Iterator[tuple[str, list[str]]]:
-    """Yield the id of each record with the paths of its parts, newest first."""
-    after = None
-    if older_than is not None:
-        prefix = moment_prefix(older_than)
-        after = f"{shard_of(prefix)}/{prefix}"
-    with suppress(*ABSENT):
-        entries = state.scan(DIRECTORY, ScanOptions(after=after, details=False))
-        parts = (entry.path for entry in entries if entry.kind == "file")
-        start = len(shard_of("0" * ID_LENGTH)) + 1
-        for name, found in groupby(parts, lambda path: path[start : start + ID_LENGTH]):
-            if is_id(name):
-                yield name, list(found)
-
-
-def current(state: Adapter, group: str | None = None, at_once: int = 1000) -> Iterator[Record]:
-    """Yield every record that can be undone, newest first."""
-    tag = group_tag(group)
-    names = (name for name, _ in stored(state) if group is None or name[13:21] == tag)
-    undone: set[str] = set()
-    workers = min(files.readers(state), at_once)
-    for record in in_parallel(lambda name: read(state, name), names, workers):
-        if record is None or record.outcome not in ("done", "interrupted") or record.is_expired:
-            continue
-        if group is None or record.header.group == group:
-            if record.id not in undone:
-                undone.update(record.undoes)
-            yield record._replace(undone=record.id in undone)
-
-
-def saved_content(state: Adapter, name: str, saved: State) -> Iterator[bytes]:
-    """Yield a saved file's chunks. A bad checksum raises before a write of them can publish."""
-    if saved.saved is None:
-        raise damaged(part_path(name, END), "lacks a file's earlier bytes")
-    path, offset = part_path(name, saved.saved[0]), saved.saved[1]
-    chunks: Iterable[bytes]
-    try:
-        if saved.size <= SMALL_FILE:
-            chunks = [state.read(path, offset, saved.size)[1]]
-        else:
-            chunks = files.stream(*state.open(path), offset=offset, length=saved.size)
-    except (*ABSENT, IsDirectoryError):
-        raise damaged(path, "is missing") from None
-    hasher = sha256()
-    for chunk in chunks:
-        hasher.update(chunk)
-        yield chunk
-    if hasher.hexdigest() != saved.content:
-        raise damaged(path, "fails its checksum")

@@ -1,31 +1,30 @@
-"""Saving what is at a path, just before a recording changes it."""
+"""Looking at paths, and saving what they hold, just before a recording changes them."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Callable
-from hashlib import sha256
-from typing import BinaryIO, NamedTuple, cast
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import BinaryIO, cast
 
-from vfs_core._support.readers import read_fully
-from vfs_core.adapter import LinkMet
-from vfs_core.entries import Entry
-from vfs_core.errors import NotFoundError
+from vfs_core import paths
+from vfs_core._support.concurrency import in_parallel
+from vfs_core.adapter import LinkMet, find
+from vfs_core.entries import Attributes, Entry
+from vfs_core.errors import ABSENT, AccessDeniedError, NotDirectoryError, NotFoundError
 from vfs_core.history.undo.journal import Journal
-from vfs_core.history.undo.states import State
 from vfs_core.operations import files
-from vfs_core.operations.apply import SMALL_FILE
+from vfs_core.operations.edits import SMALL_FILE, Edit, Node, whole_if_small
 
-
-class Saved(NamedTuple):
-    """The saved state of a path. `data` is a small file's bytes, to be stored in the next step."""
-
-    entry: Entry | None = None
-    state: State | None = None
-    data: bytes | None = None
+#: A move or an append destroys nothing, so it saves no copy, unless that is at most this large. With
+#: a copy, `force` can undo it even after someone has replaced the file.
+KEPT_ANYWAY = 16 * 1024
+_MOST_FILES_KEPT = 16
 
 
 class Saver:
+    """Each method returns edits that have their `before`, with its bytes saved in the journal."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._store = journal.files
@@ -43,34 +42,87 @@ class Saver:
         if_version: str | None = None,
         quota_exempt: bool = False,
         check: Callable[[Entry | None], None] = lambda found: None,
-    ) -> Saved:
+    ) -> Edit:
         """Save the file or link at `path`, unless `check` refuses the change by raising."""
         try:
             entry, reader = self._open(path, if_version)
         except NotFoundError:
             check(None)
-            return Saved()
+            return Edit(path, None, None)
         except LinkMet as signal:
             if signal.link != path:
                 raise
             check(entry := self._store.stat(path))
-            return Saved(entry, State("symlink", self._store.read_link(path)))
+            return Edit(path, Node.in_full(self._store, entry), None)
         with reader:
             check(entry)
-            visibility = files.visibility_to_restate(self._store, path)
-            state = State("file", "", entry.size, entry.mode, visibility, entry.content_type)
-            if digest := self._journal.digest_if_own(entry):
+            node = Node.in_full(self._store, entry)
+            if content := self._journal.content_if_own(entry):
                 # This recording wrote these bytes, and an undo restores the ones before them.
-                return Saved(entry, state._replace(content=digest))
+                return Edit(path, node._replace(content=content), None)
             self._journal.require_room(entry.size, path)
-            if entry.size > SMALL_FILE:
-                chunks = files.stream(entry, reader)
-                return Saved(entry, self._journal.save_large(state, chunks, quota_exempt))
-            data = read_fully(reader, entry.size)
-        return Saved(entry, state._replace(content=sha256(data).hexdigest(), size=len(data)), data)
+            data = whole_if_small(entry.size, files.stream(entry, reader))
+            content, size = self._journal.save(data, entry.size, quota_exempt)
+        return Edit(path, node._replace(content=content, size=size), None, saved=True)
 
     def _open(self, path: str, if_version: str | None) -> tuple[Entry, BinaryIO]:
         recent = self._last_read
         if recent is not None and (recent[0].path, recent[0].version) == (path, if_version):
             return recent[0], cast(BinaryIO, io.BytesIO(recent[1]))
         return self._store.open(path)
+
+    def directory(self, entry: Entry) -> Node:
+        with suppress(*ABSENT, AccessDeniedError):
+            return Node.in_full(self._store, entry)
+        return Node.of(entry)
+
+    def moves(self, contents: Sequence[Entry], dst: str) -> list[Edit]:
+        """Return the edits that move `contents`, a tree and all that is in it, to `dst`."""
+        sizes = [entry.size for entry in contents if entry.kind == "file"]
+        is_small = sum(sizes) <= KEPT_ANYWAY and len(sizes) <= _MOST_FILES_KEPT
+        # On a remote store the server copies, and nothing is downloaded.
+        keeps = is_small and not self._store.supports("remote", dst)
+        edits = []
+        for entry in contents:
+            node, is_saved = Node(entry.kind, entry.size, b"", Attributes(entry.mode)), False
+            if entry.kind == "symlink":
+                node = Node.in_full(self._store, entry)
+            elif entry.kind == "file" and keeps:
+                with suppress(AccessDeniedError):
+                    opened, data = self._store.read(entry.path)
+                    content, size = self._journal.save(data, len(data), True)
+                    node, is_saved = (
+                        Node("file", size, content, self._store.attributes(opened)),
+                        True,
+                    )
+            path = paths.rebase(entry.path, contents[0].path, dst)
+            edits.append(Edit(path, None, node, entry.path, saved=is_saved))
+        return edits
+
+    def missing_parents(self, edits: Sequence[Edit]) -> list[str]:
+        """Return the directories that `edits` will create on their way, if the store records any.
+
+        Raise if a file is in the way, which a plain write on S3 would not notice.
+        """
+        store, missing = self._store, list[str]()
+        known = {edit.path: edit.after for edit in edits}
+        new = [edit.path for edit in edits if edit.before is None and edit.after is not None]
+        level = {paths.parent(path): path for path in new}
+        while asked := [path for path in level if path and path not in known]:
+            found = in_parallel(lambda path: find(store, path), asked, files.readers(store))
+            known.update((p, Node.or_none(e)) for p, e in zip(asked, found, strict=True))
+            missing += (path for path in asked if known[path] is None)
+            level |= {paths.parent(path): level[path] for path in asked if known[path] is None}
+        for parent, path in level.items():
+            if (node := known.get(parent)) is not None and node.kind == "file":
+                raise NotDirectoryError(path=path)
+        return sorted(path for path in missing if not store.supports("implicit_directories", path))
+
+    def as_landed(self, edit: Edit, result: object) -> Edit:
+        """Return `edit` with the access that it really left, so that undo can tell if that changes."""
+        if isinstance(result, Entry) and edit.after and result.mode is not None and edit.before:
+            with suppress(*ABSENT, AccessDeniedError):
+                return edit._replace(
+                    after=edit.after._replace(attributes=self._store.attributes(result))
+                )
+        return edit

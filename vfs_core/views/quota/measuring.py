@@ -13,7 +13,9 @@ from vfs_core.views.quota.count import DIRECTORY
 
 #: Matches the paths in a history that are not part of its size: the counts, those of its scopes,
 #: and the two files that writing a count creates in an empty history.
-is_bookkeeping = re.compile(rf"(scopes/[^/]+/)*{DIRECTORY}(/|\Z)|(format|\.gitignore)\Z").match
+is_bookkeeping = re.compile(
+    rf"(scopes/[^/]+/)*{DIRECTORY}(/|\Z)|(reserve|format|\.gitignore)\Z"
+).match
 
 
 def measure(store: Adapter) -> tuple[int, int]:

@@ -4,33 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Any, NamedTuple, cast, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
 
-from vfs_core import paths
+from vfs_core import history, paths
 from vfs_core.adapter import Adapter, Capability, overlap
 from vfs_core.errors import AccessDeniedError, ConfigError, UnsupportedError
+from vfs_core.history.cache import Cache
+from vfs_core.history.history import BACKUPS, History
 from vfs_core.patterns import VERSION_CONTROL
 from vfs_core.views.guard import Guard
-from vfs_core.views.protocol import require_readable
 from vfs_core.views.quota import limit_files, limit_history
 from vfs_core.views.router import Route, Router
 from vfs_core.views.rules import NO_RULES, Rule, Rules
 from vfs_core.views.state import StateDirectory
+from vfs_core.views.tree import Tree
+
+if TYPE_CHECKING:
+    from vfs_core.history import Journal, RevisionName
 
 DEFAULT_EXCLUDED = ("node_modules/", ".venv/", "__pycache__/")
 #: The subdirectory used in a `history=` store, so that erasing history deletes nothing else there.
 SEPARATE_STATE_DIRECTORY = "vfs-history"
-SCOPES = "scopes"
-#: The private directory that holds copies of files under their own paths, so hiding applies there.
-BACKUPS = "fsspec"
 _CAPABILITIES = get_args(Capability)
-
-
-class Cache(dict[str, Any]):
-    """What this process has read from one history. It is pickled as empty."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Cache, ()
 
 
 class Stack(NamedTuple):
@@ -44,10 +39,7 @@ class Stack(NamedTuple):
         cache: What has been read from `state`.
         description: The text of the filesystem's `repr`.
         undo_ttl: How long undo records are kept.
-        excluded: What revisions leave out, besides what is hidden.
-        hidden: What `files` hides. History and `mirror` must not take it for deleted.
-        protected: What `files` refuses to change. `rollback`, `mirror` and `clear` skip it.
-        unknown: In a revision, the paths that it left out. Their absence is not a deletion.
+        excluded, hidden, protected, unknown: As for `Tree`.
         journal: The journal of the recording that `files` passes through, if it writes to `state`.
     """
 
@@ -60,7 +52,7 @@ class Stack(NamedTuple):
     hidden: Rules = NO_RULES
     protected: Rules = NO_RULES
     unknown: Rules = NO_RULES
-    journal: object | None = None
+    journal: Journal | None = None
 
     def supports(self, name: str) -> bool:
         if name == "revisions":
@@ -70,21 +62,19 @@ class Stack(NamedTuple):
             raise ConfigError(f"unknown feature {name!r}; the features are {known}")
         return self.files.supports(cast(Capability, name))
 
-    def history(self) -> Adapter:
+    @property
+    def tree(self) -> Tree:
+        return Tree(self.files, self.excluded, self.hidden, self.protected, self.unknown)
+
+    def history(self) -> History:
         if self.state is None:
             raise UnsupportedError("this filesystem has no history; open it with history=")
-        return self.state
+        return History(self.state, self.cache, self.undo_ttl)
 
-    def writable_history(self) -> Adapter:
-        state = self.history()
-        if not state.supports("write"):
+    def writable_history(self) -> History:
+        if not (kept := self.history()).state.supports("write"):
             raise AccessDeniedError("the filesystem is read-only")
-        return state
-
-    def require_visible(self, path: str) -> None:
-        """Raise if `path` is hidden."""
-        if self.hidden.mentions(path):
-            require_readable(self.files, path)
+        return kept
 
     def viewed(self, note: str, **changes: Any) -> Stack:
         """Return a copy with `changes` to its fields, and `note` added to its description."""
@@ -98,8 +88,6 @@ class Stack(NamedTuple):
             return self
         if self.hidden.matches(directory, True):
             raise AccessDeniedError(path=directory)
-        # One level per name, so that `scoped("a/b")` and `scoped("a").scoped("b")` share a history.
-        home = "/".join(f"{SCOPES}/{_hashed_name(name)}" for name in directory.split("/"))
         # A caller who scopes to an excluded directory wants its files in revisions, so apply the
         # lines afresh from the new root.
         if self.excluded.matches(directory, True):
@@ -109,7 +97,7 @@ class Stack(NamedTuple):
         return self.viewed(
             "scoped",
             files=Router([Route("", self.files, directory)]),
-            state=self.state and Router([Route("", self.state, home)]),
+            state=self.state and self.history().scope(directory).state,
             cache=Cache(),
             excluded=excluded,
             hidden=self.hidden.scoped(directory),
@@ -118,9 +106,16 @@ class Stack(NamedTuple):
             journal=None,
         )
 
-    def private(self, name: str) -> Stack:
+    def at(self, revision: RevisionName) -> Stack:
+        """Show the tree of `revision`, read-only."""
+        frozen = history.RevisionAdapter(self.files, self.history().revisions, revision)
+        files = Guard(frozen, self.hidden) if self.hidden else frozen
+        bare = Stack(files, None, Cache(), f"revision {frozen.id}", self.undo_ttl)
+        return bare._replace(hidden=self.hidden, unknown=frozen.left_out).read_only()
+
+    def private(self, name: str, ttl: timedelta | None) -> Stack:
         """Make a program's private directory, inside the history, the root."""
-        files: Adapter = Router([Route("", self.history(), f"private/{_hashed_name(name)}")])
+        files = self.history().private(name, ttl)
         if name == BACKUPS and self.hidden:
             files = Guard(files, self.hidden)
         return Stack(files, None, Cache(), f"{self.description}, private", self.undo_ttl)
@@ -209,10 +204,3 @@ def _separate_state(files: Adapter, store: Adapter) -> Adapter:
     if overlap(files, "", state, ""):
         raise ConfigError("history= must lie outside the tree whose history it keeps")
     return state
-
-
-def _hashed_name(name: str) -> str:
-    """Return a directory name for `name` that is unique even on a store that ignores case."""
-    import hashlib
-
-    return hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:32]

@@ -1,0 +1,35 @@
+"""`Cache`: what this process remembers about one history."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class Cache:
+    """It is shared by the views of one history, and pickled as empty.
+
+    The parts of the history that fill it are imported only on first use, so it names no type of theirs.
+    """
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        #: The log as it was last loaded.
+        self.log: Any = None
+        #: Stored directories, by digest.
+        self.directories: dict[bytes, dict[str, str]] = {}
+        #: The highest number of an undo record that has been seen.
+        self.newest_record = 0
+        #: The `time.monotonic()` at which each kind of expiry is next due.
+        self.due: dict[str, float] = {}
+        #: What recent undo records have saved, by the path and the version of their files.
+        self.saved: dict[tuple[str, str], Any] = {}
+
+    def copy(self) -> Cache:
+        other = Cache()
+        other.log, other.newest_record, other.due = self.log, self.newest_record, dict(self.due)
+        return other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, ()

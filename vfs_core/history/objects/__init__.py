@@ -1,0 +1,1 @@
+"""The object store: file contents and directories, compressed, in packs."""

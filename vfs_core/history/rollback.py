@@ -1,0 +1,137 @@
+"""Rolling back: commit what is there, restore a revision as a recording, and commit the result."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from vfs_core import paths
+from vfs_core.adapter import Adapter, Content, find
+from vfs_core.entries import Attributes, Entry
+from vfs_core.errors import IncompleteError, NotFoundError, UnsupportedError
+from vfs_core.history.history import History
+from vfs_core.history.revisions.committing import Note, commit_snapshot, outermost
+from vfs_core.history.revisions.naming import RevisionName, resolve
+from vfs_core.history.revisions.records import Recorded, Revision
+from vfs_core.history.revisions.snapshot import Snapshot
+from vfs_core.history.revisions.store import StoredObjects
+from vfs_core.history.revisions.trees import differences, node_at
+from vfs_core.history.undo.journal import Journal
+from vfs_core.history.undo.recording import joined
+from vfs_core.operations.apply import restore
+from vfs_core.operations.edits import Edit, Node, Source, restoring
+from vfs_core.operations.files import readers
+from vfs_core.operations.landing import ApplyOptions
+from vfs_core.views.protocol import Intent, admit
+from vfs_core.views.tree import Tree, rules_for
+
+#: With more changed paths than this, listing the tree again is faster than looking at each.
+_FEW_PATHS = 64
+
+
+def roll_back(
+    tree: Tree,
+    history: History,
+    joining: Journal | None,
+    revision: RevisionName,
+    path: str,
+    author: str | None,
+) -> Revision:
+    store = history.revisions
+    target = resolve(log := store.load(), revision)
+    if path:
+        _require_restorable(tree, StoredObjects(store, log), target, path)
+    name = target.revision.id
+    before = Note(f"Before rollback to {name}", author)
+    result, live = commit_snapshot(tree, store, before, [path], exactly=True, log=log)
+    objects = StoredObjects(store, store.cache.log or store.load())
+    objects.unsaved = live.directories
+    left_out = {
+        each: cause
+        for each, cause in live.missed.items()
+        if not target.left_out.matches(each, True)
+    }
+    edits = _plan(tree, objects, live, target, path, left_out)
+    if edits:
+        with joined(tree, history.undo, joining, f"rollback to {name}", actor=author) as (
+            tracked,
+            _,
+        ):
+            restore(tracked, edits, ApplyOptions(workers=readers(store.state), left_out=left_out))
+        tops = outermost(edit.path for edit in edits if paths.is_within(edit.path, path))
+        if not 0 < len(tops) <= _FEW_PATHS or tree.files.supports("remote"):
+            tops = [path]
+        after = Note(f"Roll back {path + ' ' if path else ''}to {name}", author)
+        result, _ = commit_snapshot(tree, store, after, tops)
+    if left_out:
+        reason = "all else was rolled back"
+        raise IncompleteError(reason, causes=left_out, result=result.revision)
+    return result.revision
+
+
+def _require_restorable(tree: Tree, objects: StoredObjects, target: Recorded, path: str) -> None:
+    tree.require_visible(path)
+    if tree.protected.mentions(path):
+        admit(tree.files, [Intent(path, None, "directory")])
+    node = node_at(objects.children, target.root, path)
+    found = find(tree.files, path) if node is None else None
+    is_directory = (node or found or target.root).kind == "directory"
+    if target.left_out.plus(tree.excluded).matches(path, is_directory):
+        raise UnsupportedError("this path is left out of the revision", path=path)
+    if node is None and found is None:
+        raise NotFoundError("in neither the revision nor the live tree", path=path)
+
+
+def _plan(
+    tree: Tree,
+    objects: StoredObjects,
+    live: Snapshot,
+    target: Recorded,
+    within: str,
+    left_out: dict[str, str],
+) -> list[Edit]:
+    untouchable = tree.left_out.plus(target.left_out, tree.protected, rules_for(live.missed))
+    is_in_target = node_at(objects.children, target.root, within) is not None
+    found = differences(objects.children, target.root, live.root, within, untouchable.for_walk())
+    edits = []
+    for (path, wanted, now, *_), is_change in found:
+        if not paths.is_within(path, within):
+            # Restore a missing parent with its mode, which may be what kept the path private.
+            is_needed = now is None and is_in_target
+        else:
+            # Include empty directories, which on S3 would vanish with their last file.
+            is_emptied = (
+                wanted and now and wanted.kind == "directory" and now.size > wanted.size == 0
+            )
+            is_needed = is_change or bool(is_emptied)
+        entry = live.entries.get(path)
+        if is_needed and entry is not None and entry.kind == "other":
+            left_out[path] = "a socket, a FIFO or a device is in the way"
+        elif is_needed:
+            there = now._replace(entry=entry, size=entry.size) if now and entry else None
+            edits.append(
+                Edit(path, there, wanted and _restored(tree.files, objects, wanted, there))
+            )
+    return edits
+
+
+def _restored(store: Adapter, objects: StoredObjects, node: Node, over: Node | None) -> Node:
+    node = restoring(node, over, partial(objects.chunks, node.content, node.size))
+    if node.source is None or over is None or over.entry is None or over.kind != "file":
+        return node
+    if store.supports("modes", over.entry.path):
+        return node
+    return node._replace(source=Source(partial(_with_acl_of, store, over.entry, node.source)))
+
+
+def _with_acl_of(store: Adapter, replaced: Entry, source: Source) -> tuple[Content, Attributes]:
+    """Load a file for a store where the ACL costs a request, and so is in no revision."""
+    content, attributes = source.load()
+    now = store.attributes(replaced)
+    # A revision in format 1 knows no headers, so those that are there stay.
+    extras = now.extras if attributes.extras is None else attributes.extras
+    grants = [each for each in now.extras or () if each[0] == "own:grants"]
+    return content, attributes._replace(
+        content_type=now.content_type if attributes.extras is None else attributes.content_type,
+        visibility=now.visibility,
+        extras=None if extras is None else tuple(sorted({*extras, *grants})),
+    )

@@ -1,0 +1,127 @@
+"""The bytes that undo records have saved: reading them, and finding what need not be saved again."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from vfs_core import paths
+from vfs_core._support.concurrency import in_parallel, new_lock
+from vfs_core.entries import Entry
+from vfs_core.errors import CorruptError
+from vfs_core.history import clock, migration
+from vfs_core.history.frames import damaged, natural, parsing
+from vfs_core.history.objects.contents import Objects
+from vfs_core.history.objects.packs import KEY_SIZE, PackReader, Place, places_in
+from vfs_core.history.revisions.log import PACKS, Log
+from vfs_core.history.undo import records
+from vfs_core.history.undo.log import Stored, UndoLog
+from vfs_core.history.undo.records import END, Header, Record
+from vfs_core.operations.edits import Node
+from vfs_core.operations.files import readers
+
+#: A record may use the saved bytes of a record at most this many numbers before it.
+REACH = 256
+_LOOKED_AT = 200
+#: A smaller part holds too little to be worth a read, and at most so many new ones are read at once.
+_WORTH_READING = 2048
+_MOST_READS = 32
+
+
+class SavedObjects(Objects):
+    """The objects that one record uses, wherever they are."""
+
+    def __init__(self, log: UndoLog, record: Record) -> None:
+        super().__init__(log.state)
+        self._undo_log = log
+        self._record = record
+        self._unread = [file for file in record.uses if paths.parent(file) != PACKS]
+        self._packs_of_the_log = [file for file in record.uses if paths.parent(file) == PACKS]
+        self._places: dict[bytes, Place] = {}
+        self._log: Log | None = None
+        self._lock = new_lock()
+
+    def locate(self, digest: bytes) -> Place | None:
+        key = digest[:KEY_SIZE]
+        with self._lock:
+            self._read_headers(self._unread)
+            if key not in self._places and (self._packs_of_the_log or self._log):
+                self._log = self._log or self._undo_log.revisions.load()
+                if place := self._log.place_of(key):
+                    return place
+                # The log no longer has it, so a prune has kept its pack for this record.
+                self._read_headers(self._packs_of_the_log)
+            return self._places.get(key)
+
+    def _read_headers(self, files: list[str]) -> None:
+        found = in_parallel(self.packs.header, files, readers(self._undo_log.state))
+        for file, read in zip(files, found, strict=True):
+            self._places.update(places_in(file, read[1]) if read else ())
+        files.clear()
+
+    def _look_again(self, digest: bytes, place: Place | None) -> None:
+        log = self._log
+        self._log = log and self._undo_log.revisions.load()
+        if log is None or self._log is None or self._log.epoch == log.epoch:
+            raise damaged(
+                records.part_path(self._record.id, END), "lacks saved bytes, which are missing"
+            )
+
+    def of(self, node: Node) -> Iterator[bytes]:
+        """Yield the chunks of a saved file. Damage raises before a write of them can publish."""
+        if not migration.is_plain_hash(node.content):
+            return self.chunks(node.content, node.size)
+        with parsing(records.part_path(self._record.id, END)):
+            part, offset = self._record.saved_at[node.content.hex()]
+            file = records.part_path(self._record.id, paths.name_of(part))
+            return migration.saved_chunks(self._undo_log.state, file, natural(offset), node)
+
+    def needed(self) -> set[bytes]:
+        """Return the digest of every object that the record needs."""
+        seen: set[bytes] = set()
+        for edit in self._record.edits:
+            for node in records.saved_nodes(edit):
+                if not migration.is_plain_hash(node.content):
+                    deque(self.needs(node.content, node.size, seen), maxlen=0)
+        return seen
+
+
+def may_lend(stored: Stored) -> bool:
+    return any(part.size >= _WORTH_READING for part in stored.parts)
+
+
+def lendable(log: UndoLog, before: int) -> dict[bytes, str]:
+    """Return the file of each object that finished records numbered below `before` have saved.
+
+    Only records with over half of their life ahead lend, so that none expires as it is borrowed.
+    """
+    recent = islice(log.stored(details=True), _LOOKED_AT)
+    files = [
+        part
+        for each in recent
+        if each.sealed_id and 0 < records.number_of(each.stem) < before
+        for part in each.parts
+        if part.size >= _WORTH_READING and not part.name.endswith(END)
+    ]
+    known = {name: log.cache.saved.get(name) for name in ((e.path, e.version) for e in files)}
+    reader = PackReader(log.state)
+
+    def learn(entry: Entry) -> None:
+        with suppress(CorruptError), parsing(entry.path):
+            found = reader.header(entry.path)
+            if found is not None and found[0].version == entry.version and "header" in found[1]:
+                keys = [key for key, _ in places_in(entry.path, found[1])]
+                known[entry.path, entry.version] = Header.decode(found[1]["header"]), keys
+
+    unread = [entry for entry in files if known[entry.path, entry.version] is None]
+    deque(in_parallel(learn, unread[:_MOST_READS], readers(log.state)), maxlen=0)
+    log.cache.saved = {name: value for name, value in known.items() if value}
+    now = clock.now()
+    return {
+        key: file
+        for (file, _), (header, keys) in log.cache.saved.items()
+        if 2 * now < header.began + header.expires
+        for key in keys
+    }

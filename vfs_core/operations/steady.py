@@ -1,0 +1,75 @@
+"""Reading one version of a file that another program may be changing in place."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import BinaryIO
+from zlib import crc32
+
+from vfs_core.adapter import Adapter, find
+from vfs_core.entries import Entry
+from vfs_core.errors import ABSENT, ConflictError
+from vfs_core.operations import files
+
+DATABASE_MAGIC = b"SQLite format 3\0"
+#: A SQLite journal starts with this while the database may hold half of a transaction.
+HOT_JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
+#: How long to pause, in all, between tries at a file that keeps changing.
+PATIENCE_SECONDS = 0.5
+KEPT_CHANGING = "the file kept changing while it was read"
+
+
+def changes_in_place(entry: Entry) -> bool:
+    """Whether the version is made of timestamps, as on stores where programs write in place."""
+    return not entry.is_settled(0)
+
+
+def read(store: Adapter, path: str) -> tuple[Entry, bytes]:
+    """Return a small file's entry and bytes, or raise `ConflictError` if they may be torn."""
+    started = time.time()
+    entry, data = store.read(path)
+    if not entry.is_settled(started) and store.read(path, 0, len(data))[1] != data:
+        raise ConflictError(KEPT_CHANGING, path=path)
+    if data.startswith(DATABASE_MAGIC):
+        require_no_transaction(store, entry)
+    return entry, data
+
+
+def stream(store: Adapter, entry: Entry, reader: BinaryIO, started: float) -> Iterator[bytes]:
+    """Yield the chunks of a file opened at the time `started`, then raise if they may be torn.
+
+    A file that has changed is read a second time. If it has only grown, as a log does, that is fine.
+    """
+    checksum, is_database = 0, None
+    for chunk in files.stream(entry, reader):
+        checksum = crc32(chunk, checksum) if changes_in_place(entry) else 0
+        is_database = chunk.startswith(DATABASE_MAGIC) if is_database is None else is_database
+        yield chunk
+    if not changes_in_place(entry):
+        return
+    now = find(store, entry.path)
+    # A file that has been deleted or replaced by a rename was read whole through its descriptor,
+    # but that cannot be told from a rewrite here.
+    if now is not None and (now.version != entry.version or not entry.is_settled(started)):
+        again = 0
+        for chunk in files.stream(*store.open(entry.path), length=entry.size):
+            again = crc32(chunk, again)
+        if again != checksum:
+            raise ConflictError(KEPT_CHANGING, path=entry.path)
+    if is_database:
+        require_no_transaction(store, entry)
+
+
+def require_no_transaction(store: Adapter, database: Entry) -> None:
+    """Raise unless the SQLite file, which has just been read, held only whole transactions."""
+    if not changes_in_place(database):
+        return
+    # The journal is checked first: a transaction that ends meanwhile is whole, or changes the file.
+    is_hot = False
+    with suppress(*ABSENT):
+        is_hot = store.read(database.path + "-journal", 0, 8)[1] == HOT_JOURNAL_MAGIC
+    now = find(store, database.path)
+    if is_hot or now is None or now.version != database.version:
+        raise ConflictError("the database was being written while it was read", path=database.path)
