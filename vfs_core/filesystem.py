@@ -598,7 +598,7 @@ class Filesystem:
         """Return the small filesystem called `name`, for a program's own durable state.
 
         It is kept with the history, outside the tree, so without one this is an `UnsupportedError`.
-        With `ttl`, a `timedelta` or seconds, writes to it now and then delete files older than that.
+        With `ttl`, a `timedelta` or seconds, a write now and then deletes files older than that.
         """
         lifetime = None if ttl is None else arguments.duration("ttl", ttl)
         return Filesystem._over(self._stack.private(arguments.text("name", name), lifetime))
@@ -658,15 +658,14 @@ class Filesystem:
             since, until: The earliest and the latest time, inclusive. A naive time is UTC.
             before: Return only revisions older than this one, to get the next page.
         """
-        return history.list_revisions(
-            self._stack.tree,
-            self._stack.history().revisions,
+        chosen = (
             normalize(path),
             arguments.optional_count("limit", limit),
             arguments.optional_moment("since", since),
             arguments.optional_moment("until", until),
-            before,
         )
+        stack = self._stack
+        return history.list_revisions(stack.tree, stack.history().revisions, *chosen, before)
 
     def read_revision(self, path: PathLike, revision: RevisionName) -> bytes:
         """Return the bytes of the file `path` in `revision`, as `at(revision).read(path)` does.
@@ -744,7 +743,9 @@ class Filesystem:
     def tag(
         self, name: str, revision: RevisionName | None = None, *, overwrite: bool = False
     ) -> Revision:
-        """Give `revision`, by default the newest, the tag `name`, and return it. It is never pruned.
+        """Give `revision`, by default the newest, the tag `name`, and return it.
+
+        A tagged revision is never pruned.
 
         Raises:
             AlreadyExistsError: Another revision has this tag, and `overwrite` is false.
@@ -765,7 +766,7 @@ class Filesystem:
         return history.list_tags(self._stack.history().revisions)
 
     def delete_tag(self, name: str) -> None:
-        """Delete the tag `name`, or raise `NotFoundError`. Its revision stays until it is pruned."""
+        """Delete the tag `name`, or raise `NotFoundError`. Its revision stays until a prune."""
         history.delete_tag(self._stack.writable_history().revisions, arguments.text("name", name))
 
     # Undo.

@@ -14,6 +14,7 @@ BESIDE_PEERS = {
     "local": "storage",
     "memory": "storage",
     "history": "history",
+    "space": "space",
     "actions": "actions",
     "hosts": "hosts",
     "s3": "s3",

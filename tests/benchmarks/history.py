@@ -1,9 +1,12 @@
 """Commits and undoable edits, beside git."""
 
 import itertools
+import json
 import os
 import shutil
 import subprocess
+from dataclasses import replace
+from functools import partial
 
 from tests.benchmarks.inputs import typical_source
 from tests.benchmarks.timing import OURS, Side, compare
@@ -34,6 +37,27 @@ class Git:
         return set(os.fsdecode(self("ls-tree", "-rz", "--name-only", "HEAD")).split("\0")[:-1])
 
 
+class Restic:
+    def __init__(self, root, repository):
+        self.root, self.repository = root, repository
+
+    def __call__(self, *arguments):
+        settings = ["--quiet", "--no-cache", "--insecure-no-password", "--repo", self.repository]
+        return subprocess.check_output(["restic", *settings, *arguments], cwd=self.root)
+
+    def start_afresh(self):
+        shutil.rmtree(self.repository, ignore_errors=True)
+        self("init")
+        os.sync()
+
+    def back_up(self):
+        self("backup", ".")
+
+    def files(self):
+        listed = map(json.loads, self("ls", "--json", "latest").splitlines())
+        return {each["path"][1:] for each in listed if each.get("type") == "file"}
+
+
 class Counting:
     """A file whose last line holds a number that each edit raises."""
 
@@ -54,7 +78,7 @@ class Counting:
 
 def history(bench):
     root, git = bench.copy(), Git(bench.copy())
-    path = typical_source(root)
+    path, restic = typical_source(root), Restic(bench.tree, bench.folder())
 
     def forget():
         shutil.rmtree(root / ".vfs", ignore_errors=True)
@@ -70,8 +94,10 @@ def history(bench):
         {
             OURS: Side(lambda: open_filesystem(root).commit(), recorded, forget),
             "git": Side(git.checkpoint, lambda _: git.files(), git.start_afresh),
+            "restic": shutil.which("restic")
+            and Side(restic.back_up, lambda _: restic.files(), restic.start_afresh),
         },
-        {"git": 4},
+        {"git": 4, "restic": 2},
         rounds=5,
     )
 
@@ -88,6 +114,41 @@ def history(bench):
             lambda before=before: (ours.edit(), before()),
         )
         yield compare(work, {OURS: commit, "git": checkpoint}, {"git": 0.8}, rounds=15)
+
+    yield compare(
+        "`commit(paths=[one])` after one edit",
+        {
+            OURS: Side(lambda: fs.commit(paths=[path]), partial(fs.read_revision, path), ours.edit),
+            "git": replace(checkpoint, run=lambda: git("commit", "-qm", "one", path)),
+        },
+        {"git": 10},
+        rounds=15,
+    )
+    yield compare(
+        "diff after one edit",
+        {
+            OURS: Side(fs.diff, lambda changes: [each.path for each in changes], ours.edit),
+            "git": Side(
+                lambda: git("status", "--porcelain"), lambda out: [out[3:-1].decode()], theirs.edit
+            ),
+        },
+        {"git": 0.6},
+        rounds=15,
+    )
+
+    def reset():
+        git.checkpoint()  # As a rollback does, it keeps the work that it takes back.
+        git("revert", "--no-edit", "HEAD")
+
+    yield compare(
+        "rollback after one edit",
+        {
+            OURS: Side(lambda: fs.rollback("HEAD"), lambda _: fs.read(path), ours.edit),
+            "git": Side(reset, lambda _: (git.root / path).read_bytes(), theirs.edit),
+        },
+        {"git": 0.6},
+        rounds=15,
+    )
 
     ours.remove()
     theirs.remove()

@@ -1,12 +1,15 @@
 """The trees that are measured on."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
+from urllib.parse import urljoin
+from urllib.request import urlopen, urlretrieve
 
 _DOWNLOADS = Path(__file__).parents[2] / ".tools"
 
@@ -21,6 +24,20 @@ def default_tree():
             with tarfile.open(next(Path(download).iterdir())) as archive:
                 archive.extractall(folder, filter="data")
     return next(folder.iterdir())
+
+
+def flask_releases():
+    """The archives of the last 50 source releases of Flask up to 3.1.2, oldest first."""
+    folder = _DOWNLOADS / "flask"
+    if not folder.exists():
+        index = os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple").rstrip("/") + "/flask/"
+        links = re.findall(r'href="([^"]+-([0-9.]+)\.tar\.gz)[#"]', urlopen(index).read().decode())
+        by_version = {tuple(map(int, version.split("."))): link for link, version in links}
+        with tempfile.TemporaryDirectory(dir=_DOWNLOADS) as download:
+            for number, version in enumerate(sorted(v for v in by_version if v <= (3, 1, 2))[-50:]):
+                urlretrieve(urljoin(index, by_version[version]), f"{download}/{number:02}.tar.gz")
+            shutil.copytree(download, folder)
+    return sorted(folder.iterdir())
 
 
 class Workbench:

@@ -39,7 +39,7 @@ class Row:
                 self.work,
                 f"{unit}: {amount:,}",
                 "",
-                f"at most {limit}",
+                f"at most {limit:,}",
                 _verdict(amount <= limit),
             )
         peers = (

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from vfs_core import history
+from vfs_core.history import compression
 
 NOBODY = 65534
 IS_ROOT = os.geteuid() == 0
@@ -37,10 +38,11 @@ def users_folder():
 
 def run_unprivileged(work):
     # Python or the checkout may be where only root can read, so nothing can be left to import.
-    for module in ("mimetypes", "concurrent.futures.thread"):
+    for module in ("mimetypes", "concurrent.futures.thread", "pyfastcdc"):
         importlib.import_module(module)
     for name in history.__all__:
         getattr(history, name)
+    compression.compress(b"loads zstd")
 
     def child():
         if IS_ROOT:

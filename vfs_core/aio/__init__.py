@@ -100,6 +100,8 @@ async def mirror(
     dry_run: bool = False,
     progress: Callable[[Progress], object] | None = None,
     allow_empty: bool = False,
+    exclude: Iterable[str] = (),
+    history: bool = False,
 ) -> list[Change]:
     """As `vfs_core.mirror`, for async or blocking filesystems.
 
@@ -116,6 +118,8 @@ async def mirror(
             dry_run=dry_run,
             progress=_reporter(call, progress),
             allow_empty=allow_empty,
+            exclude=exclude,
+            history=history,
         )
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 class Cache:
     """It is shared by the views of one history, and pickled as empty.
 
-    The parts of the history that fill it are imported only on first use, so it names no type of theirs.
+    The parts of the history that fill it depend on it, so it cannot name their types.
     """
 
     def __init__(self) -> None:

@@ -21,7 +21,7 @@ def now() -> int:
 
 
 def after(earlier: int) -> int:
-    """Return the time, or just after `earlier` if that comes from a clock that is a little ahead."""
+    """Return the time, or just after `earlier` if that is from a clock that is a little ahead."""
     moment = now()
     return earlier + 1 if moment <= earlier < moment + MOST_SKEW else moment
 

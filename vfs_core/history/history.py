@@ -86,24 +86,20 @@ class _Expiring(View, fast_reads=True, fast_deletes=True):
         self._name = name
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
-        written = self.inner.write(path, content, options)
-        if time.monotonic() >= self._cache.due.get(self._name, 0.0):
-            self._cache.due[self._name] = time.monotonic() + min(
-                self._seconds, _SWEEP_EVERY_SECONDS
-            )
-            # A failed clean-up must not fail the write that triggered it.
-            with suppress(VFSError):
-                entries = list(self.inner.scan(""))
-                # The store's own time for this write, which cannot differ from that of the others.
-                now = next((entry.mtime for entry in entries if entry.path == path), None) or 0
-                old = (
-                    e
-                    for e in entries
-                    if e.kind != "directory" and (e.mtime or now) < now - self._seconds
-                )
-                gone = list(map(Edit.removing, old))
-                emptied = paths.all_ancestors(edit.path for edit in gone)
-                apply(
-                    self.inner, [*gone, *(Edit.removing(e) for e in entries if e.path in emptied)]
-                )
-        return written
+        try:
+            return self.inner.write(path, content, options)
+        finally:
+            # Also after a failure, since old files may be what fills the quota or the disk.
+            if (now := time.monotonic()) >= self._cache.due.get(self._name, 0.0):
+                self._cache.due[self._name] = now + min(self._seconds, _SWEEP_EVERY_SECONDS)
+                with suppress(VFSError):
+                    self._delete_old_files(but=path)
+
+    def _delete_old_files(self, but: str) -> None:
+        entries = list(self.inner.scan(""))
+        # Prefer the store's time for this write, which is from the same clock as the others.
+        now = next((entry.mtime for entry in entries if entry.path == but), None) or time.time()
+        files = (entry for entry in entries if entry.kind != "directory")
+        old = [entry for entry in files if (entry.mtime or now) < now - self._seconds]
+        emptied = paths.all_ancestors(entry.path for entry in old)
+        apply(self.inner, map(Edit.removing, [*old, *(e for e in entries if e.path in emptied)]))

@@ -52,16 +52,26 @@ def roll_back(
     }
     edits = _plan(tree, objects, live, target, path, left_out)
     if edits:
+        wanted = {edit.path: edit.after for edit in edits if edit.after and edit.after.source}
+        written: dict[str, Node] = {}
+
+        def note_written(entry: Entry) -> None:
+            if entry.path in wanted:
+                written[entry.path] = wanted[entry.path]._replace(entry=entry)
+
+        options = ApplyOptions(
+            workers=readers(store.state), on_written=note_written, left_out=left_out
+        )
         with joined(tree, history.undo, joining, f"rollback to {name}", actor=author) as (
             tracked,
             _,
         ):
-            restore(tracked, edits, ApplyOptions(workers=readers(store.state), left_out=left_out))
+            restore(tracked, edits, options)
         tops = outermost(edit.path for edit in edits if paths.is_within(edit.path, path))
         if not 0 < len(tops) <= _FEW_PATHS or tree.files.supports("remote"):
             tops = [path]
         after = Note(f"Roll back {path + ' ' if path else ''}to {name}", author)
-        result, _ = commit_snapshot(tree, store, after, tops)
+        result, _ = commit_snapshot(tree, store, after, tops, log=store.cache.log, written=written)
     if left_out:
         reason = "all else was rolled back"
         raise IncompleteError(reason, causes=left_out, result=result.revision)
@@ -118,7 +128,8 @@ def _restored(store: Adapter, objects: StoredObjects, node: Node, over: Node | N
     node = restoring(node, over, partial(objects.chunks, node.content, node.size))
     if node.source is None or over is None or over.entry is None or over.kind != "file":
         return node
-    if store.supports("modes", over.entry.path):
+    has_acls = store.supports("visibility", over.entry.path)
+    if store.supports("modes", over.entry.path) or not (has_acls or node.attributes.extras is None):
         return node
     return node._replace(source=Source(partial(_with_acl_of, store, over.entry, node.source)))
 

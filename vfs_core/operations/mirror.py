@@ -242,29 +242,21 @@ class _Contents:
         return True
 
     def _have_same_attributes(self, entry: Entry, found: Entry) -> bool:
-        """Compare what a copy is sure to be given. That is not the owner, and time does not count."""
+        """Compare what a copy is sure to be given. The owner is not, and time does not count."""
         with self._reading(entry.path):
             mine = self._source.attributes(entry, False)
         theirs = self._target.attributes(found, False)
-        are_alike = (entry.mode is None) == (found.mode is None) and None not in (
-            mine.extras,
-            theirs.extras,
-        )
-        if (mode := mine.mode) is not None and theirs.mode is not None:
-            if theirs.mode != (mode if are_alike else mode_without_acl(mode, mine.extras)):
-                return False
-        ignored = (
-            "owner",
-            OWN_EXTRA,
-            *(("group",) if ((mode or 0) >> 3 ^ (mode or 0)) & 7 == 0 else ()),
-        )
-        ours, others = (
-            [e for e in each.extras or () if not e[0].startswith(ignored)]
-            for each in (mine, theirs)
-        )
-        if are_alike and entry.mode is None and mine.content_type != theirs.content_type:
+        has_modes = entry.mode is not None
+        if has_modes != (found.mode is not None) or mine.extras is None or theirs.extras is None:
+            # The stores are of different kinds, and share only the mode.
+            is_unknown = mine.mode is None or theirs.mode is None
+            return is_unknown or theirs.mode == mode_without_acl(mine.mode or 0, mine.extras)
+        if mine.mode != theirs.mode or not (has_modes or mine.content_type == theirs.content_type):
             return False
-        return not are_alike or ours == others
+        mode = mine.mode or 0
+        ignored = ("owner", OWN_EXTRA, *(["group"] if mode >> 3 & 0o7 == mode & 0o7 else []))
+        differing = set(mine.extras).symmetric_difference(theirs.extras)
+        return all(name.startswith(ignored) for name, _ in differing)
 
     def _hashed(self, store: Adapter, listed: Entry) -> tuple[Entry, bytes]:
         if (content := self._memo.content_of(store, listed)) not in (b"", UNREAD):

@@ -5,9 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
 from typing import BinaryIO
 from zlib import crc32
 
+from vfs_core._support.readers import read_fully
 from vfs_core.adapter import Adapter, find
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, ConflictError
@@ -40,23 +42,27 @@ def read(store: Adapter, path: str) -> tuple[Entry, bytes]:
 def stream(store: Adapter, entry: Entry, reader: BinaryIO, started: float) -> Iterator[bytes]:
     """Yield the chunks of a file opened at the time `started`, then raise if they may be torn.
 
-    A file that has changed is read a second time. If it has only grown, as a log does, that is fine.
+    A file that may have changed is read a second time. A log that has only grown passes.
     """
-    checksum, is_database = 0, None
-    for chunk in files.stream(entry, reader):
-        checksum = crc32(chunk, checksum) if changes_in_place(entry) else 0
-        is_database = chunk.startswith(DATABASE_MAGIC) if is_database is None else is_database
-        yield chunk
     if not changes_in_place(entry):
+        yield from files.stream(entry, reader)
         return
-    now = find(store, entry.path)
-    # A file that has been deleted or replaced by a rename was read whole through its descriptor,
-    # but that cannot be told from a rewrite here.
-    if now is not None and (now.version != entry.version or not entry.is_settled(started)):
-        again = 0
-        for chunk in files.stream(*store.open(entry.path), length=entry.size):
-            again = crc32(chunk, again)
-        if again != checksum:
+
+    def chunks() -> Iterator[bytes]:
+        reader.seek(0)
+        left = entry.size
+        while chunk := read_fully(reader, min(left, files.CHUNK_SIZE)):
+            left -= len(chunk)
+            yield chunk
+
+    checksum, is_database = 0, None
+    with reader:
+        for chunk in chunks():
+            checksum = crc32(chunk, checksum)
+            is_database = chunk.startswith(DATABASE_MAGIC) if is_database is None else is_database
+            yield chunk
+        is_quiet = entry.is_settled(started) and find(store, entry.path) == entry
+        if not is_quiet and reduce(lambda sum, chunk: crc32(chunk, sum), chunks(), 0) != checksum:
             raise ConflictError(KEPT_CHANGING, path=entry.path)
     if is_database:
         require_no_transaction(store, entry)

@@ -250,9 +250,11 @@ def test_a_replaced_file_that_cannot_be_kept_is_always_a_warning(caplog):
     assert "The old file could not be kept" in caplog.text
 
 
-def test_backups_are_few_expire_and_are_hidden_with_their_files(memory, caplog):
+def test_backups_are_few_expire_and_are_hidden_with_their_files(memory, caplog, monkeypatch):
     bridge = memory.as_fsspec()
-    memory.private("fsspec").write("b.gz/2001-01-01T000000.000000", b"ancient")
+    with monkeypatch.context() as long_ago:
+        long_ago.setattr("time.time", lambda: 1e9)
+        memory.private("fsspec").write("b.gz/2001-09-09T014640.000000", b"ancient")
     for content in (b"longer", b"55555"):
         with bridge.open("secrets/a.gz", "wb") as writer:
             writer.write(content)

@@ -263,3 +263,32 @@ def test_a_mirror_can_be_drafted_and_undone():
     assert contents(target) == FILES
     target.undo(undo_id)
     assert contents(target) == {"old": b"t"}
+
+
+@pytest.mark.parametrize("through", ["local", "memory", "s3"])
+def test_times_modes_and_holes_survive_a_round_trip(tmp_path, open_store, through):
+    source, back = (open_filesystem(tmp_path / name, create=True) for name in ("source", "back"))
+    with open(tmp_path / "source/run.sh", "wb") as script:
+        script.truncate(4 * 2**20)
+    (tmp_path / "source/run.sh").chmod(0o755)
+    os.utime(tmp_path / "source/run.sh", (1e9, 1e9))
+    mirror(source, between := open_store(through))
+    mirror(between, back)
+    restored = (tmp_path / "back/run.sh").stat()
+    assert (restored.st_mtime, restored.st_mode & 0o777, restored.st_blocks) == (1e9, 0o755, 0)
+
+    os.utime(tmp_path / "source/run.sh")
+    assert mirror(source, between) == []
+    (tmp_path / "source/run.sh").chmod(0o700)
+    assert mirror(source, between) == [Change("run.sh", "modified")]
+
+
+def test_what_is_excluded_is_neither_copied_nor_deleted():
+    source, target = (
+        memory({"a": b"1", "build/new": b"1"}),
+        memory({"build/old": b"1", "x.log": b"1"}),
+    )
+    assert mirror(source, target, delete=True, exclude=["build/", "*.log"]) == [
+        Change("a", "added")
+    ]
+    assert contents(target) == {"a": b"1", "build/old": b"1", "x.log": b"1"}

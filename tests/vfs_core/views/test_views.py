@@ -1,3 +1,4 @@
+import os
 import pickle
 import unicodedata
 
@@ -121,9 +122,9 @@ def test_a_view_can_prune_and_erase_only_history_that_hides_nothing_from_it():
 
 
 def test_a_full_history_refuses_commits_and_edits_but_not_deletes_or_prunes():
-    view = memory(a="x" * 3000).with_quota(max_history_bytes=5000)
+    view = memory(a=os.urandom(3000)).with_quota(max_history_bytes=5000)
     view.commit()
-    view.write("a", "y" * 3000)
+    view.write("a", os.urandom(3000))
     with pytest.raises(LimitError):
         view.commit()
     with pytest.raises(LimitError), view.recording("edit") as tracked:

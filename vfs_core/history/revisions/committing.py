@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from vfs_core.history import clock
 from vfs_core.history.revisions import snapshot as snapshots
 from vfs_core.history.revisions.log import Additions, Log
 from vfs_core.history.revisions.records import ID_LENGTH, Recorded, Revision
-from vfs_core.history.revisions.snapshot import Snapshot
+from vfs_core.history.revisions.snapshot import NOTHING_WRITTEN, Snapshot
 from vfs_core.history.revisions.store import PackWriter, RevisionStore, StoredObjects
 from vfs_core.history.revisions.trees import Editor, content_in, differences, node_at
 from vfs_core.operations import links
@@ -80,61 +80,101 @@ def commit_snapshot(
     must_exist: bool = False,
     exactly: bool = False,
     log: Log | None = None,
+    written: Mapping[str, Node] = NOTHING_WRITTEN,
 ) -> tuple[Recorded, Snapshot]:
     """Commit what is at and below `tops`, and return the revision and the snapshot that was taken.
 
     If nothing has changed, the newest revision is reused. With `exactly`, it is not reused if it
-    leaves out more than this tree does, since it cannot show that such a path was absent.
+    leaves out more than this tree does, since it cannot show that such a path was absent. `log` and
+    `written` are what the caller already knows, and may be out of date.
     """
     for _ in attempts(CONTENTION_SECONDS):
         log = log or store.load()
         writer = PackWriter(store.state, log, log.epoch)
         try:
-            snapshot = snapshots.take(tree, log, writer, tops, with_entries=exactly)
-            objects = StoredObjects(store, log)
-            objects.unsaved.update(snapshot.directories)
+            live = snapshots.take(tree, log, writer, tops, with_entries=exactly, written=written)
+            pending = _Pending(tree, store, live, tops)
             if must_exist:
-                _require_known(tree, objects, log.newest(), snapshot, tops)
+                pending.require_known(log)
         except BaseException:
             writer.abandon()
             raise
-        draft = _Draft(tree, snapshot, tops)
-        if recorded := publish(store, log, writer, note, draft.over, snapshot, exactly=exactly):
-            return recorded, snapshot
+        with suppress(RevisionNotFoundError):  # A prune dropped the revision before it.
+            if recorded := pending.publish(log, writer, note, exactly):
+                return recorded, live
         log = None
     raise ConflictError("the history kept being pruned while this commit ran")
 
 
-def _require_known(
-    tree: Tree, objects: StoredObjects, newest: Recorded | None, live: Snapshot, tops: Sequence[str]
-) -> None:
-    for top in tops:
-        roots = (live.root, newest and newest.root)
-        if top not in live.missed and not any(node_at(objects.children, e, top) for e in roots):
-            if find_unless_behind_link(tree.files, top) is None:
+class _Pending:
+    """A snapshot of `tops` that is to become a revision."""
+
+    def __init__(
+        self, tree: Tree, store: RevisionStore, live: Snapshot, tops: Sequence[str]
+    ) -> None:
+        self._tree = tree
+        self._store = store
+        self._live = live
+        self._tops = tops
+        self._unseen = tree.left_out.plus(rules_for(live.missed))
+
+    def _objects(self, log: Log) -> StoredObjects:
+        objects = StoredObjects(self._store, log)
+        objects.unsaved.update(self._live.directories)
+        return objects
+
+    def require_known(self, log: Log) -> None:
+        children, newest = self._objects(log).children, log.newest()
+        for top in set(self._tops) - self._live.missed.keys() - {""}:
+            is_known = any(node_at(children, e.root, top) for e in (self._live, newest) if e)
+            if not is_known and find_unless_behind_link(self._tree.files, top) is None:
                 raise NotFoundError("in neither the live tree nor the newest revision", path=top)
 
+    def publish(self, log: Log, writer: PackWriter, note: Note, exactly: bool) -> Recorded | None:
+        """Add the revision to the log. Return `None` if a prune or an erasure has come between."""
+        store, start, name = self._store, log, os.urandom(ID_LENGTH // 2).hex()
+        for _ in attempts(CONTENTION_SECONDS):
+            newest, objects = log.newest(), self._objects(log)
+            root, left_out = self._over(objects, newest)
+            knows_less = exactly and newest is not None and set(newest.left_out) - set(left_out)
+            if newest is not None and not knows_less and not self._differs(objects, newest, root):
+                writer.abandon()
+                _remember(store, log, self._live.hints)
+                return newest
+            earlier = clock.from_datetime(newest.revision.timestamp) if newest else 0
+            timestamp = clock.to_datetime(clock.after(earlier))
+            revision = Revision(name, newest and newest.revision.id, *note, timestamp)
+            recorded = Recorded(revision, root, left_out)
+            try:
+                added = writer.add_directories(root, objects.unsaved)
+                writer.flush()
+                log = store.extend(
+                    log, Additions(recorded.encode(), writer.places, self._live.hints)
+                )
+            except LimitError:
+                writer.abandon()
+                raise
+            if any(log.matching(name)):
+                store.remember_directories(added)
+                return recorded
+            if not log.continues(start) or log.number == start.number:
+                # Keep the packs: the revision may have landed and been pruned while later ones
+                # still use them. If not, they belong to a past epoch and a prune removes them.
+                return None
+        raise ConflictError("other commits kept getting in first")
 
-class Proposal(NamedTuple):
-    """The tree of a revision that is about to be published."""
+    def _differs(self, objects: StoredObjects, newest: Recorded, root: Node) -> bool:
+        # A revision that does not know of a missed path would have a rollback delete it.
+        if not all(newest.left_out.matches(path, True) for path in self._live.missed):
+            return True
+        found = differences(objects.children, newest.root, root, "", self._unseen.for_walk())
+        return any(is_change for _, is_change in found)
 
-    root: Node
-    left_out: Rules
-    #: The paths that are not to be compared with the revision before it.
-    unseen: Rules
-
-
-class _Draft(NamedTuple):
-    tree: Tree
-    snapshot: Snapshot
-    tops: Sequence[str]
-
-    def over(self, objects: StoredObjects, newest: Recorded | None) -> Proposal:
-        """Put the snapshot's paths into the tree of `newest`."""
-        tree, live, tops = self
-        unseen = tree.left_out.plus(rules_for(live.missed))
+    def _over(self, objects: StoredObjects, newest: Recorded | None) -> tuple[Node, Rules]:
+        """Put the snapshot's paths into the tree of `newest`. Return it, and what it leaves out."""
+        live, tops = self._live, self._tops
         if "" in tops or newest is None:
-            return Proposal(live.root, unseen, unseen)
+            return live.root, self._unseen
         wanted: dict[str, Node | None] = {}
         for top in tops:
             wanted[top] = node = node_at(objects.children, live.root, top)
@@ -145,7 +185,7 @@ class _Draft(NamedTuple):
                 elif node is None and not _has_more_than(objects, newest.root, parent, wanted):
                     wanted[parent] = None  # It went with its last file.
         root = Editor(objects.children, objects.unsaved).with_nodes(newest.root, wanted)
-        return Proposal(root, _left_out(newest.left_out, unseen, wanted, tops, live.missed), unseen)
+        return root, _left_out(newest.left_out, self._unseen, wanted, tops, live.missed)
 
 
 def _has_more_than(
@@ -177,54 +217,6 @@ def _left_out(
     own = Rules(rule for rule in mine if rule not in theirs)
     inside = (own.scoped(directory).mounted(directory, ()) for directory in directories)
     return kept.plus(*inside, rules_for(missed))
-
-
-def publish(
-    store: RevisionStore,
-    log: Log,
-    writer: PackWriter,
-    note: Note,
-    propose: Callable[[StoredObjects, Recorded | None], Proposal],
-    snapshot: Snapshot | None = None,
-    *,
-    exactly: bool = False,
-) -> Recorded | None:
-    """Add the tree from `propose` to the log. Return `None` if a prune or erasure came between."""
-    start, name = log, os.urandom(ID_LENGTH // 2).hex()
-    hints = snapshot.hints if snapshot else {}
-    for _ in attempts(CONTENTION_SECONDS):
-        newest, objects = log.newest(), StoredObjects(store, log)
-        objects.unsaved.update(snapshot.directories if snapshot else {})
-        try:
-            root, left_out, unseen = propose(objects, newest)
-            if newest is not None and not (exactly and set(newest.left_out) - set(left_out)):
-                found = differences(objects.children, newest.root, root, "", unseen.for_walk())
-                if not any(is_change for _, is_change in found):
-                    writer.abandon()
-                    _remember(store, log, hints)
-                    return newest
-        except RevisionNotFoundError:
-            return None
-        earlier = clock.from_datetime(newest.revision.timestamp) if newest else 0
-        timestamp = clock.to_datetime(clock.after(earlier))
-        recorded = Recorded(
-            Revision(name, newest and newest.revision.id, *note, timestamp), root, left_out
-        )
-        try:
-            writer.add_directories(root, objects.unsaved)
-            writer.flush()
-            log = store.extend(log, Additions(recorded.encode(), writer.places, hints))
-        except LimitError:
-            writer.abandon()
-            raise
-        if any(log.matching(name)):
-            store.remember_directories({d: objects.unsaved[d] for d in writer.directories})
-            return recorded
-        if not log.continues(start) or log.number == start.number:
-            # Keep the packs: the revision may have landed and been pruned while later ones still
-            # use them. If not, they belong to a past epoch and the next prune removes them.
-            return None
-    raise ConflictError("other commits kept getting in first")
 
 
 def _remember(store: RevisionStore, log: Log, hints: Mapping[str, str]) -> None:

@@ -68,10 +68,10 @@ def trail(
             unknown = newer.left_out.plus(hidden)
             edit = next(changes(objects, older, newer.root, unknown, path), None) if path else None
             yield newer, path, not path or edit is not None
-            if edit and edit.before is None and edit.after and edit.after.kind == "file":
-                if edit.path == path:
-                    gone = changes(objects, older, newer.root, unknown, "")
-                    path = _earlier_name(objects, edit.path, edit.after, gone, guess) or path
+            added = edit.after if edit and edit.path == path and edit.before is None else None
+            if added is not None and added.kind == "file":
+                others = changes(objects, older, newer.root, unknown, "")
+                path = _earlier_name(objects, path, added, others, guess) or path
         newer = older
     if newer is not None:
         unknown = newer.left_out.plus(hidden)

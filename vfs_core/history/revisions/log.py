@@ -1,7 +1,7 @@
 """The revision log: numbered, immutable segments, of which the newest defines the history.
 
-A segment holds revisions, tags, the places of objects in packs, and cached rows of files (hints). It
-names the older segments that are still in use. A new segment absorbs the small ones before it, so
+A segment holds revisions, tags, the places of objects in packs, and cached rows of files (hints).
+It names the older segments that are still in use. A new one absorbs the small ones before it, so
 their number stays small. It is published by a create-if-absent write of the next number.
 """
 

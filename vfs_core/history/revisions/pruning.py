@@ -170,9 +170,9 @@ class _Repacking:
         # Rewrite every pack that has unused objects, so that pruned content is really deleted.
         rewritten = loose | {file for file in used if used[file] != held[file]}
         is_tidy = not (rewritten or held.keys() - used.keys() or log.dropped)
-        if is_tidy and not (selection.dropped or selection.is_rewritten):
-            if not any(_old_orphans(files.values(), held, log)):
-                return None
+        is_changed = selection.dropped or selection.is_rewritten
+        if is_tidy and not is_changed and not any(_old_orphans(files.values(), held, log)):
+            return None
         if rewritten:
             rewritten |= {file for file in used if file in files and files[file].size < _SMALL_PACK}
         for digest in new:

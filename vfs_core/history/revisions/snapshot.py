@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from vfs_core import paths
@@ -36,6 +37,7 @@ _GONE = (*ABSENT, IsDirectoryError, LinkMet, InvalidPathError)
 #: A large file that keeps changing is tried again only until this much of it has been read.
 _MOST_BYTES_REREAD = 256 * 2**20
 _CLASH = "a revision cannot hold a file and a directory of one name; move the file"
+NOTHING_WRITTEN: Mapping[str, Node] = {}
 
 
 class Snapshot(NamedTuple):
@@ -60,9 +62,13 @@ def take(
     within: Sequence[str] = ("",),
     *,
     with_entries: bool = False,
+    written: Mapping[str, Node] = NOTHING_WRITTEN,
 ) -> Snapshot:
-    """Hash what is at and below the paths `within`. Give the contents that it reads to `writer`."""
-    return _Hashing(tree, log.for_reuse(), writer, with_entries).run(within)
+    """Hash what is at and below the paths `within`. Give the contents that it reads to `writer`.
+
+    `written` has the content id and the entry of files just restored, which need not be read back.
+    """
+    return _Hashing(tree, log.for_reuse(), writer, with_entries).run(within, written)
 
 
 class _Hashing:
@@ -84,13 +90,16 @@ class _Hashing:
         self._busy: set[str] = set()
         self._entries: dict[str, Entry] = {}
 
-    def run(self, within: Sequence[str]) -> Snapshot:
+    def run(self, within: Sequence[str], written: Mapping[str, Node]) -> Snapshot:
         unread: list[Entry] = []
         for top in within:
             unread += self._match_hints(self._listing(top))
         if sum(map(len, self._rows.values())) > MAX_ENTRIES:
             raise LimitError(f"a revision holds at most {MAX_ENTRIES:,} files and directories")
         self._find_shadowed(unread)
+        unread = [
+            entry for entry in unread if not self._add_written(entry, written.get(entry.path))
+        ]
         small = (each for each in unread if each.kind == "file" and each.size <= SMALL_FILE)
         for entry, read in in_parallel(self._read_small, small, files.readers(self._store)):
             if read is not None:
@@ -169,13 +178,21 @@ class _Hashing:
         if not (suspects := new & paths.all_ancestors(known)):
             return
         below = [path for path in known if not suspects.isdisjoint(paths.ancestors(path))]
-        for entry in in_parallel(
-            lambda path: find(self._store, path), below, files.readers(self._store)
-        ):
-            if entry is not None:
-                self._missed.update(
-                    dict.fromkeys(suspects.intersection(paths.ancestors(entry.path)), _CLASH)
-                )
+        found = in_parallel(partial(find, self._store), below, files.readers(self._store))
+        shadowed = paths.all_ancestors(entry.path for entry in found if entry)
+        self._missed.update(dict.fromkeys(suspects & shadowed, _CLASH))
+
+    def _add_written(self, listed: Entry, node: Node | None) -> bool:
+        if node is None or node.entry != listed or not self._log.place_of(node.content):
+            return False
+        with suppress(*_GONE, AccessDeniedError):
+            self._add(
+                listed,
+                listed,
+                node._replace(attributes=self._store.attributes(node.entry or listed, False)),
+            )
+            return True
+        return False
 
     def _read_small(self, listed: Entry) -> tuple[Entry, tuple[Entry, bytes, Attributes] | None]:
         try:
@@ -241,9 +258,9 @@ class _Hashing:
             self._entries[path] = entry
         # The next listing is compared with this one: a read may give the time less exactly.
         is_whole = node.kind != "file" or node.size == entry.size
-        if is_whole and entry.version == listed.version and entry.is_settled(self._started):
-            if stamp := listed.stamp:
-                self._hints[path] = f"{stamp}\n{row}"
+        is_as_listed = is_whole and entry.version == listed.version
+        if is_as_listed and entry.is_settled(self._started) and (stamp := listed.stamp):
+            self._hints[path] = f"{stamp}\n{row}"
         return None
 
     def _forget(self, path: str) -> None:

@@ -127,7 +127,7 @@ class RevisionStore:
         return now
 
     def start_epoch(self, log: Log, additions: Additions, *, replacing: bool) -> Log:
-        """As `extend`, but for a prune. If `replacing`, the new segment stands for all the others."""
+        """As `extend`, for a prune. If `replacing`, the new segment stands for all the others."""
         below = () if replacing else log.segments
         built = logs.next_segment(log, log.number + 1, additions, (), below, TIGHT)
         return self._publish(log, *built, storage.CREATE_FOR_UPKEEP)
@@ -224,7 +224,6 @@ class PackWriter(ObjectWriter):
     def __init__(self, state: Adapter, log: Log, epoch: int, *, for_prune: bool = False) -> None:
         super().__init__(self.has, self.add)
         self.places: dict[bytes, Place] = {}
-        self.directories: list[bytes] = []
         self._state = state
         self._log = log.for_reuse()
         self._level = TIGHT if for_prune else FAST
@@ -241,16 +240,17 @@ class PackWriter(ObjectWriter):
         if self._builder.size >= packs.PACK_SIZE:
             self.flush()
 
-    def add_directories(self, root: Node, made: Mapping[bytes, Rows]) -> None:
-        """Add the directories in `made` that `root` needs."""
+    def add_directories(self, root: Node, made: Mapping[bytes, Rows]) -> dict[bytes, Rows]:
+        """Add the directories in `made` that `root` needs and the log lacks, and return them."""
         # The contents of a stored directory are all stored too, so descend only into new ones.
-        waiting = [root.content]
+        waiting, added = [root.content], {}
         while waiting:
             if (digest := waiting.pop()) in made and not self.has(digest):
-                self.directories.append(digest)
+                added[digest] = made[digest]
                 self.add(digest, DIRECTORY, trees.encode(made[digest]))
                 inner = (row for row in made[digest].values() if row[0] == "d")
                 waiting += map(trees.content_in, inner)
+        return added
 
     def flush(self) -> None:
         if self._builder.keys:

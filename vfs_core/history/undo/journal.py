@@ -142,7 +142,7 @@ class Journal:
         return numbers if journal is self else None
 
     def content_if_own(self, entry: Entry) -> bytes | None:
-        """Return the content id of `entry` if this recording wrote it, so that it need not be saved.
+        """Return the content id of `entry` if this recording wrote it, which needs no saving.
 
         Inside a `section`, only its own writes count, since it may be put back alone.
         """
@@ -239,7 +239,7 @@ class Journal:
         return Record(name, self.header, outcome, edits, undoes, result, self.part_of, uses)
 
     def discard_parts(self) -> None:
-        """Delete what a recording that has been put back wrote. Step 0 is emptied, to keep its number."""
+        """Delete the parts, after a put-back. Step 0 is only emptied, to keep its number taken."""
         first = part_path(self.id, FIRST)
         storage.remove(self.log.state, (path for path in self.written if path != first))
         storage.write(self.log.state, first, frame({}), storage.UPKEEP)
@@ -270,7 +270,11 @@ class _Objects(ObjectWriter):
         journal = self._journal
         self._expected += size
         self._quota_exempt = quota_exempt
-        if self._lendable is None and self._expected > WHOLE_FILE:
+        # A delete is never refused, so a loop of deletes and undos must not store a copy each time.
+        is_cheap = quota_exempt and not journal.log.state.supports("remote")
+        if self._lendable is None and self._expected > (
+            saved.WORTH_READING if is_cheap else WHOLE_FILE
+        ):
             before = journal._number if journal._has_number else 2**48
             self._lendable = saved.lendable(journal.log, before)
         if self._log is None and self._expected > SMALL_FILE:

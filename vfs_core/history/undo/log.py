@@ -80,7 +80,7 @@ class UndoLog:
         return record
 
     def read(self, name: str) -> Record | None:
-        """Read a record, sealed or not. Unsealed, it is "open" while it runs, then "interrupted"."""
+        """Read a record. Unsealed, it is "open" while it runs, and then "interrupted"."""
         record = self.read_sealed(name) or self._read_unsealed(self.files_of(name))
         return record if record is not None and record.id == name else None
 

@@ -1,4 +1,4 @@
-"""The bytes that undo records have saved: reading them, and finding what need not be saved again."""
+"""Reading the bytes that undo records have saved, and finding what need not be saved again."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from vfs_core.operations.files import readers
 #: A record may use the saved bytes of a record at most this many numbers before it.
 REACH = 256
 _LOOKED_AT = 200
-#: A smaller part holds too little to be worth a read, and at most so many new ones are read at once.
-_WORTH_READING = 2048
+#: A smaller part holds too little to be worth a read. At most `_MOST_READS` are read at a time.
+WORTH_READING = 2048
 _MOST_READS = 32
 
 
@@ -89,7 +89,7 @@ class SavedObjects(Objects):
 
 
 def may_lend(stored: Stored) -> bool:
-    return any(part.size >= _WORTH_READING for part in stored.parts)
+    return any(part.size >= WORTH_READING for part in stored.parts)
 
 
 def lendable(log: UndoLog, before: int) -> dict[bytes, str]:
@@ -103,7 +103,7 @@ def lendable(log: UndoLog, before: int) -> dict[bytes, str]:
         for each in recent
         if each.sealed_id and 0 < records.number_of(each.stem) < before
         for part in each.parts
-        if part.size >= _WORTH_READING and not part.name.endswith(END)
+        if part.size >= WORTH_READING and not part.name.endswith(END)
     ]
     known = {name: log.cache.saved.get(name) for name in ((e.path, e.version) for e in files)}
     reader = PackReader(log.state)

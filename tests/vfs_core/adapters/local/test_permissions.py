@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.stores.users import NOBODY, as_ordinary_user, needs_root, run_unprivileged, users_folder
-from vfs_core import AccessDeniedError, copy_between_filesystems, open_filesystem
+from vfs_core import AccessDeniedError, IncompleteError, copy_between_filesystems, open_filesystem
 
 
 @pytest.fixture
@@ -105,8 +105,8 @@ def test_what_cannot_be_read_is_refused_by_name(fs, root):
     fs.write_many({"a": b"1", "d/f": b"2"})
     (root / "a").chmod(0o200)
     assert fs.stat("a").size == 1
-    for call in (lambda: fs.read("a"), fs.commit):
-        with pytest.raises(AccessDeniedError) as caught:
+    for call, error in ((lambda: fs.read("a"), AccessDeniedError), (fs.commit, IncompleteError)):
+        with pytest.raises(error) as caught:
             call()
         assert caught.value.path == "a"
     assert fs.write("a", b"3").mode == 0o200
@@ -114,9 +114,11 @@ def test_what_cannot_be_read_is_refused_by_name(fs, root):
     assert mode(root / "a") == 0o244
     fs.delete("a")
     (root / "d").chmod(0)
-    for call in (lambda: fs.exists("d/f"), lambda: list(fs.glob("**")), fs.commit):
+    for call in (lambda: fs.exists("d/f"), lambda: list(fs.glob("**"))):
         with pytest.raises(AccessDeniedError, match="'d"):
             call()
+    with pytest.raises(IncompleteError, match="'d'"):
+        fs.commit()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the walk must read each directory")
