@@ -956,7 +956,8 @@ class Recording(Filesystem):
     @property
     def undo_id(self) -> str:
         """The id to pass to `Filesystem.undo` once the block has ended."""
-        return self._journal.id
+        journal = self._journal
+        return journal.id if journal.is_open else journal.planned_id
 
     @property
     def paths(self) -> tuple[str, ...]:

@@ -123,7 +123,8 @@ class Journal:
         log.cache.newest_record = max(log.cache.newest_record, self._number)
 
     def beat(self) -> None:
-        storage.write(self.log.state, part_path(self.id, records.BEAT), b"", storage.UPKEEP)
+        if self.is_open or self._has_number:
+            storage.write(self.log.state, part_path(self.id, records.BEAT), b"", storage.UPKEEP)
 
     # Saving bytes.
 
