@@ -24,7 +24,9 @@ class Cache:
         #: The `time.monotonic()` at which each kind of expiry is next due.
         self.due: dict[str, float] = {}
         #: What recent undo records have saved, by the path and the version of their files.
-        self.saved: dict[tuple[str, str], Any] = {}
+        self.lenders: dict[tuple[str, str], Any] = {}
+        #: The number of the newest record that `lenders` takes into account.
+        self.lenders_until = -1
 
     def copy(self) -> Cache:
         other = Cache()

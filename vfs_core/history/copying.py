@@ -19,7 +19,7 @@ from vfs_core.history.revisions import pruning, trees
 from vfs_core.history.revisions.log import Additions
 from vfs_core.history.revisions.records import Recorded
 from vfs_core.history.revisions.store import PackWriter, RevisionStore, StoredObjects
-from vfs_core.history.undo import keys, records, saved
+from vfs_core.history.undo import keys, borrowing, records
 from vfs_core.history.undo.log import UndoLog
 from vfs_core.history.undo.records import NUMBER_LENGTH, Record, part_path
 from vfs_core.history.undo.saved import SavedObjects
@@ -161,7 +161,7 @@ def _copy_saved(
     needed = sorted(objects.needed(), key=lambda each: objects.locate(each) or ())
     for count, digest in enumerate(needed, 1):
         lender = copied.get(digest)
-        if not (lender and 0 < number - records.number_of(paths.name_of(lender)) <= saved.REACH):
+        if not (lender and 0 < number - records.number_of(paths.name_of(lender)) <= borrowing.REACH):
             pack.add(digest, *objects.get(digest))
             copied[digest] = part_path(name, f"{parts}.data")
         if pack.keys and (pack.size >= packs.PACK_SIZE or count == len(needed)):

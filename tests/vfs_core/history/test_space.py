@@ -57,6 +57,18 @@ def test_edits_of_a_large_file_cost_the_lines_around_them_in_any_process(shared_
     assert fs.read("data") == original
 
 
+def test_bytes_that_are_saved_again_are_whole_though_their_pieces_lie_in_several_records():
+    fs, rows = open_filesystem("memory://"), lines(8000)
+    fs.write("data", b"".join(rows))
+    for number in range(3):
+        rows[number * 3000] = b"edited\n"
+        undo_id = recorded(fs, lambda tracked: tracked.write("data", b"".join(rows)))
+    for _ in range(3):
+        undo_id = fs.undo(fs.undo(undo_id))
+    fs.verify()
+    assert fs.read("data") == b"".join(rows)
+
+
 def test_a_row_inserted_at_the_top_costs_one_piece():
     fs, text = open_filesystem("memory://"), b"".join(lines(150_000))
     fs.write("rows.csv", text)
@@ -82,8 +94,9 @@ def test_deleting_and_undoing_in_a_loop_stores_the_content_once(file_size):
 @pytest.mark.parametrize("prune", ["afterwards", "just before the step", "just after it looked"])
 def test_an_undo_record_shares_committed_content_and_no_prune_takes_that_away(prune):
     store, fs, other = two_users()
-    fs.write("a", data := os.urandom(2 * MIB))
-    fs.commit()
+    for count in (1, 2):  # Its pieces then lie in two packs.
+        fs.write("a", data := random.Random(0).randbytes(2 * MIB)[: count * MIB])
+        fs.commit()
     other.restricted(hide=["a"]).write("b", "1") and other.restricted(hide=["a"]).commit()
     ids = []
 
@@ -97,7 +110,7 @@ def test_an_undo_record_shares_committed_content_and_no_prune_takes_that_away(pr
     else:
         delete()
     if prune == "afterwards":
-        assert size(fs) < 2.1 * MIB
+        assert size(fs) < 2.15 * MIB
     for _ in range(2):
         other.prune(keep_last=1)
     other.verify()
@@ -122,7 +135,8 @@ def test_nothing_is_borrowed_from_a_history_that_has_been_erased():
     fs.write("a", data := os.urandom(200_000))
     fs.undo(recorded(fs, lambda tracked: tracked.delete("a")))
     other.delete_history()
-    other.undo(recorded(fs, lambda tracked: tracked.delete("a")))
+    version = fs.stat("a").version
+    other.undo(recorded(fs, lambda tracked: tracked.write("a", "1", if_version=version)))
     assert fs.read("a") == data
 
 

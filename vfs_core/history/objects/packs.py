@@ -43,7 +43,8 @@ class PackBuilder:
     """Collects objects for one pack, and compresses full groups on other threads meanwhile."""
 
     def __init__(self, level: int = FAST) -> None:
-        self.keys: set[bytes] = set()
+        #: The role of each object, by its key.
+        self.keys: dict[bytes, bytes] = {}
         self.size = 0
         self._level = level
         self._groups: list[tuple[Future[bytes], bytes]] = []
@@ -53,7 +54,7 @@ class PackBuilder:
         self._pool: ThreadPoolExecutor | None = None
 
     def add(self, digest: bytes, role: bytes, data: bytes) -> None:
-        self.keys.add(key := digest[:KEY_SIZE])
+        self.keys[key := digest[:KEY_SIZE]] = role
         self._listed.append(_LISTED.pack(key, role, len(data)))
         self._parts.append(data)
         self.size += len(data)

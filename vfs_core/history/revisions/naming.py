@@ -54,9 +54,6 @@ def _named(log: Log, name: str) -> Recorded | None:
         if len(found) > 1:
             raise ConfigError(f"several revisions start with {prefix!r}; give more of the id")
         return found[0] if found else None
-    # Without its dashes, a date could be the start of a pruned revision's id.
-    if name[4:5] != "-":
-        return None
     try:
         moment = datetime.fromisoformat(name)
     except ValueError:

@@ -14,7 +14,7 @@ from vfs_core.adapter import ScanOptions
 from vfs_core.errors import ABSENT, CorruptError, NotEmptyError, VFSError
 from vfs_core.history import clock, storage
 from vfs_core.history.frames import frame
-from vfs_core.history.undo import keys, liveness, records, saved
+from vfs_core.history.undo import borrowing, keys, liveness, records
 from vfs_core.history.undo.log import Stored, UndoLog
 from vfs_core.history.undo.records import Header, Record
 from vfs_core.operations.files import readers
@@ -75,8 +75,8 @@ def _expire_oldest(log: UndoLog, newest: Sequence[Stored]) -> int:
     chosen = {each.stem for each in old}
     may_borrow = [
         each
-        for each in (oldest_first if any(map(saved.may_lend, old)) else ())
-        if each.stem not in chosen and 0 < records.number_of(each.stem) <= last + saved.REACH
+        for each in (oldest_first if any(map(borrowing.may_lend, old)) else ())
+        if each.stem not in chosen and 0 < records.number_of(each.stem) <= last + borrowing.REACH
     ]
     return len(remove_expired(log, read_all(log, old), now, others=read_all(log, may_borrow)))
 
@@ -87,7 +87,7 @@ def _oldest_first(log: UndoLog) -> list[Stored]:
     found: list[Stored] = []
     for shard in reversed(shards):
         found += reversed(list(log.stored(shard.path, details=True)))
-        if len(found) >= 2 * _MOST_AT_ONCE + saved.REACH or (
+        if len(found) >= 2 * _MOST_AT_ONCE + borrowing.REACH or (
             found and time.time() - log.ttl.total_seconds() < found[0].last_written < time.time()
         ):
             break

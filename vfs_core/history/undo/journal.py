@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn
@@ -16,7 +16,6 @@ from vfs_core.entries import Entry
 from vfs_core.errors import (
     AlreadyExistsError,
     ConflictError,
-    CorruptError,
     LimitError,
     StorageError,
     UnsupportedError,
@@ -24,10 +23,9 @@ from vfs_core.errors import (
 from vfs_core.history import storage
 from vfs_core.history.frames import frame
 from vfs_core.history.objects import packs
-from vfs_core.history.objects.contents import WHOLE_FILE, ObjectWriter
+from vfs_core.history.objects.contents import ObjectWriter
 from vfs_core.history.objects.packs import KEY_SIZE, PackBuilder
-from vfs_core.history.revisions.log import Log
-from vfs_core.history.undo import keys, records, saved
+from vfs_core.history.undo import borrowing, keys, records
 from vfs_core.history.undo.keys import Claim
 from vfs_core.history.undo.log import UndoLog
 from vfs_core.history.undo.records import FIRST, Header, Record, part_path
@@ -75,7 +73,15 @@ class Journal:
         self._own_files: dict[str, tuple[str, int]] = {}
         #: Held while objects are added or a part is written: several threads save a batch.
         self._writing = new_lock()
-        self._objects = _Objects(self)
+        self._borrower = borrowing.Borrower(log)
+        #: The objects that go into the next step.
+        self._pack = PackBuilder()
+        self._stored: set[bytes] = set()
+        self._uses: dict[str, None] = {}
+        self._to_offer: list[borrowing.Lender] = []
+        #: The files saved since the last step, to save again if a remembered lender has gone.
+        self._to_repeat: list[bytes] = []
+        self._is_repeatable = True
 
     # The record's number.
 
@@ -92,14 +98,14 @@ class Journal:
                     self._write_step([], self._count, True, PackBuilder())
         return self.planned_id
 
-    def _write_first(self, build: Callable[[], bytes], quota_exempt: bool) -> None:
-        """Take a number by writing step 0, or raise `AlreadyExistsError` if this record has one."""
+    def _write_first(self, build: Callable[[], bytes], quota_exempt: bool) -> Entry | None:
+        """Take a number by writing step 0. Return `None` if an earlier try turns out to have."""
         log = self.log
         options = storage.CREATE_FOR_UPKEEP if quota_exempt else storage.CREATE
         for _ in attempts(CONTENTION_SECONDS):
             path = part_path(self.planned_id, FIRST)
             try:
-                storage.write(log.state, path, build(), options)
+                written = storage.write(log.state, path, build(), options)
                 break
             except StorageError:
                 self.written.append(path)
@@ -108,7 +114,7 @@ class Journal:
                 # An earlier try that failed may have landed after all.
                 if path in self.written and log.read(self.planned_id) is not None:
                     self._has_number = True
-                    raise
+                    return None
             self.written.clear()
             next(log.stored(), None)
             self._number = max(log.cache.newest_record, self._number) + 1
@@ -121,6 +127,7 @@ class Journal:
         self.written.append(path)
         self._has_number = True
         log.cache.newest_record = max(log.cache.newest_record, self._number)
+        return written
 
     def beat(self) -> None:
         if self.is_open or self._has_number:
@@ -161,10 +168,35 @@ class Journal:
     def save(self, content: Content, size: int, quota_exempt: bool) -> tuple[bytes, int]:
         """Save a file's bytes, at the latest with the next step. Return their id and size."""
         with self._writing:
-            self._objects.expect(size, quota_exempt)
-            if isinstance(content, bytes):
-                return self._objects.put(content), len(content)
-            return self._objects.put_stream(content, size)
+            self._borrower.expect(size, self._number, quota_exempt)
+            writer = ObjectWriter(self._has_or_borrows, partial(self._add_object, quota_exempt))
+            if not isinstance(content, bytes):
+                self._is_repeatable = False
+                return writer.put_stream(content, size)
+            self._is_repeatable &= sum(map(len, self._to_repeat)) + size <= SMALL_FILE
+            self._to_repeat += [content] * self._is_repeatable
+            return writer.put(content), len(content)
+
+    def _has_or_borrows(self, digest: bytes) -> bool:
+        if (key := digest[:KEY_SIZE]) in self._stored or key in self._pack.keys:
+            return True
+        file = self._borrower.borrow(digest, self._number if self._has_number else 2**48)
+        if file is not None:
+            self._uses[file] = None
+        return file is not None
+
+    def _add_object(self, quota_exempt: bool, digest: bytes, role: bytes, data: bytes) -> None:
+        self._pack.add(digest, role, data)
+        if self._pack.size >= packs.PACK_SIZE:
+            pack, self._pack = self._pack, PackBuilder()
+            data = pack.build({"header": self.header})
+            self._wrote(pack, self._write_part(f"{next(self._parts)}.data", data, quota_exempt))
+
+    def _wrote(self, pack: PackBuilder, part: Entry) -> None:
+        if pack.keys:
+            self._stored.update(pack.keys)
+            self._uses[part.path] = None
+            self._to_offer += borrowing.worth_offering(part, self.header, pack.keys)
 
     # Steps.
 
@@ -178,9 +210,10 @@ class Journal:
             # Use up the numbers even if the write fails, since a failed write may still land.
             self._count = numbers.stop
             try:
-                self._objects.write(partial(self._write_step, edits, numbers.start, quota_exempt))
+                self._write_with_objects(edits, numbers.start, quota_exempt)
             except BaseException:
                 self._void += numbers
+                self._stored.clear()  # A stored pointer may lead to pieces that never were.
                 raise
         if (section := self._this_section()) is not None:
             section.update(numbers)
@@ -188,9 +221,25 @@ class Journal:
         self.edits.update(zip(numbers, edits, strict=True))
         return numbers
 
+    def _write_with_objects(self, edits: Sequence[Edit], first: int, quota_exempt: bool) -> None:
+        pack, borrowed = self._pack, self._borrower.take_borrowed()
+        to_repeat = self._to_repeat if self._is_repeatable else None
+        self._pack, self._to_repeat, self._is_repeatable = PackBuilder(), [], True
+        part = self._write_step(edits, first, quota_exempt, pack)
+        if not borrowed or self._borrower.confirm(borrowed, self._number):
+            self._stored |= borrowed.keys()
+            return self._wrote(pack, part)
+        # A lender has gone, and a pointer that has been stored may lead to it.
+        self._stored.clear()
+        if to_repeat is None:
+            raise ConflictError("the history was pruned during the change")
+        for content in to_repeat:
+            self.save(content, len(content), quota_exempt)
+        return self._write_with_objects([], self._count, quota_exempt)
+
     def _write_step(
         self, edits: Sequence[Edit], first: int, quota_exempt: bool, pack: PackBuilder
-    ) -> str:
+    ) -> Entry:
         quota_exempt = quota_exempt or self.quota_exempt
         fields = {
             "header": self.header,
@@ -202,22 +251,27 @@ class Journal:
 
         def build(part: str) -> bytes:
             own = [part_path(self.planned_id, part)] if pack.keys else []
-            return pack.build(fields | {"id": self.planned_id, "uses": [*self._objects.uses, *own]})
+            return pack.build(fields | {"id": self.planned_id, "uses": [*self._uses, *own]})
 
-        if not self._has_number:
-            with suppress(AlreadyExistsError):
-                self._write_first(lambda: build(FIRST), quota_exempt)
-                self._void = []
-                return self.written[-1]
-        path = self.write_part(part := str(next(self._parts)), build(part), quota_exempt)
+        written = (
+            None if self._has_number else self._write_first(partial(build, FIRST), quota_exempt)
+        )
+        if written is None:
+            written = self._write_part(part := str(next(self._parts)), build(part), quota_exempt)
         self._void = []
-        return path
+        return written
 
-    def write_part(self, part: str, data: bytes, quota_exempt: bool) -> str:
+    def _write_part(self, part: str, data: bytes, quota_exempt: bool) -> Entry:
         self.written.append(path := part_path(self.id, part))
         options = storage.UPKEEP if quota_exempt or self.quota_exempt else PLAIN_WRITE
-        storage.write(self.log.state, path, data, options)
-        return path
+        return storage.write(self.log.state, path, data, options)
+
+    def seal_as_done(self) -> bool:
+        """Seal the record, or return `False` if another process has."""
+        name = self.id
+        if is_first := self.log.seal(self.record("done")):
+            borrowing.offer(self.log, records.number_of(name), self._to_offer)
+        return is_first
 
     def landed(self, number: int, result: object, edit: Edit | None = None) -> None:
         """Note that an edit has landed, as announced or as `edit`."""
@@ -232,7 +286,7 @@ class Journal:
         self._void.append(number)
 
     def record(self, outcome: str) -> Record:
-        name, uses = self.planned_id, list(self._objects.uses)
+        name, uses = self.planned_id, list(self._uses)
         if outcome == "put back":
             return Record(name, self.header, outcome, part_of=self.part_of)
         undoes, result = (self.undoes, self.result) if outcome == "done" else ((), None)
@@ -247,91 +301,3 @@ class Journal:
 
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError("a recording cannot be pickled; record in the process that writes")
-
-
-class _Objects(ObjectWriter):
-    """The objects that one recording saves, or borrows from recent records and from revisions.
-
-    Looking for lenders costs a listing, so it is done only once there is much to save.
-    """
-
-    def __init__(self, journal: Journal) -> None:
-        super().__init__(self._has_or_borrows, self._add_to_pack)
-        self.uses: dict[str, None] = {}
-        self._journal = journal
-        self._expected = 0
-        self._quota_exempt = False
-        self._pack = PackBuilder()
-        self._stored: set[bytes] = set()
-        self._lendable: dict[bytes, str] | None = None
-        self._log: Log | None = None
-        self._newly_borrowed: dict[bytes, str] = {}
-
-    def expect(self, size: int, quota_exempt: bool) -> None:
-        journal = self._journal
-        self._expected += size
-        self._quota_exempt = quota_exempt
-        # A delete is never refused, so a loop of deletes and undos must not store a copy each time.
-        is_cheap = quota_exempt and not journal.log.state.supports("remote")
-        if self._lendable is None and self._expected > (
-            saved.WORTH_READING if is_cheap else WHOLE_FILE
-        ):
-            before = journal._number if journal._has_number else 2**48
-            self._lendable = saved.lendable(journal.log, before)
-        if self._log is None and self._expected > SMALL_FILE:
-            self._log = Log()
-            with suppress(CorruptError):
-                log = journal.log.revisions.load()
-                # A prune by version 0.1.0 would not know what records have borrowed.
-                if log.segments and log.segments[0].version > 1:
-                    self._log = log.for_reuse()
-
-    def _has_or_borrows(self, digest: bytes) -> bool:
-        key = digest[:KEY_SIZE]
-        if key in self._stored or key in self._pack.keys or key in self._newly_borrowed:
-            return True
-        place = self._log and self._log.place_of(key)
-        if file := place.file if place else (self._lendable or {}).get(key):
-            self._newly_borrowed[key] = file
-            self.uses[file] = None
-        return bool(file)
-
-    def _add_to_pack(self, digest: bytes, role: bytes, data: bytes) -> None:
-        self._pack.add(digest, role, data)
-        if self._pack.size >= packs.PACK_SIZE:
-            journal, pack, self._pack = self._journal, self._pack, PackBuilder()
-            data = pack.build({"header": journal.header})
-            self._wrote(
-                pack, journal.write_part(f"{next(journal._parts)}.data", data, self._quota_exempt)
-            )
-
-    def _wrote(self, pack: PackBuilder, file: str) -> None:
-        if pack.keys:
-            self._stored |= pack.keys
-            self.uses[file] = None
-
-    def write(self, write_step: Callable[[PackBuilder], str]) -> None:
-        """Have `write_step` store the waiting objects. Raise if a lender has gone meanwhile."""
-        pack, self._pack = self._pack, PackBuilder()
-        borrowed, self._newly_borrowed = self._newly_borrowed, {}
-        file = write_step(pack)
-        if borrowed and not self._are_still_there(borrowed):
-            self._lendable, self._log = {}, Log()
-            raise ConflictError("the history was pruned during the change")
-        self._stored |= borrowed.keys()
-        self._wrote(pack, file)
-
-    def _are_still_there(self, borrowed: dict[bytes, str]) -> bool:
-        journal = self._journal
-        from_records = [file for file in borrowed.values() if file.startswith(records.DIRECTORY)]
-        oldest = min(
-            (records.number_of(paths.name_of(file)) for file in from_records), default=None
-        )
-        if oldest is not None and not 0 < journal._number - oldest <= saved.REACH:
-            return False
-        if len(from_records) == len(borrowed):
-            return True
-        # From now on a prune sees this step. One that did not has already started its epoch.
-        now = journal.log.revisions.load().for_reuse()
-        from_log = (key for key, file in borrowed.items() if not file.startswith(records.DIRECTORY))
-        return now.continues(self._log or now) or all(map(now.place_of, from_log))

@@ -124,7 +124,7 @@ def _cannot_begin(log: UndoLog, claim: Claim) -> bool:
 def _seal_as_done(journal: Journal) -> None:
     name = journal.id
     try:
-        is_first = journal.log.seal(journal.record("done"))
+        is_first = journal.seal_as_done()
     except VFSError:
         sealed = journal.log.read_sealed(name)
         if sealed is None or sealed.outcome != "done":

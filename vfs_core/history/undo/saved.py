@@ -1,4 +1,4 @@
-"""Reading the bytes that undo records have saved, and finding what need not be saved again."""
+"""Reading the bytes that an undo record has saved."""
 
 from __future__ import annotations
 
@@ -21,13 +21,6 @@ from vfs_core.history.undo.log import Stored, UndoLog
 from vfs_core.history.undo.records import END, Header, Record
 from vfs_core.operations.edits import Node
 from vfs_core.operations.files import readers
-
-#: A record may use the saved bytes of a record at most this many numbers before it.
-REACH = 256
-_LOOKED_AT = 200
-#: A smaller part holds too little to be worth a read. At most `_MOST_READS` are read at a time.
-WORTH_READING = 2048
-_MOST_READS = 32
 
 
 class SavedObjects(Objects):
@@ -86,42 +79,3 @@ class SavedObjects(Objects):
                 if not migration.is_plain_hash(node.content):
                     deque(self.needs(node.content, node.size, seen), maxlen=0)
         return seen
-
-
-def may_lend(stored: Stored) -> bool:
-    return any(part.size >= WORTH_READING for part in stored.parts)
-
-
-def lendable(log: UndoLog, before: int) -> dict[bytes, str]:
-    """Return the file of each object that finished records numbered below `before` have saved.
-
-    Only records with over half of their life ahead lend, so that none expires as it is borrowed.
-    """
-    recent = islice(log.stored(details=True), _LOOKED_AT)
-    files = [
-        part
-        for each in recent
-        if each.sealed_id and 0 < records.number_of(each.stem) < before
-        for part in each.parts
-        if part.size >= WORTH_READING and not part.name.endswith(END)
-    ]
-    known = {name: log.cache.saved.get(name) for name in ((e.path, e.version) for e in files)}
-    reader = PackReader(log.state)
-
-    def learn(entry: Entry) -> None:
-        with suppress(CorruptError), parsing(entry.path):
-            found = reader.header(entry.path)
-            if found is not None and found[0].version == entry.version and "header" in found[1]:
-                keys = [key for key, _ in places_in(entry.path, found[1])]
-                known[entry.path, entry.version] = Header.decode(found[1]["header"]), keys
-
-    unread = [entry for entry in files if known[entry.path, entry.version] is None]
-    deque(in_parallel(learn, unread[:_MOST_READS], readers(log.state)), maxlen=0)
-    log.cache.saved = {name: value for name, value in known.items() if value}
-    now = clock.now()
-    return {
-        key: file
-        for (file, _), (header, keys) in log.cache.saved.items()
-        if 2 * now < header.began + header.expires
-        for key in keys
-    }

@@ -1,5 +1,7 @@
 """The most requests that history calls and actions may make on S3."""
 
+import random
+
 import pytest
 
 from tests.stores.buckets import bucket_fixture
@@ -86,6 +88,15 @@ def test_the_requests_of_a_history_call(real, past, name):
     with real.proxy.counting() as requests:
         call(real.fs, *past)
     assert len(requests) <= most, " ".join(requests)
+
+
+def test_sharing_pieces_with_the_last_edit_of_a_large_file_costs_one_request(real):
+    real.fs.write("d/0", random.Random(0).randbytes(300_000))
+    for number in range(3):
+        with real.proxy.counting() as requests, real.fs.recording("edit") as tracked:
+            tracked.update("d/0", lambda old, number=number: old + bytes([number]))
+    assert len(requests) <= CALLS["recording"][1] + 1, " ".join(requests)
+    assert real.fs.usage().history_bytes < 450_000
 
 
 @pytest.mark.parametrize("name", ACTIONS)
