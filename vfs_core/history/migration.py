@@ -2,7 +2,7 @@
 
 Each function turns one kind of stored thing into its format 2 form, in memory. Nothing is rewritten
 to open a history, so opening works read-only and cannot be cut short. New segments and records are
-added beside the old ones, `prune` repacks the old objects, and old records expire.
+added beside the old ones, and `prune` stores the old ones anew.
 """
 
 from __future__ import annotations

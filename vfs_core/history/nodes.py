@@ -15,7 +15,8 @@ _KINDS = {letter: kind for kind, letter in _LETTERS.items()}
 
 
 def encode(node: Node) -> str:
-    return f"{_LETTERS[node.kind]} {node.size} {node.content.hex()} {encode_attributes(node.attributes)}"
+    attributes = encode_attributes(node.attributes)
+    return f"{_LETTERS[node.kind]} {node.size} {node.content.hex()} {attributes}"
 
 
 def encode_attributes(attributes: Attributes) -> str:

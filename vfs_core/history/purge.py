@@ -2,36 +2,45 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise, takewhile
 
 from vfs_core import paths
-from vfs_core.adapter import find
-from vfs_core.errors import ABSENT, AccessDeniedError, ConflictError, CorruptError, InvalidPathError
-from vfs_core.history import clock, migration, storage, upkeep
-from vfs_core.history.frames import frame, parsing
-from vfs_core.history.history import BACKUPS, SCOPES, History
-from vfs_core.history.objects.packs import KEY_SIZE, PackBuilder, PackReader, places_in
+from vfs_core.adapter import ScanOptions, find
+from vfs_core.entries import Entry
+from vfs_core.errors import (
+    ABSENT,
+    AccessDeniedError,
+    ConflictError,
+    CorruptError,
+    InvalidPathError,
+    RevisionNotFoundError,
+)
+from vfs_core.history import clock, storage, upkeep
+from vfs_core.history.frames import frame, natural, parsing, unframe
+from vfs_core.history.history import BACKUPS, PRIVATE, SCOPES, History, hashed_name
+from vfs_core.history.objects.packs import KEY_SIZE, PackBuilder, PackReader, Place, places_in
 from vfs_core.history.revisions import pruning
-from vfs_core.history.revisions.comparing import trail
-from vfs_core.history.revisions.log import Log
+from vfs_core.history.revisions.comparing import changes
+from vfs_core.history.revisions.log import PACKS, Log
 from vfs_core.history.revisions.pruning import Selection
 from vfs_core.history.revisions.records import Recorded
 from vfs_core.history.revisions.store import StoredObjects
 from vfs_core.history.revisions.trees import Editor, differences, node_at
-from vfs_core.history.undo import records
-from vfs_core.history.undo.expiry import Found
+from vfs_core.history.undo import expiry, records, repacking, saved
 from vfs_core.history.undo.log import Stored, UndoLog
 from vfs_core.history.undo.records import END, Record, part_path
 from vfs_core.history.undo.saved import SavedObjects
-from vfs_core.operations import trees
+from vfs_core.operations.apply import apply
 from vfs_core.operations.edits import Edit
-from vfs_core.views.rules import NO_RULES, Rules
+from vfs_core.views.rules import Rules
 from vfs_core.views.shelter import DISPLACED
 from vfs_core.views.tree import Tree, rules_for
 
-_FOR_EVER = 2**63
+#: Holds the names that an unfinished purge has found, since it erases the moves that show them.
+_PURGING = "purging"
+_FOR_EVER = 2**62
 
 
 def purge_path(tree: Tree, history: History, path: str) -> None:
@@ -40,158 +49,275 @@ def purge_path(tree: Tree, history: History, path: str) -> None:
     guarded = tree.hidden.plus(tree.protected)
     if guarded.matches(path, False) or guarded.matches(path, True):
         raise AccessDeniedError(path=path)
-    inside = history.scope(path)
-    if guarded and any(inside.state.scan("")):
+    homes = [history, *(history.within(each.path) for each in _listed(history, DISPLACED))]
+    inside = [each for home in homes if _listed(each := home.scope(path), "")]
+    if guarded and inside:
         raise AccessDeniedError("a restricted view cannot erase the history of a scope", path=path)
-    _Purge(history, path, guarded).run()
-    if find(history.state, SCOPES) is not None:
-        for directory in paths.ancestors(path):
-            _Purge(
-                history.scope(directory), paths.relative(path, directory), guarded.scoped(directory)
-            ).run()
-        upkeep.erase(inside, private=False)
-    if find(history.state, DISPLACED) is not None:
-        upkeep.erase(history.within(DISPLACED), private=True)
+
+    note = f"{_PURGING}/{hashed_name(path)}"
+    names = _Names({path: _FOR_EVER} | _noted(history, note))
+    purges = _follow(homes, names, guarded, path)
+    for purge in purges:
+        purge.require_allowed()
+    if len(names) > 1:
+        storage.write(history.state, note, frame(names), storage.UPKEEP)
+    for purge in purges:
+        purge.run()
+    for scope in inside:
+        _erase_scope(scope)
+    with suppress(*ABSENT):
+        history.state.sweep("")
+    if len(names) > 1:
+        storage.remove(history.state, [note])
+
+
+def _listed(history: History, directory: str, *, recursive: bool = False) -> list[Entry]:
+    with suppress(*ABSENT):
+        return list(history.state.scan(directory, ScanOptions(recursive=recursive)))
+    return []
+
+
+def _noted(history: History, note: str) -> dict[str, int]:
+    with suppress(CorruptError), parsing(note):
+        if found := storage.read_if_there(history.state, note):
+            return {name: natural(until) for name, until in unframe(found[1], note).header.items()}
+    return {}
+
+
+def _erase_scope(scope: History) -> None:
+    backups = f"/{PRIVATE}/{hashed_name(BACKUPS)}/"
+    listed = _listed(scope, "", recursive=True)
+    apply(scope.state, (Edit.removing(each) for each in listed if backups in f"/{each.path}"))
+    upkeep.erase(scope, private=False)
+
+
+class _Names(dict[str, int]):
+    """The path and its earlier names, each with the time until which it was that file's."""
+
+    def until(self, path: str) -> int:
+        return max(self.get(each, 0) for each in (path, *paths.ancestors(path)))
+
+
+def _follow(homes: Sequence[History], names: _Names, guarded: Rules, path: str) -> list[_Purge]:
+    """Add the earlier names to `names`, and return a purge for each history that may hold one."""
+    purges = {(n, ""): _Purge(home, "", names, guarded, path) for n, home in enumerate(homes)}
+    with_scopes = [n for n, home in enumerate(homes) if find(home.state, SCOPES) is not None]
+    seen: set[str] = set()
+    while True:
+        known = dict(names)
+        for root in paths.all_ancestors(names) - seen:
+            seen.add(root)
+            for number in with_scopes:
+                if _listed(scope := homes[number].scope(root), ""):
+                    purges[number, root] = _Purge(scope, root, names, guarded.scoped(root), path)
+        for purge in purges.values():
+            purge.find_earlier_names()
+        if names == known:
+            return list(purges.values())
+
+
+def _renames(edits: Sequence[Edit]) -> Iterator[tuple[str, str]]:
+    """Yield the old and the new path of what was moved, or deleted and added with equal bytes."""
+    gone: dict[bytes, list[str]] = {}
+    for path, before, after, *_ in edits:
+        if before and not after and before.kind == "file" and before.size and before.content:
+            gone.setdefault(before.content, []).append(path)
+    for path, _, after, moved_from, *_ in reversed(edits):
+        if moved_from is not None:
+            yield moved_from, path
+        elif after and after.kind == "file":
+            yield from ((old, path) for old in gone.get(after.content, ()))
 
 
 class _Purge:
-    def __init__(self, history: History, path: str, guarded: Rules) -> None:
-        self._store = history.revisions
-        self._log = history.undo
-        self._backups = history.private(BACKUPS)
-        self._path = path
+    """The purge of one history, which is that of the directory `root`."""
+
+    def __init__(
+        self, history: History, root: str, names: _Names, guarded: Rules, asked: str
+    ) -> None:
+        self._history = history
+        self._root = root
+        self._names = names
         self._guarded = guarded
-        #: The path and its earlier names, each with the time until which it was this file's.
-        self._names = {path: _FOR_EVER}
+        self._asked = asked
+        self._log = log = history.undo
+        self._records = [each.record for each in expiry.read_all(log, log.stored()) if each.record]
 
-    def run(self) -> None:
-        found = upkeep.tidy_records(self._log)
-        live = [record for _, record, _ in found if record is not None]
-        objects = StoredObjects(self._store, log := self._store.load())
-        self._find_earlier_names(objects, log, live)
-        self._choose(log, objects)  # It raises now if it is going to.
-        for record in live:
-            erased = [edit for edit in record.edits if self._is_erased(edit, record)]
-            if erased and record.outcome == "open":
-                raise ConflictError("a recording that changed it is still running", path=self._path)
-            if self._guarded and any(records.is_matched(self._guarded, edit) for edit in erased):
-                raise _refusal(self._path)
-        self._purge_records(found)
-        pruning.prune(self._store, self._choose, upkeep.Borrowings(self._log))
-        self._store.cache.directories.clear()
-        for name in self._names:
-            with suppress(*ABSENT):
-                trees.delete_directory(self._backups, name, recursive=True)
+    def _own_names(self) -> dict[str, int]:
+        root = self._root
+        inside = (name for name in self._names if name != root and paths.is_within(name, root))
+        return {paths.relative(name, root): self._names[name] for name in inside}
 
-    def _find_earlier_names(self, objects: StoredObjects, log: Log, live: Sequence[Record]) -> None:
-        names = self._names
-        for record in live:
-            for edit in reversed(record.edits):
-                if edit.moved_from is not None and self._has(edit.path, record.header.began):
-                    names.setdefault(edit.moved_from, record.header.began + 1)
-        for name in list(names):
-            until = _FOR_EVER
-            for recorded, then, _ in trail(objects, log.revisions(), name, NO_RULES, guess=False):
-                names.setdefault(then, until)
-                until = clock.from_datetime(recorded.revision.timestamp)
-
-    def _has(self, path: str, moment: int) -> bool:
-        return any(moment < self._names.get(each, 0) for each in (path, *paths.ancestors(path)))
+    def _until(self, path: str) -> int:
+        return self._names.until(paths.join(self._root, path))
 
     def _is_erased(self, edit: Edit, record: Record) -> bool:
-        return any(self._has(path, record.header.began) for path in records.touched(edit))
+        return any(record.header.began < self._until(path) for path in records.touched(edit))
 
-    # Revisions.
+    # Looking.
+
+    def find_earlier_names(self) -> None:
+        for record in self._records:
+            self._add_names(record.edits, record.header.began, record.header.began + 1)
+        while True:
+            with suppress(RevisionNotFoundError):  # A prune dropped one meanwhile.
+                return self._find_in_revisions()
+
+    def _find_in_revisions(self) -> None:
+        store = self._history.revisions
+        objects = StoredObjects(store, log := store.load())
+        for newer, older in pairwise(log.revisions()):
+            moment = _moment_of(newer)
+            tops = (name for name, until in self._own_names().items() if moment < until)
+            edits = (e for top in tops for e in changes(objects, older, *newer[1:], top))
+            if any(edit.after for edit in edits):
+                self._add_names(list(changes(objects, older, *newer[1:], "")), moment, moment)
+
+    def _add_names(self, edits: Sequence[Edit], moment: int, until: int) -> None:
+        for old, new in _renames(edits):
+            if moment < self._until(new) and self._until(old) < until:
+                self._names[paths.join(self._root, old)] = until
+
+    def require_allowed(self) -> None:
+        for record in self._records:
+            erased = [edit for edit in record.edits if self._is_erased(edit, record)]
+            self._require_finished(record)
+            self._require_unguarded(erased)
+        self._require_unguarded(map(Edit.removing, self._backups()))
+        if self._guarded:
+            store = self._history.revisions
+            self._choose(log := store.load(), StoredObjects(store, log))
+
+    def _require_finished(self, record: Record) -> None:
+        if record.outcome == "open" and any(self._is_erased(e, record) for e in record.edits):
+            raise ConflictError("a recording that changed it is still running", path=self._asked)
+
+    def _require_unguarded(self, edits: Iterable[Edit]) -> None:
+        if self._guarded and any(records.is_matched(self._guarded, edit) for edit in edits):
+            raise AccessDeniedError(
+                "its past holds something hidden or protected", path=self._asked
+            )
+
+    def _backups(self) -> list[Entry]:
+        with suppress(*ABSENT):
+            return [e for e in self._history.private(BACKUPS).scan("") if self._until(e.path)]
+        return []
+
+    # Erasing.
+
+    def run(self) -> None:
+        history = self._history
+        upkeep.tidy_records(self._log)
+        repacking.upgrade_records(self._log, list(self._log.stored(details=True)))
+        self._purge_records()
+        pruning.prune(history.revisions, self._choose, upkeep.Borrowings(self._log))
+        history.cache.directories.clear()
+        apply(history.private(BACKUPS), map(Edit.removing, self._backups()))
 
     def _choose(self, log: Log, objects: StoredObjects) -> Selection:
         revisions = list(log.revisions())
         kept = [self._without(objects, recorded) for recorded in revisions]
-        return Selection(kept, (), kept != revisions, lambda path: not self._has(path, 0))
+        if kept != revisions:
+            # No revision says any longer what was there, so no rollback touches the live file.
+            live = rules_for(n for n, until in self._own_names().items() if until == _FOR_EVER)
+            kept = [each._replace(left_out=each.left_out.plus(live)) for each in kept]
+        # A new epoch also deletes the packs of commits that crashed.
+        has_packs = bool(kept or storage.files_in(self._history.state, PACKS))
+        return Selection(kept, (), has_packs, lambda path: not self._until(path))
 
     def _without(self, objects: StoredObjects, recorded: Recorded) -> Recorded:
-        moment = clock.from_datetime(recorded.revision.timestamp)
-        names = (name for name, until in self._names.items() if moment < until)
-        if not (held := [name for name in names if node_at(objects.children, recorded.root, name)]):
+        moment, children = _moment_of(recorded), objects.children
+        if moment < self._until(""):
+            names = list(children(recorded.root))
+        else:
+            names = [name for name, until in self._own_names().items() if moment < until]
+        if not (held := [name for name in names if node_at(children, recorded.root, name)]):
             return recorded
-        root = Editor(objects.children, objects.unsaved).with_nodes(
-            recorded.root, dict.fromkeys(held)
-        )
-        if self._guarded:
-            gone = differences(objects.children, recorded.root, root, "", lambda *_: False)
-            if any(
-                is_change and records.is_matched(self._guarded, edit) for edit, is_change in gone
-            ):
-                raise _refusal(self._path)
-        # It no longer says what was there, so a rollback to it leaves the live file alone.
+        root = Editor(children, objects.unsaved).with_nodes(recorded.root, dict.fromkeys(held))
+        gone = differences(children, recorded.root, root, "", lambda *_: False)
+        self._require_unguarded(edit for edit, is_change in gone if is_change)
         return recorded._replace(root=root, left_out=recorded.left_out.plus(rules_for(held)))
 
-    # Undo records.
-
-    def _purge_records(self, found: Sequence[Found]) -> None:
-        """Rewrite the parts first, and the seals last, so that a second try finds what is left."""
-        log = self._log
-        needed: set[bytes] = set()
-        finished: list[tuple[Stored, Record, Record]] = []
-        for stored, record, _ in found:
-            if record is None:
-                continue
-            if record.outcome == "interrupted" and not stored.sealed_id:
-                record = log.fenced(record)
-            edits = [edit for edit in record.edits if not self._is_erased(edit, record)]
-            # The stored answer of an action may quote the file.
-            after = (
-                record if edits == list(record.edits) else record._replace(edits=edits, result=None)
-            )
-            if not record.is_expired:
-                with suppress(CorruptError):
-                    needed.update(digest[:KEY_SIZE] for digest in SavedObjects(log, after).needed())
-            if record.outcome != "open":
-                finished.append((stored, record, after))
-        for stored, record, after in finished:
-            if migration.is_record_id(record.id):
-                if after is not record:
-                    _rewrite_format_1(log, stored, record, after)
-                continue
+    def _purge_records(self) -> None:
+        """Rewrite the seals before the parts, so that no record ever lacks its saved bytes."""
+        log, needs = self._log, _Needs(self._log)
+        finished: list[tuple[Stored, Record]] = []
+        for stored, record, _ in expiry.read_all(log, log.stored(details=True)):
+            if record is not None:
+                self._require_finished(record)
+            if record is not None and record.outcome != "open":
+                record = self._rewrite_seal(record if stored.sealed_id else log.fenced(record))
+                finished.append((stored, record))
+            needs.add(stored, record)
+        for stored, record in finished:
             for part in stored.parts:
                 if part.size and not part.name.endswith(END):
-                    self._rewrite_part(part.path, record, needed)
-        for _, record, after in finished:
-            if after is not record and not migration.is_record_id(record.id):
-                storage.write(
-                    log.state, part_path(record.id, END), frame(after.fields()), storage.UPKEEP
+                    self._rewrite_part(part.path, record, needs, saved.may_lend(stored))
+
+    def _rewrite_seal(self, record: Record) -> Record:
+        edits = [edit for edit in record.edits if not self._is_erased(edit, record)]
+        if len(edits) < len(record.edits):
+            # The stored answer of an action may quote the file.
+            record = record._replace(edits=edits, result=None)
+            self._replace(part_path(record.id, END), frame(record.fields()))
+        return record
+
+    def _rewrite_part(self, file: str, record: Record, needs: _Needs, may_lend: bool) -> None:
+        reader = PackReader(self._log.state)
+        places: dict[bytes, Place] = {}
+        # A part that cannot be read is of no use, and may still hold the file.
+        with suppress(CorruptError), parsing(file):
+            if (read := reader.header(file)) is None:
+                return
+            places = dict(places_in(file, read[1]))
+            edits = records.decode_edits(read[1].get("edits", []))
+            if places.keys() <= needs.keys and not any(self._is_erased(e, record) for e in edits):
+                return
+        objects = {}
+        for key, place in places.items():
+            with suppress(CorruptError):
+                objects[key] = place.role, reader.read(place) or b""
+        # The seal has the edits, so a step need keep only its objects.
+        written = None
+        while (kept := [key for key in objects if key in needs.keys]) != written:
+            pack = PackBuilder()
+            for key in kept:
+                pack.add(key, *objects[key])
+            self._replace(file, pack.build({"header": record.header}))
+            written = kept
+            if may_lend and len(kept) < len(objects):
+                needs.look_again()  # A recording may just have borrowed from it.
+
+    def _replace(self, file: str, data: bytes) -> None:
+        storage.write(self._log.state, file, data, storage.UPKEEP)
+
+
+def _moment_of(recorded: Recorded) -> int:
+    return clock.from_datetime(recorded.revision.timestamp)
+
+
+class _Needs:
+    """The objects that undo records need."""
+
+    def __init__(self, log: UndoLog) -> None:
+        self.keys: set[bytes] = set()
+        self._log = log
+        self._newest = 0
+        self._running: list[Stored] = []
+
+    def add(self, stored: Stored, record: Record | None) -> None:
+        self._newest = max(self._newest, records.number_of(stored.stem))
+        if record is not None and record.outcome == "open":
+            self._running.append(stored)
+        if record is not None and not record.is_expired:
+            with suppress(CorruptError):
+                self.keys.update(
+                    each[:KEY_SIZE] for each in SavedObjects(self._log, record).needed()
                 )
 
-    def _rewrite_part(self, file: str, record: Record, needed: set[bytes]) -> None:
-        reader = PackReader(self._log.state)
-        if (read := reader.header(file)) is None:
-            return
-        with parsing(file):
-            places = dict(places_in(file, header := read[1]))
-            edits = records.decode_edits(header.get("edits", []))
-            if places.keys() <= needed and not any(self._is_erased(edit, record) for edit in edits):
-                return
-        # The seal has the edits, so a step need keep only its objects.
-        pack = PackBuilder()
-        for key, place in places.items():
-            if key in needed and (data := reader.read(place)) is not None:
-                pack.add(key, place.role, data)
-        storage.write(self._log.state, file, pack.build({"header": record.header}), storage.UPKEEP)
-
-
-def _rewrite_format_1(log: UndoLog, stored: Stored, record: Record, after: Record) -> None:
-    """Give each file that stays a part of its own, and delete the parts that it shared."""
-    objects, saved_at = SavedObjects(log, record), {}
-    for node in (node for edit in after.edits for node in records.saved_nodes(edit)):
-        part = f"{int.from_bytes(os.urandom(4))}.data"
-        storage.write(log.state, part_path(record.id, part), objects.of(node), storage.UPKEEP)
-        saved_at[node.content.hex()] = part, 0
-    end = part_path(record.id, END)
-    # Until the old parts have gone, the seal must still name the path, for a second try to find it.
-    for each in (record, after):
-        fields = each._replace(saved_at=saved_at, result=None).fields()
-        storage.write(log.state, end, frame(fields), storage.UPKEEP)
-        storage.remove(log.state, (part.path for part in stored.parts if part.path != end))
-
-
-def _refusal(path: str) -> AccessDeniedError:
-    return AccessDeniedError("its past holds something hidden or protected", path=path)
+    def look_again(self) -> None:
+        """Add the needs of the records that were running, or have begun since."""
+        new = takewhile(lambda e: records.number_of(e.stem) > self._newest, self._log.stored())
+        changed, self._running = [*new, *self._running], []
+        for stored, record, _ in expiry.read_all(self._log, changed):
+            self.add(stored, record)

@@ -121,7 +121,7 @@ def test_it_is_measured_swept_and_erased_without_a_trace(tmp_path):
     fs = open_filesystem(tmp_path / "root", create=True, history=tmp_path / "kept")
     edit(fs)
     home = history_in(tmp_path / "kept", "vfs-history")
-    sizes = [len(data) for data, _, _ in on_disk(home).values() if data]
+    sizes = [len(data) for data, _, _ in on_disk(home / "undo").values() if data]
     assert fs.usage().history_bytes == sum(sizes)
     leftovers = [folder / f".vfs-{'0' * 24}.tmp" for folder in (home / "undo", home.parents[2])]
     for leftover in leftovers:
@@ -209,7 +209,7 @@ def test_it_can_be_erased_where_it_lies_in_any_format(root):
     with pytest.raises(UnsupportedError, match="format 99"):
         open_filesystem(root).commit()
     assert not (root / ".vfs/.git").exists()
-    open_filesystem(root).delete_history()
+    open_filesystem(root).delete_history(private=True)
     assert sorted(os.listdir(root)) == ["a", "tenant"]
 
 

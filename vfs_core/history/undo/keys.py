@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import deque
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Adapter
 from vfs_core.errors import AlreadyExistsError, ConflictError, NotFoundError
 from vfs_core.history import storage
 from vfs_core.history.frames import frame, parsing, require
 from vfs_core.history.undo.records import Header, UndoRecord, fields_in, is_id
+from vfs_core.operations.files import readers
 
 DIRECTORY = "keys"
 
@@ -47,6 +51,12 @@ def read(state: Adapter, key: str) -> Claim | None:
         fields = fields_in(found[1], path)
         require(is_id(fields["id"]))
         return Claim(key, fields["id"], Header.decode(fields["header"]), found[0].version)
+
+
+def verify(state: Adapter) -> None:
+    """Raise `CorruptError` if any claim is damaged."""
+    names = (entry.name for entry in storage.files_in(state, DIRECTORY, details=False))
+    deque(in_parallel(partial(read, state), names, readers(state)), maxlen=0)
 
 
 def take(state: Adapter, record_id: str, header: Header, replacing: Claim | None) -> Claim | None:

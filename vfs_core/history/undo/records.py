@@ -27,9 +27,8 @@ FIRST, END, BEAT = "0", "end", "beat"
 ID_LENGTH, NUMBER_LENGTH = 28, 13
 is_id = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}").fullmatch
 is_key_name = re.compile("[0-9a-f]{64}").fullmatch
-_is_usable = re.compile(
-    r"packs/[0-9a-f]{32}|undo/[0-9a-f]{11}/[0-9a-f]{13}\.[0-9]+(\.data)?"
-).fullmatch
+_STEM = "[0-9a-f]{11}/[0-9a-f]{13}|[0-9a-f]{5}/[0-9a-f]{28}"
+_is_usable = re.compile(rf"packs/[0-9a-f]{{32}}|undo/({_STEM})\.[0-9]{{1,20}}(\.data)?").fullmatch
 _LAST_NUMBER = 16**12 - 1
 
 
@@ -151,7 +150,7 @@ def decode_uses(encoded: Any) -> list[str]:
 
 
 def fields_in(data: bytes, path: str, name: str | None = None) -> dict[str, Any]:
-    """Return the header of a step, a seal or a claim, in the current format. Call it in `parsing`."""
+    """Return the header of a step, a seal or a claim, as of format 2. Call it in `parsing`."""
     version, fields, _ = unframe(data, path)
     return migration.record_fields(name or fields["id"], fields) if version == 1 else fields
 
@@ -169,8 +168,13 @@ def touched(edit: Edit) -> tuple[str, ...]:
     return (edit.path,) if edit.moved_from is None else (edit.moved_from, edit.path)
 
 
+def _kinds(edit: Edit) -> set[bool]:
+    """Return whether the path is a directory, both before and after the edit."""
+    return {node.kind == "directory" for node in (edit.before, edit.after) if node}
+
+
 def is_matched(rules: Rules, edit: Edit) -> bool:
-    kinds = {node.kind == "directory" for node in (edit.before, edit.after) if node}
+    kinds = _kinds(edit)
     return any(
         rules.mentions(path) and any(rules.matches(path, each) for each in kinds)
         for path in touched(edit)
@@ -224,12 +228,8 @@ class Record(NamedTuple):
     def summary(self, hidden: Rules) -> UndoRecord:
         shown = [edit for edit in self.edits if not (hidden and is_matched(hidden, edit))]
         named = {path for edit in shown for path in touched(edit)}
-        named -= {path.rpartition("/")[0] for path in named} - {
-            path
-            for edit in shown
-            if any(node.kind != "directory" for node in (edit.before, edit.after) if node)
-            for path in touched(edit)
-        }
+        not_directories = {p for edit in shown if False in _kinds(edit) for p in touched(edit)}
+        named -= {paths.parent(path) for path in named} - not_directories
         label, actor, group = self.header[:3]
         return UndoRecord(
             self.id,

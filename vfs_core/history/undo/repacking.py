@@ -1,0 +1,118 @@
+"""Storing what an undo record has saved anew: in another history, or to bring it to format 2."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from hashlib import sha256
+
+from vfs_core.adapter import Adapter, WriteOptions
+from vfs_core.entries import Entry
+from vfs_core.errors import AlreadyExistsError, ConflictError, CorruptError, NotFoundError
+from vfs_core.history import migration, storage
+from vfs_core.history.frames import frame, header_offset
+from vfs_core.history.objects import packs
+from vfs_core.history.objects.contents import ObjectWriter
+from vfs_core.history.objects.packs import KEY_SIZE, PackBuilder
+from vfs_core.history.undo import keys, liveness, records
+from vfs_core.history.undo.log import Stored, UndoLog
+from vfs_core.history.undo.records import END, Record, part_path
+from vfs_core.history.undo.saved import SavedObjects
+from vfs_core.operations.edits import Node, whole_if_small
+
+
+class PartWriter(ObjectWriter):
+    """Writes objects into new parts of `record`, except those that are in `lendable` files."""
+
+    def __init__(
+        self, state: Adapter, record: Record, options: WriteOptions, lendable: Mapping[bytes, str]
+    ) -> None:
+        super().__init__(self._has_or_borrows, self._add_to_pack)
+        #: The file of each object that the record uses.
+        self.files: dict[bytes, str] = {}
+        self.written: list[Entry] = []
+        self._state = state
+        self._record = record
+        self._options = options
+        self._lendable = lendable
+        self._pack = PackBuilder()
+
+    def fill(self, objects: SavedObjects) -> Record:
+        """Store all that the record has saved, and return it as it is then to be sealed."""
+        record = self._record
+        for digest in sorted(objects.needed(), key=lambda each: objects.locate(each) or ()):
+            if not self._has_or_borrows(digest):
+                self._add_to_pack(digest, *objects.get(digest))
+        saved = (node for edit in record.edits for node in records.saved_nodes(edit))
+        old = {node.content: node for node in saved if migration.is_plain_hash(node.content)}
+        stored = {plain: self._put_file(objects, node) for plain, node in old.items()}
+        self._flush()
+
+        def renamed(node: Node | None) -> Node | None:
+            if node is None or node.kind != "file" or node.content not in stored:
+                return node
+            return node._replace(content=stored[node.content], size=old[node.content].size)
+
+        edits = [e._replace(before=renamed(e.before), after=renamed(e.after)) for e in record.edits]
+        return record._replace(edits=edits, uses=sorted(set(self.files.values())), saved_at={})
+
+    def _put_file(self, objects: SavedObjects, node: Node) -> bytes:
+        data = whole_if_small(node.size, objects.of(node))
+        return self.put(data) if isinstance(data, bytes) else self.put_stream(data, node.size)[0]
+
+    def _has_or_borrows(self, digest: bytes) -> bool:
+        key = digest[:KEY_SIZE]
+        if key not in self.files and (lender := self._lendable.get(key)):
+            self.files[key] = lender
+        return key in self.files or key in self._pack.keys
+
+    def _add_to_pack(self, digest: bytes, role: bytes, data: bytes) -> None:
+        self._pack.add(digest, role, data)
+        if self._pack.size >= packs.PACK_SIZE:
+            self._flush()
+
+    def _flush(self) -> None:
+        pack, self._pack = self._pack, PackBuilder()
+        if not pack.keys:
+            return
+        # The name comes from the content, so a second try or another process writes the same part.
+        number = int.from_bytes(sha256(b"".join(sorted(pack.keys))).digest()[:8])
+        file = part_path(self._record.id, f"{number}.data")
+        data = pack.build({"header": self._record.header})
+        with suppress(AlreadyExistsError):
+            self.written.append(storage.write(self._state, file, data, self._options))
+        self.files.update(dict.fromkeys(pack.keys, file))
+
+
+def upgrade_records(log: UndoLog, listed: Iterable[Stored]) -> None:
+    """Rewrite the finished format 1 records among `listed`, and their keys. Their ids stay."""
+    for stored in listed:
+        if migration.is_record_id(stored.stem):
+            # It is damaged, or someone else has rewritten or deleted it meanwhile.
+            with suppress(CorruptError, ConflictError, NotFoundError):
+                _upgrade(log, stored)
+
+
+def _upgrade(log: UndoLog, stored: Stored) -> None:
+    state, end = log.state, part_path(stored.stem, END)
+    if not stored.sealed_id:
+        record = log.read_listed(stored)
+        if record is None and time.time() - stored.last_written > liveness.LEASE_SECONDS:
+            # Its process died while it saved a large file, before its first step.
+            storage.remove(state, (part.path for part in stored.parts))
+        if record is None or record.outcome == "open":
+            return
+        log.fenced(record)
+    seal, data = state.read(end)
+    if (record := log.read_sealed(stored.stem)) is None:
+        return
+    if header_offset(data, end)[0] == 1 or record.saved_at:
+        claim = record.header.key and keys.read(state, record.header.key)
+        if claim and claim.record_id == record.id:
+            keys.take(state, record.id, claim.header, claim)
+        writer = PartWriter(state, record, storage.CREATE_FOR_UPKEEP, {})
+        record = writer.fill(SavedObjects(log, record))
+        unchanged = storage.UPKEEP._replace(if_version=seal.version)
+        storage.write(state, end, frame(record.fields()), unchanged)
+    storage.remove(state, {part.path for part in stored.parts} - {end, *record.uses})
