@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from vfs_core import Filesystem, MemoryAdapter
+from vfs_core import Filesystem, MemoryAdapter, NotFoundError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -54,11 +54,17 @@ def in_the_clear(data):
     return b"\n".join([json.dumps(header).encode(), *map(decode, split(header, body))])
 
 
+def _files(store):
+    listed = list(store.scan(""))
+    with suppress(NotFoundError):
+        listed += store.scan(".vfs")
+    return {each.path: store.read(each.path)[1] for each in listed if each.kind == "file"}
+
+
 def raw_files(store):
     """{path: bytes} of all that is in `.vfs`, in a folder or a `MemoryAdapter`."""
     if isinstance(store, MemoryAdapter):
-        listed = (each.path for each in store.scan("") if each.kind == "file")
-        return {path: store.read(path)[1] for path in listed if path.startswith(".vfs/")}
+        return {path: data for path, data in _files(store).items() if path.startswith(".vfs/")}
     found = (path for path in Path(store, ".vfs").rglob("*") if path.is_file())
     return {str(path.relative_to(store)): path.read_bytes() for path in found}
 
@@ -66,6 +72,7 @@ def raw_files(store):
 def holding(store, *texts):
     """The files of a history in which any of `texts` can be found, even by decompressing."""
     clear = {path: in_the_clear(data) for path, data in raw_files(store).items()}
+    assert clear
     return [path for path, data in clear.items() if any(text in data for text in texts)]
 
 
@@ -84,9 +91,8 @@ class Mortal(MemoryAdapter):
         super().__init__()
         self.lives = None
         if isinstance(original, MemoryAdapter):
-            found = [each.path for each in original.scan("") if each.kind == "file"]
-            for path in found:
-                self.write(path, original.read(path)[1])
+            for path, data in _files(original).items():
+                self.write(path, data)
         elif original is not None:
             for path in filter(Path.is_file, original.rglob("*")):
                 self.write(str(path.relative_to(original)), path.read_bytes())

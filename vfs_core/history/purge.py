@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise, takewhile
 
@@ -243,12 +243,13 @@ class _Purge:
         log, needs = self._log, _Needs(self._log)
         finished: list[tuple[Stored, Record]] = []
         for stored, record, _ in expiry.read_all(log, log.stored(details=True)):
-            if record is not None:
-                self._require_finished(record)
-            if record is not None and record.outcome != "open":
+            if record is None:
+                continue
+            self._require_finished(record)
+            if record.outcome != "open":
                 record = self._rewrite_seal(record if stored.sealed_id else log.fenced(record))
                 finished.append((stored, record))
-            needs.add(stored, record)
+            needs.add(record)
         for stored, record in finished:
             for part in stored.parts:
                 if part.size and not part.name.endswith(END):
@@ -277,16 +278,22 @@ class _Purge:
         for key, place in places.items():
             with suppress(CorruptError):
                 objects[key] = place.role, reader.read(place) or b""
-        # The seal has the edits, so a step need keep only its objects.
-        written = None
-        while (kept := [key for key in objects if key in needs.keys]) != written:
+
+        def keep(keys: Container[bytes]) -> None:
+            # The seal has the edits, so a step need keep only its objects.
             pack = PackBuilder()
-            for key in kept:
-                pack.add(key, *objects[key])
+            for key, (role, data) in objects.items():
+                if key in keys:
+                    pack.add(key, role, data)
             self._replace(file, pack.build({"header": record.header}))
-            written = kept
-            if may_lend and len(kept) < len(objects):
-                needs.look_again()  # A recording may just have borrowed from it.
+
+        keep(needs.keys)
+        while may_lend and (borrowers := needs.new_borrowers(file)):
+            # What they need can be worked out only while it is there.
+            keep(objects)
+            for each in borrowers:
+                needs.add(each)
+            keep(needs.keys)
 
     def _replace(self, file: str, data: bytes) -> None:
         storage.write(self._log.state, file, data, storage.UPKEEP)
@@ -302,22 +309,24 @@ class _Needs:
     def __init__(self, log: UndoLog) -> None:
         self.keys: set[bytes] = set()
         self._log = log
-        self._newest = 0
-        self._running: list[Stored] = []
+        self._added: dict[str, Record] = {}
 
-    def add(self, stored: Stored, record: Record | None) -> None:
-        self._newest = max(self._newest, records.number_of(stored.stem))
-        if record is not None and record.outcome == "open":
-            self._running.append(stored)
-        if record is not None and not record.is_expired:
+    def add(self, record: Record) -> None:
+        self._added[records.stem_of(record.id)] = record
+        if not record.is_expired:
             with suppress(CorruptError):
-                self.keys.update(
-                    each[:KEY_SIZE] for each in SavedObjects(self._log, record).needed()
-                )
+                needed = SavedObjects(self._log, record).needed()
+                self.keys.update(digest[:KEY_SIZE] for digest in needed)
 
-    def look_again(self) -> None:
-        """Add the needs of the records that were running, or have begun since."""
-        new = takewhile(lambda e: records.number_of(e.stem) > self._newest, self._log.stored())
-        changed, self._running = [*new, *self._running], []
-        for stored, record, _ in expiry.read_all(self._log, changed):
-            self.add(stored, record)
+    def new_borrowers(self, file: str) -> list[Record]:
+        """Return the records that use `file`, and have begun or gone on since they were added."""
+        log, added, lender = self._log, self._added, records.number_of(paths.name_of(file))
+        if not lender or log.cache.newest_record > lender + 2 * saved.REACH:
+            return []
+        later = takewhile(lambda each: records.number_of(each.stem) > lender, log.stored())
+        unsure = (e for e in later if e.stem not in added or added[e.stem].outcome == "open")
+        return [
+            record
+            for stored, record, _ in expiry.read_all(log, unsure)
+            if record and file in record.uses and record != added.get(stored.stem)
+        ]

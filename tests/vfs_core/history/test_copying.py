@@ -71,14 +71,12 @@ def test_a_later_run_costs_only_what_is_new(open_proxied):
         return read + written
 
     idle = requests()
-    print(len(idle), sorted(idle))
-    assert "PutObject" not in idle and len(idle) <= 30
+    assert "PutObject" not in idle and len(idle) <= 23
     size = target.usage().history_bytes
     recorded(source, {"d/large": b"other" + LARGE})
     source.commit()
     busy = requests()
-    print(len(busy), sorted(busy))
-    assert len(busy) <= len(idle) + 20
+    assert len(busy) <= len(idle) + 16
     assert target.usage().history_bytes - size < len(LARGE)
     target.verify()
 
@@ -110,7 +108,8 @@ def test_a_target_keeps_its_own_history(monkeypatch, tokens):
     own = [recorded(target, {"own": text}) for text in (b"1", b"2")]
     mine = target.commit("mine")
     if tokens == "equal":
-        monkeypatch.setattr(records, "new_token", lambda group: records.group_tag(group) + "0" * 7)
+        ends = itertools.cycle(["0" * 7, "1" * 7, "2" * 7])
+        monkeypatch.setattr(records, "new_token", lambda of: records.group_tag(of) + next(ends))
     fill(source)
     for text in (b"3", b"4"):
         recorded(source, {"b": text})

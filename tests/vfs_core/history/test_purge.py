@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from tests.stores.meddling import fail, two_users
-from tests.stores.stored import Crash, Mortal, after_each_crash, holding, noise
+from tests.stores.stored import Crash, Mortal, after_each_crash, holding, noise, raw_files
 from tests.stores.trees import contents
 from vfs_core import (
     AccessDeniedError,
@@ -200,7 +200,7 @@ def test_a_view_cannot_erase_what_it_guards(fs, store, rule):
     fs.scoped("s").commit()
     fs.write("was", b"once guarded")
     moved(fs, "was", "free")
-    view, before = fs.restricted(**{rule: ["key", "guarded", "was"]}), contents_of(store)
+    view, before = fs.restricted(**{rule: ["key", "guarded", "was"]}), raw_files(store)
     for path in ("d/key", "d", "s", "free"):
         with pytest.raises(AccessDeniedError):
             view.purge(path)
@@ -208,18 +208,14 @@ def test_a_view_cannot_erase_what_it_guards(fs, store, rule):
         fs.read_only().purge("a")
     with pytest.raises(InvalidPathError):
         fs.purge("")
-    assert contents_of(store) == before
+    assert raw_files(store) == before
     view.purge("a")
     assert fs.read_revision("d/key", "v1") == SECRET + b" 1"
 
 
-def contents_of(store):
-    return [(entry.path, entry.version) for entry in store.scan("")]
-
-
 def test_a_path_without_a_past_starts_no_history(fs, store):
     fs.purge("d/never")
-    assert contents_of(store) == []
+    assert raw_files(store) == {}
 
 
 def test_expired_interrupted_and_damaged_records_are_covered(fs, store, monkeypatch):
@@ -227,7 +223,7 @@ def test_expired_interrupted_and_damaged_records_are_covered(fs, store, monkeypa
     recorded(Filesystem(store, undo_ttl=1000), {"key": SECRET + b" 2"})
     borrower = recorded(fs, {"like": b""})
     damaged = recorded(fs, {"key": SECRET + b" 3"})
-    store.write(next(e.path for e in store.scan("") if damaged in e.path), b"")
+    store.write(next(path for path in raw_files(store) if damaged in path), b"")
     with suppress(Crash), fs.recording("cut short") as tracked:
         tracked.write_many({"key": b"rotated", "a": b"two"})
         store.lives = 0
@@ -272,7 +268,7 @@ def test_a_crash_at_any_step_damages_nothing_and_a_second_purge_finishes(fs, sto
         fs = Filesystem(crashed)
         fs.verify()
         fs.purge("key")
-        assert not holding(crashed, SECRET, b"d/key\": ")
+        assert not holding(crashed, SECRET, b'd/key": ')
         assert contents(fs.at(first)) == {"a": b"one", "d/other": b"one"}
         fs.undo(both)
         assert contents(fs) == {"a": b"one", "d/other": b"one", "key": b"rotated"}
