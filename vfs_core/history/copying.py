@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import partial
 from itertools import takewhile
 
-from vfs_core import paths
 from vfs_core._support.concurrency import attempts
 from vfs_core.adapter import PLAIN_WRITE, Adapter, ScanOptions, find
 from vfs_core.entries import Entry
@@ -22,14 +21,15 @@ from vfs_core.errors import (
 from vfs_core.history import clock, migration, storage
 from vfs_core.history.frames import frame
 from vfs_core.history.history import PRIVATE, SCOPES, History, hashed_name
-from vfs_core.history.objects.contents import DIRECTORY, WHOLE_FILE
+from vfs_core.history.objects.contents import DIRECTORY
 from vfs_core.history.revisions import pruning, trees
 from vfs_core.history.revisions.log import Additions, Log
 from vfs_core.history.revisions.records import Recorded
 from vfs_core.history.revisions.store import PackWriter, RevisionStore, StoredObjects
-from vfs_core.history.undo import expiry, keys, records, saved
-from vfs_core.history.undo.log import Stored, UndoLog
-from vfs_core.history.undo.records import FIRST, NUMBER_LENGTH, Record, number_of, part_path
+from vfs_core.history.undo import expiry, keys, records
+from vfs_core.history.undo.borrowing import Borrower
+from vfs_core.history.undo.log import UndoLog
+from vfs_core.history.undo.records import END, FIRST, NUMBER_LENGTH, Record, number_of, part_path
 from vfs_core.history.undo.repacking import PartWriter
 from vfs_core.history.undo.saved import SavedObjects
 from vfs_core.operations.files import CONTENTION_SECONDS
@@ -165,8 +165,6 @@ class _RecordCopy:
         self._ids: dict[str, str] = {}
         #: The highest number in the target of the records so far, which come oldest first.
         self._number = 0
-        #: The file in the target of each object that has been copied.
-        self._copied: dict[bytes, str] = {}
 
     def run(self) -> None:
         source, target = self._source, self._target
@@ -214,15 +212,19 @@ class _RecordCopy:
         name = record.id if migration.is_record_id(record.id) else self._take_number(record.id)
         undoes = [self._ids.get(each, each) for each in record.undoes]
         copy = record._replace(id=name, undoes=undoes)
-        writer = PartWriter(target.state, copy, PLAIN_WRITE, self._lendable(copy))
-        copy = writer.fill(SavedObjects(self._source, record))
         if (key := copy.header.key) is not None:
             self._claim(key, copy)
-        target.seal(copy)
+        objects, borrower = SavedObjects(self._source, record), Borrower(target)
+        if number := number_of(name):
+            nodes = (node for edit in record.edits for node in records.saved_nodes(edit))
+            borrower.expect(sum(node.size for node in nodes), number, False)
+        while True:
+            borrow = partial(borrower.borrow, below=number)
+            target.seal(PartWriter(target.state, copy, PLAIN_WRITE, borrow).fill(objects))
+            if borrower.confirm(borrower.take_borrowed(), number):
+                break
+            storage.remove(target.state, [part_path(name, END)])  # A lender has just gone.
         self._ids[record.id] = name
-        # Expiry looks for borrowers only before it deletes a record that `may_lend`.
-        if number_of(name) and saved.may_lend(Stored(name, writer.written)):
-            self._copied |= writer.files
 
     def _take_number(self, original: str) -> str:
         """Return the id for a copy. Its step 0 names the original, for a second try to find."""
@@ -241,20 +243,6 @@ class _RecordCopy:
             number = max(cache.newest_record, number + 1)
         cache.newest_record = max(cache.newest_record, number)
         return name
-
-    def _lendable(self, record: Record) -> dict[bytes, str]:
-        """Return the objects of the records just before `record`, if it has much to store."""
-        nodes = (node for edit in record.edits for node in records.saved_nodes(edit))
-        if not (number := number_of(record.id)) or sum(e.size for e in nodes) <= WHOLE_FILE:
-            return {}
-        files = self._copied_earlier | self._copied
-        ages = {file: number - number_of(paths.name_of(file)) for file in set(files.values())}
-        self._copied = {key: file for key, file in self._copied.items() if ages[file] < saved.REACH}
-        return {key: file for key, file in files.items() if 0 < ages[file] <= saved.REACH}
-
-    @cached_property
-    def _copied_earlier(self) -> dict[bytes, str]:
-        return saved.lendable(self._target, self._number + 1)
 
     def _claim(self, key: str, record: Record) -> None:
         state = self._target.state

@@ -28,7 +28,7 @@ from vfs_core.history.revisions.pruning import Selection
 from vfs_core.history.revisions.records import Recorded
 from vfs_core.history.revisions.store import StoredObjects
 from vfs_core.history.revisions.trees import Editor, differences, node_at
-from vfs_core.history.undo import expiry, records, repacking, saved
+from vfs_core.history.undo import borrowing, expiry, records, repacking
 from vfs_core.history.undo.log import Stored, UndoLog
 from vfs_core.history.undo.records import END, Record, part_path
 from vfs_core.history.undo.saved import SavedObjects
@@ -253,7 +253,7 @@ class _Purge:
         for stored, record in finished:
             for part in stored.parts:
                 if part.size and not part.name.endswith(END):
-                    self._rewrite_part(part.path, record, needs, saved.may_lend(stored))
+                    self._rewrite_part(part.path, record, needs, borrowing.may_lend(stored))
 
     def _rewrite_seal(self, record: Record) -> Record:
         edits = [edit for edit in record.edits if not self._is_erased(edit, record)]
@@ -321,7 +321,7 @@ class _Needs:
     def new_borrowers(self, file: str) -> list[Record]:
         """Return the records that use `file`, and have begun or gone on since they were added."""
         log, added, lender = self._log, self._added, records.number_of(paths.name_of(file))
-        if not lender or log.cache.newest_record > lender + 2 * saved.REACH:
+        if not lender or log.cache.newest_record > lender + 2 * borrowing.REACH:
             return []
         later = takewhile(lambda each: records.number_of(each.stem) > lender, log.stored())
         unsure = (e for e in later if e.stem not in added or added[e.stem].outcome == "open")

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 from vfs_core import paths
-from vfs_core._support.concurrency import attempts
+from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core.adapter import ScanOptions, find
 from vfs_core.entries import Entry
 from vfs_core.errors import (
@@ -15,6 +16,7 @@ from vfs_core.errors import (
     AccessDeniedError,
     ConflictError,
     CorruptError,
+    LimitError,
     NotEmptyError,
 )
 from vfs_core.history import clock, storage
@@ -26,14 +28,15 @@ from vfs_core.history.revisions.pruning import Selection
 from vfs_core.history.revisions.records import Recorded
 from vfs_core.history.revisions.store import StoredObjects
 from vfs_core.history.revisions.trees import differences
-from vfs_core.history.undo import expiry
+from vfs_core.history.undo import expiry, keys, repacking
 from vfs_core.history.undo.expiry import Found
 from vfs_core.history.undo.log import UndoLog
 from vfs_core.history.undo.records import Record
 from vfs_core.history.undo.saved import SavedObjects
-from vfs_core.history.undo.undoing import verify_records
+from vfs_core.history.undo.undoing import verify_record, verify_records
 from vfs_core.operations.apply import apply
 from vfs_core.operations.edits import Edit
+from vfs_core.operations.files import readers
 from vfs_core.views.tree import Tree
 
 
@@ -50,17 +53,44 @@ def prune(tree: Tree, history: History, keep_last: int | None, older_than: timed
     for each in (tree.files, history.state):
         with suppress(*ABSENT):
             each.sweep("")
-    return pruning.prune(store, choose, Borrowings(history.undo, tidy_records(history.undo)))
+    found = tidy_records(history.undo)
+    dropped = pruning.prune(store, choose, Borrowings(history.undo, found))
+    with suppress(LimitError):
+        repacking.upgrade_records(history.undo, (each.stored for each in found))
+    return dropped
 
 
 def tidy_records(log: UndoLog) -> list[Found]:
     """Delete expired and damaged records, and expired keys. Return the other records."""
-    found = expiry.read_all(log, log.stored(details=True))
+    listed = expiry.read_all(log, log.stored(details=True))
+    found = list(in_parallel(partial(_checked, log), listed, readers(log.state)))
     removed = {
         each.stored.stem for each in expiry.remove_expired(log, found, clock.now(), damaged=True)
     }
     expiry.remove_expired_keys(log)
     return [each for each in found if each.stored.stem not in removed]
+
+
+def _checked(log: UndoLog, found: Found) -> Found:
+    """Mark a sealed record as damaged if the parts that it uses do not list all that it saved."""
+    stored, record, _ = found
+    if record is None or not stored.sealed_id or record.is_expired or not _lacks_bytes(log, record):
+        return found
+    if any(paths.parent(file) == logs.PACKS for file in record.uses):
+        log.revisions.load().places()  # If the log is what is damaged, raise and keep the record.
+    # Another prune or a purge may have been rewriting it.
+    is_lost = _lacks_bytes(log, record) and log.read_if_sound(stored) == record
+    return Found(stored, None, True) if is_lost else found
+
+
+def _lacks_bytes(log: UndoLog, record: Record) -> bool:
+    objects = SavedObjects(log, record)
+    try:
+        if record.saved_at:  # In format 1, a part does not list what it holds.
+            verify_record(log, record)
+        return not all(map(objects.locate, objects.needed()))
+    except CorruptError:
+        return True
 
 
 class Borrowings:
@@ -95,6 +125,7 @@ class Borrowings:
 def verify(history: History) -> None:
     pruning.verify(history.revisions)
     verify_records(history.undo)
+    keys.verify(history.state)
 
 
 def delete_history(tree: Tree, history: History, private: bool) -> None:

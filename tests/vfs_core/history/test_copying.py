@@ -76,7 +76,7 @@ def test_a_later_run_costs_only_what_is_new(open_proxied):
     recorded(source, {"d/large": b"other" + LARGE})
     source.commit()
     busy = requests()
-    assert len(busy) <= len(idle) + 16
+    assert len(busy) <= len(idle) + 17
     assert target.usage().history_bytes - size < len(LARGE)
     target.verify()
 

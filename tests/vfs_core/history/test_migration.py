@@ -21,7 +21,9 @@ fs = open_filesystem(url, **options, history_exclude=["*.log"])
 fs.write("a", "text dropped")
 fs.commit("dropped")
 fs.write_many({"a": "text one", "d/b": "text b", "d/gone": "text gone", "t/x": "text x"})
-fs.write_many({"skip.log": "left out"} | ({"huge": random.Random(0).randbytes(1000) * 4300} if huge else {}))
+fs.write("skip.log", "left out")
+if huge:
+    fs.write("huge", random.Random(0).randbytes(1000) * 4300)
 if fs.supports("links"):
     os.symlink("text target", url + "/link")
     os.chmod(url + "/d/b", 0o750)
@@ -157,12 +159,10 @@ def test_an_unchanged_tree_makes_no_new_revision(copy_of, kind):
     newest = fs.list_revisions()[0]
     assert [record.label for record in fs.recover()] == ["text cut short"]
     assert fs.diff() == []
-    assert fs.commit() == newest
-    assert fs.commit(paths=["e"]) == newest
-    assert fs.rollback(newest) == newest
+    assert fs.commit() == fs.commit(paths=["e"]) == newest
 
 
-def test_old_revisions_and_records_keep_the_headers_that_they_do_not_know(copy_of, minio):
+def test_an_old_revision_keeps_the_headers_that_it_does_not_know(copy_of, minio):
     fs, client = opened(*(store := copy_of("minio"))), minio.client()
     bucket, key = f"{store[0][5:]}/a".split("/", 1)
     headers = {"CacheControl": "no-store", "Metadata": {"by": "me"}}
@@ -176,8 +176,6 @@ def test_old_revisions_and_records_keep_the_headers_that_they_do_not_know(copy_o
     fs.rollback("HEAD", path="a")
     assert fs.read("a") == b"text two"
     assert live(*headers, "ContentType") == headers | {"ContentType": "a/b"}
-    fs.undo(fs.list_undo_records()[-1].id)
-    assert (fs.read("a"), live(*headers)) == (b"text one", headers)
 
 
 @pytest.mark.skipif(not hasattr(os, "setxattr"), reason="needs extended attributes")

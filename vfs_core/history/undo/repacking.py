@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from hashlib import sha256
 
 from vfs_core.adapter import Adapter, WriteOptions
-from vfs_core.entries import Entry
 from vfs_core.errors import AlreadyExistsError, ConflictError, CorruptError, NotFoundError
 from vfs_core.history import migration, storage
 from vfs_core.history.frames import frame, header_offset
@@ -23,19 +22,22 @@ from vfs_core.operations.edits import Node, whole_if_small
 
 
 class PartWriter(ObjectWriter):
-    """Writes objects into new parts of `record`, except those that are in `lendable` files."""
+    """Writes objects into new parts of `record`, except those that `borrow` finds a file for."""
 
     def __init__(
-        self, state: Adapter, record: Record, options: WriteOptions, lendable: Mapping[bytes, str]
+        self,
+        state: Adapter,
+        record: Record,
+        options: WriteOptions,
+        borrow: Callable[[bytes], str | None] = lambda digest: None,
     ) -> None:
         super().__init__(self._has_or_borrows, self._add_to_pack)
         #: The file of each object that the record uses.
-        self.files: dict[bytes, str] = {}
-        self.written: list[Entry] = []
+        self._files: dict[bytes, str] = {}
         self._state = state
         self._record = record
         self._options = options
-        self._lendable = lendable
+        self._borrow = borrow
         self._pack = PackBuilder()
 
     def fill(self, objects: SavedObjects) -> Record:
@@ -55,7 +57,7 @@ class PartWriter(ObjectWriter):
             return node._replace(content=stored[node.content], size=old[node.content].size)
 
         edits = [e._replace(before=renamed(e.before), after=renamed(e.after)) for e in record.edits]
-        return record._replace(edits=edits, uses=sorted(set(self.files.values())), saved_at={})
+        return record._replace(edits=edits, uses=sorted(set(self._files.values())), saved_at={})
 
     def _put_file(self, objects: SavedObjects, node: Node) -> bytes:
         data = whole_if_small(node.size, objects.of(node))
@@ -63,9 +65,9 @@ class PartWriter(ObjectWriter):
 
     def _has_or_borrows(self, digest: bytes) -> bool:
         key = digest[:KEY_SIZE]
-        if key not in self.files and (lender := self._lendable.get(key)):
-            self.files[key] = lender
-        return key in self.files or key in self._pack.keys
+        if key not in self._files and (lender := self._borrow(digest)):
+            self._files[key] = lender
+        return key in self._files or key in self._pack.keys
 
     def _add_to_pack(self, digest: bytes, role: bytes, data: bytes) -> None:
         self._pack.add(digest, role, data)
@@ -81,8 +83,8 @@ class PartWriter(ObjectWriter):
         file = part_path(self._record.id, f"{number}.data")
         data = pack.build({"header": self._record.header})
         with suppress(AlreadyExistsError):
-            self.written.append(storage.write(self._state, file, data, self._options))
-        self.files.update(dict.fromkeys(pack.keys, file))
+            storage.write(self._state, file, data, self._options)
+        self._files.update(dict.fromkeys(pack.keys, file))
 
 
 def upgrade_records(log: UndoLog, listed: Iterable[Stored]) -> None:
@@ -111,7 +113,7 @@ def _upgrade(log: UndoLog, stored: Stored) -> None:
         claim = record.header.key and keys.read(state, record.header.key)
         if claim and claim.record_id == record.id:
             keys.take(state, record.id, claim.header, claim)
-        writer = PartWriter(state, record, storage.CREATE_FOR_UPKEEP, {})
+        writer = PartWriter(state, record, storage.CREATE_FOR_UPKEEP)
         record = writer.fill(SavedObjects(log, record))
         unchanged = storage.UPKEEP._replace(if_version=seal.version)
         storage.write(state, end, frame(record.fields()), unchanged)
