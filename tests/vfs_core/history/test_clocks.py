@@ -78,4 +78,5 @@ def test_records_still_expire_after_a_long_pause_and_a_misdated_one(tmp_path, cl
     with clock_off_by(30 * 86_400):
         for _ in range(10):
             recorded(newly_opened(), "new")
+    # By the true clock it has not expired, so it would be listed if it were still there.
     assert old not in [record.id for record in newly_opened().list_undo_records()]

@@ -231,3 +231,29 @@ def test_erasing_the_history_keeps_private_files_unless_asked(fs):
         assert (view.list_revisions(), view.private("notes").read("n")) == ([], b"durable")
     fs.delete_history(private=True)
     assert (size(fs), fs.private("notes").exists("n")) == (0, False)
+
+
+def test_a_long_backlog_expires_a_part_at_a_time_and_spares_what_is_borrowed(monkeypatch):
+    store, true = MemoryAdapter(), time.time_ns
+    fs = Filesystem(store, undo_ttl=1000)
+
+    def skip(seconds):
+        monkeypatch.setattr(time, "time_ns", lambda: true() + seconds * 10**9)
+        monkeypatch.setattr(time, "time", lambda: true() / 1e9 + seconds)
+
+    fs.write("a", data := os.urandom(100_000))
+    for number in range(520):
+        recorded(fs, lambda tracked, number=number: tracked.write("n", str(number)))
+    recorded(fs, lambda tracked: tracked.write("a", data + b"1"))
+    skip(400)
+    borrower = recorded(fs, lambda tracked: tracked.delete("a"))
+    full = size(fs)
+    skip(1100)
+    later = Filesystem(store, undo_ttl=1000)
+    recorded(later, lambda tracked: None)
+    assert 0.85 * full < size(fs) < 0.95 * full
+    for _ in range(10):
+        recorded(later, lambda tracked: None)
+    assert size(fs) < 150_000
+    later.undo(borrower)
+    assert fs.read("a") == data + b"1"

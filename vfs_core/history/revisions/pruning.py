@@ -166,7 +166,7 @@ class _Repacking:
         used = Counter(place.file for place in needed.values() if place)
         held = Counter(place.file for place in stored.values())
         files = {entry.path: entry for entry in _pack_files(self._store.state)}
-        loose = {p.file for p in needed.values() if p and not stores.is_tight(p)}
+        loose = _worth_repacking(needed, names, files)
         # Rewrite every pack that has unused objects, so that pruned content is really deleted.
         rewritten = loose | {file for file in used if used[file] != held[file]}
         is_tidy = not (rewritten or held.keys() - used.keys() or log.dropped)
@@ -201,6 +201,21 @@ class _Repacking:
                 for each in sorted(batch, key=lambda each: self._names[each[0]]):
                     self._writer.add(*each)
                 batch, size = [], 0
+
+
+def _worth_repacking(
+    needed: Mapping[bytes, Place | None], names: Mapping[bytes, str], files: Mapping[str, Entry]
+) -> set[str]:
+    """Return the packs that commits wrote, except those that are just part of one large file."""
+    names_in: dict[str, set[str]] = {}
+    always = set()
+    for digest, place in needed.items():
+        if place is not None and not stores.is_tight(place):
+            names_in.setdefault(place.file, set()).add(names[digest])
+            if not place.group_length:
+                always.add(place.file)  # It is in format 1, and so not compressed at all.
+    large = {file for file, entry in files.items() if entry.size >= _SMALL_PACK}
+    return always | {file for file, held in names_in.items() if len(held) > 1 or file not in large}
 
 
 def _holds_only(log: Log, selection: Selection) -> bool:

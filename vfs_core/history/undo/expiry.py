@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice, takewhile
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import ScanOptions
+from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, CorruptError, NotEmptyError, VFSError
 from vfs_core.history import clock, storage
 from vfs_core.history.frames import frame
@@ -23,6 +25,7 @@ _LOOK_EVERY_SECONDS = 600.0
 #: The most records that one recording deletes, so that a long backlog does not delay it.
 _MOST_AT_ONCE = 64
 _LISTED_AT_ONCE = 300
+_NAMES = ScanOptions(recursive=False, details=False)
 #: Unasked, nothing is deleted for an expiry more than this long after the recent records.
 _MOST_JUMP = 86_400 * 10**6
 
@@ -51,23 +54,45 @@ def expire_when_due(log: UndoLog) -> None:
     """
     if time.monotonic() < log.cache.due.get("undo", 0.0):
         return
-    newest = list(islice(log.stored(details=True), _LISTED_AT_ONCE))
+    # One page of a remote listing may well hold all the records. On disk, each one costs time.
+    count = _LISTED_AT_ONCE if log.state.supports("remote") else 1
+    newest = list(islice(log.stored(), count))
     pause = min(log.ttl.total_seconds(), _LOOK_EVERY_SECONDS)
     log.cache.due["undo"] = time.monotonic() + pause
     # A failed clean-up must not fail the change that triggered it.
     with suppress(VFSError):
-        if newest and _expire_oldest(log, newest) >= _MOST_AT_ONCE:
+        oldest = (
+            _oldest_part(log) if len(newest) == count else newest[-1].parts[0] if newest else None
+        )
+        if oldest and not _is_young(log, oldest) and _expire_oldest(log) >= _MOST_AT_ONCE:
             log.cache.due["undo"] = 0.0
 
 
-def _expire_oldest(log: UndoLog, newest: Sequence[Stored]) -> int:
+def _shards(log: UndoLog) -> list[Entry]:
+    """Return the directories of records, oldest first."""
+    return list(log.state.scan(records.DIRECTORY, _NAMES))[::-1]
+
+
+def _oldest_part(log: UndoLog) -> Entry | None:
+    listings = (deque(log.state.scan(shard.path, _NAMES), maxlen=1) for shard in _shards(log))
+    return next((last[0] for last in listings if last), None)
+
+
+def _is_young(log: UndoLog, part: Entry) -> bool:
+    age = time.time() - (part.mtime or log.state.stat(part.path).mtime or 0)
+    return -_MOST_JUMP / 1e6 < age < log.ttl.total_seconds()
+
+
+def _expire_oldest(log: UndoLog) -> int:
     # One wrong reading of the clock must not destroy anything, so earlier writes have to agree.
-    witness = min(each.last_written for each in newest[: clock.WITNESSES])
+    newest = islice(log.stored(details=True), clock.WITNESSES)
+    witness = min((each.last_written for each in newest), default=0)
     now = min(clock.now(), round(witness * 1e6) + _MOST_JUMP)
-    oldest_first = _oldest_first(log) if len(newest) == _LISTED_AT_ONCE else newest[::-1]
+    oldest_first = _oldest_first(log)
     cutoff = now / 1e6 - log.ttl.total_seconds()
     # A record dated in the future is passed over, so that it does not hold up those after it.
-    dated = (each for each in oldest_first if each.last_written < time.time() + _MOST_JUMP / 1e6)
+    soon = time.time() + _MOST_JUMP / 1e6
+    dated = (each for each in oldest_first[: 2 * _MOST_AT_ONCE] if each.last_written < soon)
     old = list(islice(takewhile(lambda each: each.last_written <= cutoff, dated), _MOST_AT_ONCE))
     if not old:
         return 0
@@ -83,13 +108,10 @@ def _expire_oldest(log: UndoLog, newest: Sequence[Stored]) -> int:
 
 def _oldest_first(log: UndoLog) -> list[Stored]:
     """Return enough of the oldest records to expire some, and all that may borrow from those."""
-    shards = list(log.state.scan(records.DIRECTORY, ScanOptions(recursive=False, details=False)))
     found: list[Stored] = []
-    for shard in reversed(shards):
+    for shard in _shards(log):
         found += reversed(list(log.stored(shard.path, details=True)))
-        if len(found) >= 2 * _MOST_AT_ONCE + borrowing.REACH or (
-            found and time.time() - log.ttl.total_seconds() < found[0].last_written < time.time()
-        ):
+        if len(found) >= 2 * _MOST_AT_ONCE + borrowing.REACH:
             break
     return found
 

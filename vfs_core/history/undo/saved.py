@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel, new_lock
-from vfs_core.entries import Entry
 from vfs_core.errors import CorruptError
-from vfs_core.history import clock, migration
+from vfs_core.history import migration
 from vfs_core.history.frames import damaged, natural, parsing
 from vfs_core.history.objects.contents import Objects
-from vfs_core.history.objects.packs import KEY_SIZE, PackReader, Place, places_in
+from vfs_core.history.objects.packs import KEY_SIZE, Place, places_in
 from vfs_core.history.revisions.log import PACKS, Log
 from vfs_core.history.undo import records
-from vfs_core.history.undo.log import Stored, UndoLog
-from vfs_core.history.undo.records import END, Header, Record
+from vfs_core.history.undo.log import UndoLog
+from vfs_core.history.undo.records import END, Record
 from vfs_core.operations.edits import Node
 from vfs_core.operations.files import readers
 
@@ -49,9 +47,15 @@ class SavedObjects(Objects):
             return self._places.get(key)
 
     def _read_headers(self, files: list[str]) -> None:
-        found = in_parallel(self.packs.header, files, readers(self._undo_log.state))
-        for file, read in zip(files, found, strict=True):
-            self._places.update(places_in(file, read[1]) if read else ())
+        def places(file: str) -> list[tuple[bytes, Place]]:
+            # A damaged file matters only if an object in it is needed, which is then missing.
+            with suppress(CorruptError):
+                if read := self.packs.header(file):
+                    return list(places_in(file, read[1]))
+            return []
+
+        for found in in_parallel(places, files, readers(self._undo_log.state)):
+            self._places.update(found)
         files.clear()
 
     def _look_again(self, digest: bytes, place: Place | None) -> None:
@@ -59,7 +63,8 @@ class SavedObjects(Objects):
         self._log = log and self._undo_log.revisions.load()
         if log is None or self._log is None or self._log.epoch == log.epoch:
             raise damaged(
-                records.part_path(self._record.id, END), "lacks saved bytes, which are missing"
+                records.part_path(self._record.id, END),
+                "needs saved bytes that are missing or damaged",
             )
 
     def of(self, node: Node) -> Iterator[bytes]:
