@@ -23,7 +23,7 @@ from vfs_actions.replies.wording import counted
 from vfs_actions.text.decoding import Encoding, encoding_from_start
 from vfs_actions.text.edits import Edit, EditedText, apply_edits
 from vfs_actions.text.encoding import addition, encode_like
-from vfs_core import ConflictError, Entry
+from vfs_core import ConflictError, Entry, Filesystem
 
 #: Editing holds a file in memory several times over.
 MAX_EDITED_BYTES = 64 << 20
@@ -60,12 +60,15 @@ def write_file(params: WriteFile, context: RunningContext) -> Written:
         data, used = (addition if params.append else encode_like)(
             old, params.content, params.encoding
         )
-        return old + data if params.append else data
+        return data
 
-    if params.append:
-        _check_size(path, existing.size if existing else 0)
+    if params.append and existing is not None and not expected:
+        verb, entry = "Appended to", _append(context, path, encoded, existing, params.content)
+    elif params.append:
+        # Only a whole write can be conditional: on a version, or on there being no file.
+        _check_size(path, existing.size if existing else 0, "append to with if_version")
         verb = "Appended to"
-        entry = _update(context, path, encoded, expected, b"")
+        entry = _update(context, path, lambda old: old + encoded(old), expected, b"")
     elif existing is not None:
         expected = expected or context.known_version(path)
         verb, entry = "Overwrote", _overwrite(context, path, encoded, existing, expected)
@@ -87,6 +90,38 @@ def _guess_note(encoding: Encoding) -> str:
     return f" Its encoding was taken to be {encoding}." if encoding.is_guess else ""
 
 
+def _append(
+    context: RunningContext,
+    path: str,
+    encoded: Callable[[bytes], bytes],
+    existing: Entry,
+    content: str,
+) -> Entry:
+    fs = context.fs
+    start = _start_of(fs, path, existing.size, _SAMPLE_BYTES)
+    if len(start) < existing.size and start.isascii() and not content.isascii():
+        # The encoding matters for this text, and nothing has shown it yet.
+        start = _start_of(fs, path, existing.size, MAX_EDITED_BYTES)
+    data = encoded(start)
+    entry = fs.append(path, data)
+    if entry.size == existing.size + len(data):
+        context._transaction.appends[entry.version] = existing.version
+        # The model's version stays stale if the file also holds another's change.
+        is_known = context.known_version(path) == existing.version
+        if is_known and fs.read(path, length=len(start)) == start:
+            context.note_version(path, entry.version)
+    return entry
+
+
+def _start_of(fs: Filesystem, path: str, size: int, limit: int) -> bytes:
+    """Return about `limit` bytes of a file of `size`, from which to tell how its text is stored."""
+    # UTF-16 or UTF-32 that ends inside a character must do so in the sample too.
+    sample = fs.read(path, length=limit + size % 4)
+    if len(sample) >= size or ((encoding := encoding_from_start(sample)) and encoding.is_wide):
+        return sample
+    return sample if 0 in sample else sample[: sample.rfind(b"\n") + 1] or sample
+
+
 def _overwrite(
     context: RunningContext,
     path: str,
@@ -99,10 +134,7 @@ def _overwrite(
         raise changed_since_read(path)
     if existing.size <= MAX_EDITED_BYTES:
         return _update(context, path, encoded, expected)
-    sample = fs.read(path, length=_SAMPLE_BYTES)
-    encoding = encoding_from_start(sample)
-    if not (encoding and encoding.is_wide):
-        sample = sample[: sample.rfind(b"\n") + 1] or sample
+    sample = _start_of(fs, path, existing.size, _SAMPLE_BYTES)
     try:
         return fs.write(
             path,
@@ -143,7 +175,7 @@ def edit_file(params: EditFile, context: RunningContext) -> Edited:
         latest[:] = [apply_edits(old, edits, params.encoding)]
         return latest[0].data
 
-    _check_size(path, context.fs.stat(path).size)
+    _check_size(path, context.fs.stat(path).size, "edit")
     entry = _update(context, path, edited, None)
     lines = list(dict.fromkeys(latest[0].lines))
     where = ", ".join(map(str, lines[:_LINES_SHOWN])) + ", ..." * (len(lines) > _LINES_SHOWN)
@@ -188,11 +220,11 @@ def _update(
     return entry
 
 
-def _check_size(path: str, size: int) -> None:
+def _check_size(path: str, size: int, change: str) -> None:
     if size > MAX_EDITED_BYTES:
         raise ActionError(
             "limit",
-            f"{quoted(path)} is over {MAX_EDITED_BYTES >> 20} MiB, too large to edit or append to."
+            f"{quoted(path)} is over {MAX_EDITED_BYTES >> 20} MiB, too large to {change}."
             " Write to a new file instead.",
             [path],
         )

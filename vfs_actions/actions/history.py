@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -21,11 +23,15 @@ from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import OutOfTime, decode_cursor, encode_cursor, fill_page
 from vfs_actions.replies.wording import SHORT_ID, shown
 from vfs_actions.text.diffs import describe_change
-from vfs_core import Change, Filesystem, NotDirectoryError, NotFoundError, Revision
+from vfs_core import Change, Filesystem, NotDirectoryError, NotFoundError, Revision, paths
 
 # A shorter list of changes is recomputed for each page instead of being cached.
 _LONG_LIST = 100
+_TAGS = 20
 _BYTES_PER_CHANGE = 200
+#: To be followed through a move, a file is read into memory.
+_MAX_FOLLOWED_BYTES = 64 << 20
+_FROM_HEAD = re.compile(r"\s*(HEAD)?\s*(?=~|$)", re.IGNORECASE)
 
 
 class RevisionsInput(Input):
@@ -46,8 +52,11 @@ def list_revisions(params: RevisionsInput, context: RunningContext) -> Revisions
     limit = min(params.limit, context.max_chars // 30)
     width = min(500, context.max_chars // 8)
     found = context.fs.list_revisions(params.path, limit=limit + 1, before=before)
+    tags: dict[str, list[str]] = {}
+    for name, tagged in context.fs.list_tags().items() if found else ():
+        tags.setdefault(tagged.id, []).append(name)
     revisions, text, cursor = fill_page(
-        ((revision, _line(revision, width)) for revision in found),
+        ((revision, _line(revision, tags.get(revision.id, ()), width)) for revision in found),
         lambda revision: encode_cursor(question, revision.id[: 2 * SHORT_ID]),
         context.max_chars,
         limit,
@@ -63,6 +72,7 @@ def list_revisions(params: RevisionsInput, context: RunningContext) -> Revisions
                 "message": _shortened(revision.message, width),
                 "author": revision.author and _shortened(revision.author, width),
                 "timestamp": revision.timestamp.isoformat(),
+                "tags": [_shortened(name, width) for name in tags.get(revision.id, ())[:_TAGS]],
             }
             for revision in revisions
         ],
@@ -70,8 +80,9 @@ def list_revisions(params: RevisionsInput, context: RunningContext) -> Revisions
     )
 
 
-def _line(revision: Revision, width: int) -> str:
+def _line(revision: Revision, tags: Sequence[str], width: int) -> str:
     note = f"({revision.author}) {revision.message}" if revision.author else revision.message
+    note = f"[tag {', '.join(tags)}] {note}" if tags else note
     note = _shortened(shown(" ".join(note.split())), width)
     return f"{revision.id[:SHORT_ID]} {revision.timestamp:%Y-%m-%d %H:%M}Z {note}".rstrip()
 
@@ -81,22 +92,44 @@ def _shortened(text: str, width: int) -> str:
 
 
 class ReadRevisionInput(ReadInput):
-    revision: str
+    revision: str = Field(description="Id, tag, HEAD~1 or time")
 
 
 @action()
 def read_revision(params: ReadRevisionInput, context: RunningContext) -> ReadOutput:
     """Read a file as it was at a revision."""
     past = _at_revision(context, params.revision)
-    try:
-        return read_page(past, params, context, ("read_revision", params.path, params.revision))
-    except (NotFoundError, NotDirectoryError):
+    question = ("read_revision", params.path, params.revision)
+    with suppress(NotFoundError, NotDirectoryError):
+        return read_page(past, params, context, question)
+    if (was := _earlier_name(context.fs, params.path, params.revision)) is None:
         raise ActionError(
             "not_found",
             f"{quoted(params.path)} is not in that revision."
             " list_revisions with this path shows those that changed it.",
             [params.path],
-        ) from None
+        )
+    return read_page(past, params.model_copy(update={"path": was}), context, question)
+
+
+def _earlier_name(fs: Filesystem, path: str, revision: str) -> str | None:
+    """Return the path in `revision` of the file `path`, which has been moved since."""
+    newest = entry_at(fs.at("HEAD"), path, follow_links=False)
+    if newest is None or newest.kind != "file" or newest.size > _MAX_FOLLOWED_BYTES:
+        return None
+    try:
+        data = fs.read_revision(path, revision)
+    except (NotFoundError, NotDirectoryError):
+        return None
+    past = fs.at(revision)
+    gone = [c for c in fs.diff(revision, "HEAD") if c.kind != "added" and c.entry_kind == "file"]
+    gone.sort(key=lambda c: (c.kind != "deleted", paths.name_of(c.path) != paths.name_of(path)))
+    for change in gone:
+        entry = entry_at(past, change.path, follow_links=False)
+        could_be = entry is not None and (entry.kind, entry.size) == ("file", len(data))
+        if could_be and past.read(change.path) == data:
+            return change.path
+    return None
 
 
 def _at_revision(context: RunningContext, revision: str) -> Filesystem:
@@ -136,22 +169,23 @@ class _Piece(NamedTuple):
 def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
     """Show a unified diff between revisions. This is not git."""
     question = ("diff", params.old, params.new, params.path)
-    old, token, last, done, checksum = params.old, "", "", 0, 0
+    head, token, last, done, checksum = "", "", "", 0, 0
     if params.cursor:
         position = decode_cursor(params.cursor, question, str, str, str, int, int)
-        old, token, last, done, checksum = position
-    elif not old:
+        head, token, last, done, checksum = position
+    elif _FROM_HEAD.match(params.old) or (params.new and _FROM_HEAD.match(params.new)):
         newest = context.fs.list_revisions(limit=1)
         if not newest:
             text = "There is no revision to compare with yet; commit makes one."
             return DiffOutput(text=text, diff="", changes=[])
-        # Held in the cursor, so that a commit between two pages does not move the base.
-        old = newest[0].id[: 2 * SHORT_ID]
-    comparison = _Comparison(context, old, params.new, params.path, token, params.encoding)
+        # Held in the cursor, so that a commit between two pages does not move either side.
+        head = newest[0].id[: 2 * SHORT_ID]
+    old, new = _pinned(params.old, head), params.new and _pinned(params.new, head)
+    comparison = _Comparison(context, old, new, params.path, token, params.encoding)
     width = context.max_chars // 4
 
     def cursor_at(path: str, offset: int = 0, checksum: int = 0) -> str:
-        return encode_cursor(question, old, comparison.token, path, offset, checksum)
+        return encode_cursor(question, head, comparison.token, path, offset, checksum)
 
     def cursor_after(piece: _Piece) -> str:
         end = piece.start + len(piece.text)
@@ -189,6 +223,11 @@ def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
     )
 
 
+def _pinned(revision: str, head: str) -> str:
+    found = _FROM_HEAD.match(revision)
+    return head + revision[found.end() :] if found else revision
+
+
 class _Comparison:
     """The changes between two trees. A long list is cached under `token` for later pages."""
 
@@ -205,6 +244,8 @@ class _Comparison:
         self._changes = self._listed() if cached is None else cached
         if not self._changes and not self._before.exists(path):
             self._after.stat(path, follow_links=False)  # A mistyped path is not "no changes".
+        is_new_file = self._changes == [Change(path, "added")]
+        self._was = _earlier_name(context.fs, path, old) if is_new_file else None
         self.token = token
         if cached is None and len(self._changes) >= _LONG_LIST:
             self.token = os.urandom(6).hex()
@@ -232,7 +273,7 @@ class _Comparison:
         key = None if version is None else ("diff", self._sides, change, version, self._encoding)
         known: tuple[str, int] | None = self._context.recall(key) if key else None
         if known is None:
-            text = describe_change(self._before, self._after, change, self._encoding)
+            text = describe_change(self._before, self._after, change, self._encoding, self._was)
             known = text, zlib.crc32(text.encode("utf-8", "surrogatepass"))
             if key:
                 self._context.remember(key, known, 4 * len(text))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,30 +15,54 @@ from vfs_actions.actions.changes import keeping_current
 from vfs_actions.definition.action import Action, action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM
 from vfs_actions.definition.errors import ActionError, listed, quoted
+from vfs_actions.definition.ledger import Landed, standing
 from vfs_actions.definition.models import Input, Output, VirtualPath
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.runs import groups_of
+from vfs_actions.replies.hints import with_causes
 from vfs_actions.replies.wording import LISTED_IN_DATA, SHORT_ID, counted
-from vfs_core import ConflictError, Draft, Filesystem, UndoRecord
+from vfs_core import ConflictError, Draft, Filesystem, IncompleteError, Revision, UndoRecord
 
 _MAX_CONCURRENT_CALLS = 64
 
 
 class Commit(Input):
     message: str
+    paths: list[VirtualPath] = Field(default=[], description="Only these")
 
 
 class Committed(Output):
     revision: str
+    #: The paths that could not be read or written. All others were handled.
+    left_out: list[str] = Field(default_factory=list)
 
 
 @action(mutates=True, destructive=False, idempotent=True, writes_history=True, paged=False)
 def commit(params: Commit, context: RunningContext) -> Committed:
     """Save all files as a revision in this filesystem's own history. This is not git."""
-    before = [revision.id for revision in context.fs.list_revisions(limit=1)]
-    revision = context.fs.commit(params.message, author=context.actor)
+    fs, paths = context.fs, params.paths or None
+    before = [revision.id for revision in fs.list_revisions(limit=1)]
+    revision, gaps = _partly(lambda: fs.commit(params.message, author=context.actor, paths=paths))
     done = "Nothing has changed since" if revision.id in before else "Saved"
-    return Committed(text=f"{done} revision {revision.id[:SHORT_ID]}.", revision=revision.id)
+    return _committed(f"{done} revision {revision.id[:SHORT_ID]}.", revision, gaps)
+
+
+def _partly(step: Callable[[], Revision]) -> tuple[Revision, IncompleteError | None]:
+    """Return the revision and any paths left out. Raising would put back what has been done."""
+    try:
+        return step(), None
+    except IncompleteError as error:
+        return error.result, error
+
+
+def _committed(text: str, revision: Revision, gaps: IncompleteError | None) -> Committed:
+    if gaps is None:
+        return Committed(text=text, revision=revision.id)
+    return Committed(
+        text=f"{text} Incomplete: it left out {with_causes(gaps)}.",
+        revision=revision.id,
+        left_out=list(gaps.paths[:LISTED_IN_DATA]),
+    )
 
 
 class Rollback(Input):
@@ -50,13 +75,14 @@ def rollback(params: Rollback, context: RunningContext) -> Committed:
     """Restore all files, or one path, to a revision from list_revisions. The present state is
     saved as a revision first."""
     with keeping_current(context, context.known_paths(params.path)):
-        revision = context.fs.rollback(params.revision, path=params.path)
-    what = quoted(params.path) if params.path else "all files"
-    return Committed(
-        text=f"Restored {what} to revision {params.revision[:SHORT_ID]}."
-        f" The result is revision {revision.id[:SHORT_ID]}.",
-        revision=revision.id,
-    )
+        revision, gaps = _partly(
+            lambda: context.fs.rollback(params.revision, path=params.path, author=context.actor)
+        )
+    what = quoted(params.path) if params.path else "the other files" if gaps else "all files"
+    is_id = re.fullmatch("[0-9a-fA-F]+", params.revision)
+    target = params.revision[:SHORT_ID] if is_id else quoted(params.revision, 80)
+    text = f"Restored {what} to revision {target}. The result is revision {revision.id[:SHORT_ID]}."
+    return _committed(text, revision, gaps)
 
 
 class Undo(Input):
@@ -77,6 +103,10 @@ def undo(params: Undo, context: RunningContext) -> Undone:
     change = newest_change(
         context, groups, lambda change: change.id == wanted if wanted else change.in_effect
     )
+    if not wanted:
+        _require_records(context, groups, newer_than=change)
+    elif change is None and any(each.record_id == wanted for each in context._ledger):
+        raise _records_gone("that change")
     if change is None:
         if not wanted:
             raise ActionError("not_found", "You have no change left to undo.")
@@ -107,8 +137,44 @@ def undo_all(params: Input, context: RunningContext) -> Undone:
     """Take back every change of this run."""
     if context.fs.supports("write") and not context._transaction.is_undoable:
         raise ActionError("unsupported", "Undo is turned off, so no change was recorded.")
-    changes = [change for change in _changes_in(context, undo_groups(context)) if change.in_effect]
+    # Read first, so that a change which lands during the listing is not taken for a lost one.
+    ledger = list(context._ledger)
+    recorded = _changes_in(context, undo_groups(context))
+    _require_recorded(ledger, recorded)
+    changes = [change for change in recorded if change.in_effect]
     return _undo_changes(context, changes, counted(len(changes), "change"))
+
+
+def _require_records(
+    context: RunningContext, groups: Sequence[str], newer_than: RunChange | None
+) -> None:
+    """Raise if the change to undo only seems the newest because a later one has lost its record."""
+    ledger = list(context._ledger)
+    if newer_than is not None:
+        ledger = [
+            each
+            for each in ledger
+            if each.timestamp >= newer_than.timestamp and each.record_id not in newer_than.ids
+        ]
+    if standing(ledger):
+        _require_recorded(ledger, _changes_in(context, groups))
+
+
+def _require_recorded(ledger: Sequence[Landed], recorded: Sequence[RunChange]) -> None:
+    """Raise if a change in `ledger` is still in effect, and is not among those `recorded`."""
+    kept = {record_id for change in recorded for record_id in change.ids}
+    undos = (r for change in recorded if not change.undone for r in change.records.values())
+    undone = (earlier for record in undos for earlier in record.undoes)
+    if lost := [each for each in standing(ledger, undone) if each.record_id not in kept]:
+        raise _records_gone(f"{counted(len(lost), 'change')} (the newest is {lost[0].action})")
+
+
+def _records_gone(what: str) -> ActionError:
+    return ActionError(
+        "not_found",
+        f"Nothing was undone: the history no longer holds {what}. It has been erased or damaged,"
+        " or the record has expired. The files are still changed; edit them instead.",
+    )
 
 
 def _undo_changes(context: RunningContext, changes: list[RunChange], what: str) -> Undone:
@@ -130,6 +196,7 @@ def _undo_changes(context: RunningContext, changes: list[RunChange], what: str) 
                 " Undo those first if they are yours; otherwise edit the files.",
                 conflicts,
             ) from None
+        context._transaction.undoes += (record.id for record in records)
         restored.update(dict.fromkeys(prefix + path for path in touched))
     context.note_paths(restored)
     return Undone(
@@ -163,6 +230,8 @@ class RunChange:
     is_undo: bool = False
     undone: bool = False
     records: dict[str, UndoRecord] = field(default_factory=dict)
+    #: The ids of all its records, those without a path too.
+    ids: set[str] = field(default_factory=set)
 
     @property
     def in_effect(self) -> bool:
@@ -216,6 +285,7 @@ def _changes_in(
             seen.add(record.id)
             undo_id = record.part_of or record.id
             change = found.setdefault(undo_id, RunChange(undo_id, record.label, record.timestamp))
+            change.ids.add(record.id)
             change.is_undo |= bool(record.undoes)
             change.undone |= record.undone
             if record.paths:

@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, takewhile
+from itertools import chain
 
 from pydantic import Field
 
@@ -118,13 +118,9 @@ def _encoding_of(upload_id: str) -> str:
 
 
 def _begin(params: WriteStream, context: RunningContext) -> str:
-    """Check early that the file can be written, delete expired uploads, and return a new id."""
+    """Check early that the file can be written, and return a new id."""
     with context.fs.draft() as trial, suggesting_overwrite(params.overwrite):
         trial.write(params.path, b"", overwrite=params.overwrite)
-    space = context.fs.private("uploads")
-    oldest_first = space.list_contents(details=False)
-    for entry in list(takewhile(lambda entry: _has_expired(entry.path), oldest_first)):
-        space.delete_directory(entry.path, recursive=True, missing_ok=True)
     ending = f"-{params.encoding}" if params.encoding else ""
     return f"{int(time.time()):010x}{os.urandom(6).hex()}{params.overwrite:d}{ending}"
 
@@ -168,14 +164,17 @@ class _Upload:
         self.may_overwrite = upload_id.partition("-")[0].endswith("1")
         self._path = path
         self._key = (context.request_key or _NO_KEY).encode()
-        self._space: Filesystem = context.fs.private("uploads")
+        self._space: Filesystem = context.fs.private("uploads", ttl=UPLOAD_SECONDS)
         self._directory = f"{upload_id}-{fingerprint(context.tenant, path)}"
         self._context = context
 
     def chunks(self) -> list[Entry]:
         try:
             if _UPLOAD_ID.fullmatch(self.id) and not _has_expired(self.id):
-                return list(self._space.list_contents(self._directory))
+                stored = list(self._space.list_contents(self._directory))
+                # By the store's clock, the first chunks may have expired already.
+                if stored and int(stored[-1].name) == len(stored) - 1:
+                    return stored
         except NotFoundError:
             pass
         raise ActionError(

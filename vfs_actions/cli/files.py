@@ -93,8 +93,13 @@ def _show_text(fs: Filesystem, path: str) -> None:
         file = TextFile(reader, reader.entry.size)
         if file.is_binary:
             raise UnsupportedError("a binary file; send it to a file or a pipe", path=path)
+        guesses: dict[str, None] = {}
         for block in file.blocks():
             out.text(block.text())
+            if (encoding := block.decoded.encoding).is_guess:
+                guesses[str(encoding)] = None
+    for guess in guesses:
+        note(f"Note: {name_of(path)} was read as {guess}.")
 
 
 @click.command()
@@ -270,6 +275,10 @@ def rm(
 @click.argument("destination")
 @click.option("--delete", is_flag=True, help="Also remove what SOURCE lacks.")
 @click.option("--allow-empty", is_flag=True, help="Let an empty SOURCE empty DESTINATION.")
+@click.option(
+    "--exclude", metavar="PATTERN", multiple=True, help="A gitignore line to leave alone."
+)
+@click.option("--history", is_flag=True, help="Copy revisions, tags and undo records too.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only list what would change.")
 @_no_undo
 @yes_option
@@ -280,11 +289,14 @@ def mirror(
     destination: str,
     delete: bool,
     allow_empty: bool,
+    exclude: Sequence[str],
+    history: bool,
     dry_run: bool,
     no_undo: bool,
 ) -> None:
     """Make one directory match another, copying only what differs."""
-    undoable = Undoable(session, "mirror", not (no_undo or dry_run))
+    # With --history the destination's history is a copy, and takes no records of its own.
+    undoable = Undoable(session, "mirror", not (no_undo or dry_run or history))
     origin = session.root(source)
     # A prefix with no keys opens like an empty directory, but is more likely a typing error.
     may_be_missing = origin.supports("implicit_directories") and can_be_in_root(source)
@@ -295,13 +307,17 @@ def mirror(
     def run(target: Filesystem, dry_run: bool) -> list[Change]:
         try:
             with progress_bar("Mirroring") as progress:
-                return vfs_core.mirror(
-                    origin,
-                    target,
-                    delete=delete,
-                    dry_run=dry_run,
-                    progress=progress,
-                    allow_empty=allow_empty,
+                return session.partly(
+                    lambda: vfs_core.mirror(
+                        origin,
+                        target,
+                        delete=delete,
+                        dry_run=dry_run,
+                        progress=progress,
+                        allow_empty=allow_empty,
+                        exclude=exclude,
+                        history=history,
+                    )
                 )
         except VFSError as error:
             error.path = destination if error.path == "" else error.path

@@ -1,22 +1,23 @@
-"""The commands on history: `log`, `commit`, `diff`, `rollback`, `undo`, `prune` and `verify`."""
+"""The commands on history: `log`, `commit`, `diff`, `rollback` and `undo`."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import click
 
 from vfs_actions.cli import records
 from vfs_actions.cli.progress import progress_bar
-from vfs_actions.cli.records import SHORT_ID, has_history, run_of, short_id
-from vfs_actions.cli.roots import Root, find_root, touches
-from vfs_actions.cli.session import Location, Session, with_session, yes_option
+from vfs_actions.cli.records import SHORT_ID, run_of, short_id, touches
+from vfs_actions.cli.roots import Root, find_root
+from vfs_actions.cli.session import Location, Session, with_session
 from vfs_actions.cli.terminal import Printer, listed, local_time, note
 from vfs_actions.replies.wording import counted
 from vfs_core import (
-    ConfigError,
     ConflictError,
     Filesystem,
     NotFoundError,
@@ -26,11 +27,12 @@ from vfs_core import (
 )
 from vfs_core.paths import is_within
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-
-_root = click.argument("root", required=False)
-_path = click.option("-p", "--path", default="", help="Only this file or directory in ROOT.")
-_run = click.option("--run", metavar="RUN", help="Every change of one run, as log names it.")
+root_argument = click.argument("root", required=False)
+path_option = click.option("-p", "--path", default="", help="Only this file or directory in ROOT.")
+_run = click.option(
+    "--run", metavar="RUN", help="Every change of one run, as log names it, or by its run_id."
+)
+_author = click.option("--author", help="Who made it, if not you.")
 _dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would change.")
 
 
@@ -39,9 +41,19 @@ def _root_and_path(session: Session, root: str | None, path: str = "") -> tuple[
     return found.fs, found.narrowed(path)
 
 
+def revision_named(fs: Filesystem, text: str) -> str | datetime:
+    """Read a time without a zone as `log` prints it: local, and cut to the second."""
+    if re.match("[0-9]{4}-[0-9]{2}-", text) and text not in fs.list_tags():
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text)
+            moment = moment.replace(microsecond=moment.microsecond or 999_999)
+            return moment if moment.tzinfo else moment.astimezone()
+    return text
+
+
 @click.command()
-@_root
-@_path
+@root_argument
+@path_option
 @_run
 @click.option("-n", "--limit", type=click.IntRange(1), default=50, help="At most this many (50).")
 @click.option("--all", "is_whole", is_flag=True, help="No limit.")
@@ -53,38 +65,45 @@ def log(
     fs, path = _root_and_path(session, root, path)
     wanted = None if is_whole else limit + 1
 
-    def matching(some: Iterable[UndoRecord]) -> list[UndoRecord]:
-        return [
-            record
-            for record in some
-            if (run is None or records.is_of_run(record, run, session.tenant))
-            and touches(record, path)
-        ]
+    def of_run(some: Iterable[UndoRecord]) -> list[UndoRecord]:
+        return [r for r in some if run is None or records.is_of_run(r, run, session.tenant)]
+
+    def is_enough(some: list[UndoRecord]) -> bool:
+        return wanted is not None and sum(touches(r, path) for r in of_run(some)) >= wanted
 
     with progress_bar("Reading the history"):
-        read = records.read_until(fs, lambda some: wanted and len(matching(some)) >= wanted)
+        read = records.read_until(fs, is_enough)
+        if is_enough(read):
+            changes = [record for record in read if touches(record, path)]
+        else:
+            changes = records.through_moves(fs, read, path)
         revisions = fs.list_revisions(path, limit=wanted) if run is None else []
-    events: list[Revision | UndoRecord] = [*revisions, *matching(read)]
+        tags: dict[str, list[str]] = {}
+        for name, tagged in fs.list_tags().items() if revisions else ():
+            tags.setdefault(tagged.id, []).append(name)
+    events: list[Revision | UndoRecord] = [*revisions, *of_run(changes)]
     events.sort(key=lambda event: event.timestamp, reverse=True)
     shown = events if is_whole else events[:limit]
     out = Printer(session.json)
     if session.json:
-        out.json_list(map(_as_data, shown))
+        out.json_list(_as_data(event, tags) for event in shown)
     else:
-        _print_log(out, shown)
+        _print_log(out, shown, tags)
     if len(shown) < len(events):
         note(f"These are the newest {limit:,}; --all shows the rest.")
     elif not events and not session.json:
         note("Nothing in the history matches." if path or run else "There is no history here yet.")
 
 
-def _as_data(event: Revision | UndoRecord) -> dict[str, Any]:
+def _as_data(event: Revision | UndoRecord, tags: dict[str, list[str]]) -> dict[str, Any]:
     if isinstance(event, Revision):
-        return {"kind": "revision", **event._asdict()}
+        return {"kind": "revision", **event._asdict(), "tags": tags.get(event.id, [])}
     return {"kind": "change", **event._asdict(), "run": run_of(event)}
 
 
-def _print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
+def _print_log(
+    out: Printer, events: Sequence[Revision | UndoRecord], tags: dict[str, list[str]]
+) -> None:
     people = [(e.author if isinstance(e, Revision) else e.actor) or "-" for e in events]
     width = min(max(map(len, people), default=0), 20)
     for event, person in zip(events, people, strict=True):
@@ -92,7 +111,8 @@ def _print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
         if isinstance(event, Revision):
             subject = event.message.strip().partition("\n")[0].strip()
             kind = "revision      ", "yellow"
-            out.line((event.id[:SHORT_ID], "yellow"), when_and_who, kind, subject)
+            names = "".join(f"[tag {name}] " for name in tags.get(event.id, ())), "green"
+            out.line((event.id[:SHORT_ID], "yellow"), when_and_who, kind, names, subject)
             continue
         run = run_of(event)
         # The marks come first, since a label or a path could be crafted to look like a mark.
@@ -107,22 +127,30 @@ def _print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
 
 
 @click.command()
-@_root
+@root_argument
 @click.option("-m", "--message", default="", help="What this revision is.")
-@click.option("--author", help="Who made it, if not you.")
+@click.option("-p", "--path", "paths", multiple=True, help="Only this file or directory in ROOT.")
+@_author
 @click.option("--init", is_flag=True, help="Start a history here, even if empty or in another.")
 @with_session
 def commit(
-    session: Session, root: str | None, message: str, author: str | None, init: bool
+    session: Session,
+    root: str | None,
+    message: str,
+    paths: Sequence[str],
+    author: str | None,
+    init: bool,
 ) -> None:
-    """Save all files of the root as a revision."""
+    """Save the files of the root as a revision: all of them, or each --path."""
     text = "." if root is None else root
     found = Root(session.root(text), text) if init else find_root(session, root)
-    fs = found.fs
+    fs, author = found.fs, session.user if author is None else author
+    within = [found.narrowed(path or ".") for path in paths] or None
     with progress_bar("Committing"):
         before = fs.list_revisions(limit=1)
-        revision = fs.commit(message, author=session.user if author is None else author)
-    if found.place and not Location(fs.at(revision), found.place, text).kind(follow_links=False):
+        revision = session.partly(lambda: fs.commit(message, author=author, paths=within))
+    is_expected = found.place and not paths and session.incomplete is None
+    if is_expected and not Location(fs.at(revision), found.place, text).kind(follow_links=False):
         reason = f"the revisions of {found.text} leave this out; --init gives it its own history"
         raise UnsupportedError(reason, path=text)
     is_new = revision not in before
@@ -133,9 +161,9 @@ def commit(
 
 
 @click.command()
-@_root
+@root_argument
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@_path
+@path_option
 @_run
 @click.option("--name-only", is_flag=True, help="List the paths, without their contents.")
 @with_session
@@ -155,6 +183,8 @@ def diff(
     vfs diff ROOT REVISION REVISION   from one to the other
     vfs diff ROOT CHANGE...           what those changes did
     vfs diff ROOT --run RUN           what a whole run did
+
+    A REVISION is an id, a tag, HEAD~2 or a time.
     """
     fs, path = _root_and_path(session, root, path)
     mixed: Sequence[str] = ()
@@ -162,7 +192,7 @@ def diff(
         if run is None and (not ids or _is_revision(fs, ids[0])):
             if len(ids) > 2:
                 raise click.UsageError("Give at most two revisions.")
-            names = ids or [_newest_revision(fs)]
+            names = [revision_named(fs, each) for each in ids] or [_newest_revision(fs)]
             old, new = fs.at(names[0]), fs.at(names[1]) if len(names) > 1 else fs
             changes = fs.diff(*names, path=path)
         else:
@@ -178,6 +208,8 @@ def diff(
 
 
 def _is_revision(fs: Filesystem, name: str) -> bool:
+    if not re.fullmatch("[0-9a-f]+", name.strip().lower()):
+        return True  # No undo record has such an id, so let the error be about a revision.
     try:
         fs.at(name)
     except NotFoundError:
@@ -194,34 +226,42 @@ def _newest_revision(fs: Filesystem) -> str:
 @click.command()
 @click.argument("root")
 @click.argument("revision")
-@_path
+@path_option
+@_author
 @_dry_run
 @with_session
-def rollback(session: Session, root: str, revision: str, path: str, dry_run: bool) -> None:
+def rollback(
+    session: Session, root: str, revision: str, path: str, author: str | None, dry_run: bool
+) -> None:
     """Restore the files of a revision.
 
-    The present state is saved as a revision first, so a rollback can be rolled back.
+    REVISION is an id, a tag, HEAD~2 or a time. The present state is saved as a revision first,
+    and undo takes a rollback back.
     """
     fs, path = _root_and_path(session, root, path)
     out = Printer(session.json)
+    target, author = revision_named(fs, revision), session.user if author is None else author
     if dry_run:
         with fs.draft() as draft:
             with progress_bar("Comparing"):
-                draft.rollback(revision, path=path)
+                session.partly(lambda: draft.rollback(target, path=path))
             out.diff(fs, draft, draft.changes())
         return
     with progress_bar("Rolling back"):
-        differs = fs.diff(revision, path=path)
-        result = fs.rollback(revision, path=path)
-    if not differs or result.parent is None:
-        out.result(result._asdict(), "The files are as in that revision already.")
+        differs = fs.diff(target, path=path)
+        result = session.partly(lambda: fs.rollback(target, path=path, author=author))
+    missed = session.incomplete.paths if session.incomplete else ()
+    files = "the other files" if missed else "all files"
+    if result.parent is None or all(any(is_within(c.path, p) for p in missed) for c in differs):
+        text = "No file was restored." if missed else "The files are as in that revision already."
+        out.result(result._asdict(), text)
     else:
         way_back = f"The state before is revision {result.parent[:SHORT_ID]}."
-        out.result(result._asdict(), f"Restored {path or 'all files'}. {way_back}")
+        out.result(result._asdict(), f"Restored {path or files}. {way_back}")
 
 
 @click.command()
-@_root
+@root_argument
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @_run
 @click.option("--interrupted", is_flag=True, help="Put back all that crashes left half done.")
@@ -255,11 +295,12 @@ def undo(
         else:
             selection = records.select(fs, ids, run, session.tenant)
             undone = selection.records
-            undo_id = _undo(draft or fs, selection, force, session.user)
+            undo_id = session.partly(lambda: _undo(draft or fs, selection, force, session.user))
     if draft is not None:
         out.diff(fs, draft, draft.changes())
         return
-    paths = sorted({path for record in undone for path in record.paths})
+    missed = session.incomplete.paths if session.incomplete else ()
+    paths = sorted({path for record in undone for path in record.paths}.difference(missed))
     what = undone[0].label if len(undone) == 1 else counted(len(undone), "change")
     text = f"Undid {what}: {listed(paths)}." if undone else "Nothing was left half done."
     out.result(
@@ -288,75 +329,4 @@ def _undo(fs: Filesystem, selection: records.Selection, force: bool, actor: str 
         raise
 
 
-def _age(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
-    if not (age := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", text)):
-        raise click.BadParameter("give a number and s, m, h, d or w, such as 30d.")
-    return int(age[1]) * _SECONDS[age[2]]
-
-
-@click.command()
-@_root
-@click.option("--keep-last", type=click.IntRange(0), metavar="N", help="Keep the newest N.")
-@click.option("--older-than", metavar="AGE", callback=_age, help="Only older, as in 12h or 30d.")
-@click.option("--erase-history", is_flag=True, help="Erase every revision and undo record.")
-@yes_option
-@with_session
-def prune(
-    session: Session,
-    root: str | None,
-    keep_last: int | None,
-    older_than: int | None,
-    erase_history: bool,
-) -> None:
-    """Drop old revisions and expired undo records.
-
-    A revision goes only if it meets every bound given, so without one all revisions stay.
-    """
-    if erase_history and (keep_last is not None or older_than is not None):
-        raise click.UsageError("--erase-history keeps nothing, so it takes no bound.")
-    found, out = _root_to_prune(session, root), Printer(session.json)
-    fs, spared = found.fs, max(keep_last or 0, 1)
-    is_bounded = keep_last is not None or older_than is not None
-    if found.place and (erase_history or is_bounded) and not (session.asks or session.yes):
-        raise ConfigError(f"the history here is that of {found.text}; name it, or pass --yes")
-    if is_bounded and session.asks and len(fs.list_revisions(limit=spared + 1)) > spared:
-        session.confirm(f"Drop old revisions of {found.text}")
-    if erase_history:
-        session.confirm(f"Erase every revision and undo record of {found.text}")
-        with progress_bar("Erasing"):
-            fs.delete_history()
-        out.result({"erased": True}, "Erased the history. The files are as they were.")
-        return
-    with progress_bar("Pruning"):
-        dropped = fs.prune(keep_last=keep_last, older_than=older_than)
-    out.result({"dropped": dropped}, f"Dropped {counted(dropped, 'revision')}.")
-
-
-def _root_to_prune(session: Session, text: str | None) -> Root:
-    """As `find_root`, but stop at a place that keeps anything, such as only expired records."""
-    found, text = find_root(session, text), "." if text is None else text
-    if found.place and found.fs.stat(found.place).kind == "directory":
-        own = session.root(text)
-        if own.usage().history_bytes:
-            session.found_root = None
-            return Root(own, text)
-    return found
-
-
-@click.command()
-@_root
-@with_session
-def verify(session: Session, root: str | None) -> None:
-    """Check every hash in the history."""
-    found = find_root(session, root)
-    with progress_bar("Verifying"):
-        found.fs.verify()
-        # A history that has vanished must not pass for a sound one.
-        if not has_history(found.fs):
-            raise NotFoundError("there is no history to check", path=found.text)
-    Printer(session.json).result({"ok": True, "empty": False}, "The history is sound.")
-
-
-COMMANDS = (log, commit, diff, rollback, undo, prune, verify)
+COMMANDS = (log, commit, diff, rollback, undo)

@@ -7,17 +7,18 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 
 import click
 
-from vfs_actions.cli import files, history, mcp
+from vfs_actions.cli import files, history, mcp, upkeep
 from vfs_actions.cli.session import Session, shared_options
 from vfs_actions.cli.terminal import escaped, note
-from vfs_core import ConflictError, VFSError
+from vfs_actions.replies.wording import counted
+from vfs_core import ConflictError, IncompleteError, VFSError
 
-_FAILED = 1
+_FAILED, _INCOMPLETE = 1, 3
 # The statuses that a shell reports for SIGINT and SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 128 + signal.SIGINT, 128 + 13
 
@@ -35,15 +36,24 @@ class _Program(click.Group):
             sys.stdout.flush()
             if ctx.obj.found_root and not ctx.obj.json:
                 note(f"The root is {ctx.obj.found_root}")
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
+            if _cut_short_a_clean_up(interrupt):
+                note("A change may be half done. 'vfs undo ROOT --interrupted' puts it back.")
             ctx.exit(_INTERRUPTED)
         except BrokenPipeError:
             ctx.exit(_PIPE_CLOSED)
 
 
+def _cut_short_a_clean_up(interrupt: BaseException) -> bool:
+    earlier = interrupt.__context__
+    while earlier is not None and not isinstance(earlier, KeyboardInterrupt | SystemExit):
+        earlier = earlier.__context__
+    return earlier is not None
+
+
 @click.group(
     cls=_Program,
-    commands=[*files.COMMANDS, *history.COMMANDS, mcp.mcp],
+    commands=[*files.COMMANDS, *history.COMMANDS, *upkeep.COMMANDS, mcp.mcp],
     context_settings={"help_option_names": ["-h", "--help"]},
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",
@@ -73,6 +83,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         with session:
             status = vfs.main(list(arguments), "vfs", standalone_mode=False, obj=session)
+        if not status and session.incomplete is not None:
+            return _report_incomplete(session, session.incomplete)
         return status or 0
     except click.ClickException as error:
         return _fail(session, {"code": "usage", "message": _usage(error)}, error.exit_code)
@@ -100,7 +112,16 @@ def _explained(session: Session, error: VFSError) -> dict[str, object]:
     return {"code": error.code, "message": str(restated), "paths": [*map(session.as_typed, paths)]}
 
 
-def _fail(session: Session, error: dict[str, object], status: int) -> int:
+def _report_incomplete(session: Session, error: IncompleteError) -> int:
+    message = f"{counted(len(error.paths), 'path')} left out; {error.reason}"
+    details = {"code": error.code, "message": message, "paths": error.paths, "causes": error.causes}
+    _fail(session, details, _INCOMPLETE)
+    for path, cause in () if session.json else error.causes.items():
+        note(f"  {path}: {cause}")
+    return _INCOMPLETE
+
+
+def _fail(session: Session, error: Mapping[str, object], status: int) -> int:
     line = json.dumps({"error": error}) if session.json else escaped(f"vfs: {error['message']}")
     _flush()
     print(line, file=sys.stderr)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from vfs_actions.cli.session import Location, Session, folder_of, name_and_path, store_and_path
 from vfs_actions.cli.terminal import note
+from vfs_actions.definition.moves import inverted
 from vfs_actions.definition.runs import groups_of, run_id_in
 from vfs_core import (
     AccessDeniedError,
@@ -17,6 +18,7 @@ from vfs_core import (
     ConfigError,
     ConflictError,
     Filesystem,
+    IncompleteError,
     NotFoundError,
     Recording,
     UndoRecord,
@@ -135,22 +137,49 @@ def effect_of(fs: Filesystem, selection: Selection) -> Iterator[Effect]:
         or not touched.isdisjoint(all_ancestors(record.paths))
     ]
     with fs.draft() as after:
-        if overlapping:
-            after.undo(overlapping, force=True)
+        mixed = _forced(after, overlapping) if overlapping else ()
         with after.draft() as before:
-            mixed: tuple[str, ...] = ()
             try:
                 before.undo(selection.ids)
             except ConflictError as conflict:
-                mixed = conflict.paths
-                before.undo(selection.ids, force=True)
-            yield Effect(before, after, [_reversed(each) for each in before.changes()], mixed)
+                mixed = tuple(sorted({*mixed, *conflict.paths, *_forced(before, selection.ids)}))
+            yield Effect(before, after, inverted(before.changes()), mixed)
 
 
-def _reversed(change: Change) -> Change:
-    if change.kind == "modified":
-        return change
-    return change._replace(kind="added" if change.kind == "deleted" else "deleted")
+def _forced(fs: Filesystem, ids: Sequence[str]) -> tuple[str, ...]:
+    """Undo all that can be undone, and return the paths that cannot."""
+    try:
+        fs.undo(ids, force=True)
+    except IncompleteError as error:
+        return error.paths
+    return ()
+
+
+def touches(record: UndoRecord, path: str) -> bool:
+    return any(paths.is_within(changed, path) for changed in record.paths)
+
+
+def through_moves(fs: Filesystem, newest_first: list[UndoRecord], path: str) -> list[UndoRecord]:
+    """Return the records that changed `path`, or the same file under its earlier names."""
+    found: list[UndoRecord] = []
+    start = 0
+    while own := [record for record in newest_first[start:] if touches(record, path)]:
+        found += own
+        first = own[-1]
+        start = newest_first.index(first) + 1
+        if path not in first.paths or len(first.paths) < 2 or start == len(newest_first):
+            break
+        # A record lists both ends of a move, but only its effect tells which is which.
+        sources = []
+        with (
+            suppress(VFSError),
+            effect_of(fs, Selection([first], newest_first[: start - 1])) as made,
+        ):
+            sources = [change.path for change in made.changes if change.to == path]
+        if not sources:
+            break
+        path = sources[0]
+    return found
 
 
 class _HistoryRoot(NamedTuple):

@@ -75,8 +75,8 @@ def can_be_in_root(text: str) -> bool:
     return is_named or folder_of(text) is not None or text.lower().startswith("s3://")
 
 
-def touches(record: UndoRecord, path: str) -> bool:
-    return any(paths.is_within(changed, path) for changed in record.paths)
+def is_there_or_known(fs: Filesystem, path: str) -> bool:
+    return _is_there(fs, path) or _is_known(fs, path)
 
 
 def _is_root(fs: Filesystem) -> bool:
@@ -100,7 +100,7 @@ def _is_there(fs: Filesystem, path: str) -> bool:
 
 def _is_known(fs: Filesystem, path: str) -> bool:
     def is_mentioned(some: list[UndoRecord]) -> bool:
-        return any(touches(record, path) for record in some)
+        return any(records.touches(record, path) for record in some)
 
     return bool(fs.list_revisions(path, limit=1)) or is_mentioned(
         records.read_until(fs, is_mentioned)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import click
 
@@ -18,6 +18,7 @@ from vfs_actions.cli.terminal import escaped
 from vfs_core import (
     ConfigError,
     Filesystem,
+    IncompleteError,
     InvalidPathError,
     NotDirectoryError,
     NotFoundError,
@@ -38,6 +39,7 @@ _ID = re.compile("[0-9a-f]{8,}")
 _DEFAULT_CONFIG = "vfs.toml"
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+_Result = TypeVar("_Result")
 
 
 class Location(NamedTuple):
@@ -114,6 +116,8 @@ class Session(ExitStack):
     yes = False
     #: The root that a history command used, if it is above the place that was given.
     found_root: str | None = None
+    #: What the command left out, to report once it has shown its result.
+    incomplete: IncompleteError | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -143,6 +147,15 @@ class Session(ExitStack):
             print(question, end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise click.ClickException("nothing was changed")
+
+    def partly(self, step: Callable[[], _Result]) -> _Result:
+        """Return the result of `step` even if it left paths out. Raising would undo a recording."""
+        self.incomplete = None
+        try:
+            return step()
+        except IncompleteError as error:
+            self.incomplete = error
+            return cast(_Result, error.result)
 
     def locate(self, text: str, *, follow_link: bool = True) -> Location:
         """Resolve `text` to a path within its disk, bucket or named filesystem."""

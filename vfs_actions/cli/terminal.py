@@ -20,7 +20,7 @@ _UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2
 _UNSAFE_IN_LINE = re.compile(rf"[\n{_UNSAFE}]")
 _UNSAFE_IN_TEXT = re.compile(rf"[{_UNSAFE}]")
 _PATHS_SHOWN = 3
-_CHANGE_COLOURS = {"added": "green", "modified": "yellow", "deleted": "red"}
+_CHANGE_COLOURS = {"added": "green", "modified": "yellow", "deleted": "red", "moved": "cyan"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan", "[": "yellow"}
 
 
@@ -87,14 +87,14 @@ class Printer:
         if self.as_json:
             self.json_list(change._asdict() for change in changes)
             return
-        for path, kind, entry_kind, _ in changes:
-            self.line(
-                (f"{kind:<9}", _CHANGE_COLOURS[kind]), path, "/" * (entry_kind == "directory")
-            )
+        for path, kind, entry_kind, to in changes:
+            slash = "/" * (entry_kind == "directory")
+            where = "" if to is None else f" -> {to}{slash}"
+            self.line((f"{kind:<9}", _CHANGE_COLOURS[kind]), path, slash, where)
 
-    def diff(self, old: Filesystem, new: Filesystem, changes: Iterable[Change]) -> None:
+    def diff(self, old: Filesystem, new: Filesystem, changes: Sequence[Change]) -> None:
         """Write a diff: for a pipe or a file as an exact patch, and otherwise for reading."""
-        from vfs_actions.text.diffs import describe_change
+        from vfs_actions.text.diffs import describe_change, for_reading
         from vfs_actions.text.patches import patch
 
         if not (self.as_json or self._has_colour or sys.stdout.isatty()):
@@ -104,11 +104,11 @@ class Printer:
             if left_out:
                 note(f"Note: a patch cannot hold the change to {listed(left_out)}.")
             return
-        diffs = ((change, describe_change(old, new, change)) for change in changes)
         if self.as_json:
-            self.json_list(change._asdict() | {"diff": diff} for change, diff in diffs)
+            self.json_list(c._asdict() | {"diff": describe_change(old, new, c)} for c in changes)
             return
-        for _, diff in diffs:
+        for change, was in for_reading(changes):
+            diff = describe_change(old, new, change, was=was)
             for number, line in enumerate(diff.split("\n")[:-1]):
                 self.line((line, "bold" if number < 2 else _DIFF_COLOURS.get(line[:1])))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, MutableMapping
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
+from vfs_actions.definition.ledger import Landed
 from vfs_actions.definition.runs import fingerprint as fingerprint
 from vfs_actions.definition.runs import group_of
 from vfs_core import ConfigError, Filesystem
@@ -78,6 +79,7 @@ class ActionContext:
         self._check()
         self.undo_group = os.urandom(16).hex() if run_id is None else group_of(tenant, run_id)
         self.versions = {} if versions is None else versions
+        self._ledger: list[Landed] = []
 
     def _check(self) -> None:
         for name in ("tenant", "actor", "run_id", "absolute_root"):
@@ -110,6 +112,7 @@ class ActionContext:
         derived.filesystem = filesystem
         derived.filesystems = dict(filesystems or {})
         derived.versions = {}
+        derived._ledger = []
         derived._check()
         return derived
 

@@ -73,5 +73,6 @@ class NestedTransaction(Transaction):
             self.outer.versions.update(self.versions)
         else:
             self._keep_versions()
+        self.outer.undoes += self.undoes
         self.outer.callbacks += self.callbacks
         self.outer.wrote_history |= self.wrote_history

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.models import Image
+from vfs_actions.definition.moves import summarised
 from vfs_core import Change
 
 _BRIEF = reprlib.Repr()
@@ -24,6 +25,7 @@ class Preview:
         action: The name of the action.
         arguments: The arguments that were given, validated and as JSON values.
         changes: Each changed path. One in another of the context's filesystems is `name:path`.
+            A moved directory has a change for each path in it, and `text` shows them as one.
         diff: The unified diff, cut at 1,000,000 characters.
         digest: Identifies exactly this change, on any replica. Pass it as `if_preview`.
     """
@@ -37,7 +39,10 @@ class Preview:
     @property
     def text(self) -> str:
         """The call, its changes and their diff, for a person, with control characters escaped."""
-        lines = [f"  {change.kind} {_printable(change.path)}" for change in self.changes]
+        lines = [
+            _printable(f"  {kind} {path}" if to is None else f"  {kind} {path} to {to}")
+            for path, kind, _, to in summarised(self.changes)
+        ]
         shown = (f"{name}={_BRIEF.repr(value)}" for name, value in self.arguments.items())
         call = _printable(f"{self.action}({', '.join(shown)})")
         heading = f"{call} would change:" if lines else f"{call} changes no file."

@@ -6,12 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel
 
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.definition.errors import ActionError, listed, logger, quoted
+from vfs_actions.definition.ledger import Landed
 from vfs_actions.definition.policy import Policy, Views
 from vfs_core import AccessDeniedError, Draft, Filesystem, Recording
 from vfs_core.paths import is_within
@@ -141,6 +143,10 @@ class Transaction:
         self.callbacks: list[Callable[[], object]] = [self.success.set]
         self.records: list[Recording] = []
         self.drafts: dict[str, Draft] = {}
+        #: The ids of the undo records that the action has reversed.
+        self.undoes: list[str] = []
+        #: For each version that an append made, the version that it extended.
+        self.appends: dict[str, str] = {}
         self._opened: dict[object, Filesystem] = {}
         self._opening = threading.Lock()
 
@@ -243,6 +249,13 @@ class Transaction:
     def succeed(self) -> None:
         """Carry out the pending effects: keep the noted versions, and run the callbacks."""
         self._keep_versions()
+        # A draft's records end with the draft, so their absence will mean nothing.
+        if not isinstance(self.context.filesystem, Draft):
+            self.context._ledger.extend(
+                Landed(record.undo_id, self.label, datetime.now(UTC), tuple(self.undoes))
+                for record in self.records
+                if record.paths
+            )
         run_callbacks(self.callbacks)
 
     def _keep_versions(self) -> None:

@@ -12,9 +12,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from vfs_actions.definition.context import ActionContext, fingerprint
-from vfs_actions.definition.policy import LruCache
 from vfs_actions.definition.results import Preview
-from vfs_actions.integrations.binding import CACHE_BYTES
 from vfs_actions.replies.wording import encodable
 from vfs_actions.runtime.call import Call, Pause
 from vfs_core import AlreadyExistsError, Entry, Filesystem, VFSError, open_filesystem
@@ -39,24 +37,13 @@ class Approvals:
     """Stores questions with each filesystem's history, or in memory if it has none."""
 
     def __init__(self) -> None:
-        self._without_history = open_filesystem("memory://", history=False)
-        self._swept = LruCache(CACHE_BYTES)
+        self._without_history = open_filesystem("memory://")
 
     def space(self, context: ActionContext) -> Filesystem:
         fs = context.resolve()
-        return fs.private("approvals") if fs.supports("revisions") else self._without_history
-
-    def sweep(self, context: ActionContext) -> None:
-        """Delete expired questions, once a day. Most frameworks never report a rejection."""
-        now = datetime.now(UTC)
-        if self._swept.get(context.tenant) == now.date():
-            return
-        self._swept.put(context.tenant, now.date(), 0)
-        with suppress(VFSError):
-            space = self.space(context)
-            for entry in list(space.list_contents()):
-                if _has_expired(entry):
-                    space.delete(entry.path, missing_ok=True)
+        keeper = fs if fs.supports("revisions") else self._without_history
+        # Most frameworks never report a rejection, so only expiry removes such a question.
+        return keeper.private("approvals", ttl=_KEPT_FOR)
 
 
 class StoredPause(Pause):
@@ -89,7 +76,6 @@ class StoredPause(Pause):
     def ask(self, preview: Preview) -> object:
         """Store the question and `show` it. Decline the call if it cannot be stored."""
         question = Question(preview.text, encodable(preview.diff), preview.digest, self.asker)
-        self.approvals.sweep(self.call.context)
         try:
             space = self.approvals.space(self.call.context)
             space.write(self.key, json.dumps(question._asdict()), overwrite=False)

@@ -10,12 +10,21 @@ from itertools import islice
 
 from vfs_actions.definition.errors import ActionError, listed, quoted
 from vfs_actions.definition.paths import entry_at
-from vfs_core import ConflictError, Filesystem, NotFoundError, StorageError, VFSError, paths
+from vfs_core import (
+    ConflictError,
+    Filesystem,
+    IncompleteError,
+    NotFoundError,
+    StorageError,
+    VFSError,
+    paths,
+)
 from vfs_core.errors import RevisionNotFoundError
 
 _ENTRIES_SEARCHED = 5000
 _SECONDS_SEARCHED = 0.25
 _LEVELS_SEARCHED = 8
+_CAUSES_LISTED = 10
 _SKIPPED_DIRECTORIES = ("node_modules", ".venv", "__pycache__")
 
 _ADVICE = {
@@ -32,6 +41,10 @@ def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
 
     `fs` is searched for the path that was meant, so it must hide what the model may not see.
     """
+    if isinstance(error, IncompleteError):
+        # Its own reason says that all else was done, but a call that fails is put back.
+        message = f"The call failed, because it could not handle {with_causes(error)}."
+        return ActionError(error.code, message, error.paths)
     named = error.paths if isinstance(error, ConflictError) else ()
     if not named and error.path is not None:
         named = (error.path,)
@@ -56,6 +69,14 @@ def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
         with suppress(VFSError):
             advice = _file_in_the_way(fs, error.path) or advice
     return ActionError(error.code, f"{message} {advice}" if advice else message, named)
+
+
+def with_causes(error: IncompleteError) -> str:
+    """List the first few paths that were left out, each with its cause."""
+    first = list(islice(error.causes.items(), _CAUSES_LISTED))
+    others = len(error.causes) - len(first)
+    text = ", ".join(f"{quoted(path)} ({cause})" for path, cause in first)
+    return f"{text} and {others:,} more" if others else text
 
 
 def no_such_action(name: str, allowed: Collection[str], is_built_in: bool) -> ActionError:

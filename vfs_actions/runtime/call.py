@@ -376,7 +376,7 @@ class Call:
             with transaction.writing(self.name, self._key):
                 yield transaction
         except AlreadyRecordedError as earlier:
-            raise _Replayed(self._replay(earlier.result)) from None
+            raise _Replayed(self._replay(earlier)) from None
 
     def _change_within_another(self, real: Transaction) -> None:
         """Go through a draft, since the outer action may carry on after this one has failed."""
@@ -422,7 +422,7 @@ class Call:
             # A draft cannot carry history over, so run the action for real, and compare.
             real.wrote_history = True
             self._execute(real)
-            previews.require_same_changes(drafted, real)
+            previews.require_same_changes(drafted, real, preview.changes)
         else:
             previews.apply_drafts(drafted, real, self.name)
 
@@ -464,7 +464,12 @@ class Call:
         kept = {"text": result.text, "data": result.data, "undo_id": result.undo_id}
         return {"call": self._id, "group": self.context.undo_group} | kept
 
-    def _replay(self, kept: dict[str, Any]) -> Result:
+    def _replay(self, earlier: AlreadyRecordedError) -> Result:
+        if (kept := earlier.result) is None:
+            text = (
+                "This request_id has been used, so nothing was done again. Its result was erased."
+            )
+            return Result(text, {"erased": True}, undo_id=earlier.record.id, replayed=True)
         if kept["call"] != self._id:
             message = "This request_id was already used for a different call. Use a new one."
             raise ActionError("conflict", message)

@@ -98,7 +98,7 @@ class Landing:
         """Whether a failed landing is known to have left no change in the store."""
         if error.code in ("storage", "internal"):
             return False
-        if self._record is None:
+        if self._record is None or not self._record.paths:
             return True
         try:
             undo_id = self._record.undo_id
@@ -111,7 +111,7 @@ class Landing:
 
     def _context(self, write: object) -> ActionContext:
         context = self._host.over(self._host.resolve())
-        context.deps = write
+        context.deps, context._ledger = write, self._host._ledger
         return context
 
 

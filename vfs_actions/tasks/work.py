@@ -234,7 +234,8 @@ class Work:
             if self._seconds_left == 0:
                 return self.outcome("uncertain", error="The request missed its deadline.")
             return self.outcome("failed", error=result.text)
-        report = result.data["report"]
+        # A purge erases the stored report.
+        report = result.data.get("report") or {"facts": {}, "summary": result.text}
         outcome = self.outcome(
             "completed",
             facts=report["facts"],

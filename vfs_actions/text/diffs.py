@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from vfs_actions.definition.moves import carried_to, moves_in, summarised
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.replies.wording import shown
-from vfs_actions.text.decoding import Decoded, decode, is_binary, line_end_of, with_plain_line_ends
+from vfs_actions.text.decoding import (
+    BINARY_SAMPLE,
+    Decoded,
+    decode,
+    encoding_from_start,
+    is_binary,
+    line_end_of,
+    with_plain_line_ends,
+)
 from vfs_core import Change, Entry, Filesystem
 
 MAX_DIFF_BYTES = 8 * 2**20
@@ -29,31 +38,66 @@ class _Difference(NamedTuple):
     new_end: int
 
 
+def for_reading(changes: Sequence[Change]) -> list[tuple[Change, str | None]]:
+    """Return the changes that a person needs to see, each with the `was` for `describe_change`.
+
+    A file that is changed inside a moved directory is listed as deleted and added. Here the two
+    become one change.
+    """
+    moves = moves_in(changes)
+    brief = summarised(changes)
+    added = {c.path for c in brief if c.kind == "added" and c.entry_kind == "file"}
+    gone = (c.path for c in brief if c.kind == "deleted" and c.entry_kind == "file")
+    was = {new: old for old in gone if (new := carried_to(old, moves)) in added}
+    paired = set(was.values())
+    return [
+        (change, was.get(change.path) if change.kind == "added" else None)
+        for change in brief
+        if not (change.kind == "deleted" and change.path in paired)
+    ]
+
+
 def describe_change(
-    old: Filesystem | None, new: Filesystem, change: Change, encoding: str = ""
+    old: Filesystem | None,
+    new: Filesystem,
+    change: Change,
+    encoding: str = "",
+    was: str | None = None,
 ) -> str:
     """Return a unified diff, or a one-line summary if none is possible. Links are not followed.
 
-    `encoding` takes the place of any guess.
+    `encoding` takes the place of any guess. `was` is the file's path in `old`, if it had another.
     """
     path = change.path
-    if change.kind == "moved":
-        return f"{_header(path, True, False)}[moved to {shown(change.to or '')}]\n"
-    before = entry_at(old, path, follow_links=False) if old and change.kind != "added" else None
+    if change.to is not None:
+        return f"{_header(path, change.to)}[moved]\n"
+    is_new = change.kind == "added" and was is None
+    before = entry_at(old, was or path, follow_links=False) if old and not is_new else None
     after = None if change.kind == "deleted" else entry_at(new, path, follow_links=False)
     entries = [entry for entry in (before, after) if entry]
     if not entries:
         return ""
-    header = _header(path, before is not None, after is not None)
+    header = _header((was or path) if before else None, path if after else None)
+    header += "" if was is None else "[moved]\n"
     if any(entry.kind != "file" for entry in entries):
         return f"{header}[{_kind(old, before)} -> {_kind(new, after)}]\n"
     if any(entry.size > MAX_DIFF_BYTES for entry in entries):
         sizes = (entry.size if entry else 0 for entry in (before, after))
         return header + _summary("too large to compare", *sizes)
-    diff = unified_diff(path, _content(old, before), _content(new, after), encoding)
+    contents = _content(old, before), _content(new, after)
+    body = "" if contents[0] == contents[1] else "".join(_diff_lines(*contents, encoding))
     if before and after and before.mode and after.mode and before.mode != after.mode:
-        return f"{header}[mode {before.mode:o} -> {after.mode:o}]\n{diff[len(header) :]}"
-    return diff or f"{header}[same content]\n"
+        return f"{header}[mode {before.mode:o} -> {after.mode:o}]\n{body}"
+    return header + (body or "[same content]\n")
+
+
+def describe_append(new: Filesystem, path: str, old_size: int) -> str:
+    """Show what follows the first `old_size` bytes of a file, without reading those."""
+    entry, start = new.read_with_entry(path, length=BINARY_SAMPLE)
+    header = _header(path, path) + _summary("appended", old_size, entry.size)
+    added = new.read(path, offset=old_size, length=MAX_DIFF_BYTES + 1)
+    encoding = encoding_from_start(start)
+    return header + "".join(_diff_lines(None, added, encoding.name if encoding else ""))
 
 
 def _content(fs: Filesystem | None, entry: Entry | None) -> bytes | None:
@@ -72,12 +116,15 @@ def _kind(fs: Filesystem | None, entry: Entry | None) -> str:
 
 def unified_diff(path: str, old: bytes | None, new: bytes | None, encoding: str = "") -> str:
     """Return the diff of one file. `None` means that it does not exist on that side."""
-    return "" if old == new else "".join(_diff_lines(path, old, new, encoding))
+    if old == new:
+        return ""
+    header = _header(None if old is None else path, None if new is None else path)
+    return header + "".join(_diff_lines(old, new, encoding))
 
 
-def _header(path: str, old_exists: bool, new_exists: bool) -> str:
-    old = shown(f"a/{path}") if old_exists else "/dev/null"
-    new = shown(f"b/{path}") if new_exists else "/dev/null"
+def _header(old_path: str | None, new_path: str | None) -> str:
+    old = "/dev/null" if old_path is None else shown(f"a/{old_path}")
+    new = "/dev/null" if new_path is None else shown(f"b/{new_path}")
     return f"--- {old}\n+++ {new}\n"
 
 
@@ -89,8 +136,7 @@ def is_too_large(data: bytes) -> bool:
     return len(data) > MAX_DIFF_BYTES or data.count(b"\n") > _MAX_DIFF_LINES
 
 
-def _diff_lines(path: str, old: bytes | None, new: bytes | None, encoding: str) -> Iterator[str]:
-    yield _header(path, old is not None, new is not None)
+def _diff_lines(old: bytes | None, new: bytes | None, encoding: str) -> Iterator[str]:
     old, new = old or b"", new or b""
     if any(is_binary(data, encoding, forced=False) for data in (old, new)):
         yield _summary("binary file", len(old), len(new))

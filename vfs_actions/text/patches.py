@@ -60,7 +60,7 @@ def patch(
     """
     # Plain headers are enough for most changes. After one of git's, they would be read as its end.
     has_git_headers = False
-    for path in _paths(old, changes):
+    for path in _paths(changes):
         before, after = _blob(old, path), _blob(new, path)
         pairs = [(before, after)]
         if before and after and before.entry.kind != after.entry.kind:
@@ -73,18 +73,15 @@ def patch(
             yield from _file_patch(path, before, after, has_git_headers)
 
 
-def _paths(old: Filesystem, changes: Iterable[Change]) -> Iterable[str]:
+def _paths(changes: Iterable[Change]) -> Iterable[str]:
     """Return each changed path. A move is a deletion and an addition, of each file in it."""
-    changed: dict[str, None] = {}
-    expanded: set[str] = set()
-    for change in changes:
-        changed[change.path] = None
-        if change.entry_kind == "directory" and change.to:
-            for entry in old.list_contents(change.path, recursive=True):
-                moved = entry.path, paths.rebase(entry.path, change.path, change.to)
-                expanded.update(map(paths.parent, moved))
-                changed.update(dict.fromkeys(moved))
-    return [path for path in changed if path not in expanded or _blob(old, path)]
+    changes = list(changes)
+    parents = {paths.parent(change.path) for change in changes}
+    return dict.fromkeys(
+        path
+        for path, kind, entry_kind, _ in changes
+        if not (kind == "moved" and entry_kind == "directory" and path in parents)
+    )
 
 
 def _blob(fs: Filesystem, path: str) -> _Blob | None:

@@ -261,6 +261,7 @@ def test_an_abandoned_upload_expires(open_store, toolkit, monkeypatch):
     first = toolkit.run("write_stream", {"path": "a", "chunk": "abandoned"}, context)
     later = time.time() + upload.UPLOAD_SECONDS + 2
     monkeypatch.setattr(time, "time", lambda: later)
+    monkeypatch.setattr(time, "monotonic", lambda: later)
     more = {"path": "a", "chunk": "x", "upload_id": first.data["upload_id"]}
     assert toolkit.run("write_stream", more, context).error.code == "not_found"
     assert toolkit.run("write_stream", {"path": "b", "chunk": "new"}, context).ok

@@ -1,8 +1,11 @@
 """`list_revisions`, `read_revision` and `diff`."""
 
+import pytest
+
+from tests.stores.trees import contents
 from tests.vfs_actions.paging import joined, pages
 from vfs_actions import ActionContext, Toolkit
-from vfs_core import Filesystem, open_filesystem
+from vfs_core import AccessDeniedError, Adapter, Filesystem, MemoryAdapter, open_filesystem
 
 
 def test_revisions_are_listed_newest_first_and_read(fs, run):
@@ -20,7 +23,7 @@ def test_revisions_are_listed_newest_first_and_read(fs, run):
     missing = run("read_revision", path="b", revision=ids[-1])
     assert missing.error.code == "not_found"
     assert "not in that revision" in missing.text
-    for unknown in ("HEAD~1", "0" * 12):
+    for unknown in ("HEAD~5", "v1", "0" * 12):
         assert "list_revisions" in run("read_revision", path="a", revision=unknown).text
 
 
@@ -123,3 +126,66 @@ def test_a_diff_of_many_pages_compares_the_trees_twice_and_misses_nothing_silent
     assert "+newer" in text
     assert "-kept\n+back" in text
     assert "More has changed since the first page" in text
+
+
+def test_a_revision_is_named_by_tag_distance_or_time(open_store, toolkit):
+    fs = open_store("memory")
+    context = ActionContext(fs, actor="bot")
+    fs.write("a", "1\n")
+    first = fs.commit("first")
+    fs.tag("release-candidate")
+    fs.write("a", "2\n")
+    fs.commit()
+    listed = toolkit.run("list_revisions", {}, context)
+    assert listed.text.endswith("[tag release-candidate] first")
+    assert [each["tags"] for each in listed.data["revisions"]] == [[], ["release-candidate"]]
+    for name in ("release-candidate", "HEAD~1", first.timestamp.isoformat()):
+        assert toolkit.run("read_revision", {"path": "a", "revision": name}, context).text == "1\t1"
+        assert toolkit.run("diff", {"old": name, "new": "HEAD"}, context).text.endswith("-1\n+2")
+    restored = toolkit.run("rollback", {"revision": "release-candidate"}, context)
+    assert "'release-candidate'" in restored.text
+    assert (fs.read("a"), fs.list_revisions()[0].author) == (b"1\n", "bot")
+
+
+def test_commit_takes_only_the_paths_given(fs, run):
+    fs.write_many({"mine/a": "1", "theirs": "2"})
+    revision = run("commit", message="mine", paths=["/mine"]).data["revision"]
+    assert contents(fs.at(revision)) == {"mine/a": b"1"}
+
+
+def test_a_file_is_read_and_compared_across_a_move(fs, run):
+    text = "".join(f"line {n}\n" for n in range(9))
+    fs.write_many({"old.txt": text, "other": "x"})
+    first = fs.commit().id
+    fs.move("old.txt", "docs/new.txt")
+    fs.append("docs/new.txt", "more\n")
+    fs.commit()
+    assert run("read_revision", path="docs/new.txt", revision=first).text.endswith("9\tline 8")
+    diff = run("diff", old=first, path="docs/new.txt").text
+    assert diff.startswith("--- a/old.txt\n+++ b/docs/new.txt\n[moved]\n")
+    assert diff.endswith(" line 8\n+more")
+    hiding = Toolkit(hide=["old.txt"])
+    arguments = {"path": "docs/new.txt", "revision": first}
+    assert hiding.run("read_revision", arguments, ActionContext(fs)).error.code == "not_found"
+
+
+@pytest.mark.parametrize("approve", [None, lambda preview: True])
+def test_an_incomplete_commit_or_rollback_stands_and_names_the_rest(approve):
+    class Locked(MemoryAdapter):
+        def open(self, path):
+            if path == "locked":
+                raise AccessDeniedError(path=path)
+            return super().open(path)
+
+        read = Adapter.read
+
+    fs = Filesystem(Locked())
+    toolkit, context = Toolkit(allow="all", approve=approve), ActionContext(fs)
+    fs.write("a", "1")
+    first = fs.commit().id
+    fs.write_many({"a": "2", "locked": "x"})
+    for name, arguments in (("commit", {"message": "m"}), ("rollback", {"revision": first})):
+        result = toolkit.run(name, arguments, context)
+        assert result.data["left_out"] == ["locked"] and "left out 'locked' (" in result.text
+        assert fs.list_revisions()[0].id == result.data["revision"] != first
+    assert fs.read("a") == b"1" and fs.exists("locked")

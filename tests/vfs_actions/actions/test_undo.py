@@ -1,10 +1,14 @@
 """Taking back one change or a whole run, and nobody else's."""
 
+import shutil
+
 import pytest
 
+from tests.stores.meddling import two_users
 from tests.stores.trees import contents, real_tree
 from vfs_actions import ActionContext, Input, Toolkit, action
-from vfs_core import copy_between_filesystems, open_filesystem
+from vfs_core import LimitError, copy_between_filesystems, open_filesystem
+from vfs_core.history import clock
 
 
 def write(toolkit, context, path, content="x", **options):
@@ -142,3 +146,77 @@ def test_without_history_the_host_must_give_up_undo(toolkit):
     assert write(Toolkit(allow="write", undo=False, approve=lambda p: True), context, "b.txt").ok
     assert reckless.undo_all(context).error.code == "unsupported"
     assert contents(fs) == {"a.txt": b"x", "b.txt": b"x"}
+
+
+def records_of(root, result):
+    return list((root / ".vfs").rglob(result.undo_id[:13] + "*"))
+
+
+@pytest.mark.parametrize("loss", ["removed", "erased", "damaged", "expired"])
+def test_undo_is_an_error_once_the_record_has_gone(tmp_path, toolkit, monkeypatch, loss):
+    fs = open_filesystem(tmp_path, durable=False)
+    context = ActionContext(fs)
+    write(toolkit, context, "a")
+    last = write(toolkit, context, "b")
+    if loss == "removed":
+        shutil.rmtree(tmp_path / ".vfs")
+    elif loss == "erased":
+        fs.delete_history()
+    elif loss == "damaged":
+        for part in records_of(tmp_path, last):
+            part.write_bytes(b"")
+    else:
+        later = clock.now() + 8 * 86_400 * 10**6
+        monkeypatch.setattr(clock, "now", lambda: later)
+    by_id = toolkit.run("undo", {"undo_id": last.undo_id}, context)
+    for result in (toolkit.undo_all(context), toolkit.run("undo", {}, context), by_id):
+        assert result.error.code == "not_found" and "no longer holds" in result.text
+    assert contents(fs) == {"a": b"x", "b": b"x"}
+
+
+def test_only_a_lost_change_that_still_stands_is_an_obstacle(open_store, toolkit):
+    fs = open_store("memory")
+    context = ActionContext(fs)
+    write(toolkit, context, "undone")
+    assert toolkit.run("undo", {}, context).ok
+    fs.delete_history()
+    assert toolkit.undo_all(context).ok
+    write(toolkit, context, "lost")
+    fs.delete_history()
+    write(toolkit, context, "newer")
+    assert not toolkit.undo_all(context).ok and fs.exists("newer")
+    assert toolkit.run("undo", {}, context).ok
+    assert contents(fs) == {"lost": b"x"}
+
+
+def test_a_purged_request_is_not_made_again(open_store, toolkit):
+    fs = open_store("memory")
+    context = ActionContext(fs)
+    first = write(toolkit, context, "secret", request_id="r")
+    fs.delete("secret")
+    fs.purge("secret")
+    again = write(toolkit, context, "secret", request_id="r")
+    assert (again.ok, again.replayed, again.undo_id) == (True, True, first.undo_id)
+    assert "erased" in again.text and contents(fs) == {}
+
+
+def test_a_draft_that_could_not_be_sealed_is_kept_for_a_retry(toolkit):
+    store, fs, _ = two_users()
+    fs.write_many({"a": "old", "d/m": "moved", "log": "1"})
+    before, context, draft = contents(fs), ActionContext(fs), fs.draft()
+    draft.write("a", "new")
+    draft.move("d", "e")
+    draft.append("log", "2")
+    staged, write_to_store = draft.changes(), store.write
+
+    def full_at_the_seal(path, *arguments):
+        if path.endswith(".end"):
+            del store.write
+            raise LimitError("the disk is full")
+        return write_to_store(path, *arguments)
+
+    store.write = full_at_the_seal
+    assert toolkit.apply(draft, context, request_id="r").error.code == "limit"
+    assert (contents(fs), draft.changes()) == (before, staged)
+    assert toolkit.apply(draft, context, request_id="r").ok
+    assert contents(fs) == {"a": b"new", "e/m": b"moved", "log": b"12"}

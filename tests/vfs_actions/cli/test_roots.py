@@ -92,6 +92,8 @@ def test_a_script_never_prunes_a_history_that_it_did_not_name(vfs, project):
         assert "--yes" in vfs.error("prune", "project/sub", *how)
     open_filesystem("project/sub").private("notes").write("n", "no revision, no record")
     vfs("prune", "project/sub", "--erase-history", "--yes")
+    assert open_filesystem("project/sub").private("notes").exists("n")
+    vfs("prune", "project/sub", "--erase-history", "--private", "--yes")
     assert len(project.list_revisions()) == 2
     assert vfs.json("prune", "project/sub", "--keep-last", "1", "--yes") == {"dropped": 1}
 

@@ -70,12 +70,18 @@ def test_a_dry_run_writes_nothing_and_equals_what_lands(fs, open_store, toolkit,
     landed = replica.run(name, arguments, context(), if_preview=dry.preview.digest)
     assert landed.ok, landed.text
     after = state(fs)
-    assert {change.path: change.kind for change in dry.preview.changes} == {
+    expected = {
         path: "added" if path not in before else "modified" if path in after else "deleted"
         for path in before.keys() | after.keys()
         if before.get(path) != after.get(path)
     }
-    for path in after.keys() - before.keys():
+    moves = {change.path: change.to for change in dry.preview.changes if change.to}
+    if name == "move_file":
+        assert moves == {"docs": "moved", "docs/b.md": "moved/b.md", "docs/c.md": "moved/c.md"}
+        assert all(before.get(path) == after.get(to) for path, to in moves.items())
+        expected |= dict.fromkeys(moves, "moved")
+    assert {change.path: change.kind for change in dry.preview.changes} == expected
+    for path in after.keys() - before.keys() - set(moves.values()):
         for line in after[path][0].decode().splitlines() if after[path] else ():
             assert f"\n+{line}\n" in dry.preview.diff
     if name in ("commit", "rollback"):
