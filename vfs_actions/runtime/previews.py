@@ -178,12 +178,13 @@ def require_same_changes(drafted: Transaction, real: Transaction, changes: list[
     """Raise unless the action's real run made the `changes` of its run on the drafts."""
     if len(real.records) != len(drafted.records):
         raise stale_preview()
-    arrivals = set(moves_in(changes).values())
+    # A draft reads a moved file at its old path, where the real run has left nothing.
+    moves = moves_in(changes)
+    only_moved = {*moves.values(), *(moves.keys() - {c.path for c in changes if c.to is None})}
     for made, shown in zip(real.records, drafted.records, strict=True):
         name = real.name_of(made)
         prefix = "" if name == DEFAULT_FILESYSTEM else f"{name}:"
-        # A draft reads a moved file at its old path, where it no longer is.
-        written = [path for path in made.paths if prefix + path not in arrivals]
+        written = [path for path in made.paths if prefix + path not in only_moved]
         if made.paths != shown.paths or _differ(made, shown, written):
             raise stale_preview()
     # A rollback first commits what it is about to replace, so compare those revisions too.

@@ -255,6 +255,16 @@ def test_an_upload_is_refused_at_its_first_chunk(fs, run):
     assert contents(fs) == {"a.txt": b"xy"}
 
 
+def test_an_upload_that_has_lost_its_start_is_not_published(open_store, toolkit):
+    fs = open_store("memory")
+    context = ActionContext(fs)
+    first = toolkit.run("write_stream", {"path": "a", "chunk": "1"}, context)
+    more = {"path": "a", "chunk": "2", "upload_id": first.data["upload_id"]}
+    assert toolkit.run("write_stream", more, context).ok
+    fs.private("uploads").delete(min(contents(fs.private("uploads"))))
+    assert toolkit.run("write_stream", more | {"final": True}, context).error.code == "not_found"
+
+
 def test_an_abandoned_upload_expires(open_store, toolkit, monkeypatch):
     fs = open_store("memory")
     context = ActionContext(fs)

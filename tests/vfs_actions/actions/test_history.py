@@ -5,7 +5,7 @@ import pytest
 from tests.stores.trees import contents
 from tests.vfs_actions.paging import joined, pages
 from vfs_actions import ActionContext, Toolkit
-from vfs_core import AccessDeniedError, Adapter, Filesystem, MemoryAdapter, open_filesystem
+from vfs_core import AccessDeniedError, Filesystem, MemoryAdapter, open_filesystem
 
 
 def test_revisions_are_listed_newest_first_and_read(fs, run):
@@ -149,7 +149,7 @@ def test_a_revision_is_named_by_tag_distance_or_time(open_store, toolkit):
 
 def test_commit_takes_only_the_paths_given(fs, run):
     fs.write_many({"mine/a": "1", "theirs": "2"})
-    revision = run("commit", message="mine", paths=["/mine"]).data["revision"]
+    revision = run("commit", message="mine", paths=["./mine/"]).data["revision"]
     assert contents(fs.at(revision)) == {"mine/a": b"1"}
 
 
@@ -172,12 +172,10 @@ def test_a_file_is_read_and_compared_across_a_move(fs, run):
 @pytest.mark.parametrize("approve", [None, lambda preview: True])
 def test_an_incomplete_commit_or_rollback_stands_and_names_the_rest(approve):
     class Locked(MemoryAdapter):
-        def open(self, path):
+        def read(self, path, *arguments):
             if path == "locked":
                 raise AccessDeniedError(path=path)
-            return super().open(path)
-
-        read = Adapter.read
+            return super().read(path, *arguments)
 
     fs = Filesystem(Locked())
     toolkit, context = Toolkit(allow="all", approve=approve), ActionContext(fs)

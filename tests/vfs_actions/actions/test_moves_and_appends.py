@@ -13,6 +13,7 @@ from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, Toolkit, action
 from vfs_actions.actions import edit
 from vfs_core import Filesystem, MemoryAdapter, open_filesystem
+from vfs_core.adapters.s3.server_copy import SMALL_COPY
 
 GIB = 1 << 30
 
@@ -20,7 +21,7 @@ GIB = 1 << 30
 @pytest.fixture(params=["at once", "approved"])
 def toolkit(request):
     approve = (lambda preview: True) if request.param == "approved" else None
-    return Toolkit(allow="all", approve=approve, max_undo_bytes=2 << 20)
+    return Toolkit(allow="all", approve=approve, max_undo_bytes=2_500_000)
 
 
 def caller(toolkit, fs):
@@ -145,23 +146,28 @@ def watched(minio):
 def test_on_s3_the_server_moves_and_every_change_keeps_the_headers(watched, toolkit):
     headers = {"CacheControl": "max-age=60", "ContentType": "text/x-a", "Metadata": {"by": "me"}}
     headers |= {"ContentEncoding": "identity", "StorageClass": "REDUCED_REDUNDANCY"}
-    watched.put("a", b"one\n", **headers)
+    # The adapter sends a small file itself, since that takes fewer requests.
+    watched.put("a", text := b"one\n" + b"-" * SMALL_COPY, **headers)
     call = caller(toolkit, watched.fs)
 
-    def has_headers(path):
-        return {name: watched.head(path).get(name) for name in headers} == headers
+    def headers_of(path):
+        found = watched.head(path)
+        found["Metadata"].pop("vfs-write", None)  # The adapter's mark for a retried write.
+        return {name: found.get(name) for name in headers}
 
+    put = headers_of("a")
+    assert all(put.values())
     call("move_file", source="a", destination="b")
     asked = {(r.operation, r.key) for r in watched.proxy.requests if ".vfs" not in r.key}
-    assert ("CopyObject", "root/b") in asked
+    assert {("CopyObject", "root/b"), ("UploadPartCopy", "root/b")} & asked
     assert not {"GetObject", "PutObject"} & {operation for operation, _ in asked}
     call("edit_file", path="b", edits=[{"old_text": "one", "new_text": "1"}])
     call("write_file", path="b", content="2\n", append=True)
     call("copy_file", source="b", destination="c")
-    assert has_headers("b") and has_headers("c")
+    assert headers_of("b") == headers_of("c") == put
     for _ in range(4):
         call("undo")
-    assert contents(watched.fs) == {"a": b"one\n"} and has_headers("a")
+    assert contents(watched.fs) == {"a": text} and headers_of("a") == put
 
 
 def test_an_append_leaves_a_loggers_file_in_place(tmp_path, toolkit):
@@ -183,8 +189,9 @@ def test_a_file_too_large_to_edit_or_save_takes_an_append(tmp_path, toolkit, mon
     assert fs.read("log") == old + "thé\r\n".encode("utf-16le")
     assert result.data["version"] == fs.stat("log").version
     assert result.preview is None or result.preview.diff.endswith("bytes]\n@@ -0,0 +1 @@\n+thé\n")
-    call("undo")
-    assert fs.read("log") == old and fs.usage().history_bytes < 10_000
+    assert fs.usage().history_bytes < 2000
+    fs.undo(result.undo_id)
+    assert fs.read("log") == old
 
 
 def test_an_append_looks_past_a_plain_start_for_the_encoding(open_store, monkeypatch):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from vfs_actions.text import patches
-from vfs_core import Change, open_filesystem
+from vfs_core import open_filesystem
 
 TOOLS = {"git": ["git", "apply", "--whitespace=nowarn"], "patch": ["patch", "-p1", "--batch"]}
 # By path, the content before and after. A `str` is the target of a link.
@@ -108,8 +108,10 @@ def test_a_move_is_a_deletion_and_an_addition(tmp_path, tool):
     old, new = tmp_path / "old", tmp_path / "new"
     build(old, files, 0)
     build(new, files, 1)
-    changes = [Change("a", "moved", to="b"), Change("b", "added")]
-    changes += [Change("d", "moved", "directory", "e"), Change("e", "added", "directory")]
+    with open_filesystem(old).draft() as draft:
+        draft.move("a", "b")
+        draft.move("d", "e")
+        changes = draft.changes()
     left_out = []
     patch = patches.patch(open_filesystem(old), open_filesystem(new), changes, left_out.append)
     apply(tool, b"".join(patch), old)

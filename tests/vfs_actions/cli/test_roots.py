@@ -117,6 +117,7 @@ def typing(monkeypatch):
     [
         "prune project --erase-history",
         "prune project --keep-last 1",
+        "purge project/top",
         "rm -r plain/sub",
         "rm -r project/sub --no-undo",
         "mirror project/sub plain --delete",
@@ -129,8 +130,11 @@ def test_a_terminal_is_asked_before_a_loss(vfs, project, typing, command, consen
     project.write("top", "2\n")
     project.commit()
 
+    def past():
+        return [contents(project.at(revision)) for revision in project.list_revisions()]
+
     def everything():
-        return contents(plain), contents(project), project.list_revisions()
+        return contents(plain), contents(project), project.list_revisions(), past()
 
     before = everything()
     for refusal in ("n\n", "\n", ""):

@@ -96,6 +96,13 @@ def test_cat_gives_a_terminal_only_text():
         assert error.startswith("vfs: a binary file")
 
 
+def test_cat_says_when_it_has_guessed_the_encoding():
+    open_filesystem(".").write("old", "le café est prêt à côté\n".encode("cp1252"))
+    with on_terminal([*VFS, "cat", "old"]) as (_, read):
+        text, remark = read().decode().splitlines()
+    assert "café" in text and remark.startswith("Note: old was read as windows-1252, a guess")
+
+
 def test_a_closed_output_is_no_failure():
     subprocess.run(["sh", "-c", '"$@" >&-', "sh", *VFS, "commit", "--init"], check=True)
     assert open_filesystem(".").list_revisions()

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.stores.trees import contents
-from tests.vfs_actions.cli.test_history import agent
+from tests.vfs_actions.cli.test_history import agent, changed_lines
 from vfs_core import open_filesystem
 
 
@@ -124,9 +124,10 @@ def test_an_incomplete_rollback_or_forced_undo_does_the_rest(vfs, folder):
         tracked.move("big", "moved")
         tracked.write("a", "3")
     fs.delete("moved")
-    assert "-1\n+3\n" in vfs("diff", root, tracked.undo_id)
+    assert changed_lines(vfs("diff", root, tracked.undo_id)) == ["-1", "+3"]
+    assert "others have changed since in big, moved" in vfs.notes
     status, out, err = vfs.attempt("undo", root, "--force")
-    assert (status, fs.read("a")) == (3, b"1") and "\n  moved: " in err
+    assert (status, fs.read("a")) == (3, b"1") and "\n  big: " in err
 
 
 # Gets a real signal half-way through the rollback, and another half-way through putting it back.
