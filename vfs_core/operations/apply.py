@@ -49,12 +49,19 @@ def restore(store: Adapter, edits: Sequence[Edit], options: ApplyOptions) -> Non
                 if entry and entry.kind == "directory" and entry.mode and ~entry.mode & 0o700:
                     store.set_mode(path, entry.mode | 0o700)
                     opened[path] = entry.mode
-        apply(store, edits, options)
+        # A directory that is renamed is closed again at its new path, by being given its mode.
+        leaving = {edit.moved_from for edit in edits} & opened.keys()
+        apply(store, (_given_anew(e) if e.moved_from in leaving else e for e in edits), options)
+        opened = {path: mode for path, mode in opened.items() if path not in leaving}
     finally:
         for path, mode in reversed(opened.items()):
             with suppress(*ABSENT, LinkMet):
                 if store.stat(path).kind == "directory":
                     store.set_mode(path, mode)
+
+
+def _given_anew(edit: Edit) -> Edit:
+    return edit._replace(after=edit.after and edit.after._replace(entry=None))
 
 
 def admitted(

@@ -36,7 +36,7 @@ def with_everything_below(store: Adapter, top: Entry) -> list[Entry]:
 
 
 def is_one_place(store: Adapter, source: str, path: str) -> bool:
-    """Whether two paths are in one store and under the same quotas, so that a move loses nothing."""
+    """Whether two paths are in one store and under the same quotas, so that a move is free."""
     is_one_store = origin(store, source).adapter is origin(store, path).adapter
     return is_one_store and quotas(store, source) == quotas(store, path)
 
@@ -91,7 +91,7 @@ def copy_of(
     purpose: Purpose,
     read: Callable[[Adapter, Entry], tuple[Entry, Content]] = _read,
 ) -> Node:
-    """Plan a copy of `entry` at `path`. It keeps its attributes, and is private if it has no mode."""
+    """Plan a copy of `entry` at `path`, with its attributes. It is private if it has no mode."""
     if entry.kind != "file":
         return Node.in_full(source, entry)._replace(entry=None)
 

@@ -7,7 +7,7 @@ part-way leaves extra files rather than missing ones.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from vfs_core import paths
@@ -55,6 +55,8 @@ class ApplyOptions(NamedTuple):
     on_written: Callable[[Entry], object] | None = None
     #: If given, a path that cannot be handled is added to it with the reason, and the rest goes on.
     left_out: dict[str, str] | None = None
+    #: Paths whose old file is deleted first, so that the new one inherits nothing from it.
+    anew: Container[str] = ()
 
     def pass_over(self, path: str, error: VFSError) -> None:
         """Note that `error` stopped the edit of `path`. Raise it if it must stop them all."""
@@ -64,13 +66,14 @@ class ApplyOptions(NamedTuple):
         self.left_out[path] = error.reason
 
     def is_left_out(self, path: str) -> bool:
-        left_out = self.left_out
-        return bool(left_out) and any(e in (left_out or ()) for e in (path, *paths.ancestors(path)))
+        if not self.left_out:
+            return False
+        return path in self.left_out or not self.left_out.keys().isdisjoint(paths.ancestors(path))
 
 
 def land(store: Adapter, edits: Sequence[Edit], options: ApplyOptions) -> None:
     """Land `edits`, which the store has admitted and which are in path order."""
-    in_the_way, leaving = _removals(edits)
+    in_the_way, leaving = _removals(edits, options.anew)
     # Deletes come last, so the writes may pass a quota until then: the total has been admitted.
     # They are flushed, since a delete may remove the only other copy.
     frees_space = bool(in_the_way or leaving)
@@ -110,14 +113,16 @@ def _attempt(options: ApplyOptions, path: str, act: Callable[..., object], *give
         options.pass_over(path, error)
 
 
-def _removals(edits: Sequence[Edit]) -> tuple[list[Entry], list[Entry]]:
+def _removals(edits: Sequence[Edit], anew: Container[str]) -> tuple[list[Entry], list[Entry]]:
     """Return the entries to remove before the writes, and those to remove after them."""
     in_the_way: dict[str, Entry] = {}
     leaving = []
     needed = paths.all_ancestors(edit.path for edit in edits if edit.after)
     for edit in edits:
         path, found, wanted = edit.path, edit.found, edit.after
-        if found is None or (wanted and wanted.kind == found.kind != "symlink"):
+        if found is None or (
+            wanted and wanted.kind == found.kind != "symlink" and path not in anew
+        ):
             continue
         blocks_a_path = path in needed and found.kind != "directory"
         if wanted or blocks_a_path or not in_the_way.keys().isdisjoint(paths.ancestors(path)):

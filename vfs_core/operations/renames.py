@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter, ScanOptions, find
@@ -12,36 +12,32 @@ from vfs_core.errors import ConflictError, NotFoundError
 from vfs_core.operations import copies, files, spelling
 from vfs_core.operations.edits import Edit, Node
 from vfs_core.operations.landing import ApplyOptions, land
+from vfs_core.operations.outline import Outline, Spot, top_down
+
+_NAMES_ONLY = ScanOptions(details=False, everything=True)
 
 
-def _move_by_copying(
-    store: Adapter, contents: Sequence[Entry], dst: str, found: Entry | None, options: ApplyOptions
-) -> None:
-    """Move `contents`, a tree and all that is in it, to `dst`, which now holds `found`."""
-    edits = copies.plan_copy(store, contents, store, dst, found, found is not None, "move")
+def rename(store: Adapter, src: str, dst: str, options: ApplyOptions) -> None:
+    """Move `src` to the free path `dst`, by copying it if the store cannot rename."""
+    if store.move(src, dst, False):
+        return
+    if spelling.is_respelling(store, src, dst):
+        # A copy would land on the original, and then be deleted with it.
+        rename(store, src, parked := _spare_name_beside(src), options)
+        src = parked
+    contents = copies.with_everything_below(store, store.stat(src))
+    edits = copies.plan_copy(store, contents, store, dst, None, False, "move")
     options = options._replace(whole_directories=True, workers=files.readers(store))
     land(store, sorted(edits, key=lambda edit: edit.path), options)
 
 
-def rename(store: Adapter, src: str, dst: str, found: Entry | None, options: ApplyOptions) -> None:
-    """Move `src` to `dst`, which now holds `found`, by copying it if the store cannot rename."""
-    if store.move(src, dst, found is not None):
-        return
-    if spelling.is_respelling(store, src, dst):
-        # A copy would land on the original, and then be deleted with it.
-        rename(store, src, parked := _spare_name(paths.parent(src)), None, options)
-        src = parked
-    _move_by_copying(
-        store, copies.with_everything_below(store, store.stat(src)), dst, found, options
-    )
-
-
-def _spare_name(directory: str) -> str:
-    return paths.join(directory, f"moving-{os.urandom(6).hex()}")
+def _spare_name_beside(path: str) -> str:
+    # In the same directory, so that it is no easier to reach meanwhile.
+    return paths.join(paths.parent(path), f"moving-{os.urandom(6).hex()}")
 
 
 class Renames:
-    """Makes the renames in `edits`, and works out the edits that are then left.
+    """Makes the renames in `edits`, which are in path order, and works out what is then left.
 
     A directory is renamed whole if the plan accounts for all that is in it. Otherwise its entries
     are renamed one by one. `respelled` maps a new path to the old one that the store takes it for.
@@ -55,151 +51,182 @@ class Renames:
         options: ApplyOptions,
     ) -> None:
         self._store = store
-        self._options = ApplyOptions(quota_exempt=True, left_out=options.left_out)
-        self._on_written = options.on_written
-        self._respelled = respelled
+        # The whole plan has been admitted.
+        self._options = ApplyOptions(
+            whole_directories=True, quota_exempt=True, left_out=options.left_out
+        )
         self._edits = {edit.path: edit for edit in edits}
-        #: What the planned paths hold at this point.
-        self._live = {
-            path: edit.before
-            for path, edit in self._edits.items()
-            if edit.before is not None and path not in respelled
-        }
-        #: The renames still to make, from the path that each source has at this point.
-        self._waiting = {e.moved_from: e.path for e in self._edits.values() if e.moved_from}
-        taken = set(self._waiting.values())
-        for new, old in respelled.items():
-            if old not in self._waiting and new not in taken:
-                self._waiting[old] = new
-        self._arrivals = set(self._waiting.values())
-        self._done: set[str] = set()
+        self._respelled = respelled
+        self._outline = Outline(store)
+        #: By the path at which each was at first.
+        self._spots = {"": self._outline.root}
+        for path, edit in self._edits.items():
+            if edit.before is not None and path not in respelled:
+                self._add(path, edit.before)
+        #: What is yet to be renamed, by its goal.
+        self._waiting: dict[str, Spot] = {}
+        self._arrived: set[Spot] = set()
+
+    def _add(self, path: str, node: Node | None) -> Spot:
+        above = paths.parent(path)
+        parent = self._spots.get(above) or self._add(above, None)
+        self._spots[path] = spot = Spot(path, node).attach(parent, paths.name_of(path))
+        return spot
 
     def run(self) -> list[Edit]:
-        while self._waiting:
-            count = len(self._waiting)
-            for dst, src in sorted((dst, src) for src, dst in self._waiting.items()):
-                if self._waiting.get(src) == dst:
-                    self._try(src, dst)
-            if len(self._waiting) == count:
-                self._park()
-        return [edit for path in sorted({*self._edits, *self._live}) if (edit := self._left(path))]
+        self._choose_goals()
+        # What is to be deleted goes before its directory does, while its version is still known.
+        carried = [spot for spot in self._spots.values() if self._is_doomed_cargo(spot)]
+        self._remove(carried)
+        for goal in sorted(self._waiting):
+            for spot in reversed(self._chain_from(goal)):
+                self._bring(spot)
+        for new, old in self._respelled.items():
+            twin = self._spots.get(old)
+            if twin and twin not in self._arrived and twin is self._outline.find(new):
+                self._remove(twin.walk())
+        located = dict(self._located())
+        self._remove(spot for path, spot in located.items() if self._is_stray(spot, path))
+        remaining = (self._left(edit, located.get(path)) for path, edit in self._edits.items())
+        return list(filter(None, remaining))
 
-    def _below(self, path: str) -> list[str]:
-        """Return the planned paths that hold something at or below `path`."""
-        if (node := self._live.get(path)) is None or node.kind != "directory":
-            return [] if node is None else [path]
-        return [each for each in self._live if paths.is_within(each, path)]
+    # Choosing what to rename.
 
-    def _blockers(self, src: str, dst: str) -> list[str]:
-        above = (self._live.get(each) and each for each in paths.ancestors(dst))
-        files_above = [each for each in above if each and self._live[each].kind != "directory"]
-        twin = self._respelled.get(dst)
-        return [
-            *files_above,
-            *self._below(dst),
-            *(self._below(twin) if twin and twin != src else ()),
-        ]
+    def _choose_goals(self) -> None:
+        goals = {edit.moved_from: path for path, edit in self._edits.items() if edit.moved_from}
+        directories = {src: dst for src, dst in goals.items() if self._spots[src].is_directory}
+        holders = {dst: self._outline.find(dst) for dst in directories.values()}
+        taken = [spot.home for spot in holders.values() if spot and spot.is_directory]
+        occupied = self._occupied({*directories, *taken}, goals)
+        for src, dst in directories.items():
+            holder = holders[dst]
+            is_held = src in occupied or (holder is not None and holder.home in occupied)
+            if is_held and holder is not self._spots[src]:
+                del goals[src]
+        arrivals = set(goals.values())
+        for new, old in self._respelled.items():
+            had, wanted = self._edits[old].before, self._edits[new].after
+            is_free = old not in goals and new not in arrivals
+            if is_free and had and wanted and had.kind == wanted.kind:
+                goals[old] = new
+        for src, dst in goals.items():
+            self._waiting[dst] = self._spots[src]
+            self._spots[src].goal = dst
 
-    def _try(self, src: str, dst: str) -> None:
-        node, there = self._live[src], self._live.get(dst)
-        is_respelling = self._respelled.get(dst) == src
-        if node.kind == "directory" and not is_respelling and not self._can_go_whole(src, dst):
-            del self._waiting[src]
-            self._arrivals.discard(dst)
+    def _occupied(self, directories: set[str], goals: Mapping[str, str]) -> set[str]:
+        """Return a set that has those of `directories` in which something is to stay."""
+
+        def leaves(path: str) -> bool:
+            edit = self._edits.get(path)
+            if edit is None or edit.before is None:
+                return False
+            is_replaced = edit.after is None or edit.after.kind != edit.before.kind
+            return is_replaced or path in goals or edit.moved_from is not None
+
+        tops = (path for path in directories if directories.isdisjoint(paths.ancestors(path)))
+        listed = (entry.path for top in tops for entry in self._store.scan(top, _NAMES_ONLY))
+        return paths.all_ancestors(path for path in listed if not leaves(path))
+
+    def _is_doomed_cargo(self, spot: Spot) -> bool:
+        if spot.goal or spot.is_directory:
+            return False
+        return any(self._spots[each].goal for each in paths.ancestors(spot.home))
+
+    # Renaming.
+
+    def _chain_from(self, goal: str) -> list[Spot]:
+        """Return what is bound for `goal`, then what is in its way and can leave, and so on."""
+        chain: dict[Spot, None] = {}
+        spot = self._waiting.get(goal)
+        while spot and spot.goal and spot not in chain:
+            if not self._waiting.keys().isdisjoint(paths.ancestors(spot.goal)):
+                break
+            chain[spot] = None
+            spot = self._outline.find(spot.goal)
+        return list(chain)
+
+    def _bring(self, spot: Spot) -> None:
+        goal = spot.goal or ""
+        parent = self._outline.root
+        for path in top_down(paths.parent(goal)):
+            parent = self._directory_at(parent, path)
+        if (holder := self._outline.child(parent, goal)) not in (None, spot):
+            self._evict(holder or spot)
+        if spot.parent is not parent or spot.name != paths.name_of(goal):
+            self._rename(spot, parent, goal)
+        spot.goal = None
+        del self._waiting[goal]
+        self._arrived.add(spot)
+
+    def _directory_at(self, parent: Spot, path: str) -> Spot:
+        """Return the directory that belongs at `path`, after making it if need be."""
+        if (spot := self._outline.child(parent, path)) is not None:
+            belongs = spot in self._arrived or (spot.home == path and not spot.goal)
+            if spot.is_directory and (belongs or spot.node is None):
+                return spot
+            self._evict(spot)
+        wanted = edit.after if (edit := self._edits.get(path)) else None
+        # If it has nothing to be given, the rename can make it.
+        if wanted is not None and wanted.mode is not None:
+            writable = wanted.but(mode=wanted.mode | 0o700)
+            land(self._store, [Edit(path, None, writable)], self._options)
+        made = Node.of(Entry(path, "directory"))
+        return Spot(path, made).attach(parent, paths.name_of(path))
+
+    def _evict(self, spot: Spot) -> None:
+        """Free the name of `spot`. If some of it is still needed, give it a spare name."""
+        contents = list(spot.walk())
+        if not any(each.goal for each in contents):
+            self._remove(contents)
             return
-        blockers = self._blockers(src, dst)
-        if not (
-            self._waiting.keys().isdisjoint(blockers)
-            and self._arrivals.isdisjoint(paths.ancestors(dst))
-        ):
-            return
-        replaced = there.entry if there and there.kind == node.kind == "file" else None
-        if replaced is not None:
-            if (now := find(self._store, dst)) is None or now.version != replaced.version:
-                raise ConflictError(path=dst)
-            blockers.remove(dst)
-        self._clear_the_way(blockers, dst)
-        self._rename(src, dst, replaced)
+        self._remove(each for each in contents if not each.goal and not each.is_directory)
+        self._rename(spot, spot.parent or self._outline.root, _spare_name_beside(spot.path))
 
-    def _can_go_whole(self, src: str, dst: str) -> bool:
-        there = self._live.get(dst)
-        if paths.is_within(dst, src) or paths.is_within(src, dst):
-            return False
-        if there is not None and there.kind == "directory":
-            return False
-        # What is to stay where it is has no edit, or one that keeps its entry.
-        listed = self._store.scan(src, ScanOptions(details=False, everything=True))
-        return all(self._leaves(entry.path) for entry in listed)
-
-    def _leaves(self, path: str) -> bool:
-        edit = self._edits.get(path)
-        if path not in self._live or path in self._done:
-            return False
-        return path in self._waiting or edit is None or edit.after is None
-
-    def _clear_the_way(self, blockers: Sequence[str], dst: str) -> None:
-        """Remove `blockers`, and make the planned parents of `dst` with their own attributes."""
-        edits = {path: Edit(path, self._live.pop(path), None) for path in blockers}
-        parents = [
-            (path, planned.after)
-            for path in paths.ancestors(dst)
-            if path not in self._live and (planned := self._edits.get(path)) and planned.after
-        ]
-        for path, node in parents:
-            if node.mode is None:
-                del self._edits[path]  # It has nothing to be given, so the rename can make it.
-                continue
-            writable = node.but(mode=node.mode | 0o700)
-            edits[path] = Edit(path, edits[path].before if path in edits else None, writable)
-            self._live[path] = Node.of(Entry(path, "directory"))
-        if edits:
-            options = self._options._replace(whole_directories=True)
-            land(self._store, [edits[path] for path in sorted(edits)], options)
-
-    def _rename(self, src: str, dst: str, replaced: Entry | None) -> None:
+    def _rename(self, spot: Spot, parent: Spot, dst: str) -> None:
+        src = spot.path
         try:
-            rename(self._store, src, dst, replaced, self._options)
+            rename(self._store, src, dst, self._options)
         except NotFoundError:
-            raise ConflictError("deleted by someone else", path=src) from None
-        carried = {path: self._live[path] for path in self._below(src)}
-        goals = {path: self._waiting.pop(path, None) for path in carried}
-        for path in carried:
-            del self._live[path]
-        for path, node in carried.items():
-            new = paths.rebase(path, src, dst)
-            self._live[new] = node
-            if goals[path] == new:
-                self._arrivals.discard(new)
-                self._done.add(new)
-            elif (goal := goals[path]) is not None:
-                self._waiting[new] = goal
-        if self._on_written is not None and carried[src].kind != "directory":
-            self._on_written(self._store.stat(dst))
+            is_emptied = spot.is_directory and self._store.supports("implicit_directories", src)
+            if not is_emptied:
+                raise ConflictError("deleted by someone else", path=src) from None
+        spot.attach(parent, paths.name_of(dst))
 
-    def _park(self) -> None:
-        """Break a circle of renames, by giving one source a spare name."""
-        src = next(
-            blocker
-            for dst, src in sorted((dst, src) for src, dst in self._waiting.items())
-            for blocker in self._blockers(src, dst)
-            if blocker in self._waiting
-        )
-        # The spare name must be outside every directory that the plan changes.
-        planned = [each for each in (src, *paths.ancestors(src)) if each in self._edits] or [src]
-        self._rename(src, _spare_name(paths.parent(planned[-1])), None)
+    def _remove(self, spots: Iterable[Spot]) -> None:
+        doomed = {spot.path: spot for spot in spots}
+        edits = [
+            Edit.removing(Entry(path, "directory"))
+            if spot.is_directory
+            else Edit(path, spot.node, None)
+            for path, spot in sorted(doomed.items())
+        ]
+        if edits:
+            land(self._store, edits, self._options)
+        for spot in doomed.values():
+            spot.detach()
 
-    def _left(self, path: str) -> Edit | None:
-        edit, node = self._edits.get(path), self._live.get(path)
-        wanted = edit and edit.after
-        if node is None and wanted is None:
+    # What is left.
+
+    def _located(self) -> Iterator[tuple[str, Spot]]:
+        return ((spot.path, spot) for spot in self._outline.root.walk())
+
+    def _is_stray(self, spot: Spot, path: str) -> bool:
+        """Whether `spot` is a directory that was only carried along, or moved out of the way."""
+        return spot.node is not None and spot.home != path and spot not in self._arrived
+
+    def _left(self, edit: Edit, spot: Spot | None) -> Edit | None:
+        path, wanted = edit.path, edit.after
+        if spot is None or spot.parent is None or spot.node is None:
+            return wanted and Edit(path, None, wanted)
+        if spot not in self._arrived:
+            return edit._replace(before=spot.node, moved_from=None)
+        if wanted is None:
             return None
-        if edit is not None and node is edit.before and path not in self._done:
-            return edit._replace(moved_from=None)
-        has_arrived = node and wanted and path in self._done and edit and edit.moved_from
-        if has_arrived and node and wanted and wanted.source is None:
-            is_whole = node.kind != "file" or node.size == wanted.size
-            if is_whole and (node.kind != "directory" or node.mode == wanted.mode):
+        if spot.home == edit.moved_from and wanted.entry is not None:
+            # An empty directory has to be made where it would otherwise vanish.
+            is_empty = spot.is_directory and not spot.children
+            may_vanish = is_empty and self._store.supports("implicit_directories", path)
+            if not may_vanish and (wanted.kind != "file" or wanted.size == spot.node.size):
                 return None
         # A rename may have changed the version.
-        entry = node and find(self._store, path)
-        return Edit(path, Node.or_none(entry), wanted)
+        return Edit(path, Node.or_none(find(self._store, path)), wanted)

@@ -11,7 +11,8 @@ from vfs_core.adapter import Adapter, LinkMet, ScanOptions
 from vfs_core.errors import ABSENT, AlreadyExistsError
 
 
-def _folded(path: str) -> str:
+def folded(path: str) -> str:
+    """Return what all the spellings of `path` have in common."""
     if path.isascii():
         return path.lower()
     from unicodedata import normalize
@@ -21,14 +22,14 @@ def _folded(path: str) -> str:
 
 def is_respelling(store: Adapter, path: str, other: str) -> bool:
     """Whether `path` and `other` are two spellings of one path in `store`."""
-    return path != other and _folded(path) == _folded(other) and store.is_same_name(path, other)
+    return path != other and folded(path) == folded(other) and store.is_same_name(path, other)
 
 
 def respellings(store: Adapter, listed: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Yield the pairs of `listed` paths that are one path in `store`, each in the order listed."""
     seen: dict[str, list[str]] = {}
     for path in listed:
-        alike = seen.setdefault(_folded(path), [])
+        alike = seen.setdefault(folded(path), [])
         # Three comparisons are enough to tell which of case and form the store ignores.
         if alike and (twin := next((e for e in alike[-3:] if is_respelling(store, e, path)), None)):
             yield twin, path

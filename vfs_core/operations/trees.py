@@ -98,7 +98,7 @@ def move(store: Adapter, src: str, dst: str, overwrite: bool) -> None:
     if not top.path:
         raise InvalidPathError("the root cannot be moved", path="")
     if spelling.is_respelling(store, top.path, dst):
-        return renames.rename(store, top.path, dst, None, ApplyOptions())
+        return renames.rename(store, top.path, dst, ApplyOptions())
     _require_apart(store, top, store, dst, found)
     if found is not None and "symlink" in (top.kind, found.kind):
         with suppress(AccessDeniedError):

@@ -207,13 +207,15 @@ def test_a_scope_in_an_excluded_directory_is_recorded_with_the_other_exclusions(
     assert list(contents(scope.at(scope.commit()))) == ["a"]
 
 
-def test_moves_cannot_grow_the_history_without_limit():
-    fs = memory(**{"0": "x" * 10_000}).with_quota(max_history_bytes=25_000)
+@pytest.mark.parametrize("size", [10, 20_000])
+def test_moves_cannot_grow_the_history_without_limit(size):
+    fs = memory(**{"0": "x" * size}).with_quota(max_history_bytes=5000)
     with pytest.raises(LimitError):
-        for number in range(5):
+        for number in range(50):
             with fs.recording("move") as tracked:
                 tracked.move(str(number), str(number + 1))
-    assert list(contents(fs).values()) == [b"x" * 10_000]
+    assert list(contents(fs).values()) == [b"x" * size]
+    assert fs.usage().history_bytes < 6000
 
 
 def test_hiding_by_a_class_of_letters_ignores_case():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from vfs_core._support.concurrency import attempts
@@ -13,6 +13,7 @@ from vfs_core.history.undo import expiry, keys, liveness, records, reversing
 from vfs_core.history.undo.journal import Journal
 from vfs_core.history.undo.keys import AlreadyRecordedError, Claim
 from vfs_core.history.undo.log import UndoLog
+from vfs_core.history.undo.putting_back import put_back
 from vfs_core.history.undo.recorder import Recorder
 from vfs_core.history.undo.records import NUMBER_LENGTH, Header, Record, UndoRecord
 from vfs_core.operations.apply import restore
@@ -143,7 +144,7 @@ def _abort(tree: Tree, journal: Journal, error: BaseException) -> None:
             sealed = log.read_sealed(journal.id) if journal.edits else None
             if is_done := sealed is not None and sealed.outcome == "done":
                 return  # Its seal landed after all, so its changes must stay.
-            stuck = _abort_after_takeover(tree, journal, sealed) if sealed else _put_back(journal)
+            stuck = _abort_after_takeover(tree, journal, sealed) if sealed else put_back(journal)
     finally:
         for callback in () if is_done else reversed(journal.on_failure):
             callback()
@@ -191,28 +192,10 @@ def _abort_after_takeover(tree: Tree, journal: Journal, sealed: Record) -> Seque
 
     known = set(map(gist, sealed.edits))
     unknown = {number for number, edit in journal.edits.items() if gist(edit) not in known}
-    return [*_put_back(journal, unknown), *(_recover(tree, journal.log, sealed)[1] or ())]
-
-
-def _put_back(journal: Journal, numbers: Container[int] | None = None) -> list[str]:
-    """Reverse all edits, or those in `numbers`. Return the paths that could not be."""
-    mine = {n: edit for n, edit in journal.edits.items() if numbers is None or n in numbers}
-    record = journal.record("interrupted")._replace(edits=list(mine.values()))
-    options = ApplyOptions(quota_exempt=True, workers=readers(journal.log.state))
-    for _ in attempts(5):
-        reversal = reversing.plan(journal.files, journal.log, [record], putting_back=True)
-        try:
-            restore(journal.files, reversal.edits, options)
-        except ConflictError:
-            # Some may have been reversed already.
-            record = record._replace(edits=[e._replace(uncertain=True) for e in record.edits])
-            continue
-        stuck = set(reversal.overtaken)
-        for number, edit in mine.items():
-            if stuck.isdisjoint(records.touched(edit)):
-                journal.void(number)
-        return sorted(stuck)
-    return sorted({edit.path for edit in mine.values()})
+    return [
+        *put_back(journal, unknown, is_sealed=True),
+        *(_recover(tree, journal.log, sealed)[1] or ()),
+    ]
 
 
 @contextmanager
@@ -235,7 +218,7 @@ def joined(
             yield tree.files, journal
         except BaseException as error:
             with journal.lock, _reporting_failure(error):
-                _put_back(journal, numbers)
+                put_back(journal, numbers)
             raise
 
 

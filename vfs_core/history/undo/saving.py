@@ -16,8 +16,8 @@ from vfs_core.history.undo.journal import Journal
 from vfs_core.operations import files
 from vfs_core.operations.edits import SMALL_FILE, Edit, Node, whole_if_small
 
-#: A move or an append destroys nothing, so it saves no copy, unless that is at most this large. With
-#: a copy, `force` can undo it even after someone has replaced the file.
+#: A move or an append destroys nothing, so it saves no copy, unless that is at most this large.
+#: With a copy, `force` can undo it even after someone has replaced the file.
 KEPT_ANYWAY = 16 * 1024
 _MOST_FILES_KEPT = 16
 
@@ -90,11 +90,9 @@ class Saver:
             elif entry.kind == "file" and keeps:
                 with suppress(AccessDeniedError):
                     opened, data = self._store.read(entry.path)
-                    content, size = self._journal.save(data, len(data), True)
-                    node, is_saved = (
-                        Node("file", size, content, self._store.attributes(opened)),
-                        True,
-                    )
+                    content, size = self._journal.save(data, len(data), False)
+                    node = Node("file", size, content, self._store.attributes(opened))
+                    is_saved = True
             path = paths.rebase(entry.path, contents[0].path, dst)
             edits.append(Edit(path, None, node, entry.path, saved=is_saved))
         return edits
@@ -119,10 +117,9 @@ class Saver:
         return sorted(path for path in missing if not store.supports("implicit_directories", path))
 
     def as_landed(self, edit: Edit, result: object) -> Edit:
-        """Return `edit` with the access that it really left, so that undo can tell if that changes."""
+        """Return `edit` with the access that it really left, so that undo can see a change."""
         if isinstance(result, Entry) and edit.after and result.mode is not None and edit.before:
             with suppress(*ABSENT, AccessDeniedError):
-                return edit._replace(
-                    after=edit.after._replace(attributes=self._store.attributes(result))
-                )
+                attributes = self._store.attributes(result)
+                return edit._replace(after=edit.after._replace(attributes=attributes))
         return edit

@@ -28,14 +28,14 @@ def undo_records(
     force: bool,
     actor: str | None,
 ) -> str:
-    oldest_first, workers = (
-        sorted((name.strip().lower() for name in names), reverse=True),
-        readers(log.state),
-    )
+    oldest_first = sorted((name.strip().lower() for name in names), reverse=True)
+    workers = readers(log.state)
     found = list(in_parallel(lambda name: _undoable(tree, log, name), oldest_first, workers))
     reversal = reversing.plan(tree.files, log, found, force=force)
     if reversal.conflicts and not force:
         raise ConflictError("changed since it was recorded", paths=reversal.conflicts)
+    if reversal.blocked:
+        raise ConflictError("something else is in the way", paths=reversal.blocked)
     first = found[0].header
     label = f"undo: {first.label}"[:200] if len(found) == 1 else f"undo: {len(found)} records"
     group = first.group if all(each.header.group == first.group for each in found) else None

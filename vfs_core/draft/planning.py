@@ -1,0 +1,126 @@
+"""Turning what a draft has staged into edits of its base."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from vfs_core import paths
+from vfs_core.adapter import Adapter, Content, LinkMet
+from vfs_core.draft.staged import Stage, Staged
+from vfs_core.entries import Attributes, Entry, kind_of
+from vfs_core.errors import ABSENT, ConflictError, IsDirectoryError
+from vfs_core.operations import files
+from vfs_core.operations.edits import Edit, Node, Source, whole_if_small
+
+
+def edits_of(stage: Stage, base: Adapter) -> list[Edit]:
+    # Each is looked up in `seen` again, as a file that has been put back has a new version there.
+    origins = {
+        path: stage.seen[each.origin.path]
+        for path, each in stage.staged.items()
+        if each and each.origin
+    }
+    moves = {old.path: path for path, old in origins.items() if old and old.path != path}
+    edits = []
+    for path, staged in stage.staged.items():
+        found, origin = stage.seen[path], origins.get(path)
+        if staged is None:
+            edits.append(Edit(path, Node.or_none(found), None))
+            continue
+        moved_from = origin.path if origin and origin.path != path else None
+        if moved_from or path in moves or not _is_unchanged(base, found, staged):
+            replaced = found or next(filter(None, map(stage.seen.get, stage.twins(path))), None)
+            wanted = _wanted(base, staged, origin, replaced)
+            edits.append(Edit(path, Node.or_none(found), wanted, moved_from, _added(staged)))
+    return edits
+
+
+def new_files(stage: Stage) -> set[str]:
+    """Return the staged files that must not take on the owner or ACL of a file at their path."""
+    return {
+        path
+        for path, each in stage.staged.items()
+        if each and each.content and not each.origin and each.entry.mode is not None
+    }
+
+
+def directories_to_keep(stage: Stage, base: Adapter, edits: Sequence[Edit]) -> Iterator[Edit]:
+    """Yield edits for re-created directories, which on S3 would vanish with their files."""
+    for path in stage.staged.keys() - {edit.path for edit in edits}:
+        found, staged = stage.seen[path], stage.staged[path]
+        is_kept = staged is not None and staged.entry.kind == kind_of(found) == "directory"
+        if found and is_kept and base.supports("implicit_directories", path):
+            yield Edit(path, Node.of(found), Node("directory"))
+
+
+def _wanted(base: Adapter, staged: Staged, origin: Entry | None, found: Entry | None) -> Node:
+    """Describe `staged`, which was the base's `origin`, and is to be where the base has `found`."""
+    entry, held = staged.entry, staged.content
+    target = paths.encode(staged.target)
+    if staged.attributes is None and origin is not None:
+        # A directory may have to be made anew, if it cannot be renamed whole.
+        node = Node.in_full(base, origin) if origin.kind == "directory" else Node.of(origin)
+        return node._replace(content=target)
+    attributes = _given(base, staged, origin, found)
+    if held is None:
+        return Node(entry.kind, 0, target, attributes)
+
+    def load() -> tuple[Content, Attributes]:
+        return whole_if_small(entry.size, files.stream(entry, held.open())), attributes
+
+    return Node("file", entry.size, b"", attributes, None, Source(load))
+
+
+def _given(base: Adapter, staged: Staged, origin: Entry | None, found: Entry | None) -> Attributes:
+    """Return the attributes to land `staged` with, less a mode that the store would choose."""
+    entry, attributes = staged.entry, staged.attributes or Attributes()
+    if entry.mode is None or attributes.extras is not None:
+        return attributes
+    if origin is None:
+        is_reused = entry.kind == "directory" and kind_of(found) == "directory"
+        usual = None if is_reused else base.new_mode(entry.kind, entry.path)
+    elif origin.path == entry.path:
+        usual = origin.mode
+    elif entry.kind == "file":
+        return attributes
+    else:
+        return attributes._replace(extras=base.attributes(origin).extras)
+    return attributes._replace(mode=None) if entry.mode == usual else attributes
+
+
+def _is_unchanged(base: Adapter, found: Entry | None, staged: Staged) -> bool:
+    entry, given = staged.entry, staged.attributes
+    if found is None or (found.kind, found.mode) != (entry.kind, entry.mode):
+        return False
+    if given is None:
+        return True  # It has been moved back to where it was.
+    try:
+        if staged.content is None:
+            has_same_extras = given.extras is None or given.extras == base.attributes(found).extras
+            return entry.kind == "directory" and has_same_extras
+        if (found.size, found.content_type) != (entry.size, entry.content_type):
+            return False
+        now, reader = base.open(entry.path)
+        with reader:
+            kept = base.attributes(now)
+            keeps_extras = given.extras is None and entry.mode is not None
+            if not keeps_extras and (given.extras or ()) != (kept.extras or ()):
+                return False
+            if kept.visibility != given.visibility or now.version != found.version:
+                return False
+            old, new = files.stream(now, reader), files.stream(entry, staged.content.open())
+            return all(map(bytes.__eq__, old, new))
+    except (*ABSENT, IsDirectoryError, LinkMet, ConflictError):
+        return False
+
+
+def _added(staged: Staged) -> Node | None:
+    """Return the bytes that have been appended to the base's file, if that is the only change."""
+    entry, held, start = staged.entry, staged.content, staged.grown_from
+    if held is None or start is None:
+        return None
+
+    def load() -> tuple[Content, Attributes]:
+        return files.stream(entry, held.open(), offset=start), Attributes()
+
+    return Node("file", entry.size - start, source=Source(load))

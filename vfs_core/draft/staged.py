@@ -1,0 +1,107 @@
+"""What a draft holds: its staged entries, and what it saw of the base."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from vfs_core import paths
+from vfs_core.adapter import Adapter
+from vfs_core.draft.spool import Held, Spool
+from vfs_core.entries import Attributes, Entry, Visibility
+from vfs_core.operations import spelling
+
+
+class Staged(NamedTuple):
+    """A file, directory or link that is at its path only in the overlay."""
+
+    entry: Entry
+    #: As a write was given them. `None` for one that has only been moved, and so has the base's.
+    attributes: Attributes | None = Attributes()
+    content: Held | None = None
+    target: str = ""
+    #: The base's entry that this is, after a move or a change. It has the extras not given since.
+    origin: Entry | None = None
+    #: If the file is the base's with bytes added to it, how long the base's is.
+    grown_from: int | None = None
+
+
+class Stage:
+    """The changes of one draft to `base`. Paths are compared as `base` compares them."""
+
+    def __init__(self, base: Adapter) -> None:
+        #: `None` where the base's entry has been removed.
+        self.staged: dict[str, Staged | None] = {}
+        #: What the base held when each path was first read or touched.
+        self.seen: dict[str, Entry | None] = {}
+        #: The first visibility seen. It is tracked separately, as an ACL change keeps the version.
+        self.seen_visibility: dict[str, Visibility] = {}
+        #: Every directory that was removed, even if it was then created again.
+        self.removed_directories: set[str] = set()
+        #: The bytes and files that are staged against each quota.
+        self.growth: dict[object, tuple[int, int]] = {}
+        self.spool = Spool()
+        #: Replaced at every change, so that a write can detect a race.
+        self.token = object()
+        # These two have every path that has been staged, and its parents.
+        self._children: dict[str, set[str]] = {}
+        self._spellings: dict[str, list[str]] = {}
+        #: Directories of the base in which something has been staged.
+        self._parents: set[str] = set()
+        self._is_same_name = cache(base.is_same_name)
+
+    def put(self, path: str, staged: Staged | None) -> None:
+        self.token = object()
+        if path not in self.staged and self.key(path) is not None:
+            self.seen[path] = None  # What the base has here was removed under another spelling.
+        was_never_there = self.seen.setdefault(path, None) is None and self.staged.get(path)
+        if staged is None and was_never_there:
+            del self.staged[path]
+            return
+        self.staged[path] = staged
+        for each in (path, *paths.ancestors(path)):
+            siblings = self._children.setdefault(paths.parent(each), set())
+            if each in siblings:
+                break
+            siblings.add(each)
+            self._spellings.setdefault(spelling.folded(each), []).append(each)
+            if each != path:
+                self._parents.add(each)
+
+    def twins(self, path: str) -> list[str]:
+        """Return the spellings of `path` that have been used."""
+        alike = self._spellings.get(spelling.folded(path), ())
+        return [each for each in alike if each == path or self._is_same_name(each, path)]
+
+    def key(self, path: str) -> str | None:
+        """Return the spelling under which something is staged at `path`, or was removed there."""
+        if self.staged.get(path):
+            return path
+        known = [each for each in self.twins(path) if each in self.staged]
+        return next((each for each in known if self.staged[each]), next(iter(known), None))
+
+    def spelled(self, path: str) -> str:
+        """Return `path`, with the spelling that the draft already has for it or for its parents."""
+        for each in (path, *paths.ancestors(path)):
+            if (key := self.key(each)) is None:
+                known = [twin for twin in self.twins(each) if twin in self._parents]
+            else:
+                known = [key] if self.staged[key] else []
+            if known:
+                return paths.rebase(path, each, known[0])
+        return path
+
+    def below(self, path: str, recursive: bool) -> Iterator[str]:
+        """Yield the staged and removed paths in the directory `path`."""
+        waiting = [iter(self._children.get(path, ()))]
+        while waiting:
+            for child in waiting.pop():
+                if child in self.staged:
+                    yield child
+                if recursive and child in self._children:
+                    waiting.append(iter(self._children[child]))
+
+    def base_has_directory(self, path: str) -> bool:
+        seen = self.seen.get(path)
+        return seen is not None and seen.kind == "directory"

@@ -1,0 +1,80 @@
+"""What a path holds at one point of a walk back through recorded edits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from vfs_core.history import migration
+from vfs_core.history.undo.saved import SavedObjects
+from vfs_core.operations.content import content_id
+from vfs_core.operations.edits import Edit, Node
+
+
+class Step(NamedTuple):
+    edit: Edit
+    objects: SavedObjects
+
+
+class Held:
+    """A `node`, whose bytes are the first `node.size` of those from `chunks`."""
+
+    def __init__(self, node: Node, chunks: Callable[[int, int], Iterable[bytes]] | None) -> None:
+        self.node = node
+        #: Takes an offset and a length. `None` if the bytes are nowhere to be had.
+        self.chunks = chunks
+        self._ids = {migration.is_plain_hash(node.content): node.content}
+
+    @classmethod
+    def saved(cls, node: Node, step: Step) -> Held:
+        def chunks(offset: int, length: int) -> Iterator[bytes]:
+            # It reads to the end, since that is where a record in format 1 is checked.
+            for chunk in step.objects.of(node):
+                yield chunk[offset : offset + length]
+                length -= max(min(len(chunk) - offset, length), 0)
+                offset = max(offset - len(chunk), 0)
+
+        return cls(node._replace(entry=None), chunks if step.edit.saved else None)
+
+    def but(self, node: Node) -> Held:
+        held = Held(node, self.chunks)
+        held._ids = self._ids if node.size == self.node.size else {}
+        return held
+
+    def cut(self, size: int) -> Held:
+        return self.but(self.node._replace(size=size, content=b""))
+
+    def starts_with(self, node: Node) -> bool:
+        """Whether this file is the file `node`, with more bytes after it."""
+        are_files = self.node.kind == node.kind == "file"
+        return are_files and self.node.size > node.size and holds(self.cut(node.size), node)
+
+    def content(self, in_format_1: bool = False) -> bytes:
+        if not self._ids.get(in_format_1) and self.chunks is not None:
+            hashed = migration.plain_hash if in_format_1 else content_id
+            self._ids[in_format_1] = hashed(self.chunks(0, self.node.size))
+        return self._ids.get(in_format_1, b"")
+
+
+def node_of(held: Held | None) -> Node | None:
+    return None if held is None else held.node
+
+
+def holds(held: Held | None, node: Node | None) -> bool:
+    """Whether `held` is `node`, by kind and content. A file without a hash goes by its size."""
+    if held is None or node is None or held.node.kind != node.kind:
+        return held is None and node is None
+    if node.kind != "file":
+        return node.kind != "symlink" or held.node.content == node.content
+    in_format_1 = migration.is_plain_hash(node.content)
+    if held.node.size != node.size and not in_format_1:
+        return False
+    return not node.content or held.content(in_format_1) == node.content
+
+
+def before_at(edit: Edit, path: str) -> Node | None:
+    return edit.after if path == edit.moved_from else edit.before
+
+
+def is_directory(node: Node | None) -> bool:
+    return node is not None and node.kind == "directory"
