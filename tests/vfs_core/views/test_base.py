@@ -27,6 +27,7 @@ from vfs_core import (
     open_filesystem,
 )
 from vfs_core.adapter import Origin
+from vfs_core.draft.overlay import Overlay
 from vfs_core.history.undo.recorder import Recorder
 from vfs_core.views.guard import Guard
 from vfs_core.views.protocol import ViewProtocol
@@ -261,8 +262,9 @@ def test_every_view_accounts_for_every_method():
     for module in pkgutil.walk_packages(vfs_core.__path__, "vfs_core."):
         import_module(module.name)
     views = list(all_views())
-    roots = [view for view in views if ViewProtocol in view.__bases__]
-    assert {view.__name__: METHODS - set(vars(view)) for view in roots} == LEFT_TO_DEFAULTS
+    roots = {view.__name__: set(vars(view)) for view in views if ViewProtocol in view.__bases__}
+    roots["Overlay"] = roots.pop("Layers") | set(vars(Overlay))
+    assert {name: METHODS - own for name, own in roots.items()} == LEFT_TO_DEFAULTS
     wrappers = [view for view in views if issubclass(view, View) and view is not View]
     assert {view.__name__: passed_straight_on(view) for view in wrappers} == PASSED_STRAIGHT_ON
 

@@ -124,7 +124,7 @@ def test_a_view_can_prune_and_erase_only_history_that_hides_nothing_from_it():
 def test_a_full_history_refuses_commits_and_edits_but_not_deletes_or_prunes():
     view = memory(a=os.urandom(3000)).with_quota(max_history_bytes=5000)
     view.commit()
-    view.write("a", os.urandom(3000))
+    view.write("a", second := os.urandom(3000))
     with pytest.raises(LimitError):
         view.commit()
     with pytest.raises(LimitError), view.recording("edit") as tracked:
@@ -132,7 +132,7 @@ def test_a_full_history_refuses_commits_and_edits_but_not_deletes_or_prunes():
     with view.recording("delete") as tracked:
         tracked.delete("a")
     view.undo(tracked.undo_id)
-    assert view.read("a") == b"y" * 3000
+    assert view.read("a") == second
     view.prune()
     view.delete_history()
     view.commit()
