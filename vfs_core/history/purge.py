@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise, takewhile
@@ -28,7 +29,7 @@ from vfs_core.history.revisions.pruning import Selection
 from vfs_core.history.revisions.records import Recorded
 from vfs_core.history.revisions.store import StoredObjects
 from vfs_core.history.revisions.trees import Editor, differences, node_at
-from vfs_core.history.undo import borrowing, expiry, records, repacking
+from vfs_core.history.undo import borrowing, expiry, liveness, records, repacking
 from vfs_core.history.undo.log import Stored, UndoLog
 from vfs_core.history.undo.records import END, Record, part_path
 from vfs_core.history.undo.saved import SavedObjects
@@ -122,6 +123,7 @@ def _renames(edits: Sequence[Edit]) -> Iterator[tuple[str, str]]:
     for path, before, after, *_ in edits:
         if before and not after and before.kind == "file" and before.size and before.content:
             gone.setdefault(before.content, []).append(path)
+    # Files come before their directory, so that each is named and every scope above it is found.
     for path, _, after, moved_from, *_ in reversed(edits):
         if moved_from is not None:
             yield moved_from, path
@@ -242,8 +244,9 @@ class _Purge:
         """Rewrite the seals before the parts, so that no record ever lacks its saved bytes."""
         log, needs = self._log, _Needs(self._log)
         finished: list[tuple[Stored, Record]] = []
-        for stored, record, _ in expiry.read_all(log, log.stored(details=True)):
+        for stored, record, is_damaged in expiry.read_all(log, log.stored(details=True)):
             if record is None:
+                self._clear_unfinished(stored, is_damaged)
                 continue
             self._require_finished(record)
             if record.outcome != "open":
@@ -254,6 +257,15 @@ class _Purge:
             for part in stored.parts:
                 if part.size and not part.name.endswith(END):
                     self._rewrite_part(part.path, record, needs, borrowing.may_lend(stored))
+
+    def _clear_unfinished(self, stored: Stored, is_damaged: bool) -> None:
+        """Delete saved bytes whose paths no step names, as a mirror that crashed leaves them."""
+        data = [part.path for part in stored.parts if part.name.endswith(".data")]
+        if time.time() - stored.last_written > liveness.LEASE_SECONDS:
+            storage.remove(self._log.state, data)
+        elif data or is_damaged:
+            reason = "an unfinished undo record may hold it; try again in a minute"
+            raise ConflictError(reason, path=self._asked)
 
     def _rewrite_seal(self, record: Record) -> Record:
         edits = [edit for edit in record.edits if not self._is_erased(edit, record)]

@@ -5,7 +5,7 @@ import json
 import os
 import struct
 import tracemalloc
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from fnmatch import fnmatch
 from unittest.mock import patch
 
@@ -167,7 +167,7 @@ def test_a_borrower_is_lost_only_with_the_bytes_that_it_borrowed(part):
     fs.prune()
     fs.verify()
     fs.undo(afterwards)
-    with pytest.raises(NotFoundError) if part == ".0" else suppress():
+    with pytest.raises(NotFoundError) if part == ".0" else nullcontext():
         fs.undo(borrower)
     assert contents(fs) == {"a": b"", "b": b"" if part == ".0" else large, "c": large}
 
@@ -201,7 +201,7 @@ def sha(data):
 
 
 class Crafted:
-    """A history with one revision, `FIRST_ID`. A node is a kind, a size and a digest or a target."""
+    """A history with one revision, `FIRST_ID`. A node is a kind, a size and its content."""
 
     def __init__(self):
         self.objects = {}
@@ -306,7 +306,7 @@ def test_a_crafted_revision_cannot_write_out_of_bounds(tmp_path, history, name):
         (tmp_path / "root" / path).parent.mkdir(parents=True)
         (tmp_path / "root" / path).write_bytes(data)
     fs = open_filesystem(tmp_path / "root", durable=False)
-    with suppress() if name == b".git" else pytest.raises(CorruptError):
+    with nullcontext() if name == b".git" else pytest.raises(CorruptError):
         fs.rollback(FIRST_ID)
     assert (os.listdir(tmp_path), contents(fs)) == (["root"], {})
 

@@ -10,17 +10,17 @@ from tests.stores.released import Refused, Released
 from tests.stores.snapshots import on_disk
 from tests.stores.stored import Mortal, after_each_crash, holding, noise, raw_files
 from tests.stores.trees import contents
-from vfs_core import AlreadyRecordedError, Filesystem, mirror, open_filesystem
+from vfs_core import AlreadyRecordedError, CorruptError, Filesystem, mirror, open_filesystem
 
 HUGE = noise(1000) * 4300
 WHOLE = "f" * 28
-FIRST = {"a": b"text one", "d/b": b"text b", "d/gone": b"text gone", "t/x": b"text x"}
+FIRST = {"a": b"text one", "d/b": b"text bee", "d/gone": b"text gone", "t/x": b"text x"}
 FILL = """
 import os, random
 fs = open_filesystem(url, **options, history_exclude=["*.log"])
 fs.write("a", "text dropped")
 fs.commit("dropped")
-fs.write_many({"a": "text one", "d/b": "text b", "d/gone": "text gone", "t/x": "text x"})
+fs.write_many({"a": "text one", "d/b": "text bee", "d/gone": "text gone", "t/x": "text x"})
 fs.write("skip.log", "left out")
 if huge:
     fs.write("huge", random.Random(0).randbytes(1000) * 4300)
@@ -210,12 +210,31 @@ def test_a_crash_at_any_step_of_the_first_writes_loses_nothing(flat):
         assert fs.read("a") + fs.read("d/gone") == b"text onetext gone"
 
 
+def test_a_purge_on_disk_covers_it_where_it_lies(copy_of):
+    fs = opened(*(store := copy_of("local")))
+    fs.purge("huge")
+    fs.purge("link")
+    assert not holding(store[0], HUGE[:100], b"text target", b"text target".hex().encode())
+    assert_readable(fs)
+
+
+def test_a_damaged_old_record_is_cleared_by_a_prune(flat):
+    fs = Filesystem(flat)
+    saving = next(p for p, data in raw_files(flat).items() if "undo" in p and b"text gone" in data)
+    flat.write(saving, b"")
+    with pytest.raises(CorruptError):
+        fs.verify()
+    fs.prune()
+    fs.verify()
+    assert [each.label[:4] for each in fs.list_undo_records()] == ["text", "move"]
+
+
 def test_a_purge_covers_it_even_after_a_crash(flat):
     for crashed in after_each_crash(flat, lambda fs: fs.purge("e/b")):
         fs = Filesystem(crashed)
         fs.verify()
         fs.purge("e/b")
-        assert not holding(crashed, b"text b\0", b"text bt", b"text b{", b"text b\n")
+        assert not holding(crashed, b"text bee")
         assert contents(fs.at("HEAD~1")).keys() == FIRST.keys() - {"d/b"}
     fs.purge("a")
     assert not holding(crashed, b"text one", b"text two", b"text answer")
@@ -331,6 +350,7 @@ def test_its_recovery_and_expiry_leave_new_records_alone(beside, released):
         released("from unittest import mock; import time")
         later = "with mock.patch('time.time_ns', lambda: int(time.time() + 1e8) * 10**9): "
         released(later + "old.prune()")
+        assert fs.list_undo_records() == []
     fs.prune()
     released("running.__exit__(None, None, None)")
     assert [each.label for each in fs.list_undo_records()] == ["open", "running"]

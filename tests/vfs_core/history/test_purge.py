@@ -16,9 +16,11 @@ from vfs_core import (
     Filesystem,
     InvalidPathError,
     StorageError,
+    mirror,
     open_filesystem,
 )
 from vfs_core.history import clock
+from vfs_core.history.undo import liveness
 
 SECRET = b"hunter2"
 LARGE = noise(200_000)
@@ -182,6 +184,31 @@ def test_scopes_and_backups_are_covered(fs, store):
     assert fs.scoped("t/d").private("notes").read("n") == b"kept"
 
 
+def test_the_scope_of_an_earlier_name_is_covered(fs, store):
+    scope = fs.scoped("old")
+    scope.write_many({"gone": SECRET, "inner/key": SECRET})
+    scope.commit()
+    scope.scoped("inner").commit()
+    scope.delete("gone")
+    moved(fs, "old", "new")
+    fs.purge("new")
+    assert not holding(store, SECRET)
+
+
+def test_what_a_mirror_that_crashed_has_copied_is_covered(fs, monkeypatch):
+    fs.write("key", SECRET)
+    recorded(fs, {"key": b"rotated"})
+    store, target, _ = two_users()
+    store.before("write", f".vfs/undo/0ffffffffff/{fs.list_undo_records()[0].id}", fail(Crash()))
+    with pytest.raises(Crash):
+        mirror(fs, target, history=True)
+    with pytest.raises(ConflictError, match="try again"):
+        target.purge("key")
+    monkeypatch.setattr(liveness, "LEASE_SECONDS", 0)
+    target.purge("key")
+    assert not holding(store, SECRET)
+
+
 def test_a_link_target_goes_too(tmp_path):
     fs = open_filesystem(tmp_path, durable=False)
     os.symlink(SECRET, tmp_path / "link")
@@ -250,7 +277,7 @@ def test_the_pack_of_a_commit_that_failed_is_covered():
     assert not holding(store, SECRET)
 
 
-def test_it_waits_for_a_recording_that_changed_the_path(fs, store):
+def test_it_is_refused_while_a_recording_that_changed_the_path_runs(fs, store):
     fs.write("key", SECRET)
     with fs.recording("running") as tracked:
         tracked.write("key", "rotated")
@@ -268,7 +295,7 @@ def test_a_crash_at_any_step_damages_nothing_and_a_second_purge_finishes(fs, sto
         fs = Filesystem(crashed)
         fs.verify()
         fs.purge("key")
-        assert not holding(crashed, SECRET, b'd/key": ')
+        assert not holding(crashed, SECRET)
         assert contents(fs.at(first)) == {"a": b"one", "d/other": b"one"}
         fs.undo(both)
         assert contents(fs) == {"a": b"one", "d/other": b"one", "key": b"rotated"}

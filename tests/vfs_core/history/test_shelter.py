@@ -11,6 +11,7 @@ import pytest
 
 from tests.stores.released import Refused
 from tests.stores.snapshots import history_in, on_disk
+from tests.stores.trees import contents
 from vfs_core import (
     AccessDeniedError,
     Filesystem,
@@ -408,6 +409,10 @@ def test_what_the_released_code_writes_after_a_clean_is_kept(root, released):
     (displaced,) = history_in(root).glob("displaced/*")
     rescued = shutil.copytree(displaced, root.parent / "rescued/.vfs").parent
     assert [each.message for each in open_filesystem(rescued).list_revisions()] == ["theirs"]
+
+    fs.purge("a")
+    rescued = shutil.copytree(displaced, root.parent / "purged/.vfs").parent
+    assert contents(open_filesystem(rescued).at("HEAD")) == {"tenant/a": b"new"}
 
 
 # The format file.

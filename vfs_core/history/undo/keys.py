@@ -13,7 +13,7 @@ from vfs_core.adapter import Adapter
 from vfs_core.errors import AlreadyExistsError, ConflictError, NotFoundError
 from vfs_core.history import storage
 from vfs_core.history.frames import frame, parsing, require
-from vfs_core.history.undo.records import Header, UndoRecord, fields_in, is_id
+from vfs_core.history.undo.records import Header, UndoRecord, fields_in, is_id, is_key_name
 from vfs_core.operations.files import readers
 
 DIRECTORY = "keys"
@@ -56,7 +56,7 @@ def read(state: Adapter, key: str) -> Claim | None:
 def verify(state: Adapter) -> None:
     """Raise `CorruptError` if any claim is damaged."""
     names = (entry.name for entry in storage.files_in(state, DIRECTORY, details=False))
-    deque(in_parallel(partial(read, state), names, readers(state)), maxlen=0)
+    deque(in_parallel(partial(read, state), filter(is_key_name, names), readers(state)), maxlen=0)
 
 
 def take(state: Adapter, record_id: str, header: Header, replacing: Claim | None) -> Claim | None:
