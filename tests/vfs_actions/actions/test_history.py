@@ -4,7 +4,7 @@ import pytest
 
 from tests.stores.trees import contents
 from tests.vfs_actions.paging import joined, pages
-from vfs_actions import ActionContext, Toolkit
+from vfs_actions import ActionContext, Input, Toolkit, action
 from vfs_core import AccessDeniedError, Filesystem, MemoryAdapter, open_filesystem
 
 
@@ -187,3 +187,12 @@ def test_an_incomplete_commit_or_rollback_stands_and_names_the_rest(approve):
         assert result.data["left_out"] == ["locked"] and "left out 'locked' (" in result.text
         assert fs.list_revisions()[0].id == result.data["revision"] != first
     assert fs.read("a") == b"1" and fs.exists("locked")
+
+    @action(mutates=True)
+    def release(params: Input, context: ActionContext) -> str:
+        """Let the error escape."""
+        context.fs.write("a", "3")
+        return context.fs.commit().id
+
+    assert toolkit.run(release, {}, context).text.startswith("The call failed, because")
+    assert fs.read("a") == b"1"

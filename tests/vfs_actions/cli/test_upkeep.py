@@ -69,6 +69,16 @@ def test_the_log_of_a_file_follows_its_moves(vfs, folder):
     ]
 
 
+def test_the_diff_of_a_move_over_a_file_shows_what_was_lost(vfs, folder):
+    root, fs = folder
+    fs.write_many({"a": "winner\n", "b": "loser\n"})
+    change = agent(fs)("move_file", source="a", destination="b", overwrite=True)
+    assert vfs("diff", root, change, "--name-only") == "moved    a -> b\nmodified b\n"
+    assert changed_lines(vfs("diff", root, change)) == ["-winner", "-loser", "+winner"]
+    redo = vfs.json("undo", root)["undo_id"]
+    assert changed_lines(vfs("diff", root, redo)) == ["+winner", "-winner", "+loser"]
+
+
 def test_purge_erases_the_past_of_one_path(vfs, folder):
     root, fs = folder
     fs.write_many({"secret": "key", "kept": "x"})

@@ -246,6 +246,16 @@ async def test_another_backend_replays_a_request_that_has_landed(fs):
 
 
 @on_a_loop
+async def test_a_purged_request_is_replayed_without_its_facts():
+    async with Desk() as desk:
+        await desk.backend.submit("a", request_id="r")
+    desk.fs.purge("a")
+    async with Desk(desk.fs) as late:
+        again = await late.backend.submit("a", request_id="r")
+    assert (again.status, again.replayed, again.facts, late.ran) == ("completed", True, {}, [])
+
+
+@on_a_loop
 async def test_two_backends_that_run_one_id_at_once_land_it_once():
     async with Desk() as desk:
         slow = await desk.working_on("a", request_id="r")
