@@ -45,8 +45,8 @@ def copy_history(tree: Tree, source: History, target: History, left_out: Rules) 
     _RecordCopy(source.undo, target.undo, left_out).run()
     # Private files may quote any path, so they stay behind if some paths must.
     if not left_out and find(source.state, PRIVATE) is not None:
-        sides = (Tree(each.within(PRIVATE).state) for each in (source, target))
-        mirror_trees(*sides, target.state)
+        mine, theirs = (Tree(each.within(PRIVATE).state) for each in (source, target))
+        mirror_trees(mine, theirs, target.state)
     homes = _children(source.state, SCOPES)
     # A scope's home is a hash, so rules can be applied to it only if its directory is known.
     directories = _children(tree.files, "") if left_out and homes else ()
@@ -55,8 +55,8 @@ def copy_history(tree: Tree, source: History, target: History, left_out: Rules) 
         name = names.get(home.name, "")
         if not left_out or (name and not left_out.matches(name, True)):
             inner = Tree(Router([Route("", tree.files, name)]))
-            scopes = (each.within(home.path) for each in (source, target))
-            copy_history(inner, *scopes, left_out.scoped(name))
+            scope, copy = source.within(home.path), target.within(home.path)
+            copy_history(inner, scope, copy, left_out.scoped(name))
 
 
 def _children(store: Adapter, directory: str) -> list[Entry]:

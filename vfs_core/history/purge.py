@@ -168,8 +168,7 @@ class _Purge:
     def _find_in_revisions(self) -> None:
         store = self._history.revisions
         objects = StoredObjects(store, log := store.load())
-        for newer, older in pairwise(log.revisions()):
-            moment = _moment_of(newer)
+        for (newer, moment), (older, _) in pairwise(_dated(log)):
             tops = (name for name, until in self._own_names().items() if moment < until)
             edits = (e for top in tops for e in changes(objects, older, *newer[1:], top))
             if any(edit.after for edit in edits):
@@ -218,7 +217,7 @@ class _Purge:
 
     def _choose(self, log: Log, objects: StoredObjects) -> Selection:
         revisions = list(log.revisions())
-        kept = [self._without(objects, recorded) for recorded in revisions]
+        kept = [self._without(objects, *each) for each in _dated(log)]
         if kept != revisions:
             # No revision says any longer what was there, so no rollback touches the live file.
             live = rules_for(n for n, until in self._own_names().items() if until == _FOR_EVER)
@@ -227,8 +226,8 @@ class _Purge:
         has_packs = bool(kept or storage.files_in(self._history.state, PACKS))
         return Selection(kept, (), has_packs, lambda path: not self._until(path))
 
-    def _without(self, objects: StoredObjects, recorded: Recorded) -> Recorded:
-        moment, children = _moment_of(recorded), objects.children
+    def _without(self, objects: StoredObjects, recorded: Recorded, moment: int) -> Recorded:
+        children = objects.children
         if moment < self._until(""):
             names = list(children(recorded.root))
         else:
@@ -311,8 +310,12 @@ class _Purge:
         storage.write(self._log.state, file, data, storage.UPKEEP)
 
 
-def _moment_of(recorded: Recorded) -> int:
-    return clock.from_datetime(recorded.revision.timestamp)
+def _dated(log: Log) -> Iterator[tuple[Recorded, int]]:
+    """Yield the revisions newest first, with times that fall even if a clock was wrong."""
+    moment = _FOR_EVER
+    for recorded in log.revisions():
+        moment = min(moment - 1, clock.from_datetime(recorded.revision.timestamp))
+        yield recorded, moment
 
 
 class _Needs:

@@ -37,7 +37,7 @@ from vfs_core import (
     mirror,
     open_filesystem,
 )
-from vfs_core.history.undo import liveness
+from vfs_core.history.undo import liveness, recording
 
 OLD = {"a": b"old a", "d/b": b"old b" * 100}
 NEW = {"a": b"new a", "d/b": b"new b"}
@@ -163,7 +163,7 @@ def test_a_borrower_is_lost_only_with_the_bytes_that_it_borrowed(part):
     borrower = recorded(fs, {"b": b""})
     assert fs.usage().history_bytes < 1.5 * len(large)
     harm(store, file, "flip")
-    afterwards = recorded(Filesystem(store), {"c": b""})
+    afterwards = recorded(fs, {"c": b""})
     fs.prune()
     fs.verify()
     fs.undo(afterwards)
@@ -322,7 +322,7 @@ def refused_cheaply(call, error=CorruptError):
 
 
 @pytest.mark.parametrize("bomb", ["wide", "lying", "deep"])
-def test_a_crafted_tree_cannot_exhaust_memory(history, bomb):
+def test_a_crafted_revision_cannot_exhaust_memory(history, bomb):
     node = history.directory([])
     for _ in range(200 if bomb == "deep" else 50):
         names = [b"a" * 250] if bomb == "deep" else [b"a", b"b"]
@@ -450,7 +450,7 @@ def sound_in_format_1(tmp_path_factory, released):
     return Mortal(root), *ids
 
 
-@settings(max_examples=int(os.environ.get("VFS_EXAMPLES", 150)))
+@settings(max_examples=150)
 @given(
     st.sampled_from([2, 2, 1]),
     st.sampled_from(["log/*", "revision", "undo/*.0", "unsealed", "undo/*.end", "keys/*"]),
@@ -491,5 +491,7 @@ def test_well_checksummed_nonsense_gives_only_typed_errors(
         fs.prune,
         lambda: fs.purge("a"),
     ):
-        with patch.object(liveness, "LEASE_SECONDS", 0), suppress(VFSError):
+        # A key whose holder is dated in the future is waited for.
+        no_wait = patch.object(recording, "_KEY_WAIT_SECONDS", 0.01)
+        with no_wait, patch.object(liveness, "LEASE_SECONDS", 0), suppress(VFSError):
             call()

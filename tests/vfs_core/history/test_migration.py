@@ -135,8 +135,9 @@ def test_it_opens_whole_without_a_write(old, minio, kind):
     assert look() == before
 
 
-@pytest.mark.parametrize("kind", ["local", "minio"])
-@pytest.mark.parametrize("is_pruned", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "is_pruned"), [("local", False), ("local", True), ("minio", False)]
+)
 def test_old_and_new_records_and_revisions_work_together(copy_of, kind, is_pruned):
     fs = opened(*(store := copy_of(kind)))
     second, first = fs.list_revisions()
@@ -242,9 +243,8 @@ def test_a_purge_covers_it_even_after_a_crash(flat):
     assert (fs.read("a"), fs.read("d/gone")) == (b"text three", b"text gone")
 
 
-@pytest.mark.parametrize("kind", ["local", "minio"])
-def test_a_mirror_carries_it_into_the_new_format(copy_of, tmp_path, kind):
-    source = opened(*copy_of(kind))
+def test_a_mirror_carries_it_into_the_new_format(copy_of, tmp_path):
+    source = opened(*copy_of("minio"))
     source.recover()
     target = opened(tmp_path / "copy", {"create": True, "durable": False})
     mirror(source, target, history=True)

@@ -108,6 +108,17 @@ def test_earlier_names_go_and_no_rollback_deletes_the_live_file(fs, store, how, 
         assert contents(fs) == {"a": b"one", "new/key": live}
 
 
+def test_an_earlier_name_goes_from_a_revision_that_a_wrong_clock_dated(fs, store, monkeypatch):
+    fs.write("old", SECRET)
+    with monkeypatch.context() as patched:
+        patched.setattr(clock, "now", lambda: time.time_ns() // 1000 + 10**13)
+        fs.commit()
+    fs.move("old", "new")
+    fs.commit()
+    fs.purge("new")
+    assert not holding(store, SECRET)
+
+
 def test_a_file_that_took_an_earlier_name_later_keeps_its_past(fs, store):
     fs.write_many({"a": SECRET, "x": b"innocent"})
     first = fs.commit()
