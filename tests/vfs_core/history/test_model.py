@@ -15,6 +15,7 @@ from hypothesis.stateful import (
 )
 
 from tests.stores.trees import contents
+from tests.vfs_core.history.model.run import Run
 from vfs_core import ConflictError, open_filesystem
 
 paths = st.sampled_from(["a", "b", "d/a", "d/e/f", "é [1]/x", "node_modules/m"])
@@ -184,3 +185,22 @@ def test_history_agrees_with_a_plain_model(kind, examples, open_store, tmp_path)
     run_state_machine_as_test(
         machine, settings=settings(max_examples=examples, stateful_step_count=30)
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [
+        ("memory", 60),
+        ("copying", 20),
+        ("folding", 20),
+        ("quota", 5),
+        ("local", 8),
+        ("minio", 1),
+        ("s3", 1),
+    ],
+)
+def test_attributes_times_and_directories_agree_with_a_model(kind, count, request, tmp_path):
+    servers = {"minio": "minio", "s3": "moto_server"}
+    place = request.getfixturevalue(servers[kind]) if kind in servers else tmp_path
+    for seed in range(count):
+        Run(kind, place).play(seed, length=6 if kind in servers else 10)

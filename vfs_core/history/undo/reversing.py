@@ -89,7 +89,8 @@ def plan(
 def _observe(store: Adapter, steps: Sequence[Step]) -> Holdings:
     last = {path: edit for edit, _ in steps for path in touched(edit)}
     # A file that was only moved, without a copy, is not looked at any closer than that.
-    changed = {e.path for e, _ in steps if e.saved or e.moved_from is None}
+    edits = [step.edit for step in steps]
+    changed = with_moves((e.path for e in edits if e.saved or e.moved_from is None), edits)
     misspelled = spelling.misspelled(store, last)
     whole: dict[str, bytes] = {}
 

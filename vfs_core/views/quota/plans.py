@@ -36,8 +36,7 @@ class Plan:
             is_new = kind is not None and (found is None or found.kind != kind)
             if is_new:
                 arriving.append(path)
-            if not (is_new and kind == "directory"):
-                growths.append(new.minus(old))
+            growths.append((NOTHING if is_new and kind == "directory" else new).minus(old))
         made = {each.path for each in intents if each.kind == "directory"}
         self.directories = paths.all_ancestors(arriving) | made.intersection(arriving)
         # A plan need not name the directories that it empties.

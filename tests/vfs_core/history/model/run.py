@@ -1,7 +1,7 @@
 """One random history: a list of steps, each of which is made on a store and checked."""
 
 import random
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from tests.stores.folding import fold
@@ -41,7 +41,7 @@ class Run:
         for _ in range(rng.randrange(3, 8)):
             self.take(self._random_step(rng, "plant"))
         ways = {"record": 6, "draft": 6, "undo": 7, "change": 1, "plant": 1, "commit": 2}
-        ways |= {"rollback": 2, "mirror": 1}
+        ways |= {"rollback": 2, "mirror": 1, "record_beside_others": 2, "undo_in_draft": 2}
         for way in rng.choices(list(ways), list(ways.values()), k=length):
             self.take(self._random_step(rng, way))
         self.fs.verify()
@@ -67,6 +67,8 @@ class Run:
             "record": lambda: (batch(), rng.random() < 0.25, fault),
             "draft": lambda: (batch(), batch() if rng.random() < 0.3 else [], fault),
             "undo": lambda: (picks, rng.random() < 0.4, fault),
+            "record_beside_others": lambda: (batch(), batch(), rng.random() < 0.5),
+            "undo_in_draft": lambda: (picks, batch()),
             "commit": lambda: (path,),
             "rollback": lambda: (rng.randrange(3), path, fault),
             "mirror": tuple,
@@ -146,6 +148,43 @@ class Run:
         else:
             self.expect(before, before if model.verbs <= {"move"} and not fault else ())
 
+    def record_beside_others(self, edits, their_edits, is_killed):
+        """A recording fails after someone else has changed the tree. Their bytes must stay."""
+        mine = Model(self.store, self.tree)
+        with suppress(InterruptedError, ConflictError, Killed), ExitStack() as dead:
+            with self.fs.recording("overtaken") as tracked:
+                for edit in edits:
+                    mine.perform(tracked, edit)
+                theirs = Model(self.store, mine.tree)
+                for edit in their_edits:
+                    theirs.perform(self.fs, edit)
+                dead.enter_context(self.store.failing(("kill", 0) if is_killed else None))
+                raise InterruptedError
+        self.fs.recover()
+        self.tree = observe(self.fs)
+        old = {item.data for item in mine.tree.values()}
+        written = {item.data for item in theirs.tree.values()} - old
+        assert written <= {item.data for item in self.tree.values()}
+        assert not any("moving-" in path for path in self.tree)
+        self._check_access()
+
+    def undo_in_draft(self, picks, edits):
+        chosen = self._chosen(picks)
+        if not chosen or (expected := self._undone(chosen)) is None:
+            return
+        draft, before = self.fs.draft(), self.tree
+        draft.undo([record.id for record in chosen])
+        self.same(observe(draft), self._as_landed(draft, expected, before))
+        model = Model(self.store, observe(draft), is_draft=True)
+        for edit in edits:
+            model.perform(draft, edit)
+        undo_id = draft.apply()
+        self.expect(self._as_landed(self.fs, model.tree, before))
+        self._note(undo_id, before, model.touched.union(*(each.touched for each in chosen)))
+
+    def _chosen(self, picks):
+        return [self.records[-1 - pick] for pick in picks if pick < len(self.records)]
+
     def draft(self, edits, nested_edits, fault):
         model, before, draft = Model(self.store, self.tree, True), self.tree, self.fs.draft()
         for edit in edits:
@@ -193,8 +232,7 @@ class Run:
             assert kind != "moved" or after[to].data == before[path].data
 
     def undo(self, picks, force, fault):
-        chosen = [self.records[-1 - pick] for pick in picks if pick < len(self.records)]
-        if not chosen:
+        if not (chosen := self._chosen(picks)):
             return
         before, expected = self.tree, self._undone(chosen)
 
@@ -261,6 +299,9 @@ class Run:
                 # Only what the records themselves left, or appended, may go.
                 left = {each.data for record in records for each in record.after.values()}
                 assert item.data in left or any(item.data.startswith(each) for each in kept), path
+        self._check_access()
+
+    def _check_access(self):
         for path, item in self.tree.items():
             if item.kind == "file":
                 access = self.store.access
