@@ -226,12 +226,9 @@ class Overlay(Layers):
         """Stage a copy of a file, with its own time and with `changes` to who can read it."""
         entry, reader = self.open(path)
         kept = self.attributes(entry)
-        options = files.rewriting(self, entry, kept)._replace(
-            modified_ns=kept.modified_ns, **changes
-        )
-        if "visibility" in changes and options.extras:
-            extras = tuple(each for each in options.extras if each[0] != "own:grants")
-            options = options._replace(extras=extras)
+        if "visibility" in changes and kept.extras:
+            kept = kept._replace(extras=tuple(e for e in kept.extras if e[0] != "own:grants"))
+        options = WriteOptions(if_version=entry.version).giving(kept._replace(**changes))
         self.write(path, files.stream(entry, reader), options)
 
     # Staging.

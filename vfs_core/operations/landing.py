@@ -278,7 +278,7 @@ class _FileWriter:
         if edit.appended is None or edit.appended.source is None:
             return None
         if self._store.stat(edit.path).version != found.version:
-            raise ConflictError(path=edit.path)
+            return None  # Let a conditional write judge: it may only be that a hard link changed.
         return self._store.append(edit.path, b"".join(chunks_of(edit.appended.source.load()[0])))
 
     def _finished(self, entry: Entry) -> None:

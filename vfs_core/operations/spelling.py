@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter, LinkMet, ScanOptions
 from vfs_core.errors import ABSENT, AlreadyExistsError
+from vfs_core.operations.edits import Edit
 
 
 def folded(path: str) -> str:
@@ -36,6 +37,19 @@ def respellings(store: Adapter, listed: Iterable[str]) -> Iterator[tuple[str, st
         alike.append(path)
 
 
+def matches(
+    store: Adapter, some: Iterable[str], others: Iterable[str]
+) -> Iterator[tuple[str, str]]:
+    """Yield each pair of one of `some` and one of `others` that are one path in `store`."""
+    by_form: dict[str, list[str]] = {}
+    for path in some:
+        by_form.setdefault(folded(path), []).append(path)
+    for other in others:
+        for path in by_form.get(folded(other), ()):
+            if path == other or store.is_same_name(path, other):
+                yield path, other
+
+
 def clash(path: str, twin: str) -> AlreadyExistsError:
     reason = f"this store cannot tell the name from {paths.name_of(twin)!r}"
     return AlreadyExistsError(reason, path=path)
@@ -57,9 +71,43 @@ def misspelled(store: Adapter, listed: Iterable[str]) -> set[str]:
         )
         return all(each in listing(paths.parent(each)) for each in differing)
 
-    return {
-        path
-        for pair in respellings(store, listed)
-        for path, twin in (pair, pair[::-1])
-        if not is_exact(path, twin)
-    }
+    listed = list(listed)
+    pairs = (each for pair in respellings(store, listed) for each in (pair, pair[::-1]))
+    wrong = {path for path, twin in pairs if not is_exact(path, twin)}
+    if not wrong:
+        return wrong
+    return {path for path in listed if path in wrong or not wrong.isdisjoint(paths.ancestors(path))}
+
+
+def spelled_alike(store: Adapter, edits: Sequence[Edit]) -> Sequence[Edit]:
+    """Return `edits`, which were made in order, with one spelling for an entry while it exists."""
+    named = {path for edit in edits for path in (edit.path, edit.moved_from) if path}
+    if not any(respellings(store, named | paths.all_ancestors(named))):
+        return edits
+    existing: dict[str, list[str]] = {}
+    #: The sources so far. Those below a directory that is moved come after it has gone.
+    sources: dict[str, str] = {}
+
+    def spelled(path: str, parent: str | None = None) -> str:
+        if not path:
+            return path
+        alike = existing.setdefault(folded(path), [])
+        known = next((e for e in alike if e == path or store.is_same_name(e, path)), None)
+        if known is None:
+            known = paths.join(parent or spelled(paths.parent(path)), paths.name_of(path))
+            alike.append(known)
+        return known
+
+    result = []
+    for edit in edits:
+        if edit.moved_from is None:
+            sources.clear()
+        else:
+            source = spelled(edit.moved_from, sources.get(paths.parent(edit.moved_from)))
+            existing[folded(source)].remove(source)
+            sources[edit.moved_from] = source
+            edit = edit._replace(moved_from=source)
+        result.append(edit._replace(path=(path := spelled(edit.path))))
+        if edit.after is None:
+            existing[folded(path)].remove(path)
+    return result

@@ -15,6 +15,7 @@ from hypothesis.stateful import (
 )
 
 from tests.stores.trees import contents
+from tests.stores.users import run_unprivileged, users_folder
 from tests.vfs_core.history.model.run import Run
 from vfs_core import ConflictError, open_filesystem
 
@@ -204,3 +205,8 @@ def test_attributes_times_and_directories_agree_with_a_model(kind, count, reques
     place = request.getfixturevalue(servers[kind]) if kind in servers else tmp_path
     for seed in range(count):
         Run(kind, place).play(seed, length=6 if kind in servers else 10)
+
+
+def test_an_ordinary_users_files_agree_with_the_model():
+    with users_folder() as root:
+        run_unprivileged(lambda: [Run("local", root).play(seed) for seed in range(8, 12)])

@@ -120,11 +120,13 @@ def test_a_file_that_a_draft_makes_anew_inherits_nothing_from_the_deleted_one(tm
     assert access(tmp_path / "old") == access(tmp_path / "plain")
 
 
-def test_a_change_of_visibility_in_a_draft_keeps_the_time(tmp_path):
-    (tmp_path / "a").write_text("1")
+def test_a_change_of_visibility_in_a_draft_keeps_the_time_and_the_holes(tmp_path):
+    with open(tmp_path / "a", "wb") as sparse:
+        sparse.truncate(2**21)
     os.utime(tmp_path / "a", ns=(LONG_AGO, LONG_AGO))
     drafted(open_filesystem(tmp_path), lambda draft: draft.set_visibility("a", "private"))
-    assert (tmp_path / "a").stat().st_mtime_ns == LONG_AGO
+    status = (tmp_path / "a").stat()
+    assert (status.st_mtime_ns, status.st_blocks < 100) == (LONG_AGO, True)
 
 
 def test_read_only_directories_move_back_as_they_were():
@@ -214,6 +216,14 @@ def test_hard_links_are_deleted_moved_and_brought_back(tmp_path):
                 assert contents(fs) == {"h/a": b"1", "h/b": b"1"}
 
 
+def test_a_draft_moves_one_hard_link_and_appends_to_another(tmp_path):
+    fs = open_filesystem(tmp_path)
+    fs.write("a", "1")
+    os.link(tmp_path / "a", tmp_path / "b")
+    drafted(fs, lambda it: (it.append("a", "2"), it.move("b", "c")))
+    assert contents(fs) == {"a": b"12", "c": b"1"}
+
+
 SPELLINGS = [("button.tsx", "Button.tsx"), ("caf\u00e9", "cafe\u0301")]
 
 
@@ -236,6 +246,22 @@ def check_respelling(fs, copy, old, new, inside):
     drafted(fs, respell)
     mirror(fs, copy)
     assert contents(fs) == contents(copy) == {new + inside: b"1"}
+
+
+@pytest.mark.parametrize("way", WAYS_BACK)
+def test_changes_to_one_file_under_several_spellings_are_taken_back(way):
+    def change(it):
+        it.write("Docs/a", "2")
+        it.append("docs/A", "3")
+        it.write("DOCS/new", "4")
+        it.move("docs", "moved")
+        it.delete("Moved/NEW")
+        assert contents(it) == {"moved/a": b"23", "moved/b": b"1"}
+
+    fs = Filesystem(FoldingAdapter())
+    fs.write_many(before := {"Docs/a": b"1", "Docs/b": b"1"})
+    way(fs, change)
+    assert contents(fs) == before
 
 
 def test_a_draft_ignores_case_as_its_base_does():

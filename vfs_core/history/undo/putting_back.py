@@ -27,7 +27,6 @@ def put_back(
     """
     with journal.lock:
         others = {n for n in journal.edits if numbers is not None and n not in numbers}
-        options = ApplyOptions(quota_exempt=True, workers=readers(journal.log.state))
         may_record, is_partly_done = not is_sealed, False
         for _ in attempts(5):
             mine = {n: edit for n, edit in journal.edits.items() if n not in others}
@@ -35,6 +34,9 @@ def put_back(
             record = journal.record("interrupted")._replace(edits=edits)
             reversal = reversing.plan(journal.files, journal.log, [record], putting_back=True)
             is_recorded = may_record and any(edit.moved_from for edit in edits)
+            # Other threads could not record anything, as this one holds the lock.
+            workers = 1 if is_recorded else readers(journal.log.state)
+            options = ApplyOptions(quota_exempt=True, workers=workers)
             try:
                 with _store(journal, is_recorded) as store:
                     restore(store, reversal.edits, options)

@@ -55,6 +55,8 @@ def plan(
     for record in oldest_first:
         objects = SavedObjects(log, record)
         steps += (Step(edit, objects) for edit in record.edits)
+    recorded = spelling.spelled_alike(store, [step.edit for step in steps])
+    steps = [Step(edit, step.objects) for edit, step in zip(recorded, steps, strict=True)]
     live = _observe(store, steps)
     implicit = _implicit_directories(store, steps, live)
     live |= dict.fromkeys(implicit)
@@ -64,7 +66,6 @@ def plan(
         # Records that ran at the same time may have landed in another order than they began in.
         done = walk(reordered=done.conflicts)
     walk = partial(walk, reordered=done.reordered)
-    recorded = [step.edit for step in steps]
     forced: set[str] = set()
     while force and (more := with_moves(done.conflicts, recorded) - forced):
         forced |= more
@@ -150,19 +151,25 @@ def with_moves(chosen: Iterable[str], edits: Iterable[Edit]) -> set[str]:
 def _blocked(store: Adapter, live: Holdings, wanted: Holdings) -> Iterator[str]:
     """Yield the paths that cannot be given what is `wanted`, as something else is in the way."""
     returning = [path for path, held in wanted.items() if held and held is not live[path]]
+    leaves = {path for path, held in wanted.items() if held and not is_directory(held.node)}
+
+    # A file is above it.
     parents = paths.all_ancestors(returning)
     unknown = list(parents - wanted.keys())
     found = in_parallel(partial(find_unless_behind_link, store), unknown, files.readers(store))
-    above = dict(zip(unknown, map(Node.or_none, found), strict=True))
-    above.update((path, node_of(wanted[path])) for path in parents & wanted.keys())
-    closed = {path for path, node in above.items() if node and not is_directory(node)}
-    for path in returning:
-        if closed and not closed.isdisjoint(paths.ancestors(path)):
+    closed = {entry.path for entry in found if entry and entry.kind != "directory"}
+    closed.update(parent for parent, _ in spelling.matches(store, parents, leaves))
+    if closed:
+        yield from (path for path in returning if not closed.isdisjoint(paths.ancestors(path)))
+
+    # A directory is in its place, and cannot be emptied.
+    directories = (path for path, held in live.items() if is_directory(node_of(held)))
+    for directory, path in spelling.matches(store, directories, leaves):
+        inside = store.scan(directory, ScanOptions(details=False, everything=True))
+        if any(_stays(store, entry, wanted) for entry in inside):
             yield path
-        elif is_directory(node_of(live[path])) and not is_directory(node_of(wanted[path])):
-            inside = store.scan(path, ScanOptions(details=False, everything=True))
-            if any(_stays(store, entry, wanted) for entry in inside):
-                yield path
+
+    # Its name is taken under another spelling.
     for pair in spelling.respellings(store, (path for path, held in wanted.items() if held)):
         yield from pair
 

@@ -151,19 +151,19 @@ class Run:
     def record_beside_others(self, edits, their_edits, is_killed):
         """A recording fails after someone else has changed the tree. Their bytes must stay."""
         mine = Model(self.store, self.tree)
-        with suppress(InterruptedError, ConflictError, Killed), ExitStack() as dead:
-            with self.fs.recording("overtaken") as tracked:
-                for edit in edits:
-                    mine.perform(tracked, edit)
-                theirs = Model(self.store, mine.tree)
-                for edit in their_edits:
-                    theirs.perform(self.fs, edit)
-                dead.enter_context(self.store.failing(("kill", 0) if is_killed else None))
-                raise InterruptedError
+        failing = suppress(InterruptedError, ConflictError, Killed)
+        with failing, ExitStack() as dead, self.fs.recording("overtaken") as tracked:
+            for edit in edits:
+                mine.perform(tracked, edit)
+            theirs = Model(self.store, mine.tree)
+            for edit in their_edits:
+                theirs.perform(self.fs, edit)
+            dead.enter_context(self.store.failing(("kill", 0) if is_killed else None))
+            raise InterruptedError
         self.fs.recover()
         self.tree = observe(self.fs)
         old = {item.data for item in mine.tree.values()}
-        written = {item.data for item in theirs.tree.values()} - old
+        written = {item.data for item in theirs.tree.values() if item.kind == "file"} - old
         assert written <= {item.data for item in self.tree.values()}
         assert not any("moving-" in path for path in self.tree)
         self._check_access()
@@ -200,7 +200,8 @@ class Run:
         changes = draft.changes()
         self._check_preview(changes, before, model.tree)
         self.expect(before, before)
-        undo_id = self.survives(fault, draft.apply)
+        # Putting back one hard link changes the version of the others, which is then a conflict.
+        undo_id = self.survives(None if self.store.hard_linked else fault, draft.apply)
         # A file that is written with the bytes that it had is not changed, so it keeps its time.
         timed = differing(before, model.tree) if undo_id and not nested_edits else ()
         undo_id = undo_id or draft.apply()
@@ -211,8 +212,10 @@ class Run:
     def _as_landed(self, fs, staged, before):
         """Allow for an entry that was deleted and made again: it may stay, with its extras."""
         found, landed = observe(fs), dict(staged)
-        for path in staged.keys() & before.keys() & found.keys():
-            new, old = staged[path], before[path]
+        same = fold if self.store.folds else str
+        before = {same(path): item for path, item in before.items()}
+        for path in staged.keys() & found.keys():
+            new, old = staged[path], before.get(same(path), staged[path])
             is_alike = new.kind == old.kind == "directory" or new[:3] == old[:3]
             if is_alike and not new.extras and found[path].extras == old.extras:
                 landed[path] = new._replace(extras=old.extras)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.stores.folding import FoldingAdapter
-from tests.stores.users import IS_ROOT, acl
+from tests.stores.users import acl
 from tests.vfs_core.history.model.trees import content, observe
 from vfs_core import (
     Attributes,
@@ -136,7 +136,9 @@ class Store:
 
 
 def _extras(rng):
-    owner, group = rng.choice([(1234, 77), (0, 78)]) if IS_ROOT else (os.getuid(), os.getgid())
+    owner, group = (
+        rng.choice([(1234, 77), (0, 78)]) if os.getuid() == 0 else (os.getuid(), os.getgid())
+    )
     extras = [("group", str(group)), ("owner", str(owner))]
     if rng.random() < 0.4:
         extras.append(("acl", acl(users=((rng.choice([5, 6]), 4),)).hex()))

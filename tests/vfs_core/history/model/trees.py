@@ -11,7 +11,6 @@ from vfs_core import paths
 LONG_AGO = 10**18
 NAMES = ["a", "b", "c", "A", "\u00e9", "e\u0301"]
 SIZES = [0, 9, 9, 9, 9, 16 * 1024, 16 * 1024 + 1, 20_000]
-_MINE = {("owner", str(os.getuid())), ("group", str(os.getgid()))}
 
 
 class Item(NamedTuple):
@@ -31,12 +30,13 @@ class Item(NamedTuple):
 
 def observe(fs):
     store = fs._stack.files
+    mine = {("owner", str(os.getuid())), ("group", str(os.getgid()))}
 
     def item(entry):
         mode, time, content_type, visibility, extras = store.attributes(entry)
         extras = tuple((n, _without_mode(v) if n == "acl" else v) for n, v in extras or ())
         # A draft cannot know who will own a new entry.
-        extras = tuple(each for each in extras if each not in _MINE)
+        extras = tuple(each for each in extras if each not in mine)
         if entry.kind == "symlink":
             return Item("symlink", fs.read_link(entry.path).encode(), None, extras)
         if entry.kind == "directory":
