@@ -24,11 +24,12 @@ def conflicts(
     is no conflict, and its new version is noted in `stage`.
     """
     misspelled = spelling.misspelled(base, (edit.path for edit in edits))
+    find = files.finder(base)
 
     def is_stale(edit: Edit) -> bool:
         path, found = edit.path, edit.found
         # A link above `path` is either replaced by the draft, or makes the write itself fail.
-        now = None if path in misspelled else find_unless_behind_link(base, path)
+        now = None if path in misspelled else find(path)
         if all(each is None or each.kind == "directory" for each in (now, found, edit.after)):
             if now is None or found is None:
                 return False

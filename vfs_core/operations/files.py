@@ -8,7 +8,7 @@ from typing import BinaryIO, cast
 from vfs_core._support import arguments
 from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core._support.readers import metered, read_fully
-from vfs_core.adapter import Adapter, Content, LinkMet, Write, WriteOptions
+from vfs_core.adapter import Adapter, Content, LinkMet, Write, WriteOptions, find_unless_behind_link
 from vfs_core.entries import Attributes, Entry, Visibility, kind_of
 from vfs_core.errors import (
     ABSENT,
@@ -21,7 +21,7 @@ from vfs_core.errors import (
     VFSError,
 )
 from vfs_core.operations import links, spelling
-from vfs_core.paths import normalize
+from vfs_core.paths import normalize, parent
 from vfs_core.views.protocol import Intent, admit
 
 CHUNK_SIZE = 2**20
@@ -81,6 +81,19 @@ def stream(
 def read_many(store: Adapter, paths: Sequence[str]) -> dict[str, bytes]:
     contents = in_parallel(lambda path: links.follow(store.read, path)[1], paths, readers(store))
     return dict(zip(paths, contents, strict=True))
+
+
+def finder(store: Adapter) -> Callable[[str], Entry | None]:
+    """Return `find_unless_behind_link`, for many paths. It does not ask below a missing one."""
+    missing: set[str] = set()
+
+    def find(path: str) -> Entry | None:
+        entry = None if parent(path) in missing else find_unless_behind_link(store, path)
+        if entry is None:
+            missing.add(path)
+        return entry
+
+    return find
 
 
 def readers(store: Adapter) -> int:

@@ -36,6 +36,12 @@ def _spare_name_beside(path: str) -> str:
     return paths.join(paths.parent(path), f"moving-{os.urandom(6).hex()}")
 
 
+def _removing(path: str, spot: Spot) -> Edit:
+    if spot.is_directory:
+        return Edit.removing(Entry(path, "directory"))
+    return Edit(path, spot.node, None)
+
+
 class Renames:
     """Makes the renames in `edits`, which are in path order, and works out what is then left.
 
@@ -65,7 +71,8 @@ class Renames:
                 self._add(path, edit.before)
         #: What is yet to be renamed, by its goal.
         self._waiting: dict[str, Spot] = {}
-        self._arrived: set[Spot] = set()
+        #: What has been, with its path.
+        self._arrived: dict[Spot, str] = {}
 
     def _add(self, path: str, node: Node | None) -> Spot:
         above = paths.parent(path)
@@ -79,6 +86,9 @@ class Renames:
         carried = [spot for spot in self._spots.values() if self._is_doomed_cargo(spot)]
         self._remove(carried)
         for goal in sorted(self._waiting):
+            if (spot := self._waiting.get(goal)) and self._has_been_carried(spot, goal):
+                self._note_arrival(spot, goal)
+                continue
             for spot in reversed(self._chain_from(goal)):
                 self._bring(spot)
         for new, old in self._respelled.items():
@@ -154,9 +164,16 @@ class Renames:
             self._evict(holder or spot)
         if spot.parent is not parent or spot.name != paths.name_of(goal):
             self._rename(spot, parent, goal)
+        self._note_arrival(spot, goal)
+
+    def _has_been_carried(self, spot: Spot, goal: str) -> bool:
+        directory = self._arrived.get(spot.parent) if spot.parent else None
+        return directory is not None and paths.join(directory, spot.name) == goal
+
+    def _note_arrival(self, spot: Spot, goal: str) -> None:
         spot.goal = None
         del self._waiting[goal]
-        self._arrived.add(spot)
+        self._arrived[spot] = goal
 
     def _directory_at(self, parent: Spot, path: str) -> Spot:
         """Return the directory that belongs at `path`, after making it if need be."""
@@ -194,12 +211,9 @@ class Renames:
 
     def _remove(self, spots: Iterable[Spot]) -> None:
         doomed = {spot.path: spot for spot in spots}
-        edits = [
-            Edit.removing(Entry(path, "directory"))
-            if spot.is_directory
-            else Edit(path, spot.node, None)
-            for path, spot in sorted(doomed.items())
-        ]
+        if arrived := [path for path, spot in doomed.items() if spot in self._arrived]:
+            raise ConflictError("something else is in the way", paths=arrived)
+        edits = [_removing(path, doomed[path]) for path in sorted(doomed)]
         if edits:
             land(self._store, edits, self._options)
         for spot in doomed.values():
@@ -208,7 +222,7 @@ class Renames:
     # What is left.
 
     def _located(self) -> Iterator[tuple[str, Spot]]:
-        return ((spot.path, spot) for spot in self._outline.root.walk())
+        return ((self._arrived.get(spot) or spot.path, spot) for spot in self._outline.root.walk())
 
     def _is_stray(self, spot: Spot, path: str) -> bool:
         """Whether `spot` is a directory that was only carried along, or moved out of the way."""

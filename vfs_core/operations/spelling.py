@@ -28,6 +28,9 @@ def is_respelling(store: Adapter, path: str, other: str) -> bool:
 
 def respellings(store: Adapter, listed: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Yield the pairs of `listed` paths that are one path in `store`, each in the order listed."""
+    listed = list(listed)
+    if len(set(map(folded, listed))) == len(listed):
+        return
     seen: dict[str, list[str]] = {}
     for path in listed:
         alike = seen.setdefault(folded(path), [])

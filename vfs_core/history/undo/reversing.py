@@ -93,6 +93,7 @@ def _observe(store: Adapter, steps: Sequence[Step]) -> Holdings:
     edits = [step.edit for step in steps]
     changed = with_moves((e.path for e in edits if e.saved or e.moved_from is None), edits)
     misspelled = spelling.misspelled(store, last)
+    find_entry = files.finder(store)
     whole: dict[str, bytes] = {}
 
     def chunks(path: str, size: int, offset: int, length: int) -> Iterable[bytes]:
@@ -106,7 +107,7 @@ def _observe(store: Adapter, steps: Sequence[Step]) -> Holdings:
 
     def look(path: str) -> Held | None:
         try:
-            if path in misspelled or (entry := find_unless_behind_link(store, path)) is None:
+            if path in misspelled or (entry := find_entry(path)) is None:
                 return None
             if entry.kind != "file":
                 return Held(Node.in_full(store, entry), None)
@@ -155,7 +156,7 @@ def _blocked(store: Adapter, live: Holdings, wanted: Holdings) -> Iterator[str]:
 
     # A file is above it.
     parents = paths.all_ancestors(returning)
-    unknown = list(parents - wanted.keys())
+    unknown = list(paths.all_ancestors(p for p in returning if not live[p]) - wanted.keys())
     found = in_parallel(partial(find_unless_behind_link, store), unknown, files.readers(store))
     closed = {entry.path for entry in found if entry and entry.kind != "directory"}
     closed.update(parent for parent, _ in spelling.matches(store, parents, leaves))
@@ -170,8 +171,9 @@ def _blocked(store: Adapter, live: Holdings, wanted: Holdings) -> Iterator[str]:
             yield path
 
     # Its name is taken under another spelling.
-    for pair in spelling.respellings(store, (path for path, held in wanted.items() if held)):
-        yield from pair
+    needed = parents.union(path for path, held in wanted.items() if held)
+    for pair in spelling.respellings(store, sorted(needed)):
+        yield from (path for path in pair if wanted.get(path))
 
 
 def _stays(store: Adapter, entry: Entry, wanted: Holdings) -> bool:
