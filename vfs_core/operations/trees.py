@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter, ScanOptions, overlap
-from vfs_core.entries import Entry, Progress
+from vfs_core.entries import Entry, Progress, kind_of
 from vfs_core.errors import (
     ABSENT,
     AccessDeniedError,
@@ -21,8 +21,8 @@ from vfs_core.errors import (
     NotFoundError,
 )
 from vfs_core.operations import files, links, renames, spelling
-from vfs_core.operations.apply import apply
-from vfs_core.operations.copies import Purpose, plan_copy, with_everything_below
+from vfs_core.operations.apply import admitted, apply
+from vfs_core.operations.copies import Purpose, is_one_place, plan_copy, with_everything_below
 from vfs_core.operations.edits import Edit
 from vfs_core.operations.landing import ApplyOptions
 from vfs_core.paths import PathLike
@@ -108,9 +108,37 @@ def move(store: Adapter, src: str, dst: str, overwrite: bool) -> None:
         return None
     contents = with_everything_below(store, top)
     edits = plan_copy(store, contents, store, dst, found, overwrite, "move")
-    return _transfer(
-        store, edits, ApplyOptions(unconditional=overwrite, workers=files.readers(store))
-    )
+    if kind_of(found) == "directory" and is_one_place(store, top.path, dst):
+        edits = _merge(store, top, dst, edits, overwrite)
+    options = ApplyOptions(unconditional=overwrite, workers=files.readers(store))
+    return _transfer(store, edits, options)
+
+
+def _merge(store: Adapter, top: Entry, dst: str, plan: list[Edit], overwrite: bool) -> list[Edit]:
+    """Move what is in `top` into the directory `dst` by renames, as far as the store can.
+
+    `plan` would do it by copying. Return the edits that are left.
+    """
+    arrivals = {
+        edit.path: edit._replace(
+            after=edit.after._replace(source=None),
+            moved_from=paths.rebase(edit.path, dst, top.path),
+        )
+        for edit in plan
+        if edit.after is not None
+    }
+    removals = [edit for edit in plan if edit.after is None]
+    admitted(store, [*arrivals.values(), *removals], ApplyOptions(whole_directories=True))
+    outermost = [path for path in arrivals if paths.parent(path) not in arrivals]
+    for done, path in enumerate(outermost):
+        if store.move(paths.rebase(path, dst, top.path), path, overwrite):
+            continue
+        if not done:
+            return plan
+        contents = with_everything_below(store, top)
+        return plan_copy(store, contents, store, dst, store.stat(dst), overwrite, "move")
+    moved = {edit.moved_from for edit in arrivals.values()}
+    return [edit for edit in removals if edit.path not in moved]
 
 
 def _existing(store: Adapter, path: str, follow_last: bool) -> Entry:

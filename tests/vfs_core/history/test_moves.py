@@ -103,6 +103,21 @@ def test_a_move_is_a_rename_that_saves_no_bytes(tmp_path, make):
     assert fs.usage().history_bytes < 20_000
 
 
+@pytest.mark.parametrize("make", [recorded, drafted, lambda fs, act: act(fs)])
+def test_a_move_into_an_existing_directory_renames_each_entry(tmp_path, make):
+    fs = open_filesystem(tmp_path)
+    fs.write_many(before := {"new/d/a": LARGE, "new/e/b": b"1", "old/d/a": b"2", "old/kept": b"3"})
+    os.mkfifo(tmp_path / "new/pipe")
+    inode = (tmp_path / "new/d/a").stat().st_ino
+    undo_id = make(fs, lambda it: it.move("new", "old", overwrite=True))
+    assert contents(fs) == {"old/d/a": LARGE, "old/e/b": b"1", "old/kept": b"3"}
+    assert ((tmp_path / "old/d/a").stat().st_ino, fs.exists("new")) == (inode, False)
+    if undo_id:
+        fs.undo(undo_id)
+        assert contents(fs) == before
+        assert fs.usage().history_bytes < 10_000
+
+
 @makers
 def test_on_s3_the_server_copies_what_is_moved(bucket, make):
     bucket.other.write_many(before := {"d/large": LARGE * 6, "d/small": b"1"})

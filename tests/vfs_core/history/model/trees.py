@@ -210,9 +210,6 @@ class Model:
         if not self._exists(src) or (overlaps and not is_respelling):
             return False
         moved = below(self.tree, src)
-        # A move into an existing directory is a copy and a delete.
-        if is_copied := not is_move or self._kind(dst) == "directory":
-            self.verbs.add("copy")
         for path in moved if is_move else ():
             del self.tree[path]
         for path, item in sorted(moved.items()):
@@ -220,7 +217,7 @@ class Model:
             if not self.make_way(to) or there not in (None, item.kind) or there == "symlink":
                 return False
             # A draft does not know the extras of a new file, so a copy of it is like a write.
-            if self.is_draft and is_copied and there and self.tree[to].extras and not item.extras:
+            if self.is_draft and not is_move and there and self.tree[to].extras and not item.extras:
                 return False
             if there != "directory":
                 self.tree[to] = item._replace(time=item.time if is_move else None)
