@@ -4,6 +4,7 @@ import errno
 import os
 import random
 from collections import Counter
+from itertools import product
 
 import pytest
 
@@ -152,21 +153,25 @@ TANGLES = {
     "into itself": "d t, t d/e",
     "out of itself": "d/e t, d u, t d",
     "a file below its own name": "f t, t f/f",
+    "below its own name twice": "f t, t f/f, f t, t f/f",
     "over a file in a directory that then takes its name": "f d/x, d f",
     "swapped directories that trade files": "d/e t, d u, t d, d/y v, u/x d/y, v u/x",
 }
 
 
-@pytest.mark.parametrize("moves", TANGLES.values(), ids=TANGLES)
-@pytest.mark.parametrize("kind", ["memory", "local"])
-def test_tangled_moves_land_and_are_taken_back(open_store, kind, moves):
+@pytest.mark.parametrize(
+    ("kind", "tangle"),
+    [*product(["memory", "local"], TANGLES), ("minio", "below its own name twice")],
+)
+def test_tangled_moves_land_and_are_taken_back(open_store, kind, tangle):
     def move(it):
-        for each in moves.split(", "):
+        for each in TANGLES[tangle].split(", "):
             it.move(*each.split(), overwrite=True)
 
     fs = open_store(kind)
     fs.write_many({"f": "f", "d/x": "x", "d/e/y": "y"})
-    fs.set_visibility("d", "public" if kind == "memory" else "private")
+    if kind != "minio":
+        fs.set_visibility("d", "public" if kind == "memory" else "private")
     before = picture(fs)
     for make in (recorded, drafted):
         undo_id = make(fs, move)

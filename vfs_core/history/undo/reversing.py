@@ -60,7 +60,7 @@ def plan(
     live = _observe(store, steps)
     implicit = _implicit_directories(store, steps, live)
     live |= dict.fromkeys(implicit)
-    walk = partial(Walk, steps, live, putting_back)
+    walk = partial(Walk, steps, live, putting_back, partial(store.supports, "implicit_directories"))
     done = walk()
     if done.conflicts:
         # Records that ran at the same time may have landed in another order than they began in.

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from vfs_core.history.undo.access import access_differs, narrowed
 from vfs_core.history.undo.held import Held, Step, before_at, holds, is_directory, node_of
 from vfs_core.history.undo.records import touched
 from vfs_core.operations.content import content_id
-from vfs_core.operations.edits import Node
+from vfs_core.operations.edits import Edit, Node
 
 
 class Walk:
@@ -19,6 +19,7 @@ class Walk:
         steps: Sequence[Step],
         live: dict[str, Held | None],
         putting_back: bool,
+        is_implicit: Callable[[str], bool],
         reordered: Container[str] = (),
         forced: Container[str] = (),
         left_alone: Container[str] = (),
@@ -27,6 +28,7 @@ class Walk:
         self.reordered, self.forced = reordered, forced
         self.conflicts: set[str] = set()
         self._putting_back = putting_back
+        self._is_implicit = is_implicit
         put_off: dict[str, list[Step]] = {}
         doubted: set[str] = set()
         explained: set[str] = set()
@@ -73,6 +75,7 @@ class Walk:
 
     def _step_back(self, step: Step) -> bool:
         """Reverse one edit, if its paths hold what it left."""
+        self._drop_implicit_directory(step.edit)
         edit, held = step.edit, self.held[step.edit.path]
         now = node_of(held)
         if all(each is None or is_directory(each) for each in (now, edit.before, edit.after)):
@@ -91,6 +94,15 @@ class Walk:
         if is_there := holds(held, edit.after):
             self._restore(step)
         return is_there
+
+    def _drop_implicit_directory(self, edit: Edit) -> None:
+        """No edit says when such a directory appeared, but it was after a file left its path."""
+        path = edit.moved_from or edit.path
+        has_left = edit.moved_from is not None or edit.after is None
+        if has_left and not is_directory(before_at(edit, path)):
+            is_there = is_directory(node_of(self.held[path]))
+            if is_there and self._is_implicit(path):
+                self.held[path] = None
 
     def _restore(self, step: Step) -> None:
         (path, before, after, *_), held = step.edit, self.held[step.edit.path]
