@@ -153,7 +153,7 @@ TANGLES = {
     "into itself": "d t, t d/e",
     "out of itself": "d/e t, d u, t d",
     "a file below its own name": "f t, t f/f",
-    "below its own name twice": "f t, t f/f, f t, t f/f",
+    "below its own name twice": "f t, t f/f, f t, t f/g/f",
     "over a file in a directory that then takes its name": "f d/x, d f",
     "swapped directories that trade files": "d/e t, d u, t d, d/y v, u/x d/y, v u/x",
 }
@@ -175,8 +175,11 @@ def test_tangled_moves_land_and_are_taken_back(open_store, kind, tangle):
     before = picture(fs)
     for make in (recorded, drafted):
         undo_id = make(fs, move)
-        after = picture(fs)
+        after, draft = picture(fs), fs.draft()
+        draft.undo(undo_id)
+        previewed = contents(draft)
         fs.undo(undo_id)
+        assert contents(fs) == previewed
         put_back(fs, move)
         assert picture(fs) == before
     move(fs)

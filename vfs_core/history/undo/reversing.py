@@ -59,8 +59,9 @@ def plan(
     steps = [Step(edit, step.objects) for edit, step in zip(recorded, steps, strict=True)]
     live = _observe(store, steps)
     implicit = _implicit_directories(store, steps, live)
+    present = dict(live)
     live |= dict.fromkeys(implicit)
-    walk = partial(Walk, steps, live, putting_back, partial(store.supports, "implicit_directories"))
+    walk = partial(Walk, steps, live, putting_back, partial(_is_implicit, store))
     done = walk()
     if done.conflicts:
         # Records that ran at the same time may have landed in another order than they began in.
@@ -72,7 +73,7 @@ def plan(
         done = walk(forced=forced)
     conflicts, blocked = set[str](), set[str]()
     while True:
-        blocked.update(_blocked(store, live, done.held))
+        blocked.update(_blocked(store, present, done.held))
         if done.conflicts | blocked <= conflicts:
             break
         conflicts |= done.conflicts | blocked
@@ -83,7 +84,7 @@ def plan(
         edit._replace(before=implicit[edit.path]) if edit.path in implicit else edit
         for edit in _edits(store, live, done.held)
     ]
-    edits += list(_lost_parents(store, edits))
+    edits += [*_lost_parents(store, edits), *_emptied_directories(store, edits)]
     return Reversal(edits, sorted(conflicts), sorted(overtaken), sorted(blocked))
 
 
@@ -123,6 +124,12 @@ def _observe(store: Adapter, steps: Sequence[Step]) -> Holdings:
     return dict(zip(last, in_parallel(look, last, files.readers(store)), strict=True))
 
 
+def _is_implicit(store: Adapter, path: str) -> bool:
+    """Whether a directory at `path` can appear without an edit, here or in a draft's base."""
+    is_bucket = store.supports("remote", path) and not store.supports("modes", path)
+    return is_bucket or store.supports("implicit_directories", path)
+
+
 def _implicit_directories(
     store: Adapter, steps: Sequence[Step], live: Holdings
 ) -> dict[str, Node | None]:
@@ -131,7 +138,7 @@ def _implicit_directories(
     return {
         path: node_of(live[path])
         for path in paths.all_ancestors(live).intersection(live) - recorded
-        if is_directory(node_of(live[path])) and store.supports("implicit_directories", path)
+        if is_directory(node_of(live[path])) and _is_implicit(store, path)
     }
 
 
@@ -179,7 +186,7 @@ def _blocked(store: Adapter, live: Holdings, wanted: Holdings) -> Iterator[str]:
 def _stays(store: Adapter, entry: Entry, wanted: Holdings) -> bool:
     if entry.path in wanted:
         return wanted[entry.path] is not None
-    return entry.kind != "directory" or not store.supports("implicit_directories", entry.path)
+    return entry.kind != "directory" or not _is_implicit(store, entry.path)
 
 
 def _edits(store: Adapter, live: Holdings, wanted: Holdings) -> Iterator[Edit]:
@@ -233,3 +240,13 @@ def _lost_parents(store: Adapter, edits: Sequence[Edit]) -> Iterator[Edit]:
                 yield Edit(path, None, Node("directory", attributes=Attributes(0o700)))
         except LinkMet:
             continue
+
+
+def _emptied_directories(store: Adapter, edits: Sequence[Edit]) -> Iterator[Edit]:
+    """Yield edits that remove the implicit directories in one that a file is to replace."""
+    planned = {edit.path for edit in edits}
+    for path, before, after, *_ in edits:
+        if is_directory(before) and after and not is_directory(after) and _is_implicit(store, path):
+            for entry in store.scan(path, ScanOptions(details=False)):
+                if entry.kind == "directory" and entry.path not in planned:
+                    yield Edit.removing(entry)
