@@ -146,6 +146,7 @@ class Run:
             self.expect(model.tree, model.tree)
             self._note(undo_id, before, model.touched, model.verbs)
         else:
+            self.fs.recover()  # The fault may only have kept the record from being closed.
             self.expect(before, before if model.verbs <= {"move"} and not fault else ())
 
     def record_beside_others(self, edits, their_edits, is_killed):
