@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from tests.stores.folding import FoldingAdapter
 from tests.stores.meddling import two_users
 from tests.stores.snapshots import changes
 from tests.stores.trees import contents
@@ -12,6 +13,7 @@ from vfs_core import (
     AccessDeniedError,
     AlreadyExistsError,
     ConfigError,
+    Filesystem,
     NotFoundError,
     UnsupportedError,
     open_filesystem,
@@ -159,6 +161,16 @@ def test_a_commit_of_some_paths_keeps_what_each_side_left_out_unknown(memory):
         hiding.commit(paths=[".env"])
     with pytest.raises(UnsupportedError):
         memory.commit(paths=["node_modules/x"])
+
+
+@pytest.mark.parametrize("paths", [["Src/a"], ["src/A"], ["SRC", "src"], None])
+def test_a_revision_has_one_spelling_of_a_name_on_a_disk_that_ignores_case(paths):
+    fs = Filesystem(FoldingAdapter())
+    fs.write_many({"src/a": "1", "src/b": "1"})
+    first = fs.commit()
+    fs.move("src", "Src")
+    assert list(contents(fs.at(fs.commit(paths=paths)))) == ["Src/a", "Src/b"]
+    assert list(contents(fs.at(fs.rollback(first)))) == list(contents(fs)) == ["src/a", "src/b"]
 
 
 def test_a_rollback_of_one_path_commits_nobody_elses_work(fs):

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from vfs_core import paths
 from vfs_core._support.concurrency import attempts
-from vfs_core.adapter import find_unless_behind_link
+from vfs_core.adapter import Adapter, ScanOptions, find_unless_behind_link
 from vfs_core.errors import (
+    ABSENT,
+    AccessDeniedError,
     ConflictError,
     IncompleteError,
     LimitError,
@@ -24,8 +26,8 @@ from vfs_core.history.revisions.log import Additions, Log
 from vfs_core.history.revisions.records import ID_LENGTH, Recorded, Revision
 from vfs_core.history.revisions.snapshot import NOTHING_WRITTEN, Snapshot
 from vfs_core.history.revisions.store import PackWriter, RevisionStore, StoredObjects
-from vfs_core.history.revisions.trees import Editor, content_in, differences, node_at
-from vfs_core.operations import links
+from vfs_core.history.revisions.trees import Editor, content_in, differences, node_at, rows_of
+from vfs_core.operations import links, spelling
 from vfs_core.operations.edits import Node
 from vfs_core.operations.files import CONTENTION_SECONDS
 from vfs_core.views.rules import NO_RULES, Rules
@@ -92,18 +94,65 @@ def commit_snapshot(
         log = log or store.load()
         writer = PackWriter(store.state, log, log.epoch)
         try:
+            stale: list[str] = []
+            if "" not in tops and not exactly:
+                tops, stale = _as_spelled(tree.files, StoredObjects(store, log), log.newest(), tops)
             live = snapshots.take(tree, log, writer, tops, with_entries=exactly, written=written)
-            pending = _Pending(tree, store, live, tops)
+            pending = _Pending(tree, store, live, [*tops, *stale])
             if must_exist:
                 pending.require_known(log)
-        except BaseException:
+        except BaseException as error:
             writer.abandon()
-            raise
+            if not isinstance(error, RevisionNotFoundError):
+                raise
+            log = None
+            continue
         with suppress(RevisionNotFoundError):  # A prune dropped the revision before it.
             if recorded := pending.publish(log, writer, note, exactly):
                 return recorded, live
         log = None
     raise ConflictError("the history kept being pruned while this commit ran")
+
+
+def _as_spelled(
+    files: Adapter, objects: StoredObjects, newest: Recorded | None, tops: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Return `tops` as the store spells them, and their other spellings in `newest`.
+
+    On a disk that ignores case, the two must not end up side by side in one revision.
+    """
+    found, stale = set(), set()
+    for top in tops:
+        path = ""
+        for name in top.split("/"):
+            parent, path = path, _as_listed(files, paths.join(path, name))
+            if not _has_other_spellings(files, path):
+                continue
+            rows = rows_of(
+                objects.children, node_at(objects.children, newest and newest.root, parent)
+            )
+            known = (paths.join(parent, each) for each in rows)
+            if twins := {each for each in known if spelling.is_respelling(files, each, path)}:
+                stale |= twins
+                break
+        found.add(path)
+    return outermost(found), sorted(stale)
+
+
+def _has_other_spellings(files: Adapter, path: str) -> bool:
+    parent, _, name = path.rpartition("/")
+    others = (paths.join(parent, each) for each in {name.swapcase(), spelling.folded(name)})
+    return any(spelling.is_respelling(files, path, other) for other in others)
+
+
+def _as_listed(files: Adapter, path: str) -> str:
+    if _has_other_spellings(files, path):
+        with suppress(*ABSENT, AccessDeniedError):
+            entries = files.scan(paths.parent(path), ScanOptions(recursive=False, details=False))
+            return next(
+                (e.path for e in entries if spelling.is_respelling(files, e.path, path)), path
+            )
+    return path
 
 
 class _Pending:

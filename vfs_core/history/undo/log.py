@@ -100,7 +100,7 @@ class UndoLog:
             return self.read_sealed(name)
         if (record := self._read_steps(stored)) is None:
             return None
-        last_heard = max(record.header.began / 1e6, stored.last_written)
+        last_heard = stored.last_written or record.header.began / 1e6
         if liveness.is_running(record.id[NUMBER_LENGTH:], record.header.owner, last_heard):
             return record
         # The owner may have sealed or written another step after the listing, just before it ended.
