@@ -21,7 +21,7 @@ from vfs_core.adapter import (
 )
 from vfs_core.draft.layers import Layers
 from vfs_core.draft.spool import Held
-from vfs_core.draft.staged import Stage, Staged
+from vfs_core.draft.staged import Extended, Stage, Staged
 from vfs_core.entries import Attributes, Entry, Kind, Visibility, kind_of, mode_with
 from vfs_core.errors import (
     ABSENT,
@@ -72,7 +72,9 @@ class Overlay(Layers):
             self._stage(path, found, staged, options.parent_mode)
         return staged.entry
 
-    def _written(self, path: str, found: Entry | None, held: Held, options: WriteOptions) -> Staged:
+    def _written(
+        self, path: str, found: Entry | None, held: Held | Extended, options: WriteOptions
+    ) -> Staged:
         attributes = Attributes(
             options.mode, options.modified_ns, options.content_type, None, options.extras
         )
@@ -96,17 +98,22 @@ class Overlay(Layers):
 
     def append(self, path: str, data: bytes) -> Entry | None:
         with self.lock:
-            if kind_of(self._found(path)) != "file":
+            if (found := self._found(path)) is None or found.kind != "file":
                 return None
             old = self._lookup(path)
-            entry, reader = self.open(path)
-            extended = chain(files.stream(entry, reader), [data])
-            result = self.write(path, extended, files.rewriting(self, entry))
-            key = self.stage.spelled(path)
-            if staged := self.stage.staged[key]:
-                grown_from = old.grown_from if old else entry.size
-                self.stage.put(key, staged._replace(grown_from=grown_from))
-        return result
+            if old is not None and not isinstance(old.content, Extended):
+                return None
+            self.admit([Intent(path, found, "file", found.size + len(data))])
+            # Only the added bytes are held, since the base's file may be a huge log.
+            earlier = old.content if old and isinstance(old.content, Extended) else None
+            added = self.stage.spool.hold(chain(earlier.added_chunks() if earlier else (), [data]))
+            content = Extended(self.base, earlier.start if earlier else found, added)
+            self._stage(
+                path,
+                found,
+                staged := self._written(path, found, content, files.rewriting(self, found)),
+            )
+        return staged.entry
 
     def delete(self, path: str, if_version: str | None = None) -> None:
         with self.lock:
@@ -141,14 +148,21 @@ class Overlay(Layers):
                 for entry, goal in zip(contents, goals, strict=True)
             ]
             self.admit([leaving, *arriving])
-            moved = [self._as_staged(entry) for entry in contents]
+            moved = [self._self_contained(self._as_staged(entry)) for entry in contents]
             self._make_parents(path, None)
             # They leave first, since the new path may be another spelling of the old one.
             for entry in reversed(contents):
                 self._stage(entry.path, entry, None)
             for staged, goal in zip(moved, goals, strict=True):
-                self._stage(goal, found, staged._replace(grown_from=None))
+                self._stage(goal, found, staged)
         return True
+
+    def _self_contained(self, staged: Staged) -> Staged:
+        """Copy in the base's part of an extended file, which is about to leave its path."""
+        if not isinstance(staged.content, Extended):
+            return staged
+        chunks = files.stream(staged.entry, staged.content.open())
+        return staged._replace(content=self.stage.spool.hold(chunks))
 
     def _as_staged(self, entry: Entry) -> Staged:
         """Return what is staged for `entry`, or else stand in for the base's entry."""

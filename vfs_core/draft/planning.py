@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter, Content, LinkMet
-from vfs_core.draft.staged import Stage, Staged
+from vfs_core.draft.staged import Extended, Stage, Staged
 from vfs_core.entries import Attributes, Entry, kind_of
 from vfs_core.errors import ABSENT, ConflictError, IsDirectoryError
 from vfs_core.operations import files
@@ -116,11 +116,8 @@ def _is_unchanged(base: Adapter, found: Entry | None, staged: Staged) -> bool:
 
 def _added(staged: Staged) -> Node | None:
     """Return the bytes that have been appended to the base's file, if that is the only change."""
-    entry, held, start = staged.entry, staged.content, staged.grown_from
-    if held is None or start is None:
+    if not isinstance(content := staged.content, Extended):
         return None
-
-    def load() -> tuple[Content, Attributes]:
-        return files.stream(entry, held.open(), offset=start), Attributes()
-
-    return Node("file", entry.size - start, source=Source(load))
+    return Node(
+        "file", content.added.size, source=Source(lambda: (content.added_chunks(), Attributes()))
+    )

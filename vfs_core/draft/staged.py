@@ -4,13 +4,45 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from vfs_core import paths
+from vfs_core._support.readers import open_blocks, read_fully
 from vfs_core.adapter import Adapter
 from vfs_core.draft.spool import Held, Spool
 from vfs_core.entries import Attributes, Entry, Visibility
-from vfs_core.operations import spelling
+from vfs_core.errors import ConflictError
+from vfs_core.operations import files, spelling
+
+_BLOCK_SIZE = 2**20
+
+
+class Extended(NamedTuple):
+    """The content of a file that is the base's file `start`, with the bytes `added` after it."""
+
+    base: Adapter
+    start: Entry
+    added: Held
+
+    @property
+    def size(self) -> int:
+        return self.start.size + self.added.size
+
+    def added_chunks(self) -> Iterator[bytes]:
+        return files.stream(Entry(self.start.path, "file", self.added.size), self.added.open())
+
+    def open(self) -> BinaryIO:
+        return open_blocks(self.size, _BLOCK_SIZE, self._block)
+
+    def _block(self, number: int) -> bytes:
+        offset, old = number * _BLOCK_SIZE, b""
+        if (length := min(self.start.size - offset, _BLOCK_SIZE)) > 0:
+            old = self.base.read(self.start.path, offset, length)[1]
+            if len(old) < length:
+                raise ConflictError("changed since the draft first saw it", path=self.start.path)
+        with self.added.open() as added:
+            added.seek(max(-length, 0))
+            return old + read_fully(added, _BLOCK_SIZE - len(old))
 
 
 class Staged(NamedTuple):
@@ -19,12 +51,10 @@ class Staged(NamedTuple):
     entry: Entry
     #: As a write was given them. `None` for one that has only been moved, and so has the base's.
     attributes: Attributes | None = Attributes()
-    content: Held | None = None
+    content: Held | Extended | None = None
     target: str = ""
     #: The base's entry that this is, after a move or a change. It has the extras not given since.
     origin: Entry | None = None
-    #: If the file is the base's with bytes added to it, how long the base's is.
-    grown_from: int | None = None
 
 
 class Stage:

@@ -117,7 +117,9 @@ def _admit(store: Adapter, edits: Sequence[Edit], options: ApplyOptions) -> None
         if wanted.kind == "other" and not is_renamed:
             raise UnsupportedError("only files, directories and links can be copied", path=path)
         size = 0 if is_renamed else wanted.size
-        if edit.appended is not None:
+        if found is not None and wanted.kind == "file" and not (wanted.source or is_renamed):
+            found, size = Entry(path, "file", found.size - size), 0  # Only its end is cut off.
+        elif edit.appended is not None:
             found, size = Entry(path, "file"), edit.appended.size
         intents.append(Intent(path, found, wanted.kind, size, options.quota_exempt))
     admit(store, intents)

@@ -100,7 +100,7 @@ class Edit(NamedTuple):
     after: Node | None
     #: The path that is renamed to `path`. A plan has an edit for that path too.
     moved_from: str | None = None
-    #: If the file only grows, the bytes that are added to it.
+    #: If the file only grows or is only cut short, the bytes that are added to it or cut off.
     appended: Node | None = None
     #: In an undo record: the change was started, and may or may not have landed.
     uncertain: bool = False
@@ -110,6 +110,12 @@ class Edit(NamedTuple):
     @classmethod
     def removing(cls, entry: Entry) -> Edit:
         return cls(entry.path, Node(entry.kind, entry.size, entry=entry), None)
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(
+            self.appended and self.before and self.after and self.after.size < self.before.size
+        )
 
     @property
     def found(self) -> Entry | None:

@@ -319,3 +319,35 @@ def test_a_draft_is_applied_again_after_recovery(tmp_path, monkeypatch):
     assert (len(fs.recover()), contents(fs)) == (1, before)
     draft.apply()
     assert contents(fs) == after
+
+
+def test_a_line_of_a_huge_log_is_previewed_undone_and_redone_without_a_copy(fs):
+    fs.write("log", old := os.urandom(3 * 2**20))
+    with fs.draft() as draft:
+        draft.append("log", "one"), draft.append("log", "two")
+        assert draft.read("log") == old + b"onetwo"
+        assert draft.read("log", offset=len(old) + 2) == b"etwo"
+        undo_id = draft.apply()
+    for expected in (old, old + b"onetwo", old):
+        with fs.recording("undo", max_bytes=1000) as tracked:
+            undo_id = tracked.undo(undo_id)
+        assert fs.read("log") == expected
+    assert fs.usage().history_bytes < 10_000
+
+
+def test_a_drafted_append_reads_nothing_of_the_file():
+    store, fs, _ = two_users()
+    fs.write("log", "old")
+    with fs.draft() as draft:
+        draft.append("log", "new")
+        assert [change.kind for change in draft.changes()] == ["modified"]
+    assert not store.reads
+
+
+def test_an_empty_append_leaves_the_file_that_a_logger_has_open(tmp_path):
+    fs = open_filesystem(tmp_path)
+    with open(tmp_path / "log", "ab", buffering=0) as logger:
+        with fs.recording("nothing") as tracked:
+            tracked.append("log", "")
+        logger.write(b"later")
+    assert fs.read("log") == b"later"

@@ -5,10 +5,17 @@ from __future__ import annotations
 from vfs_core.entries import ACCESS_EXTRAS, Attributes
 from vfs_core.operations.edits import Node
 
+#: The tags, in hex, of the rules of a POSIX ACL that `chmod` sets: the owner, the mask and others.
+_SAME_AS_MODE = ("0100", "1000", "2000")
+
 
 def _access(attributes: Attributes) -> dict[str, str]:
-    """Return the extras that say who can read an entry, besides its owner."""
-    return {n: v for n, v in attributes.extras or () if n in ACCESS_EXTRAS and n != "owner"}
+    """Return the extras that say who can read an entry, besides its owner and its mode."""
+    access = {n: v for n, v in attributes.extras or () if n in ACCESS_EXTRAS and n != "owner"}
+    if acl := access.get("acl"):
+        rules = (acl[at : at + 16] for at in range(8, len(acl), 16))
+        access["acl"] = "".join(rule for rule in rules if not rule.startswith(_SAME_AS_MODE))
+    return access
 
 
 def access_differs(now: Node, left: Node | None) -> bool:

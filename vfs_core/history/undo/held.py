@@ -23,6 +23,8 @@ class Held:
         self.node = node
         #: Takes an offset and a length. `None` if the bytes are nowhere to be had.
         self.chunks = chunks
+        #: For a file that is in the tree, how many of its bytes there this starts with.
+        self.kept = node.size
         self._ids = {migration.is_plain_hash(node.content): node.content}
 
     @classmethod
@@ -34,15 +36,31 @@ class Held:
                 length -= max(min(len(chunk) - offset, length), 0)
                 offset = max(offset - len(chunk), 0)
 
-        return cls(node._replace(entry=None), chunks if step.edit.saved else None)
+        is_saved = step.edit.saved or node is step.edit.appended
+        return cls(node._replace(entry=None), chunks if is_saved else None)
 
     def but(self, node: Node) -> Held:
         held = Held(node, self.chunks)
+        held.kept = min(self.kept, node.size)
         held._ids = self._ids if node.size == self.node.size else {}
         return held
 
     def cut(self, size: int) -> Held:
         return self.but(self.node._replace(size=size, content=b""))
+
+    def extended(self, tail: Held) -> Held:
+        """Return this file with the bytes of `tail` after it."""
+        size, first, second = self.node.size, self.chunks, tail.chunks
+
+        def chunks(offset: int, length: int) -> Iterator[bytes]:
+            if first is not None and offset < size:
+                yield from first(offset, min(length, size - offset))
+            if second is not None and offset + length > size:
+                yield from second(max(offset - size, 0), offset + length - max(offset, size))
+
+        held = Held(self.node._replace(size=size + tail.node.size, content=b""), first and chunks)
+        held.kept = self.kept
+        return held
 
     def starts_with(self, node: Node) -> bool:
         """Whether this file is the file `node`, with more bytes after it."""

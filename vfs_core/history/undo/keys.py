@@ -37,6 +37,8 @@ class Claim(NamedTuple):
     record_id: str
     header: Header
     version: str
+    #: When the claim was made, by the store's clock.
+    written: float
 
 
 def name_of(key: str, purpose: str = "caller") -> str:
@@ -50,7 +52,13 @@ def read(state: Adapter, key: str) -> Claim | None:
     with parsing(path):
         fields = fields_in(found[1], path)
         require(is_id(fields["id"]))
-        return Claim(key, fields["id"], Header.decode(fields["header"]), found[0].version)
+        return Claim(
+            key,
+            fields["id"],
+            Header.decode(fields["header"]),
+            found[0].version,
+            found[0].mtime or 0,
+        )
 
 
 def verify(state: Adapter) -> None:
@@ -71,7 +79,7 @@ def take(state: Adapter, record_id: str, header: Header, replacing: Claim | None
         )
     except (AlreadyExistsError, ConflictError):
         return None
-    return Claim(key, record_id, header, entry.version)
+    return Claim(key, record_id, header, entry.version, entry.mtime or 0)
 
 
 def release(state: Adapter, claim: Claim) -> None:

@@ -160,16 +160,8 @@ class Recorder(View, fast_reads=True):
             return appending.append(self._steps, path, data)
 
     def truncate(self, path: str, size: int, if_version: str) -> Entry | None:
-        if self.supports("remote", path):
-            return None
         with self._steps.changing():
-            options = WriteOptions(if_version=if_version)
-            saved = self._save_for_write(path, size, options)
-            kept = content_id(files.stream(*self.inner.open(path), length=size))
-            numbers = self._steps.announce([self._with_result(saved, kept, size, options)], False)
-            outcome = outcome_of(self.inner.truncate)(path, size, if_version)
-            self._steps.settle(numbers, [UnsupportedError() if outcome is None else outcome])
-        return or_raise(outcome)
+            return appending.truncate(self._steps, path, size, if_version)
 
     # Moving and deleting.
 

@@ -86,11 +86,11 @@ def _wait_for_key(tree: Tree, log: UndoLog, key: str) -> Claim | None:
     for _ in attempts(_KEY_WAIT_SECONDS):
         if (claim := keys.read(log.state, key)) is None:
             return None
-        if claim.header.expires <= clock.now() and not _is_running(claim):
+        if claim.header.expires <= clock.now() and not _is_running(log, claim):
             return claim
         if (holder := log.read(claim.record_id)) is None:
             # The holder has changed nothing so far. If it is dead, make sure that it never will.
-            if not _is_running(claim) and _cannot_begin(log, claim):
+            if not _is_running(log, claim) and _cannot_begin(log, claim):
                 return claim
             continue
         if holder.outcome == "open":
@@ -111,9 +111,9 @@ def _wait_for_key(tree: Tree, log: UndoLog, key: str) -> Claim | None:
     raise ConflictError("another recording with this key is still running")
 
 
-def _is_running(claim: Claim) -> bool:
-    header = claim.header
-    return liveness.is_running(claim.record_id[NUMBER_LENGTH:], header.owner, header.began / 1e6)
+def _is_running(log: UndoLog, claim: Claim) -> bool:
+    last_heard = max(claim.written, log.files_of(claim.record_id).last_written)
+    return liveness.is_running(claim.record_id[NUMBER_LENGTH:], claim.header.owner, last_heard)
 
 
 def _cannot_begin(log: UndoLog, claim: Claim) -> bool:

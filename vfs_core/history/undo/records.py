@@ -140,7 +140,7 @@ def decode_edits(encoded: Any) -> Iterator[Edit]:
         for each in (path, path if moved_from is None else moved_from):
             require(paths.normalize(typed(each, str)) == each)
         require(new or moved_from is None)
-        require(not added or (old and new and old.size + added.size == new.size))
+        require(not added or (old and new and abs(new.size - old.size) == added.size))
         yield Edit(path, old, new, moved_from, added, typed(uncertain, bool), typed(saved, bool))
 
 

@@ -200,10 +200,29 @@ def _edits(store: Adapter, live: Holdings, wanted: Holdings) -> Iterator[Edit]:
             # What is there now counts as replaced only if it is not moved away first.
             if edit := _restoring(store, path, held, None if path in homes else there):
                 yield edit._replace(before=now)
+        elif held.kept < held.node.size:
+            yield _extending(store, path, now, held, held.node.entry)
         elif held.node.entry.path != path:
             yield Edit(path, now, held.node, held.node.entry.path)
         elif now and held.node.size != now.size:
             yield Edit(path, now, held.node)
+
+
+def _extending(store: Adapter, path: str, now: Node | None, held: Held, entry: Entry) -> Edit:
+    """Return the edit that gives the file `entry` back the end that was cut off it."""
+    node, kept = held.node, held.kept
+    tail = partial(held.chunks or (lambda offset, length: ()), kept, node.size - kept)
+
+    def chunks() -> Iterator[bytes]:
+        # By now, the file has been renamed to `path`.
+        yield from files.stream(*store.open(path), length=kept)
+        yield from tail()
+
+    wanted = restoring(node.but(modified_ns=None)._replace(entry=None), None, chunks)
+    if entry.path != path:
+        return Edit(path, now, wanted, entry.path)
+    added = restoring(Node("file", node.size - kept), None, tail)
+    return Edit(path, now, wanted, appended=added if kept == entry.size else None)
 
 
 def _restoring(store: Adapter, path: str, held: Held, replaced: Held | None) -> Edit | None:

@@ -44,7 +44,7 @@ def undo_records(
         restore(tracked, reversal.edits, ApplyOptions(workers=workers))
         journal.undoes += (record.id for record in found)
     if reversal.conflicts:
-        cause = "it was moved or appended to without a copy, and has since been replaced"
+        cause = "it was moved, appended to or cut short without a copy, and has since been replaced"
         causes = dict.fromkeys(reversal.conflicts, cause)
         raise IncompleteError("all else was undone", causes=causes, result=journal.id)
     return journal.id

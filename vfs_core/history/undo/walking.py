@@ -89,6 +89,11 @@ class Walk:
             return True
         if edit.moved_from is not None:
             return self._move_back(step, edit.moved_from, held)
+        if edit.appended is not None and edit.is_cut:
+            if held is None or not holds(held, edit.after):
+                return False
+            self.held[edit.path] = held.extended(Held.saved(edit.appended, step))
+            return True
         if edit.appended is not None:
             return self._cut_back(step, edit.appended, held)
         if is_there := holds(held, edit.after):
@@ -110,6 +115,9 @@ class Walk:
             # Someone has changed who can read it. Keep their restriction, and never make the old
             # bytes more readable than they were.
             before = narrowed(before, held.node)
+        # Format 1 knows no S3 headers, so those that the file has now stay.
+        if before and held and before.attributes.extras is None and before.mode is None:
+            before = before.but(extras=held.node.attributes.extras)
         self.held[path] = before and Held.saved(before, step)
 
     def _move_back(self, step: Step, source: str, held: Held | None) -> bool:
@@ -177,7 +185,7 @@ class Walk:
     def _can_cut(self, step: Step, appended: Node, held: Held) -> bool:
         """Whether the file is still the one that was appended to, with or without more after it."""
         after = step.edit.after
-        if after is None or not (holds(held, after) or held.starts_with(after)):
+        if after is None or step.edit.is_cut or not (holds(held, after) or held.starts_with(after)):
             return False
         if step.edit.saved and access_differs(held.node, after):
             return False
