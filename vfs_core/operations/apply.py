@@ -103,6 +103,7 @@ def _admit(store: Adapter, edits: Sequence[Edit], options: ApplyOptions) -> None
     renamed = {
         e.moved_from: e.after for e in edits if e.moved_from and e.after and not e.after.source
     }
+    leaving = {e.path for e in edits if not e.after and e.before and e.before.kind == "directory"}
     intents = []
     for edit in edits:
         path, found, wanted = edit.path, edit.found, edit.after
@@ -110,7 +111,8 @@ def _admit(store: Adapter, edits: Sequence[Edit], options: ApplyOptions) -> None
             found = Entry(path, "file") if found.kind == "file" else None
         if wanted is None:
             if options.whole_directories or (found and found.kind != "directory"):
-                intents.append(Intent(path, found, None))
+                emptied = len(leaving.intersection(paths.ancestors(path))) if leaving else 0
+                intents.append(Intent(path, found, None, emptied=emptied))
             continue
         paths.require_length(path)
         is_renamed = edit.moved_from in renamed

@@ -36,6 +36,7 @@ class Intent(NamedTuple):
         size: The size of the new file.
         quota_exempt: If true, a quota counts the change but never refuses it.
         staged: For each quota, the bytes and files that a draft holds and has not yet applied.
+        emptied: For a removal, how many of the nearest directories above it go too, once empty.
     """
 
     path: str
@@ -44,6 +45,7 @@ class Intent(NamedTuple):
     size: int = 0
     quota_exempt: bool = False
     staged: Mapping[object, tuple[int, int]] | None = None
+    emptied: int = 0
 
     @classmethod
     def to_write(cls, path: str, found: Entry | None, size: int, options: WriteOptions) -> Intent:

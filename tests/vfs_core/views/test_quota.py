@@ -321,6 +321,27 @@ def test_directories_and_links_are_bounded(tmp_path):
     view.create_directory("f")
 
 
+@pytest.mark.parametrize("kind", ["memory", "minio"])
+@pytest.mark.parametrize("how", ["draft", "recording"])
+def test_a_move_is_credited_only_with_the_directories_that_go(open_store, kind, how):
+    def move(source, destination):
+        with view.draft() if how == "draft" else view.recording("move") as staged:
+            staged.move(source, destination)
+            if how == "draft":
+                staged.apply()
+
+    fs = open_store(kind)
+    fs.write_many(dict.fromkeys(["d/" * 60 + "full", "a/b/c/f", "a/b/c/g", "h/i"], ""))
+    view = fs.with_quota(max_bytes=1000)
+    with pytest.raises(LimitError, match="64 directories"):
+        move("a/b/c/f", "x/y/f")
+    assert not fs.exists("x")
+    move("a", "x")
+    if kind == "minio":
+        move("h/i", "j/i")
+    assert sum(each.kind == "directory" for each in fs.list_contents(recursive=True)) == 64
+
+
 def test_what_changes_nothing_writes_no_count(tmp_path):
     fs = open_filesystem(tmp_path)
     fs.write("a", "123")

@@ -8,8 +8,9 @@ last plan that it admitted in the current context, which `in_parallel` passes on
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
+from itertools import islice
 
 from vfs_core import paths
 from vfs_core.views.protocol import Intent
@@ -23,12 +24,14 @@ class Plan:
         growth: What it adds, apart from `directories`, less all that it frees.
         overdraft: What its steps that have not landed yet will free.
         directories: The directories that it needs, and that may not exist.
+        vacated: The directories that it removes entries from, and is not known to remove.
         is_put_back: Whether it restores what a failed change removed.
     """
 
     def __init__(self, intents: Sequence[Intent]) -> None:
         self.is_put_back = all(each.quota_exempt for each in intents if each.kind)
         self._frees: dict[str, Amount] = {}
+        self._makers: dict[str, str] = {}
         growths, arriving = [], []
         for path, found, kind, size, *_ in intents:
             old, new = Amount.of_entry(found), Amount.of(kind, size)
@@ -39,14 +42,25 @@ class Plan:
             growths.append((NOTHING if is_new and kind == "directory" else new).minus(old))
         made = {each.path for each in intents if each.kind == "directory"}
         self.directories = paths.all_ancestors(arriving) | made.intersection(arriving)
-        # A plan need not name the directories that it empties.
-        removed = [each.path for each in intents if each.kind is None]
-        emptied = paths.all_ancestors(removed) - self._frees.keys() - self.directories
-        self.overdraft = total(self._frees.values()).plus(Amount(others=len(emptied)))
-        self.growth = total(growths).minus(Amount(others=len(emptied)))
+        removed = [each for each in intents if each.kind is None]
+        above = paths.all_ancestors(each.path for each in removed)
+        self.vacated = above - self._frees.keys() - self.directories
+        self.overdraft, self.growth = total(self._frees.values()), total(growths)
+        self.removes(up for e in removed for up in islice(paths.ancestors(e.path), e.emptied))
+
+    def removes(self, directories: Iterable[str]) -> None:
+        """Credit it with those of `directories` that it vacates."""
+        emptied = self.vacated.intersection(directories)
+        self.vacated -= emptied
+        freed = Amount(others=len(emptied))
+        self.overdraft, self.growth = self.overdraft.plus(freed), self.growth.minus(freed)
 
     def __contains__(self, path: str) -> bool:
         return path in self._frees
+
+    def made_by(self, path: str, missing: Iterable[str]) -> int:
+        """Count the `missing` parents of `path`, less those that a parallel step has counted."""
+        return sum(self._makers.setdefault(each, path) == path for each in missing)
 
     def landed(self, path: str) -> None:
         self.overdraft = self.overdraft.minus(self._frees.pop(path, NOTHING))

@@ -16,6 +16,7 @@ from vfs_core.adapter import (
     Adapter,
     Content,
     Origin,
+    ScanOptions,
     Write,
     WriteOptions,
     find,
@@ -23,7 +24,7 @@ from vfs_core.adapter import (
     require_replaceable,
 )
 from vfs_core.entries import Entry, Kind
-from vfs_core.errors import LimitError, StorageError, VFSError
+from vfs_core.errors import ABSENT, LimitError, StorageError, VFSError
 from vfs_core.views.base import View
 from vfs_core.views.protocol import Intent, QuotaExempt, admit, is_view, origin, quotas
 from vfs_core.views.quota import lease, plans
@@ -270,6 +271,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
 
         unit = unit_over(len(plan.directories))
         if unit is not None and Amount._fields[unit] == "others":
+            plan.removes(self._vanishing(plan.vacated, intents))
             unit = unit_over(self._count_missing(plan.directories))
         if unit is not None:
             raise self._terms.refusal(unit, growing[-1].path)
@@ -328,13 +330,13 @@ class Quota(View, fast_reads=True, fast_deletes=True):
             return Amount.of_entry(found)
 
         def grow_to(size: int) -> None:
-            self._reserving(claim, reserve, Amount(size, 1, len(place.missing)))
+            self._reserving(claim, reserve, Amount(size, 1, parents))
 
         def landed(entry: Entry | None) -> None:
             if entry is None:
                 claim.added, claim.replaced, claim.is_estimate = NOTHING, NOTHING, False
             else:
-                claim.added = Amount(entry.size, 1, len(place.missing))
+                claim.added = Amount(entry.size, 1, parents)
                 self._note(path, place)
 
         is_exempt = isinstance(options, QuotaExempt)
@@ -342,6 +344,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         is_put_back = is_exempt and (plan is None or plan.is_put_back)
         reserve = Account.reserve_regardless if is_put_back else Account.reserve
         place = self._place_of(path, options)
+        parents = plan.made_by(path, place.missing) if plan else len(place.missing)
         with self._claim(
             path,
             look_up=look_up,
@@ -431,6 +434,17 @@ class Quota(View, fast_reads=True, fast_deletes=True):
             if paths.parent(path) in missing or not find_unless_behind_link(self.inner, path):
                 missing.add(path)
         return len(missing)
+
+    def _vanishing(self, vacated: Iterable[str], intents: Sequence[Intent]) -> set[str]:
+        """Return what `intents` remove, with the implicit directories that will go with it."""
+        gone = {each.path for each in intents if each.kind is None}
+        for path in sorted(vacated, reverse=True):
+            if self.supports("implicit_directories", path):
+                with suppress(*ABSENT):
+                    inside = self.inner.scan(path, ScanOptions(recursive=False))
+                    if all(entry.path in gone for entry in inside):
+                        gone.add(path)
+        return gone
 
     # Finding the count.
 
