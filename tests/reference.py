@@ -73,6 +73,8 @@ def class_items(name, kind):
     elif (
         dataclasses.is_dataclass(kind) or hasattr(kind, "_fields") or hasattr(kind, "model_fields")
     ):
+        if hasattr(kind, "_fields") and "_fields" not in vars(kind):
+            node = definition_of(kind.__base__)
         fields = [each for each in node.body if isinstance(each, ast.AnnAssign)]
         parameters = [each.target.id for each in fields]
         signature = f"{name}({', '.join(map(ast.unparse, fields))})"

@@ -7,7 +7,7 @@ import re
 import time
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -52,11 +52,8 @@ def list_revisions(params: RevisionsInput, context: RunningContext) -> Revisions
     limit = min(params.limit, context.max_chars // 30)
     width = min(500, context.max_chars // 8)
     found = context.fs.list_revisions(params.path, limit=limit + 1, before=before)
-    tags: dict[str, list[str]] = {}
-    for name, tagged in context.fs.list_tags().items() if found else ():
-        tags.setdefault(tagged.id, []).append(name)
     revisions, text, cursor = fill_page(
-        ((revision, _line(revision, tags.get(revision.id, ()), width)) for revision in found),
+        ((revision, _line(revision, width)) for revision in found),
         lambda revision: encode_cursor(question, revision.id[: 2 * SHORT_ID]),
         context.max_chars,
         limit,
@@ -72,7 +69,7 @@ def list_revisions(params: RevisionsInput, context: RunningContext) -> Revisions
                 "message": _shortened(revision.message, width),
                 "author": revision.author and _shortened(revision.author, width),
                 "timestamp": revision.timestamp.isoformat(),
-                "tags": [_shortened(name, width) for name in tags.get(revision.id, ())[:_TAGS]],
+                "tags": [_shortened(name, width) for name in revision.tags[:_TAGS]],
             }
             for revision in revisions
         ],
@@ -80,9 +77,9 @@ def list_revisions(params: RevisionsInput, context: RunningContext) -> Revisions
     )
 
 
-def _line(revision: Revision, tags: Sequence[str], width: int) -> str:
+def _line(revision: Revision, width: int) -> str:
     note = f"({revision.author}) {revision.message}" if revision.author else revision.message
-    note = f"[tag {', '.join(tags)}] {note}" if tags else note
+    note = f"[tag {', '.join(revision.tags)}] {note}" if revision.tags else note
     note = _shortened(shown(" ".join(note.split())), width)
     return f"{revision.id[:SHORT_ID]} {revision.timestamp:%Y-%m-%d %H:%M}Z {note}".rstrip()
 

@@ -78,32 +78,27 @@ def log(
         else:
             changes = records.through_moves(fs, read, path)
         revisions = fs.list_revisions(path, limit=wanted) if run is None else []
-        tags: dict[str, list[str]] = {}
-        for name, tagged in fs.list_tags().items() if revisions else ():
-            tags.setdefault(tagged.id, []).append(name)
     events: list[Revision | UndoRecord] = [*revisions, *of_run(changes)]
     events.sort(key=lambda event: event.timestamp, reverse=True)
     shown = events if is_whole else events[:limit]
     out = Printer(session.json)
     if session.json:
-        out.json_list(_as_data(event, tags) for event in shown)
+        out.json_list(_as_data(event) for event in shown)
     else:
-        _print_log(out, shown, tags)
+        _print_log(out, shown)
     if len(shown) < len(events):
         note(f"These are the newest {limit:,}; --all shows the rest.")
     elif not events and not session.json:
         note("Nothing in the history matches." if path or run else "There is no history here yet.")
 
 
-def _as_data(event: Revision | UndoRecord, tags: dict[str, list[str]]) -> dict[str, Any]:
+def _as_data(event: Revision | UndoRecord) -> dict[str, Any]:
     if isinstance(event, Revision):
-        return {"kind": "revision", **event._asdict(), "tags": tags.get(event.id, [])}
+        return {"kind": "revision", **event._asdict(), "tags": list(event.tags)}
     return {"kind": "change", **event._asdict(), "run": run_of(event)}
 
 
-def _print_log(
-    out: Printer, events: Sequence[Revision | UndoRecord], tags: dict[str, list[str]]
-) -> None:
+def _print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
     people = [(e.author if isinstance(e, Revision) else e.actor) or "-" for e in events]
     width = min(max(map(len, people), default=0), 20)
     for event, person in zip(events, people, strict=True):
@@ -111,7 +106,7 @@ def _print_log(
         if isinstance(event, Revision):
             subject = event.message.strip().partition("\n")[0].strip()
             kind = "revision      ", "yellow"
-            names = "".join(f"[tag {name}] " for name in tags.get(event.id, ())), "green"
+            names = "".join(f"[tag {name}] " for name in event.tags), "green"
             out.line((event.id[:SHORT_ID], "yellow"), when_and_who, kind, names, subject)
             continue
         run = run_of(event)

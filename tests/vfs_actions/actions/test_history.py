@@ -139,6 +139,7 @@ def test_a_revision_is_named_by_tag_distance_or_time(open_store, toolkit):
     listed = toolkit.run("list_revisions", {}, context)
     assert listed.text.endswith("[tag release-candidate] first")
     assert [each["tags"] for each in listed.data["revisions"]] == [[], ["release-candidate"]]
+    assert (fs.list_revisions()[1], fs.list_revisions()[1].tags) == (first, ("release-candidate",))
     for name in ("release-candidate", "HEAD~1", first.timestamp.isoformat()):
         assert toolkit.run("read_revision", {"path": "a", "revision": name}, context).text == "1\t1"
         assert toolkit.run("diff", {"old": name, "new": "HEAD"}, context).text.endswith("-1\n+2")

@@ -11,7 +11,7 @@ from vfs_core.entries import Change
 from vfs_core.errors import RevisionNotFoundError
 from vfs_core.history import clock
 from vfs_core.history.revisions import snapshot as snapshots
-from vfs_core.history.revisions.naming import RevisionName, resolve
+from vfs_core.history.revisions.naming import RevisionName, resolve, with_tags
 from vfs_core.history.revisions.records import Recorded, Revision
 from vfs_core.history.revisions.store import RevisionStore, StoredObjects
 from vfs_core.history.revisions.trees import differences, node_at
@@ -133,7 +133,7 @@ def list_revisions(
             followed = (each for each in followed if each[0].revision.id in earlier)
         changed = (each.revision for each, _, is_changed in followed if is_changed)
         try:
-            return list(islice(_between(changed, since, until), limit))
+            return with_tags(log, islice(_between(changed, since, until), limit))
         except RevisionNotFoundError:
             continue  # A prune dropped one meanwhile.
 

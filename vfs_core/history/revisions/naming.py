@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from itertools import dropwhile, islice
 from typing import TypeAlias
@@ -97,6 +98,15 @@ def list_tags(store: RevisionStore) -> dict[str, Revision]:
         return {}
     by_id = {each.revision.id: each.revision for each in log.revisions()}
     return {name: by_id[tagged] for name, tagged in tags.items() if tagged in by_id}
+
+
+def with_tags(log: Log, revisions: Iterable[Revision]) -> list[Revision]:
+    """Fill in their `tags`. No tag is older than its revision, so a partial `log` has them all."""
+    by_id = {revision.id: revision for revision in revisions}
+    for name, tagged in log.tags().items():
+        if tagged in by_id:
+            by_id[tagged].tags += (name,)
+    return list(by_id.values())
 
 
 def delete_tag(store: RevisionStore, name: str) -> None:

@@ -17,7 +17,15 @@ ID_LENGTH = 20
 is_id_prefix = re.compile(f"[0-9a-f]{{1,{ID_LENGTH}}}").fullmatch
 
 
-class Revision(NamedTuple):
+class _Fields(NamedTuple):
+    id: str
+    parent: str | None
+    message: str
+    author: str | None
+    timestamp: datetime
+
+
+class Revision(_Fields):
     """The whole tree as it was at a `commit`. Pass it to `at`, `diff` or `rollback`.
 
     Attributes:
@@ -27,13 +35,11 @@ class Revision(NamedTuple):
         author: The author given to `commit`, if any.
         timestamp: When it was committed, in UTC. It is later than its parent's, unless one of the
             two clocks was wrong by over 15 minutes.
+        tags: Its tags, if it came from `list_revisions`. They can change, so they are no part of
+            the tuple, and are not compared.
     """
 
-    id: str
-    parent: str | None
-    message: str
-    author: str | None
-    timestamp: datetime
+    tags: tuple[str, ...] = ()
 
 
 class Recorded(NamedTuple):
