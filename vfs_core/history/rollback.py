@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import islice
 
 from vfs_core import paths
-from vfs_core.adapter import Adapter, Content, find
+from vfs_core.adapter import Adapter, Content, ScanOptions, find, scan_readable
 from vfs_core.entries import Attributes, Entry
-from vfs_core.errors import IncompleteError, NotFoundError, UnsupportedError
+from vfs_core.errors import IncompleteError, NotFoundError, UnsupportedError, VFSError
 from vfs_core.history.history import History
-from vfs_core.history.revisions.committing import Note, commit_snapshot, outermost
+from vfs_core.history.revisions.committing import Note, commit_snapshot, log_of_database, outermost
 from vfs_core.history.revisions.naming import RevisionName, resolve
 from vfs_core.history.revisions.records import Recorded, Revision
 from vfs_core.history.revisions.snapshot import Snapshot
@@ -17,6 +18,7 @@ from vfs_core.history.revisions.store import StoredObjects
 from vfs_core.history.revisions.trees import differences, node_at
 from vfs_core.history.undo.journal import Journal
 from vfs_core.history.undo.recording import joined
+from vfs_core.operations import steady
 from vfs_core.operations.apply import restore
 from vfs_core.operations.edits import Edit, Node, Source, restoring
 from vfs_core.operations.files import readers
@@ -38,19 +40,21 @@ def roll_back(
 ) -> Revision:
     store = history.revisions
     target = resolve(log := store.load(), revision)
+    within = [path]
     if path:
-        _require_restorable(tree, StoredObjects(store, log), target, path)
+        _require_restorable(tree, objects := StoredObjects(store, log), target, path)
+        within += _log_to_restore(tree, objects, target, path)
     name = target.revision.id
     before = Note(f"Before rollback to {name}", author)
-    result, live = commit_snapshot(tree, store, before, [path], exactly=True, log=log)
-    objects = StoredObjects(store, store.cache.log or store.load())
+    result, live = commit_snapshot(tree, store, before, within, exactly=True, log=log)
+    objects = StoredObjects(store, store.last_loaded())
     objects.unsaved = live.directories
     left_out = {
         each: cause
         for each, cause in live.missed.items()
         if not target.left_out.matches(each, True)
     }
-    edits = _plan(tree, objects, live, target, path, left_out)
+    edits = [edit for top in within for edit in _plan(tree, objects, live, target, top, left_out)]
     if edits:
         wanted = {edit.path: edit.after for edit in edits if edit.after and edit.after.source}
         written: dict[str, Node] = {}
@@ -67,11 +71,12 @@ def roll_back(
             _,
         ):
             restore(tracked, edits, options)
-        tops = outermost(edit.path for edit in edits if paths.is_within(edit.path, path))
+        tops = outermost(e.path for e in edits if any(paths.is_within(e.path, p) for p in within))
         if not 0 < len(tops) <= _FEW_PATHS or tree.files.supports("remote"):
-            tops = [path]
+            tops = within
         after = Note(f"Roll back {path + ' ' if path else ''}to {name}", author)
-        result, _ = commit_snapshot(tree, store, after, tops, log=store.cache.log, written=written)
+        log = store.last_loaded()
+        result, _ = commit_snapshot(tree, store, after, tops, log=log, written=written)
     if left_out:
         reason = "all else was rolled back"
         raise IncompleteError(reason, causes=left_out, result=result.revision)
@@ -89,6 +94,16 @@ def _require_restorable(tree: Tree, objects: StoredObjects, target: Recorded, pa
         raise UnsupportedError("this path is left out of the revision", path=path)
     if node is None and found is None:
         raise NotFoundError("in neither the revision nor the live tree", path=path)
+
+
+def _log_to_restore(tree: Tree, objects: StoredObjects, target: Recorded, path: str) -> list[str]:
+    """Return the path of a write-ahead log that has to be rolled back together with `path`."""
+    node, wal = (node_at(objects.children, target.root, path + end) for end in ("", "-wal"))
+    if node and wal and node.kind == "file":
+        start = next(objects.chunks(node.content, node.size))
+        return [path + "-wal"] if start.startswith(steady.DATABASE_MAGIC) else []
+    # On a remote store, no program has the database open, and asking would cost requests.
+    return [] if tree.files.supports("remote", path) else log_of_database(tree, path)
 
 
 def _plan(
@@ -113,15 +128,30 @@ def _plan(
                 wanted and now and wanted.kind == "directory" and now.size > wanted.size == 0
             )
             is_needed = is_change or bool(is_emptied)
+        # A database that stays as it is would be corrupted by another log, or by having none.
+        database = steady.database_of(path) if is_needed else None
+        if database and untouchable.matches(database, False):
+            is_needed = not steady.is_database(tree.files, database)
         entry = live.entries.get(path)
         if is_needed and entry is not None and entry.kind == "other":
             left_out[path] = "a socket, a FIFO or a device is in the way"
+        elif is_needed and now and wanted and _cannot_be_emptied(tree, path, now, wanted):
+            left_out[path] = "a directory is in the way, and holds what revisions leave out"
         elif is_needed:
             there = now._replace(entry=entry, size=entry.size) if now and entry else None
             edits.append(
                 Edit(path, there, wanted and _restored(tree.files, objects, wanted, there))
             )
     return edits
+
+
+def _cannot_be_emptied(tree: Tree, path: str, now: Node, wanted: Node) -> bool:
+    """Whether `wanted` is to replace a directory that holds more than its snapshot `now` does."""
+    if now.kind != "directory" or wanted.kind == "directory":
+        return False
+    closed: list[VFSError] = []
+    entries = scan_readable(tree.files, path, ScanOptions(details=False), closed.append)
+    return len(list(islice(entries, now.size + 1))) > now.size or bool(closed)
 
 
 def _restored(store: Adapter, objects: StoredObjects, node: Node, over: Node | None) -> Node:

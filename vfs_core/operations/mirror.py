@@ -87,13 +87,23 @@ def mirror_trees(
 
     finished = False
     try:
-        edits = removals + list(
-            filter(None, in_parallel(edit_for, listings.wanted.values(), workers))
-        )
-        if dry_run:
-            admitted(target.files, edits, options)
-        else:
-            apply(target.files, edits + listings.directory_edits(edits), options)
+        logs = listings.database_logs(source.files)
+        edits = [edit for edit in removals if edit.path not in logs]
+        edits += filter(None, in_parallel(edit_for, listings.wanted.values(), workers))
+        run = admitted if dry_run else apply
+        run(target.files, edits if dry_run else edits + listings.directory_edits(edits), options)
+        # SQLite would apply an old log to a new database, and an old database needs its log.
+        replaced = {edit.path for edit in edits if not options.is_left_out(edit.path)}
+        stale = [
+            Edit.removing(listings.present[path])
+            for path, database in logs.items()
+            if (path not in listings.wanted or path in listings.left_out)
+            and not options.is_left_out(database)
+            and (database in replaced or (delete and path not in listings.wanted))
+        ]
+        if stale:
+            run(target.files, stale, options._replace(left_out=None, progress=None))
+        edits += stale
         finished = True
     finally:
         memo.save(finished=finished)
@@ -172,6 +182,16 @@ class _Listings:
                     reason = "a directory is in the way, and holds something hidden or protected"
                     raise AccessDeniedError(reason, path=path)
         return edits
+
+    def database_logs(self, source: Adapter) -> dict[str, str]:
+        """Return the target's files that belong to a SQLite file of the source, and that file."""
+        return {
+            path: database
+            for path, found in self.present.items()
+            if (database := steady.database_of(path) or "") in self.wanted
+            and found.kind == self.wanted.get(path, found).kind == "file"
+            and steady.is_database(source, database)
+        }
 
     def _is_removable(self, found: Entry) -> bool:
         if found.kind != "directory":

@@ -10,9 +10,9 @@ from typing import BinaryIO
 from zlib import crc32
 
 from vfs_core._support.readers import read_fully
-from vfs_core.adapter import Adapter, find
+from vfs_core.adapter import Adapter, LinkMet, find
 from vfs_core.entries import Entry
-from vfs_core.errors import ABSENT, ConflictError
+from vfs_core.errors import ABSENT, AccessDeniedError, ConflictError, IsDirectoryError
 from vfs_core.operations import files
 
 DATABASE_MAGIC = b"SQLite format 3\0"
@@ -26,6 +26,22 @@ KEPT_CHANGING = "the file kept changing while it was read"
 def changes_in_place(entry: Entry) -> bool:
     """Whether the version is made of timestamps, as on stores where programs write in place."""
     return not entry.is_settled(0)
+
+
+def database_of(path: str) -> str | None:
+    """Return the database that `path` would belong to, if it is named like a file of SQLite's."""
+    stem, _, suffix = path.rpartition("-")
+    return stem if suffix in ("wal", "shm", "journal") and stem[-1:] not in "/" else None
+
+
+def is_database(store: Adapter, path: str) -> bool:
+    with suppress(*ABSENT, AccessDeniedError, IsDirectoryError, LinkMet):
+        try:
+            is_file = store.stat(path).kind == "file"
+            return is_file and store.read(path, 0, len(DATABASE_MAGIC))[1] == DATABASE_MAGIC
+        except ConflictError:
+            return True  # It is being written, and the caller has other signs of a database.
+    return False
 
 
 def read(store: Adapter, path: str) -> tuple[Entry, bytes]:

@@ -149,6 +149,68 @@ def test_a_database_that_holds_half_a_transaction_is_reported(tmp_path, store, m
         assert contents(fs.at(result) if store == "commit" else backup) == {}
 
 
+@pytest.fixture
+def database(tmp_path):
+    """An open database at `tree/db`, whose one row is only in its write-ahead log."""
+    (tmp_path / "tree").mkdir()
+    with closing(sqlite3.connect(tmp_path / "tree/db", isolation_level=None)) as connection:
+        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=OFF")
+        connection.executescript("CREATE TABLE t (x); INSERT INTO t VALUES (1)")
+        yield connection
+
+
+def rows_in(file):
+    with closing(sqlite3.connect(file)) as connection:
+        return [x for (x,) in connection.execute("SELECT x FROM t")]
+
+
+def test_a_mirror_removes_the_log_of_a_database_that_it_replaces(tmp_path, database):
+    fs, backup = open_filesystem(tmp_path / "tree"), open_filesystem(tmp_path / "b", create=True)
+    fs.write("notes", "1") and backup.write("notes-journal", "not a database's")
+    mirror(fs, backup)
+    database.execute("INSERT INTO t VALUES (2)")
+    database.close()
+    planned = mirror(fs, backup, dry_run=True)
+    assert mirror(fs, backup) == planned
+    assert rows_in(tmp_path / "b/db") == [1, 2]
+    assert backup.exists("notes-journal")
+
+
+def test_a_mirror_keeps_the_log_of_a_database_that_it_leaves_out(tmp_path, database, monkeypatch):
+    monkeypatch.setattr("vfs_core.operations.steady.PATIENCE_SECONDS", 0.001)
+    fs, backup = open_filesystem(tmp_path / "tree"), open_filesystem(tmp_path / "b", create=True)
+    mirror(fs, backup)
+    database.executescript("PRAGMA journal_mode=DELETE; PRAGMA synchronous=FULL")
+    database.executescript("PRAGMA cache_size=1; BEGIN")
+    database.executemany("INSERT INTO t VALUES (?)", [("x" * 2000,)] * 100)
+    assert "db" in left_out(lambda: mirror(fs, backup, delete=True))[0]
+    assert rows_in(tmp_path / "b/db") == [1]
+
+
+def test_the_path_of_a_database_stands_for_its_log_too(tmp_path, database):
+    fs = open_filesystem(tmp_path / "tree")
+    first = fs.commit(paths=["db"])
+    database.execute("INSERT INTO t VALUES (2)")
+    database.close()
+    second = fs.commit(paths=["db"])
+    assert not fs.at(second).exists("db-wal")
+    fs.delete("db")
+    fs.rollback(first, path="db")
+    fs.rollback(second, path="db")
+    assert rows_in(tmp_path / "tree/db") == [1, 2]
+    fs.rollback(first, path="db")
+    assert rows_in(tmp_path / "tree/db") == [1]
+
+
+def test_a_rollback_leaves_the_log_of_a_database_that_it_leaves_alone(tmp_path, database):
+    fs = open_filesystem(tmp_path / "tree", history_exclude=["db"])
+    first = fs.commit()
+    database.execute("INSERT INTO t VALUES (2)")
+    before = contents(fs)
+    fs.rollback(first)
+    assert contents(fs) == before
+
+
 def _log_for_ever(file):
     with open(file, "ab", buffering=0) as log:
         for number in range(10**9):
@@ -170,3 +232,14 @@ def test_a_growing_log_is_committed_as_far_as_it_had_got(tmp_path):
     finally:
         writer.kill()
         writer.join()
+
+
+def test_a_rollback_goes_on_past_a_directory_that_it_may_not_empty():
+    fs = open_filesystem("memory://")
+    fs.write_many({"app": "a file", "page": "old"})
+    first = fs.commit()
+    fs.delete("app")
+    later = {"app/main.js": b"1", "app/node_modules/x": b"1"}
+    fs.write_many(later | {"page": b"new"})
+    assert left_out(lambda: fs.rollback(first))[0] == ("app",)
+    assert contents(fs) == later | {"page": b"old"}

@@ -203,3 +203,9 @@ def test_a_files_revisions_follow_it_through_moves(memory):
     assert hiding.list_revisions("final.md") == [edited]
     with pytest.raises(NotFoundError):
         hiding.read_revision("final.md", moved)
+
+
+def test_a_file_named_like_an_excluded_directory_has_revisions():
+    fs = open_filesystem("memory://")
+    revisions = [fs.write(".venv", text) and fs.commit() for text in "12"]
+    assert fs.list_revisions(".venv") == revisions[::-1]

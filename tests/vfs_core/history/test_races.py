@@ -1,10 +1,13 @@
 """Several processes commit, record and prune at once."""
 
 import multiprocessing
+import random
+import time
 
 import pytest
 
 from vfs_core import NotFoundError, open_filesystem
+from vfs_core.history import rollback
 
 ROUNDS = 10
 KEPT = 6
@@ -73,3 +76,67 @@ def test_a_reader_that_has_followed_a_prune_does_not_take_what_it_dropped_for_da
     assert past.read("kept") == b"k" * 300_000
     with pytest.raises(NotFoundError):
         past.read("dropped")
+
+
+def test_a_short_listing_during_a_rollback_loses_no_revision(tmp_path, monkeypatch):
+    fs, other = (open_filesystem(tmp_path, durable=False) for _ in range(2))
+    fs.write("page", "old")
+    first = fs.commit(random.Random(0).randbytes(32_000).hex())  # Too large to be absorbed.
+    fs.write("page", "new")
+    restore = rollback.restore
+
+    def restore_while_others_work(*arguments):
+        restore(*arguments)
+        other.write("large", "1")
+        other.commit(random.Random(1).randbytes(8_500).hex(), paths=["large"])
+        other.write("small", "1")
+        other.commit(paths=["small"])
+        fs.list_revisions(limit=2)
+
+    monkeypatch.setattr(rollback, "restore", restore_while_others_work)
+    fs.rollback(first)
+    assert open_filesystem(tmp_path).list_revisions()[-1] == first
+    fs.verify()
+
+
+def test_records_stay_in_order_after_all_have_been_pruned(tmp_path, monkeypatch):
+    def record(fs, label):
+        with fs.recording(label) as tracked:
+            tracked.write("file", label)
+
+    server = open_filesystem(tmp_path, durable=False)
+    for _ in range(4):
+        record(server, "old")
+    later, monotonic, time_ns = 8 * 86_400, time.monotonic, time.time_ns
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + later)
+    monkeypatch.setattr(time, "time_ns", lambda: time_ns() + later * 10**9)
+    newcomer = open_filesystem(tmp_path, durable=False)
+    newcomer.prune()
+    newcomer = open_filesystem(tmp_path, durable=False)
+    for fs, label in [(newcomer, "1"), (server, "2"), (newcomer, "3")]:
+        record(fs, label)
+    assert [each.label for each in server.list_undo_records()] == ["3", "2", "1"]
+
+
+@pytest.mark.parametrize("meanwhile", ["prune", "recordings"])
+def test_what_others_do_during_a_long_recording_is_no_conflict(meanwhile):
+    fs = open_filesystem("memory://")
+    one, other = (random.Random(seed).randbytes(1_100_000) for seed in range(2))
+    fs.write_many({"one": one, "other": other, ".venv/copy": other})
+    if meanwhile == "prune":
+        fs.commit()
+        fs.delete("other")
+    else:
+        with fs.recording("earlier") as tracked:
+            tracked.delete("other")
+    with fs.recording("long") as tracked:
+        tracked.delete("one")
+        if meanwhile == "prune":
+            fs.commit()
+            fs.prune(keep_last=1)
+        for _ in range(260 if meanwhile == "recordings" else 0):
+            with fs.recording("short") as short:
+                short.write("note", "1")
+        tracked.write(".venv/copy", "new", if_version=fs.stat(".venv/copy").version)
+    fs.undo(tracked.undo_id)
+    assert (fs.read("one"), fs.read(".venv/copy")) == (one, other)

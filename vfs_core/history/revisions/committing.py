@@ -27,7 +27,7 @@ from vfs_core.history.revisions.records import ID_LENGTH, Recorded, Revision
 from vfs_core.history.revisions.snapshot import NOTHING_WRITTEN, Snapshot
 from vfs_core.history.revisions.store import PackWriter, RevisionStore, StoredObjects
 from vfs_core.history.revisions.trees import Editor, content_in, differences, node_at, rows_of
-from vfs_core.operations import links, spelling
+from vfs_core.operations import links, spelling, steady
 from vfs_core.operations.edits import Node
 from vfs_core.operations.files import CONTENTION_SECONDS
 from vfs_core.views.rules import NO_RULES, Rules
@@ -65,7 +65,16 @@ def _tops(tree: Tree, within: Sequence[str]) -> Sequence[str]:
         if entry is not None and tree.excluded.matches(path, entry.kind == "directory"):
             raise UnsupportedError("revisions leave this path out", path=asked)
         located.add(path)
+        if entry is not None and steady.changes_in_place(entry):
+            located.update(log_of_database(tree, path))
     return outermost(located)
+
+
+def log_of_database(tree: Tree, path: str) -> list[str]:
+    """Return the write-ahead log's path if `path` is a SQLite file. Neither is of use alone."""
+    wal = path + "-wal"
+    is_needed = not tree.left_out.matches(wal, False) and steady.is_database(tree.files, path)
+    return [wal] if is_needed else []
 
 
 def outermost(listed: Iterable[str]) -> list[str]:
@@ -175,6 +184,8 @@ class _Pending:
     def require_known(self, log: Log) -> None:
         children, newest = self._objects(log).children, log.newest()
         for top in set(self._tops) - self._live.missed.keys() - {""}:
+            if steady.database_of(top) in self._tops:
+                continue
             is_known = any(node_at(children, e.root, top) for e in (self._live, newest) if e)
             if not is_known and find_unless_behind_link(self._tree.files, top) is None:
                 raise NotFoundError("in neither the live tree nor the newest revision", path=top)

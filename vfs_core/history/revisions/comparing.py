@@ -62,7 +62,9 @@ def trail(
     """
     newer = None
     for older in revisions:
-        if path and older.left_out.matches(path, True):
+        # A rule for directories, such as `.venv/`, does not leave out a file of that name.
+        may_be_unknown = path and older.left_out.matches(path, True)
+        if may_be_unknown and node_at(objects.children, older.root, path) is None:
             continue
         if newer is not None:
             unknown = newer.left_out.plus(hidden)

@@ -65,6 +65,13 @@ class RevisionStore:
                 raise damaged("a segment of the log", "is missing")
             doubted = listed.keys()
 
+    def last_loaded(self) -> Log:
+        """Return a log that may be out of date, but is whole: the cached one need not be."""
+        log: Log | None = self.cache.log
+        if log is None or (log.segments and len(log.segments) <= len(log.segments[0].below)):
+            return self.load()
+        return log
+
     def remember_directories(self, directories: Mapping[bytes, Rows]) -> None:
         cached = self.cache.directories
         if len(cached) + len(directories) > _DIRECTORIES_CACHED:

@@ -8,9 +8,9 @@ Only plain bytes are borrowed, never a pointer to pieces, so a record names ever
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from vfs_core import paths
@@ -61,6 +61,8 @@ class Borrower:
         self._expected = 0
         self._lenders: dict[bytes, Lender] | None = None
         self._revisions: Log | None = None
+        #: Whether a step has been written since `_revisions` was loaded, perhaps long ago.
+        self._is_stale = False
         #: Whether the lenders are only remembered. That is risked only for what can be saved again.
         self._is_guessing = False
         #: What has been borrowed since the last step, with a lender or the file of a log's pack.
@@ -80,8 +82,10 @@ class Borrower:
             # Only a record with over half of its life ahead lends, so that none expires meanwhile.
             usable = (e for e in known if 2 * now < e.header.began + e.header.expires)
             self._lenders = {key: each for each in usable for key in each.keys}
-        if self._revisions is None and is_much:
-            self._revisions = Log()
+        # A large file cannot be saved again, so it borrows only from a log that was just loaded.
+        is_outdated = self._is_stale and size > SMALL_FILE and not self._borrowed
+        if is_outdated or (self._revisions is None and is_much):
+            self._revisions, self._is_stale = Log(), False
             with suppress(CorruptError):
                 loaded = log.revisions.load()
                 # A prune by version 0.1.0 would not know what records have borrowed.
@@ -102,6 +106,7 @@ class Borrower:
 
     def take_borrowed(self) -> dict[bytes, Lender | str]:
         borrowed, self._borrowed = self._borrowed, {}
+        self._is_stale = bool(self._revisions and self._revisions.segments)
         return borrowed
 
     def confirm(self, borrowed: dict[bytes, Lender | str], number: int) -> bool:
@@ -109,15 +114,16 @@ class Borrower:
         lenders = {each[:2]: each for each in borrowed.values() if isinstance(each, Lender)}
         is_there = all(0 < number - each.number <= REACH for each in lenders.values())
         if is_there and lenders:
-            is_there = lenders.keys() <= {
-                (e.path, e.version) for e in _recent_parts(self._log, REACH)
-            }
+            oldest = min(each.number for each in lenders.values())
+            listed = self._log.stored(details=True)
+            since = takewhile(lambda each: records.number_of(each.stem) >= oldest, listed)
+            is_there = lenders.keys() <= {(e.path, e.version) for e in _sealed_parts(since)}
         if is_there and (keys := [key for key, each in borrowed.items() if isinstance(each, str)]):
             now = self._log.revisions.load().for_reuse()
             is_there = now.continues(self._revisions or now) or all(map(now.place_of, keys))
         if not is_there:
             self._lenders, self._revisions, self._is_guessing = {}, Log(), False
-            self._log.cache.lenders_until = -1
+            self._is_stale, self._log.cache.lenders_until = False, -1
         return is_there
 
 
@@ -134,14 +140,15 @@ def worth_offering(entry: Entry, header: Header, roles: Mapping[bytes, bytes]) -
     return [Lender(entry.path, entry.version, header, keys)] if entry.size >= _WORTH_READING else []
 
 
-def _recent_parts(log: UndoLog, count: int) -> Iterator[Entry]:
-    for stored in islice(log.stored(details=True), count):
+def _sealed_parts(listed: Iterable[Stored]) -> Iterator[Entry]:
+    for stored in listed:
         if stored.sealed_id and records.number_of(stored.stem):
             yield from (part for part in stored.parts if not part.name.endswith(END))
 
 
 def _recent_lenders(log: UndoLog) -> list[Lender]:
-    parts = [part for part in _recent_parts(log, _LOOKED_AT) if part.size >= _WORTH_READING]
+    recent = _sealed_parts(islice(log.stored(details=True), _LOOKED_AT))
+    parts = [part for part in recent if part.size >= _WORTH_READING]
     cached, reader = log.cache.lenders, PackReader(log.state)
 
     def read(part: Entry) -> Lender | None:

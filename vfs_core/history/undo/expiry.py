@@ -57,6 +57,8 @@ def expire_when_due(log: UndoLog) -> None:
     # One page of a remote listing may well hold all the records. On disk, each one costs time.
     count = _LISTED_AT_ONCE if log.state.supports("remote") else 1
     newest = list(islice(log.stored(), count))
+    # It goes down if the records have been erased, and other processes then count from there.
+    log.cache.newest_record = records.number_of(newest[0].stem) if newest else 0
     pause = min(log.ttl.total_seconds(), _LOOK_EVERY_SECONDS)
     log.cache.due["undo"] = time.monotonic() + pause
     # A failed clean-up must not fail the change that triggered it.
