@@ -340,6 +340,8 @@ def test_a_move_is_credited_only_with_the_directories_that_go(open_store, kind, 
     if kind == "minio":
         move("h/i", "j/i")
     assert sum(each.kind == "directory" for each in fs.list_contents(recursive=True)) == 64
+    view.delete_directory("d/" * 58, recursive=True), view.create_directory("d/" * 57)
+    view.copy("x", "copy")
 
 
 def test_what_changes_nothing_writes_no_count(tmp_path):

@@ -340,7 +340,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
                 self._note(path, place)
 
         is_exempt = isinstance(options, QuotaExempt)
-        plan = plans.plan_for(self, path) if is_exempt else None
+        plan = plans.plan_for(self, path)
         is_put_back = is_exempt and (plan is None or plan.is_put_back)
         reserve = Account.reserve_regardless if is_put_back else Account.reserve
         place = self._place_of(path, options)
@@ -348,7 +348,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         with self._claim(
             path,
             look_up=look_up,
-            overdraft=plan.overdraft if plan else NOTHING,
+            overdraft=plan.overdraft if plan and is_exempt else NOTHING,
             is_stream=size is None,
             is_estimate=place.is_taken,
         ) as claim:
