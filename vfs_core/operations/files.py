@@ -27,6 +27,7 @@ from vfs_core.views.protocol import Intent, admit
 CHUNK_SIZE = 2**20
 #: The total time that a change may pause between retries while it keeps losing races.
 CONTENTION_SECONDS = 120
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 def open_version(store: Adapter, path: str, if_version: str | None) -> tuple[Entry, BinaryIO]:
@@ -196,11 +197,23 @@ def append(store: Adapter, path: str, data: bytes) -> Entry:
 def update(
     store: Adapter, path: str, change: Callable[[bytes], bytes], default: bytes | None
 ) -> Entry:
+    was_gzip = False
+
     def changed(current: str) -> tuple[Entry, Callable[[], Content]]:
+        nonlocal was_gzip
         entry, old = store.read(current)
+        was_gzip = old.startswith(_GZIP_MAGIC)
         return entry, lambda: change(old)
 
-    return _rewrite(store, path, changed, None if default is None else lambda: change(default))
+    def publish(store: Adapter, path: str, new: Content, options: WriteOptions) -> Entry:
+        if was_gzip and options.extras and isinstance(new, bytes) and new[:2] != _GZIP_MAGIC:
+            # With that header, no browser could read what is no longer compressed.
+            kept = tuple(each for each in options.extras if each[0] != "header:content-encoding")
+            options = options._replace(extras=kept)
+        return write(store, path, new, options)
+
+    first_content = None if default is None else lambda: change(default)
+    return _rewrite(store, path, changed, first_content, publish)
 
 
 def _rewrite(
@@ -208,6 +221,7 @@ def _rewrite(
     path: str,
     read: Callable[[str], tuple[Entry, Content | Callable[[], Content]]],
     first_content: Callable[[], bytes] | None,
+    publish: Callable[[Adapter, str, Content, WriteOptions], Entry] = write,
 ) -> Entry:
     """Replace a file on condition that its version is unchanged, and retry on conflict.
 
@@ -228,7 +242,7 @@ def _rewrite(
         # Outside the `try`, so that an error from the caller's function never causes a retry.
         ready = content() if callable(content) else content
         try:
-            return write(store, path, ready, options)
+            return publish(store, path, ready, options)
         except (ConflictError, AlreadyExistsError):
             continue
     raise ConflictError("others kept changing the file first", path=path)

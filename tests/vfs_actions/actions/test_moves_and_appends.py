@@ -1,5 +1,6 @@
 """A move is a rename and an append adds only its own bytes, with approval too."""
 
+import gzip
 import os
 import random
 import stat
@@ -168,6 +169,29 @@ def test_on_s3_the_server_moves_and_every_change_keeps_the_headers(watched, tool
     for _ in range(4):
         call("undo")
     assert contents(watched.fs) == {"a": text} and headers_of("a") == put
+
+
+def test_text_that_replaces_a_gzipped_object_is_not_served_as_gzip(watched, toolkit):
+    watched.put("a.js", gzip.compress(b"old"), ContentEncoding="gzip", CacheControl="no-cache")
+    call = caller(toolkit, watched.fs)
+    call("write_file", path="a.js", content="new", overwrite=True)
+    head = watched.head("a.js")
+    assert (head.get("ContentEncoding") or None, head["CacheControl"]) == (None, "no-cache")
+    call("undo")
+    assert watched.head("a.js")["ContentEncoding"] == "gzip"
+
+
+def test_on_s3_no_action_puts_a_file_below_a_file_or_over_a_directory(watched, toolkit):
+    watched.other.write_many(before := {"a": b"1", "reports/2026.pdf": b"2"})
+    for name, arguments, code in (
+        ("write_file", {"path": "a/b", "content": ""}, "not_directory"),
+        ("write_file", {"path": "a/b/c", "content": "1", "append": True}, "not_directory"),
+        ("write_stream", {"path": "a/b", "chunk": "1", "final": True}, "not_directory"),
+        ("write_file", {"path": "reports", "content": ""}, "is_directory"),
+        ("copy_file", {"source": "reports", "destination": "a/b"}, "not_directory"),
+    ):
+        assert toolkit.run(name, arguments, ActionContext(watched.fs)).error.code == code
+    assert contents(watched.other) == before
 
 
 def test_an_append_leaves_a_loggers_file_in_place(tmp_path, toolkit):
