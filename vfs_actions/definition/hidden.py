@@ -7,14 +7,20 @@ from vfs_core.patterns import VERSION_CONTROL
 # None ends in "/", since any may be a link.
 _PLACES = (
     *(".ssh", ".aws", ".azure", ".gnupg"),
-    *("**/.config/gcloud", "**/.docker/config.json*", "**/.kube/config*"),
+    *(
+        "**/.config/gcloud",
+        "**/.docker/config.json*",
+        "**/.kube/config*",
+        "**/.streamlit/secrets.toml",
+    ),
 )
 # These end in a wildcard, so they match most backups as they are.
 _FAMILIES = (".env[._-]*", ".envrc.*", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*")
 _FILES = (
     *("*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".htpasswd"),
     *(".git-credentials", ".vault-token", ".s3cfg", "*credentials.json", "*.tfstate"),
-    *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks"),
+    *("_netrc", ".dockercfg", ".dev.vars", "kubeconfig", "client_secret*.json"),
+    *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore"),
 )
 # What editors, merge tools and people add to the name of a copy.
 _BACKUPS = ("~", ".~*~", ".sw?", ".bak*", ".backup", ".old", ".orig", ".save*")

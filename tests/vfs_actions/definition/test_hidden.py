@@ -14,6 +14,7 @@ SECRETS = """
     id_rsa id_ed25519_work certs/server.pem tls.KEY prod.env .env .env.local .env-prod .envrc .npmrc
     .git-credentials .pypirc .pgpass site.p12 gcp-credentials.json terraform.tfstate.backup
     .kube/config app/.docker/config.json .ssh/id_rsa.pub republic.key
+    _netrc .dockercfg .dev.vars kubeconfig client_secret_1.json a.keystore .streamlit/secrets.toml
     .env~ .env.swp #.env# #.env.local# .env.~1~ prod.env.bak .prod.env.swo id_rsa~ .id_rsa.swp
     #id_rsa# server.pem.orig .server.pem.swp .npmrc.swp .npmrc.save.1 .envrc.old
 """.split()  # noqa: SIM905
