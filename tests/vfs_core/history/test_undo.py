@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -273,6 +274,17 @@ def test_a_live_recording_is_never_disturbed(fs):
         with pytest.raises(ConflictError):
             fs.undo(tracked.undo_id)
     assert fs.read("a") == b"1"
+
+
+def test_two_macs_with_one_host_name_are_two_machines(monkeypatch):
+    def machine(boot_id):
+        with monkeypatch.context() as mac:
+            mac.setattr("sys.platform", "darwin")
+            mac.setattr("subprocess.run", lambda *_, **__: SimpleNamespace(stdout=boot_id))
+            return liveness.this_process.__wrapped__().machine
+
+    assert machine("A") == machine("A") != machine("B")
+    assert machine("") == ""
 
 
 def test_a_recording_given_up_for_dead_cannot_finish(monkeypatch):

@@ -196,6 +196,25 @@ def test_with_versioning_minio_keeps_a_write_just_before_a_moves_delete(real, fi
     assert [entry.path for entry in real.fs.list_contents("d")] == ["d/0"]
 
 
+def test_with_versioning_minio_keeps_a_write_just_before_an_undos_delete(real):
+    def overtaken(exchange):
+        real.put("new")
+        relay(exchange)
+
+    def deletes_it(request):
+        return request.operation == "DeleteObjects" or (
+            request.operation == "DeleteObject" and request.key == "root/new"
+        )
+
+    real.raw.put_bucket_versioning(Bucket=real.name, VersioningConfiguration={"Status": "Enabled"})
+    with real.fs.recording("create") as tracked:
+        tracked.write("new", "ours")
+    real.proxy.inject(overtaken, when=deletes_it)
+    with pytest.raises(ConflictError):
+        real.fs.undo(tracked.undo_id)
+    assert real.fs.read("new") == b"raw"
+
+
 def test_a_delete_brings_back_no_old_version_while_versioning_is_suspended(real):
     for status in ("Enabled", "Suspended"):
         real.raw.put_bucket_versioning(Bucket=real.name, VersioningConfiguration={"Status": status})
