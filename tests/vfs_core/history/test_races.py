@@ -8,6 +8,7 @@ import pytest
 
 from vfs_core import NotFoundError, open_filesystem
 from vfs_core.history import rollback
+from vfs_core.history.revisions.store import RevisionStore
 
 ROUNDS = 10
 KEPT = 6
@@ -140,3 +141,25 @@ def test_what_others_do_during_a_long_recording_is_no_conflict(meanwhile):
         tracked.write(".venv/copy", "new", if_version=fs.stat(".venv/copy").version)
     fs.undo(tracked.undo_id)
     assert (fs.read("one"), fs.read(".venv/copy")) == (one, other)
+
+
+def test_bytes_that_one_prune_has_moved_are_saved_from_the_next(monkeypatch):
+    fs, noise = open_filesystem("memory://"), random.Random(0).randbytes
+    wanted = noise(100_000)
+    fs.write_many({"large": noise(1_100_000), "file": wanted, ".venv/copy": wanted})
+    fs.commit()
+    with fs.recording("long") as tracked:
+
+        def delete_first(*arguments, **options):
+            monkeypatch.undo()
+            tracked.delete(".venv/copy")
+            return RevisionStore.start_epoch(*arguments, **options)
+
+        tracked.delete("large")
+        fs.prune()
+        fs.delete("file")
+        fs.commit()
+        monkeypatch.setattr(RevisionStore, "start_epoch", delete_first)
+        fs.prune(keep_last=1)
+    fs.undo(tracked.undo_id)
+    assert fs.read(".venv/copy") == wanted

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, BinaryIO, NoReturn
 
 from vfs_core import paths
@@ -73,6 +73,10 @@ class RevisionAdapter(Adapter):
     def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
         node = node_at(self._objects.children, self._recorded.root, entry.path)
         return Attributes() if node is None else node.attributes
+
+    def addresses(self, path: str) -> Sequence[str]:
+        # Python reuses ids, and a mirror's memo must not take one revision for another.
+        return [paths.join(f"object:{id(self)}:{self.id}", path)]
 
     def stat(self, path: str) -> Entry:
         return self._entry(path, self._node(path))

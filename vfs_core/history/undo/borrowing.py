@@ -82,19 +82,22 @@ class Borrower:
             # Only a record with over half of its life ahead lends, so that none expires meanwhile.
             usable = (e for e in known if 2 * now < e.header.began + e.header.expires)
             self._lenders = {key: each for each in usable for key in each.keys}
-        # A large file cannot be saved again, so it borrows only from a log that was just loaded.
-        is_outdated = self._is_stale and size > SMALL_FILE and not self._borrowed
-        if is_outdated or (self._revisions is None and is_much):
-            self._revisions, self._is_stale = Log(), False
-            with suppress(CorruptError):
-                loaded = log.revisions.load()
-                # A prune by version 0.1.0 would not know what records have borrowed.
-                if loaded.segments and loaded.segments[0].version > 1:
-                    self._revisions = loaded.for_reuse()
+        if self._revisions is None and is_much:
+            self._load_revisions()
+
+    def _load_revisions(self) -> None:
+        self._revisions, self._is_stale = Log(), False
+        with suppress(CorruptError):
+            loaded = self._log.revisions.load()
+            # A prune by version 0.1.0 would not know what records have borrowed.
+            if loaded.segments and loaded.segments[0].version > 1:
+                self._revisions = loaded.for_reuse()
 
     def borrow(self, digest: bytes, below: int) -> str | None:
         """Return a file that has the object, in the log or in a record numbered under `below`."""
         key = digest[:KEY_SIZE]
+        if self._is_stale and self._revisions and self._revisions.place_of(key):
+            self._load_revisions()  # A prune may have dropped the object, or moved it.
         place = self._revisions and self._revisions.place_of(key)
         if place and place.role == BYTES:
             self._borrowed[key] = place.file
@@ -106,7 +109,7 @@ class Borrower:
 
     def take_borrowed(self) -> dict[bytes, Lender | str]:
         borrowed, self._borrowed = self._borrowed, {}
-        self._is_stale = bool(self._revisions and self._revisions.segments)
+        self._is_stale = True
         return borrowed
 
     def confirm(self, borrowed: dict[bytes, Lender | str], number: int) -> bool:
@@ -123,7 +126,7 @@ class Borrower:
             is_there = now.continues(self._revisions or now) or all(map(now.place_of, keys))
         if not is_there:
             self._lenders, self._revisions, self._is_guessing = {}, Log(), False
-            self._is_stale, self._log.cache.lenders_until = False, -1
+            self._log.cache.lenders_until = -1
         return is_there
 
 
