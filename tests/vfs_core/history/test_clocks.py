@@ -80,3 +80,12 @@ def test_records_still_expire_after_a_long_pause_and_a_misdated_one(tmp_path, cl
             recorded(newly_opened(), "new")
     # By the true clock it has not expired, so it would be listed if it were still there.
     assert old not in [record.id for record in newly_opened().list_undo_records()]
+
+
+def test_records_stay_in_order_after_another_process_has_erased_the_history(tmp_path):
+    one, other = (open_filesystem(tmp_path, durable=False) for _ in range(2))
+    for _ in range(5):
+        recorded(one, "old")
+    other.delete_history()
+    ids = [recorded(fs, "new") for fs in (other, one, other)]
+    assert [record.id for record in one.list_undo_records()] == ids[::-1]

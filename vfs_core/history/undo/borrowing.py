@@ -112,8 +112,12 @@ class Borrower:
         self._is_stale = True
         return borrowed
 
-    def confirm(self, borrowed: dict[bytes, Lender | str], number: int) -> bool:
-        """Whether all that record `number` has borrowed is still there. If not, borrow no more."""
+    def confirm(self, borrowed: dict[bytes, Lender | str], number: int) -> set[str] | None:
+        """Check what record `number` has borrowed, and return the log's packs that now hold any.
+
+        If some of it has gone, return `None` and borrow no more.
+        """
+        packs = set()
         lenders = {each[:2]: each for each in borrowed.values() if isinstance(each, Lender)}
         is_there = all(0 < number - each.number <= REACH for each in lenders.values())
         if is_there and lenders:
@@ -123,11 +127,13 @@ class Borrower:
             is_there = lenders.keys() <= {(e.path, e.version) for e in _sealed_parts(since)}
         if is_there and (keys := [key for key, each in borrowed.items() if isinstance(each, str)]):
             now = self._log.revisions.load().for_reuse()
-            is_there = now.continues(self._revisions or now) or all(map(now.place_of, keys))
+            if not now.continues(self._revisions or now):
+                places = list(map(now.place_of, keys))
+                is_there, packs = all(places), {place.file for place in places if place}
         if not is_there:
             self._lenders, self._revisions, self._is_guessing = {}, Log(), False
             self._log.cache.lenders_until = -1
-        return is_there
+        return packs if is_there else None
 
 
 def offer(log: UndoLog, number: int, parts: list[Lender]) -> None:

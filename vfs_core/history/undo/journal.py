@@ -63,7 +63,7 @@ class Journal:
         self.on_failure: list[Callable[[], object]] = []
         #: The parts that have been written, or may have been.
         self.written: list[str] = []
-        self._number = log.cache.newest_record + 1
+        self._number = log.next_number()
         self._has_number = False
         self._max_bytes = max_bytes
         self._saved_bytes = 0
@@ -226,9 +226,13 @@ class Journal:
         to_repeat = self._to_repeat if self._is_repeatable else None
         self._pack, self._to_repeat, self._is_repeatable = PackBuilder(), [], True
         part = self._write_step(edits, first, quota_exempt, pack)
-        if not borrowed or self._borrower.confirm(borrowed, self._number):
-            self._stored |= borrowed.keys()
-            return self._wrote(pack, part)
+        while (files := self._borrower.confirm(borrowed, self._number)) is not None:
+            if files <= self._uses.keys():
+                self._stored |= borrowed.keys()
+                return self._wrote(pack, part)
+            # A prune has moved some, and the next one spares only the packs that a step names.
+            self._uses.update(dict.fromkeys(files))
+            self._write_step([], self._count, quota_exempt, PackBuilder())
         # A lender has gone, and a pointer that has been stored may lead to it.
         self._stored.clear()
         if to_repeat is None:

@@ -10,7 +10,7 @@ from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from vfs_core._support.concurrency import in_parallel
-from vfs_core.adapter import ScanOptions
+from vfs_core.adapter import ScanOptions, find
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, AlreadyExistsError, CorruptError
 from vfs_core.history import storage
@@ -61,6 +61,16 @@ class UndoLog:
         for stem, found in groupby(parts, lambda entry: records.stem_of(entry.name)):
             self.cache.newest_record = max(self.cache.newest_record, records.number_of(stem))
             yield Stored(stem, list(found))
+
+    def next_number(self) -> int:
+        """Return the number that a new record should try first."""
+        newest = self.cache.newest_record
+        # If someone has erased the history, others start again from 1. Asking costs a request.
+        can_ask = newest and not self.state.supports("remote")
+        if can_ask and find(self.state, part_path(records.id_of(newest, ""), FIRST)) is None:
+            self.cache.newest_record = 0
+            next(self.stored(), None)
+        return self.cache.newest_record + 1
 
     def files_of(self, name: str) -> Stored:
         stem = records.stem_of(name)

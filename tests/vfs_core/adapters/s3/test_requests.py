@@ -61,10 +61,17 @@ def filled(real):
 @pytest.mark.parametrize("name", COSTS)
 def test_the_requests_of_an_operation(filled, name):
     operation, expected = COSTS[name]
+    filled.fs.stat("empty")
     with filled.proxy.counting() as requests:
         operation(filled.fs)
     assert requests == expected
     assert not any("expect" in request.headers for request in filled.proxy.requests)
+
+
+def test_a_first_call_that_writes_in_a_directory_asks_once_which_server_it_is(real):
+    with real.proxy.counting() as requests:
+        real.fs.write("a/b", b"1"), real.fs.write("c/d", b"2")
+    assert requests == [HEAD, PUT, PUT]
 
 
 def test_a_commit_after_one_edit_is_the_listing_and_at_most_eight_more(filled):

@@ -235,6 +235,13 @@ def test_a_file_and_a_folder_never_replace_each_other(folders):
     assert fs.read_many(folders.keys()) == {"d/a": b"", "reports": b"file"}
 
 
+def test_not_even_the_first_request_turns_a_file_into_a_folder(folders):
+    folders.put("reports")
+    with pytest.raises(NotDirectoryError):
+        folders.fs.write("reports/deep/2026.pdf", b"")
+    assert folders.keys() == ["reports"]
+
+
 @pytest.mark.parametrize("overwrite", [True, False])
 def test_a_folder_that_another_program_emptied_is_no_obstacle(folders, overwrite):
     folders.put("d/e/f")
