@@ -220,10 +220,12 @@ class _RecordCopy:
             borrower.expect(sum(node.size for node in nodes), number, False)
         while True:
             borrow = partial(borrower.borrow, below=number)
-            target.seal(PartWriter(target.state, copy, PLAIN_WRITE, borrow).fill(objects))
-            if borrower.confirm(borrower.take_borrowed(), number):
+            filled = PartWriter(target.state, copy, PLAIN_WRITE, borrow).fill(objects)
+            target.seal(filled)
+            holders = borrower.confirm(borrower.take_borrowed(), number)
+            if holders is not None and holders <= set(filled.uses):
                 break
-            storage.remove(target.state, [part_path(name, END)])  # A lender has just gone.
+            storage.remove(target.state, [part_path(name, END)])  # A lender has just gone or moved.
         self._ids[record.id] = name
 
     def _take_number(self, original: str) -> str:
