@@ -104,7 +104,8 @@ def test_a_batch_on_s3_is_one_request_a_file(open_proxied):
     with proxy.counting() as made:
         fs.write_many(files)
         assert fs.read_many(files) == files
-    assert made == ["PutObject"] * 20 + ["GetObject"] * 20
+    # The first request of a process finds out which server it is.
+    assert made == ["HeadObject"] + ["PutObject"] * 20 + ["GetObject"] * 20
 
 
 def test_a_signed_url_downloads_and_obeys_the_view(open_store):

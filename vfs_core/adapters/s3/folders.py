@@ -20,8 +20,9 @@ from vfs_core.errors import AccessDeniedError, IsDirectoryError, NotDirectoryErr
 def require_no_file_above(bucket: Bucket, path: str) -> None:
     """Refuse a write below a file, which the server would turn into a folder, and so lose."""
     if bucket.server.is_a_stranger and (parent := paths.parent(path)):
+        # Any reply tells which server this is. Of a batch's threads, only one asks.
         with suppress(AccessDeniedError):
-            bucket.head(parent)  # Any reply tells which server this is.
+            bucket.server.answer("who it is", lambda: bool(bucket.head(parent)))
     if (
         bucket.server.keeps_folders
         and not bucket.is_directory(paths.parent(path))
