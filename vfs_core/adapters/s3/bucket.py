@@ -64,9 +64,7 @@ class Bucket:
         return key
 
     def _keeps_folders(self, path: str) -> bool:
-        if self.server.is_a_stranger:
-            with suppress(AccessDeniedError):  # A refusal names the server too.
-                self.page(path, self.prefix, MaxKeys=1)
+        self.server.identify(lambda: self.page(path, self.prefix, MaxKeys=1))
         return self.server.keeps_folders
 
     def file_key(self, path: str) -> str:

@@ -14,18 +14,16 @@ from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapters.s3.bucket import Bucket, Row
 from vfs_core.adapters.s3.connection import CONCURRENCY
-from vfs_core.errors import AccessDeniedError, IsDirectoryError, NotDirectoryError, VFSError
+from vfs_core.errors import IsDirectoryError, NotDirectoryError, VFSError
 
 
 def require_no_file_above(bucket: Bucket, path: str) -> None:
     """Refuse a write below a file, which the server would turn into a folder, and so lose."""
-    if bucket.server.is_a_stranger and (parent := paths.parent(path)):
-        # Any reply tells which server this is. Of a batch's threads, only one asks.
-        with suppress(AccessDeniedError):
-            bucket.server.answer("who it is", lambda: bool(bucket.head(parent)))
+    if parent := paths.parent(path):
+        bucket.server.identify(lambda: bucket.head(parent))
     if (
         bucket.server.keeps_folders
-        and not bucket.is_directory(paths.parent(path))
+        and not bucket.is_directory(parent)
         and any(in_parallel(bucket.head, paths.ancestors(path), CONCURRENCY))
     ):
         raise NotDirectoryError(path=path)

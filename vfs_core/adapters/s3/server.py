@@ -7,11 +7,13 @@ Who it is comes from the headers of its replies. What it enforces comes from the
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from vfs_core._support.concurrency import new_lock
 from vfs_core.adapters.s3.connection import Connection
+from vfs_core.errors import AccessDeniedError
 
 _Answer = TypeVar("_Answer")
 _VENDORS = ("AmazonS3", "MinIO", "SeaweedFS")
@@ -36,6 +38,12 @@ class Server:
             self._vendor = next(filter(name.startswith, _VENDORS))
         elif not self._vendor and "seaweed-x-amz-etag" in headers:
             self._vendor = "SeaweedFS"
+
+    def identify(self, request: Callable[[], object]) -> None:
+        """Make `request` if no reply has named the vendor yet. Of a batch's threads, one asks."""
+        if self.is_a_stranger:
+            with suppress(AccessDeniedError):  # A refusal names the server too.
+                self.answer("who it is", lambda: bool(request()))
 
     def note_keys_out_of_order(self) -> None:
         self._listed_out_of_order = True
