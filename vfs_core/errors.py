@@ -108,15 +108,24 @@ class ConflictError(VFSError, OSError):
     """Someone else changed a path first.
 
     `reason` and `path` are as for `VFSError`. If `paths` is given, `path` is the first of them.
+
+    Attributes:
+        mergeable: Whether the same `undo`, `undo_all` or `apply` would succeed with `merge=True`.
     """
 
     code = "conflict"
     _default_reason = "changed by someone else"
 
     def __init__(
-        self, reason: str | None = None, *, path: str | None = None, paths: Iterable[str] = ()
+        self,
+        reason: str | None = None,
+        *,
+        path: str | None = None,
+        paths: Iterable[str] = (),
+        mergeable: bool = False,
     ) -> None:
         self._paths = tuple(paths)
+        self.mergeable = mergeable
         super().__init__(reason, path=self._paths[0] if self._paths else path)
 
     @property
@@ -126,7 +135,8 @@ class ConflictError(VFSError, OSError):
 
     def __str__(self) -> str:
         others = len(self._paths) - 1
-        return super().__str__() + (f" and {others} more" if others > 0 else "")
+        hint = ". The changes do not overlap, so merging would succeed" * self.mergeable
+        return super().__str__() + (f" and {others} more" if others > 0 else "") + hint
 
 
 class IncompleteError(VFSError, OSError):

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
-from typing import NamedTuple
 
 from vfs_actions.definition.moves import carried_to, moves_in, summarised
 from vfs_actions.definition.paths import entry_at
@@ -21,21 +17,12 @@ from vfs_actions.text.decoding import (
     with_plain_line_ends,
 )
 from vfs_core import Change, Entry, Filesystem
+from vfs_core._support.differ import MAX_DIFF_BYTES as MAX_DIFF_BYTES
+from vfs_core._support.differ import Difference, differences
+from vfs_core._support.differ import is_too_large as is_too_large
 
-MAX_DIFF_BYTES = 8 * 2**20
-_MAX_DIFF_LINES = 250_000
 _CONTEXT = 3
-# difflib takes up to cubic time, so it is only given this many lines at once, this many times.
-_WINDOW = 80
-_WINDOWS = 400
 _LINE_END_NAMES = {"\n": "LF", "\r\n": "CRLF", "\r": "CR", None: "LF"}
-
-
-class _Difference(NamedTuple):
-    old_start: int
-    old_end: int
-    new_start: int
-    new_end: int
 
 
 def for_reading(changes: Sequence[Change]) -> list[tuple[Change, str | None]]:
@@ -132,10 +119,6 @@ def _summary(kind: str, old_size: int, new_size: int) -> str:
     return f"[{kind}: {old_size:,} -> {new_size:,} bytes]\n"
 
 
-def is_too_large(data: bytes) -> bool:
-    return len(data) > MAX_DIFF_BYTES or data.count(b"\n") > _MAX_DIFF_LINES
-
-
 def _diff_lines(old: bytes | None, new: bytes | None, encoding: str) -> Iterator[str]:
     old, new = old or b"", new or b""
     if any(is_binary(data, encoding, forced=False) for data in (old, new)):
@@ -164,8 +147,8 @@ def _diff_lines(old: bytes | None, new: bytes | None, encoding: str) -> Iterator
 
 def hunks(old_lines: list[str], new_lines: list[str]) -> Iterator[str]:
     """Yield the lines of a unified diff, without its header, for two results of `split_lines`."""
-    hunk: list[_Difference] = []
-    for difference in _differences(old_lines, new_lines):
+    hunk: list[Difference] = []
+    for difference in differences(old_lines, new_lines):
         if hunk and difference.old_start - hunk[-1].old_end > 2 * _CONTEXT:
             yield from _hunk(old_lines, new_lines, hunk)
             hunk = []
@@ -187,14 +170,14 @@ def split_lines(text: str) -> list[str]:
     return lines
 
 
-def _hunk(old: list[str], new: list[str], differences: list[_Difference]) -> Iterator[str]:
-    first, last = differences[0], differences[-1]
+def _hunk(old: list[str], new: list[str], found: list[Difference]) -> Iterator[str]:
+    first, last = found[0], found[-1]
     lead, trail = min(_CONTEXT, first.old_start), min(_CONTEXT, len(old) - last.old_end)
     old_range = _range(first.old_start - lead, last.old_end + trail)
     new_range = _range(first.new_start - lead, last.new_end + trail)
     yield f"@@ -{old_range} +{new_range} @@\n"
     done = first.old_start - lead
-    for old_start, old_end, new_start, new_end in differences:
+    for old_start, old_end, new_start, new_end in found:
         yield from (f" {line}\n" for line in old[done:old_start])
         yield from (f"-{line}\n" for line in old[old_start:old_end])
         yield from (f"+{line}\n" for line in new[new_start:new_end])
@@ -204,56 +187,3 @@ def _hunk(old: list[str], new: list[str], differences: list[_Difference]) -> Ite
 
 def _range(start: int, end: int) -> str:
     return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
-
-
-def _differences(old: list[str], new: list[str]) -> Iterator[_Difference]:
-    old_done = new_done = 0
-    for old_line, new_line in _unchanged_lines(old, new):
-        if old_line > old_done or new_line > new_done:
-            yield _Difference(old_done, old_line, new_done, new_line)
-        old_done, new_done = old_line + 1, new_line + 1
-
-
-def _unchanged_lines(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
-    """Yield the index pairs of unchanged lines in order, and finally `(len(old), len(new))`."""
-    i = j = 0
-    windows = _WINDOWS
-    for old_stop, new_stop in (*_anchors(old, new), (len(old), len(new))):
-        old_end, new_end = old_stop, new_stop
-        while i < old_end and j < new_end and old[old_end - 1] == new[new_end - 1]:
-            old_end, new_end = old_end - 1, new_end - 1
-        while i < old_end and j < new_end:
-            if old[i] == new[j]:
-                yield i, j
-                i, j = i + 1, j + 1
-                continue
-            left, right = old[i : min(i + _WINDOW, old_end)], new[j : min(j + _WINDOW, new_end)]
-            if not windows or set(left).isdisjoint(right):
-                i, j = i + len(left), j + len(right)
-                continue
-            windows -= max(len(left), len(right)) > _WINDOW // 4
-            blocks = SequenceMatcher(None, left, right).get_matching_blocks()[:-1]
-            for a, b, size in blocks:
-                yield from zip(range(i + a, i + a + size), range(j + b, j + b + size), strict=True)
-            i, j = i + blocks[-1].a + blocks[-1].size, j + blocks[-1].b + blocks[-1].size
-        yield from zip(range(old_end, old_stop + 1), range(new_end, new_stop + 1), strict=True)
-        i, j = old_stop + 1, new_stop + 1
-
-
-def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """Return the longest common subsequence of the lines unique in each file (patience diff)."""
-    old_counts, new_counts = Counter(old), Counter(new)
-    place = {line: j for j, line in enumerate(new) if new_counts[line] == 1 == old_counts[line]}
-    pairs = [(i, place[line]) for i, line in enumerate(old) if line in place]
-    tops: list[int] = []
-    piles: list[int] = []
-    for _, j in pairs:
-        pile = bisect_left(tops, j)
-        tops[pile : pile + 1] = [j]
-        piles.append(pile)
-    run, wanted = [], len(tops) - 1
-    for pair, pile in zip(reversed(pairs), reversed(piles), strict=True):
-        if pile == wanted:
-            run.append(pair)
-            wanted -= 1
-    return run[::-1]
