@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from vfs_core._support.lazy import needing, on_first_use
 
 if TYPE_CHECKING:
+    from vfs_actions.actions.rewriting import edit_text
     from vfs_actions.definition.action import Action, action
     from vfs_actions.definition.context import ActionContext
     from vfs_actions.definition.errors import ActionError
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from vfs_actions.definition.running import RunningContext
     from vfs_actions.runtime.call import Call, Pause
     from vfs_actions.runtime.toolkit import Toolkit
+    from vfs_actions.text.edits import EditableText
 else:
     # Imported on first use, so that the command line starts without pydantic.
     _load = on_first_use(
@@ -22,6 +24,7 @@ else:
             "ActionContext": ".definition.context",
             "ActionError": ".definition.errors",
             "Call": ".runtime.call",
+            "EditableText": ".text.edits",
             "Event": ".definition.results",
             "Image": ".definition.models",
             "Input": ".definition.models",
@@ -33,6 +36,7 @@ else:
             "Toolkit": ".runtime.toolkit",
             "VirtualPath": ".definition.models",
             "action": ".definition.action",
+            "edit_text": ".actions.rewriting",
         },
     )
 
@@ -46,6 +50,7 @@ __all__ = [
     "ActionContext",
     "ActionError",
     "Call",
+    "EditableText",
     "Event",
     "Image",
     "Input",
@@ -57,6 +62,7 @@ __all__ = [
     "Toolkit",
     "VirtualPath",
     "action",
+    "edit_text",
 ]
 
 

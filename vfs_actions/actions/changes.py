@@ -12,6 +12,7 @@ from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Output, VirtualPath
 from vfs_actions.definition.paths import entry_at, with_last_slash
 from vfs_actions.definition.running import RunningContext
+from vfs_actions.definition.seen import ALL_LINES, Lines, Seen, as_seen, digest_if_cheap
 from vfs_core import AlreadyExistsError, ConflictError, Filesystem
 
 
@@ -37,6 +38,23 @@ class Changed(Output):
 class Written(Changed):
     size: int
     version: str
+
+
+def last_seen(context: RunningContext, path: str) -> Seen | None:
+    known = context._transaction.known_version(path)
+    return None if known is None else as_seen(known)
+
+
+def note_read(
+    context: RunningContext, path: str, version: str, size: int, lines: Lines = ALL_LINES
+) -> None:
+    """Note that the model has seen `lines` of a file, besides any it saw of the same content."""
+    earlier = last_seen(context, path)
+    digest = earlier.digest if earlier is not None and earlier == version else ""
+    digest = digest or digest_if_cheap(context.fs, path, version, size)
+    if earlier is not None and (earlier == version or (digest and earlier.digest == digest)):
+        lines += earlier.lines
+    context.note_version(path, Seen.of(version, digest, lines))
 
 
 def changed_since_read(path: str) -> ActionError:
@@ -87,7 +105,10 @@ def keeping_current(context: RunningContext, changing: Iterable[str]) -> Iterato
     yield
     for path in current:
         entry = entry_at(context.fs, path)
-        context.note_version(path, entry.version if entry and entry.kind == "file" else None)
+        if entry is not None and entry.kind == "file":
+            note_read(context, path, entry.version, entry.size)
+        else:
+            context.note_version(path, None)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from vfs_actions.definition.action import action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, OnePath, Output, VirtualPath
+from vfs_actions.definition.names import advice
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.hints import explain
@@ -137,7 +138,7 @@ def delete_file(params: OnePath, context: RunningContext) -> Changed:
     try:
         context.fs.delete(params.path)
     except IsDirectoryError:
-        message = f"{quoted(params.path)} is a directory. Use delete_directory."
+        message = f"{quoted(params.path)} is a directory." + advice(" Use {delete_directory}.")
         raise ActionError("is_directory", message, [params.path]) from None
     return Changed(text=f"Deleted {quoted(params.path)}.", path=params.path)
 
@@ -164,7 +165,7 @@ def delete_directory(params: DeleteDirectory, context: RunningContext) -> Change
     except NotDirectoryError:
         if entry_at(context.fs, path) is None:
             raise
-        message = f"{quoted(path)} is not a directory. Use delete_file."
+        message = f"{quoted(path)} is not a directory." + advice(" Use {delete_file}.")
         raise ActionError("not_directory", message, [path]) from None
     except NotEmptyError:
         if params.recursive:

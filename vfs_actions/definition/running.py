@@ -15,6 +15,7 @@ from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.definition.errors import ActionError, listed, logger, quoted
 from vfs_actions.definition.ledger import Landed
 from vfs_actions.definition.policy import Policy, Views
+from vfs_actions.definition.seen import as_seen
 from vfs_core import AccessDeniedError, Draft, Filesystem, Recording
 from vfs_core.paths import is_within
 
@@ -86,8 +87,12 @@ class RunningContext(ActionContext):
         self._transaction.versions[path] = version
 
     def known_version(self, path: str) -> str | None:
-        """Return the version of `path` that the model last saw, if any."""
-        return self._transaction.known_version(path)
+        """Return the version of `path` that the model last saw, if any.
+
+        If the file has a new version but the same bytes, as after a `touch`, return the new one.
+        """
+        known = self._transaction.known_version(path)
+        return None if known is None else as_seen(known).current_version(self.fs, path)
 
     def known_paths(self, directory: str) -> list[str]:
         """Return the files at or below `directory` of which the model has seen a version."""

@@ -20,6 +20,25 @@ _PROBLEMS_SHOWN = 4
 _CONSTRAINTS = ("pattern", "enum", "const")
 _NULL_AS_TEXT = re.compile(r"\s*(null|None)?\s*")
 
+#: What other file tools call each argument. Models that were trained on those send these names.
+_SPELLINGS = {
+    "path": ("file_path", "filepath", "filePath", "file", "filename", "directory", "dir_path"),
+    "content": ("file_text", "contents", "text"),
+    "old_text": ("old_string", "old_str", "oldText", "oldString"),
+    "new_text": ("new_string", "new_str", "newText", "newString", "insert_text"),
+    "replace_all": ("replaceAll",),
+    "start_line": ("offset",),
+    "max_lines": ("limit",),
+    "source": ("src", "old_path", "source_path"),
+    "destination": ("dst", "dest", "new_path", "destination_path"),
+    "pattern": ("query",),
+    "glob": ("include",),
+    "ignore_case": ("-i", "case_insensitive"),
+    "context_lines": ("-C", "context"),
+    "patch": ("input", "diff"),
+}
+_USUAL_NAMES = {other: name for name, others in _SPELLINGS.items() for other in others}
+
 
 def parse(action: Action, arguments: object, paths: PathArguments) -> tuple[BaseModel, str | None]:
     """Validate `arguments`. Return the input model, and the cursor if `replies.budget` made it.
@@ -40,7 +59,7 @@ def parse(action: Action, arguments: object, paths: PathArguments) -> tuple[Base
 def _as_dict(action: Action, arguments: object) -> dict[str, Any]:
     if isinstance(arguments, BaseModel):
         arguments = arguments.model_dump(by_alias=True, exclude_unset=True)
-    coerced = _coerce(action.input_schema, arguments)
+    coerced = _coerce(action.input_schema, arguments, not action.is_from_host)
     if coerced is None:
         return {}
     if type(coerced) is not dict:
@@ -50,14 +69,14 @@ def _as_dict(action: Action, arguments: object) -> dict[str, Any]:
     return coerced
 
 
-def _coerce(schema: Schema, value: Any) -> Any:
+def _coerce(schema: Schema, value: Any, respell: bool) -> Any:
     """Copy `value`, dropping optional `null`s and decoding values that were sent as strings."""
     kind = schema.get("type")
     if kind == "string":
         return value
     if kind is None:
         shapes = [b for b in schema.get("anyOf", ()) if b.get("type") != "null"]
-        return _coerce(shapes[0], value) if len(shapes) == 1 else value
+        return _coerce(shapes[0], value, respell) if len(shapes) == 1 else value
     if isinstance(value, str):
         if _NULL_AS_TEXT.fullmatch(value):
             return None
@@ -69,17 +88,34 @@ def _coerce(schema: Schema, value: Any) -> Any:
                 return value
     if kind == "array" and value is not None:
         items = value if isinstance(value, list | tuple) else [value]
-        return [_coerce(schema.get("items", {}), item) for item in items]
+        return [_coerce(schema.get("items", {}), item, respell) for item in items]
     if "properties" not in schema or not (type(value) is dict or isinstance(value, Mapping)):
         return value
     fields, required = schema["properties"], schema.get("required", ())
+    if respell and not value.keys() <= fields.keys():
+        value = _respelled(fields, value)
     kept = {}
     for name, item in value.items():
         if name in fields:
-            item = _coerce(fields[name], item)
+            item = _coerce(fields[name], item, respell)
         if item is not None or name in required:
             kept[name] = item
     return kept
+
+
+def _respelled(fields: Schema, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Give arguments the names in `fields`. One that is given twice stays, and is reported."""
+    spelled = dict(given)
+    for name in given:
+        usual = _USUAL_NAMES.get(name)
+        if name not in fields and usual in fields and spelled.get(usual) is None:
+            spelled[usual] = spelled.pop(name)
+    # Most tools take a single edit, with its arguments beside the path.
+    if "edits" in fields and spelled.get("edits") is None:
+        inner = fields["edits"]["items"]["properties"]
+        if names := [name for name in spelled if _USUAL_NAMES.get(name, name) in inner]:
+            spelled["edits"] = [{name: spelled.pop(name) for name in names}]
+    return spelled
 
 
 def _normalize_str_paths(schema: Schema, value: Any, paths: PathArguments, name: str) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from vfs_actions.definition.names import advice
 from vfs_actions.text.decoding import (
     UTF8,
     Encoding,
@@ -16,7 +17,9 @@ from vfs_actions.text.decoding import (
 )
 from vfs_core.errors import VFSError
 
-_CONVERT = "To convert the file, overwrite it with write_file and an encoding."
+
+def _how_to_convert() -> str:
+    return advice(" To convert the file, overwrite it with {write_file} and an encoding.")
 
 
 class TextError(VFSError, ValueError):
@@ -57,7 +60,8 @@ def addition(old: bytes, content: str, given: str = "") -> Encoded:
         return Encoded(encode(content, encoding), encoding)
     encoding = encoding_to_add_in(old, given)
     if encoding.is_wide and len(old) % len("\n".encode(encoding.name)):
-        raise TextError(f"This file ends inside a character of {encoding.name}. {_CONVERT}")
+        message = f"This file ends inside a character of {encoding.name}."
+        raise TextError(message + _how_to_convert())
     return Encoded(encode(_with_line_ends_of(old, encoding, content), encoding), encoding)
 
 
@@ -71,7 +75,8 @@ def encoding_to_add_in(old: bytes, given: str) -> Encoding:
     if chosen is None:
         return found
     if found.bom and not found.name.startswith(given.removesuffix("-sig")):
-        raise TextError(f"This file's byte order mark says {found.name}, not {given}. {_CONVERT}")
+        message = f"This file's byte order mark says {found.name}, not {given}."
+        raise TextError(message + _how_to_convert())
     if chosen.name == found.name:
         return chosen
     is_ascii = old.isascii() and 0 not in old
@@ -107,7 +112,7 @@ def encode(text: str, encoding: Encoding) -> bytes:
         raise TextError(
             f"The file's encoding ({encoding}) cannot hold {character!r} (U+{ord(character):04X})."
             f" Use another character{', or pass the right encoding' * encoding.is_guess}."
-            f" {_CONVERT}"
+            + _how_to_convert()
         ) from None
     for rival in encoding.rivals:
         if text.encode(rival, "replace") == data:
@@ -115,10 +120,10 @@ def encode(text: str, encoding: Encoding) -> bytes:
         if encoding.is_guess:
             raise TextError(
                 f"This file may be {encoding.name} or {rival}, which store the new text"
-                " differently. Pass the encoding in which read_file shows it correctly."
+                " differently. Pass the encoding in which it reads correctly."
             )
         raise TextError(
             f"This file is in {rival} by its bytes, so adding {encoding.name} would mix two"
-            f" encodings. {_CONVERT}"
+            f" encodings.{_how_to_convert()}"
         )
     return data

@@ -8,7 +8,7 @@ import pytest
 
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Toolkit
-from vfs_actions.actions import edit, upload
+from vfs_actions.actions import rewriting, upload
 from vfs_core import Filesystem, open_filesystem
 
 
@@ -42,7 +42,7 @@ def test_changes_keep_encoding_and_line_ends(fs, run, encoding):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_a_file_too_large_to_edit_can_still_be_overwritten(run, fs, monkeypatch, encoding):
-    monkeypatch.setattr(edit, "MAX_EDITED_BYTES", 100)
+    monkeypatch.setattr(rewriting, "MAX_EDITED_BYTES", 100)
     monkeypatch.setattr(edit, "_SAMPLE_BYTES", 64)
     fs.write("a.txt", ("le café est prêt\r\n" * 20).encode(encoding))
     assert run("edit_file", path="a.txt", edits=replace("a", "b")).error.code == "limit"

@@ -12,7 +12,7 @@ from tests.stores.folding import FoldingAdapter
 from tests.stores.proxy import Proxy
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, Toolkit, action
-from vfs_actions.actions import edit
+from vfs_actions.actions import rewriting
 from vfs_core import Filesystem, MemoryAdapter, open_filesystem
 from vfs_core.adapters.s3.server_copy import SMALL_COPY
 
@@ -204,7 +204,7 @@ def test_an_append_leaves_a_loggers_file_in_place(tmp_path, toolkit):
 
 
 def test_a_file_too_large_to_edit_or_save_takes_an_append(tmp_path, toolkit, monkeypatch):
-    monkeypatch.setattr(edit, "MAX_EDITED_BYTES", 100)
+    monkeypatch.setattr(rewriting, "MAX_EDITED_BYTES", 100)
     fs = open_filesystem(tmp_path, durable=False)
     fs.write("log", old := "é\r\n".encode("utf-16") + "a\r\n".encode("utf-16le") * 500_000)
     call = caller(toolkit, fs)

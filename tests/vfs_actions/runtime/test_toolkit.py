@@ -134,9 +134,9 @@ def test_a_text_field_is_never_decoded(fs, context, content):
 
 
 def test_bad_arguments_get_the_right_call_back(run):
-    assert run("edit_file", file_path="a", edits=[]).text == (
-        "There is no argument 'file_path'; use 'path'."
-        " Usage: edit_file(path, edits: [{old_text, new_text, replace_all?}], encoding?)"
+    assert run("edit_file", pth="a", edits=[]).text == (
+        "There is no argument 'pth'; use 'path'. Usage: edit_file(path,"
+        " edits?: [{old_text?, new_text, replace_all?, insert_line?}], line_ends?, encoding?)"
     )
     assert (
         "'edits[0].new_text' is required"

@@ -13,7 +13,7 @@ from tests.vfs_actions.paging import joined, matches, pages
 from vfs_actions import ActionContext, Toolkit
 from vfs_actions.text.decoding import UTF8, decode
 from vfs_actions.text.diffs import unified_diff
-from vfs_actions.text.edits import AmbiguousMatchError, Edit, NoMatchError, apply_edits
+from vfs_actions.text.edits import AmbiguousMatchError, Edit, EditableText, NoMatchError
 from vfs_actions.text.encoding import TextError, addition, encode_like
 from vfs_core import LimitError, open_filesystem
 
@@ -26,6 +26,12 @@ SAVED_AS = {
 }
 FRENCH = "Le café où j’ai déjeuné à Noël coûte 5 €, et c’est très bon."
 PHRASES = [FRENCH, "Die Größe der Tür für Müller", "    return total", "", "\tx = [1]", "$1 \\1"]
+
+
+def apply_edits(data, edits):
+    text = EditableText(data)
+    text._apply(edits)
+    return text.to_bytes()
 
 
 def saved(text, form):
@@ -109,7 +115,7 @@ def test_valid_utf8_is_never_misread(text, caplog):
 def test_windows_code_pages(encoding, text):
     data = text.encode(encoding)
     assert decode(data).text == text
-    assert apply_edits(data, [Edit("\n", "!\n", True)]).data == data.replace(b"\n", b"!\n")
+    assert apply_edits(data, [Edit("\n", "!\n", True)]) == data.replace(b"\n", b"!\n")
 
 
 @pytest.mark.parametrize(
@@ -126,7 +132,7 @@ def test_windows_code_pages(encoding, text):
     ],
 )
 def test_an_edit_keeps_line_ends(before, edit, after):
-    assert apply_edits(before, [edit]).data == after
+    assert apply_edits(before, [edit]) == after
 
 
 @given(
@@ -138,11 +144,13 @@ def test_an_edit_of_any_bytes_changes_only_its_own_or_is_refused(head, tail):
         edited = apply_edits(head + b" ZZZ " + tail, [Edit("ZZZ", "YY")])
     except TextError:
         return
-    assert edited.data == head + b" YY " + tail
+    assert edited == head + b" YY " + tail
 
 
 def test_edits_build_on_each_other_and_the_one_that_fails_is_named():
-    assert apply_edits(b"a\nb\n", [Edit("b", "c"), Edit("c", "d")])[:3] == (b"a\nd\n", 2, [2, 2])
+    text = EditableText(b"a\nb\n")
+    count = text._apply([Edit("b", "c"), Edit("c", "d")])
+    assert (text.to_bytes(), count, text.lines_changed) == (b"a\nd\n", 2, [2, 2])
     with pytest.raises(NoMatchError, match="Edit 2 of 2"):
         apply_edits(b"a\nb\n", [Edit("b", "c"), Edit("b", "d")])
 
@@ -204,7 +212,7 @@ def test_replacing_everywhere_needs_only_a_few_copies_of_the_file():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert edited.replacements == 999_999
+    assert (edited.count(b"b"), edited.count(b"c")) == (1, 499_999)
     assert peak < 4 * len(data)
 
 
@@ -216,7 +224,7 @@ def test_replacing_everywhere_leaves_other_line_ends_alone(parts, old, new):
     # `|` is in no match, so whatever the line ends beside it were, they must stay.
     original = "\r\n|\n|" + "".join(parts) + old + "|\n|\r\n"
     assume(old != "\n")
-    edited = apply_edits(original.encode(), [Edit(old, new, True)]).data.decode()
+    edited = apply_edits(original.encode(), [Edit(old, new, True)]).decode()
     assert edited.replace("\r\n", "\n") == original.replace("\r\n", "\n").replace(old, new)
     assert edited.startswith("\r\n|\n|") and edited.endswith("|\n|\r\n")
 
