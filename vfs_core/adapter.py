@@ -29,6 +29,7 @@ from vfs_core.errors import (
     UnsupportedError,
     VFSError,
 )
+from vfs_core.metadata import replaced
 
 #: How many links one path may lead through, as on Linux.
 MAX_LINKS = 40
@@ -43,6 +44,7 @@ Capability: TypeAlias = Literal[
     "modes",  # entries have a `mode`, which an overwrite keeps and which decides visibility
     "links",
     "attributes",  # a write applies `extras` and `modified_ns`, or else narrows access
+    "metadata",  # a write applies `WriteOptions.metadata`, and entries have it in `extras`
     "remote",  # a call costs a round trip
     "implicit_directories",  # a directory that was never created disappears with its last file
 ]
@@ -63,6 +65,8 @@ class WriteOptions(NamedTuple):
         extras: Give the file exactly these `Attributes.extras`, not those of a file that it
             replaces. A store ignores names that it does not know. If it cannot apply an owner, a
             group or an ACL, it narrows the mode, so that nobody gains access.
+        metadata: The extras for the file's metadata and headers, if `extras` is not given. Like
+            its content type, those of a file that it replaces are never kept.
     """
 
     overwrite: bool = True
@@ -74,6 +78,7 @@ class WriteOptions(NamedTuple):
     durable: bool = False
     modified_ns: int | None = None
     extras: Extras | None = None
+    metadata: Extras = ()
 
     @property
     def is_conditional(self) -> bool:
@@ -83,6 +88,10 @@ class WriteOptions(NamedTuple):
     def giving(self, attributes: Attributes) -> WriteOptions:
         """Return these options, for a file that is to have `attributes`."""
         return self._replace(**attributes._asdict())
+
+    def extras_over(self, old: Extras | None) -> Extras:
+        """Return the new file's extras, on a store where an overwrite keeps the `old` ones."""
+        return replaced(old, self.metadata) if self.extras is None else self.extras
 
 
 PLAIN_WRITE = WriteOptions()
@@ -424,7 +433,9 @@ class Adapter(ABC):
             # If the visibility cannot be read, assume private, which exposes nothing.
             with suppress(UnsupportedError, AccessDeniedError):
                 is_public = self.get_visibility(entry.path) == "public"
-        return Attributes(entry.mode, None, entry._content_type, "public" if is_public else None)
+        visibility: Visibility | None = "public" if is_public else None
+        extras = entry.extras if self.supports("metadata", entry.path) else None
+        return Attributes(entry.mode, None, entry._content_type, visibility, extras)
 
     def set_attributes(self, path: str, attributes: Attributes) -> None:
         """Give the directory or link `path` the mode and extras in `attributes`, as a write would.

@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
+from vfs_core.metadata import Extras as Extras
+from vfs_core.metadata import headers_in, metadata_in
+
 if TYPE_CHECKING:
     from mimetypes import MimeTypes
 
 Kind: TypeAlias = Literal["file", "directory", "symlink", "other"]
 Visibility: TypeAlias = Literal["public", "private"]
-#: The attributes that only some stores have, as pairs of name and value, sorted by name.
-Extras: TypeAlias = tuple[tuple[str, str], ...]
 
 #: The extras that decide who can read an entry. On disk they are the numeric owner and group, and
 #: the POSIX ACLs in hex. `own:grants` is an S3 ACL that `visibility` alone does not describe.
@@ -30,7 +31,7 @@ class Attributes(NamedTuple):
             set it again.
         content_type: The media type that is stored, not one guessed from the name.
         visibility: `"public"` for a public file on a store without modes. Otherwise `None`.
-        extras: All the rest, such as the owner, an ACL or S3 headers. `None` if not known.
+        extras: All the rest, such as the owner, an ACL, metadata or headers. `None` if not known.
     """
 
     mode: int | None = None
@@ -44,11 +45,20 @@ class Entry:
     """An immutable description of one file, directory or link, at one moment.
 
     Two entries are equal if their `path`, `kind`, `size` and `version` are. An adapter also passes
-    the `mtime`, `mode` and `content_type` that it knows, or subclasses this to compute `mtime` and
-    `version` on demand.
+    the `mtime`, `mode` and `content_type` that it knows, and the `extras` that hold the metadata
+    and headers. Or it subclasses this to compute `mtime`, `version` and `extras` on demand.
     """
 
-    __slots__ = ("_content_type", "_kind", "_mode", "_mtime", "_path", "_size", "_version")
+    __slots__ = (
+        "_content_type",
+        "_extras",
+        "_kind",
+        "_mode",
+        "_mtime",
+        "_path",
+        "_size",
+        "_version",
+    )
 
     def __init__(
         self,
@@ -59,6 +69,7 @@ class Entry:
         version: str = "",
         mode: int | None = None,
         content_type: str | None = None,
+        extras: Extras = (),
     ) -> None:
         self._path = path
         self._kind = kind
@@ -67,6 +78,7 @@ class Entry:
         self._version = version
         self._mode = mode
         self._content_type = content_type
+        self._extras = extras
 
     @property
     def path(self) -> str:
@@ -124,12 +136,31 @@ class Entry:
     def content_type(self) -> str | None:
         """A file's media type, or `None` for any other kind.
 
-        It is the stored type, if any, or else a guess from the name. An entry from an S3 listing
-        makes a request for it on first use.
+        It is the stored type, if any, or else a guess from the name. An entry from a folder or an
+        S3 listing looks it up on first use.
         """
         if self._kind != "file":
             return None
         return self._content_type or guess_content_type(self._path)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The `metadata` that the file was written with.
+
+        An entry from a folder or an S3 listing looks it up on first use, and raises
+        `ConflictError` if the file has since been replaced, moved or deleted.
+        """
+        return metadata_in(self.extras)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """As `metadata`, for its `headers`. Their names can be looked up in any letter case."""
+        return headers_in(self.extras)
+
+    @property
+    def extras(self) -> Extras:
+        """For adapters: `Attributes.extras`, or at least those behind `metadata` and `headers`."""
+        return self._extras
 
     @property
     def sort_key(self) -> str:
@@ -139,7 +170,14 @@ class Entry:
     def at(self, path: str) -> Entry:
         """Return a copy of this entry with another `path`, as a view or a link shows it."""
         return Entry(
-            path, self._kind, self._size, self._mtime, self._version, self._mode, self._content_type
+            path,
+            self._kind,
+            self._size,
+            self._mtime,
+            self._version,
+            self._mode,
+            self._content_type,
+            self._extras,
         )
 
     def is_settled(self, read_started: float) -> bool:

@@ -242,8 +242,8 @@ class Filesystem:
         """Whether this filesystem has the feature `name`. An unknown name is a `ConfigError`.
 
         The features are `"write"`, `"conditional_write"`, `"visibility"`, `"revisions"`,
-        `"signed_url"`, `"modes"`, `"links"`, `"attributes"`, `"implicit_directories"` and
-        `"remote"`.
+        `"signed_url"`, `"modes"`, `"links"`, `"attributes"`, `"metadata"`,
+        `"implicit_directories"` and `"remote"`.
         """
         return self._stack.supports(name)
 
@@ -258,6 +258,8 @@ class Filesystem:
         if_version: str | None = None,
         visibility: Visibility | None = None,
         content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Entry:
         """Create or replace the file `path` atomically, and return its new entry.
 
@@ -267,21 +269,29 @@ class Filesystem:
             if_version: Write only over this `Entry.version`, or else raise `ConflictError`.
             visibility: `"public"` or `"private"`. Without it, a replaced file keeps its mode, but
                 on S3 becomes private.
-            content_type: The media type to store. A folder stores none.
+            content_type: The media type to store, if the store can.
+            metadata: Names and values of any text, for `Entry.metadata`.
+            headers: HTTP headers to serve it with, such as `Cache-Control`, for `Entry.headers`.
+                A replaced file's content type, metadata and headers are never kept.
 
         Raises:
             IsDirectoryError: `path` is a directory.
-            UnsupportedError: The store cannot honour `overwrite`, `if_version` or `visibility`.
+            UnsupportedError: The store cannot honour an option other than `content_type`.
 
         Example:
             >>> entry = fs.write("notes/today.md", "draft")
             >>> fs.write("notes/today.md", "final text", if_version=entry.version).size
             10
         """
-        if overwrite is True and if_version is visibility is content_type is None:
+        if (
+            overwrite is True
+            and if_version is visibility is content_type is metadata is headers is None
+        ):
             options = PLAIN_WRITE
         else:
-            options = files.write_options(overwrite, if_version, visibility, content_type)
+            options = files.write_options(
+                overwrite, if_version, visibility, content_type, metadata, headers
+            )
         content = data if type(data) is bytes else arguments.as_bytes(data)
         return files.write(self._stack.files, normalize(path), content, options)
 
@@ -295,25 +305,39 @@ class Filesystem:
         if_version: str | None = None,
         visibility: Visibility | None = None,
         content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Entry:
         """As `write`, but take the content from `chunks`, an iterable or a binary file.
 
         More than `max_bytes` is a `LimitError`. Then, or if `chunks` raises, nothing is written.
         """
         name = normalize(path)
-        options = files.write_options(overwrite, if_version, visibility, content_type)
+        options = files.write_options(
+            overwrite, if_version, visibility, content_type, metadata, headers
+        )
         content = files.bounded(
             arguments.as_chunks(chunks), arguments.optional_count("max_bytes", max_bytes), name
         )
         return files.write(self._stack.files, name, content, options)
 
-    def write_many(self, mapping: Mapping[str, Data]) -> list[Entry]:
+    def write_many(
+        self,
+        mapping: Mapping[str, Data],
+        *,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> list[Entry]:
         """Write each file in `mapping`, from path to data, and return their entries in order.
 
         They are written concurrently where that is faster. Each write is atomic and the batch is
-        not, but a batch that a view or a quota would refuse writes nothing.
+        not, but a batch that a view or a quota would refuse writes nothing. Every file gets the
+        same `metadata` and `headers`.
         """
-        return files.write_many(self._stack.files, files.writes_of(mapping))
+        options = PLAIN_WRITE
+        if metadata is not None or headers is not None:
+            options = files.write_options(True, None, None, None, metadata, headers)
+        return files.write_many(self._stack.files, files.writes_of(mapping, options))
 
     @overload
     def open(
@@ -341,6 +365,8 @@ class Filesystem:
         if_version: str | None = None,
         visibility: Visibility | None = None,
         content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> BinaryWriter: ...
 
     @overload
@@ -355,6 +381,8 @@ class Filesystem:
         if_version: str | None = None,
         visibility: Visibility | None = None,
         content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> TextWriter: ...
 
     def open(
@@ -368,6 +396,8 @@ class Filesystem:
         if_version: str | None = None,
         visibility: Visibility | None = None,
         content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> BinaryReader | TextReader | BinaryWriter | TextWriter:
         """Open the file `path` as a seekable `io` object.
 
@@ -379,32 +409,50 @@ class Filesystem:
             mode: `"r"`, `"w"`, or `"x"` to refuse an existing file; with `"b"` for binary.
             encoding, errors, newline: As for the built-in `open`, but the default is UTF-8.
             if_version: Read or replace only this version, or else raise `ConflictError`.
-            visibility, content_type: As for `write`.
+            visibility, content_type, metadata, headers: As for `write`.
 
         Example:
             >>> with fs.open("report.csv", "w") as file:
             ...     print("id,total", file=file)
         """
         purpose, text = handles.parse_mode(mode, encoding, errors, newline)
-        options = files.write_options(purpose != "x", if_version, visibility, content_type)
+        options = files.write_options(
+            purpose != "x", if_version, visibility, content_type, metadata, headers
+        )
         if purpose == "r":
             return handles.open_reader(self._stack.files, normalize(path), text, if_version)
         return handles.open_writer(self._stack.files, normalize(path), text, options)
 
-    def append(self, path: PathLike, data: Data) -> Entry:
+    def append(
+        self,
+        path: PathLike,
+        data: Data,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Entry:
         """Add `data` to the end of the file `path`, creating it if need be, and return its entry.
 
         Concurrent appends lose nothing. On disk the file grows in place. On S3 it is rewritten, so
         the cost grows with its size. A store without conditional writes raises `UnsupportedError`.
+        The file keeps its `metadata` and `headers`, unless they are given, which rewrites it.
         """
-        return files.append(self._stack.files, normalize(path), arguments.as_bytes(data))
+        publish = files.describing(metadata, headers)
+        return files.append(self._stack.files, normalize(path), arguments.as_bytes(data), publish)
 
     def update(
-        self, path: PathLike, fn: Callable[[bytes], Data], *, default: Data | None = None
+        self,
+        path: PathLike,
+        fn: Callable[[bytes], Data],
+        *,
+        default: Data | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Entry:
         """Replace the bytes of the file `path` with `fn(old_bytes)`, and return its entry.
 
         If someone else changes the file meanwhile, this retries, so `fn` may run more than once.
+        The file keeps its `metadata` and `headers`, unless they are given.
 
         Raises:
             NotFoundError: The file is missing, and no `default` gives the bytes to start from.
@@ -422,6 +470,7 @@ class Filesystem:
             normalize(path),
             lambda old: arguments.as_bytes(fn(old)),
             None if default is None else arguments.as_bytes(default),
+            files.describing(metadata, headers),
         )
 
     def delete(

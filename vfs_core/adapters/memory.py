@@ -43,7 +43,7 @@ class MemoryAdapter(Adapter):
     """
 
     capabilities = frozenset(
-        {"write", "conditional_write", "visibility", "modes", "links", "attributes"}
+        {"write", "conditional_write", "visibility", "modes", "links", "attributes", "metadata"}
     )
 
     def __init__(self) -> None:
@@ -54,8 +54,7 @@ class MemoryAdapter(Adapter):
         self._nodes: dict[str, tuple[Entry, bytes]] = {"": (self._new_entry("", "directory"), b"")}
         #: Each directory's entries, by sort key.
         self._children: dict[str, dict[str, Entry]] = {"": {}}
-        #: Only for the paths that were given them: extras, and an exact time.
-        self._extras: dict[str, Extras] = {}
+        #: Only for the files that were given an exact time.
         self._times: dict[str, int] = {}
 
     def stat(self, path: str) -> Entry:
@@ -105,14 +104,16 @@ class MemoryAdapter(Adapter):
                 mode = mode_with(mode, options.visibility)
             version = next(self._versions)
             mtime = time.time() if options.modified_ns is None else options.modified_ns / 1e9
-            entry = Entry(path, "file", len(content), mtime, version, mode, options.content_type)
+            extras = found._extras if found else ()
+            if extras or options is not PLAIN_WRITE:
+                extras = options.extras_over(extras)
+            size, content_type = len(content), options.content_type
+            entry = Entry(path, "file", size, mtime, version, mode, content_type, extras)
             self._put(entry, content, options.parent_mode)
             if options.modified_ns is not None:
                 self._times[path] = options.modified_ns
             elif self._times:
                 self._times.pop(path, None)
-            if options.extras is not None:
-                self._extras[path] = options.extras
         return entry
 
     def append(self, path: str, data: bytes) -> Entry | None:
@@ -133,7 +134,7 @@ class MemoryAdapter(Adapter):
 
     def _refill(self, file: Entry, data: bytes) -> Entry:
         # Not through `self.write`: a subclass that watches writes would count this change twice.
-        options = WriteOptions(content_type=file._content_type)
+        options = WriteOptions(content_type=file._content_type, extras=file.extras)
         return MemoryAdapter.write(self, file.path, data, options)
 
     def copy_from(
@@ -145,8 +146,7 @@ class MemoryAdapter(Adapter):
         content_type = options.content_type or entry.content_type
         extras = options.extras
         if extras is None:
-            kept = origin.adapter._extras.get(origin.path, ())
-            extras = tuple(extra for extra in kept if extra[0] != "own:grants")
+            extras = tuple(extra for extra in entry.extras if extra[0] != "own:grants")
         return self.write(path, data, options._replace(content_type=content_type, extras=extras))
 
     def delete(self, path: str, if_version: str | None = None) -> None:
@@ -192,10 +192,7 @@ class MemoryAdapter(Adapter):
             for each in moving:
                 moved = paths.rebase(each.path, source, path)
                 self._put(each.at(moved), self._nodes[each.path][1])
-                self._extras.pop(moved, None)
                 self._times.pop(moved, None)
-                if each.path in self._extras:
-                    self._extras[moved] = self._extras[each.path]
                 if each.path in self._times:
                     self._times[moved] = self._times[each.path]
             for each in reversed(moving):
@@ -214,7 +211,7 @@ class MemoryAdapter(Adapter):
             now = self._nodes.get(entry.path, (None,))[0]
             if now is None or now.kind != entry.kind:
                 raise NotFoundError(path=entry.path)
-            extras = self._extras.get(now.path, ())
+            extras = now.extras
             if now.kind != "file":
                 return Attributes(now.mode if now.kind == "directory" else None, extras=extras)
             modified_ns = self._times.get(now.path, round((now.mtime or 0) * 1e9))
@@ -222,18 +219,14 @@ class MemoryAdapter(Adapter):
 
     def set_attributes(self, path: str, attributes: Attributes) -> None:
         with self._lock:
-            self._restamp(path, attributes.mode)
-            if attributes.extras is not None:
-                self._extras[path] = attributes.extras
+            self._restamp(path, attributes.mode, attributes.extras)
 
-    def _restamp(self, path: str, mode: int | None) -> None:
-        """Give `path` a new version, and `mode` unless that is `None` or `path` is a link."""
+    def _restamp(self, path: str, mode: int | None, extras: Extras | None = None) -> None:
+        """Give `path` a new version, and each argument that is not `None`. A link has no mode."""
         old, data = self._node(path)
         mode = old.mode if mode is None or old.kind == "symlink" else mode
-        version = next(self._versions)
-        self._put(
-            Entry(path, old.kind, old.size, old.mtime, version, mode, old._content_type), data
-        )
+        kept = mode, old._content_type, old.extras if extras is None else extras
+        self._put(Entry(path, old.kind, old.size, old.mtime, next(self._versions), *kept), data)
 
     def read_link(self, path: str) -> str:
         with self._lock:
@@ -303,6 +296,5 @@ class MemoryAdapter(Adapter):
 
     def _drop(self, entry: Entry) -> None:
         del self._nodes[entry.path]
-        self._extras.pop(entry.path, None)
         self._times.pop(entry.path, None)
         del self._children[paths.parent(entry.path)][entry.sort_key]

@@ -13,6 +13,7 @@ from collections.abc import (
     Coroutine,
     Iterable,
     Iterator,
+    Mapping,
 )
 from contextlib import asynccontextmanager, suppress
 from functools import partial, wraps
@@ -155,6 +156,8 @@ class AsyncFilesystem:
         if_version: str | None = None,
         visibility: Visibility | None = None,
         content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Entry:
         """As `Filesystem.write_stream`, but `chunks` may also be async, or have an async `read`.
 
@@ -172,6 +175,8 @@ class AsyncFilesystem:
                     if_version=if_version,
                     visibility=visibility,
                     content_type=content_type,
+                    metadata=metadata,
+                    headers=headers,
                 )
             )
         finally:
@@ -228,6 +233,8 @@ class AsyncFilesystem:
         if_version: str | None = None,
         visibility: Visibility | None = None,
         content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Opening[AsyncWriter[bytes]]: ...
 
     @overload
@@ -242,6 +249,8 @@ class AsyncFilesystem:
         if_version: str | None = None,
         visibility: Visibility | None = None,
         content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Opening[AsyncWriter[str]]: ...
 
     def open(self, path: PathLike, mode: Any = "rb", **options: Any) -> Opening[Any]:

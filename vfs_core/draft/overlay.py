@@ -7,7 +7,7 @@ import time
 from itertools import chain, takewhile
 from typing import Any
 
-from vfs_core import paths
+from vfs_core import metadata, paths
 from vfs_core._support.readers import metered
 from vfs_core.adapter import (
     PLAIN_WRITE,
@@ -22,7 +22,7 @@ from vfs_core.adapter import (
 from vfs_core.draft.layers import Layers
 from vfs_core.draft.spool import Held
 from vfs_core.draft.staged import Extended, Stage, Staged
-from vfs_core.entries import Attributes, Entry, Kind, Visibility, kind_of, mode_with
+from vfs_core.entries import Attributes, Entry, Extras, Kind, Visibility, kind_of, mode_with
 from vfs_core.errors import (
     ABSENT,
     AccessDeniedError,
@@ -93,7 +93,10 @@ class Overlay(Layers):
                 origin = old.origin
                 if options.extras is None and old.attributes is not None:
                     attributes = attributes._replace(extras=old.attributes.extras)
-        entry = _new_entry(path, "file", held.size, mode, options.content_type)
+        if options.metadata or (mode is not None and found and metadata.only(found.extras)):
+            kept = self.attributes(found).extras if found and mode is not None else ()
+            attributes = attributes._replace(extras=options.extras_over(kept))
+        entry = _new_entry(path, "file", held.size, mode, options.content_type, attributes.extras)
         return Staged(entry, attributes, held, origin=origin)
 
     def append(self, path: str, data: bytes) -> Entry | None:
@@ -331,6 +334,12 @@ class HistoryOverlay(Overlay):
 
 
 def _new_entry(
-    path: str, kind: Kind, size: int, mode: int | None, content_type: str | None = None
+    path: str,
+    kind: Kind,
+    size: int,
+    mode: int | None,
+    content_type: str | None = None,
+    extras: Extras | None = None,
 ) -> Entry:
-    return Entry(path, kind, size, time.time(), "draft-" + os.urandom(8).hex(), mode, content_type)
+    version = "draft-" + os.urandom(8).hex()
+    return Entry(path, kind, size, time.time(), version, mode, content_type, extras or ())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from vfs_core import paths
+from vfs_core import metadata, paths
 from vfs_core.adapter import Adapter, Content, LinkMet
 from vfs_core.draft.staged import Extended, Stage, Staged
 from vfs_core.entries import Attributes, Entry, kind_of
@@ -74,7 +74,11 @@ def _wanted(base: Adapter, staged: Staged, origin: Entry | None, found: Entry | 
 def _given(base: Adapter, staged: Staged, origin: Entry | None, found: Entry | None) -> Attributes:
     """Return the attributes to land `staged` with, less a mode that the store would choose."""
     entry, attributes = staged.entry, staged.attributes or Attributes()
-    if entry.mode is None or attributes.extras is not None:
+    # Metadata says nothing about access, so it leaves the mode of a new file to the store.
+    is_only_described = origin is None and attributes.extras == (
+        metadata.only(entry.extras) or None
+    )
+    if entry.mode is None or (attributes.extras is not None and not is_only_described):
         return attributes
     if origin is None:
         is_reused = entry.kind == "directory" and kind_of(found) == "directory"

@@ -7,7 +7,7 @@ from typing import Literal
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter, Content, ScanOptions, WriteOptions
-from vfs_core.entries import OWN_EXTRA, Attributes, Entry
+from vfs_core.entries import OWN_EXTRA, Attributes, Entry, guess_content_type
 from vfs_core.errors import (
     AccessDeniedError,
     AlreadyExistsError,
@@ -115,6 +115,8 @@ def copy_of(
             kept = kept._replace(modified_ns=round(opened.mtime * 1e6) * 1000)
         if at_home:
             return kept
+        if kept.content_type == guess_content_type(path) and target.supports("modes", path):
+            kept = kept._replace(content_type=None)  # S3 stores a type even if none was given.
         is_private = kept.mode is None and target.supports("modes", path)
         return kept._replace(
             visibility="private" if is_private else None,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import BinaryIO, cast
+from typing import BinaryIO, TypeAlias, cast
 
+from vfs_core import metadata
 from vfs_core._support import arguments
 from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core._support.readers import metered, read_fully
 from vfs_core.adapter import Adapter, Content, LinkMet, Write, WriteOptions, find_unless_behind_link
-from vfs_core.entries import Attributes, Entry, Visibility, kind_of
+from vfs_core.entries import Attributes, Entry, Extras, Visibility, kind_of
 from vfs_core.errors import (
     ABSENT,
     AlreadyExistsError,
@@ -23,6 +24,8 @@ from vfs_core.errors import (
 from vfs_core.operations import links, spelling
 from vfs_core.paths import normalize, parent
 from vfs_core.views.protocol import Intent, admit
+
+Publish: TypeAlias = Callable[[Adapter, str, Content, WriteOptions], Entry]
 
 CHUNK_SIZE = 2**20
 #: The total time that a change may pause between retries while it keeps losing races.
@@ -103,7 +106,12 @@ def readers(store: Adapter) -> int:
 
 
 def write_options(
-    overwrite: object, if_version: object, wanted: object, content_type: object
+    overwrite: object,
+    if_version: object,
+    wanted: object,
+    content_type: object,
+    named: object = None,
+    headers: object = None,
 ) -> WriteOptions:
     """Validate the options that a caller gave to a write."""
     if overwrite is False and if_version is not None:
@@ -118,10 +126,11 @@ def write_options(
         arguments.optional_text("if_version", if_version),
         None if wanted is None else arguments.visibility(wanted),
         media_type,
+        metadata=metadata.extras_of(named, headers),
     )
 
 
-def writes_of(mapping: Mapping[str, arguments.Data]) -> list[Write]:
+def writes_of(mapping: Mapping[str, arguments.Data], options: WriteOptions) -> list[Write]:
     """Validate the argument of `Filesystem.write_many`."""
     if not isinstance(mapping, Mapping):
         raise arguments.refusal("mapping", "a mapping from paths to data", mapping)
@@ -129,13 +138,15 @@ def writes_of(mapping: Mapping[str, arguments.Data]) -> list[Write]:
     for path, data in mapping.items():
         if (name := normalize(path)) in by_path:
             raise ConfigError("two keys name the same file", path=name)
-        by_path[name] = Write(name, arguments.as_bytes(data))
+        by_path[name] = Write(name, arguments.as_bytes(data), options)
     return list(by_path.values())
 
 
 def write(store: Adapter, path: str, content: Content, options: WriteOptions) -> Entry:
     if options.is_conditional:
         require_conditions(store, path)
+    if options.metadata:
+        require_metadata(store, path)
     entry = links.follow(store.write, path, content, options)
     return entry if entry.path == path else entry.at(path)
 
@@ -144,6 +155,11 @@ def require_conditions(store: Adapter, path: str) -> None:
     # On a read-only store, let the change itself fail with the clearer "read-only" error.
     if not store.supports("conditional_write", path) and store.supports("write", path):
         raise UnsupportedError("this store cannot make a change conditional", path=path)
+
+
+def require_metadata(store: Adapter, path: str) -> None:
+    if not store.supports("metadata", path) and store.supports("write", path):
+        raise UnsupportedError("this store cannot keep metadata or headers", path=path)
 
 
 def bounded(chunks: Iterator[bytes], max_bytes: int | None, path: str) -> Iterator[bytes]:
@@ -160,6 +176,9 @@ def file_or_none(found: Entry | None) -> Entry | None:
 
 
 def write_many(store: Adapter, writes: Sequence[Write]) -> list[Entry]:
+    for each in writes:
+        if each.options.metadata:
+            require_metadata(store, each.path)
     intents = [Intent(path, None, "file", len(data)) for path, data, _ in writes]
     try:
         admit(store, intents)
@@ -179,9 +198,30 @@ def write_many(store: Adapter, writes: Sequence[Write]) -> list[Entry]:
     return entries
 
 
-def append(store: Adapter, path: str, data: bytes) -> Entry:
+def describing(named: object, headers: object) -> Publish:
+    """Return `write`, but with a caller's metadata and headers, where given, replacing the old."""
+    if named is headers is None:
+        return write
+    new = metadata.extras_of(named, headers)
+    given = {metadata.META: named, metadata.HEADER: headers}
+    kinds = tuple(kind for kind in given if given[kind] is not None)
+
+    def publish(store: Adapter, path: str, content: Content, options: WriteOptions) -> Entry:
+        return write(store, path, content, _with_metadata(options, new, kinds))
+
+    return publish
+
+
+def _with_metadata(options: WriteOptions, new: Extras, kinds: tuple[str, ...]) -> WriteOptions:
+    return options._replace(
+        metadata=metadata.replaced(options.metadata, new, kinds),
+        extras=None if options.extras is None else metadata.replaced(options.extras, new, kinds),
+    )
+
+
+def append(store: Adapter, path: str, data: bytes, publish: Publish = write) -> Entry:
     require_conditions(store, path)
-    if entry := links.follow(store.append, path, data):
+    if publish is write and (entry := links.follow(store.append, path, data)):
         return entry if entry.path == path else entry.at(path)
 
     def extended(current: str) -> tuple[Entry, Content]:
@@ -191,11 +231,15 @@ def append(store: Adapter, path: str, data: bytes) -> Entry:
             return entry, b"".join((*old, data))
         return entry, (chunk for part in (old, (data,)) for chunk in part)
 
-    return _rewrite(store, path, extended, lambda: data)
+    return _rewrite(store, path, extended, lambda: data, publish)
 
 
 def update(
-    store: Adapter, path: str, change: Callable[[bytes], bytes], default: bytes | None
+    store: Adapter,
+    path: str,
+    change: Callable[[bytes], bytes],
+    default: bytes | None,
+    publish: Publish = write,
 ) -> Entry:
     was_gzip = False
 
@@ -205,15 +249,14 @@ def update(
         was_gzip = old.startswith(_GZIP_MAGIC)
         return entry, lambda: change(old)
 
-    def publish(store: Adapter, path: str, new: Content, options: WriteOptions) -> Entry:
-        if was_gzip and options.extras and isinstance(new, bytes) and new[:2] != _GZIP_MAGIC:
+    def readable(store: Adapter, path: str, new: Content, options: WriteOptions) -> Entry:
+        if was_gzip and isinstance(new, bytes) and new[:2] != _GZIP_MAGIC:
             # With that header, no browser could read what is no longer compressed.
-            kept = tuple(each for each in options.extras if each[0] != "header:content-encoding")
-            options = options._replace(extras=kept)
-        return write(store, path, new, options)
+            options = _with_metadata(options, (), ("header:content-encoding",))
+        return publish(store, path, new, options)
 
     first_content = None if default is None else lambda: change(default)
-    return _rewrite(store, path, changed, first_content, publish)
+    return _rewrite(store, path, changed, first_content, readable)
 
 
 def _rewrite(
@@ -221,7 +264,7 @@ def _rewrite(
     path: str,
     read: Callable[[str], tuple[Entry, Content | Callable[[], Content]]],
     first_content: Callable[[], bytes] | None,
-    publish: Callable[[Adapter, str, Content, WriteOptions], Entry] = write,
+    publish: Publish,
 ) -> Entry:
     """Replace a file on condition that its version is unchanged, and retry on conflict.
 
@@ -256,12 +299,12 @@ def get_visibility(store: Adapter, path: str) -> Visibility:
 
 def rewriting(store: Adapter, entry: Entry, known: Attributes | None = None) -> WriteOptions:
     """Return the options with which new content replaces `entry`, and all else about it stays."""
-    options = WriteOptions(if_version=entry.version, content_type=entry.content_type)
-    if store.supports("modes", entry.path):
-        return options  # There, any overwrite keeps the attributes.
+    options = WriteOptions(if_version=entry.version)
     kept = known or store.attributes(entry)
     # rclone keeps a checksum of the content in the metadata, which would be wrong from now on.
     extras = kept.extras and tuple(each for each in kept.extras if each[0] != "meta:md5chksum")
+    if store.supports("modes", entry.path):  # There, any overwrite keeps the other attributes.
+        return options._replace(content_type=kept.content_type, metadata=metadata.only(extras))
     return options.giving(Attributes(kept.mode, None, entry.content_type, kept.visibility, extras))
 
 

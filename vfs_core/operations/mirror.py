@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from vfs_core import paths
+from vfs_core import metadata, paths
 from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core.adapter import (
     Adapter,
@@ -267,8 +267,13 @@ class _Contents:
             mine = self._source.attributes(entry, False)
         theirs = self._target.attributes(found, False)
         has_modes = entry.mode is not None
+        if self._target.supports("metadata", found.path) and (
+            mine.content_type not in (None, found.content_type)
+            or not set(metadata.only(mine.extras)).issubset(theirs.extras or ())
+        ):
+            return False
         if has_modes != (found.mode is not None) or mine.extras is None or theirs.extras is None:
-            # The stores are of different kinds, and share only the mode.
+            # The stores are of different kinds, and share only the mode besides.
             is_unknown = mine.mode is None or theirs.mode is None
             return is_unknown or theirs.mode == mode_without_acl(mine.mode or 0, mine.extras)
         if mine.mode != theirs.mode or not (has_modes or mine.content_type == theirs.content_type):

@@ -231,6 +231,30 @@ class FileChecks(Checks):
         assert fs.stat("a.json").content_type in allowed
         assert fs.stat("c.json").content_type in allowed
 
+    def test_metadata_and_headers_go_with_the_content(self, fs: Filesystem) -> None:
+        metadata = {"by": "me", "Zo\u00eb: x": " a\r\nx-amz-acl: public-read ", "mode": ""}
+        headers = {"Cache-Control": "max-age=60"}
+        if not fs.supports("metadata"):
+            with unchanged(fs):
+                with refused(UnsupportedError, "a"):
+                    fs.write("a", b"1", metadata=metadata)
+                with refused(UnsupportedError, "a"):
+                    fs.write_many({"a": b"1"}, headers=headers)
+            return
+        assert fs.write("a", b"1", metadata=metadata, headers=headers).metadata == metadata
+        fs.write_stream("b", iter([b"1"]), metadata=metadata, headers=headers)
+        if fs.supports("conditional_write"):
+            fs.append("a", b"2")
+            fs.update("b", bytes.upper)
+        fs.copy("a", "c")
+        fs.move("b", "d")
+        for entry in (*fs.list_contents(), fs.stat("a"), fs.read_with_entry("c")[0]):
+            assert (entry.metadata, entry.headers) == (metadata, headers)
+        fs.write("a", b"3")
+        fs.write("c", b"3", metadata={"by": "you"})
+        assert (fs.stat("a").metadata, fs.stat("a").headers) == ({}, {})
+        assert (fs.stat("c").metadata, fs.stat("c").headers) == ({"by": "you"}, {})
+
     def test_a_private_file_stays_private(self, fs: Filesystem) -> None:
         if not fs.supports("visibility"):
             fs.write("a", b"1")

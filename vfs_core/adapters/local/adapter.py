@@ -16,6 +16,7 @@ from vfs_core.adapter import (
     PLAIN_WRITE,
     WHOLE_TREE,
     Adapter,
+    Capability,
     Content,
     LinkMet,
     ScanOptions,
@@ -81,7 +82,7 @@ class LocalAdapter(Adapter):
 
     capabilities = frozenset(
         {"write", "conditional_write", "visibility", "modes", "links", "attributes"}
-    )
+    ) | frozenset[Capability]({"metadata"} if sys.platform == "linux" else ())
 
     def __init__(
         self,
@@ -121,7 +122,7 @@ class LocalAdapter(Adapter):
 
     def stat(self, path: str) -> Entry:
         try:
-            return LocalEntry(path, self._root.status(path))
+            return LocalEntry(path, self._root.status(path), self._root)
         except OSError as error:
             if self._root.is_not_made_yet(path, error):
                 return Entry("", "directory", mode=self.new_mode("directory", ""))

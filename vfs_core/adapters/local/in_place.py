@@ -40,7 +40,7 @@ def append(root: Root, path: str, data: bytes, durable: bool) -> LocalEntry | No
             if can_tear:
                 journal.end(directory, journal.name_for(before))
         with Landed(path):
-            return LocalEntry(path, os.fstat(descriptor)).ending_at(end), can_tear
+            return LocalEntry(path, os.fstat(descriptor), root).ending_at(end), can_tear
 
     return _change(root, path, os.O_APPEND, add, durable)
 
@@ -57,7 +57,7 @@ def truncate(
         with Landed(path):
             # Otherwise an append within the same clock tick could bring an old version back.
             status = advance_ctime(descriptor, os.fstat(descriptor), before)
-        return LocalEntry(path, status).ending_at(size), False
+        return LocalEntry(path, status, root).ending_at(size), False
 
     return _change(root, path, 0, cut, durable)
 

@@ -93,7 +93,7 @@ def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
                     else Entry(prefix + key, unusual.get(key, "file"))
                     for key in keys
                 )
-            first = _stat_batch(directory, prefix, keys[:_BATCH])
+            first = _stat_batch(root, directory, prefix, keys[:_BATCH])
         finally:
             directory.close()
     except OSError as error:
@@ -112,7 +112,7 @@ def _keys_from(keys: Sequence[str], prefix: str, after: str) -> Sequence[str]:
     return keys[bisect_left(keys, name + slash) :]
 
 
-def _stat_batch(directory: int, prefix: str, keys: Sequence[str]) -> list[Entry]:
+def _stat_batch(root: Root, directory: int, prefix: str, keys: Sequence[str]) -> list[Entry]:
     entries: list[Entry] = []
     for key in keys:
         name = key.rstrip("/")
@@ -122,7 +122,7 @@ def _stat_batch(directory: int, prefix: str, keys: Sequence[str]) -> list[Entry]
             continue
         # Skip a name that has just become or stopped being a directory: its sort key has changed.
         if S_ISDIR(status.st_mode) == (name != key):
-            entries.append(LocalEntry(prefix + name, status))
+            entries.append(LocalEntry(prefix + name, status, root))
     return entries
 
 
@@ -131,7 +131,7 @@ def _later_batches(root: Root, path: str, prefix: str, keys: Sequence[str]) -> I
         try:
             directory = root.open(path, DIRECTORY)
             try:
-                batch = _stat_batch(directory, prefix, keys[start : start + _BATCH])
+                batch = _stat_batch(root, directory, prefix, keys[start : start + _BATCH])
             finally:
                 directory.close()
         except (FileNotFoundError, NotADirectoryError, LinkMet):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from vfs_core import paths
 from vfs_core._support.concurrency import new_lock
 from vfs_core.adapters.local import acl, xattrs
-from vfs_core.adapters.local.entry import LocalEntry
-from vfs_core.adapters.local.root import RETRIES, TRAVERSAL, Root, kept_changing, split
+from vfs_core.adapters.local.entry import LocalEntry, is_plain_and_unchanged
+from vfs_core.adapters.local.root import Root
 from vfs_core.adapters.local.xattrs import ACL, DEFAULT_ACL, USER
 from vfs_core.entries import Attributes, Entry, Extras
 from vfs_core.errors import NotFoundError
@@ -41,56 +41,30 @@ class Permissions(NamedTuple):
 def attributes_of(root: Root, entry: Entry) -> Attributes:
     """Return the attributes that the entry's path has now."""
     values: Mapping[str, bytes] = {}
-    if not (isinstance(entry, LocalEntry) and _is_plain_and_unchanged(root, entry)):
+    if not (
+        isinstance(entry, LocalEntry) and is_plain_and_unchanged(root, entry._path, entry._status)
+    ):
         kind = entry.kind
-        status, values = _look_up(root, entry.path)
+        status, values = xattrs.look_up(root, entry.path)
         entry = LocalEntry(entry.path, status)
         if entry.kind != kind:
             raise NotFoundError()
     status, mode = entry._status, entry.mode
     extras: Extras = (("group", str(status.st_gid)), ("owner", str(status.st_uid)))
+    content_type = None
     if values:
         if values.get(ACL) == b"":
             mode &= ~0o077
+        metadata: Extras = ()
+        if entry._kind == "file":
+            content_type, metadata, values = xattrs.take_metadata(values)
         found = [
             (_extra_name(key), value.hex()) for key, value in values.items() if value or key != ACL
         ]
-        extras = tuple(sorted([*extras, *found]))
+        extras = tuple(sorted([*extras, *found, *metadata]))
     if entry._kind == "file":
-        return Attributes(mode, status.st_mtime_ns, None, None, extras)
+        return Attributes(mode, status.st_mtime_ns, content_type, None, extras)
     return Attributes(mode if entry._kind == "directory" else None, extras=extras)
-
-
-def _is_plain_and_unchanged(root: Root, entry: LocalEntry) -> bool:
-    """Whether `entry` is current and has no extended attributes, found in two system calls.
-
-    These calls follow links above the last name. That is safe, as the answer is used only if they
-    reached the very inode that the entry describes.
-    """
-    location, then = root.host_path(entry._path), entry._status
-    try:
-        if xattrs.names(location):
-            return False
-        now = os.lstat(location)
-    except OSError:
-        return False
-    return now.st_ctime_ns == then.st_ctime_ns and now[:7] == then[:7]
-
-
-def _look_up(root: Root, path: str) -> tuple[os.stat_result, Mapping[str, bytes]]:
-    parent, name = split(path)
-    name = name or b"."
-    with root.open(parent, TRAVERSAL) as directory:
-        for _ in range(RETRIES):
-            status = os.lstat(name, dir_fd=directory)
-            if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
-                return status, {}
-            values = xattrs.read_in(directory, name)
-            # One file's mode with another's ACL could be wider than either.
-            after = os.lstat(name, dir_fd=directory)
-            if after.st_ino == status.st_ino and after.st_mode == status.st_mode:
-                return after, values
-    raise kept_changing()
 
 
 def _extra_name(key: str) -> str:

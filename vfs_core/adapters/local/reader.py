@@ -37,7 +37,7 @@ _MOST_PIECES = 8192
 def read(root: Root, path: str, offset: int, length: int | None) -> tuple[LocalEntry, bytes]:
     """Read part or all of one version of a file. A quiet small file takes four system calls."""
     descriptor = databases.open_file(root, path) if databases.kept else root.open(path, READING)
-    entry = LocalEntry(path, status := os.fstat(descriptor))
+    entry = LocalEntry(path, status := os.fstat(descriptor), root)
     size, data = entry._size, b""
     try:
         if entry._kind != "file":
@@ -129,7 +129,7 @@ class LocalReader(SizedReader):
     def __init__(self, root: Root, path: str) -> None:
         self._root = root
         self._descriptor = databases.open_file(root, path)
-        self.entry = LocalEntry(path, os.fstat(self._descriptor))
+        self.entry = LocalEntry(path, os.fstat(self._descriptor), root)
         self._is_open = True
         try:
             if self.entry.kind != "file":
@@ -158,7 +158,7 @@ class LocalReader(SizedReader):
             if _is_same(status, self._latest):
                 break
         if self._latest is not self.entry._status:
-            self.entry = LocalEntry(self.entry.path, self._latest)
+            self.entry = LocalEntry(self.entry.path, self._latest, self._root)
 
     def _take(self, count: int) -> bytes:
         with Translating(self.entry.path):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 from vfs_core import paths
-from vfs_core.adapter import Adapter, WriteOptions, require_replaceable
+from vfs_core.adapter import PLAIN_WRITE, Adapter, WriteOptions, require_replaceable
 from vfs_core.adapters.local import permissions, versions, xattrs
 from vfs_core.adapters.local.descriptors import Descriptor
 from vfs_core.adapters.local.directories import Locked, flush, lstat_or_none
@@ -68,6 +68,7 @@ class PendingWrite:
         self._durable = durable
         self._links = links
         self._given: Permissions | None = None
+        self._metadata: dict[str, bytes] = {}
         self._parent, self._name = split(path)
         for _ in range(RETRIES):
             self._temporary_parent, self._directory = self._open_directory()
@@ -129,6 +130,8 @@ class PendingWrite:
         A `streamed` write may have taken a long time, so its parent directory is opened again.
         """
         self._root.hand_over(self._path, self.file.descriptor)
+        if self._options is not PLAIN_WRITE:
+            self._set_metadata()
         if not streamed:
             self._set_permissions(self._directory, self._found)
         if self._options.modified_ns is not None:
@@ -154,6 +157,17 @@ class PendingWrite:
                     self._remove_new_parents()
                 raise
         raise kept_changing()
+
+    def _set_metadata(self) -> None:
+        """Store the content type, metadata and headers. A copy may arrive without them."""
+        options = self._options
+        required = xattrs.for_metadata(None, options.metadata if options.extras is None else ())
+        wanted = xattrs.for_metadata(options.content_type, options.extras_over(()))
+        for key, value in wanted.items():
+            if xattrs.put(self.file.descriptor, key, value):
+                self._metadata[key] = value
+            elif key in required:
+                raise UnsupportedError("this disk has no room for metadata in extended attributes")
 
     def _remove_new_parents(self) -> None:
         for path in takewhile(self._temporary_parent.__ne__, paths.ancestors(self._path)):
@@ -201,7 +215,7 @@ class PendingWrite:
         if replaced is not None and (options.extras is None or mode is None):
             old = xattrs.read_in(directory, self._name)
         if options.extras is None:
-            values = old
+            values = xattrs.take_metadata(old)[2] if old else old
             if options.visibility == "private":
                 values.pop(xattrs.ACL, None)
         else:
@@ -217,7 +231,9 @@ class PendingWrite:
         if replaced is not None:
             owner = replaced.st_uid if owner == UNCHANGED else owner
             group = replaced.st_gid if group == UNCHANGED else group
-        return Permissions(mode_with(mode, options.visibility), owner, group, values)
+        return Permissions(
+            mode_with(mode, options.visibility), owner, group, values | self._metadata
+        )
 
     def _rename_into_place(
         self, directory: int, has_permissions: bool, flush_directory: bool
@@ -237,7 +253,8 @@ class PendingWrite:
                 self._rename(directory)
             with Landed(self._path):
                 # Renaming changes ctime, and so the version.
-                entry = LocalEntry(self._path, os.fstat(descriptor))
+                described = xattrs.take_metadata(self._metadata)[:2]
+                entry = LocalEntry(self._path, os.fstat(descriptor), described)
         if options.modified_ns is not None:
             versions.remember_dated(entry._status)
         if self._durable:

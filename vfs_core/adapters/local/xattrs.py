@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from vfs_core.adapters.local.descriptors import open_in
-from vfs_core.adapters.local.root import READING
+from vfs_core.adapters.local.root import READING, RETRIES, TRAVERSAL, Root, kept_changing, split
+from vfs_core.entries import Extras
+from vfs_core.metadata import HEADER, META, is_one_line, only
 
 ACL = "system.posix_acl_access"
 DEFAULT_ACL = "system.posix_acl_default"
 USER = "user."
+#: The prefix of a file's content type, metadata and headers, which go when its content is replaced.
+OURS = "user.vfs."
+_CONTENT_TYPE = "content-type"
 
 _UNSUPPORTED = {errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS}
 _REFUSED = {*_UNSUPPORTED, errno.EPERM, errno.EACCES, errno.EINVAL, errno.E2BIG, errno.ERANGE}
@@ -63,6 +69,43 @@ def read_in(directory: int, name: bytes) -> dict[str, bytes]:
         if error.errno not in (errno.ELOOP, errno.ENODATA):
             raise
         return {ACL: b""}
+
+
+def look_up(root: Root, path: str) -> tuple[os.stat_result, Mapping[str, bytes]]:
+    """Return the status and the attributes of `path`, both of one inode."""
+    parent, name = split(path)
+    name = name or b"."
+    with root.open(parent, TRAVERSAL) as directory:
+        for _ in range(RETRIES):
+            status = os.lstat(name, dir_fd=directory)
+            if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+                return status, {}
+            values = read_in(directory, name)
+            # One file's mode with another's ACL could be wider than either.
+            after = os.lstat(name, dir_fd=directory)
+            if after.st_ino == status.st_ino and after.st_mode == status.st_mode:
+                return after, values
+    raise kept_changing()
+
+
+def for_metadata(content_type: str | None, extras: Extras) -> dict[str, bytes]:
+    """Return the attributes that store `content_type`, and the metadata and headers in `extras`."""
+    texts = [*only(extras), *([(_CONTENT_TYPE, content_type)] if content_type else ())]
+    return {OURS + name: text.encode() for name, text in texts if is_one_line(name + text)}
+
+
+def take_metadata(values: Mapping[str, bytes]) -> tuple[str | None, Extras, dict[str, bytes]]:
+    """Split `values` into the content type, the extras for metadata and headers, and the rest."""
+    texts, rest = {}, {}
+    for key, value in values.items():
+        name, text = key.removeprefix(OURS), value.decode(errors="surrogateescape")
+        is_ours = name.startswith((META, HEADER)) or (name == _CONTENT_TYPE and text.isascii())
+        # Any program can set an attribute, and a service will send this text as a header.
+        if is_ours and text and is_one_line(name + text):
+            texts[name] = text
+        else:
+            rest[key] = value
+    return texts.pop(_CONTENT_TYPE, None), tuple(sorted(texts.items())), rest
 
 
 def put(descriptor: int, key: str, value: bytes) -> bool:

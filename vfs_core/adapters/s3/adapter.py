@@ -72,7 +72,15 @@ class S3Adapter(Adapter):
     """
 
     capabilities = frozenset(
-        {"write", "conditional_write", "signed_url", "attributes", "remote", "implicit_directories"}
+        {
+            "write",
+            "conditional_write",
+            "signed_url",
+            "attributes",
+            "metadata",
+            "remote",
+            "implicit_directories",
+        }
     )
     concurrency = CONCURRENCY
 
@@ -111,7 +119,11 @@ class S3Adapter(Adapter):
 
     def stat(self, path: str) -> Entry:
         if path and (reply := self._bucket.head(path)):
-            return entry_of(path, reply)
+            entry = entry_of(path, reply)
+            if (key := self._bucket.prefix + path) in self._bucket.server.rewritten:
+                known = entry.size, entry.mtime, entry.version
+                return headers.RewrittenEntry(path, *known, key, None, entry)
+            return entry
         if self._bucket.is_directory(path):
             return Entry(path, "directory")
         raise NotFoundError(path=path)

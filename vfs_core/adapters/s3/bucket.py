@@ -129,11 +129,11 @@ class Bucket:
             return None
         return reply
 
-    def content_type_at(self, key: str) -> str | None:
-        """Return what `stat` would give as the type of a listed file, or `None` if it has gone."""
+    def entry_at(self, key: str) -> ObjectEntry | None:
+        """Return what `stat` would give for a listed file, or `None` if it has gone."""
         path = key[len(self.prefix) :]
         reply = self.head(path)
-        return entry_of(path, reply).content_type if reply else None
+        return entry_of(path, reply) if reply else None
 
     def head(self, path: str, call: S3Call | None = None) -> Reply | None:
         try:

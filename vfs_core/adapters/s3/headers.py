@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, quote, urlencode
 
+from vfs_core import metadata
 from vfs_core.adapter import WriteOptions
 from vfs_core.entries import OWN_EXTRA, Attributes, Entry, Extras, mode_without_acl
-from vfs_core.errors import ConfigError, VFSError
+from vfs_core.errors import ConfigError, ConflictError, UnsupportedError, VFSError
 
 #: By lower-case name.
 Headers: TypeAlias = dict[str, str]
@@ -28,14 +29,7 @@ STORAGE_CLASS = "x-amz-storage-class"
 _META = "x-amz-meta-"
 _MODE, _MTIME, _GROUP = (_META + name for name in ("mode", "mtime", "gid"))
 _REDIRECT = "x-amz-website-redirect-location"
-_STORED = (
-    "cache-control",
-    "content-disposition",
-    "content-encoding",
-    "content-language",
-    "expires",
-    _REDIRECT,
-)
+_STORED = (*map(str.lower, metadata.HEADERS), _REDIRECT)
 _HEADER_OF = {f"header:{name}": name for name in _STORED} | {
     OWN_EXTRA + "storage-class": STORAGE_CLASS,
     OWN_EXTRA + "encryption": ENCRYPTION,
@@ -51,22 +45,26 @@ _BILLION = 10**9
 class ObjectEntry(Entry):
     """The entry of an object whose headers are known, from a GET, a HEAD or a write."""
 
-    __slots__ = ("headers",)
+    __slots__ = ("stored",)
 
     def __init__(
-        self, path: str, size: int, mtime: float | None, version: str, headers: Headers
+        self, path: str, size: int, mtime: float | None, version: str, stored: Headers
     ) -> None:
-        super().__init__(path, "file", size, mtime, version, None, headers.get("content-type"))
-        self.headers = headers
+        super().__init__(path, "file", size, mtime, version, None, stored.get("content-type"))
+        self.stored = stored
+
+    @property
+    def extras(self) -> Extras:
+        return metadata.only(attributes_in(self.stored).extras)
 
     def at(self, path: str) -> Entry:
-        return ObjectEntry(path, self._size, self._mtime, self._version, self.headers)
+        return ObjectEntry(path, self._size, self._mtime, self._version, self.stored)
 
 
 class ListedEntry(Entry):
-    """A file in a listing, which has no content type. It is fetched on first use."""
+    """A file in a listing, which has no headers. They are fetched on first use."""
 
-    __slots__ = ("_key", "_look_up")
+    __slots__ = ("_found", "_key", "_look_up")
 
     def __init__(
         self,
@@ -75,29 +73,55 @@ class ListedEntry(Entry):
         mtime: float | None,
         version: str,
         key: str,
-        look_up: Callable[[str], str | None] | None,
+        look_up: Callable[[str], Entry | None] | None,
+        found: Entry | None = None,
     ) -> None:
         super().__init__(path, "file", size, mtime, version)
         self._key = key
         self._look_up = look_up
+        self._found = found
 
-    @property
-    def content_type(self) -> str | None:
-        if self._content_type is None and self._look_up is not None:
+    def _in_full(self) -> Entry | None:
+        if self._found is None and self._look_up is not None:
             try:
-                self._content_type = self._look_up(self._key)
+                self._found = self._look_up(self._key)
             except VFSError as error:
                 error.path = self._path
                 raise
-        return self._content_type
+        return self._found
+
+    @property
+    def content_type(self) -> str | None:
+        found = self._in_full()
+        return found and found.content_type
+
+    @property
+    def extras(self) -> Extras:
+        found = self._in_full()
+        if found is None and self._look_up is None:
+            raise UnsupportedError("a pickled entry cannot fetch its metadata", path=self._path)
+        if found is None or found.version != self._version:
+            raise ConflictError("the file has changed since it was listed", path=self._path)
+        return found.extras
 
     def at(self, path: str) -> Entry:
-        return ListedEntry(path, self._size, self._mtime, self._version, self._key, self._look_up)
+        known = self._size, self._mtime, self._version
+        return type(self)(path, *known, self._key, self._look_up, self._found)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The lookup stays behind, since it holds the bucket's credentials.
-        known = self._path, self._size, self._mtime, self._version, "", None
-        return ListedEntry, known, (None, {"_content_type": self._content_type})
+        found = self._found and self._found.at(self._path)
+        return ListedEntry, (self._path, self._size, self._mtime, self._version, "", None, found)
+
+
+class RewrittenEntry(ListedEntry):
+    """A file whose headers may have changed without its ETag or its time doing so."""
+
+    __slots__ = ()
+
+    @property
+    def stamp(self) -> str:
+        return ""
 
 
 @dataclass(frozen=True)
@@ -197,10 +221,10 @@ def _is_id(value: str) -> bool:
 
 def for_write(options: WriteOptions, path: str) -> Headers:
     """Return the headers that store the extras in `options`, and with them its mode and time."""
-    if options.extras is None:
+    if options.extras is None and not options.metadata:
         return {}
     headers, tags = {}, []
-    for name, value in options.extras:
+    for name, value in options.extras_over(()):
         kind, _, rest = name.partition(":")
         if name in _HEADER_OF:
             headers[_HEADER_OF[name]] = value

@@ -13,7 +13,7 @@ from vfs_core.adapter import ScanOptions
 from vfs_core.adapters.s3 import folders
 from vfs_core.adapters.s3.bucket import MAX_KEY_BYTES, Bucket, ListingPage, Row, is_valid_name
 from vfs_core.adapters.s3.connection import CONCURRENCY
-from vfs_core.adapters.s3.headers import ListedEntry
+from vfs_core.adapters.s3.headers import ListedEntry, RewrittenEntry
 from vfs_core.entries import Entry
 from vfs_core.errors import (
     AlreadyExistsError,
@@ -139,7 +139,7 @@ def scan(
     if len(top.encode()) > MAX_KEY_BYTES:
         raise _no_directory(bucket, path)
     keys = _Keys(bucket, path, top, after=bucket.prefix + after, shallow=not recursive)
-    look_up = bucket.content_type_at
+    look_up, rewritten = bucket.entry_at, bucket.server.rewritten
     inside = top  # The deepest directory that has been yielded and entered.
 
     def unreachable(row: Row, temporary: bool = False) -> Iterator[Entry]:
@@ -168,7 +168,8 @@ def scan(
             shown = not reserved or everything or show_reserved
             if not slash:
                 if shown and key[cut:] > after:
-                    yield ListedEntry(key[cut:], row.size, row.mtime, row.version, key, look_up)
+                    listed = RewrittenEntry if key in rewritten else ListedEntry
+                    yield listed(key[cut:], row.size, row.mtime, row.version, key, look_up)
                 break
             below = inside + name + "/"
             if shown and below[cut:] > after:

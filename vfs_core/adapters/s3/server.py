@@ -17,6 +17,7 @@ from vfs_core.errors import AccessDeniedError
 
 _Answer = TypeVar("_Answer")
 _VENDORS = ("AmazonS3", "MinIO", "SeaweedFS")
+_REMEMBERED_WRITES = 10_000
 
 
 class Server:
@@ -27,6 +28,23 @@ class Server:
         self._lock = new_lock()
         self._has_replied = False
         self._listed_out_of_order = False
+        self._latest: dict[str, tuple[str, float]] = {}
+        #: The keys where a write from this process left both the ETag and the time as they were.
+        self.rewritten: set[str] = set()
+
+    def note_write(self, key: str, version: str, mtime: float) -> None:
+        """Remember a write that may have changed only headers, too soon for a listing to show."""
+        old_version, then = self._latest.get(key, ("", 0))
+        # The reply's time can be a second later than the object's.
+        if old_version == version and mtime - then <= 1:
+            if len(self.rewritten) >= _REMEMBERED_WRITES:
+                self.rewritten.clear()
+            self.rewritten.add(key)
+        elif old_version:
+            self.rewritten.discard(key)
+        if len(self._latest) >= _REMEMBERED_WRITES:
+            self._latest = {}
+        self._latest[key] = version, mtime
 
     def note_reply(self, headers: Mapping[str, str]) -> None:
         """Learn from a reply. One that names no vendor may be a load balancer's own."""

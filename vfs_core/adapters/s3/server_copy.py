@@ -39,7 +39,7 @@ def copy(
     if options.extras is None:
         kept = headers.for_copy(tags.with_tags(origin, found), origin.name == bucket.name)
     else:
-        kept = {name: value for name, value in found.headers.items() if name == "content-type"}
+        kept = {name: value for name, value in found.stored.items() if name == "content-type"}
     size = found.size
     upload = Upload(bucket, path, options, kept | given)
     if size == len(data):
@@ -52,7 +52,7 @@ def copy(
     # upload is completed. So a conditional copy goes in parts.
     if size <= PART_SIZE and not options.is_conditional:
         # Servers without tags refuse the directive, so it is sent only if there are any.
-        if {headers.TAGS, headers.TAG_COUNT} & {*found.headers, *given}:
+        if {headers.TAGS, headers.TAG_COUNT} & {*found.stored, *given}:
             pinned["TaggingDirective"] = "REPLACE"
         try:
             return upload.publish("CopyObject", size, MetadataDirective="REPLACE", **pinned)

@@ -9,10 +9,10 @@ from vfs_core.errors import AccessDeniedError, UnsupportedError
 
 def with_tags(bucket: Bucket, entry: ObjectEntry) -> Headers:
     """Return the entry's headers, with its tags if it has any and they may be read."""
-    if entry.headers.get(TAG_COUNT, "0") == "0":
-        return entry.headers
+    if entry.stored.get(TAG_COUNT, "0") == "0":
+        return entry.stored
     try:
         found = bucket.on_file("GetObjectTagging", entry.path).get("TagSet", ())
     except (AccessDeniedError, UnsupportedError):
-        return entry.headers
-    return entry.headers | encoded_tags((tag["Key"], tag["Value"]) for tag in found)
+        return entry.stored
+    return entry.stored | encoded_tags((tag["Key"], tag["Value"]) for tag in found)

@@ -240,6 +240,7 @@ class Upload:
         applied = stored(reply["ResponseMetadata"]["HTTPHeaders"])
         encryption = {name: applied[name] for name in applied if name.startswith(ENCRYPTION)}
         mtime = server_time(reply) or int(time.time())
+        server.note_write(self.bucket.key(self.path), version, mtime)
         return ObjectEntry(self.path, size, mtime, version, stored(self.headers) | encryption)
 
     def _check_condition(self) -> None:

@@ -36,7 +36,9 @@ class RevisionAdapter(Adapter):
         self._objects = StoredObjects(store, log)
         self.id = self._recorded.revision.id
         self.left_out = self._recorded.left_out
-        shared = (name for name in ("modes", "remote", "attributes") if live.supports(name))
+        shared = (
+            name for name in ("modes", "remote", "attributes", "metadata") if live.supports(name)
+        )
         self.capabilities = frozenset({"links", *shared})  # type: ignore[arg-type]
         if "modes" in self.capabilities:
             self.capabilities |= {"visibility"}
@@ -68,7 +70,8 @@ class RevisionAdapter(Adapter):
         nanoseconds, content_type = node.attributes[1:3]
         moment = nanoseconds / 1e9 if nanoseconds else self._recorded.revision.timestamp.timestamp()
         mode = node.mode if "modes" in self.capabilities else None
-        return Entry(path, node.kind, size, moment, version, mode, content_type)
+        extras = node.attributes.extras or ()
+        return Entry(path, node.kind, size, moment, version, mode, content_type, extras)
 
     def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
         node = node_at(self._objects.children, self._recorded.root, entry.path)

@@ -137,11 +137,13 @@ class Recorder(View, fast_reads=True):
         path, old = saved.path, saved.before.attributes if saved.before else Attributes()
         if self.supports("modes", path):
             mode = mode_for(self, "file", path, old.mode if options.mode is None else options.mode)
-            extras = old.extras if options.extras is None else options.extras
+            extras = (
+                None if old.extras is options.extras is None else options.extras_over(old.extras)
+            )
             attributes = Attributes(mode_with(mode or 0, options.visibility), extras=extras)
         else:
             visibility = options.visibility if options.visibility == "public" else None
-            attributes = Attributes(visibility=visibility, extras=options.extras or ())
+            attributes = Attributes(visibility=visibility, extras=options.extras_over(()))
         return saved._replace(after=Node("file", size, content, attributes))
 
     def _store_judges(self, found: Entry | None) -> bool:
