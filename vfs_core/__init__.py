@@ -36,7 +36,8 @@ if TYPE_CHECKING:
     from vfs_core.adapters.local import LocalAdapter
     from vfs_core.adapters.s3 import S3Adapter
     from vfs_core.aio import AsyncFilesystem
-    from vfs_core.history import AlreadyRecordedError, Revision, UndoRecord
+    from vfs_core.checkout import Checkout
+    from vfs_core.history import AlreadyRecordedError, Capture, Revision, UndoRecord
     from vfs_core.registry import Registry
 else:
     __getattr__ = on_first_use(
@@ -44,6 +45,8 @@ else:
         {
             "AlreadyRecordedError": ".history",
             "AsyncFilesystem": ".aio",
+            "Capture": ".history",
+            "Checkout": ".checkout",
             "FsspecAdapter": ".adapters.fsspec",
             "LocalAdapter": ".adapters.local",
             "Registry": ".registry",
@@ -60,7 +63,9 @@ __all__ = [
     "AlreadyRecordedError",
     "AsyncFilesystem",
     "Attributes",
+    "Capture",
     "Change",
+    "Checkout",
     "ConfigError",
     "ConflictError",
     "Content",

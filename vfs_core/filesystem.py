@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -14,7 +15,7 @@ from vfs_core._support.arguments import Data, Duration
 from vfs_core.adapter import PLAIN_WRITE, Adapter, Capability, ScanOptions
 from vfs_core.draft.staging import Staging
 from vfs_core.entries import Change, Entry, Usage, Visibility
-from vfs_core.errors import ABSENT, ConfigError, ConflictError, NotFoundError
+from vfs_core.errors import ABSENT, ConfigError, ConflictError, NotFoundError, UnsupportedError
 from vfs_core.operations import files, handles, links, trees
 from vfs_core.operations.handles import BinaryReader, BinaryWriter, TextReader, TextWriter
 from vfs_core.paths import PathLike, normalize
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
     from vfs_core.aio import AsyncFilesystem
-    from vfs_core.history import Revision, RevisionName, UndoRecord
+    from vfs_core.checkout import Checkout
+    from vfs_core.history import Capture, Revision, RevisionName, UndoRecord
 
 Feature = Capability | Literal["revisions"]
 
@@ -556,6 +558,32 @@ class Filesystem:
         store = self._stack.files
         links.follow(store.set_visibility, normalize(path), arguments.visibility(visibility))
 
+    def set_mode(self, path: PathLike, mode: int) -> None:
+        """Set the permission bits of the file or directory `path` to `mode`, such as `0o755`.
+
+        Raises:
+            NotFoundError: Nothing is there.
+            UnsupportedError: The store has no modes.
+        """
+        if arguments.count("mode", mode) > 0o777:
+            raise ConfigError("mode must be at most 0o777; write it in octal, as in 0o644")
+        store, path = self._stack.files, normalize(path)
+        if not store.supports("modes", path):
+            raise UnsupportedError("this store has no file modes", path=path)
+        links.follow(store.set_mode, path, mode)
+
+    def create_link(self, path: PathLike, target: str) -> Entry:
+        """Create a symbolic link at `path`, and return its entry.
+
+        `target` is stored as given, and is relative to the link's directory. It need not exist.
+
+        Raises:
+            AlreadyExistsError: Something is at `path`.
+            AccessDeniedError: `target` is absolute, outside the root, or hidden.
+            UnsupportedError: The store has no links.
+        """
+        return links.create(self._stack.files, normalize(path), arguments.text("target", target))
+
     def signed_url(self, path: PathLike, *, expires_in: Duration = timedelta(hours=1)) -> str:
         """Return a URL from which anyone can download `path` until `expires_in` has passed.
 
@@ -642,6 +670,29 @@ class Filesystem:
         draft = Draft._over(staging.stack)
         draft._staging = staging
         return draft
+
+    def checkout(
+        self, *, directory: PathLike | None = None, max_bytes: int | None = None
+    ) -> Checkout:
+        """Copy what this view shows into a real, private directory, for programs to work in.
+
+        Args:
+            directory: Where to make it. The default is the system's temporary directory.
+            max_bytes: If the files are larger than this in all, raise `LimitError`.
+
+        Example:
+            >>> with fs.checkout() as folder:
+            ...     size = (folder.path / "plan.md").write_text("step one")
+            ...     undo_id = folder.apply()
+            >>> fs.read("plan.md")
+            b'step one'
+        """
+        from vfs_core.checkout import Checkout
+
+        if not isinstance(directory, str | os.PathLike | None):
+            raise arguments.refusal("directory", "a path", directory)
+        parent = None if directory is None else os.fspath(directory)
+        return Checkout(self, parent, arguments.optional_count("max_bytes", max_bytes))
 
     def private(self, name: str, *, ttl: Duration | None = None) -> Filesystem:
         """Return the small filesystem called `name`, for a program's own durable state.
@@ -869,6 +920,39 @@ class Filesystem:
             )
             tracked._journal = journal
             yield tracked
+
+    def capture(
+        self,
+        label: str,
+        *,
+        key: str | None = None,
+        actor: str | None = None,
+        group: str | None = None,
+    ) -> Capture:
+        """Return a `with` block that records whatever any program changes in the tree meanwhile.
+
+        It covers what a revision would, and leaves one undo record but no revision.
+
+        Args:
+            label, actor, group: As for `recording`.
+            key: A name by which one process can `begin` the capture and another can `end` it.
+
+        Example:
+            >>> with fs.capture("build") as captured:
+            ...     entry = fs.write("out.txt", "")
+            >>> [change.path for change in captured.changes]
+            ['out.txt']
+        """
+        if self._stack.journal is not None:
+            raise UnsupportedError("a recording cannot capture; use the filesystem that it is of")
+        return history.Capture(
+            self._stack.tree,
+            self._stack.writable_history().undo,
+            arguments.note("label", label),
+            arguments.optional_text("key", key),
+            arguments.optional_note("actor", actor),
+            arguments.optional_text("group", group),
+        )
 
     def undo(
         self, undo_id: str | Sequence[str], *, force: bool = False, actor: str | None = None

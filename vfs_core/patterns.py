@@ -30,6 +30,8 @@ VERSION_CONTROL = (
     *(f"**/CVS/{name}" for name in ("Root", "Repository", "Entries", "Entries.*", "Tag")),
 )
 
+_MOST_IGNORE_LINES = 5000
+
 # The matcher for one name of a pattern. `None` stands for `**`.
 _Segment: TypeAlias = "Callable[[str], object] | None"
 
@@ -554,3 +556,20 @@ def name_filter(rules: Sequence[IgnoreRules]) -> Callable[[str], object]:
         return _any_name_matcher(names)
     contains_literal = _any_text_finder(_longest_literal(name).lower() for name in names)
     return lambda name: contains_literal(name.lower()) or not name.isascii()
+
+
+def parse_ignore_file(text: str, room: int) -> tuple[IgnoreRules, int, bool]:
+    """Compile the lines of a `.gitignore` that fit in `room`, a cost as from `compile_cost`.
+
+    Return them, the room that is left, and whether all of them did fit.
+    """
+    lines = [line for line in re.split("\r\n?|\n", text) if line and not line.startswith("#")]
+    room -= len(text) // 32
+    taken = []
+    for line in lines[:_MOST_IGNORE_LINES]:
+        if len(line) <= paths.MAX_PATH_BYTES:
+            if (cost := compile_cost(line)) > room:
+                break
+            taken.append(line)
+            room -= cost
+    return IgnoreRules(taken), room, len(taken) == len(lines)

@@ -49,6 +49,11 @@ class Scene:
         self.fs.write_many({f"src/lib/{number}.py": TEXT for number in range(19)})
 
 
+def _capture(fs):
+    with fs.capture("edit"):
+        fs.append(FILE, "x")
+
+
 def _record(fs):
     if not hasattr(recording := fs.recording("edit"), "__aenter__"):
         with recording as tracked:
@@ -95,6 +100,10 @@ METHODS = {
     "append": (lambda fs, _: fs.append(FILE, "x"), None),
     "update": (lambda fs, _: fs.update(FILE, bytes.swapcase), None),
     "set_visibility": (lambda fs, _: fs.set_visibility(FILE, "private"), None),
+    "set_mode": (lambda fs, _: fs.set_mode(FILE, 0o600), None),
+    "create_link": (lambda fs, _: fs.create_link("spare/link", "file"), Scene.spare),
+    "checkout": (lambda fs, _: fs.checkout().close(), None),
+    "capture": (lambda fs, _: _capture(fs), None),
     "copy": (lambda fs, _: fs.copy(FILE, "spare/copy"), Scene.spare),
     "move": (lambda fs, _: fs.move("spare/file", "spare/moved"), Scene.spare),
     "delete": (lambda fs, _: fs.delete("spare/file"), Scene.spare),

@@ -34,10 +34,11 @@ from vfs_core._support.arguments import Data
 from vfs_core.aio.calls import OnCancel, ThreadCall, change, finish, look
 from vfs_core.aio.handles import AsyncReader, AsyncWriter, Opening
 from vfs_core.aio.streams import AsyncReadable, Feed, iterate
+from vfs_core.checkout import Checkout
 from vfs_core.entries import Entry, Visibility
 from vfs_core.errors import ConfigError
 from vfs_core.filesystem import Draft, Filesystem, Recording
-from vfs_core.history import RevisionName
+from vfs_core.history import Capture, RevisionName
 from vfs_core.paths import PathLike
 
 _Arguments = ParamSpec("_Arguments")
@@ -260,6 +261,8 @@ class AsyncFilesystem:
     # Visibility and URLs.
 
     get_visibility = _on_thread(Filesystem.get_visibility, "abandon")
+    set_mode = _on_thread(Filesystem.set_mode, "wait")
+    create_link = _on_thread(Filesystem.create_link, "wait")
     set_visibility = _on_thread(Filesystem.set_visibility, "wait")
     signed_url = _on_thread(Filesystem.signed_url, "abandon")
     public_url = _direct(Filesystem.public_url)
@@ -278,6 +281,18 @@ class AsyncFilesystem:
     def draft(self) -> AsyncDraft:
         """As `Filesystem.draft`. Leaving `async with` discards what was not applied."""
         return AsyncDraft(self.sync.draft())
+
+    @asynccontextmanager
+    async def checkout(
+        self, *, directory: PathLike | None = None, max_bytes: int | None = None
+    ) -> AsyncIterator[AsyncCheckout]:
+        """As `Filesystem.checkout`, for `async with`."""
+        make = partial(self.sync.checkout, directory=directory, max_bytes=max_bytes)
+        folder = await ThreadCall[Checkout]("wait", Checkout.close).run(make)
+        try:
+            yield AsyncCheckout(folder)
+        finally:
+            await finish(folder.close)
 
     # Revisions.
 
@@ -334,6 +349,23 @@ class AsyncFilesystem:
             await finish(partial(block.__exit__, type(error), error, error.__traceback__))
             raise
         await finish(partial(block.__exit__, None, None, None))
+
+    @asynccontextmanager
+    async def capture(
+        self,
+        label: str,
+        *,
+        key: str | None = None,
+        actor: str | None = None,
+        group: str | None = None,
+    ) -> AsyncIterator[Capture]:
+        """As `Filesystem.capture`, for `async with`. A cancelled block is recorded too."""
+        captured = self.sync.capture(label, key=key, actor=actor, group=group)
+        await change(captured.begin)
+        try:
+            yield captured
+        finally:
+            await finish(captured.end)
 
     # Upkeep of history.
 
@@ -393,3 +425,19 @@ class AsyncDraft(AsyncFilesystem):
         """As `Draft.apply`. `into` may be an async or a blocking recording."""
         tracked = into.sync if isinstance(into, AsyncRecording) else into
         return await change(partial(self.sync.apply, label, actor=actor, into=tracked))
+
+
+class AsyncCheckout:
+    """A `Checkout` for asyncio, as `AsyncFilesystem.checkout` yields it.
+
+    Attributes:
+        path: The directory.
+        sync: The blocking checkout. Its methods' `fs` and `into` take blocking filesystems.
+    """
+
+    def __init__(self, sync: Checkout) -> None:
+        self.sync, self.path = sync, sync.path
+
+    refresh = _on_thread(Checkout.refresh, "wait")
+    changes = _on_thread(Checkout.changes, "wait")
+    apply = _on_thread(Checkout.apply, "wait")

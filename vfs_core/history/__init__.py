@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from vfs_core._support.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from vfs_core.history.capture import Capture
     from vfs_core.history.copying import copy_history
     from vfs_core.history.purge import purge_path
     from vfs_core.history.revisions.committing import Note, commit
@@ -24,6 +25,7 @@ else:
         __name__,
         {
             "AlreadyRecordedError": ".undo.keys",
+            "Capture": ".capture",
             "Journal": ".undo.journal",
             "Note": ".revisions.committing",
             "Revision": ".revisions.records",
@@ -53,6 +55,7 @@ else:
 
 __all__ = [
     "AlreadyRecordedError",
+    "Capture",
     "Journal",
     "Note",
     "Revision",

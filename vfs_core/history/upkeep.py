@@ -20,6 +20,7 @@ from vfs_core.errors import (
     NotEmptyError,
 )
 from vfs_core.history import clock, storage
+from vfs_core.history.capture import needed_by_captures
 from vfs_core.history.history import PRIVATE, SCOPES, History
 from vfs_core.history.revisions import log as logs
 from vfs_core.history.revisions import pruning
@@ -54,7 +55,11 @@ def prune(tree: Tree, history: History, keep_last: int | None, older_than: timed
         with suppress(*ABSENT):
             each.sweep("")
     found = tidy_records(history.undo)
-    dropped = pruning.prune(store, choose, Borrowings(history.undo, found))
+    borrowings = Borrowings(history.undo, found)
+    # In this order, since a capture writes its record before it deletes its marker.
+    dropped = pruning.prune(
+        store, choose, lambda: {**needed_by_captures(history.undo), **borrowings()}
+    )
     with suppress(LimitError):
         repacking.upgrade_records(history.undo, (each.stored for each in found))
     return dropped

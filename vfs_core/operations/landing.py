@@ -8,18 +8,28 @@ part-way leaves extra files rather than missing ones.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel, outcome_of
 from vfs_core._support.readers import metered
-from vfs_core.adapter import PLAIN_WRITE, Adapter, Write, WriteOptions, chunks_of, expecting
+from vfs_core.adapter import (
+    PLAIN_WRITE,
+    Adapter,
+    LinkMet,
+    Write,
+    WriteOptions,
+    chunks_of,
+    expecting,
+)
 from vfs_core.entries import Attributes, Entry, Progress, mode_without_acl
 from vfs_core.errors import (
     ABSENT,
     AccessDeniedError,
     ConflictError,
     InvalidPathError,
+    IsDirectoryError,
     NotEmptyError,
     NotFoundError,
     UnsupportedError,
@@ -37,6 +47,15 @@ _Item = TypeVar("_Item")
 
 class UnreadableError(ConflictError):
     """The source of one planned file cannot be read at one version."""
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Raise `UnreadableError` for what keeps the one file `path` from being read."""
+    try:
+        yield
+    except (*ABSENT, IsDirectoryError, LinkMet, AccessDeniedError, ConflictError) as error:
+        raise UnreadableError(error.reason, path=path) from error
 
 
 class ApplyOptions(NamedTuple):

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from vfs_core import paths
-from vfs_core.adapter import MAX_LINKS, Adapter, LinkMet
+from vfs_core.adapter import MAX_LINKS, Adapter, LinkMet, find, find_unless_behind_link
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, AccessDeniedError, InvalidPathError, VFSError
+from vfs_core.views.protocol import require_readable
 
 _Result = TypeVar("_Result")
 
@@ -62,6 +63,38 @@ def read_link(store: Adapter, path: str) -> str:
     if entry.kind != "symlink":
         raise InvalidPathError("not a symbolic link", path=path)
     return store.read_link(entry.path)
+
+
+def leads_inside(store: Adapter, path: str, target: str) -> bool:
+    """Whether a link at `path` to `target` would lead to something that `store` may show.
+
+    Any other link would let a program that follows it reach what the link's maker could not.
+    """
+
+    def read_link(other: str) -> str | None:
+        found = find_unless_behind_link(store, other)
+        return store.read_link(other) if found and found.kind == "symlink" else None
+
+    try:
+        if (goal := LinkMet.at(path, target, read_link).target) is not None:
+            require_readable(store, resolve(store, paths.normalize(goal)))
+    except (AccessDeniedError, InvalidPathError):
+        return False
+    return goal is not None
+
+
+def create(store: Adapter, path: str, target: str) -> Entry:
+    if not target or "\0" in target:
+        raise InvalidPathError("a link's target cannot be empty or hold NUL", path=path)
+    paths.require_length(target)
+
+    def make(current: str) -> Entry:
+        find(store, current)  # If a parent is a link, the target is relative to where that leads.
+        if store.supports("links", current) and not leads_inside(store, current, target):
+            raise AccessDeniedError("the link would lead out of what this view shows", path=path)
+        return store.make_link(current, target)
+
+    return follow(make, path).at(path)
 
 
 def locate(store: Adapter, path: str, follow_last: bool = True) -> tuple[str, Entry | None]:

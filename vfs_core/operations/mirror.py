@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from vfs_core import metadata, paths
-from vfs_core._support.concurrency import attempts, in_parallel
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import (
     Adapter,
     Content,
@@ -40,8 +40,8 @@ from vfs_core.errors import (
 from vfs_core.operations import copies, files, spelling, steady
 from vfs_core.operations.apply import admitted, apply
 from vfs_core.operations.content import ContentHasher, content_id
-from vfs_core.operations.edits import SMALL_FILE, Edit, Node, Source, describe
-from vfs_core.operations.landing import ApplyOptions, UnreadableError
+from vfs_core.operations.edits import Edit, Node, Source, describe
+from vfs_core.operations.landing import ApplyOptions, reading
 from vfs_core.operations.memo import UNREAD, Memo
 from vfs_core.views.protocol import Intent, admit
 from vfs_core.views.rules import NO_RULES, Rules
@@ -287,7 +287,7 @@ class _Contents:
         if (content := self._memo.content_of(store, listed)) not in (b"", UNREAD):
             return listed, content
         started = time.time()
-        entry, data = _read(store, listed)
+        entry, data = steady.content(store, listed)
         content = Memo.shortened(content_id(data))
         if entry.version == listed.version:
             self._memo.note_content(store, listed, started, content)
@@ -295,19 +295,18 @@ class _Contents:
 
     @contextmanager
     def _reading(self, path: str) -> Iterator[None]:
-        """Raise `UnreadableError` for what keeps one file of the source from being read."""
-        try:
-            yield
-        except (*ABSENT, IsDirectoryError, LinkMet):
-            self.gone.add(path)
-            raise UnreadableError(path=path) from None
-        except (AccessDeniedError, ConflictError) as error:
-            raise UnreadableError(error.reason, path=path) from None
+        """As `reading`, but note a file that has been deleted since it was listed."""
+        with reading(path):
+            try:
+                yield
+            except (*ABSENT, IsDirectoryError, LinkMet):
+                self.gone.add(path)
+                raise
 
     def _send(self, store: Adapter, listed: Entry) -> tuple[Entry, Content]:
         started, path = time.time(), listed.path
         with self._reading(path):
-            entry, content = _read(store, listed)
+            entry, content = steady.content(store, listed)
 
         def hashed() -> Iterator[bytes]:
             with self._reading(path):
@@ -343,14 +342,3 @@ class _Contents:
         if sent := self._sent.pop(entry.path, None):
             self._memo.note_copy(self._target, entry, sent[0], self._started)
             self._memo.note_content(self._target, entry, self._started, sent[1])
-
-
-def _read(store: Adapter, listed: Entry) -> tuple[Entry, Content]:
-    if listed.size > SMALL_FILE:
-        started = time.time()
-        entry, reader = store.open(listed.path)
-        return entry, steady.stream(store, entry, reader, started)
-    for _ in attempts(steady.PATIENCE_SECONDS):
-        with suppress(ConflictError):
-            return steady.read(store, listed.path)
-    raise ConflictError(steady.KEPT_CHANGING, path=listed.path)

@@ -9,11 +9,13 @@ from functools import reduce
 from typing import BinaryIO
 from zlib import crc32
 
+from vfs_core._support.concurrency import attempts
 from vfs_core._support.readers import read_fully
-from vfs_core.adapter import Adapter, LinkMet, find
+from vfs_core.adapter import Adapter, Content, LinkMet, find
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, AccessDeniedError, ConflictError, IsDirectoryError
 from vfs_core.operations import files
+from vfs_core.operations.edits import SMALL_FILE
 
 DATABASE_MAGIC = b"SQLite format 3\0"
 #: A SQLite journal starts with this while the database may hold half of a transaction.
@@ -53,6 +55,18 @@ def read(store: Adapter, path: str) -> tuple[Entry, bytes]:
     if data.startswith(DATABASE_MAGIC):
         require_no_transaction(store, entry)
     return entry, data
+
+
+def content(store: Adapter, listed: Entry) -> tuple[Entry, Content]:
+    """Return one version of a file: bytes if it is small, and else chunks, as from `stream`."""
+    if listed.size > SMALL_FILE:
+        started = time.time()
+        entry, reader = store.open(listed.path)
+        return entry, stream(store, entry, reader, started)
+    for _ in attempts(PATIENCE_SECONDS):
+        with suppress(ConflictError):
+            return read(store, listed.path)
+    raise ConflictError(KEPT_CHANGING, path=listed.path)
 
 
 def stream(store: Adapter, entry: Entry, reader: BinaryIO, started: float) -> Iterator[bytes]:

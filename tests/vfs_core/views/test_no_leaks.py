@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager
 import pytest
 
 from tests.stores.snapshots import history_in, on_disk
-from vfs_core import Entry, Filesystem, VFSError, open_filesystem
+from vfs_core import Capture, Checkout, Entry, Filesystem, VFSError, open_filesystem
 
 CONTENT, NAME = "s3cr3t", "unsayable"
 METHODS = sorted(name for name in dir(Filesystem) if not name.startswith("_"))
@@ -73,7 +73,8 @@ def choices(view, revisions, records):
         "paths": [[path] for path in paths],
         "mapping": [{path: "x"} for path in paths],
         "pattern": ["**", "**/.env", "vault/*", "to-vault/*", "*/*"],
-        "mode": ["rb", "wb"],
+        "mode": ["rb", "wb", 0o700],
+        "target": ["open.txt", "d/.env", "../outside"],
         **dict.fromkeys(["revision", "old"], revisions),
         "undo_id": records,
         **dict.fromkeys(["data", "label", "message", "default"], ("x",)),
@@ -90,6 +91,17 @@ def shown(result, depth=0):
     """All that a caller can learn from a result, using whatever it hands out."""
     if isinstance(result, Filesystem):
         return f"{result!r} {everything_through(result) if depth < 2 else ''}"
+    if isinstance(result, Checkout):
+        with result:
+            copied = repr(on_disk(result.path))
+            for path in ("locked.txt", "d/.env"):
+                (result.path / path).parent.mkdir(exist_ok=True)
+                (result.path / path).write_text("x")
+                copied += attempt(lambda path=path: result.apply(paths=[path], ignored=True))
+            return copied
+    if isinstance(result, Capture):
+        with result:
+            return ""
     if isinstance(result, io.IOBase):
         with result:
             return repr(result.read() if result.readable() else result.write(b"x"))

@@ -59,6 +59,8 @@ class Journal:
         self.undoes: list[str] = []
         #: The edits by number, except those known not to have landed.
         self.edits: dict[int, Edit] = {}
+        #: Edits that others have made. Only the seal lists them, so they are never put back.
+        self.observed: list[Edit] = []
         #: Called if the recording fails, once its changes have been put back as far as they can be.
         self.on_failure: list[Callable[[], object]] = []
         #: The parts that have been written, or may have been.
@@ -294,7 +296,7 @@ class Journal:
         if outcome == "put back":
             return Record(name, self.header, outcome, part_of=self.part_of)
         undoes, result = (self.undoes, self.result) if outcome == "done" else ((), None)
-        edits = list(self.edits.values())
+        edits = [*self.edits.values(), *(self.observed if outcome == "done" else ())]
         return Record(name, self.header, outcome, edits, undoes, result, self.part_of, uses)
 
     def discard_parts(self) -> None:

@@ -1,0 +1,150 @@
+"""Finding what has been done in a checkout's folder, and what of that is to stay there."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cache
+
+from vfs_core import paths
+from vfs_core.adapter import Adapter, ScanOptions, scan_readable
+from vfs_core.checkout.sides import Side
+from vfs_core.entries import Entry
+from vfs_core.errors import VFSError
+from vfs_core.operations import links
+from vfs_core.patterns import MAX_COMPILE_COST, VERSION_CONTROL, IgnoreRules, parse_ignore_file
+from vfs_core.stack import DEFAULT_EXCLUDED
+from vfs_core.views.rules import Rules
+
+IGNORE_FILE = ".gitignore"
+_LARGEST_IGNORE_FILE = 2**20
+#: A program that could write here could plant a hook for the owner's next `git commit` to run.
+_NEVER_LANDS = Rules.of(VERSION_CONTROL, folded=True)
+#: A tool rewrites these as a whole, so landing only the files that were there before breaks them.
+_GENERATED = Rules.of(DEFAULT_EXCLUDED, folded=False)
+
+
+def unapplied(folder: Side, source: Side, hidden: Rules, ignored: bool) -> dict[str, Entry | None]:
+    """Return the folder's entry, or `None`, for each path whose change would land.
+
+    With `ignored`, that includes git-ignored and generated files.
+    """
+    is_barred = hidden.plus(_NEVER_LANDS).for_walk()
+    is_generated = (Rules() if ignored else _GENERATED).for_walk()
+    ignores = _GitIgnores(folder.store)
+
+    def stays(path: str, is_directory: bool) -> bool:
+        if is_barred(path, is_directory) or is_generated(path, is_directory):
+            return True
+        was = folder.seen.get(path)
+        is_new = was is None or (is_directory and was.kind != "directory")
+        return is_new and not ignored and ignores.matches(path, is_directory)
+
+    present: dict[str, Entry] = {}
+    #: What was not looked at or into, and so is not known to have changed.
+    skipped: set[str] = set()
+    occupied: set[str] = set()
+    options = ScanOptions(descend=lambda path: path not in skipped)
+    for entry in scan_readable(folder.store, "", options, lambda e: skipped.add(e.path or "")):
+        path, kind = entry.path, entry.kind
+        if kind == "other" or (kind == "symlink" and not _can_land(folder, source, entry)):
+            occupied.add(paths.parent(path))
+        elif stays(path, kind == "directory"):
+            occupied.add(paths.parent(path))
+            if (was := folder.seen.get(path)) is None or was.kind == kind:
+                skipped.add(path)
+            elif kind == "directory":
+                present[path] = entry  # It took a file's place. The loop below leaves it out.
+        else:
+            present[path] = entry
+    changed: dict[str, Entry | None] = {}
+    filled: set[str] = set()
+    for path, entry in reversed(present.items()):
+        by_mode = entry.mode != folder.seen.get(path, entry).mode
+        if not folder.has_changed(path, entry, by_mode=by_mode and _has_modes(source, path)):
+            continue
+        was = folder.seen.get(path)
+        if entry.kind == "directory" and (was is None or was.kind != "directory"):
+            # A new directory that holds only what stays, as `.pytest_cache` does, stays too.
+            if path in occupied and path not in filled:
+                occupied.add(paths.parent(path))
+                if was is not None:
+                    changed[path] = None
+                continue
+        changed[path] = entry
+        filled.add(paths.parent(path))
+    changed.update(dict.fromkeys(_deleted(folder, source, present, skipped)))
+    return dict(sorted(changed.items()))
+
+
+def _has_modes(source: Side, path: str) -> bool:
+    return source.store.supports("modes", path)
+
+
+def _can_land(folder: Side, source: Side, link: Entry) -> bool:
+    path, target = link.path, folder.content_of(link)
+    if target is None or target == folder.contents.get(path):
+        return True
+    if not source.store.supports("links", path):
+        return False
+    # One that has only been moved is no new way out of the root.
+    return links.leads_inside(source.store, path, paths.decode(target)) or any(
+        target == folder.contents[old] and paths.name_of(old) == link.name
+        for old, entry in folder.seen.items()
+        if entry.kind == "symlink"
+    )
+
+
+def _deleted(folder: Side, source: Side, present: dict[str, Entry], skipped: set[str]) -> list[str]:
+    @cache
+    def is_in_skipped(directory: str) -> bool:
+        return not skipped.isdisjoint((directory, *paths.ancestors(directory)))
+
+    deleted = []
+    for path in folder.seen.keys() - present.keys() - skipped:
+        if is_in_skipped(paths.parent(path)):
+            continue
+        if _NEVER_LANDS.matches(path, folder.seen[path].kind == "directory"):
+            folder.forget(path)  # The next refresh brings it back.
+            source.forget(path)
+        else:
+            deleted.append(path)
+    return deleted
+
+
+class _GitIgnores:
+    """The `.gitignore` files of a tree. Each is read when a path below it is first asked about."""
+
+    def __init__(self, store: Adapter) -> None:
+        self._store = store
+        self._room = MAX_COMPILE_COST
+        self._files: dict[str, IgnoreRules] = {}
+        self._directories = {"": False}
+
+    def matches(self, path: str, is_directory: bool) -> bool:
+        above = [*paths.ancestors(path), ""]
+        for depth in reversed(range(len(above) - 1)):
+            if (directory := above[depth]) not in self._directories:
+                self._directories[directory] = self._verdict(directory, True, above[depth + 1 :])
+            if self._directories[directory]:
+                return True
+        return self._verdict(path, is_directory, above)
+
+    def _verdict(self, path: str, is_directory: bool, nearest_first: list[str]) -> bool:
+        for directory in nearest_first:
+            verdict = self._rules_in(directory).verdict(
+                paths.relative(path, directory), is_directory
+            )
+            if verdict is not None:
+                return verdict
+        return False
+
+    def _rules_in(self, directory: str) -> IgnoreRules:
+        if directory not in self._files:
+            data = b""
+            with suppress(VFSError):
+                data = self._store.read(
+                    paths.join(directory, IGNORE_FILE), 0, _LARGEST_IGNORE_FILE
+                )[1]
+            rules, self._room, _ = parse_ignore_file(paths.decode(data), self._room)
+            self._files[directory] = rules
+        return self._files[directory]
