@@ -56,19 +56,20 @@ class Push:
             return kind_of(now) == "directory"
         if (entry := self._work[path]) is None and now is None:
             self.transfer.gone(path)
-        elif entry is None or now is None or entry.kind != now.kind:
-            return False
-        elif (content := self._folder.content_of(entry)) is None:
-            return False
-        elif content != self._source.content_of(now):
-            return False
-        elif entry.kind == "file" and now.mode not in (None, entry.mode):
+        elif entry is None or now is None or (content := self._shared_content(entry, now)) is None:
             return False
         else:
             self.transfer.expect(entry, content)
             self.transfer.arrived(now)
         del self._work[path]
         return True
+
+    def _shared_content(self, entry: Entry, now: Entry) -> bytes | None:
+        """Return the content of the folder's `entry`, if the filesystem's `now` is the same."""
+        if entry.kind != now.kind or (entry.kind == "file" and now.mode not in (None, entry.mode)):
+            return None
+        content = self._folder.content_of(entry)
+        return content if content == self._source.content_of(now) else None
 
     def edits(self) -> list[Edit]:
         moves = self._moves()

@@ -8,7 +8,7 @@ from functools import cache
 from vfs_core import paths
 from vfs_core.adapter import Adapter, ScanOptions, scan_readable
 from vfs_core.checkout.sides import Side
-from vfs_core.entries import Entry
+from vfs_core.entries import Entry, kind_of
 from vfs_core.errors import VFSError
 from vfs_core.operations import links
 from vfs_core.patterns import MAX_COMPILE_COST, VERSION_CONTROL, IgnoreRules, parse_ignore_file
@@ -43,7 +43,8 @@ def unapplied(folder: Side, source: Side, hidden: Rules, ignored: bool) -> dict[
     #: What was not looked at or into, and so is not known to have changed.
     skipped: set[str] = set()
     occupied: set[str] = set()
-    options = ScanOptions(descend=lambda path: path not in skipped)
+    closed: set[str] = set()
+    options = ScanOptions(descend=lambda path: path not in skipped and path not in closed)
     for entry in scan_readable(folder.store, "", options, lambda e: skipped.add(e.path or "")):
         path, kind = entry.path, entry.kind
         if kind == "other" or (kind == "symlink" and not _can_land(folder, source, entry)):
@@ -53,7 +54,7 @@ def unapplied(folder: Side, source: Side, hidden: Rules, ignored: bool) -> dict[
             if (was := folder.seen.get(path)) is None or was.kind == kind:
                 skipped.add(path)
             elif kind == "directory":
-                present[path] = entry  # It took a file's place. The loop below leaves it out.
+                closed.add(path)  # It took a file's place, so that file has been deleted.
         else:
             present[path] = entry
     changed: dict[str, Entry | None] = {}
@@ -63,13 +64,13 @@ def unapplied(folder: Side, source: Side, hidden: Rules, ignored: bool) -> dict[
         if not folder.has_changed(path, entry, by_mode=by_mode and _has_modes(source, path)):
             continue
         was = folder.seen.get(path)
-        if entry.kind == "directory" and (was is None or was.kind != "directory"):
-            # A new directory that holds only what stays, as `.pytest_cache` does, stays too.
-            if path in occupied and path not in filled:
-                occupied.add(paths.parent(path))
-                if was is not None:
-                    changed[path] = None
-                continue
+        is_new_directory = entry.kind == "directory" != kind_of(was)
+        # A new directory that holds only what stays, as `.pytest_cache` does, stays too.
+        if is_new_directory and path in occupied and path not in filled:
+            occupied.add(paths.parent(path))
+            if was is not None:
+                changed[path] = None
+            continue
         changed[path] = entry
         filled.add(paths.parent(path))
     changed.update(dict.fromkeys(_deleted(folder, source, present, skipped)))

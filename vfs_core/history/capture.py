@@ -1,7 +1,7 @@
 """`Capture`: an undo record of changes that were made behind the filesystem's back.
 
-Beginning stores the tree as a commit would, but adds no revision. A marker names its root, and keeps
-a prune from dropping it. Ending records the difference from the live tree.
+Beginning stores the tree as a commit would, but adds no revision. A marker names its root, and
+keeps a prune from dropping it. Ending records the difference from the live tree.
 """
 
 from __future__ import annotations
@@ -214,7 +214,7 @@ def _is_same(one: Node | None, other: Node | None) -> bool:
 
 
 def _as_made(edits: Sequence[Edit]) -> Iterator[Edit]:
-    """Yield `edits` as a recording has them, with a change of kind as a removal and a creation."""
+    """Yield `edits` as a recording has them: a change of kind is a removal and a creation."""
     for path, *nodes in (edit[:3] for edit in edits):
         before, after = (
             Node("directory", attributes=node.attributes)
