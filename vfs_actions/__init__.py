@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from vfs_actions.definition.running import RunningContext
     from vfs_actions.runtime.call import Call, Pause
     from vfs_actions.runtime.toolkit import Toolkit
+    from vfs_actions.sandbox.launch import Launch, Mount
+    from vfs_actions.sandbox.sandbox import Sandbox
     from vfs_actions.text.edits import EditableText
 else:
     # Imported on first use, so that the command line starts without pydantic.
@@ -28,11 +30,14 @@ else:
             "Event": ".definition.results",
             "Image": ".definition.models",
             "Input": ".definition.models",
+            "Launch": ".sandbox.launch",
+            "Mount": ".sandbox.launch",
             "Output": ".definition.models",
             "Pause": ".runtime.call",
             "Preview": ".definition.results",
             "Result": ".definition.results",
             "RunningContext": ".definition.running",
+            "Sandbox": ".sandbox.sandbox",
             "Toolkit": ".runtime.toolkit",
             "VirtualPath": ".definition.models",
             "action": ".definition.action",
@@ -54,11 +59,14 @@ __all__ = [
     "Event",
     "Image",
     "Input",
+    "Launch",
+    "Mount",
     "Output",
     "Pause",
     "Preview",
     "Result",
     "RunningContext",
+    "Sandbox",
     "Toolkit",
     "VirtualPath",
     "action",

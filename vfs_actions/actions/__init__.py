@@ -65,6 +65,8 @@ def select(
         if name not in choices:
             meant = nearest(name, choices)
             advice = f"did you mean {meant!r}?" if meant else "use 'read', 'write' or 'all'"
+            if name == "run_command":
+                advice = "it is enabled by commands=Sandbox(), or by vfs mcp --commands"
             raise ConfigError(f"allow has no group or action {name!r}; {advice}")
         allowed.update(choices[name])
     if not can_undo:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
@@ -46,6 +46,9 @@ class Output(BaseModel):
     """
 
     model_config = ConfigDict(defer_build=True, ser_json_bytes="base64")
+
+    #: A field that `text` ends with. In a paged answer, each page's data has its own part of it.
+    _long_field: ClassVar[str | None] = None
 
     text: str = Field(default="", exclude=True)
     image: Image | None = Field(default=None, exclude=True)

@@ -28,6 +28,7 @@ class Preview:
             A moved directory has a change for each path in it, and `text` shows them as one.
         diff: The unified diff, cut at 1,000,000 characters.
         digest: Identifies exactly this change, on any replica. Pass it as `if_preview`.
+        has_run: False for a command that runs only once it is approved. Its changes are not known.
     """
 
     action: str
@@ -35,6 +36,7 @@ class Preview:
     changes: list[Change]
     diff: str
     digest: str
+    has_run: bool = True
 
     @property
     def text(self) -> str:
@@ -43,8 +45,12 @@ class Preview:
             _printable(f"  {kind} {path}" if to is None else f"  {kind} {path} to {to}")
             for path, kind, _, to in summarised(self.changes)
         ]
-        shown = (f"{name}={_BRIEF.repr(value)}" for name, value in self.arguments.items())
+        # Any part of a command may be the part that matters.
+        spell = repr if self.action == "run_command" else _BRIEF.repr
+        shown = (f"{name}={spell(value)}" for name, value in self.arguments.items())
         call = _printable(f"{self.action}({', '.join(shown)})")
+        if not self.has_run:
+            return f"{call} has not run yet. What it does outside the files cannot be undone."
         heading = f"{call} would change:" if lines else f"{call} changes no file."
         diff = [_printable(line.removesuffix("\r")) for line in self.diff.split("\n")]
         return "\n".join([heading, *lines, "", *diff]).rstrip("\n")

@@ -132,6 +132,8 @@ class Transaction:
     wrote_history = False
     #: The `approve` function that decides on this change, and so on every part of it.
     approve: object = None
+    #: Whether the caller has stopped waiting. A running command asks, and is then stopped.
+    is_cancelled: Callable[[], bool] = bool
     _recordings: ExitStack | None = None
 
     def __init__(self, policy: Policy, context: ActionContext, paths: list[str]) -> None:

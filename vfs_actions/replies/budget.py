@@ -26,6 +26,8 @@ class Answer(NamedTuple):
 
     text: str
     data: dict[str, Any] | None
+    #: The key of a value in `data` that `text` ends with.
+    long_field: str | None = None
 
 
 class PagePosition(NamedTuple):
@@ -41,6 +43,8 @@ def answer_of(output: BaseModel | str, max_chars: int, may_be_long: bool) -> Ans
         return Answer(encodable(output), {})
     data = output.model_dump(mode="json")
     text = output.text if isinstance(output, Output) else ""
+    if isinstance(output, Output) and output._long_field:
+        return Answer(encodable(text), data, output._long_field)
     if isinstance(output, Page) or (text and not may_be_long):
         return Answer(encodable(text), data)
     as_json = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
@@ -74,6 +78,9 @@ def page(answer: Answer, position: PagePosition, question: str, max_chars: int) 
         cursor = cursor_at(end)
         note = cut_note(cursor)
     data = {"text": text[start:end]} | ({} if start else whole_data) | {"next_cursor": cursor}
+    if answer.long_field:
+        begins = len(text) - len(whole_data[answer.long_field])
+        data[answer.long_field] = text[max(start, begins) : end]
     return Result(clipped(text[start:end] + note, max_chars), data)
 
 

@@ -10,12 +10,14 @@ from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import copy_context
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel
 
 from vfs_actions.actions import BUILT_IN
+from vfs_actions.actions.command import CommandAction
 from vfs_actions.actions.undo import newest_change, undo_groups
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext, fingerprint
@@ -89,7 +91,7 @@ class Call:
     _params: BaseModel
     #: Where to resume a long answer, if the arguments hold a cursor that the budget made.
     _position: budget.PagePosition | None = None
-    _is_parsed = _has_ended = _is_abandoned = False
+    _is_parsed = _has_ended = _is_abandoned = _is_dry_run = False
     #: The preview that is waiting for an answer, and the transaction that holds its drafts.
     _held: tuple[Preview, Transaction] | None = None
 
@@ -117,6 +119,10 @@ class Call:
         if isinstance(action, Action) and (self._allowed or self.name not in BUILT_IN):
             self._allowed = action
         self.mutates = self._allowed is not None and self._allowed.mutates
+        command = self._allowed if isinstance(self._allowed, CommandAction) else None
+        self._is_command = command is not None
+        #: Whether the action may do more than change files, so that a preview must not run it.
+        self._asks_first = command is not None and command.asks_first
         self._paths = PathArguments(context.absolute_root)
         #: Every digest that was shown or asked for. The change must match them all.
         self._digests: set[str] = set()
@@ -218,7 +224,8 @@ class Call:
 
         Returns:
             The `Preview` to approve. Or the `Result`, if there is nothing to approve: the action
-            only reads, or it failed, or its `request_id` has already landed.
+            only reads, or it failed, or its `request_id` has already landed, or it is a confined
+            command that changed nothing.
         """
         self._start_step(if_preview)
         try:
@@ -230,6 +237,8 @@ class Call:
             return self._fail(error)
         self._digests.add(preview.digest)
         self._held = preview, drafted
+        if self._is_command and not (preview.changes or self._asks_first or self._is_dry_run):
+            return self.land()
         return preview
 
     def land(self, if_preview: str | None = None) -> Result:
@@ -252,7 +261,7 @@ class Call:
 
     def dry_run(self) -> Result:
         """Write nothing, and return a result whose `text` and `preview` say what would change."""
-        self.request_id = None
+        self.request_id, self._is_dry_run = None, True
         preview = self.preview()
         if isinstance(preview, Result):
             return preview
@@ -304,6 +313,8 @@ class Call:
         outer = enclosing(self.context)
         transaction = Transaction(*parts) if outer is None else NestedTransaction(outer, *parts)
         transaction.approve = self.approve
+        if self._is_command:
+            transaction.is_cancelled = lambda: self._is_abandoned or waiting.is_cancelled()
         return transaction
 
     def _execute(self, transaction: Transaction) -> None:
@@ -333,7 +344,7 @@ class Call:
             answer = self._policy.cache.get(self._cache_key(self._position.digest))
             if answer is not None:
                 return budget.page(answer, self._position, self._id, self._policy.max_chars)
-            if self.mutates:
+            if self.mutates or self._is_command:
                 message = "The rest of that answer is gone. Do not repeat the call."
                 raise ActionError("not_found", message)
         self._execute(transaction)
@@ -345,7 +356,9 @@ class Call:
 
     def _change(self) -> Result:
         with in_flight.landing(self.context.undo_group), self._recorded() as real:
-            if self._digests:
+            if self._asks_first:
+                self._run_unrehearsed(real)
+            elif self._digests:
                 self._change_as_previewed(real)
             elif isinstance(real, NestedTransaction):
                 self._change_within_another(real)
@@ -378,6 +391,15 @@ class Call:
         except AlreadyRecordedError as earlier:
             raise _Replayed(self._replay(earlier)) from None
 
+    def _run_unrehearsed(self, real: Transaction) -> None:
+        """Run a command that its preview only announced."""
+        if isinstance(real, NestedTransaction):
+            # The outer action may be in its preview, or may run twice.
+            message = "A command with the network, or not confined, cannot run inside an action."
+            raise ActionError("unsupported", message)
+        self._require_digest(self._draft()[0])
+        self._execute(real)
+
     def _change_within_another(self, real: Transaction) -> None:
         """Go through a draft, since the outer action may carry on after this one has failed."""
         if self._declares_history() or self._writes_history(drafted := self._run_on_drafts()):
@@ -395,6 +417,10 @@ class Call:
         return drafted
 
     def _draft(self) -> tuple[Preview, Transaction]:
+        if self._asks_first:
+            self._drafted.append(empty := self._begin())
+            preview = previews.preview_of(self.name, self._params, self._id, empty)
+            return replace(preview, has_run=False), empty
         drafted = self._run_on_drafts()
         return previews.preview_of(self.name, self._params, self._id, drafted), drafted
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
-from vfs_actions.actions import select
+from vfs_actions.actions import GROUPS, command, select
 from vfs_actions.actions.undo import applying, undo_all
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import ActionContext
@@ -21,13 +22,18 @@ from vfs_actions.runtime.call import Approver, Arguments, Call
 from vfs_core import ConfigError, Draft
 from vfs_core._support.arguments import note
 
+if TYPE_CHECKING:
+    from vfs_actions.sandbox.sandbox import Sandbox
+
 
 class Toolkit:
-    """Runs actions for a model. It keeps nothing about a run, so one serves every context.
+    """Runs actions for a model. One serves every context, since each call says whose it is.
 
     Args:
         allow: `"read"`, `"write"`, `"all"`, or names of actions to allow beside the read ones.
         extra: The host's own actions, made with `@action`. Passing one allows it.
+        commands: Adds `run_command`, confined by this `Sandbox`. Nothing else enables it. Its
+            changes are dropped unless `allow` has the whole write group.
         approve: Called with the `Preview` before each change, sync or async. Only `True` approves,
             and a string goes back to the model.
         on_event: Called with an `Event` after each call.
@@ -56,6 +62,7 @@ class Toolkit:
         *,
         allow: str | Iterable[str] = "read",
         extra: Iterable[Action] = (),
+        commands: Sandbox | None = None,
         approve: Approver | None = None,
         on_event: Callable[[Event], object] | None = None,
         hide: Iterable[str] = (),
@@ -69,7 +76,13 @@ class Toolkit:
         if not (approve is None or callable(approve)):
             raise ConfigError("approve must be a function of one Preview")
         self.approve = approve
-        self.actions: Mapping[str, Action] = MappingProxyType(select(allow, extra, undo))
+        actions = select(allow, extra, undo)
+        if commands is not None:
+            if command.NAME in actions:
+                raise ConfigError(f"two actions are named {command.NAME!r}")
+            can_write = {action.name for action in GROUPS["write"]} - actions.keys() <= {"undo"}
+            actions[command.NAME] = command.run_command(commands, can_write)
+        self.actions: Mapping[str, Action] = MappingProxyType(actions)
         self._policy = Policy(
             self.actions,
             on_event,
@@ -258,6 +271,11 @@ class Toolkit:
         call = self.call(applying(draft), None, context, request_id=request_id)
         call.name = note("label", label)
         return call.land()
+
+    def close(self) -> None:
+        """Remove the checkouts that commands keep, now and not at exit. Later calls still work."""
+        if isinstance(action := self.actions.get(command.NAME), command.CommandAction):
+            action.workspaces.trim(0)
 
     def __repr__(self) -> str:
         return f"<Toolkit {', '.join(self.actions)}>"

@@ -5,21 +5,39 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
-from vfs_core.aio.calls import ThreadCall, change, look
+from vfs_core.aio.calls import ThreadCall, look
 from vfs_core.aio.threads import STALL_SECONDS, THREADS
 
-__all__ = ["ask_host", "drain", "look", "on_thread", "watching_for_stalls"]
+__all__ = ["ask_host", "drain", "is_cancelled", "look", "on_thread", "watching_for_stalls"]
 
 _Result = TypeVar("_Result")
 
 drain = THREADS.drain
+_running: ContextVar[ThreadCall[Any]] = ContextVar("running")
 
 
 async def on_thread(work: Callable[[], _Result], mutates: bool) -> _Result:
     """Run `work`. If it `mutates` and has started, cancellation raises only once it has ended."""
-    return await (change(work) if mutates else look(work))
+    call = ThreadCall[_Result]("wait" if mutates else "abandon")
+
+    def noted() -> _Result:
+        _running.set(call)
+        return work()
+
+    return await call.run(noted)
+
+
+def is_cancelled() -> bool:
+    """Whether this code runs in `on_thread`, for a task that has been cancelled."""
+    try:
+        if (call := _running.get(None)) is not None:
+            call.stop_if_cancelled()
+    except asyncio.CancelledError:
+        return True
+    return False
 
 
 async def ask_host(function: Callable[[], _Result]) -> _Result:

@@ -1,0 +1,1 @@
+"""Running a command on a checkout of a filesystem, confined and within limits."""

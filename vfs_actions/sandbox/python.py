@@ -1,0 +1,46 @@
+"""Making sure that Python runs the code that is in the checkout now."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from glob import escape
+from pathlib import Path
+
+
+def editable_paths(prefixes: Iterable[str], origin: Path) -> list[Path]:
+    """Return where editable installs in the environments `prefixes` import from, within `origin`.
+
+    Where a checkout cannot be shown at `origin`, these go on `PYTHONPATH` instead.
+    """
+    found: list[Path] = []
+    for site in (site for p in prefixes for site in Path(p).glob("lib/python*/site-packages")):
+        for file in sorted(site.glob("*.pth")):
+            found += (site / line.strip() for line in _text(file).splitlines())
+        # setuptools maps each package to its directory instead.
+        for file in sorted(site.glob("__editable___*_finder.py")):
+            for mapping in re.findall(r"^MAPPING\b.*", _text(file), re.M):
+                found += (Path(path).parent for path in re.findall(r": '(/[^']+)'", mapping))
+    real = (Path(os.path.realpath(path)) for path in found if "site-packages" not in path.parts)
+    return [path.relative_to(origin) for path in dict.fromkeys(real) if path.is_relative_to(origin)]
+
+
+def _text(file: Path) -> str:
+    with suppress(OSError):
+        return file.read_text(errors="replace").replace("\0", "")
+    return ""
+
+
+def forget_bytecode(folder: Path, changed: Iterable[str]) -> None:
+    """Remove the `.pyc` files of `changed` sources.
+
+    Python compares only a source's size and whole second, so it would miss a quick edit.
+    """
+    for source in (folder / path for path in changed if path.endswith(".py")):
+        cache = source.parent / "__pycache__"
+        if os.path.realpath(cache) == str(cache):
+            with suppress(OSError):
+                for compiled in list(cache.glob(f"{escape(source.stem)}.*.pyc")):
+                    compiled.unlink()

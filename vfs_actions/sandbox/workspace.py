@@ -1,0 +1,234 @@
+"""`Workspace`: the checkout, home and `/tmp` that one run's commands share."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from vfs_actions.sandbox import git, python
+from vfs_actions.sandbox.launch import Launch, Mount, real_system_paths
+from vfs_actions.sandbox.limits import DiskMeter
+from vfs_actions.sandbox.process import Finished, Process, SandboxFailure
+from vfs_actions.sandbox.sandbox import Sandbox
+from vfs_core import Change, Filesystem
+from vfs_core._support.concurrency import new_lock
+
+#: Where commands see a filesystem that has no path on this machine.
+_PLACE = "/workspace"
+_HOME, _GIT_OBJECTS = "/home/sandbox", "/run/git-objects"
+_PATH = ("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
+_VARIABLES = {"LANG": "C.UTF-8", "TERM": "dumb", "PAGER": "cat"}
+
+
+class Workspace:
+    """A kept checkout of `fs`. Use it from one thread at a time.
+
+    Attributes:
+        place: The path at which commands see the checkout.
+    """
+
+    def __init__(self, sandbox: Sandbox, fs: Filesystem, absolute_root: str | None) -> None:
+        self._sandbox = sandbox
+        self._checkout = fs.checkout()
+        self._files, self._origin = self._checkout.path, self._checkout.origin
+        # The directory around a checkout is private too, and is removed with it.
+        self._around = self._files.parent
+        self.place = str(self._files)
+        if sandbox._method.can_mount:
+            self.place = str(self._origin or (absolute_root or "").rstrip("/") or _PLACE)
+        try:
+            self._refuse_exposure()
+            self._mounts, self._env = self._layout()
+        except BaseException:
+            self.close()
+            raise
+        self._disk = DiskMeter([str(self._around)], sandbox._limits.disk)
+        self._git_stamp: object = None
+        self._just_copied: Filesystem | None = fs
+        self._may_have_changes = False
+        self.is_spoiled = False
+
+    def close(self) -> None:
+        self._checkout.close()
+
+    def expect_changes(self) -> None:
+        """Note that the filesystem may change before the first command."""
+        self._just_copied = None
+
+    def _refuse_exposure(self) -> None:
+        """Raise if a readable path would show the real files, or other runs' checkouts."""
+        if self._sandbox.method == "none":
+            return
+        system = real_system_paths()
+        for readable in (*system, *self._sandbox._read_only.values()):
+            for private in filter(None, (self._origin, self._around)):
+                if private.is_relative_to(readable):
+                    raise SandboxFailure(f"commands can read {readable}, which holds {private}")
+        for root in filter(None, (self._origin, self.place)):
+            if any(Path(path).is_relative_to(root) for path in system):
+                raise SandboxFailure(f"{root} holds the system's programs, which commands can read")
+
+    def _layout(self) -> tuple[list[Mount], dict[str, str]]:
+        sandbox = self._sandbox
+        home, tmp = self._mount("home", _HOME), self._mount("tmp", "/tmp")
+        mounts = [home, tmp, Mount(str(self._files), self.place, True)]
+        for given, real in sandbox._read_only.items():
+            targets = (real, given) if sandbox._method.can_mount else (real,)
+            mounts += (Mount(real, target) for target in dict.fromkeys(targets))
+        programs = (f"{real}/bin" for real in sandbox._read_only.values())
+        path = ":".join(dict.fromkeys(filter(os.path.isdir, (*programs, *_PATH))))
+        env = _VARIABLES | {"PATH": path, "HOME": home.target, "TMPDIR": tmp.target} | sandbox._env
+        if self._origin and self.place != str(self._origin):
+            inside = python.editable_paths(sandbox._read_only.values(), self._origin)
+            if found := [str(self._files / each) for each in inside]:
+                env["PYTHONPATH"] = ":".join(filter(None, (env.get("PYTHONPATH"), *found)))
+        return mounts, env
+
+    def _mount(self, name: str, target: str) -> Mount:
+        (source := self._around / name).mkdir(0o700)
+        return Mount(str(source), target if self._sandbox._method.can_mount else str(source), True)
+
+    def run(
+        self,
+        fs: Filesystem,
+        command: str,
+        cwd: str,
+        timeout: float,
+        split_output: bool,
+        is_cancelled: Callable[[], bool],
+    ) -> Finished:
+        """Make the checkout what `fs` holds now, and run a shell command in it."""
+        sandbox = self._sandbox
+        has_bash = sandbox.method != "launcher" and os.path.exists("/bin/bash")
+        argv = "/bin/bash" if has_bash else "/bin/sh", "-c", command
+        # Until the command is known to have ended, nothing here can be trusted again.
+        self.is_spoiled = True
+        with Process(sandbox._limits, split_output=split_output) as process:
+            for mount in self._mounts:
+                if mount.writable:
+                    os.chmod(mount.source, 0o700)
+            if self._just_copied is not fs:
+                self._checkout.refresh(fs, discard=self._may_have_changes)
+            self._just_copied, self._may_have_changes = None, True
+            with self._showing_git() as objects:
+                mounts = _mountable([*self._mounts, *objects], str(self._files))
+                start = f"{self.place}/{cwd}".removesuffix("/")
+                plan = sandbox._method.plan(
+                    Launch(argv, start, dict(self._env), mounts, sandbox._network)
+                )
+                self._disk.start()
+                finished = process.run(plan, timeout, self._disk, is_cancelled)
+        self.is_spoiled = finished.stopped == "disk"
+        return finished
+
+    def changes(self) -> list[Change]:
+        """Return what the last command changed. The next one drops whatever was not applied."""
+        changes = self._checkout.changes()
+        self._may_have_changes = bool(changes)
+        python.forget_bytecode(self._files, (change.to or change.path for change in changes))
+        return changes
+
+    def apply(self) -> None:
+        """Land the last command's changes in the filesystem that it was given."""
+        self._checkout.apply()
+
+    @contextmanager
+    def _showing_git(self) -> Iterator[list[Mount]]:
+        """Put the throwaway repository in the checkout for one command, and yield what it needs."""
+        kept, shown = self._around / "git", self._files / ".git"
+        real = git.repository_of(self._origin) if self._sandbox._git and self._origin else None
+        if real is None or os.path.lexists(shown):
+            yield []
+            return
+        source = str(real.objects)
+        objects = Mount(source, _GIT_OBJECTS if self._sandbox._method.can_mount else source)
+        if (stamp := real.stamp()) != self._git_stamp or not kept.exists():
+            shutil.rmtree(kept, ignore_errors=True)
+            real.copy_to(kept, objects.target)
+            self._git_stamp = stamp
+        kept.rename(shown)
+        yield [objects]
+        if shown.is_symlink() or shown.is_file():
+            shown.unlink()
+        elif shown.exists():
+            shown.rename(kept)
+
+
+def _mountable(mounts: list[Mount], checkout: str) -> tuple[Mount, ...]:
+    """Order `mounts` outermost first, and make sure that no link is on the way to any.
+
+    An earlier command may have left one, to have a mount point made somewhere else.
+    """
+    kept: list[Mount] = []
+    for mount in sorted(mounts, key=lambda mount: mount.target.count("/")):
+        outer = next(
+            (m for m in reversed(kept) if Path(mount.target).is_relative_to(m.target)), None
+        )
+        link = outer and _first_link(outer.source, Path(mount.target).relative_to(outer.target))
+        if outer and link:
+            # The project's own link stays, as `.venv` may be one. Its real path is mounted too.
+            if not outer.writable or (outer.source == checkout and not mount.writable):
+                continue
+            link.unlink()
+        kept.append(mount)
+    return tuple(kept)
+
+
+def _first_link(top: str, inside: Path) -> Path | None:
+    on_the_way = (top / each for each in reversed((inside, *inside.parents)))
+    return next((path for path in on_the_way if path.is_symlink()), None)
+
+
+class _Slot:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.workspace: Workspace | None = None
+
+
+class Workspaces:
+    """A toolkit's workspaces. Beyond `max_checkouts`, those that were idle longest are removed."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self._slots: OrderedDict[Hashable, _Slot] = OrderedDict()
+        self._lock = new_lock()
+
+    @contextmanager
+    def using(
+        self, key: Hashable, fs: Filesystem, absolute_root: str | None
+    ) -> Iterator[Workspace]:
+        """Yield the workspace of `key`, made from `fs` if need be, once nobody else is using it."""
+        key = os.getpid(), key
+        with self._lock:
+            slot = self._slots[key] = self._slots.pop(key, None) or _Slot()
+            slot.users += 1
+        try:
+            with slot.lock:
+                if slot.workspace is None:
+                    slot.workspace = Workspace(self.sandbox, fs, absolute_root)
+                try:
+                    yield slot.workspace
+                finally:
+                    if slot.workspace.is_spoiled:
+                        spoiled, slot.workspace = slot.workspace, None
+                        spoiled.close()
+        finally:
+            with self._lock:
+                slot.users -= 1
+            self.trim(self.sandbox._max_checkouts)
+
+    def trim(self, keep: int) -> None:
+        """Remove idle workspaces until at most `keep` are left."""
+        with self._lock:
+            idle = [key for key, slot in self._slots.items() if not slot.users]
+            removed = [self._slots.pop(key) for key in idle[: max(len(self._slots) - keep, 0)]]
+        for slot in removed:
+            if slot.workspace is not None:
+                with suppress(OSError):
+                    slot.workspace.close()
