@@ -8,7 +8,7 @@ import pytest
 
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Toolkit
-from vfs_actions.actions import rewriting, upload
+from vfs_actions.actions import edit, rewriting, upload
 from vfs_core import Filesystem, open_filesystem
 
 

@@ -12,7 +12,7 @@ from tests.stores.folding import FoldingAdapter
 from tests.stores.proxy import Proxy
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, Toolkit, action
-from vfs_actions.actions import rewriting
+from vfs_actions.actions import edit, rewriting
 from vfs_core import Filesystem, MemoryAdapter, open_filesystem
 from vfs_core.adapters.s3.server_copy import SMALL_COPY
 
