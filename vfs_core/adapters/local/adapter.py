@@ -1,4 +1,4 @@
-"""`LocalAdapter`: the adapter contract over a directory on Linux or macOS."""
+"""`LocalAdapter`: the adapter contract over a directory on disk."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, Literal, TypeVar, cast, get_args
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel, outcome_of
+from vfs_core._support.host_paths import with_slashes
 from vfs_core.adapter import (
     PLAIN_WRITE,
     WHOLE_TREE,
@@ -25,12 +26,21 @@ from vfs_core.adapter import (
     chunks_of,
     find,
 )
-from vfs_core.adapters.local import databases, in_place, listing, moves, permissions, spelling
+from vfs_core.adapters.local import (
+    databases,
+    in_place,
+    listing,
+    moves,
+    permissions,
+    spelling,
+    xattrs,
+)
 from vfs_core.adapters.local.descriptors import Descriptor
 from vfs_core.adapters.local.directories import Locked, flush
 from vfs_core.adapters.local.entry import LocalEntry, not_a_file
 from vfs_core.adapters.local.failures import Landed, Translating, refuse_if_mounted, translated
-from vfs_core.adapters.local.reader import LocalReader, read
+from vfs_core.adapters.local.platforms import patiently, system
+from vfs_core.adapters.local.reader import open_reader, read
 from vfs_core.adapters.local.root import (
     DIRECTORY,
     TRAVERSAL,
@@ -53,7 +63,6 @@ from vfs_core.errors import (
     NotDirectoryError,
     NotEmptyError,
     NotFoundError,
-    UnsupportedError,
     VFSError,
 )
 
@@ -64,7 +73,7 @@ _FLUSHES_AT_ONCE = 4
 
 
 class LocalAdapter(Adapter):
-    """The store for a directory on disk, on Linux or macOS. No path or link leads out of it.
+    """The store for a directory on disk. No path or link leads out of it.
 
     Args:
         root: The directory. If it is a link, that is resolved once, on opening.
@@ -77,7 +86,6 @@ class LocalAdapter(Adapter):
         NotFoundError: `root` is missing, and `create` is false.
         NotDirectoryError: `root` is not a directory.
         ConfigError: An argument is not valid.
-        UnsupportedError: The platform is Windows.
     """
 
     capabilities = frozenset(
@@ -92,8 +100,6 @@ class LocalAdapter(Adapter):
         durable: bool = True,
         confinement: Confinement = "auto",
     ) -> None:
-        if sys.platform == "win32":
-            raise UnsupportedError("a local folder cannot be confined on Windows; use WSL")
         if not isinstance(create, bool) and create != "on_write":
             raise ConfigError("create must be True, False or 'on_write'")
         if not isinstance(durable, bool):
@@ -138,7 +144,7 @@ class LocalAdapter(Adapter):
         if not path:
             raise IsDirectoryError(path=path)
         with Translating(path):
-            reader = LocalReader(self._root, path)
+            reader = open_reader(self._root, path)
         return reader.entry, cast(BinaryIO, reader)
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
@@ -237,19 +243,20 @@ class LocalAdapter(Adapter):
     def delete(self, path: str, if_version: str | None = None) -> None:
         self._delete(path, if_version, self._durable)
 
+    @patiently
     def _delete(self, path: str, if_version: str | None, durable: bool) -> None:
         if not path:
             raise IsDirectoryError(path=path)
         parent, name = split(path)
         with Translating(path), self._root.open(parent, DIRECTORY) as directory:
             with Locked(directory, conditional=if_version is not None):
-                found = os.lstat(name, dir_fd=directory)
+                found = system.lstat(name, dir_fd=directory)
                 if stat.S_ISDIR(found.st_mode):
                     raise IsDirectoryError()
                 if if_version is not None and not self._links.matches(if_version, found):
                     raise ConflictError()
                 with self._links.changing(directory, name, found):
-                    _remove(os.unlink, directory, name)
+                    _remove(system.unlink, directory, name)
             _flush_change(directory, path, durable)
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
@@ -282,6 +289,7 @@ class LocalAdapter(Adapter):
                 if found.kind != "directory":
                     raise AlreadyExistsError("a file has that name") from None
 
+    @patiently
     def remove_directory(self, path: str) -> None:
         if not path:
             raise InvalidPathError("the root cannot be removed", path=path)
@@ -289,11 +297,11 @@ class LocalAdapter(Adapter):
         with Translating(path), self._root.open(parent, DIRECTORY) as directory:
             try:
                 with Translating(path):
-                    _remove(os.rmdir, directory, name)
+                    _remove(system.rmdir, directory, name)
             except NotEmptyError:
                 with suppress(OSError), self._root.open(path, DIRECTORY) as inner:
                     remove_leftovers(inner)
-                os.rmdir(name, dir_fd=directory)
+                system.rmdir(name, dir_fd=directory)
             _flush_change(directory, path, self._durable)
 
     # Modes and links.
@@ -306,7 +314,7 @@ class LocalAdapter(Adapter):
         with Translating(path):
             if not path:
                 with self._root.open_or_make("", self._durable) as root:
-                    os.fchmod(root, mode)
+                    system.fchmod(root, mode)
                     _flush_change(root, path, self._durable)
                 return
             # Without the lock, a concurrent overwrite could restore the old mode.
@@ -314,7 +322,7 @@ class LocalAdapter(Adapter):
                 self._change_mode(directory, name, path, mode)
 
     def _change_mode(self, directory: int, name: bytes, path: str, mode: int) -> None:
-        entry = LocalEntry(path, os.lstat(name, dir_fd=directory))
+        entry = LocalEntry(path, system.lstat(name, dir_fd=directory))
         if entry.kind == "other":
             raise not_a_file(entry)
         if entry.kind == "file":
@@ -326,12 +334,12 @@ class LocalAdapter(Adapter):
                 raise
             # The owner may change the mode even without permission to open the file.
             try:
-                os.chmod(name, mode, dir_fd=directory, follow_symlinks=False)
+                system.chmod(name, mode, dir_fd=directory, follow_symlinks=False)
             except (NotImplementedError, ValueError):
                 raise error from None
             return
         with databases.closing(self._root, path, descriptor):
-            os.fchmod(descriptor, mode)
+            system.fchmod(descriptor, mode)
             _flush_change(descriptor, path, self._durable)
 
     def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
@@ -360,10 +368,11 @@ class LocalAdapter(Adapter):
             Locked(directory),
         ):
             if entry.kind == "symlink":
-                owner, group, _ = permissions.parse(extras, is_directory=False)
+                owner, group, values = permissions.parse(extras, is_directory=False)
                 permissions.change_owner(name, owner, group, directory)
+                xattrs.set_on_link(directory, name, values)
                 return
-            if not os.access(name or b".", os.R_OK, dir_fd=directory, effective_ids=True):
+            if not system.access(name or b".", os.R_OK, dir_fd=directory, effective_ids=True):
                 # Only an open entry can be changed safely, so its owner first lets itself in.
                 self._change_mode(directory, name, path, 0o700)
                 mode = (entry.mode or 0) & ~0o077 if mode is None else mode
@@ -384,7 +393,7 @@ class LocalAdapter(Adapter):
         parent, name = split(path)
         with Translating(path), self._root.open(parent, TRAVERSAL) as directory:
             try:
-                return paths.decode(os.readlink(name or b".", dir_fd=directory))
+                return paths.decode(system.readlink(name or b".", dir_fd=directory))
             except OSError as error:
                 if error.errno == errno.EINVAL:
                     raise InvalidPathError("not a symbolic link") from None
@@ -406,16 +415,25 @@ class LocalAdapter(Adapter):
         parent, name = split(path)
         with Translating(path):
             check_names(path)
+            to_directory = sys.platform == "win32" and self._leads_to_directory(path, target)
             with self._root.open_or_make(parent, self._durable) as directory:
                 with Locked(directory):
-                    os.symlink(paths.encode(target), name, dir_fd=directory)
+                    system.symlink(paths.encode(target), name, to_directory, dir_fd=directory)
                     with Landed(path):
-                        entry = LocalEntry(path, os.lstat(name, dir_fd=directory))
+                        entry = LocalEntry(path, system.lstat(name, dir_fd=directory))
                 _flush_change(directory, path, self._durable)
         return entry
 
+    def _leads_to_directory(self, path: str, target: str) -> bool:
+        """Whether a link at `path` would lead to a directory in the root. Windows must be told."""
+        inside = self._root.link_met(path, paths.encode(target)).target
+        with suppress(VFSError):
+            return inside is not None and self.stat(paths.normalize(inside)).kind == "directory"
+        return False
+
     def addresses(self, path: str) -> Sequence[str]:
-        return [paths.join("file:" + paths.decode(self._root.location).rstrip("/"), path)]
+        folder = with_slashes(paths.decode(self._root.location))
+        return [paths.join("file:" + folder.rstrip("/"), path)]
 
     def __repr__(self) -> str:
         return "<LocalAdapter>"

@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 
 from vfs_core._support.concurrency import new_lock
 from vfs_core.adapters.local.descriptors import Descriptor
+from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import READING, Root
 
 if sys.platform != "win32":
@@ -69,7 +70,7 @@ def close(root: Root, path: str, descriptor: Descriptor, status: os.stat_result)
 @contextmanager
 def closing(root: Root, path: str, descriptor: Descriptor) -> Iterator[None]:
     """Call `close` at the end of the block."""
-    status = os.fstat(descriptor)
+    status = system.fstat(descriptor)
     try:
         yield
     finally:
@@ -77,6 +78,8 @@ def closing(root: Root, path: str, descriptor: Descriptor) -> Iterator[None]:
 
 
 def _may_be_locked(path: str, descriptor: int, status: os.stat_result) -> bool:
+    if sys.platform == "win32":
+        return False  # A lock there belongs to its own handle.
     try:
         if path.endswith("-shm") or _locker(descriptor) is not None:
             return True

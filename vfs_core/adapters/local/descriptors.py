@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from functools import partial
 from typing import Self
+
+from vfs_core.adapters.local.platforms import system
 
 
 class Descriptor(int):
@@ -19,18 +20,18 @@ class Descriptor(int):
 
     def close(self) -> None:
         self.__class__ = _Closed  # type: ignore[assignment]
-        os.close(self)
+        system.close(self)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.__class__ = _Closed  # type: ignore[assignment]
-        os.close(self)
+        system.close(self)
 
     def __del__(self) -> None:
         if self >= 0:
-            os.close(self)
+            system.close(self)
 
 
 class _Closed(int):
@@ -48,5 +49,7 @@ def failed(result: Descriptor) -> None:
 def open_in(directory: int | None, name: bytes | str, flags: int, mode: int = 0o777) -> Descriptor:
     """As `os.open` with `dir_fd`."""
     # `map` hands the number over within C, where no signal handler can run.
-    [descriptor] = map(Descriptor, map(partial(os.open, name, flags, dir_fd=directory), (mode,)))
+    [descriptor] = map(
+        Descriptor, map(partial(system.open, name, flags, dir_fd=directory), (mode,))
+    )
     return descriptor

@@ -7,6 +7,7 @@ import os
 import sys
 
 from vfs_core._support.concurrency import attempts
+from vfs_core.adapters.local.platforms import system
 from vfs_core.errors import StorageError, UnsupportedError
 
 if sys.platform != "win32":
@@ -18,15 +19,15 @@ _NO_SUCH_FEATURE = {errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP,
 
 def lstat_or_none(directory: int, name: bytes) -> os.stat_result | None:
     try:
-        return os.lstat(name, dir_fd=directory)
+        return system.lstat(name, dir_fd=directory)
     except FileNotFoundError:
         return None
 
 
 def write_all(descriptor: int, data: bytes | memoryview) -> None:
-    written = os.write(descriptor, data)
+    written = system.write(descriptor, data)
     while written < len(data):
-        written += os.write(descriptor, memoryview(data)[written:])
+        written += system.write(descriptor, memoryview(data)[written:])
 
 
 def flush(descriptor: int) -> None:
@@ -40,7 +41,7 @@ def flush(descriptor: int) -> None:
         else:
             return
     try:
-        os.fsync(descriptor)
+        system.fsync(descriptor)
     except OSError as error:
         # Some network filesystems do not support flushing a directory.
         if error.errno not in _NO_SUCH_FEATURE:
@@ -49,6 +50,8 @@ def flush(descriptor: int) -> None:
 
 def try_lock(descriptor: int, *, shared: bool = False) -> bool | None:
     """Lock without waiting. Return whether that worked, or `None` on a disk without locks."""
+    if sys.platform == "win32":
+        return system.try_lock(descriptor, shared=shared)
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -61,8 +64,11 @@ def try_lock(descriptor: int, *, shared: bool = False) -> bool | None:
 
 
 def unlock(descriptor: int) -> None:
-    # Closing is not enough: a child forked meanwhile shares the lock, and would keep it.
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    if sys.platform == "win32":
+        system.unlock(descriptor)
+    else:
+        # Closing is not enough: a child forked meanwhile shares the lock, and would keep it.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 class Locked:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from contextlib import suppress
 from typing import Any, TypeAlias, cast
 
@@ -125,6 +126,8 @@ def is_plain_and_unchanged(root: Root, path: str, then: os.stat_result) -> bool:
     These calls follow links above the last name. That is safe, as the answer is used only if they
     reached the very inode that `then` describes.
     """
+    if sys.platform == "win32":
+        return False
     location = root.host_path(path)
     try:
         if xattrs.names(location):

@@ -13,6 +13,7 @@ from vfs_core.adapters.local.descriptors import Descriptor, open_in
 from vfs_core.adapters.local.directories import Locked, flush, lstat_or_none
 from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.adapters.local.failures import NOT_A_FILE, READ_ONLY, Landed
+from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import DIRECTORY, WRITING, Root, split
 from vfs_core.adapters.local.versions import HardLinks, advance_ctime
 from vfs_core.errors import (
@@ -40,7 +41,7 @@ def append(root: Root, path: str, data: bytes, durable: bool) -> LocalEntry | No
             if can_tear:
                 journal.end(directory, journal.name_for(before))
         with Landed(path):
-            return LocalEntry(path, os.fstat(descriptor), root).ending_at(end), can_tear
+            return LocalEntry(path, system.fstat(descriptor), root).ending_at(end), can_tear
 
     return _change(root, path, os.O_APPEND, add, durable)
 
@@ -53,10 +54,10 @@ def truncate(
             raise ConflictError()
         if not 0 <= size <= before.st_size:
             raise ConfigError("a file can be cut only to a size within it", path=path)
-        os.ftruncate(descriptor, size)
+        system.ftruncate(descriptor, size)
         with Landed(path):
             # Otherwise an append within the same clock tick could bring an old version back.
-            status = advance_ctime(descriptor, os.fstat(descriptor), before)
+            status = advance_ctime(descriptor, system.fstat(descriptor), before)
         return LocalEntry(path, status, root).ending_at(size), False
 
     return _change(root, path, 0, cut, durable)
@@ -86,11 +87,11 @@ def _change(
             descriptor = _open(root, path, directory, name, flags)
             if descriptor is None:
                 return None
-            before = os.fstat(descriptor)
+            before = system.fstat(descriptor)
             if before.st_nlink != 1 or not stat.S_ISREG(before.st_mode):
                 return None
             if journal.repair(directory, journal.name_for(before), name):
-                before = os.fstat(descriptor)
+                before = system.fstat(descriptor)
             entry, is_flushed = change(directory, descriptor, before)
         # Outside the lock, so that writers in one directory can wait for the disk together.
         if durable and not is_flushed:
@@ -108,7 +109,7 @@ def _open(root: Root, path: str, directory: int, name: bytes, flags: int) -> Des
     if found is None:
         return None
     if stat.S_ISLNK(found.st_mode):
-        raise root.link_met(path, os.readlink(name, dir_fd=directory))
+        raise root.link_met(path, system.readlink(name, dir_fd=directory))
     if stat.S_ISDIR(found.st_mode):
         raise IsDirectoryError()
     if not stat.S_ISREG(found.st_mode):
@@ -129,8 +130,8 @@ def _add(descriptor: int, data: bytes, flushed: bool) -> int:
     written, start = 0, None
     try:
         while written < len(data):
-            written += os.write(descriptor, memoryview(data)[written:])
-            end = os.lseek(descriptor, 0, os.SEEK_CUR)
+            written += system.write(descriptor, memoryview(data)[written:])
+            end = system.lseek(descriptor, 0, os.SEEK_CUR)
             start = end - written if start is None else start
         if flushed:
             flush(descriptor)
@@ -145,9 +146,9 @@ def _add(descriptor: int, data: bytes, flushed: bool) -> int:
 def _cut_back(descriptor: int, start: int, length: int) -> bool:
     """Remove the `length` bytes at `start`, unless another program has appended since."""
     with suppress(OSError):
-        before = os.fstat(descriptor)
+        before = system.fstat(descriptor)
         if before.st_size == start + length:
-            os.ftruncate(descriptor, start)
-            advance_ctime(descriptor, os.fstat(descriptor), before)
+            system.ftruncate(descriptor, start)
+            advance_ctime(descriptor, system.fstat(descriptor), before)
             return True
     return False

@@ -14,6 +14,7 @@ from contextlib import suppress
 
 from vfs_core.adapters.local.descriptors import open_in
 from vfs_core.adapters.local.directories import flush, lstat_or_none, write_all
+from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.reader import read_range
 from vfs_core.adapters.local.root import READING, WRITING
 from vfs_core.adapters.local.versions import advance_ctime
@@ -45,7 +46,7 @@ def begin(directory: int, name: bytes, file: os.stat_result, data: bytes, durabl
 def end(directory: int, journal: str) -> None:
     # One that stays is harmless, and a later sweep removes it.
     with suppress(OSError):
-        os.unlink(journal, dir_fd=directory)
+        system.unlink(journal, dir_fd=directory)
 
 
 def repair(directory: int, journal: str, name: bytes | None = None) -> bool:
@@ -57,9 +58,9 @@ def repair(directory: int, journal: str, name: bytes | None = None) -> bool:
         return False
     with (
         suppress(OSError, struct.error, ValueError),
-        open_in(directory, journal, READING | os.O_NOFOLLOW) as saved,
+        open_in(directory, journal, READING | system.O_NOFOLLOW) as saved,
     ):
-        start, length, old_name = _HEADER.unpack(os.pread(saved, _HEADER.size, 0))
+        start, length, old_name = _HEADER.unpack(system.pread(saved, _HEADER.size, 0))
         name = name or old_name.rstrip(b"\0")
         found = None if b"/" in name else lstat_or_none(directory, name)
         if (
@@ -82,8 +83,8 @@ def _cut_if_ours(file: int, found: os.stat_result, start: int, saved: int) -> No
             saved, _HEADER.size + offset - start, count
         ):
             return
-    now = os.fstat(file)
+    now = system.fstat(file)
     if os.path.samestat(now, found) and now.st_size == found.st_size and now.st_nlink == 1:
-        os.ftruncate(file, start)
-        advance_ctime(file, os.fstat(file), now)
+        system.ftruncate(file, start)
+        advance_ctime(file, system.fstat(file), now)
         flush(file)

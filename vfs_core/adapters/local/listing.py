@@ -21,16 +21,18 @@ from vfs_core.adapter import LinkMet, ScanOptions
 from vfs_core.adapters.local import syscalls
 from vfs_core.adapters.local.entry import LocalEntry, is_settled
 from vfs_core.adapters.local.failures import translated
+from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import DIRECTORY, Root
 from vfs_core.entries import Entry, Kind
-from vfs_core.errors import ABSENT
+from vfs_core.errors import ABSENT, InvalidPathError
 
 #: The sorted names, with `/` after each directory's, and the kinds of links and special files.
 _Names: TypeAlias = tuple[Sequence[str], Mapping[str, Kind]]
 
 #: Entries to `lstat` at a time, so that one page of a huge directory does not pay for all of it.
 _BATCH = 256
-_NAMES_ARE_UTF8 = sys.getfilesystemencoding() == "utf-8"
+#: Whether `os` gives names as paths spell them. On Windows it differs for an unpaired surrogate.
+_NAMES_ARE_UTF8 = sys.getfilesystemencoding() == "utf-8" and sys.platform != "win32"
 #: The cache's limit for the whole process, about 30 MB. Each directory counts as four more names.
 _MOST_NAMES = 400_000
 #: A device number can be reused for another disk, so its cached type expires.
@@ -117,8 +119,12 @@ def _stat_batch(root: Root, directory: int, prefix: str, keys: Sequence[str]) ->
     for key in keys:
         name = key.rstrip("/")
         try:
-            status = os.lstat(name if _NAMES_ARE_UTF8 else paths.encode(name), dir_fd=directory)
+            status = system.lstat(name if _NAMES_ARE_UTF8 else paths.encode(name), dir_fd=directory)
         except FileNotFoundError:
+            continue
+        except InvalidPathError:
+            # Some programs can give a file on Windows a name such as `nul`, which no path reaches.
+            entries.append(Entry(prefix + name, "other"))
             continue
         # Skip a name that has just become or stopped being a directory: its sort key has changed.
         if S_ISDIR(status.st_mode) == (name != key):
@@ -150,7 +156,7 @@ def _cached_names(directory: int, place: Hashable) -> _Names:
             forget()
         _listed_before.add(digest)
         return _read_names(directory)
-    now, status = time.time(), os.fstat(directory)
+    now, status = time.time(), system.fstat(directory)
     known = _cache.get(identity := (status.st_dev, status.st_ino))
     if known is not None and known[0] == status.st_ctime_ns:
         return known[1]
@@ -185,7 +191,7 @@ def _read_names(directory: int, *, with_state: bool = False) -> _Names:
     """Read the names in `directory` from the disk. Include `.vfs` only if `with_state`."""
     keys = []
     unusual: dict[str, Kind] = {}
-    with os.scandir(directory) as found:
+    with system.scandir(directory) as found:
         for item in found:
             name = item.name if _NAMES_ARE_UTF8 else paths.decode(os.fsencode(item.name))
             is_reserved = name[0] == "." and paths.is_reserved(name)

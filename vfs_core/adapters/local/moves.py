@@ -11,6 +11,7 @@ from vfs_core import paths
 from vfs_core.adapters.local import spelling, syscalls
 from vfs_core.adapters.local.directories import Locked, flush, lstat_or_none
 from vfs_core.adapters.local.failures import BAD_NAME, Landed, Translating, refuse_if_mounted
+from vfs_core.adapters.local.platforms import patiently, system
 from vfs_core.adapters.local.root import DIRECTORY, RETRIES, Root, check_names, kept_changing, split
 from vfs_core.adapters.local.versions import HardLinks
 from vfs_core.errors import AlreadyExistsError, InvalidPathError, NotFoundError
@@ -28,11 +29,11 @@ def move(
     source_parent, source_name = split(source)
     parent = paths.parent(path)
     with Translating(source), root.open(source_parent, DIRECTORY) as origin:
-        device = os.lstat(source_name, dir_fd=origin).st_dev
+        device = system.lstat(source_name, dir_fd=origin).st_dev
         with Translating(path):
             check_names(path)
             with root.open_nearest(parent)[1] as nearest:
-                if os.fstat(nearest).st_dev != device:
+                if system.fstat(nearest).st_dev != device:
                     return False
             for _ in range(RETRIES):
                 with root.open_or_make(parent, durable) as destination:
@@ -47,6 +48,7 @@ def move(
             raise kept_changing()
 
 
+@patiently
 def _rename(
     root: Root,
     origin: int,
@@ -58,12 +60,12 @@ def _rename(
     links: HardLinks,
 ) -> bool:
     name = split(path)[1]
-    directories = {_identity(os.fstat(each)): each for each in (destination, origin)}
+    directories = {_identity(system.fstat(each)): each for each in (destination, origin)}
     with ExitStack() as locks:
         # Lock in a fixed order, so that two opposite moves cannot deadlock.
         for _, directory in sorted(directories.items()):
             locks.enter_context(Locked(directory, conditional=not overwrite))
-        moved, found = os.lstat(source, dir_fd=origin), lstat_or_none(destination, name)
+        moved, found = system.lstat(source, dir_fd=origin), lstat_or_none(destination, name)
         same = found is not None and _identity(found) == _identity(moved)
         if found is not None and len(directories) == 1:
             # On a case-insensitive disk, two different paths can name one directory entry.
@@ -76,11 +78,11 @@ def _rename(
         if found is not None and stat.S_ISDIR(found.st_mode) and stat.S_ISDIR(moved.st_mode):
             return False
         locks.enter_context(links.changing(origin, source, moved))
-        locks.enter_context(links.changing(destination, name, None if same else found))
+        locks.enter_context(links.replacing(destination, name, None if same else found))
         try:
             if same and moved.st_nlink > 1:
                 # Between two hard links, `rename` succeeds and leaves both.
-                os.unlink(source, dir_fd=origin)
+                system.unlink(source, dir_fd=origin)
             else:
                 syscalls.rename(origin, source, destination, name, replace=overwrite)
         except OSError as error:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from vfs_core import paths
 from vfs_core._support.concurrency import new_lock
-from vfs_core.adapters.local import acl, xattrs
+from vfs_core.adapters.local import xattrs
 from vfs_core.adapters.local.entry import LocalEntry, is_plain_and_unchanged
+from vfs_core.adapters.local.platforms import acl, system
 from vfs_core.adapters.local.root import Root
 from vfs_core.adapters.local.xattrs import ACL, DEFAULT_ACL, USER
 from vfs_core.entries import Attributes, Entry, Extras
@@ -50,7 +52,9 @@ def attributes_of(root: Root, entry: Entry) -> Attributes:
         if entry.kind != kind:
             raise NotFoundError()
     status, mode = entry._status, entry.mode
-    extras: Extras = (("group", str(status.st_gid)), ("owner", str(status.st_uid)))
+    extras: Extras = ()
+    if sys.platform != "win32":
+        extras = (("group", str(status.st_gid)), ("owner", str(status.st_uid)))
     content_type = None
     if values:
         if values.get(ACL) == b"":
@@ -116,18 +120,18 @@ def give(descriptor: int, wanted: Permissions) -> None:
     No step on the way allows what neither the old permissions nor the new ones do.
     """
     mode, owner, group, values = wanted
-    status, present = os.fstat(descriptor), xattrs.read(descriptor)
+    status, present = system.fstat(descriptor), xattrs.read(descriptor)
     owner = UNCHANGED if owner == status.st_uid else owner
     group = UNCHANGED if group == status.st_gid else group
     if (owner, group) == (UNCHANGED, UNCHANGED) and present == values and ACL not in values:
         if mode != stat.S_IMODE(status.st_mode):
-            os.fchmod(descriptor, mode)
+            system.fchmod(descriptor, mode)
         return
     if wanted == (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid, present):
         return
     # Shut others out while the rest changes. Setting `user.*` needs the owner's write bit.
     if status.st_mode & 0o277 != 0o200:
-        os.fchmod(descriptor, status.st_mode & 0o7700 | 0o200)
+        system.fchmod(descriptor, status.st_mode & 0o7700 | 0o200)
     for key in present.keys() - values.keys():
         if not xattrs.remove(descriptor, key) and key == ACL:
             mode &= ~0o077
@@ -146,7 +150,7 @@ def give(descriptor: int, wanted: Permissions) -> None:
     elif not has_group:
         # Members of the intended group are now "others", and some others are now in the group.
         mode &= 0o7700 | (mode & mode >> 3 & 0o007) * 0o011
-    os.fchmod(descriptor, mode)
+    system.fchmod(descriptor, mode)
 
 
 def _give_acl(descriptor: int, rules: bytes, mode: int, has_group: bool) -> int:
@@ -172,7 +176,7 @@ def change_owner(
             return True
         follow = isinstance(file, int)
         try:
-            os.chown(file, uid, gid, dir_fd=directory, follow_symlinks=follow)
+            system.chown(file, uid, gid, dir_fd=directory, follow_symlinks=follow)
         except OSError as error:
             if error.errno not in _CANNOT_CHOWN:
                 raise
@@ -189,7 +193,7 @@ def change_owner(
 
 def set_on(descriptor: int, mode: int | None, extras: Extras) -> None:
     """Give an existing file or directory exactly `extras`, and `mode` if there is one."""
-    status = os.fstat(descriptor)
+    status = system.fstat(descriptor)
     is_directory = stat.S_ISDIR(status.st_mode)
     owner, group, values = parse(extras, is_directory=is_directory)
     if mode is None:
@@ -204,6 +208,8 @@ def new_file_mode(directory: int) -> int:
 
 
 def umask() -> int:
+    if sys.platform == "win32":
+        return 0o022  # This gives the mode of an entry that inherits its access.
     with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
         return int(status.read().split(b"\nUmask:")[1].split()[0], 8)
     # Without /proc, reading the umask means setting it. A file created meanwhile is private.

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from contextlib import suppress
 
 from vfs_core._support.concurrency import attempts
 from vfs_core._support.readers import SizedReader
-from vfs_core.adapters.local import databases
+from vfs_core.adapter import LinkMet
+from vfs_core.adapters.local import databases, syscalls
 from vfs_core.adapters.local.databases import ODD_SIZE, SHARED_MEMORY_BYTES, SQLITE_HEADER
 from vfs_core.adapters.local.entry import LocalEntry, not_a_file
 from vfs_core.adapters.local.failures import Translating
+from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import READING, Root
-from vfs_core.errors import ConflictError
+from vfs_core.errors import ABSENT, ConflictError, IsDirectoryError
 
 #: Linux returns no more from one call, and macOS refuses to be asked for 2 GiB.
 _MOST_PER_CALL = 2**31 - 2**16
@@ -37,7 +40,7 @@ _MOST_PIECES = 8192
 def read(root: Root, path: str, offset: int, length: int | None) -> tuple[LocalEntry, bytes]:
     """Read part or all of one version of a file. A quiet small file takes four system calls."""
     descriptor = databases.open_file(root, path) if databases.kept else root.open(path, READING)
-    entry = LocalEntry(path, status := os.fstat(descriptor), root)
+    entry = LocalEntry(path, status := system.fstat(descriptor), root)
     size, data = entry._size, b""
     try:
         if entry._kind != "file":
@@ -53,12 +56,12 @@ def read(root: Root, path: str, offset: int, length: int | None) -> tuple[LocalE
             time.time() - status.st_mtime > _RECENT_SECONDS
             or status.st_mtime_ns != status.st_ctime_ns
         ):
-            if len(data := os.pread(descriptor, asked, offset)) == count:
+            if len(data := system.pread(descriptor, asked, offset)) == count:
                 return entry, data
         else:
             _wait_for_write(descriptor, status)
             data = read_range(descriptor, offset, count)
-            if len(data) == count and _is_same(os.fstat(descriptor), status):
+            if len(data) == count and _is_same(system.fstat(descriptor), status):
                 return entry, data
     finally:
         if size & ODD_SIZE or (
@@ -82,9 +85,11 @@ def _read_changing(
 
 
 def read_range(descriptor: int, offset: int, length: int) -> bytes:
-    data = os.pread(descriptor, min(length, _MOST_PER_CALL), offset)
+    data = system.pread(descriptor, min(length, _MOST_PER_CALL), offset)
     while len(data) < length and (
-        more := os.pread(descriptor, min(length - len(data), _MOST_PER_CALL), offset + len(data))
+        more := system.pread(
+            descriptor, min(length - len(data), _MOST_PER_CALL), offset + len(data)
+        )
     ):
         data += more
     return data
@@ -107,8 +112,9 @@ def _wait_for_write(descriptor: int, status: os.stat_result) -> bool:
     ):
         return False
     # Looking for data takes the kernel's lock on the file, which a write holds throughout.
-    with suppress(OSError):
-        os.lseek(descriptor, 0, os.SEEK_DATA)
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.lseek(descriptor, 0, os.SEEK_DATA)
     return True
 
 
@@ -129,7 +135,7 @@ class LocalReader(SizedReader):
     def __init__(self, root: Root, path: str) -> None:
         self._root = root
         self._descriptor = databases.open_file(root, path)
-        self.entry = LocalEntry(path, os.fstat(self._descriptor), root)
+        self.entry = LocalEntry(path, system.fstat(self._descriptor), root)
         self._is_open = True
         try:
             if self.entry.kind != "file":
@@ -150,11 +156,11 @@ class LocalReader(SizedReader):
             self._latest, self._size = status, status.st_size
             is_recent = _wait_for_write(self._descriptor, status)
             length = min(self._size, _TAIL_BYTES)
-            tail = os.pread(self._descriptor, length + 1, self._size - length)
+            tail = system.pread(self._descriptor, length + 1, self._size - length)
             self._tail = tail[:length]
             if len(tail) == length and not is_recent:
                 break
-            status = os.fstat(self._descriptor)
+            status = system.fstat(self._descriptor)
             if _is_same(status, self._latest):
                 break
         if self._latest is not self.entry._status:
@@ -163,7 +169,7 @@ class LocalReader(SizedReader):
     def _take(self, count: int) -> bytes:
         with Translating(self.entry.path):
             data = read_range(self._descriptor, self._position, count)
-            now = os.fstat(self._descriptor)
+            now = system.fstat(self._descriptor)
             if not _is_same(now, self._latest):
                 self._check_only_appended(now, data)
             self._bytes_read += count
@@ -186,7 +192,7 @@ class LocalReader(SizedReader):
             # An append sets mtime a moment before the size.
             _wait_for_write(self._descriptor, now)
             time.sleep(_APPEND_SECONDS)
-            now = os.fstat(self._descriptor)
+            now = system.fstat(self._descriptor)
             if now.st_size == then.st_size:
                 raise _rewritten()
         if now.st_size < self._size:
@@ -206,6 +212,34 @@ class LocalReader(SizedReader):
         super().close()
         if is_open:
             databases.close(self._root, self.entry.path, self._descriptor, self.entry._status)
+
+
+class ReopeningReader(SizedReader):
+    """Opens the file for each read, on a disk where an open file cannot be replaced or deleted.
+
+    So it holds up no writer. After any change to the file it raises `ConflictError`.
+    """
+
+    def __init__(self, root: Root, entry: LocalEntry) -> None:
+        self._root = root
+        self.entry = entry
+        self._size = entry.size
+
+    def _take(self, count: int) -> bytes:
+        with Translating(self.entry.path):
+            with suppress(*ABSENT, IsDirectoryError, LinkMet):
+                entry, data = read(self._root, self.entry.path, self._position, count)
+                if entry.version == self.entry.version:
+                    return data
+            raise ConflictError("the file changed while it was being read")
+
+
+def open_reader(root: Root, path: str) -> LocalReader | ReopeningReader:
+    reader = LocalReader(root, path)
+    if syscalls.replaces_open_files(reader._descriptor):
+        return reader
+    with reader:
+        return ReopeningReader(root, reader.entry)
 
 
 def _sample(data: bytes) -> int:

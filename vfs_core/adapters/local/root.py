@@ -18,10 +18,12 @@ from contextlib import suppress
 from typing import Literal, TypeAlias
 
 from vfs_core import paths
+from vfs_core._support.host_paths import in_one_case
 from vfs_core.adapter import LinkMet
 from vfs_core.adapters.local.descriptors import Descriptor, open_in
 from vfs_core.adapters.local.directories import flush
 from vfs_core.adapters.local.failures import BAD_NAME, NAME_TOO_LONG
+from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.syscalls import HOW, failure, openat2
 from vfs_core.errors import (
     AccessDeniedError,
@@ -31,18 +33,21 @@ from vfs_core.errors import (
     VFSError,
 )
 
+if sys.platform == "win32":
+    from vfs_core.adapters.local.windows import names as windows_names
+
 Confinement: TypeAlias = Literal["auto", "walk"]
 
-_O_PATH = getattr(os, "O_PATH", 0)
+_O_PATH = getattr(system, "O_PATH", 0)
 #: To list, lock or flush a directory.
-DIRECTORY = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0)
+DIRECTORY = os.O_RDONLY | getattr(system, "O_DIRECTORY", 0)
 #: To pass through a directory, which on Linux needs no permission to read it.
 TRAVERSAL = DIRECTORY | _O_PATH
 #: Opening a FIFO would otherwise wait for a writer.
-READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOCTTY", 0)
-WRITING = READING | os.O_WRONLY | getattr(os, "O_NOFOLLOW", 0)
+READING = os.O_RDONLY | getattr(system, "O_NONBLOCK", 0) | getattr(system, "O_NOCTTY", 0)
+WRITING = READING | os.O_WRONLY | getattr(system, "O_NOFOLLOW", 0)
 #: To call `fstat` on a file or a link. On Linux that needs no permission to read it.
-ENTRY_ITSELF = (_O_PATH or READING) | getattr(os, "O_NOFOLLOW", 0)
+ENTRY_ITSELF = (_O_PATH or READING) | getattr(system, "O_NOFOLLOW", 0)
 #: The directory that `history=FOLDER` makes in that folder.
 _SEPARATE_STATE = "vfs-history"
 
@@ -58,7 +63,12 @@ class Root:
     def __init__(self, location: bytes, *, made_on_write: bool, confinement: Confinement) -> None:
         self.location = os.path.realpath(location)
         self.made_on_write = made_on_write
-        self._spellings = (paths.decode(self.location), paths.decode(os.path.abspath(location)))
+        spellings = [paths.decode(self.location), paths.decode(os.path.abspath(location))]
+        if sys.platform == "win32":
+            self.location = os.fsencode(windows_names.extended(os.fsdecode(self.location)))
+            # As `_from_root` spells the absolute target of a link, without the doubled slash.
+            spellings = [windows_names.extended(each).replace("\\", "/")[1:] for each in spellings]
+        self._spellings = tuple(spellings)
         self._prefix = self.location.rstrip(b"/") + b"/"
         self._walks = confinement == "walk"
         self._openat2 = None if self._walks else openat2()
@@ -94,12 +104,12 @@ class Root:
         if not path or self._openat2 is not None:
             descriptor = self.open(path, ENTRY_ITSELF if path else TRAVERSAL)
             try:
-                return os.fstat(descriptor)
+                return system.fstat(descriptor)
             finally:
                 descriptor.close()
         parent, name = split(path)
         with self._walk(parent, TRAVERSAL) as directory:
-            return os.lstat(name, dir_fd=directory)
+            return system.lstat(name, dir_fd=directory)
 
     def is_not_made_yet(self, path: str, error: OSError) -> bool:
         """Whether `error` only means that `path` is the root, which the first write will create."""
@@ -120,7 +130,7 @@ class Root:
 
     def _open_root(self, flags: int) -> Descriptor:
         try:
-            return self._step(None, self.location, flags | os.O_DIRECTORY)
+            return self._step(None, self.location, flags | system.O_DIRECTORY)
         except _Link:
             raise AccessDeniedError("the root has been replaced by a symbolic link") from None
 
@@ -128,15 +138,15 @@ class Root:
     def _step(directory: int | None, name: bytes, flags: int) -> Descriptor:
         for _ in range(RETRIES):
             try:
-                return open_in(directory, name, flags | os.O_NOFOLLOW)
+                return open_in(directory, name, flags | system.O_NOFOLLOW)
             except OSError as error:
                 if error.errno not in _MAYBE_A_LINK:
                     raise
                 with suppress(OSError):
-                    raise _Link(os.readlink(name, dir_fd=directory)) from None
+                    raise _Link(system.readlink(name, dir_fd=directory)) from None
                 # `readlink` found no link. Either a file is in the way, or the name was swapped
                 # between the two calls and the open is retried.
-                mode = os.lstat(name, dir_fd=directory).st_mode
+                mode = system.lstat(name, dir_fd=directory).st_mode
                 if error.errno == errno.ENOTDIR and not (stat.S_ISDIR(mode) or stat.S_ISLNK(mode)):
                     raise
         raise kept_changing()
@@ -148,7 +158,7 @@ class Root:
     def _read_link(self, path: str) -> str | None:
         parent, name = split(path)
         with suppress(OSError), self.open(parent, TRAVERSAL) as directory:
-            return paths.decode(os.readlink(name, dir_fd=directory))
+            return paths.decode(system.readlink(name, dir_fd=directory))
         return None
 
     def _from_root(self, target: str) -> str | None:
@@ -156,10 +166,10 @@ class Root:
         while True:
             target = "".join(f"/{name}" for name in target.split("/") if name not in ("", "."))
             for root in self._spellings:
-                if paths.is_within(target, root.rstrip("/")):
+                if paths.is_within(in_one_case(target), in_one_case(root.rstrip("/"))):
                     return target[len(root) :]
             above, climbs, rest = f"{target}/".partition("/../")
-            if not climbs:
+            if not climbs or sys.platform == "win32":
                 return None
             target = paths.decode(os.path.realpath(paths.encode(above + climbs))) + "/" + rest
 
@@ -172,7 +182,7 @@ class Root:
         if error.errno != errno.ENOENT or isinstance(error, VFSError):
             return error.errno == errno.EINVAL
         with suppress(OSError):
-            status = os.fstat(directory)
+            status = system.fstat(directory)
             return status.st_nlink > 0 and os.path.samestat(status, self.status(parent))
         return False
 
@@ -193,7 +203,7 @@ class Root:
         """Create the root itself, and the directories above it."""
         missing = []
         location = self.location
-        while not os.path.lexists(location):
+        while not os.path.lexists(location) and location not in missing:
             missing.append(location)
             location = os.path.dirname(location)
         for location in reversed(missing):
@@ -228,7 +238,7 @@ class Root:
     def _make_in(self, above: int, path: str, mode: int | None, durable: bool) -> Descriptor:
         name = split(path)[1]
         try:
-            os.mkdir(name, 0o777 if mode is None else 0o700, dir_fd=above)
+            system.mkdir(name, 0o777 if mode is None else 0o700, dir_fd=above)
             is_new = True
         except FileExistsError:
             is_new = False
@@ -240,7 +250,7 @@ class Root:
         try:
             if is_new:
                 if mode is not None:
-                    os.fchmod(directory, mode | os.fstat(directory).st_mode & stat.S_ISGID)
+                    system.fchmod(directory, mode | system.fstat(directory).st_mode & stat.S_ISGID)
                 self.hand_over(path, directory)
             if durable:
                 flush(above)
@@ -255,7 +265,7 @@ class Root:
         That is the owner of the folder that holds the history. In the caller's own folder, it is
         whoever started the history. Otherwise one commit by root would lock that user out.
         """
-        if "vfs" not in path:
+        if sys.platform == "win32" or "vfs" not in path:
             return
         names = path.split("/")
         for depth, name in enumerate(names):
@@ -288,7 +298,11 @@ def split(path: str) -> tuple[str, bytes]:
 
 
 def check_names(path: str) -> None:
-    """Refuse a name that is too long, before any directory is made for it."""
+    """Refuse a name that no disk of this platform can hold, before any directory is made for it."""
+    if sys.platform == "win32":
+        for name in paths.encode(path).split(b"/"):
+            windows_names.checked(name)
+        return
     spelled = path if sys.platform == "darwin" else paths.encode(path).decode("latin-1")
     if len(spelled) > _MAX_NAME and max(map(len, spelled.split("/"))) > _MAX_NAME:
         raise InvalidPathError(NAME_TOO_LONG, path=path)

@@ -11,6 +11,7 @@ from vfs_core.adapter import LinkMet
 from vfs_core.adapters.local import syscalls
 from vfs_core.adapters.local.descriptors import Descriptor, open_in
 from vfs_core.adapters.local.directories import lstat_or_none
+from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import DIRECTORY, Root
 from vfs_core.adapters.local.temporary import probe_directory
 
@@ -30,13 +31,13 @@ def is_one_entry(directory: int, name: bytes, other: bytes) -> bool:
     """
     if _folded(paths.decode(name)) != _folded(paths.decode(other)):
         return False
-    listed = list(map(os.fsencode, os.listdir(directory)))
+    listed = list(map(os.fsencode, system.listdir(directory)))
     if name in listed and other in listed:
         return False
     # A disk may ignore only one of case and form, and so hold two entries that fold alike.
     alike = [each for each in listed if _folded(paths.decode(each)) == _folded(paths.decode(name))]
     return len(alike) == 1 or os.path.samestat(
-        os.lstat(name, dir_fd=directory), os.lstat(other, dir_fd=directory)
+        system.lstat(name, dir_fd=directory), system.lstat(other, dir_fd=directory)
     )
 
 
@@ -55,7 +56,7 @@ def _is_same_in(root: Root, parent: str, name: str, other: str) -> bool:
                 return answer
         # Disks differ in which other letters they fold, so try these very names.
         with suppress(OSError), probe_directory(directory) as probe:
-            os.mkdir(one, 0o700, dir_fd=probe)
+            system.mkdir(one, 0o700, dir_fd=probe)
             return lstat_or_none(probe, two) is not None
         return bool(_ignores_ascii_case(directory)) and name.lower() == other.lower()
 
@@ -77,7 +78,7 @@ def _differ_in_ascii_case(name: str, other: str) -> bool:
 
 def _ignores_ascii_case(directory: int) -> bool | None:
     """Judge by a name that `directory` already holds. Return `None` if none has a letter."""
-    listed = set(map(os.fsencode, os.listdir(directory)))
+    listed = set(map(os.fsencode, system.listdir(directory)))
     for name in listed:
         if (swapped := name.swapcase()) in listed and swapped != name:
             return False

@@ -12,11 +12,16 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, TypeAlias
 
 from vfs_core.adapters.local.descriptors import Descriptor, failed, open_in
+from vfs_core.adapters.local.platforms import system
+
+if sys.platform == "win32":
+    from vfs_core.adapters.local.windows import renames
 
 if TYPE_CHECKING:
     from ctypes import CDLL
 
 _OPENAT2 = 437
+_O_CLOEXEC = getattr(os, "O_CLOEXEC", 0)
 _AT_FDCWD = -100
 _RESOLVE_NO_SYMLINKS = 0x04
 _RENAME_NOREPLACE = 1
@@ -42,7 +47,7 @@ class _How(dict[int, tuple[bytes, object]]):
     def __missing__(self, flags: int) -> tuple[bytes, object]:
         from ctypes import c_long
 
-        how = struct.pack("QQQ", flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+        how = struct.pack("QQQ", flags | _O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
         self[flags] = how, c_long.from_param(len(how))
         return self[flags]
 
@@ -65,7 +70,7 @@ def openat2() -> Openat2 | None:
     syscall.restype = Descriptor
     # Converted once, since converting arguments costs as much as the call.
     call = partial(syscall, c_long.from_param(_OPENAT2), c_long.from_param(_AT_FDCWD))
-    probe = call(b"/", *HOW[os.O_PATH])
+    probe = call(b"/", *HOW[system.O_PATH])
     if probe < 0:
         failure(probe)
         return None
@@ -83,7 +88,7 @@ def failure(result: Descriptor) -> int:
 def is_mount_point(directory: int, name: bytes) -> bool:
     """Whether something is mounted on `name`, as a single file can be in a container."""
     with suppress(OSError, IndexError):
-        if os.lstat(name, dir_fd=directory).st_dev != os.fstat(directory).st_dev:
+        if system.lstat(name, dir_fd=directory).st_dev != system.fstat(directory).st_dev:
             return True
         if sys.platform == "linux":
             with open_in(directory, name, os.O_PATH | os.O_NOFOLLOW) as entry:
@@ -120,12 +125,20 @@ def compares_bytes(directory: int) -> bool:
     return not int.from_bytes(flags[:4], sys.byteorder) & _CASEFOLD
 
 
+def replaces_open_files(descriptor: int) -> bool:
+    """Whether a file on this disk can be replaced or deleted while it is open."""
+    return sys.platform != "win32" or renames.replaces_open_files(descriptor)
+
+
 def rename(source_dir: int, source: bytes, directory: int, name: bytes, *, replace: bool) -> None:
     """Rename `source` to `name`. Unless `replace`, raise `FileExistsError` if `name` exists.
 
     Without `RENAME_NOREPLACE` this is a plain rename, guarded only by the check that the caller
     made under the directory's lock.
     """
+    if sys.platform == "win32":
+        renames.rename(source_dir, source, directory, name, replace=replace)
+        return
     renameat2 = None if replace else getattr(_libc(), "renameat2", None)
     if renameat2 is not None:
         if renameat2(source_dir, source, directory, name, _RENAME_NOREPLACE) == 0:

@@ -12,6 +12,7 @@ from vfs_core import paths
 from vfs_core.adapters.local import journal, syscalls
 from vfs_core.adapters.local.descriptors import open_in
 from vfs_core.adapters.local.directories import try_lock, unlock, write_all
+from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import DIRECTORY, READING, RETRIES, kept_changing
 
 _SWEEP_EVERY_SECONDS = 60
@@ -36,7 +37,7 @@ class TemporaryFile:
             self.descriptor = open_in(directory, self._name, flags, mode)
             try:
                 self._locked = try_lock(self.descriptor)
-                self.status = os.fstat(self.descriptor)
+                self.status = system.fstat(self.descriptor)
             except BaseException:
                 self.close()
                 raise
@@ -67,7 +68,7 @@ class TemporaryFile:
 
     def _write_after(self, hole: int, data: memoryview) -> None:
         if hole:
-            os.ftruncate(self.descriptor, os.lseek(self.descriptor, hole, os.SEEK_CUR))
+            system.ftruncate(self.descriptor, system.lseek(self.descriptor, hole, os.SEEK_CUR))
         if data:
             self.write(data)
 
@@ -76,14 +77,14 @@ class TemporaryFile:
         self._name = b""
 
     def exists(self) -> bool:
-        return os.fstat(self.descriptor).st_nlink > 0
+        return system.fstat(self.descriptor).st_nlink > 0
 
     def close(self) -> None:
         try:
             if self._name:
                 # A failure must not hide the original error. A later sweep removes the file.
                 with suppress(OSError):
-                    os.unlink(self._name, dir_fd=self._directory)
+                    system.unlink(self._name, dir_fd=self._directory)
             elif self._locked:
                 unlock(self.descriptor)
         finally:
@@ -94,8 +95,8 @@ class TemporaryFile:
 def probe_directory(directory: int) -> Iterator[int]:
     """Make a temporary directory in which to try out names, as empty directories."""
     name = paths.temporary_name()
-    os.mkdir(name, 0o700, dir_fd=directory)
-    with open_in(directory, name, DIRECTORY | os.O_NOFOLLOW) as probe:
+    system.mkdir(name, 0o700, dir_fd=directory)
+    with open_in(directory, name, DIRECTORY | system.O_NOFOLLOW) as probe:
         try:
             try_lock(probe)
             yield probe
@@ -104,14 +105,14 @@ def probe_directory(directory: int) -> Iterator[int]:
 
 
 def _remove_probe(directory: int, name: str, probe: int) -> None:
-    for tried in os.listdir(probe):
-        os.rmdir(tried, dir_fd=probe)
-    os.rmdir(name, dir_fd=directory)
+    for tried in system.listdir(probe):
+        system.rmdir(tried, dir_fd=probe)
+    system.rmdir(name, dir_fd=directory)
 
 
 def remove_leftovers(directory: int) -> None:
     """Remove the temporary files that crashed writers left in `directory`."""
-    for name in filter(paths.is_temporary, os.listdir(directory)):
+    for name in filter(paths.is_temporary, system.listdir(directory)):
         if name.startswith(journal.PREFIX):
             if try_lock(directory):
                 try:
@@ -121,14 +122,14 @@ def remove_leftovers(directory: int) -> None:
             continue
         with (
             suppress(OSError),
-            open_in(directory, name, READING | os.O_NOFOLLOW) as leftover,
+            open_in(directory, name, READING | system.O_NOFOLLOW) as leftover,
         ):
             if not try_lock(leftover, shared=True):
                 continue
-            if stat.S_ISDIR(os.fstat(leftover).st_mode):
+            if stat.S_ISDIR(system.fstat(leftover).st_mode):
                 _remove_probe(directory, name, leftover)
             else:
-                os.unlink(name, dir_fd=directory)
+                system.unlink(name, dir_fd=directory)
 
 
 class Sweeper:
@@ -146,7 +147,7 @@ class Sweeper:
         self._due[path] = now + _SWEEP_EVERY_SECONDS
         with suppress(OSError):
             # A large directory is costly to list, so the chance of a sweep falls with its size.
-            size = os.fstat(directory).st_size
+            size = system.fstat(directory).st_size
             if size * int.from_bytes(os.urandom(2)) <= _SMALL_DIRECTORY_BYTES << 16:
                 remove_leftovers(directory)
 

@@ -12,8 +12,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from vfs_core._support.concurrency import attempts, new_lock
+from vfs_core.adapters.local import syscalls
 from vfs_core.adapters.local.descriptors import open_in
 from vfs_core.adapters.local.entry import is_settled, version_of
+from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import ENTRY_ITSELF
 
 #: The resolutions that a disk's timestamps may have, up to FAT's two seconds.
@@ -42,19 +44,19 @@ def advance_mtime(descriptor: int, replaced: os.stat_result | None) -> None:
     with suppress(PermissionError):
         for step in _CLOCK_STEPS_NS:
             stamp = max(now, last + step)
-            os.utime(descriptor, ns=(stamp, stamp))
-            if stamp - last >= _CLOCK_STEPS_NS[-1] or os.fstat(descriptor).st_mtime_ns > last:
+            system.utime(descriptor, ns=(stamp, stamp))
+            if stamp - last >= _CLOCK_STEPS_NS[-1] or system.fstat(descriptor).st_mtime_ns > last:
                 return
 
 
 def set_mtime(descriptor: int, mtime_ns: int) -> None:
     """Set a chosen mtime. Only the ctime can then make the version new, so that must be new."""
     try:
-        os.utime(descriptor, ns=(time.time_ns(), mtime_ns))
+        system.utime(descriptor, ns=(time.time_ns(), mtime_ns))
     except (PermissionError, OverflowError):
         advance_mtime(descriptor, None)
         return
-    status = os.fstat(descriptor)
+    status = system.fstat(descriptor)
     # A file that was just deleted may have had this inode number.
     deleted = _dated.get(status.st_ino)
     if deleted is not None and deleted.st_mtime_ns == status.st_mtime_ns:
@@ -73,8 +75,8 @@ def advance_ctime(descriptor: int, status: os.stat_result, old: os.stat_result) 
     if status.st_ctime_ns == old.st_ctime_ns:
         for _ in attempts(_LONGEST_TICK_SECONDS):
             with suppress(PermissionError):
-                os.chown(descriptor, -1, -1)
-            status = os.fstat(descriptor)
+                system.chown(descriptor, -1, -1)
+            status = system.fstat(descriptor)
             if status.st_ctime_ns != old.st_ctime_ns or is_settled(old, time.time()):
                 break
     return status
@@ -108,10 +110,18 @@ class HardLinks:
     def changing(
         self, directory: int, name: bytes, found: os.stat_result | None
     ) -> AbstractContextManager[None]:
-        """Return a context in which to delete, replace or rename `name`, which is `found`."""
+        """Return a context in which to delete or rename `name`, which is `found`."""
         if found is None or found.st_nlink < 2 or stat.S_ISDIR(found.st_mode):
             return _NOTHING_TO_DO
         return self._watching(directory, name)
+
+    def replacing(
+        self, directory: int, name: bytes, found: os.stat_result | None
+    ) -> AbstractContextManager[None]:
+        """As `changing`, to replace `name`. It keeps the file open, which some disks forbid."""
+        if found is None or found.st_nlink < 2 or not syscalls.replaces_open_files(directory):
+            return _NOTHING_TO_DO
+        return self.changing(directory, name, found)
 
     @contextmanager
     def _watching(self, directory: int, name: bytes) -> Iterator[None]:
@@ -123,10 +133,10 @@ class HardLinks:
             yield
             return
         with descriptor, self._lock:
-            before = os.fstat(descriptor)
+            before = system.fstat(descriptor)
             yield
             with suppress(OSError):
-                self._extend(before, os.fstat(descriptor))
+                self._extend(before, system.fstat(descriptor))
 
     def _extend(self, before: os.stat_result, after: os.stat_result) -> None:
         first, last = self._runs.pop(_inode(before), (0, 0))

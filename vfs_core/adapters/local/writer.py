@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import sys
 from contextlib import suppress
 from itertools import takewhile
 
@@ -22,6 +23,7 @@ from vfs_core.adapters.local.failures import (
     refuse_if_mounted,
 )
 from vfs_core.adapters.local.permissions import UNCHANGED, Permissions
+from vfs_core.adapters.local.platforms import patiently, system
 from vfs_core.adapters.local.root import (
     DIRECTORY,
     RETRIES,
@@ -105,6 +107,10 @@ class PendingWrite:
         """Return an owner-only mode, unless this is a new file that just follows the umask."""
         options = self._options
         ordinary = self._found is None and options.mode is None and options.extras is None
+        if sys.platform == "win32" and not ordinary:
+            # It takes a right of its own to change an ACL, so do not make one only to remove it.
+            wanted = self._permissions(self._directory, self._found)
+            ordinary = bool(wanted.mode & 0o004) and xattrs.ACL not in wanted.xattrs
         return 0o666 if ordinary and options.visibility != "private" else 0o600
 
     def _check(self, directory: int) -> os.stat_result | None:
@@ -173,7 +179,7 @@ class PendingWrite:
         for path in takewhile(self._temporary_parent.__ne__, paths.ancestors(self._path)):
             parent, name = split(path)
             with suppress(OSError), self._root.open(parent, DIRECTORY) as directory:
-                os.rmdir(name, dir_fd=directory)
+                system.rmdir(name, dir_fd=directory)
 
     def _reopen_parent(self) -> Descriptor:
         if self._options.if_version is None and self.file.exists():
@@ -202,8 +208,8 @@ class PendingWrite:
                 current = stat.S_IMODE(self.file.status.st_mode)
                 mode = current if options.mode is None else options.mode & 0o777
                 if (mode := mode_with(mode, options.visibility)) != current:
-                    os.fchmod(descriptor, mode)
-        if options.visibility == "private" and os.fstat(descriptor).st_mode & 0o077:
+                    system.fchmod(descriptor, mode)
+        if options.visibility == "private" and system.fstat(descriptor).st_mode & 0o077:
             raise UnsupportedError("this disk cannot keep a file private")
         return True
 
@@ -235,6 +241,7 @@ class PendingWrite:
             mode_with(mode, options.visibility), owner, group, values | self._metadata
         )
 
+    @patiently
     def _rename_into_place(
         self, directory: int, has_permissions: bool, flush_directory: bool
     ) -> LocalEntry:
@@ -248,13 +255,13 @@ class PendingWrite:
             if options.modified_ns is None:
                 versions.advance_mtime(descriptor, found)
             elif found is not None:
-                versions.advance_ctime(descriptor, os.fstat(descriptor), found)
-            with self._links.changing(directory, self._name, found):
+                versions.advance_ctime(descriptor, system.fstat(descriptor), found)
+            with self._links.replacing(directory, self._name, found):
                 self._rename(directory)
             with Landed(self._path):
                 # Renaming changes ctime, and so the version.
                 described = xattrs.take_metadata(self._metadata)[:2]
-                entry = LocalEntry(self._path, os.fstat(descriptor), described)
+                entry = LocalEntry(self._path, system.fstat(descriptor), described)
         if options.modified_ns is not None:
             versions.remember_dated(entry._status)
         if self._durable:
@@ -282,11 +289,11 @@ class PendingWrite:
 
 def _may_write(directory: int, name: bytes, found: os.stat_result) -> bool:
     """Whether `open(name, "w")` would be allowed. A rename does not check that."""
-    if found.st_mode & stat.S_IWUSR and found.st_uid == os.geteuid():
+    if sys.platform != "win32" and found.st_mode & stat.S_IWUSR and found.st_uid == os.geteuid():
         return True
-    if os.access(name, os.W_OK, dir_fd=directory, effective_ids=True):
+    if system.access(name, os.W_OK, dir_fd=directory, effective_ids=True):
         return True
-    return not os.access(name, os.F_OK, dir_fd=directory, effective_ids=True)
+    return not system.access(name, os.F_OK, dir_fd=directory, effective_ids=True)
 
 
 def _is_untouched(now: os.stat_result, then: os.stat_result | None) -> bool:

@@ -1,4 +1,4 @@
-"""The extended attributes that are kept: ACLs and `user.*`. Python has them only on Linux."""
+"""The extended attributes that are kept: ACLs and `user.*`. They are on Linux and Windows."""
 
 from __future__ import annotations
 
@@ -10,9 +10,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from vfs_core.adapters.local.descriptors import open_in
+from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import READING, RETRIES, TRAVERSAL, Root, kept_changing, split
 from vfs_core.entries import Extras
 from vfs_core.metadata import HEADER, META, is_one_line, only
+
+if sys.platform == "win32":
+    from vfs_core.adapters.local.windows import xattrs as windows
 
 ACL = "system.posix_acl_access"
 DEFAULT_ACL = "system.posix_acl_default"
@@ -42,6 +46,9 @@ def names(file: int | bytes) -> Sequence[str]:
 
 def read(file: int | bytes) -> dict[str, bytes]:
     """Return the attributes in `names(file)`, without any `user.*` that may not be read."""
+    if sys.platform == "win32":
+        assert isinstance(file, int)
+        return windows.read(file)
     values = {}
     if sys.platform == "linux":
         for key in names(file):
@@ -55,13 +62,15 @@ def read(file: int | bytes) -> dict[str, bytes]:
 
 def read_in(directory: int, name: bytes) -> dict[str, bytes]:
     """As `read`, for a name in an open directory. An ACL that cannot be read is given as `b""`."""
+    if sys.platform == "win32":
+        return windows.read_in(directory, name)
     if sys.platform != "linux":
         return {}
     # Going through /proc needs no permission to read the file, and does not open it.
     with suppress(OSError):
         return read(b"/proc/self/fd/%d/%b" % (directory, name))
     try:
-        with open_in(directory, name, READING | os.O_NOFOLLOW) as descriptor:
+        with open_in(directory, name, READING | system.O_NOFOLLOW) as descriptor:
             return read(descriptor)
     except (PermissionError, FileNotFoundError):
         return {ACL: b""}
@@ -77,12 +86,13 @@ def look_up(root: Root, path: str) -> tuple[os.stat_result, Mapping[str, bytes]]
     name = name or b"."
     with root.open(parent, TRAVERSAL) as directory:
         for _ in range(RETRIES):
-            status = os.lstat(name, dir_fd=directory)
+            status = system.lstat(name, dir_fd=directory)
             if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
-                return status, {}
+                is_styled = sys.platform == "win32" and stat.S_ISLNK(status.st_mode)
+                return status, read_in(directory, name) if is_styled else {}
             values = read_in(directory, name)
             # One file's mode with another's ACL could be wider than either.
-            after = os.lstat(name, dir_fd=directory)
+            after = system.lstat(name, dir_fd=directory)
             if after.st_ino == status.st_ino and after.st_mode == status.st_mode:
                 return after, values
     raise kept_changing()
@@ -110,6 +120,8 @@ def take_metadata(values: Mapping[str, bytes]) -> tuple[str | None, Extras, dict
 
 def put(descriptor: int, key: str, value: bytes) -> bool:
     """Set one attribute. Return `False` if this disk or this user cannot."""
+    if sys.platform == "win32":
+        return windows.put(descriptor, key, value)
     if sys.platform != "linux":
         return False
     try:
@@ -125,8 +137,16 @@ def put(descriptor: int, key: str, value: bytes) -> bool:
     return True
 
 
+def set_on_link(directory: int, name: bytes, values: Mapping[str, bytes]) -> None:
+    """Give a link the attributes that `look_up` found on one. Only on Windows are there any."""
+    if sys.platform == "win32":
+        windows.set_on_link(directory, name, values)
+
+
 def remove(descriptor: int, key: str) -> bool:
     """Remove one attribute. Return `False` if this disk or this user cannot."""
+    if sys.platform == "win32":
+        return windows.remove(descriptor, key)
     if sys.platform == "linux":
         try:
             os.removexattr(descriptor, key)

@@ -67,12 +67,6 @@ def test_a_bad_root_is_refused_without_naming_it(tmp_path):
     assert os.listdir(tmp_path) == ["file"]
 
 
-def test_windows_is_refused(root, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(UnsupportedError, match="Windows"):
-        patch.setattr(sys, "platform", "win32")
-        LocalAdapter(root)
-
-
 def test_a_root_is_made_now_or_by_the_first_write(tmp_path):
     open_filesystem(tmp_path / "a/now", create=True)
     later = open_filesystem(tmp_path / "b/later", create="on_write")
