@@ -21,7 +21,12 @@ from vfs_core import (
     open_filesystem,
 )
 
-FILES = {"a.txt": "a", "src/b.py": "b = 1\n", "src/c.py": "c = 1\n", ".gitignore": "*.log\r\ndist/\r\n"}
+FILES = {
+    "a.txt": "a",
+    "src/b.py": "b = 1\n",
+    "src/c.py": "c = 1\n",
+    ".gitignore": "*.log\r\ndist/\r\n",
+}
 bucket = bucket_fixture("moto_server")
 
 
@@ -47,7 +52,10 @@ def test_what_a_shell_did_lands_as_one_record_and_is_undone(fs, drafted):
     view = fs.draft() if drafted else fs
     with view.checkout() as folder:
         assert files_in(folder) == picture(fs, modes=False)
-        sh(folder, "sed -i s/1/2/ src/b.py; mkdir lib; mv src/c.py lib/d.py; rm a.txt; mkdir -p a.txt/e")
+        sh(
+            folder,
+            "sed -i s/1/2/ src/b.py; mkdir lib; mv src/c.py lib/d.py; rm a.txt; mkdir -p a.txt/e",
+        )
         assert changes(folder.changes()) == [
             ("a.txt", "deleted"),
             ("a.txt/e", "added"),
@@ -81,7 +89,12 @@ def test_someone_elses_work_is_never_reverted_or_deleted(fs):
 
 @pytest.mark.parametrize(
     ("script", "path"),
-    [("echo x > a.txt", "a.txt"), ("rm a.txt", "a.txt"), ("mv a.txt z", "a.txt"), ("echo x > n", "n")],
+    [
+        ("echo x > a.txt", "a.txt"),
+        ("rm a.txt", "a.txt"),
+        ("mv a.txt z", "a.txt"),
+        ("echo x > n", "n"),
+    ],
 )
 def test_a_change_to_the_same_path_is_a_conflict_that_lands_nothing(disk, script, path):
     with disk.checkout() as folder:
@@ -130,7 +143,9 @@ def test_ignored_files_stay_in_the_folder_unless_asked_for(disk):
         assert folder.refresh(discard=True) == []
         assert (folder.path / "new.log").exists() and not disk.exists("new.log")
         folder.apply(paths=["dist", "node_modules"], ignored=True)
-        assert [entry.path for entry in disk.glob("{dist,node_modules}/**/*.*")] == ["node_modules/x/b.js"]
+        assert [entry.path for entry in disk.glob("{dist,node_modules}/**/*.*")] == [
+            "node_modules/x/b.js"
+        ]
         assert disk.exists("dist/app") and not disk.exists("new.log")
 
 
@@ -152,13 +167,23 @@ def test_hidden_and_version_control_files_never_land_and_protected_ones_refuse(d
         assert picture(disk) == before
         sh(folder, "printf a > a.txt")
         folder.apply(ignored=True)
-        assert sorted(picture(disk)) == [".git", ".git/config", ".gitignore", "a.txt", "src", "src/.env"]
+        assert sorted(picture(disk)) == [
+            ".git",
+            ".git/config",
+            ".gitignore",
+            "a.txt",
+            "src",
+            "src/.env",
+        ]
         folder.refresh()
         assert (folder.path / ".git/config").exists()
 
 
 def test_quotas_and_read_only_bind_it(disk):
-    for view, error in ((disk.with_quota(max_bytes=50), LimitError), (disk.read_only(), AccessDeniedError)):
+    for view, error in (
+        (disk.with_quota(max_bytes=50), LimitError),
+        (disk.read_only(), AccessDeniedError),
+    ):
         before = picture(disk)
         with view.checkout() as folder, pytest.raises(error):
             sh(folder, "echo 2 > a.txt; seq 100 > z")
@@ -173,12 +198,18 @@ def test_modes_and_links_land_where_the_store_can_hold_them_and_last_anyway(fs):
     with fs.checkout() as folder:
         sh(folder, "chmod 750 a.txt; ln -s a.txt in; ln -s ../../x out; ln -s /usr/bin absolute")
         folder.apply()
-        assert (fs.exists("in"), sorted({"out", "absolute"} & picture(fs).keys())) == (fs.supports("links"), [])
+        assert (fs.exists("in"), sorted({"out", "absolute"} & picture(fs).keys())) == (
+            fs.supports("links"),
+            [],
+        )
         assert fs.stat("a.txt").mode == (0o750 if fs.supports("modes") else None)
         fs.write("a.txt", "new")
         folder.refresh(discard=True)
         assert stat.S_IMODE((folder.path / "a.txt").stat().st_mode) == 0o750
-        assert ((folder.path / "in").read_text(), os.readlink(folder.path / "out")) == ("new", "../../x")
+        assert ((folder.path / "in").read_text(), os.readlink(folder.path / "out")) == (
+            "new",
+            "../../x",
+        )
 
 
 def test_a_link_in_the_folder_never_leads_a_refresh_outside(disk, tmp_path):
@@ -197,9 +228,15 @@ def test_an_object_keeps_its_headers_and_a_warm_checkout_only_lists(bucket):
         sh(folder, "echo new > page.html; mv d/only moved; echo x > run.sh; chmod 755 run.sh")
         folder.apply()
         assert bucket.head("page.html")["ContentType"] == "text/x-page"
-        assert [bucket.head(p)["CacheControl"] for p in ("page.html", "moved")] == ["no-store", "max-age=1"]
+        assert [bucket.head(p)["CacheControl"] for p in ("page.html", "moved")] == [
+            "no-store",
+            "max-age=1",
+        ]
         assert bucket.fs.stat("d").kind == "directory"
-        assert bucket.requests(lambda: (folder.refresh(discard=True), folder.apply())) == {"LIST": 1}
+        with bucket.proxy.counting() as requests:
+            folder.refresh(discard=True)
+            folder.apply()
+        assert requests == ["ListObjectsV2"]
     with bucket.fs.checkout() as folder:
         assert os.access(folder.path / "run.sh", os.X_OK) and folder.origin is None
 
@@ -249,7 +286,9 @@ def test_it_is_private_knows_its_origin_and_is_never_inside_its_tree(tmp_path):
     fs.write("tenant/a", "1")
     with fs.scoped("tenant").draft().checkout() as folder:
         assert folder.origin == tmp_path / "tenant"
-        assert [stat.S_IMODE(p.stat().st_mode) for p in (folder.path, folder.path.parent)] == [0o700] * 2
+        assert [stat.S_IMODE(p.stat().st_mode) for p in (folder.path, folder.path.parent)] == [
+            0o700
+        ] * 2
     for directory in (tmp_path, tmp_path / "missing", 3):
         with pytest.raises(ConfigError):
             fs.checkout(directory=directory)
@@ -303,3 +342,5 @@ def test_it_works_from_asyncio_and_without_history(open_store):
     fs.write("a", "1")
     listed, undo_id = asyncio.run(main())
     assert (changes(listed), undo_id, fs.read("b")) == ([("b", "added")], "", b"1")
+
+
