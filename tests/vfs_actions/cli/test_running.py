@@ -1,0 +1,74 @@
+"""`vfs run` and `vfs capture` make another program's changes undoable."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.stores.trees import contents
+from vfs_core import open_filesystem
+
+
+def test_run_records_a_command_and_passes_on_its_status(vfs, folder):
+    root, fs = folder
+    fs.write_many({"a": "old\n", "d/b": "b"})
+    before = contents(fs)
+    vfs(
+        "run",
+        root,
+        "--run",
+        "night",
+        "--",
+        "sh",
+        "-c",
+        "sed -i s/old/new/ a; rm -r d; exit 7",
+        status=7,
+    )
+    assert contents(fs) == {"a": b"new\n"}
+    assert [(each.label, each.group) for each in fs.list_undo_records()] == [("run: sh", "night")]
+    vfs("undo", root, "--run", "night")
+    assert contents(fs) == before
+    vfs("run", root, "--", "no-such-program", status=127)
+    vfs("run", root, status=2)
+
+
+def test_a_pair_of_hooks_records_what_happened_between_them(vfs, folder):
+    root, fs = folder
+    fs.write("a", "old\n")
+    vfs("capture", "begin", root, "--id", "call-1")
+    fs.delete("a")
+    vfs("capture", "end", root, "--id", "call-1", "-m", "rm a")
+    assert "not begun" in vfs.error("capture", "end", root, "--id", "call-1")
+    assert vfs("undo", root).startswith("Undid rm a") and fs.read("a") == b"old\n"
+
+
+def test_a_command_that_is_terminated_is_still_recorded(tmp_path):
+    (tmp_path / "a").write_text("old")
+    script = "rm a; echo started; exec sleep 60"
+    command = [sys.executable, "-m", "vfs_actions.cli", "run", "--json", "--", "sh", "-c", script]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as vfs:
+        assert vfs.stdout.readline() == b"started\n"
+        vfs.terminate()
+        result = json.loads(vfs.stderr.read())
+    assert vfs.returncode == 128 + signal.SIGTERM
+    open_filesystem(tmp_path).undo(result["undo_id"])
+    assert (tmp_path / "a").read_text() == "old"
+
+
+def test_work_that_cannot_land_is_kept(vfs, tmp_path):
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree/locked").write_text("old")
+    config = tmp_path / "vfs.toml"
+    config.write_text(f"[filesystems.work]\nurl = '{tmp_path / 'tree'}'\nprotect = ['locked']\n")
+    said = vfs("run", "work:", "--config", config, "--", "sh", "-c", "echo new > locked", status=1)
+    kept = Path(re.search("are in (.*)", said)[1])
+    assert ((kept / "locked").read_text(), (tmp_path / "tree/locked").read_text()) == (
+        "new\n",
+        "old",
+    )
+    shutil.rmtree(kept.parent)
