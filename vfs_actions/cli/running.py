@@ -87,17 +87,26 @@ def _in_checkout(
 
 def _status_of(command: Sequence[str], folder: str | os.PathLike[str]) -> int:
     """Run `command` to its end, whatever signal arrives, and return its status as a shell would."""
+    early: list[int] = []
+    started: list[subprocess.Popen[bytes]] = []
+
+    def pass_on(number: int, _: object) -> None:
+        if not started:
+            early.append(number)
+        elif number != signal.SIGINT:  # The terminal sends Ctrl-C to the command itself.
+            started[0].send_signal(number)
+
+    numbers = {signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}
+    handled = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
+    usual = {number: signal.signal(number, pass_on) for number in handled}
     try:
-        process = subprocess.Popen(command, cwd=folder)
+        started.append(subprocess.Popen(command, cwd=folder))
+        for number in early:
+            started[0].send_signal(number)
+        status = started[0].wait()
     except OSError as error:
         note(f"vfs: cannot run {command[0]} there: {error.strerror}")
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
-    # The terminal sends Ctrl-C to the command itself.
-    usual = {signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None)}
-    for number in {signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}:
-        usual[number] = signal.signal(number, lambda number, _: process.send_signal(number))
-    try:
-        status = process.wait()
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)

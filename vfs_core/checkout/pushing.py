@@ -125,8 +125,10 @@ class Push:
         if entry.kind == "symlink":
             return Attributes()
         if found is None or found.kind != entry.kind:
-            is_usual = entry.mode == self._folder.store.new_mode(entry.kind, path)
-            return Attributes(None if is_usual else entry.mode)
+            if entry.mode == self._folder.store.new_mode(entry.kind, path):
+                return Attributes()
+            # S3 keeps a mode in an object's metadata, but only for a write that gives all of that.
+            return Attributes(entry.mode, extras=None if store.supports("modes", path) else ())
         mode = None if entry.mode == self._folder.seen[path].mode else entry.mode
         if entry.kind == "directory":
             return Attributes(mode)

@@ -250,7 +250,7 @@ def _read_marker(log: UndoLog, path: str) -> _Marker | None:
 
 
 def needed_by_captures(log: UndoLog) -> dict[bytes, Sequence[str]]:
-    """Return the objects that running captures need, as `pruning.Borrowed`. Remove stale markers."""
+    """Return the objects that running captures need, as `pruning.Borrowed`. Drop old markers."""
     names: dict[bytes, str] = {}
     for entry in storage.files_in(log.state, _DIRECTORY):
         if (marker := _read_marker(log, entry.path)) is None:

@@ -233,6 +233,10 @@ class Renames:
         if spot is None or spot.parent is None or spot.node is None:
             return wanted and Edit(path, None, wanted)
         if spot not in self._arrived:
+            # Making a directory that a rename has filled would leave a marker that no undo removes.
+            is_filled = bool(spot.children and wanted and wanted.kind == "directory")
+            if is_filled and not edit.before and self._store.supports("implicit_directories", path):
+                return None
             return edit._replace(before=spot.node, moved_from=None)
         if wanted is None:
             return None

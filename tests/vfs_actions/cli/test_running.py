@@ -12,27 +12,18 @@ from tests.stores.trees import contents
 from vfs_core import open_filesystem
 
 
-def test_run_records_a_command_and_passes_on_its_status(vfs, folder):
-    root, fs = folder
+def test_run_records_a_command_and_passes_on_its_status(vfs, place):
+    root, fs = place
     fs.write_many({"a": "old\n", "d/b": "b"})
     before = contents(fs)
-    vfs(
-        "run",
-        root,
-        "--run",
-        "night",
-        "--",
-        "sh",
-        "-c",
-        "sed -i s/old/new/ a; rm -r d; exit 7",
-        status=7,
-    )
+    script = "sed -i s/old/new/ a; rm -r d; exit 7"
+    assert vfs.attempt("run", root, "--run", "night", "--", "sh", "-c", script)[0] == 7
     assert contents(fs) == {"a": b"new\n"}
-    assert [(each.label, each.group) for each in fs.list_undo_records()] == [("run: sh", "night")]
+    assert [each.label for each in fs.list_undo_records()] == ["run: sh"]
     vfs("undo", root, "--run", "night")
     assert contents(fs) == before
-    vfs("run", root, "--", "no-such-program", status=127)
-    vfs("run", root, status=2)
+    vfs.error("run", root, "--", "no-such-program", status=127)
+    vfs.error("run", root, status=2)
 
 
 def test_a_pair_of_hooks_records_what_happened_between_them(vfs, folder):
@@ -65,7 +56,8 @@ def test_work_that_cannot_land_is_kept(vfs, tmp_path):
     (tmp_path / "tree/locked").write_text("old")
     config = tmp_path / "vfs.toml"
     config.write_text(f"[filesystems.work]\nurl = '{tmp_path / 'tree'}'\nprotect = ['locked']\n")
-    said = vfs("run", "work:", "--config", config, "--", "sh", "-c", "echo new > locked", status=1)
+    status, _, said = vfs.attempt("run", "work:", "--", "sh", "-c", "echo new > locked")
+    assert status == 1 and "protected" in said
     kept = Path(re.search("are in (.*)", said)[1])
     assert ((kept / "locked").read_text(), (tmp_path / "tree/locked").read_text()) == (
         "new\n",

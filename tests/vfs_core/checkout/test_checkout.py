@@ -344,3 +344,9 @@ def test_it_works_from_asyncio_and_without_history(open_store):
     assert (changes(listed), undo_id, fs.read("b")) == ([("b", "added")], "", b"1")
 
 
+def test_undoing_a_drafted_move_into_a_new_directory_removes_that_directory(fs):
+    fs.write("a", "1")
+    draft = fs.draft()
+    draft.move("a", "lib/deep/a")
+    fs.undo(draft.apply())
+    assert list(picture(fs)) == ["a"]

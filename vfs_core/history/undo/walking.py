@@ -38,7 +38,7 @@ class Walk:
                 continue
             if self._step_back(step):
                 explained.update(touched(edit))
-                self._retry(put_off.get(edit.path, []))
+                self._retry(put_off.get(edit.moved_from or edit.path, []))
             elif edit.path in forced:
                 self._force_back(step)
             elif edit.path in reordered and edit.moved_from is None:
