@@ -170,6 +170,8 @@ ACTIONS = {
         {"path": FILE, "edits": [{"old_text": "line 007", "new_text": "line 7"}]},
         Scene.edit,
     ),
+    "apply_patch": ({"patch": "--- /dev/null\n+++ b/spare/new\n@@\n+new\n"}, Scene.spare),
+    "replace_text": ({"glob": FILE, "old_text": "line 007", "new_text": "line 7"}, Scene.edit),
     **dict.fromkeys(["move_file", "copy_file", "copy_between_filesystems"], (_MOVING, Scene.spare)),
     "delete_file": ({"path": "spare/file"}, Scene.spare),
     "create_directory": ({"path": "spare/new"}, Scene.spare),

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from typing import Literal
 
-from vfs_actions.actions import edit, history, listing, read, search, tree, undo, upload
+from vfs_actions.actions import edit, history, listing, many_files, read, search, tree, undo, upload
 from vfs_actions.definition.action import Action
-from vfs_actions.replies.hints import nearest
-from vfs_core import ConfigError
 
 _READ = (
     read.read_file,
@@ -26,6 +24,8 @@ _WRITE = (
     *_READ,
     edit.write_file,
     edit.edit_file,
+    many_files.apply_patch,
+    many_files.replace_text,
     tree.move_file,
     tree.copy_file,
     tree.delete_file,
@@ -44,31 +44,10 @@ _ALL = (
 )
 GROUPS: dict[str, tuple[Action, ...]] = {"read": _READ, "write": _WRITE, "all": _ALL}
 BUILT_IN = {action.name: action for action in _ALL}
-
-
-def select(
-    allow: str | Iterable[str], extra: Iterable[Action], can_undo: bool
-) -> dict[str, Action]:
-    """Return, by name, the read actions, the groups and actions in `allow`, and `extra`."""
-    if not isinstance(allow, Iterable) or not isinstance(extra, Iterable):
-        raise ConfigError("allow takes a group or a list of names, and extra a list of actions")
-    added: dict[str, Action] = {}
-    for action in extra:
-        if not isinstance(action, Action):
-            raise ConfigError("extra takes functions decorated with @action(...)")
-        if action.name in BUILT_IN or action.name in added:
-            raise ConfigError(f"two actions are named {action.name!r}")
-        added[action.name] = action
-    choices = {name: (action,) for name, action in (BUILT_IN | added).items()} | GROUPS
-    allowed = set(_READ)
-    for name in map(str, [allow] if isinstance(allow, str) else allow):
-        if name not in choices:
-            meant = nearest(name, choices)
-            advice = f"did you mean {meant!r}?" if meant else "use 'read', 'write' or 'all'"
-            if name == "run_command":
-                advice = "it is enabled by commands=Sandbox(), or by vfs mcp --commands"
-            raise ConfigError(f"allow has no group or action {name!r}; {advice}")
-        allowed.update(choices[name])
-    if not can_undo:
-        allowed.discard(undo.undo)
-    return {action.name: action for action in _ALL if action in allowed} | added
+#: The feature that an action needs of its filesystem, besides `"write"` if it changes files.
+NEEDS: dict[str, Literal["revisions", "visibility", "conditional_write"]] = {
+    **dict.fromkeys(("list_revisions", "read_revision", "diff"), "revisions"),
+    **dict.fromkeys(("commit", "undo", "rollback", "write_stream"), "revisions"),
+    **dict.fromkeys(("get_visibility", "set_visibility"), "visibility"),
+    **dict.fromkeys(("edit_file", "apply_patch", "replace_text"), "conditional_write"),
+}

@@ -18,6 +18,7 @@ from vfs_actions.actions.read import EncodingName, ReadInput, ReadOutput, read_p
 from vfs_actions.definition.action import action
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Page, VirtualPath
+from vfs_actions.definition.names import advice
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import OutOfTime, decode_cursor, encode_cursor, fill_page
@@ -103,7 +104,7 @@ def read_revision(params: ReadRevisionInput, context: RunningContext) -> ReadOut
         raise ActionError(
             "not_found",
             f"{quoted(params.path)} is not in that revision."
-            " list_revisions with this path shows those that changed it.",
+            + advice(" {list_revisions} with this path shows those that changed it."),
             [params.path],
         )
     return read_page(past, params.model_copy(update={"path": was}), context, question)
@@ -134,7 +135,8 @@ def _at_revision(context: RunningContext, revision: str) -> Filesystem:
         return context.fs.at(revision)
     except NotFoundError:
         raise ActionError(
-            "not_found", f"No revision {quoted(revision, 80)}. Use an id from list_revisions."
+            "not_found",
+            f"No revision {quoted(revision, 80)}." + advice(" Use an id from {list_revisions}."),
         ) from None
 
 
@@ -173,7 +175,7 @@ def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
     elif _FROM_HEAD.match(params.old) or (params.new and _FROM_HEAD.match(params.new)):
         newest = context.fs.list_revisions(limit=1)
         if not newest:
-            text = "There is no revision to compare with yet; commit makes one."
+            text = "There is no revision to compare with yet" + advice("; {commit} makes one.", ".")
             return DiffOutput(text=text, diff="", changes=[])
         # Held in the cursor, so that a commit between two pages does not move either side.
         head = newest[0].id[: 2 * SHORT_ID]

@@ -37,6 +37,8 @@ def _address(
 @click.argument("root", required=False)
 @click.option("--name", metavar="NAME", help="Serve this filesystem of the config, as NAME: does.")
 @click.option("--allow", multiple=True, metavar="WHAT", help="write, all, or names of tools.")
+@click.option("--exclude", multiple=True, metavar="TOOLS", help="Leave out these tools.")
+@click.option("--rename", multiple=True, metavar="OLD=NEW", help="Give a tool another name.")
 @click.option("--confirm", is_flag=True, help="Show each change to the client's user first.")
 @click.option("--hide", multiple=True, metavar="PATTERN", help="Also hide this gitignore line.")
 @click.option("--protect", multiple=True, metavar="PATTERN", help="Refuse changes to this.")
@@ -59,6 +61,8 @@ def mcp(
     root: str | None,
     name: str | None,
     allow: Sequence[str],
+    exclude: Sequence[str],
+    rename: Sequence[str],
     confirm: bool,
     hide: Sequence[str],
     protect: Sequence[str],
@@ -93,8 +97,16 @@ def mcp(
     from vfs_actions.integrations.mcp.http import CALLS_PER_TENANT
     from vfs_actions.runtime.toolkit import Toolkit
 
-    allowed = [each for given in allow for each in given.replace(",", " ").split()]
-    toolkit = Toolkit(allow=allowed, hide=hide, protect=protect, undo=not no_undo)
+    allowed, excluded = (" ".join(each).replace(",", " ").split() for each in (allow, exclude))
+    renamed = {old: new for old, _, new in (each.partition("=") for each in rename)}
+    toolkit = Toolkit(
+        allow=allowed,
+        exclude=excluded,
+        rename=renamed,
+        hide=hide,
+        protect=protect,
+        undo=not no_undo,
+    )
     if confirm and not can_change(toolkit):
         raise click.UsageError("--confirm asks before changes, so it needs --allow write.")
     needs_history = can_change(toolkit) and not no_undo

@@ -12,9 +12,12 @@ _current: ContextVar[Mapping[str, str] | None] = ContextVar("action_names", defa
 
 
 @contextmanager
-def naming(names: Mapping[str, str]) -> Iterator[None]:
-    """Make `advice` use `names`: what the model calls each built-in action that it has."""
-    token = _current.set(names)
+def naming(names: Mapping[str, str] | None) -> Iterator[None]:
+    """Make `advice` use `names`: what the model calls each built-in action that it has.
+
+    With `None`, the names stay as they are.
+    """
+    token = _current.set(_current.get() if names is None else names)
     try:
         yield
     finally:

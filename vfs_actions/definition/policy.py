@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.definition.errors import ActionError, logger
 from vfs_actions.definition.hidden import DEFAULT_HIDDEN
@@ -35,7 +34,7 @@ class Policy:
 
     def __init__(
         self,
-        actions: Mapping[str, Action],
+        withheld: frozenset[str],
         on_event: Callable[[Event], object] | None,
         hide: Iterable[str],
         protect: Iterable[str],
@@ -47,7 +46,8 @@ class Policy:
     ) -> None:
         if not (on_event is None or callable(on_event)) or inspect.iscoroutinefunction(on_event):
             raise ConfigError("on_event must be a function of one Event, and not async")
-        self.actions = actions
+        #: The built-in actions that the host has excluded or replaced.
+        self.withheld = withheld
         self.on_event = on_event
         defaults = DEFAULT_HIDDEN if flag("default_hide", default_hide) else ()
         self._hide = defaults + IgnoreRules(hide).lines

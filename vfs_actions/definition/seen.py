@@ -36,6 +36,10 @@ class Seen(str):
         seen.digest, seen.lines = digest, _merged(lines)
         return seen
 
+    def at(self, version: str) -> Seen:
+        """Return this note for another version with the same content."""
+        return Seen.of(version, self.digest, self.lines)
+
     def current_version(self, fs: Filesystem, path: str) -> str:
         """Return the file's version if it still has the content that was seen, or else this one."""
         with suppress(VFSError):

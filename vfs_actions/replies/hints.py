@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import islice
 
 from vfs_actions.definition.errors import ActionError, listed, quoted
+from vfs_actions.definition.names import advice
 from vfs_actions.definition.paths import entry_at
 from vfs_core import (
     ConflictError,
@@ -29,8 +30,8 @@ _SKIPPED_DIRECTORIES = ("node_modules", ".venv", "__pycache__")
 
 _ADVICE = {
     "already_exists": "Choose another name.",
-    "is_directory": "Name a file; list_contents shows what is inside.",
-    "not_directory": "Check each part of the path with stat.",
+    "is_directory": "Name a file; {list_contents} shows what is inside.",
+    "not_directory": "Check each part of the path with {stat}.",
     "access_denied": "Trying again will not help.",
     "conflict": "Read it again before you change it.",
 }
@@ -55,20 +56,20 @@ def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
         message += f": {listed(named)}"
     if "\n" not in message and not message.endswith((".", "?")):
         message += "."
-    advice = _ADVICE.get(error.code) if named else None
+    hint = advice(_ADVICE.get(error.code, "")) if named else None
     if isinstance(error, StorageError) and error.retryable:
-        advice = "Try again."
+        hint = "Try again."
     elif error.code == "invalid_path" and error.path and error.path.startswith("/"):
-        advice = f"Try {quoted(error.path.lstrip('/'))}."
+        hint = f"Try {quoted(error.path.lstrip('/'))}."
     elif isinstance(error, RevisionNotFoundError):
-        advice = "list_revisions shows their ids."
+        hint = advice("{list_revisions} shows their ids.")
     elif isinstance(error, NotFoundError) and error.path and fs is not None:
         with suppress(VFSError):
-            advice = _where_to_look(fs, error.path)
+            hint = _where_to_look(fs, error.path)
     elif error.code == "not_directory" and error.path and fs is not None:
         with suppress(VFSError):
-            advice = _file_in_the_way(fs, error.path) or advice
-    return ActionError(error.code, f"{message} {advice}" if advice else message, named)
+            hint = _file_in_the_way(fs, error.path) or hint
+    return ActionError(error.code, f"{message} {hint}" if hint else message, named)
 
 
 def with_causes(error: IncompleteError) -> str:
@@ -85,8 +86,8 @@ def no_such_action(name: str, allowed: Collection[str], is_built_in: bool) -> Ac
     if is_built_in:
         return ActionError("not_enabled", f"{name} is not enabled here. {available}")
     meant = nearest(name, allowed)
-    advice = f"Did you mean {meant}?" if meant else available
-    return ActionError("unknown_action", f"There is no action {quoted(name, 60)}. {advice}")
+    hint = f"Did you mean {meant}?" if meant else available
+    return ActionError("unknown_action", f"There is no action {quoted(name, 60)}. {hint}")
 
 
 def nearest(name: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:
@@ -113,7 +114,11 @@ def _where_to_look(fs: Filesystem, path: str) -> str | None:
         meant = _same_name_elsewhere(fs, names[-1], path) or meant
     if meant:
         return f"Did you mean {quoted(meant)}?"
-    return "Find it with glob or list_contents."
+    return advice(
+        "Find it with {glob} or {list_contents}.",
+        "Find it with {glob}.",
+        "Find it with {list_contents}.",
+    )
 
 
 def _nearest_path(fs: Filesystem, names: list[str]) -> str | None:

@@ -18,11 +18,13 @@ from pydantic import BaseModel
 
 from vfs_actions.actions import BUILT_IN
 from vfs_actions.actions.command import CommandAction
+from vfs_actions.actions.selection import Selection
 from vfs_actions.actions.undo import newest_change, undo_groups
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext, fingerprint
 from vfs_actions.definition.errors import ActionError, logger, quoted
 from vfs_actions.definition.models import Output
+from vfs_actions.definition.names import naming
 from vfs_actions.definition.nesting import NestedTransaction, enclosing
 from vfs_actions.definition.paths import PathArguments
 from vfs_actions.definition.policy import Policy
@@ -40,6 +42,7 @@ _Step = TypeVar("_Step")
 
 #: A second preview that fails with one of these says nothing about whether the files changed.
 _NOT_ABOUT_THE_FILES = ("storage", "corrupt", "config", "unsupported", "access_denied", "limit")
+_BUILT_IN_FUNCTIONS = [action.function for action in BUILT_IN.values()]
 
 
 class Pause:
@@ -98,6 +101,7 @@ class Call:
     def __init__(
         self,
         policy: Policy,
+        selection: Selection,
         approve: Approver | None,
         action: str | Action,
         arguments: Arguments,
@@ -106,7 +110,10 @@ class Call:
     ) -> None:
         if not isinstance(context, ActionContext):
             raise ConfigError("the context must be an ActionContext")
-        self.name = action.name if isinstance(action, Action) else str(action)
+        self.name, self._allowed = selection.find(action)
+        self._selection = selection
+        #: What the model calls each built-in action, for advice. An inner call keeps the outer's.
+        self._names: Mapping[str, str] | None = None if enclosing(context) else selection.names
         self.arguments = arguments
         self.context = context
         self.request_id = request_id
@@ -114,10 +121,6 @@ class Call:
         self._policy = policy
         if (outer := enclosing(context)) and outer.is_approved_by(policy, approve):
             self.approve = None
-        self._allowed = policy.actions.get(self.name)
-        # An `Action` comes from the host's own code, so only a built-in's name can forbid it.
-        if isinstance(action, Action) and (self._allowed or self.name not in BUILT_IN):
-            self._allowed = action
         self.mutates = self._allowed is not None and self._allowed.mutates
         command = self._allowed if isinstance(self._allowed, CommandAction) else None
         self._is_command = command is not None
@@ -168,7 +171,7 @@ class Call:
         return step
 
     async def _on_thread(self, step: Callable[[], _Step]) -> _Step:
-        is_built_in = self._allowed is None or self._allowed is BUILT_IN.get(self.name)
+        is_built_in = self._allowed is None or self._allowed.function in _BUILT_IN_FUNCTIONS
         with nullcontext() if is_built_in else waiting.watching_for_stalls():
             try:
                 return await self._run_step(step, self.mutates)
@@ -291,7 +294,7 @@ class Call:
     @property
     def _action(self) -> Action:
         if self._allowed is None:
-            raise hints.no_such_action(self.name, self._policy.actions, self.name in BUILT_IN)
+            raise hints.no_such_action(self.name, self._selection.actions, self.name in BUILT_IN)
         return self._allowed
 
     def _is_change(self) -> bool:
@@ -327,7 +330,8 @@ class Call:
         context = (self.context._new_running_context or RunningContext)(transaction)
         transaction.is_running = True
         try:
-            transaction.output = self._action.function(self._params, context)
+            with naming(self._names):
+                transaction.output = self._action.function(self._params, context)
         except ConfigError as error:
             if isinstance(error, ImportError):
                 raise
@@ -547,7 +551,8 @@ class Call:
             fs = None
             with suppress(Exception):
                 fs = self._begin().fs
-            error = hints.explain(cause, fs)
+            with naming(self._names):
+                error = hints.explain(cause, fs)
         else:
             # Its message may hold anything, such as a host path or a secret, so only logs get it.
             logger.error("%s raised an exception", quoted(self.name), exc_info=cause)

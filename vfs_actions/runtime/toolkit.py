@@ -7,7 +7,8 @@ from contextlib import closing
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from vfs_actions.actions import GROUPS, command, select
+from vfs_actions.actions import command
+from vfs_actions.actions.selection import Selection
 from vfs_actions.actions.undo import applying, undo_all
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import ActionContext
@@ -19,7 +20,7 @@ from vfs_actions.definition.schemas import Provider, Schema
 from vfs_actions.definition.strict import fitting_anthropic
 from vfs_actions.runtime import in_flight
 from vfs_actions.runtime.call import Approver, Arguments, Call
-from vfs_core import ConfigError, Draft
+from vfs_core import ConfigError, Draft, Filesystem
 from vfs_core._support.arguments import note
 
 if TYPE_CHECKING:
@@ -32,6 +33,10 @@ class Toolkit:
     Args:
         allow: `"read"`, `"write"`, `"all"`, or names of actions to allow beside the read ones.
         extra: The host's own actions, made with `@action`. Passing one allows it.
+        exclude: Built-in actions to leave out. This and the other options use original names.
+        rename: The names by which the model is to know built-in actions.
+        replace: The host's own actions, each to take the name and group of a built-in one.
+        supported_by: Leave out the built-in actions that this filesystem cannot do.
         commands: Adds `run_command`, confined by this `Sandbox`. Nothing else enables it. Its
             changes are dropped unless `allow` has the whole write group.
         approve: Called with the `Preview` before each change, sync or async. Only `True` approves,
@@ -46,10 +51,10 @@ class Toolkit:
         max_undo_bytes: A change that would have to save more than this is refused.
 
     Attributes:
-        actions: The allowed actions, by name.
+        actions: The allowed actions, by the names that the model uses.
 
     Raises:
-        ConfigError: An option is invalid, or `allow` names an unknown action.
+        ConfigError: An option is invalid, or names an unknown action.
 
     Example:
         >>> toolkit = Toolkit(allow="write", protect=["LICENSE"])
@@ -62,6 +67,10 @@ class Toolkit:
         *,
         allow: str | Iterable[str] = "read",
         extra: Iterable[Action] = (),
+        exclude: str | Iterable[str] = (),
+        rename: Mapping[str, str] = MappingProxyType({}),
+        replace: Mapping[str, Action] = MappingProxyType({}),
+        supported_by: Filesystem | None = None,
         commands: Sandbox | None = None,
         approve: Approver | None = None,
         on_event: Callable[[Event], object] | None = None,
@@ -76,15 +85,12 @@ class Toolkit:
         if not (approve is None or callable(approve)):
             raise ConfigError("approve must be a function of one Preview")
         self.approve = approve
-        actions = select(allow, extra, undo)
-        if commands is not None:
-            if command.NAME in actions:
-                raise ConfigError(f"two actions are named {command.NAME!r}")
-            can_write = {action.name for action in GROUPS["write"]} - actions.keys() <= {"undo"}
-            actions[command.NAME] = command.run_command(commands, can_write)
-        self.actions: Mapping[str, Action] = MappingProxyType(actions)
+        self._selection = Selection(
+            allow, extra, commands, exclude, rename, replace, supported_by, undo
+        )
+        self.actions: Mapping[str, Action] = MappingProxyType(self._selection.actions)
         self._policy = Policy(
-            self.actions,
+            self._selection.withheld,
             on_event,
             hide,
             protect,
@@ -143,7 +149,9 @@ class Toolkit:
             context: Whose call it is, and on which files.
             request_id: With one, a change is made once however often it is sent.
         """
-        return Call(self._policy, self.approve, action, arguments, context, request_id)
+        return Call(
+            self._policy, self._selection, self.approve, action, arguments, context, request_id
+        )
 
     def run(
         self,
@@ -274,7 +282,7 @@ class Toolkit:
 
     def close(self) -> None:
         """Remove the checkouts that commands keep, now and not at exit. Later calls still work."""
-        if isinstance(action := self.actions.get(command.NAME), command.CommandAction):
+        if isinstance(action := self._selection.find(command.NAME)[1], command.CommandAction):
             action.workspaces.trim(0)
 
     def __repr__(self) -> str:

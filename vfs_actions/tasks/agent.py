@@ -11,7 +11,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from vfs_actions.actions import BUILT_IN
 from vfs_actions.definition.action import Action, action
 from vfs_actions.definition.models import Input
 from vfs_actions.definition.running import RunningContext, Transaction
@@ -68,11 +67,9 @@ class Agent:
         self.mutates = any(routed.mutates for routed in self.routes.values())
 
     def _routable(self, target: str | Action) -> Action:
-        name = target.name if isinstance(target, Action) else str(target)
-        allowed = self.toolkit.actions
-        if name not in allowed and (name in BUILT_IN or not isinstance(target, Action)):
+        name, routed = self.toolkit._selection.find(target)
+        if routed is None:
             raise ConfigError(f"the agent's toolkit does not allow an action {name!r}")
-        routed = target if isinstance(target, Action) else allowed[name]
         if routed.writes_history:
             raise ConfigError(
                 f"{name} cannot be routed to: what it writes to the history would end with the"

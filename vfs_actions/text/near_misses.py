@@ -14,10 +14,10 @@ _WIDTH_COMPARED = 200
 _LONGEST_EXCERPT = 1200
 
 
-def no_match_message(text: str, old: str) -> str:
+def no_match_message(text: str, old: str, subject: str = "old_text") -> str:
     nearest = _nearest_text(text, old)
     if nearest is None:
-        return "old_text is not in the file, nor is anything like it. Read the file again."
+        return f"{subject} is not in the file, nor is anything like it. Read the file again."
     line, excerpt = nearest
     cause = ""
     if excerpt.split() == old.split():
@@ -25,7 +25,7 @@ def no_match_message(text: str, old: str) -> str:
     elif unicodedata.normalize("NFC", old) in unicodedata.normalize("NFC", excerpt):
         cause = " Its accents are in another Unicode form, so try a part without them."
     return (
-        f"old_text is not in the file. The nearest text is at line {line}.{cause}"
+        f"{subject} is not in the file. The nearest text is at line {line}.{cause}"
         f" Copy it exactly:\n{excerpt}"
     )
 

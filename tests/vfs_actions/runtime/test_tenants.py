@@ -53,7 +53,9 @@ def use_every_action(toolkit, context, mark):
     run("write_file", path="a.txt", content=f"{mark} one\n")
     run("commit", message=mark)
     revision = context.fs.list_revisions()[0].id
-    run("edit_file", path="a.txt", edits=[{"old_text": "one", "new_text": "two"}])
+    run("edit_file", path="a.txt", edits=[{"old_text": "one", "new_text": "1"}])
+    run("apply_patch", patch=f"--- a/a.txt\n+++ b/a.txt\n@@\n-{mark} 1\n+{mark} 2\n")
+    run("replace_text", glob="*.txt", old_text="2", new_text="two")
     run("write_stream", path=f"{mark}.txt", chunk=mark, final=True)
     run("create_directory", path="d")
     run("copy_file", source="a.txt", destination="d/b.txt")

@@ -24,7 +24,7 @@ def fs(open_store):
 
 def test_only_reading_is_allowed_by_default(fs, context):
     assert not any(found.mutates for found in Toolkit().actions.values())
-    assert [len(Toolkit(allow=group).actions) for group in ("read", "write", "all")] == [11, 20, 25]
+    assert [len(Toolkit(allow=group).actions) for group in ("read", "write", "all")] == [11, 22, 27]
     assert Toolkit(allow=["clear"]).actions.keys() - Toolkit().actions.keys() == {"clear"}
     for name, found in EVERYTHING.actions.items():
         for asked in (name, found) if found.mutates else ():

@@ -7,10 +7,12 @@ import time
 from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.definition.errors import logger
+from vfs_actions.definition.seen import Seen
 from vfs_core import Filesystem, NotFoundError, VFSError
 
 _WEEK_SECONDS = 7 * 24 * 3600
@@ -36,7 +38,7 @@ class StoredVersions(MutableMapping[str, str]):
             if (note := self._read(self._name(week, path))) is not None:
                 if note[1] is None:
                     break
-                return note[1]
+                return Seen.of(*note[1:])
         raise KeyError(path)
 
     def __setitem__(self, path: str, version: str) -> None:
@@ -49,7 +51,7 @@ class StoredVersions(MutableMapping[str, str]):
         notes = self._notes
         listings = (notes.glob(f"{week}/{self._run}/*") for week in (self._week - 1, self._week))
         stored = notes.read_many(entry.path for listing in listings for entry in listing)
-        known = dict(map(json.loads, stored.values()))
+        known = dict(json.loads(note)[:2] for note in stored.values())
         return (path for path, version in known.items() if version is not None)
 
     def __len__(self) -> int:
@@ -71,18 +73,21 @@ class StoredVersions(MutableMapping[str, str]):
     def _name(self, week: int, path: str) -> str:
         return f"{week}/{self._run}/{fingerprint(path)}"
 
-    def _read(self, name: str) -> tuple[str, str | None] | None:
+    def _read(self, name: str) -> list[Any] | None:
+        """Return a note: the path, its version or `None`, and any other fields of `Seen`."""
         with suppress(NotFoundError):
-            path, version = json.loads(self._notes.read(name))
-            return path, version
+            return list(json.loads(self._notes.read(name)))
         return None
 
     def _write(self, path: str, version: str | None) -> None:
         notes, name = self._notes, self._name(self._week, path)
+        note: list[Any] = [path, version]
+        if isinstance(version, Seen):
+            note += version.digest, list(map(list, version.lines))
         try:
             # On disk, a read that may save an fsync pays off. Remotely it is an extra round trip.
-            if notes.supports("remote") or self._read(name) != (path, version):
-                notes.write(name, json.dumps([path, version]))
+            if notes.supports("remote") or self._read(name) != note:
+                notes.write(name, json.dumps(note))
                 self._sweep(notes)
         except VFSError as error:
             # The call itself has succeeded by now, so its caller must still get the result.

@@ -1,0 +1,366 @@
+"""`apply_patch` and `replace_text`, which change many files as one: all of them, or none."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from pydantic import Field
+
+from vfs_actions.actions.changes import changed_since_read, file_path, last_seen
+from vfs_actions.actions.read import EncodingName
+from vfs_actions.actions.rewriting import after_edit, check_size, guess_note
+from vfs_actions.actions.search import GrepInput, _file_filter
+from vfs_actions.definition.action import action
+from vfs_actions.definition.errors import ActionError, listed, quoted
+from vfs_actions.definition.models import Input, Output
+from vfs_actions.definition.paths import PathArguments, entry_at, relative_path, with_last_slash
+from vfs_actions.definition.running import RunningContext
+from vfs_actions.definition.seen import Seen, digest_of
+from vfs_actions.replies.wording import LISTED_IN_DATA, counted, shown
+from vfs_actions.search.walk import VANISHED, Walk
+from vfs_actions.text.decoding import BINARY_SAMPLE, WIDE_MARKS, is_binary
+from vfs_actions.text.edits import EditableText, line_ends_advice
+from vfs_actions.text.encoding import TextError, encode_like
+from vfs_actions.text.hunks import apply_hunks, new_content
+from vfs_actions.text.patch_parsing import FilePatch, parse_patch
+from vfs_core import Draft, LimitError
+
+_MAX_PATCH_CHARS = 16 << 20
+_FILES_SHOWN = 50
+
+
+class FilesChanged(Output):
+    #: How many files changed.
+    changed: int
+    #: The first of them, each with its `path`.
+    files: list[dict[str, Any]]
+
+
+class _Batch:
+    """Changes staged on a draft, and what the model will have seen once they are applied."""
+
+    def __init__(self, context: RunningContext, draft: Draft) -> None:
+        self.context, self.draft = context, draft
+        self.files: list[dict[str, Any]] = []
+        self._lines: list[str] = []
+        self._seen: dict[str, Seen | None] = {}
+
+    def is_stale(self, path: str) -> bool:
+        """Whether someone has changed the file since the model read it."""
+        known = None if path in self._seen else self.context.known_version(path)
+        return known is not None and known != self.draft.stat(path).version
+
+    def read(self, path: str) -> tuple[bytes, str]:
+        check_size(path, self.draft.stat(path).size, "edit")
+        entry, data = self.draft.read_with_entry(path)
+        return data, entry.version
+
+    def write(self, path: str, old: bytes, new: bytes, version: str) -> None:
+        seen = self._seen[path] if path in self._seen else last_seen(self.context, path)
+        is_current = seen is not None and not self.is_stale(path)
+        entry = self.draft.write(path, new, if_version=version)
+        if seen is not None and is_current:
+            self._seen[path] = after_edit(seen, entry.version, old, new)
+
+    def make_room(self, path: str) -> None:
+        """Raise if something is at `path`, unless it is a directory that this batch has emptied."""
+        if entry_at(self.draft, path, follow_links=False) is None:
+            return
+        had_files = any(gone != path and paths.is_within(gone, path) for gone in self._seen)
+        below = self.draft.list_contents(path, recursive=True) if had_files else ()
+        if not had_files or any(entry.kind != "directory" for entry in below):
+            message = f"No file was changed: {quoted(path)} already exists."
+            raise ActionError("already_exists", message, [path])
+        self.draft.delete_directory(path, recursive=True)
+
+    def create(self, path: str, data: bytes) -> None:
+        entry = self.draft.write(path, data, overwrite=False)
+        self._seen[path] = Seen.of(entry.version, digest_of(data))
+
+    def move(self, old: str, new: str) -> None:
+        self._seen[new] = self._seen[old] if old in self._seen else last_seen(self.context, old)
+        self.draft.move(old, new)
+        self._seen[old] = None
+
+    def delete(self, path: str) -> None:
+        self.draft.delete(path)
+        self._seen[path] = None
+
+    def report(self, line: str, **facts: object) -> None:
+        self._lines.append(line)
+        self.files.append(facts)
+
+    def land(self) -> str:
+        """Apply the draft, and return a line about each file."""
+        self.draft.apply()
+        for path, seen in self._seen.items():
+            # A draft's version is not the real one, but the digest leads to it.
+            version = seen and seen.at(seen.current_version(self.context.fs, path))
+            self.context.note_version(path, version)
+        others = len(self._lines) - _FILES_SHOWN
+        return "\n".join(self._lines[:_FILES_SHOWN] + [f"... and {others:,} more"] * (others > 0))
+
+
+@contextmanager
+def _naming_file(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (TextError, LimitError) as error:
+        message = f"No file was changed. In {quoted(path)}: {error.reason}"
+        raise ActionError(error.code, message, [path]) from None
+
+
+class ApplyPatch(Input):
+    patch: str = Field(max_length=_MAX_PATCH_CHARS)
+    encoding: EncodingName = ""
+
+
+@action(mutates=True, paged=False)
+def apply_patch(params: ApplyPatch, context: RunningContext) -> FilesChanged:
+    """Change, add, delete and rename files with one unified diff or *** Begin Patch, all or
+    none."""
+    files = parse_patch(params.patch)
+    names = PathArguments(context.absolute_root)
+    with context.fs.draft() as draft:
+        batch = _Batch(context, draft)
+        for file in files:
+            _settle_names(file, names, context)
+            _refuse_withheld(file, context)
+            context.note_paths(path for path in (file.old, file.new) if path)
+        names.refuse_odd_new_names(draft.exists)
+        for file in _in_working_order(files):
+            with _naming_file(file.new or file.old or ""):
+                _patch_file(batch, file, params.encoding)
+        lines = batch.land()
+    count = len(batch.files)
+    text = f"Changed {counted(count, 'file')}:\n{lines}"
+    if not count:
+        text = "Nothing changed: the patch leaves every file as it is."
+    return FilesChanged(text=text, changed=count, files=batch.files[:LISTED_IN_DATA])
+
+
+def _settle_names(file: FilePatch, names: PathArguments, context: RunningContext) -> None:
+    """Replace the names in a patch's headers with the paths that they mean."""
+    if file.has_prefixes:
+        file.old, file.new = _without_prefixes(file.old, file.new, context)
+    file.old, file.new = (
+        None if name is None else file_path(with_last_slash(names.take(name), name))
+        for name in (file.old, file.new)
+    )
+
+
+def _without_prefixes(
+    old: str | None, new: str | None, context: RunningContext
+) -> tuple[str | None, str | None]:
+    if (old or "a/").startswith("a/") and (new or "b/").startswith("b/"):
+        return old and old[2:], new and new[2:]
+
+    def exists(name: str) -> bool:
+        with suppress(ActionError):
+            return context.fs.exists(relative_path(name, context.absolute_root))
+        return False
+
+    if old is None or new is None or old == new:
+        # `diff -ruN before after` starts each name with a folder that need not be here.
+        name = old or new or ""
+        first, _, rest = name.partition("/")
+        if rest and first and not exists(first) and (first in ("a", "b") or (old and exists(rest))):
+            name = rest
+        return old and name, new and name
+    # `diff -u` names two copies of one file, such as `x.orig` and `x`, or `v1/x` and `v2/x`.
+    if old.startswith(new) or new.startswith(old):
+        return min(old, new, key=len), min(old, new, key=len)
+    rest = old.partition("/")[2]
+    is_shared = rest != "" and rest == new.partition("/")[2]
+    found = list(filter(exists, [rest] * is_shared + [old, new]))
+    if len(found) > 1:
+        message = f"The patch could be for any of {listed(found)}. Give --- and +++ the same path."
+        raise ActionError("ambiguous_match", message)
+    return (found[0], found[0]) if found else (new, new)
+
+
+def _refuse_withheld(file: FilePatch, context: RunningContext) -> None:
+    """A host that takes away `delete_file` or `move_file` means that for patches too."""
+    needed = "delete" if file.new is None else "move"
+    is_taken_away = file.old not in (None, file.new) and not file.is_copy
+    if is_taken_away and f"{needed}_file" in context._transaction.policy.withheld:
+        raise ActionError(
+            "not_enabled", f"No file was changed: a patch cannot {needed} files here."
+        )
+
+
+def _in_working_order(files: list[FilePatch]) -> list[FilePatch]:
+    """Put copies first, then deletions. Git lists files by name, and describes each as it was."""
+    ranks, added, changed = [], set(), set()
+    for file in files:
+        # A series of patches may go on to copy or delete a file that it has made.
+        if file.is_copy and file.old not in added:
+            ranks.append(0)
+        else:
+            ranks.append(1 if file.new is None and file.old not in changed else 2)
+        changed.add(file.new)
+        added.add(file.new if file.new != file.old else None)
+    return [file for _, file in sorted(zip(ranks, files, strict=True), key=lambda pair: pair[0])]
+
+
+def _patch_file(batch: _Batch, file: FilePatch, encoding: str) -> None:
+    old, new, draft = file.old, file.new, batch.draft
+    # Where letter case is ignored, a file's new name can be its own.
+    if new is not None and (old is None or old.casefold() != new.casefold()):
+        batch.make_room(new)
+    if old is None:
+        assert new is not None
+        batch.create(new, encode_like(None, new_content(file), encoding).data)
+        _set_executable(draft, new, file.is_executable or None)
+        batch.report(f"added {shown(new)}", path=new, kind="added")
+        return
+    if (kind := draft.stat(old, follow_links=False).kind) == "directory":
+        raise TextError("It is a directory, and a patch is for files.")
+    is_stale = kind == "file" and batch.is_stale(old)
+    if new is None:
+        if file.hunks:
+            text = EditableText(batch.read(old)[0], encoding)
+            apply_hunks(text, file, not is_stale)
+            if text.content:
+                raise TextError("The patch deletes this file, but does not list all of its lines.")
+        elif is_stale:
+            raise changed_since_read(old)
+        batch.delete(old)
+        batch.report(f"deleted {shown(old)}", path=old, kind="deleted")
+        return
+    if file.is_copy:
+        draft.copy(old, new)
+    elif new != old:
+        batch.move(old, new)
+    has_changed, note = _set_executable(draft, new, file.is_executable), ""
+    if file.hunks:
+        data, version = batch.read(new)
+        text = EditableText(data, encoding)
+        note = " (whitespace was ignored to match)" * apply_hunks(text, file, not is_stale)
+        note += guess_note(text.encoding)
+        if (edited := text.to_bytes()) != data:
+            batch.write(new, data, edited, version)
+            has_changed = True
+    if new != old:
+        verb = "copied" if file.is_copy else "moved"
+        batch.report(f"{verb} {shown(old)} to {shown(new)}{note}", path=new, kind=verb, source=old)
+    elif has_changed:
+        batch.report(f"modified {shown(new)}{note}", path=new, kind="modified")
+
+
+def _set_executable(draft: Draft, path: str, wanted: bool | None) -> bool:
+    """Let those who can read a file run it, or let nobody. Return whether its mode changed."""
+    if wanted is None or not draft.supports("modes") or (mode := draft.stat(path).mode) is None:
+        return False
+    if bool(mode & 0o100) == wanted:
+        return False
+    draft.set_mode(path, mode | (mode & 0o444) >> 2 if wanted else mode & ~0o111)
+    return True
+
+
+class ReplaceText(Input):
+    glob: str = Field(min_length=1, description="Such as *.py or src/**")
+    old_text: str = Field(min_length=1)
+    new_text: str
+    whole_word: bool = False
+    include_ignored: bool = False
+    encoding: EncodingName = ""
+
+
+class Replaced(FilesChanged):
+    replacements: int
+    #: The first of the files that could not be searched.
+    skipped: list[str]
+
+
+@action(mutates=True, paged=False)
+def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
+    """Replace exact text everywhere in the files of a glob, all or none. Honours .gitignore."""
+    old, new = params.old_text, params.new_text
+    wanted, descend = _file_filter(GrepInput(pattern="", glob=params.glob), context)
+    walk = Walk(context, "", include_ignored=params.include_ignored, descend=descend)
+    # ASCII is the same bytes in every encoding but UTF-16 and UTF-32.
+    needed = max(re.findall("[ -~]+", old), key=len, default="").encode()
+    skipped: list[str] = []
+    searched = matched = replacements = 0
+    entries = (e for e in walk if e.kind == "file" and (wanted is None or wanted(e.path)))
+    with context.fs.draft() as draft, closing(walk.contents.each(entries)) as contents:
+        batch = _Batch(context, draft)
+        for path, sample in contents:
+            searched += 1
+            if time.monotonic() > context.deadline:
+                raise _out_of_time()
+            if sample is not None and not _may_hold(sample, needed):
+                continue
+            if (found := _text_of(batch, path, sample, params.encoding)) is None:
+                skipped.append(path)
+                continue
+            text, data, version = found
+            with _naming_file(path):
+                if not text._contains(old, params.whole_word):
+                    continue
+                matched += 1
+                if count := text.replace(old, new, every=True, whole_word=params.whole_word):
+                    batch.write(path, data, text.to_bytes(), version)
+                    line = f"{shown(path)}: {count:,}{guess_note(text.encoding)}"
+                    batch.report(line, path=path, replacements=count)
+                    replacements += count
+        if walk.stopped_at:
+            raise _out_of_time()
+        lines = batch.land()
+    context.note_paths(file["path"] for file in batch.files)
+    skipped += walk.contents.unreadable
+    notes = f"\n[Not searched, as binary, too large or unreadable: {listed(skipped)}]" * bool(
+        skipped
+    )
+    if walk.met_ignored:
+        notes += "\n[Paths in .gitignore were skipped: set include_ignored to change them too]"
+    if not matched:
+        message = (
+            f"old_text is not in the {counted(searched, 'file')} of {quoted(params.glob, 80)}."
+        )
+        raise ActionError("no_match", message + line_ends_advice() * ("\r" in old) + notes)
+    summary = (
+        f"Made {counted(replacements, 'replacement')} in {counted(len(batch.files), 'file')}:\n"
+    )
+    if not replacements:
+        summary = "Nothing changed: the new text is the same as the old."
+        summary += line_ends_advice() * ("\r" in old + new)
+    return Replaced(
+        text=summary + lines + notes,
+        changed=len(batch.files),
+        files=batch.files[:LISTED_IN_DATA],
+        replacements=replacements,
+        skipped=skipped[:LISTED_IN_DATA],
+    )
+
+
+def _may_hold(data: bytes, needed: bytes) -> bool:
+    """A quick test on a file's raw bytes, which spares decoding most files."""
+    return needed in data or data.startswith(WIDE_MARKS) or data.find(0, 0, BINARY_SAMPLE) >= 0
+
+
+def _text_of(
+    batch: _Batch, path: str, sample: bytes | None, encoding: str
+) -> tuple[EditableText, bytes, str] | None:
+    """Return a file's text, bytes and version, or `None` if it cannot be edited as text."""
+    if sample is not None and is_binary(sample, encoding, forced=False):
+        return None
+    with suppress(TextError, ActionError, *VANISHED):
+        data, version = batch.read(path)
+        text = EditableText(data)
+        # One name is given for many files, so it only takes the place of a guess.
+        return (
+            EditableText(data, encoding) if encoding and text.encoding.is_guess else text,
+            data,
+            version,
+        )
+    return None
+
+
+def _out_of_time() -> ActionError:
+    return ActionError("limit", "No file was changed: that took too long. Give a narrower glob.")
