@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field
 
 from vfs_actions.definition.action import Action
-from vfs_actions.definition.context import DEFAULT_FILESYSTEM
+from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.definition.errors import ActionError, logger, quoted
 from vfs_actions.definition.models import Input, Output, VirtualPath
 from vfs_actions.definition.moves import summarised
+from vfs_actions.definition.policy import Views
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies import hints
 from vfs_actions.replies.wording import LISTED_IN_DATA, counted, shown
@@ -23,7 +24,7 @@ from vfs_core import Change, ConfigError, VFSError
 if TYPE_CHECKING:
     from vfs_actions.sandbox.process import Finished
     from vfs_actions.sandbox.sandbox import Sandbox
-    from vfs_actions.sandbox.workspace import Workspace, Workspaces
+    from vfs_actions.sandbox.workspace import Workspaces
 
 NAME = "run_command"
 #: Linux takes no longer argument.
@@ -64,7 +65,7 @@ class Ran(Output):
     output: str
     stderr: str = Field(default="", exclude=True)
     #: What the text says after the exit code, about limits and changes.
-    remarks: str = Field(default="", exclude=True)
+    remarks: str
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -77,6 +78,12 @@ class CommandAction(Action):
     def asks_first(self) -> bool:
         """Whether it may do more than change files, so that a preview must not run it."""
         return not self.workspaces.sandbox._is_contained
+
+    def place(self, context: ActionContext, views: Views) -> str:
+        """Return the absolute path at which the commands of `context` see the root."""
+        with _reporting_failures():
+            key = _key(context, views)
+            return self.workspaces.place(key, views.readable, context.absolute_root)
 
 
 def run_command(sandbox: Sandbox, can_write: bool) -> CommandAction:
@@ -115,18 +122,19 @@ def _description(sandbox: Sandbox, can_write: bool) -> str:
     )
 
 
+def _key(context: ActionContext, views: Views) -> Hashable:
+    """Identify a workspace: one run and actor, on one filesystem under one set of path rules."""
+    return context.tenant, context.undo_group, context.actor, views.id
+
+
 @contextmanager
-def workspace_for(workspaces: Workspaces, context: RunningContext) -> Iterator[Workspace]:
-    """Yield the workspace of this run and actor, on this filesystem under these path rules."""
+def _reporting_failures() -> Iterator[None]:
     from vfs_actions.sandbox.process import SandboxFailure
 
-    view = context._transaction.views(DEFAULT_FILESYSTEM).id
-    key = context.tenant, context.undo_group, context.actor, view
     try:
-        with workspaces.using(key, context.fs, context.absolute_root) as workspace:
-            yield workspace
-    except SandboxFailure as failure:
-        # Its message names the host's paths.
+        yield
+    except (SandboxFailure, ConfigError) as failure:
+        # Its message may name the host's paths.
         logger.error("The sandbox for commands has failed: %s", failure)
         message = "The sandbox has failed, and no file was changed. The host's log has the cause."
         raise ActionError("config", message) from failure
@@ -137,7 +145,8 @@ def _run(workspaces: Workspaces, can_write: bool, params: Command, context: Runn
     if params.cwd and fs.stat(params.cwd).kind != "directory":
         raise ActionError("not_directory", f"{quoted(params.cwd)} is not a directory.")
     timeout = min(params.timeout or sandbox._timeout, sandbox._max_timeout)
-    with workspace_for(workspaces, context) as workspace:
+    key = _key(context, context._transaction.views(DEFAULT_FILESYSTEM))
+    with _reporting_failures(), workspaces.using(key, fs, context.absolute_root) as workspace:
         is_cancelled = context._transaction.is_cancelled
         finished = workspace.run(
             fs, params.command, params.cwd, timeout, params.splits_output, is_cancelled

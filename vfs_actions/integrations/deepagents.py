@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import mimetypes
 import time
+import uuid
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Self
 
 from vfs_core._support.lazy import needing
 
@@ -17,13 +18,14 @@ with needing("deepagents", __name__):
     from deepagents.backends.utils import compile_grep_include_glob
     from langgraph.store.memory import InMemoryStore
 
+    from vfs_actions.actions.command import Ran
     from vfs_actions.actions.search import SearchOutput
     from vfs_actions.definition.results import Result
     from vfs_actions.integrations import backend_actions
-    from vfs_actions.integrations.backend_actions import relative, value_of
+    from vfs_actions.integrations.backend_actions import relative, value_of, write_call
+    from vfs_actions.integrations.backend_commands import Root, command_action, root_of
     from vfs_actions.integrations.binding import ContextSource, as_base64, flagged_text
     from vfs_actions.integrations.graph import GraphCalls
-    from vfs_actions.replies.wording import encodable
     from vfs_actions.runtime.toolkit import Toolkit
     from vfs_actions.runtime.waiting import look
     from vfs_core import Entry
@@ -70,6 +72,9 @@ class FileBackend(backends.BackendProtocol):
 
     Use it in a `CompositeBackend` of your own. Otherwise, prefer `file_backend`.
 
+    If `toolkit` has `commands`, it is a `SandboxBackendProtocol` too, with `execute`. Its answers
+    then name files as commands see them, such as `/workspace/a.txt`, and it takes either form.
+
     Args:
         context: One `ActionContext` for every call, or a function that takes the run's `context=`
             and returns one. By default the run's `context=` must be the `ActionContext`.
@@ -79,15 +84,28 @@ class FileBackend(backends.BackendProtocol):
         ConfigError: An argument has the wrong type.
     """
 
+    def __new__(cls, toolkit: Toolkit | None = None, *_others: Any, **_options: Any) -> Self:
+        # deepagents offers the model `execute` if the backend is of that class.
+        chosen: Any = _CommandBackend if cls is FileBackend and command_action(toolkit) else cls
+        return super().__new__(chosen)
+
     def __init__(
         self, toolkit: Toolkit, *, context: ContextSource = None, approval: bool = False
     ) -> None:
         self._calls = GraphCalls(toolkit, context, approval)
+        self._toolkit = toolkit
+
+    def _root(self) -> Root:
+        return Root()
+
+    async def _aroot(self) -> Root:
+        return Root()
 
     def ls(self, path: str) -> backends.LsResult:
-        result = self._calls.run(backend_actions.list_directory, {"path": relative(path)})
+        root = self._root()
+        result = self._calls.run(backend_actions.list_directory, {"path": root.relative(path)})
         if result.error is None:
-            return backends.LsResult(entries=list(map(_file_info, value_of(result))))
+            return backends.LsResult(entries=[_file_info(root, e) for e in value_of(result)])
         # The middleware looks for this word to tell a file from a directory.
         is_file = result.error.code == "not_directory"
         return backends.LsResult(error="not_a_directory: " * is_file + result.text)
@@ -95,7 +113,7 @@ class FileBackend(backends.BackendProtocol):
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> backends.ReadResult:
         # The middleware classifies a file by its name, and expects base64 for all but text.
         kind = _kind_of(PurePosixPath(file_path).suffix.lower())
-        path = relative(file_path)
+        path = self._root().relative(file_path)
         if kind not in ("text", "image"):
             arguments = {"path": path, "max_bytes": _MAX_MEDIA_BYTES}
             result = self._calls.run(backend_actions.read_bytes, arguments)
@@ -116,7 +134,9 @@ class FileBackend(backends.BackendProtocol):
         )
 
     def glob(self, pattern: str, path: str | None = None) -> backends.GlobResult:
-        arguments = {"pattern": _translate_glob(pattern), "path": relative(path or "")}
+        if (root := self._root()).place and root.inside(pattern) not in (None, pattern):
+            pattern, path = f"/{root.inside(pattern)}", None
+        arguments = {"pattern": _translate_glob(pattern), "path": path or ""}
         found, error, truncation = self._search("glob", arguments, pattern, _MAX_FOUND, _globbed)
         if error:
             return backends.GlobResult(error=error)
@@ -131,7 +151,7 @@ class FileBackend(backends.BackendProtocol):
         max_count: int | None = None,
         ignore_case: bool = False,
     ) -> backends.GrepResult:
-        arguments = {"pattern": pattern, "literal": True, "path": relative(path or "")}
+        arguments = {"pattern": pattern, "literal": True, "path": path or ""}
         arguments |= {"glob": glob and _translate_glob(glob), "ignore_case": ignore_case}
         limit = _MAX_FOUND if max_count is None else max(max_count, 0)
         found, error, truncation = self._search("grep", arguments, glob, limit, _matched)
@@ -149,15 +169,16 @@ class FileBackend(backends.BackendProtocol):
         found: list[dict[str, Any]] = []
         truncation: backends.GlobTruncationReason | None = None
         deadline = time.monotonic() + _SEARCH_SECONDS
+        root = self._root()
         # The protocol has no way to report that git-ignored paths were skipped.
-        arguments = arguments | {"include_ignored": True}
+        arguments = arguments | {"include_ignored": True, "path": root.relative(arguments["path"])}
         while True:
             page = self._calls.run(action, arguments)
             if not page.ok:
                 return [], page.text, None
             try:
                 found += (
-                    item | {"path": _absolute(item["path"])}
+                    item | {"path": root.shown(item["path"])}
                     for item in items_of(page)
                     if _passes_dot_rule(pattern, item["path"].removeprefix(arguments["path"]))
                 )
@@ -172,8 +193,9 @@ class FileBackend(backends.BackendProtocol):
                 return found, None, truncation
 
     def download_files(self, paths: list[str]) -> list[backends.FileDownloadResponse]:
+        root = self._root()
         results = (
-            self._calls.run(backend_actions.read_bytes, {"path": relative(p)}) for p in paths
+            self._calls.run(backend_actions.read_bytes, {"path": root.relative(p)}) for p in paths
         )
         return [
             backends.FileDownloadResponse(path, value_of(r) if r.ok else None, _transfer_error(r))
@@ -183,50 +205,98 @@ class FileBackend(backends.BackendProtocol):
     # Each change has its own async form, so that an async `approve` runs on the caller's loop.
 
     def write(self, file_path: str, content: str) -> backends.WriteResult:
-        result = self._calls.run("write_file", _write_arguments(file_path, content))
-        return backends.WriteResult(*_error_and_path(file_path, result))
+        root = self._root()
+        result = self._calls.run("write_file", _write_arguments(root.relative(file_path), content))
+        return backends.WriteResult(*_error_and_path(root, file_path, result))
 
     async def awrite(self, file_path: str, content: str) -> backends.WriteResult:
-        result = await self._calls.arun("write_file", _write_arguments(file_path, content))
-        return backends.WriteResult(*_error_and_path(file_path, result))
+        root = await self._aroot()
+        arguments = _write_arguments(root.relative(file_path), content)
+        result = await self._calls.arun("write_file", arguments)
+        return backends.WriteResult(*_error_and_path(root, file_path, result))
 
     def edit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> backends.EditResult:
-        arguments = _edit_arguments(file_path, old_string, new_string, replace_all)
-        return _edited(file_path, self._calls.run("edit_file", arguments))
+        root = self._root()
+        arguments = _edit_arguments(root.relative(file_path), old_string, new_string, replace_all)
+        return _edited(root, file_path, self._calls.run("edit_file", arguments))
 
     async def aedit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> backends.EditResult:
-        arguments = _edit_arguments(file_path, old_string, new_string, replace_all)
-        return _edited(file_path, await self._calls.arun("edit_file", arguments))
+        root = await self._aroot()
+        arguments = _edit_arguments(root.relative(file_path), old_string, new_string, replace_all)
+        return _edited(root, file_path, await self._calls.arun("edit_file", arguments))
 
     def delete(self, file_path: str) -> backends.DeleteResult:
-        result = self._calls.run(*self._delete_call(file_path))
-        return backends.DeleteResult(*_error_and_path(file_path, result))
+        root = self._root()
+        result = self._calls.run(*self._delete_call(root.relative(file_path)))
+        return backends.DeleteResult(*_error_and_path(root, file_path, result))
 
     async def adelete(self, file_path: str) -> backends.DeleteResult:
-        result = await self._calls.arun(*await look(lambda: self._delete_call(file_path)))
-        return backends.DeleteResult(*_error_and_path(file_path, result))
+        root = await self._aroot()
+        call = await look(lambda: self._delete_call(root.relative(file_path)))
+        result = await self._calls.arun(*call)
+        return backends.DeleteResult(*_error_and_path(root, file_path, result))
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[backends.FileUploadResponse]:
+        root = self._root()
         return [
-            _uploaded(path, self._calls.run(*backend_actions.write_call(path, content)))
+            _uploaded(path, self._calls.run(*write_call(root.relative(path), content)))
             for path, content in files
         ]
 
     async def aupload_files(
         self, files: list[tuple[str, bytes]]
     ) -> list[backends.FileUploadResponse]:
+        root = await self._aroot()
         return [
-            _uploaded(path, await self._calls.arun(*backend_actions.write_call(path, content)))
+            _uploaded(path, await self._calls.arun(*write_call(root.relative(path), content)))
             for path, content in files
         ]
 
     def _delete_call(self, path: str) -> tuple[str, dict[str, Any]]:
-        arguments = {"path": relative(path), "follow_links": False}
+        arguments = {"path": path, "follow_links": False}
         return backend_actions.delete_call(path, self._calls.run(backend_actions.stat, arguments))
+
+
+class _CommandBackend(FileBackend, backends.SandboxBackendProtocol):
+    @cached_property
+    def id(self) -> str:
+        return f"vfs-{uuid.uuid4().hex}"
+
+    def _root(self) -> Root:
+        return root_of(self._toolkit, self._calls.context())
+
+    async def _aroot(self) -> Root:
+        return await look(self._root)
+
+    def execute(self, command: str, *, timeout: int | None = None) -> backends.ExecuteResponse:
+        return _executed(self._calls.run("run_command", _command_arguments(command, timeout)))
+
+    async def aexecute(
+        self, command: str, *, timeout: int | None = None
+    ) -> backends.ExecuteResponse:
+        arguments = _command_arguments(command, timeout)
+        return _executed(await self._calls.arun("run_command", arguments))
+
+
+def _command_arguments(command: str, timeout: int | None) -> dict[str, Any]:
+    # In deepagents 0 means no limit. The action lowers any timeout to the sandbox's longest.
+    return {"command": command} | ({} if timeout is None else {"timeout": timeout or 1e9})
+
+
+def _executed(result: Result) -> backends.ExecuteResponse:
+    data = result.data
+    if "exit_code" not in data or data.get("undone"):
+        return backends.ExecuteResponse(flagged_text(result), 1)
+    # A replay has only the first page.
+    output = result.output.output if isinstance(result.output, Ran) else data["output"]
+    is_cut = data["truncated"] or bool(result.output is None and data.get("next_cursor"))
+    if data["stopped"] or (data["changed"] and not data["applied"]):
+        output += f"\n[{data['remarks']}]"
+    return backends.ExecuteResponse(output, data["exit_code"], is_cut)
 
 
 @lru_cache(256)
@@ -241,13 +311,9 @@ def _kind_of(suffix: str) -> str:
     return "image" if suffix in _IMAGE_SUFFIXES else "media"
 
 
-def _absolute(path: str) -> str:
-    return "/" + encodable(path)
-
-
-def _file_info(entry: Entry) -> backends.FileInfo:
+def _file_info(root: Root, entry: Entry) -> backends.FileInfo:
     is_directory = entry.kind == "directory"
-    info = backends.FileInfo(path=_absolute(entry.sort_key), is_dir=is_directory, size=entry.size)
+    info = backends.FileInfo(path=root.shown(entry.sort_key), is_dir=is_directory, size=entry.size)
     if entry.modified:
         info["modified_at"] = entry.modified.isoformat()
     return info
@@ -301,23 +367,25 @@ def _matched(page: Result) -> list[dict[str, Any]]:
 
 
 def _write_arguments(path: str, content: str) -> dict[str, Any]:
-    return {"path": relative(path), "content": content, "overwrite": True}
+    return {"path": path, "content": content, "overwrite": True}
 
 
 def _edit_arguments(path: str, old: str, new: str, replace_all: bool) -> dict[str, Any]:
     edit = {"old_text": old, "new_text": new, "replace_all": replace_all}
-    return {"path": relative(path), "edits": [edit]}
+    return {"path": path, "edits": [edit]}
 
 
-def _error_and_path(path: str, result: Result) -> tuple[str | None, str | None]:
+def _error_and_path(root: Root, path: str, result: Result) -> tuple[str | None, str | None]:
     """Return a deepagents result's first two fields. A replay of an undone change is an error."""
     if result.data.get("undone") or not result.ok:
         return flagged_text(result), None
-    return None, path
+    return None, root.shown(root.relative(path)) if root.place else path
 
 
-def _edited(path: str, result: Result) -> backends.EditResult:
-    return backends.EditResult(*_error_and_path(path, result), result.data.get("replacements"))
+def _edited(root: Root, path: str, result: Result) -> backends.EditResult:
+    return backends.EditResult(
+        *_error_and_path(root, path, result), result.data.get("replacements")
+    )
 
 
 def _uploaded(path: str, result: Result) -> backends.FileUploadResponse:

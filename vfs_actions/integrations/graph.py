@@ -9,6 +9,7 @@ from langgraph.runtime import ExecutionInfo, get_runtime
 from langgraph.types import interrupt
 
 from vfs_actions.definition.action import Action
+from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.policy import LruCache
 from vfs_actions.definition.results import Result
 from vfs_actions.integrations.approvals import NO_LONGER_WAITING, Approvals, Question, StoredPause
@@ -35,13 +36,13 @@ class GraphCalls:
         call, pause = self._call(action, arguments, call_id)
         return await call.arun(pause=pause)
 
+    def context(self) -> ActionContext:
+        return self._binding.context((runtime := _runtime()) and runtime.context)
+
     def _call(
         self, action: str | Action, arguments: Any, call_id: str | None
     ) -> tuple[Call, Pause | None]:
-        try:
-            runtime: Any = get_runtime()
-        except (RuntimeError, KeyError):
-            runtime = None
+        runtime = _runtime()
         call = self._binding.call(action, arguments, runtime and runtime.context)
         if not call.mutates:
             return call, None
@@ -65,6 +66,13 @@ class GraphCalls:
         counts: Counter[str] = held[1]
         counts[call] += 1
         return counts[call]
+
+
+def _runtime() -> Any:
+    try:
+        return get_runtime()
+    except (RuntimeError, KeyError):
+        return None
 
 
 class _Interrupt(StoredPause):

@@ -35,12 +35,14 @@ class Sandbox:
             a command can do whatever the host's user can.
         launcher: The host's own way to confine a command, in place of `method`. It takes a
             `Launch`, and returns the program and arguments to run, such as `docker run ...`.
+        directory: Where to keep checkouts. The default is the system's temporary directory.
         timeout: The seconds that a command may take, unless its call gives another number.
         max_timeout: The most seconds that a call may ask for. At least `timeout`.
         max_output: The bytes of output to keep. Beyond it, the middle is left out.
         max_memory: The bytes of memory that a command's processes may use together.
         max_processes: How many processes a command may have at once.
         max_disk: The bytes that a run's commands may write to its checkout, home and `/tmp`.
+            A filesystem whose files are larger than this in all is not checked out.
         max_checkouts: How many runs keep their checkout between commands.
 
     Attributes:
@@ -60,6 +62,7 @@ class Sandbox:
         git: bool = False,
         method: Literal["bubblewrap", "landlock", "sandbox-exec", "none"] | None = None,
         launcher: Callable[[Launch], Sequence[str]] | None = None,
+        directory: str | os.PathLike[str] | None = None,
         timeout: float = 120,
         max_timeout: float = 600,
         max_output: int = 1 << 20,
@@ -71,6 +74,11 @@ class Sandbox:
         self._read_only = _real_paths(read_only)
         self._env = variables({} if env is None else env)
         self._network, self._git = flag("network", network), flag("git", git)
+        if directory is not None and not (
+            isinstance(directory, str | os.PathLike) and os.path.isdir(directory)
+        ):
+            raise ConfigError(f"directory must be one that exists: {directory!r}")
+        self._directory = directory and os.path.abspath(directory)
         self._timeout = seconds("timeout", timeout)
         self._max_timeout = max(seconds("max_timeout", max_timeout), self._timeout)
         self._limits = Limits(

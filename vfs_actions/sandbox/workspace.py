@@ -15,7 +15,7 @@ from vfs_actions.sandbox.launch import Launch, Mount, real_system_paths
 from vfs_actions.sandbox.limits import DiskMeter
 from vfs_actions.sandbox.process import Finished, Process, SandboxFailure
 from vfs_actions.sandbox.sandbox import Sandbox
-from vfs_core import Change, Filesystem
+from vfs_core import Change, Checkout, Filesystem
 from vfs_core._support.concurrency import new_lock
 
 #: Where commands see a filesystem that has no path on this machine.
@@ -23,6 +23,14 @@ _PLACE = "/workspace"
 _HOME, _GIT_OBJECTS = "/home/sandbox", "/run/git-objects"
 _PATH = ("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
 _VARIABLES = {"LANG": "C.UTF-8", "TERM": "dumb", "PAGER": "cat"}
+
+
+def mount_point(fs: Filesystem, absolute_root: str | None) -> str:
+    """Return where a method that can mount shows the checkout of `fs`."""
+    if origin := Checkout.origin_of(fs):
+        return str(origin)
+    root = os.path.normpath(absolute_root or "/")
+    return root if root.startswith("/") and root.strip("/") else _PLACE
 
 
 class Workspace:
@@ -34,13 +42,13 @@ class Workspace:
 
     def __init__(self, sandbox: Sandbox, fs: Filesystem, absolute_root: str | None) -> None:
         self._sandbox = sandbox
-        self._checkout = fs.checkout()
+        self._checkout = fs.checkout(directory=sandbox._directory, max_bytes=sandbox._limits.disk)
         self._files, self._origin = self._checkout.path, self._checkout.origin
         # The directory around a checkout is private too, and is removed with it.
         self._around = self._files.parent
         self.place = str(self._files)
         if sandbox._method.can_mount:
-            self.place = str(self._origin or (absolute_root or "").rstrip("/") or _PLACE)
+            self.place = mount_point(fs, absolute_root)
         try:
             self._refuse_exposure()
             self._mounts, self._env = self._layout()
@@ -222,6 +230,17 @@ class Workspaces:
             with self._lock:
                 slot.users -= 1
             self.trim(self.sandbox._max_checkouts)
+
+    def place(self, key: Hashable, fs: Filesystem, absolute_root: str | None) -> str:
+        """Return where the commands of `key` see the files. Only some methods need a checkout."""
+        if self.sandbox._method.can_mount:
+            return mount_point(fs, absolute_root)
+        slot = self._slots.get((os.getpid(), key))
+        if slot and (workspace := slot.workspace):
+            return workspace.place
+        with self.using(key, fs, absolute_root) as workspace:
+            workspace.expect_changes()
+            return workspace.place
 
     def trim(self, keep: int) -> None:
         """Remove idle workspaces until at most `keep` are left."""

@@ -54,7 +54,7 @@ class Checkout:
         except OSError as error:
             raise ConfigError(f"cannot make a checkout's directory: {error.strerror}") from None
         self.path: Path = self._directory.path
-        self.origin: Path | None = _origin_of(fs)
+        self.origin: Path | None = self.origin_of(fs)
         self.left_out: dict[str, str] = {}
         self._source = Side(fs._stack.files)
         self._folder = Side(LocalAdapter(self.path, durable=False))
@@ -65,6 +65,15 @@ class Checkout:
         except BaseException:
             self.close()
             raise
+
+    @staticmethod
+    def origin_of(fs: Filesystem) -> Path | None:
+        """Return the `origin` that a checkout of `fs` would have, without making one."""
+        addresses = fs._stack.files.addresses("")
+        if len(addresses) != 1 or not addresses[0].startswith("file:"):
+            return None
+        location = addresses[0].removeprefix("file:") or "/"
+        return Path(location) if os.path.isdir(location) else None
 
     def refresh(self, fs: Filesystem | None = None, *, discard: bool = False) -> list[Change]:
         """Bring in what has changed in the filesystem, and return those changes.
@@ -195,11 +204,3 @@ class Checkout:
 
     def __repr__(self) -> str:
         return f"<Checkout of {self._stack.description}>"
-
-
-def _origin_of(fs: Filesystem) -> Path | None:
-    addresses = fs._stack.files.addresses("")
-    if len(addresses) != 1 or not addresses[0].startswith("file:"):
-        return None
-    location = addresses[0].removeprefix("file:") or "/"
-    return Path(location) if os.path.isdir(location) else None
