@@ -33,12 +33,24 @@ def _address(
     return address[1] or "127.0.0.1", int(address[2])
 
 
+def _variable(given: str) -> tuple[str, str]:
+    name, has_value, value = given.partition("=")
+    if not has_value and name not in os.environ:
+        raise click.UsageError(f"--command-env names {name!r}, which is not set.")
+    return name, value if has_value else os.environ[name]
+
+
 @click.command()
 @click.argument("root", required=False)
 @click.option("--name", metavar="NAME", help="Serve this filesystem of the config, as NAME: does.")
 @click.option("--allow", multiple=True, metavar="WHAT", help="write, all, or names of tools.")
 @click.option("--exclude", multiple=True, metavar="TOOLS", help="Leave out these tools.")
 @click.option("--rename", multiple=True, metavar="OLD=NEW", help="Give a tool another name.")
+@click.option("--commands", is_flag=True, help="Add run_command, in a sandbox.")
+@click.option("--command-path", multiple=True, metavar="PATH", help="Let commands read this too.")
+@click.option("--command-env", multiple=True, metavar="NAME[=VALUE]", help="Give commands this.")
+@click.option("--command-git", is_flag=True, help="Show commands a throwaway copy of .git.")
+@click.option("--command-network", is_flag=True, help="Let commands use the network.")
 @click.option("--confirm", is_flag=True, help="Show each change to the client's user first.")
 @click.option("--hide", multiple=True, metavar="PATTERN", help="Also hide this gitignore line.")
 @click.option("--protect", multiple=True, metavar="PATTERN", help="Refuse changes to this.")
@@ -63,6 +75,11 @@ def mcp(
     allow: Sequence[str],
     exclude: Sequence[str],
     rename: Sequence[str],
+    commands: bool,
+    command_path: Sequence[str],
+    command_env: Sequence[str],
+    command_git: bool,
+    command_network: bool,
     confirm: bool,
     hide: Sequence[str],
     protect: Sequence[str],
@@ -85,6 +102,14 @@ def mcp(
         raise click.UsageError("Over HTTP, each token picks its tenant and actor.")
     if not http and (allow_host or allow_origin or calls_per_tenant):
         raise click.UsageError("--allow-host, --allow-origin and --calls-per-tenant need --http.")
+    sandbox = None
+    if commands:
+        from vfs_actions.sandbox.sandbox import Sandbox
+
+        env = dict(map(_variable, command_env))
+        sandbox = Sandbox(read_only=command_path, env=env, git=command_git, network=command_network)
+    elif command_path or command_env or command_git or command_network:
+        raise click.UsageError("The --command- options need --commands.")
     # Importing the SDK creates many objects and no garbage, so collecting only slows start-up.
     gc.disable()
     try:
@@ -101,6 +126,7 @@ def mcp(
     renamed = {old: new for old, _, new in (each.partition("=") for each in rename)}
     toolkit = Toolkit(
         allow=allowed,
+        commands=sandbox,
         exclude=excluded,
         rename=renamed,
         hide=hide,
@@ -115,7 +141,7 @@ def mcp(
     if http is None:
         context = served.checked_context(session.tenant, actor or _DEFAULT_ACTOR)
         transports.run_stdio(
-            hosting.create_server(toolkit, context, confirm=confirm, text_only=text_only)
+            hosting.create_server(toolkit, context, confirm=confirm, text_only=text_only), toolkit
         )
         return
     tokens = hosting.StaticTokens.from_environment()

@@ -14,11 +14,12 @@ from starlette.applications import Starlette
 
 from vfs_actions.cli.terminal import note
 from vfs_actions.integrations.mcp import serve_stdio
+from vfs_actions.runtime.toolkit import Toolkit
 from vfs_actions.runtime.waiting import drain
 from vfs_core import ConfigError
 
 
-def run_stdio(server: Server[Any]) -> None:
+def run_stdio(server: Server[Any], toolkit: Toolkit) -> None:
     async def serve() -> None:
         loop = asyncio.get_running_loop()
         signals: asyncio.Queue[int] = asyncio.Queue()
@@ -31,6 +32,7 @@ def run_stdio(server: Server[Any]) -> None:
             return serving.result()
         # Let running changes finish, then exit at once. A read from a terminal cannot be
         # cancelled, so a normal exit would wait for one more line.
+        toolkit.close()
         await asyncio.to_thread(drain)
         os._exit(128 + stopped.result())
 

@@ -281,9 +281,9 @@ class Toolkit:
         return call.land()
 
     def close(self) -> None:
-        """Remove the checkouts that commands keep, now and not at exit. Later calls still work."""
+        """Stop any running commands, and remove the checkouts that they keep. Later calls work."""
         if isinstance(action := self._selection.find(command.NAME)[1], command.CommandAction):
-            action.workspaces.trim(0)
+            action.workspaces.close()
 
     def __repr__(self) -> str:
         return f"<Toolkit {', '.join(self.actions)}>"

@@ -60,6 +60,7 @@ class Workspace:
         self._just_copied: Filesystem | None = fs
         self._may_have_changes = False
         self.is_spoiled = False
+        self.is_unwanted = False
 
     def close(self) -> None:
         self._checkout.close()
@@ -130,7 +131,9 @@ class Workspace:
                     Launch(argv, start, dict(self._env), mounts, sandbox._network)
                 )
                 self._disk.start()
-                finished = process.run(plan, timeout, self._disk, is_cancelled)
+                finished = process.run(
+                    plan, timeout, self._disk, lambda: self.is_unwanted or is_cancelled()
+                )
         self.is_spoiled = finished.stopped == "disk"
         return finished
 
@@ -196,6 +199,7 @@ class _Slot:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.users = 0
+        self.is_closed = False
         self.workspace: Workspace | None = None
 
 
@@ -220,16 +224,17 @@ class Workspaces:
             with slot.lock:
                 if slot.workspace is None:
                     slot.workspace = Workspace(self.sandbox, fs, absolute_root)
+                slot.workspace.is_unwanted = slot.is_closed
                 try:
                     yield slot.workspace
                 finally:
-                    if slot.workspace.is_spoiled:
+                    if slot.workspace.is_spoiled or slot.is_closed:
                         spoiled, slot.workspace = slot.workspace, None
                         spoiled.close()
         finally:
             with self._lock:
                 slot.users -= 1
-            self.trim(self.sandbox._max_checkouts)
+            self._trim(self.sandbox._max_checkouts)
 
     def place(self, key: Hashable, fs: Filesystem, absolute_root: str | None) -> str:
         """Return where the commands of `key` see the files. Only some methods need a checkout."""
@@ -242,7 +247,17 @@ class Workspaces:
             workspace.expect_changes()
             return workspace.place
 
-    def trim(self, keep: int) -> None:
+    def close(self) -> None:
+        """Remove every workspace. One that is in use goes once its command has been stopped."""
+        self._trim(0)
+        with self._lock:
+            slots, self._slots = self._slots, OrderedDict()
+        for slot in slots.values():
+            slot.is_closed = True
+            if workspace := slot.workspace:
+                workspace.is_unwanted = True
+
+    def _trim(self, keep: int) -> None:
         """Remove idle workspaces until at most `keep` are left."""
         with self._lock:
             idle = [key for key, slot in self._slots.items() if not slot.users]

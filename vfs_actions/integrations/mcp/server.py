@@ -14,6 +14,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
+from vfs_actions.actions.command import CommandAction
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.models import Page
 from vfs_actions.definition.results import Preview, Result
@@ -69,7 +70,9 @@ def create_server(
     async def list_tools(
         request: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_tool(each) for each in toolkit.schemas("mcp")])
+        return types.ListToolsResult(
+            tools=[_tool(each, toolkit) for each in toolkit.schemas("mcp")]
+        )
 
     async def call_tool(
         request: ServerRequestContext[Any], params: types.CallToolRequestParams
@@ -105,9 +108,11 @@ def _version() -> str:
         return ""
 
 
-def _tool(definition: dict[str, Any]) -> types.Tool:
+def _tool(definition: dict[str, Any], toolkit: Toolkit) -> types.Tool:
     # This hint defaults to true, which says that a tool may reach outside systems.
-    definition["annotations"]["openWorldHint"] = False
+    action = toolkit.actions[definition["name"]]
+    is_open = isinstance(action, CommandAction) and action.asks_first
+    definition["annotations"]["openWorldHint"] = is_open
     return types.Tool.model_validate(definition)
 
 
