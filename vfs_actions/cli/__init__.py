@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
+from io import TextIOWrapper
 from typing import NoReturn
 
 from vfs_core import MissingExtraError
@@ -23,6 +24,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the caller, as in `vfs commit >&-`
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
+        # A pipe or a file would get the old code page, which cannot spell most names.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n")
     # Exit by exception, as on Ctrl-C, so that temporary files are removed and uploads aborted.
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup

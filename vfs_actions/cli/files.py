@@ -26,6 +26,7 @@ from vfs_core import (
     UnsupportedError,
     VFSError,
 )
+from vfs_core._support.host_paths import with_slashes
 from vfs_core.paths import name_of
 
 _KIND_COLOURS = {"directory": "blue", "symlink": "cyan"}
@@ -121,7 +122,7 @@ def cp(
     undoable = Undoable(session, "cp", overwrite and not no_undo)
     if list(sources) == [_STANDARD_INPUT]:
         target = session.locate(destination, follow_link=overwrite)
-        if destination.endswith("/"):
+        if with_slashes(destination).endswith("/"):
             raise IsDirectoryError("give the name of the file", path=target.path)
         with undoable, progress_bar("Copying", is_wanted=not sys.stdin.isatty()):
             fs, path, _ = undoable.recorded(target)
@@ -195,7 +196,7 @@ def _pairs(
     for source in found:
         source.fs.stat(source.path, follow_links=follow_link)
     target = session.locate(destination)
-    if destination.endswith("/") or target.kind() == "directory":
+    if with_slashes(destination).endswith("/") or target.kind() == "directory":
         # A link keeps its own name, not its target's. `dir/.` means the contents of `dir`.
         names = (name_of(session.locate(text, follow_link=False).path) for text in sources)
         targets = [
@@ -217,7 +218,7 @@ def _pairs(
 
 
 def _ends_in_dots(text: str) -> bool:
-    return name_of(text.rstrip("/")) in (".", "..")
+    return name_of(with_slashes(text).rstrip("/")) in (".", "..")
 
 
 def _require_removable(location: Location) -> None:

@@ -25,6 +25,7 @@ from vfs_core import (
     VFSError,
     paths,
 )
+from vfs_core._support.host_paths import has_drive, is_own
 from vfs_core.paths import all_ancestors
 
 SHORT_ID = 8
@@ -254,21 +255,13 @@ class Undoable(ExitStack):
         return store_and_path(text, follow_link=False)[0].removesuffix("/") + "/"
 
     def _root_at(self, text: str, directory: str) -> _HistoryRoot | None:
-        if text.startswith("/") and not _is_own(os.path.join(text, paths.STATE_DIRECTORY)):
+        is_local = text.startswith("/") or has_drive(text)
+        # Anyone can start a history in a shared parent folder, and it would get the deleted files.
+        if is_local and not is_own(os.path.join(text, paths.STATE_DIRECTORY)):
             return None
         # Credentials often reach only part of a bucket.
         with suppress(AccessDeniedError):
-            fs = self._session.root(text, create=not text.startswith("/"))
+            fs = self._session.root(text, create=not is_local)
             if fs.supports("revisions") and has_history(fs):
                 return _HistoryRoot(fs, directory, text)
         return None
-
-
-def _is_own(history: str) -> bool:
-    """Whether this user owns `history`.
-
-    Anyone can create one in a shared parent folder, and it would receive copies of deleted files.
-    """
-    with suppress(OSError):
-        return os.lstat(history).st_uid == os.geteuid()
-    return False

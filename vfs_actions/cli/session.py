@@ -26,6 +26,7 @@ from vfs_core import (
     normalize_path,
     open_filesystem,
 )
+from vfs_core._support.host_paths import has_drive, split_top, with_slashes
 from vfs_core.paths import join
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def name_and_path(text: str) -> tuple[str | None, str]:
                 "other users can see a command line, so a URL here cannot hold a password;"
                 " keep credentials in the environment or a config"
             )
-    elif named := _NAMED.fullmatch(text):
+    elif (named := _NAMED.fullmatch(text)) and not has_drive(text):
         return named[1], named[2].lstrip("/")
     return None, text
 
@@ -75,12 +76,14 @@ def name_and_path(text: str) -> tuple[str | None, str]:
 def folder_of(text: str) -> str | None:
     """Return the local path that a location names, or `None` if it is not local."""
     if (url := _URL.fullmatch(text)) is None:
-        return None if _NAMED.fullmatch(text) else os.path.expanduser(text)
+        is_named = _NAMED.fullmatch(text) and not has_drive(text)
+        return None if is_named else with_slashes(os.path.expanduser(text))
     if not (local := re.fullmatch(r"file://(?:localhost)?(/.*)", url[0], re.I | re.DOTALL)):
         return None
     from urllib.parse import unquote
 
-    return unquote(local[1], errors="surrogateescape")
+    folder = unquote(local[1], errors="surrogateescape")
+    return folder[1:] if has_drive(folder[1:]) else folder
 
 
 def store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
@@ -88,9 +91,9 @@ def store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
     if (local := folder_of(text)) is not None:
         # The user typed this path, so resolve its links as any other command would.
         directory, name = os.path.split(local.rstrip("/") or "/")
-        if follow_link or name in (".", ".."):
-            return "/", os.path.realpath(local)
-        return "/", os.path.join(os.path.realpath(directory), name)
+        if follow_link or name in ("", ".", ".."):
+            return split_top(os.path.realpath(local))
+        return split_top(os.path.join(os.path.realpath(directory), name))
     scheme, _, rest = text.partition("://")
     if "::" in scheme:
         return text, ""
@@ -104,7 +107,9 @@ def store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
 
 
 def _join_as_typed(text: str, below: str) -> str:
-    return text + below if text.endswith(("/", ":")) or not below else f"{text}/{below}"
+    return (
+        text + below if with_slashes(text).endswith(("/", ":")) or not below else f"{text}/{below}"
+    )
 
 
 class Session(ExitStack):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_core import Entry, Filesystem, InvalidPathError
+from vfs_core._support.host_paths import has_drive, in_one_case, with_slashes
 from vfs_core.errors import ABSENT
 from vfs_core.paths import normalize
 
@@ -54,7 +55,11 @@ class PathArguments:
 
 def relative_path(path: str, absolute_root: str | None = None) -> str:
     """Normalise a model's path. `/` and `absolute_root` both mean the root."""
-    if path[:1] == "/" and absolute_root is not None:
+    if absolute_root is not None and has_drive(path):
+        prefix, whole = with_slashes(absolute_root).rstrip("/") + "/", with_slashes(path) + "/"
+        if in_one_case(whole[: len(prefix)]) == in_one_case(prefix):
+            path = whole[len(prefix) : -1].lstrip("/")
+    elif path[:1] == "/" and absolute_root is not None:
         prefix = absolute_root.rstrip("/") + "/"
         if (path + "/").startswith(prefix):
             path = path[len(prefix) :].lstrip("/")

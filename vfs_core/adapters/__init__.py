@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from vfs_core._support.host_paths import has_drive
 from vfs_core.adapter import Adapter
 from vfs_core.errors import ConfigError
 
@@ -59,8 +60,9 @@ def folder_in_url(rest: str) -> str:
 
     host, slash, path = rest.partition("/")
     if host in ("", "localhost"):
-        return unquote(slash + path, errors="surrogateescape")
-    if host in (".", ".."):
+        folder = unquote(slash + path, errors="surrogateescape")
+        return folder[1:] if has_drive(folder[1:]) else folder
+    if host in (".", "..") or has_drive(rest):
         return unquote(rest, errors="surrogateescape")
     raise ConfigError("a file URL takes three slashes, as in file:///srv/data")
 

@@ -58,7 +58,7 @@ def resume_key(store: Adapter, after: PathLike | Entry | None) -> str | None:
         return path + "/"
     try:
         return links.stat(store, path, follow_last=False).sort_key
-    except (*ABSENT, AccessDeniedError):
+    except (*ABSENT, AccessDeniedError, InvalidPathError):
         return path
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from vfs_core import paths
+from vfs_core._support.host_paths import has_drive, is_link, with_slashes
 from vfs_core.adapter import Adapter
 from vfs_core.adapters import URL, folder_in_url, open_adapter
 from vfs_core.errors import AccessDeniedError, ConfigError
@@ -91,9 +93,14 @@ class Store:
         if any(paths.is_reserved(names[index]) for index in slots):
             raise ConfigError("the tenant id would make a reserved name")
         if self.scheme == "file":
+            if sys.platform == "win32":
+                from vfs_core.adapters.local.windows.names import objection
+
+                if reason := next(filter(None, (objection(names[at]) for at in slots)), None):
+                    raise ConfigError(f"the tenant id cannot name a folder: {reason}")
             # Whoever can write in the tenant's folder could have put a link there.
             for depth in range(slots[0] + 2, len(names) + 1):
-                if os.path.islink("/".join(names[:depth])):
+                if is_link("/".join(names[:depth])):
                     raise AccessDeniedError("a symbolic link is on the way to the tenant's root")
         return location
 
@@ -143,16 +150,18 @@ def read_store(url: Setting, folder: str, owner: str | None) -> Store:
 
 
 def _absolute(url: Setting, folder: str, path: str) -> str:
-    if "\\" in path or re.match("[A-Za-z]:/|[A-Za-z][A-Za-z0-9]+:/", path):
+    path = with_slashes(path)
+    if not has_drive(path) and ("\\" in path or re.match("[A-Za-z][A-Za-z0-9]*:/", path)):
         raise url.error("write a folder with forward slashes and no drive, or a URL with '://'")
     if not path.replace(SLOT, "").isprintable():
         raise url.error("the folder's name holds a character that cannot be printed")
-    names = os.path.join(folder, path).split("/")
+    names = with_slashes(os.path.join(folder, path)).split("/")
     first = next((index for index, name in enumerate(names) if SLOT in name), len(names))
     if ".." in names[first:]:
         raise url.error("'..' cannot come after {tenant}")
-    above = os.path.realpath("/".join(names[:first]) or "/")
-    return os.path.join(above, *(name for name in names[first:] if name not in ("", ".")))
+    above = os.path.realpath("/".join(names[:first]) + "/")
+    below = (name for name in names[first:] if name not in ("", "."))
+    return with_slashes(os.path.join(above, *below))
 
 
 def _check_url(url: Setting, scheme: str, location: str) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import pytest
 
 from vfs_core.errors import AccessDeniedError, ConflictError, NotFoundError, UnsupportedError
@@ -20,8 +22,9 @@ def _lacks_history(fs: Filesystem) -> bool:
     return True
 
 
-def _fill(fs: Filesystem) -> dict[str, bytes | None]:
-    fs.write_many({"edited": b"1", "gone": b"2", "to-dir": b"3", "to-file/f": b"4", "d/ [*": b"5"})
+def _fill(fs: Filesystem, odd_names: Sequence[str]) -> dict[str, bytes | None]:
+    odd = "d/ [*" if "*" in odd_names else "d/ ["
+    fs.write_many({"edited": b"1", "gone": b"2", "to-dir": b"3", "to-file/f": b"4", odd: b"5"})
     fs.create_directory("empty")
     return tree_of(fs)
 
@@ -62,7 +65,7 @@ class HistoryChecks(Checks):
     def test_a_rollback_restores_and_can_be_rolled_back(self, fs: Filesystem) -> None:
         if _lacks_history(fs):
             return
-        original = _fill(fs)
+        original = _fill(fs, self.odd_names)
         good = fs.commit()
         _damage(fs)
         damaged = tree_of(fs)
@@ -89,7 +92,7 @@ class HistoryChecks(Checks):
     def test_undo_puts_back_just_what_was_recorded(self, fs: Filesystem) -> None:
         if _lacks_history(fs):
             return
-        original = _fill(fs)
+        original = _fill(fs, self.odd_names)
         with fs.recording("damage") as tracked:
             _damage(tracked)
             undo_id = tracked.undo_id

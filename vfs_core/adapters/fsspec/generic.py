@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import hashlib
 import io
+import os
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from importlib import import_module
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 from fsspec import AbstractFileSystem
@@ -146,12 +147,13 @@ class GenericDriver(Driver):
             self._call(self.fs.pipe_file, full, content, **typed)
         else:
             # Spool to disk first: a driver's own writer publishes a partial file when it is closed.
-            with NamedTemporaryFile() as held:
-                for chunk in content:
-                    md5.update(chunk)
-                    held.write(chunk)
-                held.flush()
-                size = held.tell()
+            with TemporaryDirectory() as folder:
+                # Closed before the driver opens it, as Windows requires.
+                with open(os.path.join(folder, "content"), "wb") as held:
+                    for chunk in content:
+                        md5.update(chunk)
+                        held.write(chunk)
+                    size = held.tell()
                 self._call(self.fs.put_file, held.name, full, **typed)
         if not self.is_flat:
             return Entry(path, "file", size)

@@ -8,9 +8,9 @@ the file open, and the whole step is then tried again.
 import sys
 
 if sys.platform == "win32":
+    from vfs_core._support.nt import patiently
     from vfs_core.adapters.local.windows import acl
     from vfs_core.adapters.local.windows import calls as system
-    from vfs_core.adapters.local.windows.nt import patiently
 else:
     import os as system
     from typing import TypeVar

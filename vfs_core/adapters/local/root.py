@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import Literal, TypeAlias
 
 from vfs_core import paths
-from vfs_core._support.host_paths import in_one_case
+from vfs_core._support.host_paths import extended, in_one_case
 from vfs_core.adapter import LinkMet
 from vfs_core.adapters.local.descriptors import Descriptor, open_in
 from vfs_core.adapters.local.directories import flush
@@ -65,9 +65,9 @@ class Root:
         self.made_on_write = made_on_write
         spellings = [paths.decode(self.location), paths.decode(os.path.abspath(location))]
         if sys.platform == "win32":
-            self.location = os.fsencode(windows_names.extended(os.fsdecode(self.location)))
+            self.location = os.fsencode(extended(os.fsdecode(self.location)))
             # As `_from_root` spells the absolute target of a link, without the doubled slash.
-            spellings = [windows_names.extended(each).replace("\\", "/")[1:] for each in spellings]
+            spellings = [extended(each).replace("\\", "/")[1:] for each in spellings]
         self._spellings = tuple(spellings)
         self._prefix = self.location.rstrip(b"/") + b"/"
         self._walks = confinement == "walk"

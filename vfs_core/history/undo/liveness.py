@@ -23,6 +23,7 @@ from vfs_core.errors import VFSError
 #: A recording that has written nothing for this long is presumed dead.
 LEASE_SECONDS = 60.0
 _BEAT_SECONDS = 10.0
+_WINDOWS_ID_KEY = r"SOFTWARE\Microsoft\Cryptography"
 
 
 class Owner(NamedTuple):
@@ -36,12 +37,19 @@ class Owner(NamedTuple):
 def this_process() -> Owner:
     # A host name alone is not enough: two machines may have the same one.
     boot = _boot_id()
-    machine = boot and sha256(f"{os.uname().nodename} {boot}".encode()).hexdigest()[:16]
+    host = os.environ.get("COMPUTERNAME") if sys.platform == "win32" else os.uname().nodename
+    machine = boot and sha256(f"{host} {boot}".encode()).hexdigest()[:16]
     return Owner(machine, os.getpid(), os.urandom(8).hex())
 
 
 def _boot_id() -> str:
     with suppress(OSError):
+        if sys.platform == "win32":
+            import winreg
+
+            # It names the installation, not the boot. A PID that is reused only means a wait.
+            with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, _WINDOWS_ID_KEY) as key:
+                return str(winreg.QueryValueEx(key, "MachineGuid")[0])
         if sys.platform == "darwin":
             import subprocess
 
@@ -98,6 +106,10 @@ def is_running(name: str, owner: Owner, last_heard: float) -> bool:
 
 
 def _process_exists(pid: int) -> bool:
+    if sys.platform == "win32":
+        from vfs_core._support import nt
+
+        return nt.process_exists(pid)
     try:
         os.kill(pid, 0)
     except (ProcessLookupError, OverflowError):

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from vfs_core.adapters.local.windows import nt
+from vfs_core._support import nt
 
 #: A self-relative `SECURITY_DESCRIPTOR`, an `ACL`, and an `ACE` up to its SID.
 _DESCRIPTOR, _LIST, _RULE = (

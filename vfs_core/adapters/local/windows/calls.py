@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from vfs_core.adapters.local.windows import acl, links, names, nt, opening, renames, status, xattrs
+from vfs_core._support import nt
+from vfs_core.adapters.local.windows import acl, links, names, opening, renames, status, xattrs
 
 # Above the flags that `os` has on Windows.
 O_DIRECTORY, O_NOFOLLOW, O_PATH = 1 << 20, 1 << 21, 1 << 22

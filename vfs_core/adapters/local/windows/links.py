@@ -13,7 +13,9 @@ import struct
 from contextlib import suppress
 
 from vfs_core import paths
-from vfs_core.adapters.local.windows import names, nt, opening, renames, status
+from vfs_core._support import nt
+from vfs_core._support.host_paths import native
+from vfs_core.adapters.local.windows import names, opening, renames, status
 from vfs_core.errors import InvalidPathError, UnsupportedError
 
 #: A `REPARSE_DATA_BUFFER`: tag and length, then where the real and the displayed names are.
@@ -87,7 +89,7 @@ def _reparse_data(target: str, style: bytes) -> bytes:
     shown = real = target.replace("/", "\\")
     is_absolute = shown.startswith("\\\\") or _ON_A_DRIVE.match(shown.replace("\\", "/"))
     if is_absolute:
-        real = "\\??\\" + names.extended(shown)[4:]
+        real = native(shown)
         shown = re.sub(r"^UNC(?=\\)", r"\\", real[4:])
     one, two = nt.wide(real), nt.wide(shown)
     if len(one) + len(two) + 24 > _MOST_BYTES:

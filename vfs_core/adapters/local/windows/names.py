@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 from contextlib import suppress
 
-from vfs_core.adapters.local.windows import nt
+from vfs_core._support import nt
 from vfs_core.errors import InvalidPathError
 
 _MOST_UNITS = 255
@@ -15,7 +14,6 @@ _DEVICE = re.compile(
     r"(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[1-9¹²³]) *(\.|\Z)", re.IGNORECASE
 )
 _FITS_8_3 = re.compile(r"[^.]{1,8}(\.[^.]{1,3})?")
-_EXTENDED = "\\\\?\\"
 
 
 def objection(name: str) -> str | None:
@@ -85,16 +83,3 @@ def may_be_short(name: str, handle: int | None = None) -> bool:
 
 def taken() -> InvalidPathError:
     return InvalidPathError("the name is taken, as the short (8.3) name of another file")
-
-
-def extended(location: str) -> str:
-    r"""Return an absolute path in the `\\?\` form, which may be longer than 260 characters."""
-    location = location.replace("/", "\\")
-    if location.startswith((_EXTENDED, "\\\\.\\")):
-        return _EXTENDED + location[4:]
-    return _EXTENDED + ("UNC" + location[1:] if location.startswith("\\\\") else location)
-
-
-def native(location: bytes | str) -> str:
-    """Return an absolute path in the form that `nt.create` takes."""
-    return "\\??\\" + extended(os.fsdecode(location))[4:]

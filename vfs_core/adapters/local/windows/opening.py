@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import errno
+import os
 import stat
 
-from vfs_core.adapters.local.windows import names, nt, status
+from vfs_core._support import nt
+from vfs_core._support.host_paths import native
+from vfs_core.adapters.local.windows import names, status
 
 
 def entry(
@@ -22,7 +25,7 @@ def entry(
     """
     options |= nt.FILE_OPEN_REPARSE_POINT
     if directory is None:
-        return _open(None, names.native(raw), access, options, share)
+        return _open(None, native(os.fsdecode(raw)), access, options, share)
     if raw == b".":
         return _open(directory, "", access, options, share)
     name = names.checked(raw)

@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from vfs_core import paths
-from vfs_core.adapters.local.windows import names, nt, opening, status
+from vfs_core._support import nt
+from vfs_core.adapters.local.windows import names, opening, status
 
 _RENAME_REPLACE, _RENAME_POSIX, _RENAME_IGNORE_READONLY = 0x1, 0x2, 0x40
 #: `DELETE`, `POSIX_SEMANTICS`, `FORCE_IMAGE_SECTION_CHECK` and `IGNORE_READONLY_ATTRIBUTE`.

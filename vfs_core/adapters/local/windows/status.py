@@ -7,7 +7,8 @@ import stat
 import struct
 import time
 
-from vfs_core.adapters.local.windows import acl, nt
+from vfs_core._support import nt
+from vfs_core.adapters.local.windows import acl
 
 SYMLINK, JUNCTION = 0xA000000C, 0xA0000003
 #: Set in the tag of each reparse point that stands for another name.

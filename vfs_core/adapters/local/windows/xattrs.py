@@ -11,7 +11,8 @@ import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from vfs_core.adapters.local.windows import acl, links, names, nt, opening, status
+from vfs_core._support import nt
+from vfs_core.adapters.local.windows import acl, links, names, opening, status
 
 ACL = "system.posix_acl_access"
 USER = "user."

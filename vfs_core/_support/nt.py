@@ -40,7 +40,7 @@ FS_VOLUME, FS_ATTRIBUTE = 1, 5
 FILE_PERSISTENT_ACLS, FILE_SUPPORTS_POSIX_UNLINK_RENAME, FILE_NAMED_STREAMS = 0x8, 0x400, 0x40000
 FSCTL_SET_REPARSE_POINT, FSCTL_GET_REPARSE_POINT = 0x900A4, 0x900A8
 FILE_WRITE_TO_END_OF_FILE = -1
-_DACL_SECURITY_INFORMATION = 0x4
+_OWNER_SECURITY_INFORMATION, _DACL_SECURITY_INFORMATION = 0x1, 0x4
 _PROTECTED_DACL, _UNPROTECTED_DACL = 0x80000000, 0x20000000
 
 _BUFFER_OVERFLOW, _NO_MORE_FILES = 0x80000005, 0x80000006
@@ -321,12 +321,12 @@ def claim(name: str) -> Handle | None:
     return Handle(handle.value)
 
 
-def query_security(handle: int) -> bytes:
-    """Return a self-relative security descriptor that holds the file's access control list."""
+def query_security(handle: int, part: int = _DACL_SECURITY_INFORMATION) -> bytes:
+    """Return a self-relative security descriptor with one part, by default the access list."""
     size, status = c_uint32(512), _BUFFER_TOO_SMALL
     while status:
         found = ctypes.create_string_buffer(size.value)
-        arguments = _DACL_SECURITY_INFORMATION, found, len(found), byref(size)
+        arguments = part, found, len(found), byref(size)
         status = _call("NtQuerySecurityObject", handle, *arguments, allow=(_BUFFER_TOO_SMALL,))
     return found.raw[: size.value]
 
@@ -349,15 +349,41 @@ def set_security_of_tree(handle: int, acl: bytes, *, inherits: bool) -> None:
 
 
 @cache
-def current_user() -> bytes:
-    """Return the security identifier (SID) of the user that this process runs as."""
+def current_user(*, as_owner: bool = False) -> bytes:
+    """Return the security identifier (SID) of the user that this process runs as.
+
+    With `as_owner`, return the owner that its new files get. For an administrator that is a group.
+    """
     token, found, size = c_size_t(), ctypes.create_string_buffer(256), c_uint32()
-    this_process, token_query, token_user = -1, 0x8, 1
+    this_process, token_query, kind = -1, 0x8, 4 if as_owner else 1
     _call("NtOpenProcessToken", this_process, token_query, byref(token))
     with Handle(token.value) as opened:
-        _call("NtQueryInformationToken", opened, token_user, found, len(found), byref(size))
-    sid = found.raw[struct.unpack_from("P", found)[0] - ctypes.addressof(found) :]
-    return sid[: 8 + 4 * sid[1]]
+        _call("NtQueryInformationToken", opened, kind, found, len(found), byref(size))
+    return _sid_at(found.raw, struct.unpack_from("P", found)[0] - ctypes.addressof(found))
+
+
+def owner_of(handle: int) -> bytes | None:
+    """Return the SID of a file's owner, or `None` on a disk that has no owners."""
+    if not volume_has(handle, FILE_PERSISTENT_ACLS):
+        return None
+    descriptor = query_security(handle, _OWNER_SECURITY_INFORMATION)
+    return _sid_at(descriptor, int.from_bytes(descriptor[4:8], "little"))
+
+
+def _sid_at(data: bytes, start: int) -> bytes:
+    return data[start : start + 8 + 4 * data[start + 1]]
+
+
+def process_exists(pid: int) -> bool:
+    """Whether a process is running. `os.kill(pid, 0)` would send it Ctrl-C."""
+    handle, client, no_such_process = c_size_t(), (c_size_t * 2)(pid, 0), 0xC000000B
+    unnamed = _ObjectAttributes(ctypes.sizeof(_ObjectAttributes))
+    status = _function("NtOpenProcess")(byref(handle), SYNCHRONIZE, byref(unnamed), client)
+    if status >> 31:
+        return status != no_such_process
+    with Handle(handle.value) as process:
+        # One that has ended stays for as long as another holds a handle to it.
+        return bool(_call("NtWaitForSingleObject", process, False, byref(c_int64(0))))
 
 
 @cache
