@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
     from vfs_core.aio import AsyncFilesystem
     from vfs_core.checkout import Checkout
+    from vfs_core.draft.keeping import PreviewStaging
     from vfs_core.history import Capture, Revision, RevisionName, UndoRecord
 
 Feature = Capability | Literal["revisions"]
@@ -658,18 +659,36 @@ class Filesystem:
             )
         )
 
-    def draft(self) -> Draft:
+    def draft(self, name: str | None = None) -> Draft:
         """Return a copy-on-write view, whose changes reach this filesystem only on `apply()`.
 
+        Args:
+            name: Open the saved draft of this name, which starts empty. It is kept with the
+                history, so it outlasts `with` and a crash, and any process can open it at any time.
+
+        Raises:
+            UnsupportedError: A `name` is given, and this is a draft or has no history.
+
         Example:
-            >>> with fs.draft() as draft:
+            >>> with fs.draft("overnight") as draft:
             ...     entry = draft.write("plan.md", "step one")
-            ...     undo_id = draft.apply()
+            >>> undo_id = fs.draft("overnight").apply()
         """
-        staging = Staging(self._stack)
-        draft = Draft._over(staging.stack)
-        draft._staging = staging
-        return draft
+        if name is None:
+            return Draft._of(Staging(self._stack))
+        from vfs_core.draft.keeping import named_draft
+
+        return Draft._of(named_draft(self._stack, arguments.text("name", name)))
+
+    def list_drafts(self) -> list[str]:
+        """Return the names of the saved drafts that hold a change, in sorted order."""
+        return history.list_drafts(self._stack.history().state, self._stack.hidden)
+
+    def _waiting(self, key: str) -> WaitingDraft:
+        """Return the saved draft in which the preview that `key` identifies waits for approval."""
+        from vfs_core.draft.keeping import PreviewStaging
+
+        return WaitingDraft._of(PreviewStaging(self._stack, key))
 
     def checkout(
         self, *, directory: PathLike | None = None, max_bytes: int | None = None
@@ -1022,7 +1041,7 @@ class Filesystem:
         history.verify(self._stack.history())
 
     def purge(self, path: PathLike) -> None:
-        """Erase the past of the file or directory `path` from all revisions and undo records.
+        """Erase the past of the file or directory `path` from revisions, undo records and drafts.
 
         Use it for a leaked secret or an erasure request. It cannot be undone. The live file stays,
         as do revision ids. It covers the names that the file had earlier, and scopes' histories.
@@ -1036,7 +1055,7 @@ class Filesystem:
     def delete_history(self, *, private: bool = False) -> None:
         """Erase all revisions and undo records, those of scopes included. The files stay.
 
-        So do those of `private`, unless the argument `private` is true.
+        So do saved drafts and the files of `private`, unless the argument `private` is true.
         """
         stack = self._stack
         history.delete_history(
@@ -1109,19 +1128,37 @@ class Recording(Filesystem):
 class Draft(Filesystem):
     """Changes staged over a base filesystem, as `Filesystem.draft` returns them.
 
-    Reads see the base with the changes on top. Leaving `with` discards what was not applied.
+    Reads see the base with the changes on top. Leaving `with` discards what was not applied, unless
+    the draft is a saved one.
     """
 
     _staging: Staging
+
+    @classmethod
+    def _of(cls, staging: Staging) -> Self:
+        draft = cls._over(staging.stack)
+        draft._staging = staging
+        return draft
+
+    @property
+    def name(self) -> str | None:
+        """The name that the draft is saved under, or `None`."""
+        return self._staging.name
 
     def changes(self) -> list[Change]:
         """Return what `apply` would change, in path order."""
         return self._staging.changes()
 
     def apply(
-        self, label: str = "apply draft", *, actor: str | None = None, into: Recording | None = None
+        self,
+        label: str = "apply draft",
+        *,
+        actor: str | None = None,
+        into: Recording | None = None,
+        paths: Iterable[PathLike] | None = None,
+        merge: bool = False,
     ) -> str:
-        """Make the staged changes in the base as one recording, and leave the draft empty.
+        """Make the staged changes in the base as one recording, and take them out of the draft.
 
         A failure part-way is put back. Revisions and undo records made in the draft are not kept.
 
@@ -1129,13 +1166,18 @@ class Draft(Filesystem):
             label, actor: As for `Filesystem.recording`.
             into: A running recording of the base, to join instead of starting one. A draft of a
                 `Recording` joins it anyway.
+            paths: Apply only the changes at or below these, and leave the rest staged. The other
+                end of a move, and the directories that they need, go along.
+            merge: Merge a text file that has changed in the base too, if the two do not overlap.
 
         Returns:
             The undo id, or `""` if the base has no history.
 
         Raises:
             ConflictError: One of the paths has changed in the base since the draft first read or
-                changed it. Nothing is applied.
+                changed it. Nothing is applied. `mergeable` says whether `merge` would succeed.
+            NotFoundError: The draft has no change at one of `paths`.
+            ConfigError: One of `paths` depends on a write or a delete that is not among them.
         """
         if into is not None and not isinstance(into, Recording):
             raise ConfigError("into= must be the view that `recording` yields")
@@ -1143,12 +1185,32 @@ class Draft(Filesystem):
             arguments.note("label", label),
             arguments.optional_note("actor", actor),
             None if into is None else into._stack,
+            None if paths is None else arguments.path_list(paths),
+            arguments.flag("merge", merge),
         )
 
-    def discard(self) -> None:
-        """Drop every staged change. The draft stays usable."""
-        self._staging.discard()
+    def discard(self, *, paths: Iterable[PathLike] | None = None) -> None:
+        """Drop every staged change, or those of `paths` as in `apply`. The draft stays usable."""
+        self._staging.discard(None if paths is None else arguments.path_list(paths))
 
     def close(self) -> None:
-        """Discard what was not applied. The base stays open."""
-        self.discard()
+        """Discard what was not applied, unless the draft is saved. The base stays open."""
+        self._staging.close()
+
+
+class WaitingDraft(Draft):
+    """A saved draft with an expiry and a note, for `vfs_actions` to keep a preview in."""
+
+    _staging: PreviewStaging
+
+    def fill(self, source: Draft | None, note: object) -> None:
+        """Make it hold the changes of `source`, a draft of the same base, and the JSON `note`."""
+        self._staging.fill(source and source._staging, note)
+
+    def is_filled(self) -> bool:
+        """Whether it was filled, and has not expired. It may have been applied or discarded."""
+        return self._staging.exists()
+
+    def note(self) -> Any:
+        """Return the note, or `None` once it has been applied or discarded."""
+        return self._staging.note

@@ -278,9 +278,11 @@ class AsyncFilesystem:
         """As `Filesystem.scoped`. It is awaited because `path` may lead through a link."""
         return AsyncFilesystem(await look(partial(self.sync.scoped, path)))
 
-    def draft(self) -> AsyncDraft:
-        """As `Filesystem.draft`. Leaving `async with` discards what was not applied."""
-        return AsyncDraft(self.sync.draft())
+    def draft(self, name: str | None = None) -> AsyncDraft:
+        """As `Filesystem.draft`, with its `name`. Use it in `async with`."""
+        return AsyncDraft(self.sync.draft(name))
+
+    list_drafts = _on_thread(Filesystem.list_drafts, "abandon")
 
     @asynccontextmanager
     async def checkout(
@@ -415,16 +417,25 @@ class AsyncDraft(AsyncFilesystem):
     changes = _on_thread(Draft.changes, "abandon")
     discard = _on_thread(Draft.discard, "finish")
 
+    @property
+    def name(self) -> str | None:
+        """As `Draft.name`."""
+        return self.sync.name
+
     async def apply(
         self,
         label: str = "apply draft",
         *,
         actor: str | None = None,
         into: AsyncRecording | Recording | None = None,
+        paths: Iterable[PathLike] | None = None,
+        merge: bool = False,
     ) -> str:
         """As `Draft.apply`. `into` may be an async or a blocking recording."""
         tracked = into.sync if isinstance(into, AsyncRecording) else into
-        return await change(partial(self.sync.apply, label, actor=actor, into=tracked))
+        return await change(
+            partial(self.sync.apply, label, actor=actor, into=tracked, paths=paths, merge=merge)
+        )
 
 
 class AsyncCheckout:

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Adapter, LinkMet, ScanOptions, find_unless_behind_link
-from vfs_core.draft.staged import Stage
+from vfs_core.draft.staged import Bytes, Stage, chunks_in
 from vfs_core.entries import Entry
-from vfs_core.errors import ABSENT
+from vfs_core.errors import ABSENT, IsDirectoryError
 from vfs_core.operations import files, spelling
-from vfs_core.operations.edits import Edit, Node
+from vfs_core.operations.edits import Edit, Node, Source
 
 
-def conflicts(
-    stage: Stage, base: Adapter, edits: Sequence[Edit], held_before: Mapping[str, Node]
-) -> list[str]:
+def conflicts(stage: Stage, base: Adapter, edits: Sequence[Edit]) -> list[str]:
     """Return the paths where a change to `base` conflicts with `edits`.
 
-    `held_before` is what paths held before an apply that failed. One that has been put back since
-    is no conflict, and its new version is noted in `stage`.
+    One that has a new version of the same content is no conflict, and that is noted in `stage`.
     """
     misspelled = spelling.misspelled(base, (edit.path for edit in edits))
     find = files.finder(base)
@@ -37,7 +34,7 @@ def conflicts(
         if now is None or found is None:
             return now is not found
         if (now.kind, now.version) != (found.kind, found.version):
-            if not _has_been_put_back(base, now, found, held_before.get(path)):
+            if not _has_been_put_back(base, now, found, stage.held.get(path)):
                 return True
             stage.seen[path] = now
         seen = stage.seen_visibility.get(path)
@@ -46,6 +43,44 @@ def conflicts(
     stale = in_parallel(is_stale, edits, files.readers(base))
     changed = (edit.path for edit, has_changed in zip(edits, stale, strict=True) if has_changed)
     return sorted({*changed, *_lost_parents(stage, base, edits), *_additions(stage, base, edits)})
+
+
+def merged(stage: Stage, base: Adapter, edit: Edit) -> Edit | None:
+    """Return `edit` with the base's later changes to the text merged in, or `None`."""
+    from vfs_core.operations.merge import MAX_MERGE_BYTES, merge
+
+    path, found, wanted = edit.path, edit.found, edit.after
+    staged, original = stage.staged[path], stage.originals.get(path)
+    if not (found and wanted and staged and staged.content and original) or edit.moved_from:
+        return None
+    try:
+        now, theirs = base.read(path, 0, MAX_MERGE_BYTES + 1)
+    except (*ABSENT, IsDirectoryError, LinkMet):
+        return None
+    # Who may read the file is never merged.
+    seen = stage.seen_visibility.get(path)
+    if now.mode != found.mode or (seen is not None and seen != base.get_visibility(path)):
+        return None
+    if max(now.size, wanted.size) > MAX_MERGE_BYTES:
+        return None
+    if (data := merge(_whole(original), _whole(staged.content), theirs)) is None:
+        return None
+    held, attributes = stage.spool.hold([data]), wanted.attributes._replace(modified_ns=None)
+    source = Source(lambda: (_whole(held), attributes))
+    return Edit(path, Node.of(now), Node("file", len(data), b"", attributes, None, source))
+
+
+def _whole(content: Bytes) -> bytes:
+    return b"".join(chunks_in(content))
+
+
+def held_before(recorded: Sequence[Edit]) -> dict[str, Node]:
+    """Return what each path held before the `recorded` edits of an apply."""
+    held: dict[str, Node] = {}
+    for edit in recorded:
+        if node := edit.after if edit.moved_from else edit.before:
+            held.setdefault(edit.moved_from or edit.path, node)
+    return held
 
 
 def _lost_parents(stage: Stage, base: Adapter, edits: Sequence[Edit]) -> Iterator[str]:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
 from itertools import chain, takewhile
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from vfs_core import metadata, paths
 from vfs_core._support.readers import metered
 from vfs_core.adapter import (
     PLAIN_WRITE,
     Content,
+    LinkMet,
     ScanOptions,
     WriteOptions,
     chunks_of,
@@ -20,8 +24,7 @@ from vfs_core.adapter import (
     require_replaceable,
 )
 from vfs_core.draft.layers import Layers
-from vfs_core.draft.spool import Held
-from vfs_core.draft.staged import Extended, Stage, Staged
+from vfs_core.draft.staged import Bytes, Extended, Stage, Staged
 from vfs_core.entries import Attributes, Entry, Extras, Kind, Visibility, kind_of, mode_with
 from vfs_core.errors import (
     ABSENT,
@@ -33,9 +36,21 @@ from vfs_core.errors import (
     NotEmptyError,
     NotFoundError,
     UnsupportedError,
+    VFSError,
 )
 from vfs_core.operations import copies, files, spelling
 from vfs_core.views.protocol import Intent
+
+_Result = TypeVar("_Result")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _atomic(method: _Method) -> _Method:
+    @wraps(method)
+    def step(overlay: Overlay, *arguments: object, **named: object) -> object:
+        return overlay.atomically(lambda: method(overlay, *arguments, **named))
+
+    return cast(_Method, step)
 
 
 class Overlay(Layers):
@@ -43,6 +58,17 @@ class Overlay(Layers):
 
     The base's views admit each change when it is staged, so the draft refuses what they would.
     """
+
+    def atomically(self, step: Callable[[], _Result]) -> _Result:
+        """Run `step`, which stages one change. A saved draft may run it more than once."""
+        with self.lock:
+            return step()
+
+    @contextmanager
+    def standing_still(self) -> Iterator[None]:
+        """Keep other threads from changing the stage."""
+        with self.lock:
+            yield
 
     def reset(self) -> Stage:
         """Drop every staged change, and return them."""
@@ -56,24 +82,50 @@ class Overlay(Layers):
         def check(size: int) -> None:
             self.admit([Intent.to_write(path, found, size, options)])
 
-        self.admit([Intent(path, None, "file", quota_exempt=True)])
-        token = self.stage.token
-        require_replaceable(self, path, found := self._found(path), options)
-        if options.visibility == "public" and not self.supports("visibility", path):
-            raise UnsupportedError("this store cannot make a file public", path=path)
-        chunks = chunks_of(content)
-        held = self.stage.spool.hold(metered(chunks, check) if self.quotas(path) else chunks)
-        with self.lock:
+        def stage_it() -> Entry:
+            nonlocal found
             # Check again only after a staged change. `apply` catches changes to the base.
             if self.stage.token is not token:
                 require_replaceable(self, path, found := self._found(path), options)
             check(held.size)
             staged = self._written(path, found, held, options)
             self._stage(path, found, staged, options.parent_mode)
-        return staged.entry
+            return staged.entry
+
+        self.admit([Intent(path, None, "file", quota_exempt=True)])
+        token = self.stage.token
+        require_replaceable(self, path, found := self._about_to_replace(path), options)
+        if options.visibility == "public" and not self.supports("visibility", path):
+            raise UnsupportedError("this store cannot make a file public", path=path)
+        chunks = chunks_of(content)
+        held = self.stage.spool.hold(metered(chunks, check) if self.quotas(path) else chunks)
+        return self.atomically(stage_it)
+
+    def _about_to_replace(self, path: str) -> Entry | None:
+        """As `_found`, but also keep the bytes of the base's file, which a merge starts from."""
+        from vfs_core.operations.merge import MAX_MERGE_BYTES
+
+        stage = self.stage
+        seen = stage.seen.get(path)
+        is_wanted = seen is None or (seen.kind == "file" and seen.size <= MAX_MERGE_BYTES)
+        if is_wanted and self._shows(path) and stage.spelled(path) == path:
+            # Opening it takes the place of a `stat`. If that fails, the `stat` says why.
+            with suppress(VFSError, LinkMet):
+                try:
+                    entry, reader = self._from_base(path, lambda: self.base.open(path))
+                except NotFoundError:
+                    return None
+                with reader:
+                    if entry == stage.seen.get(path) and entry.size <= MAX_MERGE_BYTES:
+                        original = stage.spool.hold(files.stream(entry, reader))
+                        with self.lock:
+                            if entry == stage.seen.get(path):
+                                stage.originals[path] = original
+                return entry
+        return self._found(path)
 
     def _written(
-        self, path: str, found: Entry | None, held: Held | Extended, options: WriteOptions
+        self, path: str, found: Entry | None, held: Bytes, options: WriteOptions
     ) -> Staged:
         attributes = Attributes(
             options.mode, options.modified_ns, options.content_type, None, options.extras
@@ -99,65 +151,65 @@ class Overlay(Layers):
         entry = _new_entry(path, "file", held.size, mode, options.content_type, attributes.extras)
         return Staged(entry, attributes, held, origin=origin)
 
+    @_atomic
     def append(self, path: str, data: bytes) -> Entry | None:
-        with self.lock:
-            if (found := self._found(path)) is None or found.kind != "file":
-                return None
-            old = self._lookup(path)
-            if old is not None and not isinstance(old.content, Extended):
-                return None
-            self.admit([Intent(path, found, "file", found.size + len(data))])
-            # Only the added bytes are held, since the base's file may be a huge log.
-            earlier = old.content if old and isinstance(old.content, Extended) else None
-            added = self.stage.spool.hold(chain(earlier.added_chunks() if earlier else (), [data]))
-            content = Extended(self.base, earlier.start if earlier else found, added)
-            self._stage(
-                path,
-                found,
-                staged := self._written(path, found, content, files.rewriting(self, found)),
-            )
+        if (found := self._found(path)) is None or found.kind != "file":
+            return None
+        old = self._lookup(path)
+        if old is not None and not isinstance(old.content, Extended):
+            return None
+        self.admit([Intent(path, found, "file", found.size + len(data))])
+        # Only the added bytes are held, since the base's file may be a huge log.
+        earlier = old.content if old and isinstance(old.content, Extended) else None
+        added = self.stage.spool.hold(chain(earlier.added_chunks() if earlier else (), [data]))
+        content = Extended(self.base, earlier.start if earlier else found, added)
+        self._stage(
+            path,
+            found,
+            staged := self._written(path, found, content, files.rewriting(self, found)),
+        )
         return staged.entry
 
+    @_atomic
     def delete(self, path: str, if_version: str | None = None) -> None:
-        with self.lock:
-            found = self.stat(path)
-            if found.kind == "directory":
-                raise IsDirectoryError(path=path)
-            self.admit([Intent(path, found, None)])
-            if if_version not in (None, found.version):
-                raise ConflictError(path=path)
-            self._stage(path, found, None)
+        found = self.stat(path)
+        if found.kind == "directory":
+            raise IsDirectoryError(path=path)
+        self.admit([Intent(path, found, None)])
+        if if_version not in (None, found.version):
+            raise ConflictError(path=path)
+        self._stage(path, found, None)
 
     # Moving.
 
+    @_atomic
     def move(self, source: str, path: str, overwrite: bool) -> bool:
-        with self.lock:
-            if not copies.is_one_place(self.base, source, path):
+        if not copies.is_one_place(self.base, source, path):
+            return False
+        top = self.stat(source)
+        is_respelling = spelling.is_respelling(self, source, path)
+        if (found := None if is_respelling else self._found(path)) is not None:
+            if not overwrite:
+                raise AlreadyExistsError(path=path)
+            if "directory" in (top.kind, found.kind):
                 return False
-            top = self.stat(source)
-            is_respelling = spelling.is_respelling(self, source, path)
-            if (found := None if is_respelling else self._found(path)) is not None:
-                if not overwrite:
-                    raise AlreadyExistsError(path=path)
-                if "directory" in (top.kind, found.kind):
-                    return False
-            contents = copies.with_everything_below(self, top)
-            goals = [paths.rebase(entry.path, source, path) for entry in contents]
-            for goal in goals:
-                paths.require_length(goal)
-            leaving = Intent(source, top if top.kind == "directory" else None, None)
-            arriving = [
-                Intent(goal, found, entry.kind, quota_exempt=True)
-                for entry, goal in zip(contents, goals, strict=True)
-            ]
-            self.admit([leaving, *arriving])
-            moved = [self._self_contained(self._as_staged(entry)) for entry in contents]
-            self._make_parents(path, None)
-            # They leave first, since the new path may be another spelling of the old one.
-            for entry in reversed(contents):
-                self._stage(entry.path, entry, None)
-            for staged, goal in zip(moved, goals, strict=True):
-                self._stage(goal, found, staged)
+        contents = copies.with_everything_below(self, top)
+        goals = [paths.rebase(entry.path, source, path) for entry in contents]
+        for goal in goals:
+            paths.require_length(goal)
+        leaving = Intent(source, top if top.kind == "directory" else None, None)
+        arriving = [
+            Intent(goal, found, entry.kind, quota_exempt=True)
+            for entry, goal in zip(contents, goals, strict=True)
+        ]
+        self.admit([leaving, *arriving])
+        moved = [self._self_contained(self._as_staged(entry)) for entry in contents]
+        self._make_parents(path, None)
+        # They leave first, since the new path may be another spelling of the old one.
+        for entry in reversed(contents):
+            self._stage(entry.path, entry, None)
+        for staged, goal in zip(moved, goals, strict=True):
+            self._stage(goal, found, staged)
         return True
 
     def _self_contained(self, staged: Staged) -> Staged:
@@ -179,66 +231,67 @@ class Overlay(Layers):
 
     # Directories, links and attributes.
 
+    @_atomic
     def make_directory(self, path: str, mode: int | None = None) -> None:
-        with self.lock:
-            self.admit([Intent(path, None, "directory")])
-            if (found := self._found(path)) is None:
-                entry = _new_entry(path, "directory", 0, mode_for(self, "directory", path, mode))
-                self._stage(path, None, Staged(entry, Attributes(entry.mode)))
-            elif found.kind == "symlink":
-                raise self.link_met(path)
-            elif found.kind != "directory":
-                raise AlreadyExistsError(path=path)
+        self.admit([Intent(path, None, "directory")])
+        if (found := self._found(path)) is None:
+            entry = _new_entry(path, "directory", 0, mode_for(self, "directory", path, mode))
+            self._stage(path, None, Staged(entry, Attributes(entry.mode)))
+        elif found.kind == "symlink":
+            raise self.link_met(path)
+        elif found.kind != "directory":
+            raise AlreadyExistsError(path=path)
 
+    @_atomic
     def remove_directory(self, path: str) -> None:
-        with self.lock:
-            self.admit([Intent(path, None, "directory")])
-            if (found := self.stat(path)).kind != "directory":
-                raise NotDirectoryError(path=path)
-            if any(self.list(path)):
-                raise NotEmptyError(path=path)
-            try:
-                self.admit([Intent(path, found, None)])
-            except AccessDeniedError:
-                # It holds something hidden, or is a mount point.
-                raise NotEmptyError(path=path) from None
-            self._stage(path, found, None)
+        self.admit([Intent(path, None, "directory")])
+        if (found := self.stat(path)).kind != "directory":
+            raise NotDirectoryError(path=path)
+        if any(self.list(path)):
+            raise NotEmptyError(path=path)
+        try:
+            self.admit([Intent(path, found, None)])
+        except AccessDeniedError:
+            # It holds something hidden, or is a mount point.
+            raise NotEmptyError(path=path) from None
+        self._stage(path, found, None)
 
+    @_atomic
     def make_link(self, path: str, target: str) -> Entry:
-        with self.lock:
-            self.admit([Intent(path, None, "symlink")])
-            if not self.supports("links", path):
-                return super().make_link(path, target)
-            if self._found(path) is not None:
-                raise AlreadyExistsError(path=path)
-            entry = _new_entry(path, "symlink", 0, 0o777)
-            self._stage(path, None, Staged(entry, target=target))
+        self.admit([Intent(path, None, "symlink")])
+        if not self.supports("links", path):
+            return super().make_link(path, target)
+        if self._found(path) is not None:
+            raise AlreadyExistsError(path=path)
+        entry = _new_entry(path, "symlink", 0, 0o777)
+        self._stage(path, None, Staged(entry, target=target))
         return entry
 
+    @_atomic
     def set_mode(self, path: str, mode: int) -> None:
-        with self.lock:
-            if self.stat(path).kind == "directory":
-                self.set_attributes(path, Attributes(mode))
-            else:
-                self._rewrite(path, mode=mode)
+        if self.stat(path).kind == "directory":
+            self.set_attributes(path, Attributes(mode))
+        else:
+            self._rewrite(path, mode=mode)
 
+    @_atomic
     def set_attributes(self, path: str, attributes: Attributes) -> None:
-        with self.lock:
-            found = self.stat(path)
-            self.admit([Intent(path, found, found.kind)])
-            old = self._as_staged(found)
-            mode = found.mode if attributes.mode is None else attributes.mode
-            extras = attributes.extras
-            if extras is None and old.attributes is not None:
-                extras = old.attributes.extras
-            entry, given = _new_entry(path, found.kind, 0, mode), Attributes(mode, extras=extras)
-            self._stage(path, found, old._replace(entry=entry, attributes=given))
+        found = self.stat(path)
+        self.admit([Intent(path, found, found.kind)])
+        old = self._as_staged(found)
+        mode = found.mode if attributes.mode is None else attributes.mode
+        extras = attributes.extras
+        if extras is None and old.attributes is not None:
+            extras = old.attributes.extras
+        entry, given = _new_entry(path, found.kind, 0, mode), Attributes(mode, extras=extras)
+        self._stage(path, found, old._replace(entry=entry, attributes=given))
 
     def set_visibility(self, path: str, visibility: Visibility) -> None:
         if self.supports("modes", path):
             return super().set_visibility(path, visibility)
         return self._rewrite(path, visibility=visibility)
 
+    @_atomic
     def _rewrite(self, path: str, **changes: Any) -> None:
         """Stage a copy of a file, with its own time and with `changes` to who can read it."""
         entry, reader = self.open(path)
@@ -271,11 +324,7 @@ class Overlay(Layers):
         if staged is None and kind_of(found) == "directory":
             stage.removed_directories.add(path)
         stage.put(path, staged)
-        new = staged and staged.entry
-        size, count = Intent(path, found, kind_of(new), new.size if new else 0).growth
-        for quota in self.quotas(path):
-            size_so_far, count_so_far = stage.growth.get(quota, (0, 0))
-            stage.growth[quota] = size_so_far + size, count_so_far + count
+        stage.count(path, found, staged)
 
     def _make_parents(self, path: str, mode: int | None) -> None:
         for missing in reversed(list(takewhile(self._is_missing, paths.ancestors(path)))):
@@ -316,6 +365,9 @@ class HistoryOverlay(Overlay):
             if paths.name_of(directory) == DIRECTORY and directory not in self.stage.staged:
                 self._detach(directory)
         return super().write(path, content, options)
+
+    def _about_to_replace(self, path: str) -> Entry | None:
+        return self._found(path)
 
     def _detach(self, directory: str) -> None:
         """Copy the files of `directory` into the overlay, and stop showing the base's there."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from vfs_core import metadata, paths
 from vfs_core.adapter import Adapter, Content, LinkMet
@@ -13,16 +13,18 @@ from vfs_core.operations import files
 from vfs_core.operations.edits import Edit, Node, Source, whole_if_small
 
 
-def edits_of(stage: Stage, base: Adapter) -> list[Edit]:
+def edits_of(stage: Stage, base: Adapter, chosen: Collection[str]) -> list[Edit]:
+    """Return the edits for the `chosen` paths, which include both ends of any move."""
+    planned = {path: each for path, each in stage.staged.items() if path in chosen}
     # Each is looked up in `seen` again, as a file that has been put back has a new version there.
     origins = {
         path: stage.seen[each.origin.path]
-        for path, each in stage.staged.items()
+        for path, each in planned.items()
         if each and each.origin
     }
     moves = {old.path: path for path, old in origins.items() if old and old.path != path}
     edits = []
-    for path, staged in stage.staged.items():
+    for path, staged in planned.items():
         found, origin = stage.seen[path], origins.get(path)
         if staged is None:
             edits.append(Edit(path, Node.or_none(found), None))
@@ -44,12 +46,20 @@ def new_files(stage: Stage) -> set[str]:
     }
 
 
-def directories_to_keep(stage: Stage, base: Adapter, edits: Sequence[Edit]) -> Iterator[Edit]:
-    """Yield edits for re-created directories, which on S3 would vanish with their files."""
-    for path in stage.staged.keys() - {edit.path for edit in edits}:
-        found, staged = stage.seen[path], stage.staged[path]
-        is_kept = staged is not None and staged.entry.kind == kind_of(found) == "directory"
-        if found and is_kept and base.supports("implicit_directories", path):
+def directories_to_keep(
+    stage: Stage, base: Adapter, edits: Sequence[Edit], chosen: Collection[str]
+) -> Iterator[Edit]:
+    """Yield edits for the directories that would vanish with their files on S3, and must not.
+
+    They are those that were deleted and made again, and those that hold what is not `chosen`.
+    """
+    edited = {edit.path for edit in edits}
+    remade = {p for p in chosen if (s := stage.staged[p]) and s.entry.kind == "directory"}
+    needed = paths.all_ancestors(p for p, s in stage.staged.items() if s and p not in chosen)
+    needed &= paths.all_ancestors(edit.path for edit in edits if not edit.after)
+    for path in (remade | needed) - edited:
+        found = Entry(path, "directory") if path in needed else stage.seen[path]
+        if found and found.kind == "directory" and base.supports("implicit_directories", path):
             yield Edit(path, Node.of(found), Node("directory"))
 
 

@@ -4,17 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Protocol
 
 from vfs_core import paths
 from vfs_core._support.readers import open_blocks, read_fully
 from vfs_core.adapter import Adapter
-from vfs_core.draft.spool import Held, Spool
-from vfs_core.entries import Attributes, Entry, Visibility
+from vfs_core.draft.spool import Spool
+from vfs_core.entries import Attributes, Entry, Visibility, kind_of
 from vfs_core.errors import ConflictError
 from vfs_core.operations import files, spelling
+from vfs_core.operations.edits import Node
+from vfs_core.views.protocol import Intent, quotas
 
 _BLOCK_SIZE = 2**20
+
+
+class Bytes(Protocol):
+    """The content of a staged file, wherever it is kept."""
+
+    @property
+    def size(self) -> int: ...
+
+    def open(self) -> BinaryIO: ...
+
+
+def chunks_in(content: Bytes, path: str = "") -> Iterator[bytes]:
+    return files.stream(Entry(path, "file", content.size), content.open())
 
 
 class Extended(NamedTuple):
@@ -22,14 +37,14 @@ class Extended(NamedTuple):
 
     base: Adapter
     start: Entry
-    added: Held
+    added: Bytes
 
     @property
     def size(self) -> int:
         return self.start.size + self.added.size
 
     def added_chunks(self) -> Iterator[bytes]:
-        return files.stream(Entry(self.start.path, "file", self.added.size), self.added.open())
+        return chunks_in(self.added, self.start.path)
 
     def open(self) -> BinaryIO:
         return open_blocks(self.size, _BLOCK_SIZE, self._block)
@@ -51,10 +66,21 @@ class Staged(NamedTuple):
     entry: Entry
     #: As a write was given them. `None` for one that has only been moved, and so has the base's.
     attributes: Attributes | None = Attributes()
-    content: Held | Extended | None = None
+    content: Bytes | None = None
     target: str = ""
     #: The base's entry that this is, after a move or a change. It has the extras not given since.
     origin: Entry | None = None
+
+
+class Slot(NamedTuple):
+    """All that a `Stage` has on one changed path."""
+
+    staged: Staged | None
+    seen: Entry | None
+    visibility: Visibility | None
+    was_removed: bool
+    held: Node | None
+    original: Bytes | None
 
 
 class Stage:
@@ -69,6 +95,13 @@ class Stage:
         self.seen_visibility: dict[str, Visibility] = {}
         #: Every directory that was removed, even if it was then created again.
         self.removed_directories: set[str] = set()
+        #: The content of what is in `seen`, where it is known. The same content under a new
+        #: version is no conflict: that is what an apply leaves when it is put back.
+        self.held: dict[str, Node] = {}
+        #: The bytes of files in `seen` that have been replaced, for a merge.
+        self.originals: dict[str, Bytes] = {}
+        #: The paths that have changed since a saved draft last stored them.
+        self.changed: set[str] = set()
         #: The bytes and files that are staged against each quota.
         self.growth: dict[object, tuple[int, int]] = {}
         self.spool = Spool()
@@ -80,15 +113,21 @@ class Stage:
         #: Directories of the base in which something has been staged.
         self._parents: set[str] = set()
         self._is_same_name = cache(base.is_same_name)
+        self._base = base
+        self._grown: dict[str, tuple[int, int]] = {}
 
     def put(self, path: str, staged: Staged | None) -> None:
         self.token = object()
+        self.changed.add(path)
         if path not in self.staged and self.key(path) is not None:
             self.seen[path] = None  # What the base has here was removed under another spelling.
         was_never_there = self.seen.setdefault(path, None) is None and self.staged.get(path)
         if staged is None and was_never_there:
             del self.staged[path]
             return
+        self._enter(path, staged)
+
+    def _enter(self, path: str, staged: Staged | None) -> None:
         self.staged[path] = staged
         for each in (path, *paths.ancestors(path)):
             siblings = self._children.setdefault(paths.parent(each), set())
@@ -98,6 +137,55 @@ class Stage:
             self._spellings.setdefault(spelling.folded(each), []).append(each)
             if each != path:
                 self._parents.add(each)
+
+    def count(self, path: str, found: Entry | None, staged: Staged | None) -> None:
+        """Add the change from `found` to `staged` to the `growth` of each quota on `path`."""
+        new = staged and staged.entry
+        self._grow(path, *Intent(path, found, kind_of(new), new.size if new else 0).growth)
+
+    def _grow(self, path: str, size: int, count: int) -> None:
+        def plus(so_far: tuple[int, int]) -> tuple[int, int]:
+            return so_far[0] + size, so_far[1] + count
+
+        if (size or count) and (limits := quotas(self._base, path)):
+            self._grown[path] = plus(self._grown.get(path, (0, 0)))
+            self.growth.update({each: plus(self.growth.get(each, (0, 0))) for each in limits})
+
+    def slot(self, path: str) -> Slot:
+        return Slot(
+            self.staged[path],
+            self.seen[path],
+            self.seen_visibility.get(path),
+            path in self.removed_directories,
+            self.held.get(path),
+            self.originals.get(path),
+        )
+
+    def forget(self, path: str, *, keeps_seen: bool = False) -> None:
+        """Drop the change of `path`, so that the base shows there again."""
+        self.token = object()
+        self.changed.add(path)
+        self.staged.pop(path, None)
+        self.removed_directories.discard(path)
+        size, count = self._grown.get(path, (0, 0))
+        self._grow(path, -size, -count)
+        for known in () if keeps_seen else (self.seen, self.seen_visibility, self.held, self.originals):
+            known.pop(path, None)
+
+    def restore(self, path: str, slot: Slot) -> None:
+        """Make `slot` the change of `path`."""
+        self.forget(path)
+        self.seen[path] = slot.seen
+        self._enter(path, slot.staged)
+        self.count(path, slot.seen, slot.staged)
+        if slot.visibility:
+            self.seen_visibility[path] = slot.visibility
+        if slot.was_removed:
+            self.removed_directories.add(path)
+        if slot.held:
+            self.held[path] = slot.held
+        if slot.original:
+            self.originals[path] = slot.original
 
     def twins(self, path: str) -> list[str]:
         """Return the spellings of `path` that have been used."""

@@ -1,92 +1,146 @@
-"""`Staging`: listing a draft's changes, and applying them."""
+"""`Staging`: listing a draft's changes, and applying or discarding them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
+from typing import TypeAlias
 
 from vfs_core import history
-from vfs_core.adapters.memory import MemoryAdapter
-from vfs_core.draft import planning
-from vfs_core.draft.conflicts import conflicts
+from vfs_core.adapter import Adapter
+from vfs_core.draft import choosing, planning
+from vfs_core.draft.conflicts import conflicts, held_before, merged
 from vfs_core.draft.overlay import HistoryOverlay, Overlay
-from vfs_core.draft.staged import Stage
+from vfs_core.draft.recorded import recorded
+from vfs_core.draft.staged import Slot
 from vfs_core.entries import Change
-from vfs_core.errors import ConfigError, ConflictError
-from vfs_core.history.cache import Cache
+from vfs_core.errors import ConflictError
 from vfs_core.operations.apply import apply
 from vfs_core.operations.edits import Edit, Node, describe
 from vfs_core.operations.landing import ApplyOptions
 from vfs_core.stack import Stack
 
+#: Returns the staged paths to apply or discard.
+Choice = Callable[[], set[str]]
+Recorded: TypeAlias = "AbstractContextManager[tuple[Adapter, history.Journal]]"
+
 
 class Staging:
     """A draft's overlays of the files and of the history. Only the files are ever applied."""
 
-    def __init__(self, base: Stack) -> None:
+    #: `None` for a draft that is not saved.
+    name: str | None = None
+
+    def __init__(self, base: Stack, files: Overlay | None = None) -> None:
         self._base = base
-        self._files = Overlay(base.files)
+        self._files = files or Overlay(base.files)
         self._state = None if base.state is None else HistoryOverlay(base.state)
         self.stack = base.viewed(
             "draft", files=self._files, state=self._state, cache=base.cache.copy(), journal=None
         )
-        #: What paths held before an apply that failed. Put back, they have new versions.
-        self._held_before: dict[str, Node] = {}
-        #: What was staged at the last apply, while the recording that it joined can still fail.
-        self._applied: Stage | None = None
+        #: Replaced by a discard, after which a recording that fails gives nothing back.
+        self._token = object()
 
     def changes(self) -> list[Change]:
-        with self._files.lock:
-            return describe(planning.edits_of(self._files.stage, self._base.files))
+        with self._files.standing_still():
+            stage = self._files.stage
+            shown = choosing.visible(stage, self._base.hidden)
+            return describe(planning.edits_of(stage, self._base.files, shown))
 
-    def apply(self, label: str, actor: str | None, into: Stack | None) -> str:
-        base = into or self._base
-        if base.state is not self._base.state:
-            raise ConfigError("into= must be a recording of the filesystem that this is a draft of")
-        if base.state is None:
-            # Without history, record in memory so that a failed apply can still be put back.
-            base = base._replace(state=Overlay(MemoryAdapter()), cache=Cache())
-        with self._files.lock:
-            edits = self._checked_edits()
-            options = ApplyOptions(anew=planning.new_files(self._files.stage))
-            log = base.writable_history().undo
-            recording = history.joined(base.tree, log, base.journal, label, actor=actor)
-            with recording as (tracked, journal):
-                earlier = set(journal.edits)
-                try:
-                    apply(tracked, edits, options)
-                finally:
-                    self._note_held([e for n, e in journal.edits.items() if n not in earlier])
-            held_before, dropped = self._held_before, self.discard()
-            if base.journal is not None:
-                self._applied = dropped
-                journal.on_failure.append(partial(self._resume, dropped, held_before))
+    def _choose(self, named: Sequence[str] | None, is_apply: bool) -> set[str]:
+        base = self._base
+        return choosing.choose(self._files.stage, base.files, named, base.hidden, is_apply)
+
+    def apply(
+        self,
+        label: str,
+        actor: str | None,
+        into: Stack | None,
+        named: Sequence[str] | None,
+        merge: bool,
+    ) -> str:
+        recording = recorded(self._base, into, label, actor)
+        outer = (into or self._base).journal
+        with self._files.standing_still():
+            journal = self._apply(recording, outer, partial(self._choose, named, True), merge)
         return "" if self._base.state is None else journal.id
 
-    def _checked_edits(self) -> list[Edit]:
+    def _apply(
+        self, recording: Recorded, outer: history.Journal | None, choose: Choice, merge: bool
+    ) -> history.Journal:
+        stage, chosen = self._files.stage, choose()
+        edits = self._checked_edits(chosen, merge)
+        with recording as (files, journal):
+            self._land(files, journal, edits)
+        if outer is not None:
+            slots = {path: stage.slot(path) for path in chosen}
+            journal.on_failure.append(partial(self._resume, self._token, slots))
+        self._drop(chosen)
+        return journal
+
+    def _checked_edits(self, chosen: set[str], merge: bool) -> list[Edit]:
         stage, files = self._files.stage, self._base.files
-        edits = planning.edits_of(stage, files)
-        if changed := conflicts(stage, files, edits, self._held_before):
-            raise ConflictError("changed since the draft first saw it", paths=changed)
-        if self._held_before:
-            edits = planning.edits_of(stage, files)  # With the versions that they were put back as.
-        return [*edits, *planning.directories_to_keep(stage, files, edits)]
+        edits = planning.edits_of(stage, files, chosen)
+        changed = conflicts(stage, files, edits)
+        if any(edit.found != stage.seen[edit.path] for edit in edits):
+            edits = planning.edits_of(stage, files, chosen)  # With the versions that they have now.
+        planned = {edit.path: edit for edit in edits}
+        sources = {edit.moved_from for edit in edits}
+        unmerged = []
+        for path in changed:
+            is_worth_trying = (merge or not unmerged) and path in planned and path not in sources
+            if is_worth_trying and (edit := merged(stage, files, planned[path])):
+                planned[path] = edit
+            else:
+                unmerged.append(path)
+        if refused := unmerged if merge else changed:
+            reason = "changed since the draft first saw it"
+            raise ConflictError(reason, paths=refused, mergeable=not unmerged)
+        edits = list(planned.values())
+        return [*edits, *planning.directories_to_keep(stage, files, edits, chosen)]
 
-    def _note_held(self, recorded: Sequence[Edit]) -> None:
-        for edit in recorded:
-            if node := edit.after if edit.moved_from else edit.before:
-                self._held_before.setdefault(edit.moved_from or edit.path, node)
+    def _land(self, files: Adapter, journal: history.Journal, edits: list[Edit]) -> None:
+        stage, earlier = self._files.stage, set(journal.edits)
+        # A merged file is written over one that the draft has not seen, which says nothing of it.
+        as_seen = {edit.path for edit in edits if edit.found == stage.seen.get(edit.path)}
+        try:
+            apply(files, edits, ApplyOptions(anew=planning.new_files(stage)))
+        finally:
+            held = held_before([e for n, e in journal.edits.items() if n not in earlier])
+            self._note_held({path: held[path] for path in as_seen & held.keys()})
 
-    def _resume(self, dropped: Stage, held_before: dict[str, Node]) -> None:
+    def _note_held(self, held: dict[str, Node]) -> None:
+        """Remember what paths held before an apply. If it is put back, they get new versions."""
+        self._files.stage.held = held | self._files.stage.held
+
+    def _resume(self, token: object, slots: dict[str, Slot]) -> None:
         """Stage the changes again, since the recording that they were applied in has failed."""
         with self._files.lock:
-            if self._applied is dropped and not self._files.stage.staged:
-                self._files.stage = dropped
-                self._held_before = held_before
+            stage = self._files.stage
+            is_clear = not any(stage.key(p) or any(stage.below(p, True)) for p in slots)
+            for path in sorted(slots) if self._token is token and is_clear else ():
+                stage.restore(path, slots[path])
 
-    def discard(self) -> Stage:
-        self._applied, self._held_before = None, {}
+    def discard(self, named: Sequence[str] | None) -> None:
+        with self._files.lock:
+            if named is None:
+                self._token = object()
+            self._drop(self._choose(named, False))
+
+    def _drop(self, chosen: set[str]) -> None:
+        stage = self._files.stage
+        if len(chosen) == len(stage.staged):
+            self._files.reset()
+            self._reset_history()
+        else:
+            for path in chosen:
+                stage.forget(path)
+
+    def _reset_history(self) -> None:
         if self._state is not None:
             self._state.reset()
         self.stack.cache.clear()
-        return self._files.reset()
+
+    def close(self) -> None:
+        self.discard(None)

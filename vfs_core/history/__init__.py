@@ -7,6 +7,7 @@ from vfs_core._support.lazy import on_first_use
 if TYPE_CHECKING:
     from vfs_core.history.capture import Capture
     from vfs_core.history.copying import copy_history
+    from vfs_core.history.drafts.upkeep import list_drafts
     from vfs_core.history.purge import purge_path
     from vfs_core.history.revisions.committing import Note, commit
     from vfs_core.history.revisions.comparing import diff, list_revisions, name_in
@@ -38,6 +39,7 @@ else:
             "delete_tag": ".revisions.naming",
             "diff": ".revisions.comparing",
             "joined": ".undo.recording",
+            "list_drafts": ".drafts.upkeep",
             "list_revisions": ".revisions.comparing",
             "list_tags": ".revisions.naming",
             "list_undo_records": ".undo.undoing",
@@ -68,6 +70,7 @@ __all__ = [
     "delete_tag",
     "diff",
     "joined",
+    "list_drafts",
     "list_revisions",
     "list_tags",
     "list_undo_records",

@@ -19,6 +19,7 @@ from vfs_core.errors import (
     RevisionNotFoundError,
 )
 from vfs_core.history import clock, migration, storage
+from vfs_core.history.drafts import upkeep as drafts
 from vfs_core.history.frames import frame
 from vfs_core.history.history import PRIVATE, SCOPES, History, hashed_name
 from vfs_core.history.objects.contents import DIRECTORY
@@ -43,6 +44,7 @@ def copy_history(tree: Tree, source: History, target: History, left_out: Rules) 
     """Copy the history of `tree` and those of its scopes, without the paths that are `left_out`."""
     _copy_revisions(source.revisions, target.revisions, left_out)
     _RecordCopy(source.undo, target.undo, left_out).run()
+    drafts.copy(source.state, target.state, left_out)
     # Private files may quote any path, so they stay behind if some paths must.
     if not left_out and find(source.state, PRIVATE) is not None:
         mine, theirs = (Tree(each.within(PRIVATE).state) for each in (source, target))

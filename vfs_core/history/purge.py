@@ -19,6 +19,8 @@ from vfs_core.errors import (
     RevisionNotFoundError,
 )
 from vfs_core.history import clock, storage, upkeep
+from vfs_core.history.drafts import DRAFTS
+from vfs_core.history.drafts import upkeep as drafts
 from vfs_core.history.frames import frame, natural, parsing, unframe
 from vfs_core.history.history import BACKUPS, PRIVATE, SCOPES, History, hashed_name
 from vfs_core.history.objects.packs import KEY_SIZE, PackBuilder, PackReader, Place, places_in
@@ -88,7 +90,9 @@ def _noted(history: History, note: str) -> dict[str, int]:
 def _erase_scope(scope: History) -> None:
     backups = f"/{PRIVATE}/{hashed_name(BACKUPS)}/"
     listed = _listed(scope, "", recursive=True)
-    apply(scope.state, (Edit.removing(each) for each in listed if backups in f"/{each.path}"))
+    copies = [each for each in listed if backups in f"/{each.path}"]
+    copies += (each for each in listed if upkeep.area_of(each.path) == DRAFTS)
+    apply(scope.state, map(Edit.removing, copies))
     upkeep.erase(scope, private=False)
 
 
@@ -156,6 +160,9 @@ class _Purge:
     def _is_erased(self, edit: Edit, record: Record) -> bool:
         return any(record.header.began < self._until(path) for path in records.touched(edit))
 
+    def _is_drafted_copy(self, entry: Entry) -> bool:
+        return (entry.mtime or 0) * 1e6 < self._until(entry.path)
+
     # Looking.
 
     def find_earlier_names(self) -> None:
@@ -185,6 +192,7 @@ class _Purge:
             self._require_finished(record)
             self._require_unguarded(erased)
         self._require_unguarded(map(Edit.removing, self._backups()))
+        drafts.require_unguarded(self._history.state, self._is_drafted_copy, self._guarded)
         if self._guarded:
             store = self._history.revisions
             self._choose(log := store.load(), StoredObjects(store, log))
@@ -213,6 +221,7 @@ class _Purge:
         self._purge_records()
         pruning.prune(history.revisions, self._choose, upkeep.Borrowings(self._log))
         history.cache.directories.clear()
+        drafts.purge(history.state, self._is_drafted_copy)
         apply(history.private(BACKUPS), map(Edit.removing, self._backups()))
 
     def _choose(self, log: Log, objects: StoredObjects) -> Selection:

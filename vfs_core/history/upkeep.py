@@ -21,6 +21,9 @@ from vfs_core.errors import (
 )
 from vfs_core.history import clock, storage
 from vfs_core.history.capture import needed_by_captures
+from vfs_core.history.drafts import DRAFTS
+from vfs_core.history.drafts import upkeep as drafts
+from vfs_core.history.drafts.log import HEAD
 from vfs_core.history.history import PRIVATE, SCOPES, History
 from vfs_core.history.revisions import log as logs
 from vfs_core.history.revisions import pruning
@@ -54,6 +57,7 @@ def prune(tree: Tree, history: History, keep_last: int | None, older_than: timed
     for each in (tree.files, history.state):
         with suppress(*ABSENT):
             each.sweep("")
+    drafts.prune(history.state)
     found = tidy_records(history.undo)
     borrowings = Borrowings(history.undo, found)
     # In this order, since a capture writes its record before it deletes its marker.
@@ -131,6 +135,7 @@ def verify(history: History) -> None:
     pruning.verify(history.revisions)
     verify_records(history.undo)
     keys.verify(history.state)
+    drafts.verify(history.state)
 
 
 def delete_history(tree: Tree, history: History, private: bool) -> None:
@@ -139,13 +144,15 @@ def delete_history(tree: Tree, history: History, private: bool) -> None:
         require_nothing_hidden(tree, StoredObjects(store, log := store.load()), log.revisions())
         for record in history.undo.current():
             record.require_visible(tree.hidden)
+        if private:
+            drafts.require_nothing_hidden(history.state, tree.hidden)
         if find(history.state, SCOPES) is not None:
             raise AccessDeniedError("a view that hides paths cannot erase the history of scopes")
     erase(history, private)
 
 
 def erase(history: History, private: bool) -> None:
-    """Erase a history and those of its scopes. Private files go only with `private`."""
+    """Erase a history and those of its scopes. Private files and drafts go only with `private`."""
     state = history.state
     history.cache.clear()
     for _ in attempts(5):
@@ -157,20 +164,25 @@ def erase(history: History, private: bool) -> None:
                     state.remove_directory("")
             return
         # Delete the log first, so that a crash leaves unused packs rather than broken revisions.
-        storage.remove(state, (e.path for e in entries if paths.parent(e.path) == logs.DIRECTORY))
+        # Likewise the head of each draft.
+        first = [e for e in entries if paths.parent(e.path) == logs.DIRECTORY]
+        first += (e for e in entries if e.name == HEAD and area_of(e.path) == DRAFTS)
+        storage.remove(state, (entry.path for entry in first))
         with suppress(ConflictError):
             apply(state, map(Edit.removing, entries))
     raise ConflictError("the history kept being written while it was erased")
 
 
-def _kept_for_private_files(entries: Sequence[Entry]) -> set[str]:
-    def is_private(path: str) -> bool:
-        names = path.split("/")
-        while names[0] == SCOPES and len(names) > 2:
-            names = names[2:]
-        return names[0] == PRIVATE and len(names) > 2
+def area_of(path: str) -> str | None:
+    """Return the top directory, in its own scope's history, of a path at least two below that."""
+    names = path.split("/")
+    while names[0] == SCOPES and len(names) > 2:
+        names = names[2:]
+    return names[0] if len(names) > 2 else None
 
-    kept = {entry.path for entry in entries if is_private(entry.path)}
+
+def _kept_for_private_files(entries: Sequence[Entry]) -> set[str]:
+    kept = {entry.path for entry in entries if area_of(entry.path) in (PRIVATE, DRAFTS)}
     return kept and kept | paths.all_ancestors(kept) | {".gitignore", "format"}
 
 

@@ -63,6 +63,8 @@ class Journal:
         self.observed: list[Edit] = []
         #: Called if the recording fails, once its changes have been put back as far as they can be.
         self.on_failure: list[Callable[[], object]] = []
+        #: Called once the recording has ended, in whatever way.
+        self.on_end: list[Callable[[], object]] = []
         #: The parts that have been written, or may have been.
         self.written: list[str] = []
         self._number = log.next_number()

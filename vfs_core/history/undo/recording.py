@@ -60,6 +60,8 @@ def recording(
     finally:
         journal.on_failure.clear()
         liveness.ended(journal.token)
+        while journal.on_end:
+            journal.on_end.pop()()
 
 
 def _begin(tree: Tree, log: UndoLog, header: Header, max_bytes: int | None) -> Journal:
@@ -256,6 +258,11 @@ def _recover(tree: Tree, log: UndoLog, record: Record) -> tuple[bool, Sequence[s
     except AlreadyRecordedError as done:
         return False, [path for path in done.result or () if isinstance(path, str)]
     return True, reversal.overtaken
+
+
+def recover_one(tree: Tree, log: UndoLog, record: Record) -> bool:
+    """See that an interrupted record is put back. Return false if it has ended by itself."""
+    return _recover(tree, log, record)[1] is not None
 
 
 def recover(tree: Tree, log: UndoLog) -> list[UndoRecord]:

@@ -1,0 +1,115 @@
+"""`Row` and `Head`: what is stored of one path of a draft, and of the draft as a whole."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple, get_args
+
+from vfs_core import paths
+from vfs_core.entries import Entry, Kind, Visibility
+from vfs_core.history import nodes
+from vfs_core.history.frames import natural, optional, require, typed
+from vfs_core.history.undo.records import is_id
+from vfs_core.operations.edits import Node
+from vfs_core.views.rules import Rules
+
+is_part_name = re.compile(r"[0-9a-f]{8}-[0-9a-f]{20}").fullmatch
+
+
+class Row(NamedTuple):
+    """The change of one path."""
+
+    #: What the base had here when the draft first saw it, and what it had as the parent.
+    seen: Entry | None
+    parent: Entry | None
+    #: What the draft has here, or `None` if it has removed the path.
+    entry: Entry | None = None
+    #: The base's entry that this is, after a move or a change.
+    origin: Entry | None = None
+    #: The base's file, if the stored bytes are only what has been appended to it.
+    start: Entry | None = None
+    #: The attributes of `entry`, and its target or the id and size of its stored bytes.
+    node: Node | None = None
+    #: The content of `seen`, if that is known.
+    held: Node | None = None
+    #: Whether `entry` has only been moved, so that it has the attributes of `origin`.
+    is_only_moved: bool = False
+    #: Whether the bytes of `held` are stored, for a merge.
+    has_original: bool = False
+    #: Whether the base's directory was removed, even if one was then made again.
+    was_removed: bool = False
+    visibility: Visibility | None = None
+    #: The parts that have the stored bytes.
+    uses: tuple[str, ...] = ()
+
+    def stored(self) -> Iterator[Node]:
+        """Yield the files whose bytes are stored."""
+        if self.node and self.node.kind == "file" and self.node.content:
+            yield self.node
+        if self.held and self.has_original:
+            yield self.held
+
+    def entries(self) -> Iterator[Entry]:
+        return filter(None, (self.seen, self.entry, self.origin))
+
+    def is_matched(self, rules: Rules) -> bool:
+        return any(rules.matches(each.path, each.kind == "directory") for each in self.entries())
+
+    def encode(self) -> list[Any]:
+        entries = (each and _encode_entry(each, each is self.entry) for each in self[:5])
+        return [*entries, *(each and nodes.encode(each) for each in self[5:7]), *self[7:]]
+
+    @classmethod
+    def decode(cls, path: str, fields: list[Any]) -> Row:
+        """Parse what `encode` returned. Call it inside `parsing`."""
+        seen, parent, entry, origin, start = (e and _decode_entry(e) for e in fields[:5])
+        node, held = (each and nodes.decode(each) for each in fields[5:7])
+        is_only_moved, has_original, was_removed = (typed(each, bool) for each in fields[7:10])
+        visibility, uses = fields[10:]
+        require(path and paths.normalize(path) == path and all(map(is_part_name, uses)))
+        require(all(each.path == path for each in (seen, entry) if each))
+        require((entry is None) == (node is None) and visibility in (None, "public", "private"))
+        flags = is_only_moved, has_original, was_removed
+        return cls(seen, parent, entry, origin, start, node, held, *flags, visibility, tuple(uses))
+
+
+def _encode_entry(entry: Entry, is_shown: bool) -> list[Any]:
+    # On S3 the content type of a listed file takes a request, which a delete can do without.
+    known = entry.content_type if is_shown else entry._content_type
+    return [entry.path, entry.kind, entry.size, entry.mtime, entry.version, entry.mode, known]
+
+
+def _decode_entry(fields: list[Any]) -> Entry:
+    path, kind, size, mtime, version, mode, content_type = fields
+    require(paths.normalize(typed(path, str)) == path and kind in get_args(Kind))
+    moment, media_type = None if mtime is None else float(mtime), optional(content_type, str)
+    return Entry(
+        path, kind, natural(size), moment, typed(version, str), optional(mode, int), media_type
+    )
+
+
+class Head(NamedTuple):
+    """The one file of a draft that is ever replaced. Replacing it is what makes a change count."""
+
+    name: str
+    #: A part may be named for the first time only in the epoch that it was written in.
+    epoch: str
+    #: The parts whose rows count, oldest first.
+    parts: tuple[str, ...] = ()
+    #: The id of the undo record of an apply that is not known to have ended.
+    applying: str | None = None
+    #: The paths of that apply.
+    chosen: tuple[str, ...] = ()
+    #: What the action of a waiting preview returned. It goes when the draft is applied.
+    note: Any = None
+    #: Whether `mirror` wrote this, and nobody has changed the draft here since.
+    is_copy: bool = False
+
+    @classmethod
+    def decode(cls, fields: dict[str, Any]) -> Head:
+        name, epoch, parts, applying, chosen, note, is_copy = (fields[f] for f in cls._fields)
+        require(is_part_name(f"{epoch}-{0:020}") and all(map(is_part_name, parts)))
+        require(applying is None or is_id(applying))
+        chosen = tuple(typed(path, str) for path in chosen)
+        return cls(typed(name, str), epoch, tuple(parts), applying, chosen, note, bool(is_copy))
