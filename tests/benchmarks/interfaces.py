@@ -130,6 +130,7 @@ METHODS = {
     "restricted": (lambda fs, _: fs.restricted(hide=["*.key"]), None),
     "with_quota": (lambda fs, _: fs.with_quota(max_files=100), None),
     "draft": (lambda fs, _: fs.draft(), None),
+    "list_drafts": (lambda fs, _: fs.list_drafts(), None),
     "private": (lambda fs, _: fs.private("notes"), None),
     "delete_history": (lambda fs, _: fs.delete_history(), Scene.commit),
     "clear": (lambda fs, _: fs.clear(), Scene.refill),
