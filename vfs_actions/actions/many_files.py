@@ -27,7 +27,7 @@ from vfs_actions.text.edits import EditableText, line_ends_advice
 from vfs_actions.text.encoding import TextError, encode_like
 from vfs_actions.text.hunks import apply_hunks, new_content
 from vfs_actions.text.patch_parsing import FilePatch, parse_patch
-from vfs_core import Draft, LimitError
+from vfs_core import Draft, LimitError, copy_between_filesystems, paths
 
 _MAX_PATCH_CHARS = 16 << 20
 _FILES_SHOWN = 50
@@ -48,6 +48,30 @@ class _Batch:
         self.files: list[dict[str, Any]] = []
         self._lines: list[str] = []
         self._seen: dict[str, Seen | None] = {}
+        #: The temporary name of each file that `clear_the_way` has moved.
+        self._set_aside: dict[str, str] = {}
+
+    def check_source(self, path: str, is_copied: bool) -> bool:
+        """Raise unless `path` is a file or a link. Return whether it is a stale file."""
+        is_original = path in self._set_aside or (is_copied and self.context.fs.exists(path))
+        kind = (self.context.fs if is_original else self.draft).stat(path, follow_links=False).kind
+        if kind == "directory":
+            raise TextError("It is a directory, and a patch is for files.")
+        return kind == "file" and not is_original and self.is_stale(path)
+
+    def clear_the_way(self, files: list[FilePatch]) -> None:
+        """Set aside each file that is to move and is in the way of a move, as in a swap."""
+        moves = {
+            f.old: f.new for f in files if f.old and f.new and f.old != f.new and not f.is_copy
+        }
+        targets = set(moves.values())
+        above_targets = paths.all_ancestors(targets)
+        for number, source in enumerate(moves):
+            blocked = targets.intersection((source, *paths.ancestors(source)))
+            if (blocked or source in above_targets) and self.context.fs.exists(source):
+                aside = self._set_aside[source] = f"{min(blocked, default=source)}.moving-{number}"
+                self.draft.move(source, aside)
+                self._seen[source] = None
 
     def is_stale(self, path: str) -> bool:
         """Whether someone has changed the file since the model read it."""
@@ -82,9 +106,20 @@ class _Batch:
         self._seen[path] = Seen.of(entry.version, digest_of(data))
 
     def move(self, old: str, new: str) -> None:
-        self._seen[new] = self._seen[old] if old in self._seen else last_seen(self.context, old)
-        self.draft.move(old, new)
-        self._seen[old] = None
+        is_as_it_was = old in self._set_aside or old not in self._seen
+        seen = last_seen(self.context, old) if is_as_it_was else self._seen.pop(old)
+        self._seen[new] = seen
+        self.draft.move(self._set_aside.pop(old, old), new)
+        self._seen.setdefault(old, None)
+
+    def copy(self, old: str, new: str) -> None:
+        """Copy `old` as it was before the patch, which is how git describes a copy."""
+        source = self.context.fs if self.context.fs.exists(old) else self.draft
+        if paths.is_within(old, new) or paths.is_within(new, old):
+            copy_between_filesystems(source, old, self.draft, aside := f"{min(old, new)}.copying")
+            self.draft.move(aside, new)
+        else:
+            copy_between_filesystems(source, old, self.draft, new)
 
     def delete(self, path: str) -> None:
         self.draft.delete(path)
@@ -132,7 +167,9 @@ def apply_patch(params: ApplyPatch, context: RunningContext) -> FilesChanged:
             _refuse_withheld(file, context)
             context.note_paths(path for path in (file.old, file.new) if path)
         names.refuse_odd_new_names(draft.exists)
-        for file in _in_working_order(files):
+        files = _in_working_order(files)
+        batch.clear_the_way(files)
+        for file in files:
             with _naming_file(file.new or file.old or ""):
                 _patch_file(batch, file, params.encoding)
         lines = batch.land()
@@ -146,16 +183,15 @@ def apply_patch(params: ApplyPatch, context: RunningContext) -> FilesChanged:
 def _settle_names(file: FilePatch, names: PathArguments, context: RunningContext) -> None:
     """Replace the names in a patch's headers with the paths that they mean."""
     if file.has_prefixes:
-        file.old, file.new = _without_prefixes(file.old, file.new, context)
+        file.old, file.new = _without_prefixes(file, context)
     file.old, file.new = (
         None if name is None else file_path(with_last_slash(names.take(name), name))
         for name in (file.old, file.new)
     )
 
 
-def _without_prefixes(
-    old: str | None, new: str | None, context: RunningContext
-) -> tuple[str | None, str | None]:
+def _without_prefixes(file: FilePatch, context: RunningContext) -> tuple[str | None, str | None]:
+    old, new = file.old, file.new
     if (old or "a/").startswith("a/") and (new or "b/").startswith("b/"):
         return old and old[2:], new and new[2:]
 
@@ -168,7 +204,8 @@ def _without_prefixes(
         # `diff -ruN before after` starts each name with a folder that need not be here.
         name = old or new or ""
         first, _, rest = name.partition("/")
-        if rest and first and not exists(first) and (first in ("a", "b") or (old and exists(rest))):
+        is_prefix = first in ("a", "b") or file.unused_name.partition("/")[2] == rest
+        if rest and first and not exists(first) and (is_prefix or (old and exists(rest))):
             name = rest
         return old and name, new and name
     # `diff -u` names two copies of one file, such as `x.orig` and `x`, or `v1/x` and `v2/x`.
@@ -194,16 +231,15 @@ def _refuse_withheld(file: FilePatch, context: RunningContext) -> None:
 
 
 def _in_working_order(files: list[FilePatch]) -> list[FilePatch]:
-    """Put copies first, then deletions. Git lists files by name, and describes each as it was."""
-    ranks, added, changed = [], set(), set()
+    """Put deletions first and moves next, to free their paths. Git lists files by name."""
+    ranks, made = [], set()
     for file in files:
-        # A series of patches may go on to copy or delete a file that it has made.
-        if file.is_copy and file.old not in added:
-            ranks.append(0)
-        else:
-            ranks.append(1 if file.new is None and file.old not in changed else 2)
-        changed.add(file.new)
-        added.add(file.new if file.new != file.old else None)
+        # A series of patches may go on to move or delete a file that it has made or changed.
+        frees_path = file.old not in (None, file.new) and not file.is_copy and file.old not in made
+        ranks.append(int(file.new is not None) if frees_path else 2)
+        made.add(
+            file.new if file.new == file.old or not file.is_unified or not frees_path else None
+        )
     return [file for _, file in sorted(zip(ranks, files, strict=True), key=lambda pair: pair[0])]
 
 
@@ -218,9 +254,7 @@ def _patch_file(batch: _Batch, file: FilePatch, encoding: str) -> None:
         _set_executable(draft, new, file.is_executable or None)
         batch.report(f"added {shown(new)}", path=new, kind="added")
         return
-    if (kind := draft.stat(old, follow_links=False).kind) == "directory":
-        raise TextError("It is a directory, and a patch is for files.")
-    is_stale = kind == "file" and batch.is_stale(old)
+    is_stale = batch.check_source(old, file.is_copy)
     if new is None:
         if file.hunks:
             text = EditableText(batch.read(old)[0], encoding)
@@ -233,7 +267,7 @@ def _patch_file(batch: _Batch, file: FilePatch, encoding: str) -> None:
         batch.report(f"deleted {shown(old)}", path=old, kind="deleted")
         return
     if file.is_copy:
-        draft.copy(old, new)
+        batch.copy(old, new)
     elif new != old:
         batch.move(old, new)
     has_changed, note = _set_executable(draft, new, file.is_executable), ""

@@ -293,6 +293,11 @@ class EditableText:
             if self._ends is not None:
                 del self._ends[-1]
 
+    def _include_mark(self) -> None:
+        """Make the byte order mark the text's first character, for an edit that names it."""
+        self._text[:0] = "\ufeff".encode()
+        self._transcoder = _Transcoder(self.encoding._replace(bom=b""))
+
     def _take_ends(self, made: Sequence[LineChange]) -> None:
         if self._ends is None:
             self._ends = bytearray(self._usual_end[:1] * self._text.count(b"\n"))

@@ -47,8 +47,11 @@ def apply_hunks(text: EditableText, file: FilePatch, is_as_read: bool) -> bool:
         raise LimitError(f"a file of over {_MAX_LINES:,} lines cannot be patched")
     hunks = [hunk for hunk in file.hunks if hunk.lines]
     if text.encoding.bom:
-        for hunk in hunks:
-            hunk.lines = [(mark, line.removeprefix("\ufeff")) for mark, line in hunk.lines]
+        if any(line.startswith("\ufeff") for hunk in hunks for line in _old_lines(hunk)):
+            text._include_mark()  # Git takes a byte order mark for a part of the first line.
+        else:
+            for hunk in hunks:
+                hunk.lines = [(mark, line.removeprefix("\ufeff")) for mark, line in hunk.lines]
     finder = _Finder(text.content, hunks, file.is_unified, is_as_read)
     starts = finder.starts()
     changes = sorted(
@@ -172,7 +175,9 @@ class _Finder:
 
         if hunk.is_at_end and (places := matching([len(lines) - len(old)])):
             return places
-        stated = () if hunk.start is None else sorted({hunk.start, hunk.start + self._shift})
+        # A program's hunks have all moved alike. A model's numbers are each wrong in their own way.
+        shift = self._shift if hunk.is_counted else 0
+        stated = () if hunk.start is None else sorted({hunk.start, hunk.start + shift})
         if self._trusts_numbers and (places := matching(stated)):
             return places
         index = self._index(key)

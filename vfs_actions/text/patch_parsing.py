@@ -17,7 +17,9 @@ _GIT_HEADER = re.compile(
     r"|(?:dis)?similarity index|index) (.*)"
 )
 _QUOTED = re.compile(r'"((?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7]{2})*)"')
-_TIME = re.compile(r"\s(\d{4}-\d\d-\d\d) \d\d:\d\d:\d\d(\.\d+)?( [+-]\d{4})?$")
+_TIME = re.compile(r"\s\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?( [+-]\d{4})?$")
+# `diff -N` gives a missing file the time zero, in the local zone.
+_TIME_ZERO = re.compile(r"\t(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)? [+-]\d{4}$")
 _NO_FILE = "/dev/null"
 
 
@@ -29,6 +31,8 @@ class Hunk:
     crlf: set[int] = field(default_factory=set)
     #: Where the patch says that the old lines start, counting from 0.
     start: int | None = None
+    #: Whether its header counts its lines correctly, as a program's does.
+    is_counted: bool = False
     #: Lines that come before it, such as its class and its method.
     anchors: list[str] = field(default_factory=list)
     is_at_end: bool = False
@@ -44,6 +48,8 @@ class FilePatch:
     hunks: list[Hunk] = field(default_factory=list)
     #: Whether the names come from `---` and `+++`, and may have prefixes such as `a/`.
     has_prefixes: bool = False
+    #: The name that `diff -N` gives to the side on which the file does not exist.
+    unused_name: str = ""
     is_copy: bool = False
     is_executable: bool | None = None
     is_unified: bool = True
@@ -194,11 +200,13 @@ class _UnifiedParser:
         return self._line(number).startswith("--- ") and self._line(number + 1).startswith("+++ ")
 
     def _named_file(self) -> FilePatch:
-        old, new = (_name(self._line(self._at + side)[4:]) for side in (0, 1))
+        headers = [self._line(self._at + side)[4:] for side in (0, 1)]
+        unused = next((_name(each) for each in headers if _TIME_ZERO.search(each)), None)
+        old, new = (None if _TIME_ZERO.search(each) else _name(each) for each in headers)
         if old is new is None:
             raise _bad_line(self._at, self._line(self._at), "names no file")
         self._at += 2
-        return FilePatch(old, new, has_prefixes=True)
+        return FilePatch(old, new, has_prefixes=True, unused_name=unused or "")
 
     def _git_file(self) -> FilePatch:
         start, first = self._at, self._line(self._at)
@@ -239,17 +247,19 @@ class _UnifiedParser:
             old_left, new_left = int(numbers[2] or 1), int(numbers[3] or 1)
             hunk.start = max(int(numbers[1]) - (old_left > 0), 0)
         first = self._at = self._at + 1
-        end = first
+        end, counts = first, (old_left, new_left)
         while self._at < len(self._lines) and not self._ends_hunk(old_left, new_left):
             line = self._line(self._at)
             self._at += 1
-            is_counted = not line.strip("\r") and old_left > 0 and self._at < len(self._lines)
-            if line.startswith((" ", "-", "+", "\\")) or is_counted:
+            is_context = not line.strip("\r") and old_left > 0 and self._at < len(self._lines)
+            if line.startswith((" ", "-", "+", "\\")) or is_context:
                 end = self._at
             old_left -= not line.startswith(("+", "\\"))
             new_left -= not line.startswith(("-", "\\"))
         for line in self._lines[first:end]:
             _add_line(hunk, line)
+        marks = [mark for mark, _ in hunk.lines]
+        hunk.is_counted = counts == (len(marks) - marks.count("+"), len(marks) - marks.count("-"))
         return hunk
 
     def _ends_hunk(self, old_left: int, new_left: int) -> bool:
@@ -271,9 +281,6 @@ class _UnifiedParser:
 def _name(text: str) -> str | None:
     """Return the name in a header, without quotes or a time, or `None` if it means no file."""
     time = _TIME.search(text)
-    # `diff -N` gives a missing file the time zero, in the local zone.
-    if time and time[1] in ("1970-01-01", "1969-12-31") and re.search(r":00(\.0+)? ", time[0]):
-        return None
     if found := _QUOTED.match(text):
         escaped = found[1].encode("utf-8", "surrogatepass").decode("latin-1")
         raw = codecs.decode(escaped.encode("latin-1"), "unicode_escape").encode("latin-1")
