@@ -66,7 +66,7 @@ class Push:
 
     def _shared_content(self, entry: Entry, now: Entry) -> bytes | None:
         """Return the content of the folder's `entry`, if the filesystem's `now` is the same."""
-        if entry.kind != now.kind or (entry.kind == "file" and now.mode not in (None, entry.mode)):
+        if entry.kind != now.kind or now.mode not in (None, entry.mode):
             return None
         content = self._folder.content_of(entry)
         return content if content == self._source.content_of(now) else None
