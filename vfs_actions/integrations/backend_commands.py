@@ -36,6 +36,10 @@ class Root(NamedTuple):
             return path[earlier.end() :].lstrip("/")
         return None
 
+    def is_above(self, path: str) -> bool:
+        """Whether `path` is a directory that holds `place`."""
+        return path.startswith("/") and self.place.startswith(f"{path.rstrip('/')}/")
+
     def relative(self, path: str) -> str:
         """Return `path` from the root, for which `/` also stands."""
         inside = self.inside(path)

@@ -28,7 +28,7 @@ with needing("deepagents", __name__):
     from vfs_actions.integrations.graph import GraphCalls
     from vfs_actions.runtime.toolkit import Toolkit
     from vfs_actions.runtime.waiting import look
-    from vfs_core import Entry
+    from vfs_core import Entry, NotFoundError
 
 __all__ = ["FileBackend", "file_backend"]
 
@@ -123,7 +123,7 @@ class FileBackend(backends.BackendProtocol):
         window = {"start_line": max(offset, 0) + 1, "max_lines": max(limit, 1)}
         result = self._calls.run("read_file", {"path": path} | window)
         if not result.ok:
-            return backends.ReadResult(error=result.text)
+            return backends.ReadResult(error=_code(result) + result.text)
         if result.image and result.image.media_type == mimetypes.guess_type(file_path)[0]:
             return _media(result.image.content)
         if kind == result.data["kind"] == "text":
@@ -378,8 +378,14 @@ def _edit_arguments(path: str, old: str, new: str, replace_all: bool) -> dict[st
 def _error_and_path(root: Root, path: str, result: Result) -> tuple[str | None, str | None]:
     """Return a deepagents result's first two fields. A replay of an undone change is an error."""
     if result.data.get("undone") or not result.ok:
-        return flagged_text(result), None
+        return flagged_text(result).replace(result.text, _code(result) + result.text), None
     return None, root.shown(root.relative(path)) if root.place else path
+
+
+def _code(result: Result) -> str:
+    """Return the word by which deepagents' own backends report a missing file."""
+    is_missing = result.error is not None and isinstance(result.error.__cause__, NotFoundError)
+    return f"{backends.FILE_NOT_FOUND}: " * is_missing
 
 
 def _edited(root: Root, path: str, result: Result) -> backends.EditResult:

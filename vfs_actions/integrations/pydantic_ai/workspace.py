@@ -99,6 +99,8 @@ class FileWorkspaceBackend:
 
     async def remove(self, path: str) -> None:
         """Delete the file, link or whole directory at `path`."""
+        if (await self._root()).is_above(path):
+            raise vfs_core.ConfigError("the working directory and its parents cannot be removed")
         arguments = {"path": await self._relative(path), "follow_links": False}
         found = await self._run(backend_actions.stat, arguments)
         await self._run(*backend_actions.delete_call(await self._relative(path), found))
@@ -111,6 +113,8 @@ class FileWorkspaceBackend:
 
     async def realpath(self, path: str) -> str:
         """Resolve the links in `path`. Refuse one that is absolute, loops or leaves the root."""
+        if (await self._root()).is_above(path):
+            return path
         return (await self._root()).absolute(await self._value(backend_actions.real_path, path))
 
     async def move(self, src: str, dst: str) -> None:
