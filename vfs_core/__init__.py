@@ -24,7 +24,7 @@ from vfs_core.errors import (
     UnsupportedError,
     VFSError,
 )
-from vfs_core.filesystem import Draft, Filesystem, Recording
+from vfs_core.filesystem import Draft, Effect, Filesystem, Recording
 from vfs_core.functions import copy_between_filesystems, mirror, mount, open_filesystem
 from vfs_core.paths import normalize as normalize_path
 from vfs_core.patterns import GlobPattern, IgnoreRules
@@ -71,6 +71,7 @@ __all__ = [
     "Content",
     "CorruptError",
     "Draft",
+    "Effect",
     "Entry",
     "Filesystem",
     "FsspecAdapter",

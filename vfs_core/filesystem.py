@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, Self, overload
 
 from vfs_core import history
 from vfs_core._support import arguments
@@ -974,11 +974,21 @@ class Filesystem:
         )
 
     def undo(
-        self, undo_id: str | Sequence[str], *, force: bool = False, actor: str | None = None
+        self,
+        undo_id: str | Sequence[str],
+        *,
+        paths: Iterable[PathLike] | None = None,
+        merge: bool = False,
+        force: bool = False,
+        actor: str | None = None,
     ) -> str:
         """Reverse the changes of the undo record `undo_id`, or of a list of them as one step.
 
+        Of a record that is partly undone, it reverses what is left.
+
         Args:
+            paths: Reverse only the changes at or below these. Both ends of a move go together.
+            merge: In a text file that has changed since, keep the later changes to other lines.
             force: Overwrite paths that have changed since. The new record keeps what they held.
             actor: Who is undoing, for `list_undo_records`.
 
@@ -986,21 +996,52 @@ class Filesystem:
             The id of a new record, which undoes this undo. On a `Recording`, that recording's id.
 
         Raises:
-            NotFoundError: There is no such record, or it has expired.
+            NotFoundError: There is no such record, it has expired, or it has no change left at one
+                of `paths`.
             ConflictError: A path no longer holds what the record left, or the recording is still
-                running. Nothing is changed.
+                running. Nothing is changed. Its `mergeable` says whether `merge` would succeed.
             IncompleteError: With `force`, a file that was moved or appended to without a copy has
                 since been deleted or replaced. All else is undone.
         """
         ids = arguments.one_or_more("undo_id", undo_id)
+        if (within := None if paths is None else arguments.path_list(paths)) == []:
+            raise ConfigError("paths is empty; to undo everything, leave it out")
         return history.undo_records(
             self._stack.tree,
             self._stack.writable_history().undo,
             self._stack.journal,
             ids,
-            arguments.flag("force", force),
-            arguments.optional_note("actor", actor),
+            within,
+            force=arguments.flag("force", force),
+            merge=arguments.flag("merge", merge),
+            actor=arguments.optional_note("actor", actor),
         )
+
+    def effect_of(self, undo_id: str | Sequence[str]) -> Effect:
+        """Return the net effect of the undo record `undo_id`, or of a list of them.
+
+        It leaves out what this view hides, what others have changed since or in between, and the
+        undone part of a record that is partly undone.
+
+        Raises:
+            NotFoundError: There is no such record, or it has expired.
+
+        Example:
+            >>> with fs.recording("add a page") as tracked:
+            ...     entry = tracked.write("about.html", "ours")
+            >>> fs.effect_of(tracked.undo_id).after.read_text("about.html")
+            'ours'
+        """
+        stack, ids = self._stack, arguments.one_or_more("undo_id", undo_id)
+        net = history.effect_of(stack.tree, stack.history().undo, ids)
+        before, after = (
+            Filesystem._over(stack.excerpt(history.Excerpt(stack.files, held), description))
+            for held, description in (
+                (net.before, "before a change"),
+                (net.after, "after a change"),
+            )
+        )
+        return Effect(before, after, net.changes, net.moves, net.mixed)
 
     def list_undo_records(
         self, *, limit: int | None = None, group: str | None = None
@@ -1095,6 +1136,25 @@ class Filesystem:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._stack.description}>"
+
+
+class Effect(NamedTuple):
+    """The net effect of some undo records, as `Filesystem.effect_of` returns it.
+
+    Attributes:
+        before, after: Read-only filesystems that hold only the paths that the records changed.
+        changes: What differs between the two, in path order.
+        moves: The new path of all that was moved, by its old path. A file that was also edited is
+            here too, although `changes` has it as deleted and added.
+        mixed: The paths whose difference also holds someone else's changes, because they overlap
+            the records' own or because the history has no copy of what the records wrote.
+    """
+
+    before: Filesystem
+    after: Filesystem
+    changes: list[Change]
+    moves: dict[str, str]
+    mixed: tuple[str, ...]
 
 
 class Recording(Filesystem):

@@ -113,6 +113,10 @@ class Stack(NamedTuple):
         bare = Stack(files, None, Cache(), f"revision {frozen.id}", self.undo_ttl)
         return bare._replace(hidden=self.hidden, unknown=frozen.left_out).read_only()
 
+    def excerpt(self, files: Adapter, description: str) -> Stack:
+        """Show `files`, which hold some paths as they once were, read-only."""
+        return Stack(files, None, Cache(), description, self.undo_ttl).read_only()
+
     def private(self, name: str, ttl: timedelta | None) -> Stack:
         """Make a program's private directory, inside the history, the root."""
         files = self.history().private(name, ttl)

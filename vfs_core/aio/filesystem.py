@@ -314,6 +314,7 @@ class AsyncFilesystem:
     # Undo.
 
     undo = _on_thread(Filesystem.undo, "wait")
+    effect_of = _on_thread(Filesystem.effect_of, "abandon")
     list_undo_records = _on_thread(Filesystem.list_undo_records, "abandon")
     recover = _on_thread(Filesystem.recover, "wait")
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from vfs_core.history.revisions.naming import RevisionName, delete_tag, list_tags, tag
     from vfs_core.history.revisions.records import Revision
     from vfs_core.history.rollback import roll_back
+    from vfs_core.history.undo.effect import effect_of
+    from vfs_core.history.undo.excerpt import Excerpt
     from vfs_core.history.undo.journal import Journal
     from vfs_core.history.undo.keys import AlreadyRecordedError
     from vfs_core.history.undo.recording import joined, recording, recover
@@ -27,6 +29,7 @@ else:
         {
             "AlreadyRecordedError": ".undo.keys",
             "Capture": ".capture",
+            "Excerpt": ".undo.excerpt",
             "Journal": ".undo.journal",
             "Note": ".revisions.committing",
             "Revision": ".revisions.records",
@@ -38,6 +41,7 @@ else:
             "delete_history": ".upkeep",
             "delete_tag": ".revisions.naming",
             "diff": ".revisions.comparing",
+            "effect_of": ".undo.effect",
             "joined": ".undo.recording",
             "list_drafts": ".drafts.upkeep",
             "list_revisions": ".revisions.comparing",
@@ -58,6 +62,7 @@ else:
 __all__ = [
     "AlreadyRecordedError",
     "Capture",
+    "Excerpt",
     "Journal",
     "Note",
     "Revision",
@@ -69,6 +74,7 @@ __all__ = [
     "delete_history",
     "delete_tag",
     "diff",
+    "effect_of",
     "joined",
     "list_drafts",
     "list_revisions",

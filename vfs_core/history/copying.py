@@ -213,7 +213,8 @@ class _RecordCopy:
         target = self._target
         name = record.id if migration.is_record_id(record.id) else self._take_number(record.id)
         undoes = [self._ids.get(each, each) for each in record.undoes]
-        copy = record._replace(id=name, undoes=undoes)
+        parts = {self._ids.get(each, each): tags for each, tags in record.undoes_parts.items()}
+        copy = record._replace(id=name, undoes=undoes, undoes_parts=parts)
         if (key := copy.header.key) is not None:
             self._claim(key, copy)
         objects, borrower = SavedObjects(self._source, record), Borrower(target)

@@ -69,6 +69,15 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
         return None
 
 
+def is_mergeable(data: bytes) -> bool:
+    """Whether `data` is text, and not too large to merge."""
+    try:
+        _text(data)
+    except (_NoMerge, UnicodeError):
+        return False
+    return True
+
+
 def _either(base: _T, ours: _T, theirs: _T) -> _T:
     """Merge a value that has no parts."""
     if ours == base:

@@ -29,15 +29,36 @@ class Held:
 
     @classmethod
     def saved(cls, node: Node, step: Step) -> Held:
+        is_saved = step.edit.saved or node is step.edit.appended
+        return cls._stored(node, step.objects) if is_saved else cls(node._replace(entry=None), None)
+
+    @classmethod
+    def left_by(cls, step: Step) -> Held | None:
+        """Return what an edit left at its path, with its bytes if the record has them."""
+        edit = step.edit
+        if edit.after is None or edit.moved_from is not None:
+            return edit.after and cls.saved(edit.after, step)
+        if edit.saved and edit.before and edit.appended:
+            whole = cls.saved(edit.before, step).extended(cls.saved(edit.appended, step))
+            return cls(edit.after, whole.chunks)
+        is_kept = step.objects.has(edit.after)
+        return cls._stored(edit.after, step.objects) if is_kept else cls(edit.after, None)
+
+    @classmethod
+    def _stored(cls, node: Node, objects: SavedObjects) -> Held:
         def chunks(offset: int, length: int) -> Iterator[bytes]:
-            # It reads to the end, since that is where a record in format 1 is checked.
-            for chunk in step.objects.of(node):
+            # A record in format 1 is read to the end, since that is where it is checked.
+            for chunk in objects.of(node):
                 yield chunk[offset : offset + length]
                 length -= max(min(len(chunk) - offset, length), 0)
                 offset = max(offset - len(chunk), 0)
+                if not length and not migration.is_plain_hash(node.content):
+                    return
 
-        is_saved = step.edit.saved or node is step.edit.appended
-        return cls(node._replace(entry=None), chunks if is_saved else None)
+        return cls(node._replace(entry=None), chunks)
+
+    def read(self) -> bytes:
+        return b"".join(self.chunks(0, self.node.size)) if self.chunks else b""
 
     def but(self, node: Node) -> Held:
         held = Held(node, self.chunks)

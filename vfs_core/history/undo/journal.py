@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -32,6 +33,9 @@ from vfs_core.history.undo.records import FIRST, Header, Record, part_path
 from vfs_core.operations.edits import SMALL_FILE, Edit
 from vfs_core.operations.files import CONTENTION_SECONDS
 
+#: How much of the text that it writes one recording keeps. A bulk copy need not be stored twice.
+_MOST_RESULT_BYTES = 32 * 2**20
+
 _section: ContextVar[tuple[Journal | None, set[int] | None]] = ContextVar(
     "section", default=(None, None)
 )
@@ -56,7 +60,8 @@ class Journal:
         self.quota_exempt = False
         self.result: Any = None
         self.part_of: str | None = None
-        self.undoes: list[str] = []
+        #: The records that it reverses, each with the tags of its parts unless it is whole.
+        self.undoes: dict[str, list[str] | None] = {}
         #: The edits by number, except those known not to have landed.
         self.edits: dict[int, Edit] = {}
         #: Edits that others have made. Only the seal lists them, so they are never put back.
@@ -71,6 +76,9 @@ class Journal:
         self._has_number = False
         self._max_bytes = max_bytes
         self._saved_bytes = 0
+        self._room_for_results = min(
+            _MOST_RESULT_BYTES, math.inf if max_bytes is None else max_bytes
+        )
         self._count = 0
         self._parts = itertools.count(1)
         self._void: list[int] = []
@@ -180,6 +188,13 @@ class Journal:
             self._is_repeatable &= sum(map(len, self._to_repeat)) + size <= SMALL_FILE
             self._to_repeat += [content] * self._is_repeatable
             return writer.put(content), len(content)
+
+    def keep(self, data: bytes) -> None:
+        """Save bytes that no undo depends on, if there is room. It never looks for a lender."""
+        with self._writing:
+            if len(data) <= self._room_for_results:
+                self._room_for_results -= len(data)
+                ObjectWriter(self._has_or_borrows, partial(self._add_object, False)).put(data)
 
     def _has_or_borrows(self, digest: bytes) -> bool:
         if (key := digest[:KEY_SIZE]) in self._stored or key in self._pack.keys:
@@ -297,9 +312,10 @@ class Journal:
         name, uses = self.planned_id, list(self._uses)
         if outcome == "put back":
             return Record(name, self.header, outcome, part_of=self.part_of)
-        undoes, result = (self.undoes, self.result) if outcome == "done" else ((), None)
+        undoes, result = (self.undoes, self.result) if outcome == "done" else ({}, None)
         edits = [*self.edits.values(), *(self.observed if outcome == "done" else ())]
-        return Record(name, self.header, outcome, edits, undoes, result, self.part_of, uses)
+        record = Record(name, self.header, outcome, edits, [*undoes], result, self.part_of, uses)
+        return record._replace(undoes_parts={n: t for n, t in undoes.items() if t is not None})
 
     def discard_parts(self) -> None:
         """Delete the parts, after a put-back. Step 0 is only emptied, to keep its number taken."""

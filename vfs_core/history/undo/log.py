@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from itertools import groupby, takewhile
@@ -17,6 +17,7 @@ from vfs_core.history import storage
 from vfs_core.history.frames import frame, natural, optional, parsing, require, typed
 from vfs_core.history.revisions.store import RevisionStore
 from vfs_core.history.undo import liveness, records
+from vfs_core.history.undo.parts import Tally
 from vfs_core.history.undo.records import END, FIRST, NUMBER_LENGTH, Header, Record, part_path
 from vfs_core.operations.edits import Edit
 from vfs_core.operations.files import readers
@@ -151,20 +152,29 @@ class UndoLog:
 
     def current(self, group: str | None = None, at_once: int = 1000) -> Iterator[Record]:
         """Yield every record that can be undone, newest first. A damaged one cannot."""
+        return map(Tally().marked, self._undoable(self.stored(), group, at_once))
+
+    def newer(self, chosen: Sequence[Record], group: str | None = None) -> Iterator[Record]:
+        """Yield the other records since the oldest of `chosen`, newest first and not marked."""
+        stems = {records.stem_of(record.id) for record in chosen}
+        oldest = max(stems)
+        listed = takewhile(lambda each: each.stem < oldest, self.stored())
+        return self._undoable((each for each in listed if each.stem not in stems), group, 1000)
+
+    def _undoable(
+        self, stored: Iterable[Stored], group: str | None, at_once: int
+    ) -> Iterator[Record]:
         tag = records.group_tag(group)
         listed = (
             each
-            for each in self.stored()
+            for each in stored
             if group is None or (each.sealed_id or "")[NUMBER_LENGTH:21] in (tag, "")
         )
-        undone: set[str] = set()
         for record in in_parallel(self.read_if_sound, listed, min(readers(self.state), at_once)):
             if record is None or record.outcome not in ("done", "interrupted") or record.is_expired:
                 continue
             if group is None or record.header.group == group:
-                if record.id not in undone:
-                    undone.update(record.undoes)
-                yield record._replace(undone=record.id in undone)
+                yield record
 
     def seal(self, record: Record) -> bool:
         """Seal `record`, or return `False` if it is sealed. Its owner and recovery may race."""

@@ -32,6 +32,7 @@ from vfs_core.history.undo.steps import Steps, new_directory, or_raise
 from vfs_core.operations import files, steady
 from vfs_core.operations.content import ContentHasher, content_id
 from vfs_core.operations.edits import Edit, Node
+from vfs_core.operations.merge import MAX_MERGE_BYTES
 from vfs_core.views.base import View
 from vfs_core.views.protocol import Intent, admit, make_directories
 
@@ -94,6 +95,7 @@ class Recorder(View, fast_reads=True):
             edits, conditional = [], []
             for (path, data, options), saved in ready:
                 edits.append(self._with_result(saved, content_id(data), len(data), options))
+                self._saver.keep_result(saved, data)
                 conditional.append(Write(path, data, self._conditional(saved, options)))
             return self._steps.land(edits, partial(self.inner.write_many, conditional), False)
 
@@ -104,7 +106,13 @@ class Recorder(View, fast_reads=True):
 
         def announced_at_the_end(saved: Edit) -> Iterator[bytes]:
             # The new hash is known only after the last chunk, but that is before publishing.
-            yield from (hasher := ContentHasher()).passing(chunks)
+            hasher, kept = ContentHasher(), bytearray()
+            room = MAX_MERGE_BYTES if self._saver.wants_result(saved) else -1
+            for chunk in hasher.passing(chunks):
+                kept += chunk if hasher.size <= room else b""
+                yield chunk
+            if hasher.size <= room:
+                self._saver.keep_result(saved, bytes(kept))
             edit = self._with_result(saved, hasher.digest(), hasher.size, options)
             announced.append(self._steps.announce([edit], quota_exempt=False))
 

@@ -247,13 +247,15 @@ def _recover(tree: Tree, log: UndoLog, record: Record) -> tuple[bool, Sequence[s
             group=group,
             key_purpose="recover",
         ) as (tracked, journal):
-            if any(each.undone for each in log.current(group) if each.id == record.id):
+            now = next((each for each in log.current(group) if each.id == record.id), record)
+            if now.undone:
                 return False, []
-            reversal = reversing.plan(tree.files, log, [record], putting_back=True)
+            left = record._replace(edits=now.left or record.edits)
+            reversal = reversing.plan(tree.files, log, [left], putting_back=True)
             journal.quota_exempt = True
             options = ApplyOptions(quota_exempt=True, workers=readers(log.state))
             restore(tracked, reversal.edits, options)
-            journal.undoes.append(record.id)
+            journal.undoes[record.id] = None
             journal.result = reversal.overtaken
     except AlreadyRecordedError as done:
         return False, [path for path in done.result or () if isinstance(path, str)]

@@ -42,11 +42,12 @@ class UndoRecord(NamedTuple):
         timestamp: When the recording began, in UTC, by its own machine's clock.
         paths: The changed paths that the view can see, sorted. A directory is listed only if
             nothing in it is.
-        undoes: The ids of the records that it reversed, if it is an undo.
+        undoes: The ids of the records that it reversed, in whole or in part, if it is an undo.
         interrupted: Whether its process died, or it failed and could not put everything back.
         group: The group given to `recording`. An undo inherits that of its records.
-        undone: Whether it was reversed by an undo that has not itself been undone.
+        undone: Whether all of it was reversed, by undos that have not themselves been undone.
         part_of: The id of a record in another filesystem that belongs to the same change.
+        remaining: The paths whose changes are still in effect: `paths`, until some are undone.
     """
 
     id: str
@@ -59,6 +60,7 @@ class UndoRecord(NamedTuple):
     group: str | None = None
     undone: bool = False
     part_of: str | None = None
+    remaining: tuple[str, ...] = ()
 
 
 def id_of(number: int, token: str) -> str:
@@ -181,6 +183,17 @@ def is_matched(rules: Rules, edit: Edit) -> bool:
     )
 
 
+def visible(edits: Iterable[Edit], hidden: Rules) -> list[Edit]:
+    return [edit for edit in edits if not (hidden and is_matched(hidden, edit))]
+
+
+def _named(edits: Iterable[Edit], hidden: Rules) -> tuple[str, ...]:
+    shown = visible(edits, hidden)
+    named = {path for edit in shown for path in touched(edit)}
+    not_directories = {p for edit in shown if False in _kinds(edit) for p in touched(edit)}
+    return tuple(sorted(named - ({paths.parent(path) for path in named} - not_directories)))
+
+
 class Record(NamedTuple):
     id: str
     header: Header
@@ -194,8 +207,13 @@ class Record(NamedTuple):
     uses: Sequence[str] = ()
     #: In format 1: the part and the offset of each saved file, by its id in hex.
     saved_at: Mapping[str, tuple[str, int]] = {}
-    #: Not stored: `UndoLog.current` works it out from the newer records.
+    #: For each of `undoes` that it reversed only in part, the tags of those parts.
+    undoes_parts: Mapping[str, Sequence[str]] = {}
+    #: The rest is not stored: `parts.Tally` works it out from the newer records.
     undone: bool = False
+    #: If it is partly undone: the tags of those parts, and the edits that are left.
+    reversed_tags: frozenset[str] = frozenset()
+    left: Sequence[Edit] | None = None
 
     @property
     def is_expired(self) -> bool:
@@ -203,7 +221,9 @@ class Record(NamedTuple):
 
     def fields(self) -> dict[str, Any]:
         fields = self._asdict() | {"edits": encode_edits(self.edits)}
-        del fields["undone"]
+        del fields["undone"], fields["reversed_tags"], fields["left"]
+        if not self.undoes_parts:
+            del fields["undoes_parts"]
         return fields
 
     @classmethod
@@ -219,6 +239,10 @@ class Record(NamedTuple):
             optional(fields["part_of"], str),
             decode_uses(fields["uses"]),
             typed(fields["saved_at"], dict),
+            {
+                name: [typed(tag, str) for tag in typed(tags, list)]
+                for name, tags in fields.get("undoes_parts", {}).items()
+            },
         )
 
     def require_visible(self, hidden: Rules) -> None:
@@ -226,20 +250,19 @@ class Record(NamedTuple):
             raise AccessDeniedError("the record changed something that this view cannot reach")
 
     def summary(self, hidden: Rules) -> UndoRecord:
-        shown = [edit for edit in self.edits if not (hidden and is_matched(hidden, edit))]
-        named = {path for edit in shown for path in touched(edit)}
-        not_directories = {p for edit in shown if False in _kinds(edit) for p in touched(edit)}
-        named -= {paths.parent(path) for path in named} - not_directories
+        named = _named(self.edits, hidden)
+        remaining = named if self.left is None else _named(self.left, hidden)
         label, actor, group = self.header[:3]
         return UndoRecord(
             self.id,
             label,
             actor,
             clock.to_datetime(self.header.began),
-            tuple(sorted(named)),
+            named,
             tuple(self.undoes),
             self.outcome != "done",
             group,
             self.undone,
             self.part_of,
+            () if self.undone else remaining,
         )

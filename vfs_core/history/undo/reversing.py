@@ -17,6 +17,7 @@ from vfs_core.entries import Attributes, Entry
 from vfs_core.errors import ABSENT
 from vfs_core.history.undo.held import Held, Step, before_at, holds, is_directory, node_of
 from vfs_core.history.undo.log import UndoLog
+from vfs_core.history.undo.merging import Merger
 from vfs_core.history.undo.records import Record, touched
 from vfs_core.history.undo.saved import SavedObjects
 from vfs_core.history.undo.walking import Walk
@@ -36,6 +37,8 @@ class Reversal(NamedTuple):
     overtaken: list[str]
     #: The `conflicts` that something else is in the way of, such as a directory with new files.
     blocked: list[str]
+    #: What each recorded path is to hold.
+    held: Holdings
 
 
 def plan(
@@ -44,29 +47,31 @@ def plan(
     oldest_first: Iterable[Record],
     *,
     force: bool = False,
+    merge: bool = False,
     putting_back: bool = False,
 ) -> Reversal:
     """Plan how to reverse records.
 
-    `force` overwrites conflicts, as far as the bytes are to be had. When `putting_back`, a moved
-    file goes back even if it has been written to since.
+    `merge` keeps later changes to other lines of a text file. `force` overwrites the conflicts that
+    remain, as far as the bytes are to be had. When `putting_back`, a moved file goes back even if
+    it has been written to since.
     """
-    steps: list[Step] = []
-    for record in oldest_first:
-        objects = SavedObjects(log, record)
-        steps += (Step(edit, objects) for edit in record.edits)
-    recorded = spelling.spelled_alike(store, [step.edit for step in steps])
-    steps = [Step(edit, step.objects) for edit, step in zip(recorded, steps, strict=True)]
-    live = _observe(store, steps)
+    steps = steps_of(store, log, oldest_first)
+    recorded = [step.edit for step in steps]
+    live = observe(store, steps)
     implicit = _implicit_directories(store, steps, live)
     present = dict(live)
     live |= dict.fromkeys(implicit)
     walk = partial(Walk, steps, live, putting_back, partial(_is_implicit, store))
     done = walk()
-    if done.conflicts:
+    if out_of_order := done.conflicts:
         # Records that ran at the same time may have landed in another order than they began in.
-        done = walk(reordered=done.conflicts)
-    walk = partial(walk, reordered=done.reordered)
+        done = walk(reordered=out_of_order)
+    walk = partial(walk, reordered=out_of_order)
+    if merge and done.conflicts:
+        in_order = with_moves(done.conflicts, recorded)
+        walk = partial(walk, reordered=out_of_order - in_order, merger=Merger())
+        done = walk()
     forced: set[str] = set()
     while force and (more := with_moves(done.conflicts, recorded) - forced):
         forced |= more
@@ -85,10 +90,20 @@ def plan(
         for edit in _edits(store, live, done.held)
     ]
     edits += [*_lost_parents(store, edits), *_emptied_directories(store, edits)]
-    return Reversal(edits, sorted(conflicts), sorted(overtaken), sorted(blocked))
+    return Reversal(edits, sorted(conflicts), sorted(overtaken), sorted(blocked), done.held)
 
 
-def _observe(store: Adapter, steps: Sequence[Step]) -> Holdings:
+def steps_of(store: Adapter, log: UndoLog, oldest_first: Iterable[Record]) -> list[Step]:
+    steps: list[Step] = []
+    for record in oldest_first:
+        objects = SavedObjects(log, record)
+        steps += (Step(edit, objects) for edit in record.edits)
+    recorded = spelling.spelled_alike(store, [step.edit for step in steps])
+    return [Step(edit, step.objects) for edit, step in zip(recorded, steps, strict=True)]
+
+
+def observe(store: Adapter, steps: Sequence[Step]) -> Holdings:
+    """Return what each path of `steps` holds now."""
     last = {path: edit for edit, _ in steps for path in touched(edit)}
     # A file that was only moved, without a copy, is not looked at any closer than that.
     edits = [step.edit for step in steps]

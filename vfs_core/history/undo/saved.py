@@ -79,8 +79,22 @@ class SavedObjects(Objects):
     def needed(self) -> set[bytes]:
         """Return the digest of every object that the record needs."""
         seen: set[bytes] = set()
-        for edit in self._record.edits:
-            for node in records.saved_nodes(edit):
-                if not migration.is_plain_hash(node.content):
-                    deque(self.needs(node.content, node.size, seen), maxlen=0)
+        for node in self.nodes():
+            if not migration.is_plain_hash(node.content):
+                deque(self.needs(node.content, node.size, seen), maxlen=0)
         return seen
+
+    def nodes(self) -> Iterator[Node]:
+        """Yield every file whose bytes the record has."""
+        for edit in self._record.edits:
+            yield from records.saved_nodes(edit)
+            if edit.after is not None and edit.moved_from is None and self.has(edit.after):
+                yield edit.after
+
+    def has(self, node: Node) -> bool:
+        """Whether the bytes of a file that the record wrote are kept. No flag says so."""
+        if node.kind != "file" or not node.content or migration.is_plain_hash(node.content):
+            return False
+        with suppress(CorruptError):
+            return all(map(self.locate, self.needs(node.content, node.size, set())))
+        return False

@@ -15,6 +15,7 @@ from vfs_core.errors import ABSENT, AccessDeniedError, NotDirectoryError, NotFou
 from vfs_core.history.undo.journal import Journal
 from vfs_core.operations import files
 from vfs_core.operations.edits import SMALL_FILE, Edit, Node, whole_if_small
+from vfs_core.operations.merge import is_mergeable
 
 #: A move or an append destroys nothing, so it saves no copy, unless that is at most this large.
 #: With a copy, `force` can undo it even after someone has replaced the file.
@@ -64,6 +65,20 @@ class Saver:
             data = whole_if_small(entry.size, files.stream(entry, reader))
             content, size = self._journal.save(data, entry.size, quota_exempt)
         return Edit(path, node._replace(content=content, size=size), None, saved=True)
+
+    def wants_result(self, saved: Edit) -> bool:
+        """Whether to keep the text that is written, for after someone else has changed it.
+
+        A merge needs it of a file that is replaced, and the review of a group of a new file too.
+        """
+        journal = self._journal
+        return saved.before is not None or not (
+            journal.header.group is None or journal.quota_exempt
+        )
+
+    def keep_result(self, saved: Edit, data: bytes) -> None:
+        if self.wants_result(saved) and is_mergeable(data):
+            self._journal.keep(data)
 
     def _open(self, path: str, if_version: str | None) -> tuple[Entry, BinaryIO]:
         recent = self._last_read

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from itertools import islice
+from itertools import groupby, islice
 
+from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.errors import ConflictError, CorruptError, IncompleteError, NotFoundError
-from vfs_core.history.undo import records, reversing
+from vfs_core.history.undo import parts, records, reversing
 from vfs_core.history.undo.journal import Journal
 from vfs_core.history.undo.log import UndoLog
 from vfs_core.history.undo.recording import joined
@@ -25,24 +26,35 @@ def undo_records(
     log: UndoLog,
     joining: Journal | None,
     names: Sequence[str],
+    within: Sequence[str] | None,
+    *,
     force: bool,
+    merge: bool,
     actor: str | None,
 ) -> str:
-    oldest_first = sorted((name.strip().lower() for name in names), reverse=True)
-    workers = readers(log.state)
-    found = list(in_parallel(lambda name: _undoable(tree, log, name), oldest_first, workers))
-    reversal = reversing.plan(tree.files, log, found, force=force)
-    if reversal.conflicts and not force:
-        raise ConflictError("changed since it was recorded", paths=reversal.conflicts)
-    if reversal.blocked:
-        raise ConflictError("something else is in the way", paths=reversal.blocked)
+    found = in_effect(log, [_finished(tree, log, each) for each in named(log, names)], joining)
+    taken: dict[str, list[str] | None] = dict.fromkeys(record.id for record in found)
     first = found[0].header
     label = f"undo: {first.label}"[:200] if len(found) == 1 else f"undo: {len(found)} records"
-    group = first.group if all(each.header.group == first.group for each in found) else None
+    group = _group_of(found)
+    if within is None:
+        for record in found:
+            record.require_visible(tree.hidden)
+    if within is not None or any(record.left for record in found):
+        found, taken = _narrowed(tree, found, within)
+    reversal = reversing.plan(tree.files, log, found, force=force, merge=merge)
+    if reversal.conflicts and not force:
+        mergeable = not merge and not reversing.plan(tree.files, log, found, merge=True).conflicts
+        reason = "changed since it was recorded"
+        raise ConflictError(reason, paths=reversal.conflicts, mergeable=mergeable)
+    if reversal.blocked:
+        raise ConflictError("something else is in the way", paths=reversal.blocked)
     with joined(tree, log, joining, label, actor=actor, group=group) as (tracked, journal):
         journal.quota_exempt = True
-        restore(tracked, reversal.edits, ApplyOptions(workers=workers))
-        journal.undoes += (record.id for record in found)
+        restore(tracked, reversal.edits, ApplyOptions(workers=readers(log.state)))
+        for name, tags in taken.items():
+            earlier = journal.undoes.get(name, [])
+            journal.undoes[name] = None if tags is None or earlier is None else earlier + tags
     if reversal.conflicts:
         cause = "it was moved, appended to or cut short without a copy, and has since been replaced"
         causes = dict.fromkeys(reversal.conflicts, cause)
@@ -50,17 +62,74 @@ def undo_records(
     return journal.id
 
 
-def _undoable(tree: Tree, log: UndoLog, name: str) -> Record:
-    record = log.read(name) if records.is_id(name) else None
-    if record is not None and record.outcome == "interrupted":
-        record.require_visible(tree.hidden)
-        record = log.fenced(record)
+def named(log: UndoLog, names: Sequence[str]) -> list[Record]:
+    """Read the records with these ids, and return them oldest first."""
+
+    def read(name: str) -> Record:
+        return _usable(log.read(name) if records.is_id(name) else None, name)
+
+    oldest_first = sorted({name.strip().lower() for name in names}, reverse=True)
+    return list(in_parallel(read, oldest_first, readers(log.state)))
+
+
+def _usable(record: Record | None, name: str) -> Record:
     if record is None or record.outcome == "put back" or record.is_expired:
         raise NotFoundError(f"there is no undo record {name[:50]!r}; it may have expired")
     if record.outcome == "open":
         raise ConflictError("that recording is still running")
-    record.require_visible(tree.hidden)
     return record
+
+
+def _finished(tree: Tree, log: UndoLog, record: Record) -> Record:
+    if record.outcome != "interrupted":
+        return record
+    record.require_visible(tree.hidden)
+    return _usable(log.fenced(record), record.id)
+
+
+def _group_of(found: Sequence[Record]) -> str | None:
+    groups = {record.header.group for record in found}
+    return groups.pop() if len(groups) == 1 else None
+
+
+def in_effect(log: UndoLog, found: list[Record], joining: Journal | None = None) -> list[Record]:
+    """Return `found`, with each record that is partly undone cut down to what is left of it.
+
+    One that is wholly undone stays whole: whoever names it means all of it. An undo that is among
+    `found` does not count, since it is about to be reversed as well.
+    """
+    if all(
+        len(record.edits) < 2 and not any(e.moved_from for e in record.edits) for record in found
+    ):
+        return found
+    tally = parts.Tally()
+    if joining is not None:
+        with joining.lock:
+            tally.marked(joining.record("done"))
+    for record in log.newer(found, _group_of(found)):
+        tally.marked(record)
+    return [tally.marked(record._replace(undoes=())) for record in found]
+
+
+def _narrowed(
+    tree: Tree, found: Sequence[Record], within: Sequence[str] | None
+) -> tuple[list[Record], dict[str, list[str] | None]]:
+    """Return the records with only the edits to reverse, and the tags of those in each."""
+    left = [part for record in found for part in parts.parts_left(record)]
+    if within is not None:
+        # Hidden paths stay as they are, and no answer tells whether a record has changed one.
+        left = [part for part in left if records.visible([part.whole], tree.hidden)]
+        recorded = {path for part in left for path in records.touched(part.edit)}
+        recorded |= {"", *paths.all_ancestors(recorded)}
+        if missing := [path for path in within if path not in recorded]:
+            raise NotFoundError("there is no change to undo at this path", path=missing[0])
+        left = parts.chosen(left, set(within))
+    by_record = {name: [*some] for name, some in groupby(left, lambda part: part.record_id)}
+    kept = [record for record in found if within is None or record.id in by_record]
+    return (
+        [r._replace(edits=parts.edits_of(by_record.get(r.id, ()))) for r in kept],
+        {r.id: [part.tag for part in by_record.get(r.id, ())] for r in kept},
+    )
 
 
 def list_undo_records(
@@ -86,6 +155,5 @@ def verify_records(log: UndoLog) -> None:
 
 def verify_record(log: UndoLog, record: Record) -> None:
     objects = SavedObjects(log, record)
-    for edit in record.edits:
-        for node in records.saved_nodes(edit):
-            deque(objects.of(node), maxlen=0)
+    for node in objects.nodes():
+        deque(objects.of(node), maxlen=0)

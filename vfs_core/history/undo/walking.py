@@ -6,9 +6,11 @@ from collections.abc import Callable, Container, Sequence
 
 from vfs_core.history.undo.access import access_differs, narrowed
 from vfs_core.history.undo.held import Held, Step, before_at, holds, is_directory, node_of
+from vfs_core.history.undo.merging import Merger, Overlap, can_merge
 from vfs_core.history.undo.records import touched
 from vfs_core.operations.content import content_id
 from vfs_core.operations.edits import Edit, Node
+from vfs_core.operations.merge import is_mergeable
 
 
 class Walk:
@@ -23,12 +25,15 @@ class Walk:
         reordered: Container[str] = (),
         forced: Container[str] = (),
         left_alone: Container[str] = (),
+        merger: Merger | None = None,
     ) -> None:
         self.held = dict(live)
-        self.reordered, self.forced = reordered, forced
         self.conflicts: set[str] = set()
         self._putting_back = putting_back
         self._is_implicit = is_implicit
+        self._merger = merger
+        #: For a file that others have changed: what a record left there, and what they made of it.
+        self._set_aside: dict[str, tuple[Held | None, Held | None]] = {}
         put_off: dict[str, list[Step]] = {}
         doubted: set[str] = set()
         explained: set[str] = set()
@@ -36,20 +41,26 @@ class Walk:
             edit = step.edit
             if edit.path in left_alone or edit.moved_from in left_alone:
                 continue
+            if edit.moved_from is not None:
+                self._merge_in(edit.path)
+                self._merge_in(edit.moved_from)
             if self._step_back(step):
                 explained.update(touched(edit))
                 self._retry(put_off.get(edit.moved_from or edit.path, []))
             elif edit.path in forced:
                 self._force_back(step)
+            elif merger and edit.path not in reordered and not edit.uncertain:
+                self._merge_back(step)
             elif edit.path in reordered and edit.moved_from is None:
                 put_off.setdefault(edit.path, []).append(step)
             elif not edit.uncertain:
-                is_taken = edit.moved_from and holds(self.held[edit.path], edit.after)
-                self.conflicts.add(edit.moved_from if is_taken and edit.moved_from else edit.path)
+                self._conflict(edit)
             elif all(holds(self.held[path], before_at(edit, path)) for path in touched(edit)):
                 explained.update(touched(edit))
             elif edit.moved_from is None or self.held[edit.path] or not self.held[edit.moved_from]:
                 doubted.add(edit.path)
+        for path in list(self._set_aside):
+            self._merge_in(path)
         for path, waiting in put_off.items():
             is_back = path in explained or any(holds(live[path], e.before) for e, _ in waiting)
             if not is_back or not all(edit.uncertain for edit, _ in waiting):
@@ -61,6 +72,47 @@ class Walk:
             for path, held in self.held.items()
             if held is not None and held.node.kind == "file" and held.chunks is None
         )
+
+    def _conflict(self, edit: Edit) -> None:
+        is_taken = edit.moved_from and holds(self.held[edit.path], edit.after)
+        self.conflicts.add(edit.moved_from if is_taken and edit.moved_from else edit.path)
+
+    def _merge_back(self, step: Step) -> None:
+        """Reverse an edit whose path others have changed since.
+
+        The walk goes on from what the edit left, and their change is merged in afterwards. So a
+        series of edits takes one merge, in which a line that was changed back is no conflict.
+        """
+        edit = step.edit
+        self._merge_in(edit.path)
+        theirs, left = self.held[edit.path], Held.left_by(step)
+        is_file = theirs is not None and theirs.node.kind == "file"
+        if theirs and is_file and edit.moved_from and self.held[edit.moved_from] is None:
+            self.held[edit.moved_from], self.held[edit.path] = theirs, None
+        elif theirs and is_file and edit.appended and not (edit.saved or edit.is_cut):
+            # There is no copy of the rest of the file, but the appended text may still be its end.
+            size, added = theirs.node.size - edit.appended.size, Held.saved(edit.appended, step)
+            data = theirs.read() if can_merge(theirs) else b"\0"
+            if is_mergeable(data) and data.endswith(added.read()):
+                self.held[edit.path] = theirs.cut(size)
+            else:
+                self._conflict(edit)
+        elif edit.moved_from is None and (theirs is None or is_file):
+            if left and theirs and left.node.kind == "file":
+                left = left.but(left.node._replace(attributes=theirs.node.attributes))
+            self.held[edit.path], self._set_aside[edit.path] = left, (left, theirs)
+            if not self._step_back(step):
+                self._conflict(edit)
+        else:
+            self._conflict(edit)
+
+    def _merge_in(self, path: str) -> None:
+        if self._merger and (aside := self._set_aside.pop(path, None)):
+            try:
+                self.held[path] = self._merger.merged(*aside, self.held[path])
+            except Overlap:
+                self.held[path] = aside[1]
+                self.conflicts.add(path)
 
     def _retry(self, waiting: list[Step]) -> None:
         while (step := next((each for each in waiting if self._step_back(each)), None)) is not None:
