@@ -25,6 +25,13 @@ toolkit, context = Toolkit(allow="write"), ActionContext(open_filesystem("memory
 assert toolkit.run("write_file", {"path": "a", "content": "é"}, context).ok
 assert toolkit.run("grep", {"pattern": "é"}, context).data["matches"]
 """
+_DOCUMENT = """
+import docx, io
+(document := docx.Document()).add_paragraph("hello")
+document.save(file := io.BytesIO())
+context.filesystem.write("a.docx", file.getvalue())
+assert toolkit.run("read_file", {"path": "a.docx"}, context).text == "1\\thello"
+"""
 
 
 def _integration(module, name, call):
@@ -61,6 +68,7 @@ JOBS = {
     "sftp": _SFTP,
     "http": _HTTP,
     "actions": _TOOLKIT,
+    "documents": _TOOLKIT + _DOCUMENT,
     "testing": "from vfs_core.testing import FilesystemConformance",
     "cli": _command("commit", ".", "--init"),
     "mcp": _command("mcp", "."),

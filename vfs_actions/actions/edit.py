@@ -22,6 +22,7 @@ from vfs_actions.actions.rewriting import (
     Rewritten,
     check_size,
     guess_note,
+    refuse_converted,
     rewrite,
     rewrite_text,
 )
@@ -62,6 +63,8 @@ def write_file(params: WriteFile, context: RunningContext) -> Written:
     existing = None
     if params.overwrite or params.append or expected:
         existing = entry_at(context.fs, path)
+    if existing is not None and existing.size:
+        refuse_converted(context, path, params.encoding)
     seen = last_seen(context, path) if existing else None
     if seen is not None and (expected == seen or not (expected or params.append)):
         expected = context.known_version(path)

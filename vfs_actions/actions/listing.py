@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
+import time
 from typing import Any
 
 from pydantic import Field
 
 from vfs_actions.definition.action import action
+from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, OnePath, Output, Page, VirtualPath
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.running import RunningContext
@@ -20,6 +23,8 @@ from vfs_actions.replies.pages import (
 from vfs_actions.replies.wording import shown
 from vfs_actions.search.walk import readable_entries, resume_point
 from vfs_core import Entry
+
+_PIECE = 2**20
 
 
 class ListInput(Input):
@@ -69,6 +74,10 @@ def _line(entry: Entry) -> str:
     return f"{shown(entry.path)}\t{entry.size if entry.kind == 'file' else entry.kind}"
 
 
+class StatInput(OnePath):
+    hash: bool = Field(default=False, description="Add the content's SHA-256")
+
+
 class StatOutput(Output):
     path: str
     kind: str
@@ -76,12 +85,15 @@ class StatOutput(Output):
     modified: str | None
     version: str
     content_type: str | None
+    sha256: str | None = None
 
 
 @action(paged=False)
-def stat(params: OnePath, context: RunningContext) -> StatOutput:
+def stat(params: StatInput, context: RunningContext) -> StatOutput:
     """Get kind, size, modified time and version."""
-    entry = context.fs.stat(params.path)
+    entry, sha256 = context.fs.stat(params.path), None
+    if params.hash and entry.kind == "file":
+        entry, sha256 = _hashed(context, params.path)
     modified = entry.modified
     facts: list[str] = [entry.kind]
     if entry.kind == "file":
@@ -90,6 +102,8 @@ def stat(params: OnePath, context: RunningContext) -> StatOutput:
         facts.append(f"modified {modified:%Y-%m-%d %H:%M:%S} UTC")
     if entry.kind == "file":
         facts.append(f"version {entry.version}")
+    if sha256:
+        facts.append(f"sha256 {sha256}")
     return StatOutput(
         text=", ".join(facts),
         path=params.path,
@@ -98,7 +112,21 @@ def stat(params: OnePath, context: RunningContext) -> StatOutput:
         modified=modified.isoformat() if modified else None,
         version=entry.version,
         content_type=entry.content_type,
+        sha256=sha256,
     )
+
+
+def _hashed(context: RunningContext, path: str) -> tuple[Entry, str]:
+    """Return a file's entry and the hash of that same version."""
+    digest = hashlib.sha256()
+    with context.fs.open(path) as reader:
+        left = reader.entry.size
+        while piece := reader.read(min(left, _PIECE)):
+            digest.update(piece)
+            if (left := left - len(piece)) and time.monotonic() > context.deadline:
+                message = f"{quoted(path)} is too large to hash in the time that one call has."
+                raise ActionError("limit", message, [path])
+        return reader.entry, digest.hexdigest()
 
 
 class ExistsOutput(Output):

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import base64
 import io
-import re
+import math
+import time
 from bisect import bisect_right
 from itertools import accumulate
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from vfs_actions.actions.changes import note_read
 from vfs_actions.definition.action import action
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.models import Image, Input, Output, Page, VirtualPath
+from vfs_actions.definition.names import advice
 from vfs_actions.definition.running import RunningContext
+from vfs_actions.definition.seen import ALL_LINES, Lines
 from vfs_actions.replies.pages import (
     cut_note,
     decode_cursor,
@@ -22,8 +26,10 @@ from vfs_actions.replies.pages import (
     out_of_time_note,
     version_tag,
 )
+from vfs_actions.search.sources import Source, version_key
 from vfs_actions.text.decoding import Decoded, encoding_name, wide_readings
 from vfs_actions.text.excerpts import (
+    BLOCK_SIZE,
     Excerpt,
     LineNotReached,
     TextFile,
@@ -33,17 +39,13 @@ from vfs_actions.text.excerpts import (
 )
 from vfs_core import Entry, Filesystem
 
-#: As base64 this is 5 MB, a common limit among model providers.
-MAX_IMAGE_BYTES = 3_750_000
-
 _SMALL_FILE_BYTES = 2**17
 _ROOM_FOR_ADVICE = 400
 _START = TextPosition()
-_IMAGE = re.compile(
-    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a(?=.{0,32}\0))"
-    rb"|(?P<webp>RIFF....WEBPVP8)",
-    re.DOTALL,
-)
+# The tail of a larger file is numbered from its end, which saves reading all that is before it.
+_MAX_BYTES_COUNTED = 32 << 20
+# Added to a line number in the cursor of a tail, since a cursor holds no negative number.
+_LINE_BIAS = 2**48
 
 
 #: An `encoding` argument. It reaches the action as the usual name, or as `""` if there is none.
@@ -52,7 +54,7 @@ EncodingName = Annotated[str, AfterValidator(lambda name: name and encoding_name
 
 class ReadInput(Input):
     path: VirtualPath
-    start_line: int | None = Field(default=None, ge=0, description="From 1")
+    start_line: int | None = Field(default=None, description="From 1, or -N for the last N")
     max_lines: int | None = Field(default=None, ge=1)
     encoding: EncodingName = Field(default="", description="Only to correct a guess")
     cursor: str | None = None
@@ -62,23 +64,32 @@ class ReadOutput(Page):
     path: str
     version: str
     size: int
-    kind: Literal["text", "image", "binary"] = "text"
+    kind: Literal["text", "document", "archive", "image", "binary"] = "text"
     #: Exactly this page's characters, with every line end as LF.
     content: str = ""
     start_line: int | None = None
     encoding: str | None = None
     encoding_is_guess: bool = False
     content_type: str | None = None
+    #: Why a document, an archive or an image could not be read, or not all of it.
+    problem: str | None = None
 
 
 @action()
 def read_file(params: ReadInput, context: RunningContext) -> ReadOutput:
-    """Read a text file as numbered lines, or view an image."""
-    output = read_page(
-        context.fs, params, context, ("read_file", params.path), " read_stream gives its bytes."
-    )
-    context.note_version(params.path, output.version)
+    """Read text or a document (PDF, Office...) as numbered lines, or view an image."""
+    way_out = advice(" {read_stream} gives its bytes.")
+    output = read_page(context.fs, params, context, ("read_file", params.path), way_out)
+    note_read(context, params.path, output.version, output.size, _lines_shown(output))
     return output
+
+
+def _lines_shown(output: ReadOutput) -> Lines:
+    if output.kind != "text":
+        return ALL_LINES
+    first = output.start_line or 0
+    has_last_line = bool(output.content) and not (output.next_cursor or output.content[-1] == "\n")
+    return ((first, first + output.content.count("\n") + has_last_line),) if first > 0 else ()
 
 
 def read_page(
@@ -88,26 +99,24 @@ def read_page(
     question: object,
     binary_advice: str = "",
 ) -> ReadOutput:
+    opened_at = time.time()
     entry, reader = _opened(fs, params.path)
     with reader:
-        file = TextFile(reader, entry.size, params.encoding)
-        if image := _IMAGE.match(file.head):
-            media_type = f"image/{image.lastgroup}"
-            if entry.size > MAX_IMAGE_BYTES:
-                return _not_text(params, entry, media_type, "An image too large to show")
-            output = _not_text(params, entry, media_type, "An image")
-            output.kind = "image"
-            output.image = Image(file.head + reader.read(entry.size - len(file.head)), media_type)
-            return output
-        if file.is_binary:
-            output = _not_text(params, entry, entry.content_type, "Binary")
-            output.text += binary_advice
-            if not params.encoding and entry.size % 2 == 0 and (wide := wide_readings(file.head)):
-                output.text += f" If it is text, pass an encoding such as {wide[0]}."
-            return output
-        # A cursor counts characters, so it holds for only one encoding.
-        question = (question, params.encoding) if params.encoding else question
-        return _text_page(file, entry, params, context, question)
+        key = version_key(entry, opened_at) if fs is context.fs else None
+        source = Source(context, params.path, reader, entry.size, params.encoding, version_key=key)
+        if source.kind == "image":
+            return _image(source, params, entry)
+        if source.text is not None:
+            # A cursor counts characters, so it holds for only one encoding.
+            question = (question, params.encoding) if params.encoding else question
+            return _text_page(source, source.text, entry, params, context, question)
+        if source.problem:
+            return _not_text(params, entry, entry.content_type, "Not read", source.problem)
+        output = _not_text(params, entry, entry.content_type, "Binary")
+        output.text += binary_advice
+        if not params.encoding and entry.size % 2 == 0 and (wide := wide_readings(source.head)):
+            output.text += f" If it is text, pass an encoding such as {wide[0]}."
+        return output
 
 
 def _opened(fs: Filesystem, path: str) -> tuple[Entry, io.BufferedIOBase]:
@@ -119,9 +128,23 @@ def _opened(fs: Filesystem, path: str) -> tuple[Entry, io.BufferedIOBase]:
     return reader.entry, reader
 
 
-def _not_text(params: ReadInput, entry: Entry, content_type: str | None, what: str) -> ReadOutput:
+def _image(source: Source, params: ReadInput, entry: Entry) -> ReadOutput:
+    fitted, media_type = source.convert(str(source.format)), f"image/{source.format}"
+    if fitted.problem:
+        return _not_text(params, entry, media_type, "An image that cannot be shown", fitted.problem)
+    output = _not_text(params, entry, media_type, "An image")
+    output.text += f" {fitted.note}"
+    output.kind, output.image = "image", Image(fitted.content, fitted.media_type)
+    return output
+
+
+def _not_text(
+    params: ReadInput, entry: Entry, content_type: str | None, what: str, problem: str = ""
+) -> ReadOutput:
+    because = f", because {problem}. It is" if problem else ":"
     return ReadOutput(
-        text=f"{what}: {content_type}, {entry.size:,} bytes.",
+        text=f"{what}{because} {content_type}, {entry.size:,} bytes.",
+        problem=problem or None,
         path=params.path,
         version=entry.version,
         size=entry.size,
@@ -131,37 +154,53 @@ def _not_text(params: ReadInput, entry: Entry, content_type: str | None, what: s
 
 
 def _text_page(
-    file: TextFile, entry: Entry, params: ReadInput, context: RunningContext, question: object
+    source: Source,
+    file: TextFile,
+    entry: Entry,
+    params: ReadInput,
+    context: RunningContext,
+    question: object,
 ) -> ReadOutput:
-    max_chars = context.max_chars
+    max_chars, deadline = context.max_chars, context.deadline
     max_lines = min(params.max_lines or max_chars, max_chars)
-    place = _resumed(params.cursor, question, entry) if params.cursor else _START
+    place, start_line = _START, params.start_line or 1
+    bias = _LINE_BIAS if start_line < 0 else 0
+
+    def cursor_at(place: TextPosition) -> str:
+        return encode_cursor(question, version_tag(entry), *place._replace(line=place.line + bias))
+
+    if params.cursor:
+        place = _resumed(params.cursor, question, entry, bias)
+        start_line = place.line if bias else start_line
+    elif bias:
+        place, start_line = _tail(file, -start_line, not source.is_gzipped, deadline)
+        deadline = math.inf  # Those lines have just been counted within the deadline.
     cursor = encoding = None
     try:
-        excerpt = read_excerpt(
-            file, place, params.start_line or 1, max_lines, max_chars, context.deadline
-        )
+        excerpt = read_excerpt(file, place, start_line, max_lines, max_chars, deadline)
     except LineNotReached as stop:
-        cursor = encode_cursor(question, version_tag(entry), *stop.reached)
+        cursor = cursor_at(stop.reached)
         text, content, line = out_of_time_note(cursor).lstrip(), "", stop.reached.line
     else:
         content, line = excerpt.content, excerpt.start.line
-        heading = ""
+        heading = f"[Not all of it can be read, because {source.problem}]\n" * bool(source.problem)
+        heading += "[Lines are numbered from the end]\n" * (line < 0)
         if excerpt.sources:
             # Name a guess even if it is not made until the page's second block.
             parts = [block.decoded for _, block, _ in excerpt.sources]
             decoded = max(parts, key=lambda part: (part.encoding.is_guess, part.is_damaged))
-            encoding, heading = decoded.encoding, _encoding_note(decoded, max_chars)
+            encoding = decoded.encoding
+            heading += _encoding_note(decoded, max_chars)
         lines = numbered(excerpt, max_lines)
         text = heading + "\n".join(lines)
         if not lines:
-            text = _past_the_end(excerpt)
+            text = heading * bool(source.problem) + _past_the_end(excerpt, source)
         elif len(text) > max_chars or content.count("\n", 0, -1) >= len(lines):
             end = excerpt.place_at(len(content))
-            longest = encode_cursor(question, version_tag(entry), entry.size, 2**21, end.line, 1)
+            longest = cursor_at(TextPosition(file.size, 2**21, end.line, 1))
             size_note = _size_note(excerpt, entry)
             lines, length = _fitted(lines, max_chars - len(heading + size_note + cut_note(longest)))
-            cursor = encode_cursor(question, version_tag(entry), *excerpt.place_at(length))
+            cursor = cursor_at(excerpt.place_at(length))
             text = heading + "\n".join(lines) + size_note + cut_note(cursor)
             content = content[:length]
     return ReadOutput(
@@ -169,12 +208,32 @@ def _text_page(
         path=params.path,
         version=entry.version,
         size=entry.size,
+        kind=source.kind,
+        problem=source.problem or None,
         content=content,
         start_line=line,
         encoding=encoding.name if encoding else None,
         encoding_is_guess=encoding is not None and encoding.is_guess,
         next_cursor=cursor,
     )
+
+
+def _tail(file: TextFile, count: int, can_skip: bool, deadline: float) -> tuple[TextPosition, int]:
+    """Return where to read from, and the line to skip to, for the last `count` lines."""
+    reach = BLOCK_SIZE if can_skip and file.size > _MAX_BYTES_COUNTED else file.size
+    while True:
+        # A multiple of four is also the start of a unit of UTF-16 and UTF-32.
+        offset, lines = max(file.size - reach, 0) // 4 * 4, 0
+        for index, block in enumerate(file.blocks(offset)):
+            if index > 1 and time.monotonic() > deadline:
+                raise ActionError("limit", "Out of time before those lines were found.")
+            lines += block.count_line_ends()
+            lines += block.is_last and block.text()[-1:] not in ("", "\n")
+        if not offset:
+            return _START, max(lines - count + 1, 1)
+        if lines > count:
+            return TextPosition(offset, 0, -lines), -count
+        reach *= 4
 
 
 def _encoding_note(decoded: Decoded, max_chars: int) -> str:
@@ -184,13 +243,14 @@ def _encoding_note(decoded: Decoded, max_chars: int) -> str:
     if max_chars < _ROOM_FOR_ADVICE:
         return f"[Read as {encoding.name}?]\n"
     damage = ". \ufffd marks invalid bytes" * decoded.is_damaged
-    advice = ". Pass encoding if it looks wrong" * encoding.is_guess
-    return f"[Read as {encoding}{damage}{advice}]\n"
+    remedy = ". Pass encoding if it looks wrong" * encoding.is_guess
+    return f"[Read as {encoding}{damage}{remedy}]\n"
 
 
-def _resumed(cursor: str, question: object, entry: Entry) -> TextPosition:
+def _resumed(cursor: str, question: object, entry: Entry, bias: int) -> TextPosition:
     version, *numbers = decode_cursor(cursor, question, int, int, int, int, int)
     place = TextPosition(*numbers)
+    place = place._replace(line=place.line - bias)
     if version != version_tag(entry):
         raise ActionError(
             "conflict",
@@ -204,15 +264,17 @@ def _resumed(cursor: str, question: object, entry: Entry) -> TextPosition:
 def _size_note(excerpt: Excerpt, entry: Entry) -> str:
     """Return a note of the file's length: in lines if it is all in one block, else in bytes."""
     block = excerpt.sources[0][1]
-    if len(block.raw) < entry.size:
+    if block.offset or not block.is_last:
         return f"\n[Bytes in the file: {entry.size:,}]"
     count = block.text().count("\n", 0, -1) + 1
     return f"\n[Lines in the file: {count}]"
 
 
-def _past_the_end(excerpt: Excerpt) -> str:
+def _past_the_end(excerpt: Excerpt, source: Source) -> str:
     count = excerpt.start.line - 1 + excerpt.start.mid_line
-    return f"[The file ends at line {count}]" if count else "[The file is empty]"
+    if count:
+        return f"[The file ends at line {count}]"
+    return "[The file is empty]" if source.kind == "text" else "[The document has no text]"
 
 
 def _fitted(lines: list[str], room: int) -> tuple[list[str], int]:

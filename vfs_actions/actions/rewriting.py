@@ -13,6 +13,7 @@ from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.seen import ALL_LINES, Seen, digest_of, shifted
 from vfs_actions.text.decoding import Encoding, encoding_name
 from vfs_actions.text.edits import EditableText, shared_length
+from vfs_actions.text.encoding import TextError
 from vfs_core import ConfigError, Entry
 
 #: Editing holds a file in memory several times over.
@@ -77,6 +78,7 @@ def rewrite_text(
         return text.to_bytes()
 
     check_size(path, context.fs.stat(path).size, "edit")
+    refuse_converted(context, path, encoding)
     return Rewritten(*rewrite(context, path, edited, expected), *latest[0])
 
 
@@ -137,6 +139,15 @@ def check_size(path: str, size: int, change: str) -> None:
             f"{quoted(path)} is over {MAX_EDITED_BYTES >> 20} MiB, too large to {change}."
             " Write to a new file instead.",
             [path],
+        )
+
+
+def refuse_converted(context: RunningContext, path: str, encoding: str) -> None:
+    """As `refuse_document`, for a file that is known by its name: one for a host's converter."""
+    if context.converter_for(path) and not encoding:
+        raise TextError(
+            "This file is shown through a converter, so it cannot be edited as text. If its source"
+            " is text, pass an encoding to read and edit that."
         )
 
 

@@ -2,35 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from pydantic import Field
 
 from vfs_actions.actions.read import EncodingName
 from vfs_actions.definition.action import action
-from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.errors import quoted
 from vfs_actions.definition.models import Input, Page, VirtualPath
-from vfs_actions.definition.paths import relative_path
+from vfs_actions.definition.paths import stored_spelling
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import (
     OutOfTime,
     decode_cursor,
     encode_cursor,
     fill_page,
+    out_of_time_note,
     refusal_note,
     room_for_items,
 )
-from vfs_actions.replies.wording import counted, shown
-from vfs_actions.search.grep import Grep, MatchReport, SearchPosition
-from vfs_actions.search.lines import LineSearch
+from vfs_actions.replies.wording import LISTED_IN_DATA, counted, shown
+from vfs_actions.search.globs import Glob
+from vfs_actions.search.grep import BINARY, Grep, SearchPosition
+from vfs_actions.search.lines import Hit, LineSearch
 from vfs_actions.search.patterns import LinePattern
+from vfs_actions.search.report import MatchReport
+from vfs_actions.search.spans import SpanSearch
 from vfs_actions.search.walk import VANISHED, Walk
-from vfs_actions.text.decoding import BINARY_SAMPLE, is_binary
-from vfs_core import Entry, GlobPattern, paths
+from vfs_core import Entry, paths
 
+_MAX_COUNTS_IN_DATA = 1000
+_MAX_TALLIED = 10_000
+_TALLY_SHOWN = 50
+_FILES_NAMED = 3
 _IGNORED_NOTE = " Paths in .gitignore were skipped: set include_ignored to search them."
 
 
@@ -52,9 +60,9 @@ def glob(params: GlobInput, context: RunningContext) -> SearchOutput:
     """Find files by name. End the pattern with / for directories. Honours .gitignore."""
     question = ("glob", params.pattern, params.path, params.include_ignored)
     (after,) = decode_cursor(params.cursor, question, str) if params.cursor else ("",)
-    pattern = _glob_pattern(params.pattern, context)
+    pattern = Glob(params.pattern, context)
     skip = len(params.path) + 1 if params.path else 0
-    root = paths.join(params.path, pattern.root)
+    root = stored_spelling(context.fs, paths.join(params.path, pattern.root))
     is_anywhere = params.pattern.startswith("**/")
     walk = Walk(
         context,
@@ -105,6 +113,8 @@ def glob(params: GlobInput, context: RunningContext) -> SearchOutput:
 def _spelling_advice(pattern: str) -> str:
     if "\\" in pattern:
         return " Separate directories with /."
+    if "[" in pattern and "[[]" not in pattern:
+        return " [ab] matches a or b. For a bracket in a name, write [[]."
     if "," in pattern and "{" not in pattern:
         return " For alternatives write {a,b}."
     return ""
@@ -121,21 +131,18 @@ def _is_directory(context: RunningContext, path: str) -> bool:
     return not path or context.fs.stat(path).kind == "directory"
 
 
-def _glob_pattern(text: str, context: RunningContext) -> GlobPattern:
-    relative = relative_path(text, context.absolute_root)
-    if not relative:
-        raise ActionError("invalid_arguments", "The pattern is empty. For every file, use '**/*'.")
-    return GlobPattern(relative)
-
-
 class GrepInput(Input):
-    pattern: str = Field(description="RE2 regex, within one line")
+    pattern: str = Field(description="RE2 regex")
     path: VirtualPath = Field(default="", description="File or directory")
     glob: str = Field(default="", description="Such as *.py")
     literal: bool = False
     ignore_case: bool = False
+    whole_word: bool = False
+    multiline: bool = Field(default=False, description="Matches span lines, and . matches \\n")
     context_lines: int = Field(default=0, ge=0, le=100)
     files_only: bool = False
+    only_matching: bool = Field(default=False, description="Each match, not its line")
+    count: bool = Field(default=False, description="Only counts. With only_matching, by text too")
     include_ignored: bool = False
     encoding: EncodingName = ""
     cursor: str | None = None
@@ -143,25 +150,32 @@ class GrepInput(Input):
 
 class GrepOutput(SearchOutput):
     matches: list[dict[str, Any]]
+    #: The files of this page that were not searched to their end, each with the reason.
+    not_searched: dict[str, str]
+
+
+class CountOutput(GrepOutput):
+    #: Including the pages before this one.
+    total: int
+    counts: dict[str, int]
 
 
 @action()
 def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
-    """Find lines in text files. Honours .gitignore."""
+    """Find or count lines in text files and documents. Honours .gitignore."""
     question = (
         "grep",
-        *params.model_dump(exclude={"cursor", "context_lines", "encoding"}).values(),
+        params.model_dump(exclude={"cursor", "context_lines", "encoding"}, exclude_defaults=True),
     )
-    start = SearchPosition()
+    start, total = SearchPosition(), 0
     if params.cursor:
-        start = SearchPosition(
-            *decode_cursor(params.cursor, question, str, int, int, int, int, int)
-        )
+        *place, total = decode_cursor(params.cursor, question, str, *[int] * 7)
+        start = SearchPosition(*place)
+    counts: Counter[str] = Counter()
 
     def cursor_at(position: SearchPosition) -> str:
-        return encode_cursor(question, *position)
+        return encode_cursor(question, *position, total + counts.total())
 
-    pattern = LinePattern(params.pattern, literal=params.literal, ignore_case=params.ignore_case)
     wanted, descend = _file_filter(params, context)
     walk = Walk(
         context,
@@ -170,16 +184,15 @@ def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
         include_ignored=params.include_ignored,
         descend=descend,
     )
-    context_lines = 0 if params.files_only else params.context_lines
-    lines = LineSearch(pattern, context_lines, context.deadline)
-    report = MatchReport(pattern, context.max_chars, params.files_only)
+    lines = _line_search(params, context)
     named = context.fs.stat(params.path) if params.path else None
     searcher = Grep(
         context,
         walk.contents,
         lines,
         cursor_at,
-        files_only=params.files_only,
+        files_only=params.files_only and not params.count,
+        is_counting=params.count,
         encoding=params.encoding,
         is_one_file=named is not None and named.kind != "directory",
     )
@@ -190,28 +203,97 @@ def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
         below = (e for e in walk if e.kind == "file" and (wanted is None or wanted(e.path)))
         files = chain(_resumed_file(context, params.path, start), below)
 
-    def found() -> Iterator[tuple[tuple[SearchPosition, dict[str, Any]], str]]:
-        for position, hit in hits:
-            match, shown_lines = report.add(position.path, hit)
-            yield (position, match), shown_lines
+    def found() -> Generator[tuple[SearchPosition, Hit], None, None]:
+        yield from searcher.search(files, start)
         if walk.stopped_at:
             raise OutOfTime(cursor_at(SearchPosition(walk.stopped_at)))
 
-    with closing(searcher.search(files, start)) as hits:
-        items, text, cursor = fill_page(
-            found(), lambda item: cursor_at(item[0]), report.room, report.max_matches
-        )
+    with closing(found()) as hits:
+        if params.count:
+            matches: list[dict[str, Any]] = []
+            text, cursor = _counted(hits, params, counts, total)
+        else:
+            report = MatchReport(lines.pattern, context.max_chars, params.files_only, lines.by_line)
+            matches, text, cursor = _page_of_matches(hits, report, cursor_at)
     if not text and not params.cursor:
-        text = _explain_no_matches(params, context, searcher, walk, named)
-    matches = [match for _, match in items]
-    return GrepOutput.model_construct(
-        text=_incomplete_note(lines, walk) + (text or "No more matches."),
-        image=None,
-        unreadable=walk.contents.unreadable,
-        matches=matches,
-        paths=list(dict.fromkeys(match["path"] for match in matches)),
-        next_cursor=cursor,
+        text = _explain_no_matches(params, searcher, walk)
+    fields: dict[str, Any] = {
+        "text": _incomplete_note(lines, walk, searcher) + (text or "No more matches."),
+        "image": None,
+        "unreadable": walk.contents.unreadable,
+        "not_searched": dict(islice(_not_searched(searcher), LISTED_IN_DATA)),
+        "matches": matches,
+        "paths": list(dict.fromkeys(match["path"] for match in matches)),
+        "next_cursor": cursor,
+    }
+    if not params.count:
+        return GrepOutput.model_construct(**fields)
+    listed = dict(islice(counts.items(), _MAX_COUNTS_IN_DATA))
+    fields |= {"paths": list(listed), "counts": listed, "total": total + counts.total()}
+    return CountOutput.model_construct(**fields)
+
+
+def _line_search(params: GrepInput, context: RunningContext) -> LineSearch:
+    pattern = LinePattern(
+        params.pattern,
+        literal=params.literal,
+        ignore_case=params.ignore_case,
+        whole_word=params.whole_word,
+        multiline=params.multiline,
     )
+    shows_lines = not (params.files_only or params.count or params.only_matching)
+    context_lines = params.context_lines if shows_lines else 0
+    if params.only_matching or params.multiline:
+        return SpanSearch(pattern, context_lines, context.deadline, params.only_matching)
+    return LineSearch(pattern, context_lines, context.deadline)
+
+
+def _page_of_matches(
+    hits: Iterable[tuple[SearchPosition, Hit]],
+    report: MatchReport,
+    cursor_at: Callable[[SearchPosition], str],
+) -> tuple[list[dict[str, Any]], str, str | None]:
+    def formatted() -> Iterator[tuple[tuple[SearchPosition, dict[str, Any]], str]]:
+        for position, hit in hits:
+            match, shown_lines = report.add(position.path, hit)
+            yield (position, match), shown_lines
+
+    items, text, cursor = fill_page(
+        formatted(), lambda item: cursor_at(item[0]), report.room, report.max_matches
+    )
+    return [match for _, match in items], text, cursor
+
+
+def _counted(
+    hits: Iterable[tuple[SearchPosition, Hit]], params: GrepInput, counts: Counter[str], before: int
+) -> tuple[str, str | None]:
+    """Count into `counts` until the deadline. The total comes first, however long the text is."""
+    tally: Counter[bytes] = Counter()
+    cursor = None
+    try:
+        for position, hit in hits:
+            counts[position.path] += hit.weight
+            if params.only_matching and (len(tally) < _MAX_TALLIED or hit.text[:200] in tally):
+                tally[hit.text[:200]] += 1
+    except OutOfTime as stop:
+        cursor = stop.cursor
+    total = before + counts.total()
+    if not (total or cursor or params.cursor):
+        return "", None
+    noun = "hit" if params.only_matching or params.multiline else "matching line"
+    lines = [f"{counted(total, noun)} {'so far' if cursor else 'in all'}."]
+    if params.cursor:
+        lines[0] += " Those found since the last page:"
+    if tally:
+        common = tally.most_common(_TALLY_SHOWN)
+        is_exact = len(tally) < _MAX_TALLIED
+        lines.append("By text:" if is_exact else f"By text, of the first {_MAX_TALLIED:,} texts:")
+        lines += (f"{count}\t{shown(text.decode(errors='ignore'))}" for text, count in common)
+        if others := counts.total() - sum(count for _, count in common):
+            lines.append(f"{others}\t[all others]")
+        lines.append("By file:")
+    lines += (f"{count}\t{shown(path)}" for path, count in counts.items())
+    return "\n".join(lines) + (out_of_time_note(cursor) if cursor else ""), cursor
 
 
 def _resumed_file(context: RunningContext, root: str, start: SearchPosition) -> Iterator[Entry]:
@@ -231,7 +313,7 @@ def _file_filter(
         return None, None
     text = params.glob.removeprefix("!")
     text = text + "**" if text.endswith("/") else text if "/" in text else f"**/{text}"
-    pattern = _glob_pattern(text, context)
+    pattern = Glob(text, context)
     skip = len(params.path) + 1 if params.path else 0
 
     def either_way(test: Callable[[str], bool]) -> Callable[[str], bool]:
@@ -243,33 +325,47 @@ def _file_filter(
     return matches, either_way(pattern.may_match_below)
 
 
-def _explain_no_matches(
-    params: GrepInput, context: RunningContext, searcher: Grep, walk: Walk, named: Entry | None
-) -> str:
-    count = searcher.files_searched
-    text = f"No matches in {counted(count, 'file')}."
-    is_one_file = named and named.kind == "file" and not walk.contents.unreadable
-    if is_one_file and is_binary(
-        context.fs.read(params.path, length=BINARY_SAMPLE), params.encoding
-    ):
-        text = "Not searched: this file is binary. read_stream gives its bytes."
-    elif params.glob and not count:
+def _explain_no_matches(params: GrepInput, searcher: Grep, walk: Walk) -> str:
+    text = f"No matches in {counted(searcher.files_met - len(searcher.skipped), 'file')}."
+    if params.glob and not searcher.files_met:
         text = f"No file matches the glob {quoted(params.glob, 40)}.{_spelling_advice(params.glob)}"
     elif not params.literal and r"\|" in params.pattern:
         text += r" For alternatives write a|b, not a\|b."
-    elif not params.literal and r"\n" in params.pattern:
-        text += " A match cannot span lines."
+    elif not params.literal and r"\n" in params.pattern and not params.multiline:
+        text += " To match across lines, set multiline."
     elif searcher.first_guess and not params.pattern.isascii():
         path, guess = searcher.first_guess
         text += f" {quoted(path, 40)} was read as {guess}. Pass encoding if that is wrong."
     return text + (_IGNORED_NOTE if walk.met_ignored else "")
 
 
-def _incomplete_note(lines: LineSearch, walk: Walk) -> str:
+def _not_searched(searcher: Grep) -> Iterator[tuple[str, str]]:
+    """Yield paths and reasons. Plain binaries come last, since they seldom matter."""
+    both = searcher.skipped | searcher.unfinished
+    return iter(sorted(both.items(), key=lambda item: item[1] == BINARY))
+
+
+def _files_note(label: str, reasons: dict[str, str]) -> str:
+    """Return a line that names the first file for each of the first few reasons."""
+    by_reason: dict[str, list[str]] = {}
+    for path, reason in reasons.items():
+        by_reason.setdefault(reason, []).append(path)
+    parts, left = [], len(reasons)
+    for reason in sorted(by_reason, key=BINARY.__eq__)[:_FILES_NAMED]:
+        first, *others = by_reason[reason]
+        parts.append(
+            f"{quoted(first, 40)} ({reason})" + f" and {len(others):,} like it" * bool(others)
+        )
+        left -= 1 + len(others)
+    return f"[{label}: {'; '.join(parts)}{f'; {left:,} more' * bool(left)}]\n" if parts else ""
+
+
+def _incomplete_note(lines: LineSearch, walk: Walk, searcher: Grep) -> str:
     note = "[A very long line was searched in pieces]\n" if lines.split_a_line else ""
     if lines.gave_up_a_line:
         note = "[Out of time: a very long line was not searched to its end]\n"
-    return _walk_note(walk) + note
+    note += _files_note("Not searched", searcher.skipped)
+    return _walk_note(walk) + note + _files_note("Not all searched", searcher.unfinished)
 
 
 def _walk_note(walk: Walk) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -43,6 +43,7 @@ class Policy:
         search_seconds: float,
         undo: bool,
         max_undo_bytes: int,
+        converters: Mapping[str, Callable[[bytes], str]],
     ) -> None:
         if not (on_event is None or callable(on_event)) or inspect.iscoroutinefunction(on_event):
             raise ConfigError("on_event must be a function of one Event, and not async")
@@ -58,6 +59,16 @@ class Policy:
         if not isinstance(search_seconds, int | float) or not search_seconds >= 0:
             raise ConfigError("search_seconds must be a number of seconds")
         self.search_seconds = search_seconds
+        if not isinstance(converters, Mapping) or not all(
+            isinstance(suffix, str) and suffix.strip(".") and callable(function)
+            for suffix, function in converters.items()
+        ):
+            raise ConfigError("converters maps a suffix such as '.rtf' to a function of bytes")
+        #: The longest suffix first, so that `.tar.gz` wins over `.gz`.
+        self.converters = {
+            "." + suffix.lower().lstrip("."): converters[suffix]
+            for suffix in sorted(converters, key=len, reverse=True)
+        }
         self.cache = LruCache(_CACHE_BYTES)
         self._views: WeakKeyDictionary[Filesystem, Views] = WeakKeyDictionary()
 

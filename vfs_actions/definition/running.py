@@ -98,6 +98,13 @@ class RunningContext(ActionContext):
         """Return the files at or below `directory` of which the model has seen a version."""
         return [path for path in list(self.versions) if is_within(path, directory)]
 
+    def converter_for(self, path: str) -> Callable[[bytes], str] | None:
+        """Return the one of the toolkit's `converters` that gives the text of `path`, if any."""
+        for suffix, converter in self._transaction.policy.converters.items():
+            if path.lower().endswith(suffix):
+                return converter
+        return None
+
     def note_paths(self, paths: Iterable[str]) -> None:
         """Add `paths` to the audit event, which starts with the call's `VirtualPath` arguments."""
         self._transaction.paths += paths

@@ -12,6 +12,9 @@ LISTED_IN_DATA = 100
 
 def shown(name: str) -> str:
     """Return `name` as it is, or as a JSON string if it has an unprintable character."""
+    if "\\udc" in name:
+        # Tell it from the escape of an undecodable byte.
+        return '"' + "\\u005cudc".join(json.dumps(p)[1:-1] for p in name.split("\\udc")) + '"'
     return name if name.isprintable() else json.dumps(name)
 
 

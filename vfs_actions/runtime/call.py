@@ -322,16 +322,22 @@ class Call:
 
     def _execute(self, transaction: Transaction) -> None:
         """Call the action's function."""
+        names = (DEFAULT_FILESYSTEM, *self.context.filesystems)
+        # `_params` keeps the model's spelling, so that a retry is the same call.
+        params, paths = self._params, self._paths
+        if stored := paths.respelled(lambda: [transaction.open(name, False) for name in names]):
+            params, paths = parse(self._action, self.arguments, stored)[0], stored
+            if self._position and self._position.inner:
+                params = params.model_copy(update={"cursor": self._position.inner})
         if self.mutates:
-            names = (DEFAULT_FILESYSTEM, *self.context.filesystems)
-            self._paths.refuse_odd_new_names(
+            paths.refuse_odd_new_names(
                 lambda path: any(transaction.open(name, False).exists(path) for name in names)
             )
         context = (self.context._new_running_context or RunningContext)(transaction)
         transaction.is_running = True
         try:
             with naming(self._names):
-                transaction.output = self._action.function(self._params, context)
+                transaction.output = self._action.function(params, context)
         except ConfigError as error:
             if isinstance(error, ImportError):
                 raise

@@ -39,6 +39,8 @@ class Toolkit:
         supported_by: Leave out the built-in actions that this filesystem cannot do.
         commands: Adds `run_command`, confined by this `Sandbox`. Nothing else enables it. Its
             changes are dropped unless `allow` has the whole write group.
+        converters: By suffix, functions from a file's bytes to the text that `read_file` and
+            `grep` give for it.
         approve: Called with the `Preview` before each change, sync or async. Only `True` approves,
             and a string goes back to the model.
         on_event: Called with an `Event` after each call.
@@ -72,6 +74,7 @@ class Toolkit:
         replace: Mapping[str, Action] = MappingProxyType({}),
         supported_by: Filesystem | None = None,
         commands: Sandbox | None = None,
+        converters: Mapping[str, Callable[[bytes], str]] = MappingProxyType({}),
         approve: Approver | None = None,
         on_event: Callable[[Event], object] | None = None,
         hide: Iterable[str] = (),
@@ -99,6 +102,7 @@ class Toolkit:
             search_seconds,
             undo,
             max_undo_bytes,
+            converters,
         )
 
     @property

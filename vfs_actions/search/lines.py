@@ -24,6 +24,8 @@ class Chunk(NamedTuple):
     guess: Encoding | None
     starts_mid_line: bool = False
     ends_mid_line: bool = False
+    #: How many bytes at the end of `text` the next chunk repeats.
+    overlap: int = 0
 
 
 class Hit(NamedTuple):
@@ -34,13 +36,23 @@ class Hit(NamedTuple):
     before: list[bytes]
     after: list[bytes]
     guess: Encoding | None
+    #: In a search for spans, where in its chunk the match ends.
+    end: int = 0
+    #: In a document, the marker of the page, sheet, slide or cell.
+    section: str = ""
+    #: How many matches it stands for.
+    weight: int = 1
 
 
 class Paused(Exception):
-    """The deadline passed inside a chunk, which has been searched to the end of `line`."""
+    """The deadline passed inside a chunk, which has been searched to the end of `line`.
 
-    def __init__(self, line: int) -> None:
+    A search for spans has instead reached byte `end` of it.
+    """
+
+    def __init__(self, line: int, end: int = 0) -> None:
         self.line = line
+        self.end = end
 
 
 def chunks(file: TextFile, offset: int, mid_line: bool) -> Iterator[Chunk]:
@@ -57,7 +69,7 @@ def chunks(file: TextFile, offset: int, mid_line: bool) -> Iterator[Chunk]:
             pieces, mid_line = [], False
         elif len(pieces) > _BLOCKS_HELD:
             text, pieces = b"".join(pieces), pieces[-1:]
-            yield Chunk(offset, text, guess, mid_line, True)
+            yield Chunk(offset, text, guess, mid_line, True, len(pieces[0]))
             offset, mid_line = block.offset, True
 
 
@@ -72,6 +84,8 @@ def _as_utf8(file: TextFile, block: Block) -> tuple[bytes, Encoding]:
 class LineSearch:
     """Matches a pattern in bounded stretches of text, checking the deadline between them."""
 
+    by_line = True
+
     def __init__(self, pattern: LinePattern, context_lines: int, deadline: float) -> None:
         self.pattern = pattern
         self.context_lines = context_lines
@@ -82,18 +96,18 @@ class LineSearch:
         self.gave_up_a_line = False
 
     def hits(
-        self, chunk: Chunk, first_line: int, after_line: int, neighbours: tuple[bytes, bytes]
+        self, chunk: Chunk, first_line: int, after: int, neighbours: tuple[bytes, bytes]
     ) -> Iterator[Hit]:
-        """Yield the matches past `after_line`. `neighbours` is the text on each side of `chunk`."""
+        """Yield the matches past line `after`. `neighbours` is the text on each side of `chunk`."""
         text, line = chunk.text, first_line
         # Skip one byte where a line was cut, so that `^`, `$` and `\b` cannot match at the cut.
         start, limit = int(chunk.starts_mid_line), len(text) - chunk.ends_mid_line
         self.split_a_line |= chunk.starts_mid_line or chunk.ends_mid_line
-        if after_line >= first_line:
-            parts = text.split(b"\n", after_line - first_line + 1)
-            if len(parts) <= after_line - first_line + 1:
+        if after >= first_line:
+            parts = text.split(b"\n", after - first_line + 1)
+            if len(parts) <= after - first_line + 1:
                 return
-            line, start = after_line + 1, len(text) - len(parts[-1])
+            line, start = after + 1, len(text) - len(parts[-1])
         is_ascii, stop = text.isascii(), -1
         while start < limit:
             if start > stop:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from functools import cached_property
 from typing import Any
 
 from vfs_actions.definition.errors import ActionError
@@ -24,23 +23,38 @@ _TOKEN = re.compile(
     r"\\Q.*?(?:\\E|$)|\{[0-9,]+\}|\\w\+|\\.|\[\^?+\]?+(?:\[:\^?[a-z]+:\]|\\.|[^\]])*+\]|."
 )
 _WORD = r"\pL\pM\pN_"
+_MARKS = (b"vfs_start", b"vfs_end")
 
 
 class LinePattern:
-    """Finds the first match in UTF-8 lines that end in LF. No match spans lines."""
+    """Finds matches in UTF-8 lines that end in LF. Unless `multiline`, no match spans lines."""
 
-    def __init__(self, pattern: str, *, literal: bool = False, ignore_case: bool = False) -> None:
+    def __init__(
+        self,
+        pattern: str,
+        *,
+        literal: bool = False,
+        ignore_case: bool = False,
+        whole_word: bool = False,
+        multiline: bool = False,
+    ) -> None:
         if len(pattern) > _MAX_LENGTH:
             raise ActionError("limit", f"Shorten the pattern to {_MAX_LENGTH:,} characters.")
-        if "\n" in pattern:
-            raise _invalid("grep matches one line at a time. Search for one of these lines.")
-        self._pattern = pattern = _PUNCTUATION.sub(r"\\\g<0>", pattern) if literal else pattern
+        if "\n" in pattern and not multiline:
+            raise _invalid("grep matches one line at a time, unless you set multiline.")
+        pattern = _PUNCTUATION.sub(r"\\\g<0>", pattern) if literal else pattern
+        self._pattern = pattern = re.sub(r"\r?\n", r"\\n", pattern)
+        self.is_multiline = multiline
+        self._whole_word = whole_word
+        self._regexes: dict[tuple[bool, bool], Any] = {}
         self._ignore_case = ignore_case
-        exact = _exact_text(pattern)
+        exact = None if whole_word else _exact_text(pattern)
         has_one_spelling = not ignore_case and unicodedata.is_normalized("NFD", pattern)
         try:
             self._needle = exact.encode() if exact is not None and has_one_spelling else None
             self._regex = self._compile(pattern)
+            if whole_word:
+                self._regex = self._compile(_as_word(pattern, r"\w", marked=False))
         except UnicodeEncodeError:
             raise _invalid("The pattern is not valid Unicode.") from None
         if self._regex.programsize > _MAX_INSTRUCTIONS:
@@ -70,23 +84,55 @@ class LinePattern:
         """Return the start of the first match in a range, or -1. Anchors see the text around it."""
         if self._needle is not None:
             return text.find(self._needle, start, end)
-        found = (self._regex if is_ascii else self._unicode_regex).search(text, start, end)
+        regex = self._regex if is_ascii else self._variant(False, False)
+        found = regex.search(text, start, end)
         return -1 if found is None else int(found.start())
 
-    @cached_property
-    def _unicode_regex(self) -> Any:
-        """The larger regex for non-ASCII text. It knows all letters, and combining accents."""
-        try:
-            return self._compile(_unicode_pattern(self._pattern))
-        except ActionError:
-            return self._regex
+    def span(self, text: bytes, start: int, end: int, is_ascii: bool) -> tuple[int, int] | None:
+        """As `find`, but return exactly where the match starts and ends."""
+        if self._needle is not None:
+            place = text.find(self._needle, start, end)
+            return None if place < 0 else (place, place + len(self._needle))
+        regex = self._variant(is_ascii, True)
+        if (found := regex.search(text, start, end)) is None:
+            return None
+        first, last = found.span()
+        for name, number in regex.groupindex.items():
+            if name.startswith(_MARKS) and (place := found.start(number)) >= 0:
+                is_start = name.startswith(_MARKS[0])
+                first, last = (max(first, place), last) if is_start else (first, min(last, place))
+        return first, last
+
+    def count_lines(self, text: bytes) -> int | None:
+        """Return how many lines match, if the pattern is plain text, which has a quick way."""
+        if not self._needle:
+            return None
+        return len(re.findall(re.escape(self._needle) + b"().*", text))
+
+    def _variant(self, is_ascii: bool, marked: bool) -> Any:
+        """Return the regex for a kind of text.
+
+        That for non-ASCII text is larger: it knows all letters, and combining accents. One that is
+        `marked` has empty groups between the match and what a word boundary consumed.
+        """
+        if (regex := self._regexes.get((is_ascii, marked))) is None:
+            pattern = self._pattern if is_ascii else _unicode_pattern(self._pattern, marked)
+            if self._whole_word:
+                pattern = _as_word(pattern, r"\w" if is_ascii else _WORD, marked)
+            try:
+                regex = self._compile(pattern)
+            except ActionError:
+                regex = self._regex
+            self._regexes[is_ascii, marked] = regex
+        return regex
 
     def _compile(self, pattern: str) -> Any:
         import re2
 
         options = re2.Options()
         options.log_errors = False
-        options.never_nl = options.never_capture = True
+        options.never_capture = True  # Named groups still capture.
+        options.never_nl, options.dot_nl = not self.is_multiline, self.is_multiline
         options.case_sensitive = not self._ignore_case
         try:
             return re2.compile(f"(?m){pattern}".encode(), options)
@@ -129,9 +175,22 @@ def _required_runs(pattern: str) -> list[str]:
     return runs
 
 
-def _unicode_pattern(pattern: str) -> str:
+def _boundaries(word: str, marked: bool, number: int) -> tuple[str, str]:
+    """Return patterns for the start and the end of a word. Each may consume one character."""
+    start, end = (f"(?P<{mark.decode()}{number}>)" * marked for mark in _MARKS)
+    return f"(?:^|[^{word}]){start}", f"{end}(?:$|[^{word}])"
+
+
+def _as_word(pattern: str, word: str, marked: bool) -> str:
+    before, after = _boundaries(word, marked, _MAX_LENGTH)
+    last = "".join(_TOKEN.findall(pattern)[-1:])
+    closing = r"\E" if last.startswith(r"\Q") and not last.endswith(r"\E") else ""
+    return f"{before}(?:{pattern}{closing}){after}"
+
+
+def _unicode_pattern(pattern: str, marked: bool) -> str:
     tokens = ["|", *_TOKEN.findall(pattern), "|"]
-    wider = []
+    wider: list[str] = []
     for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
         if token.startswith(r"\w"):
             token = f"[{_WORD}]{token[2:]}"
@@ -141,12 +200,12 @@ def _unicode_pattern(pattern: str) -> str:
             token = re.sub(r"\\.", lambda m: _WORD if m[0] == r"\w" else m[0], token)
         elif len(token) == 1 and (decomposed := unicodedata.normalize("NFD", token)) != token:
             token = f"(?:{token}|{decomposed})"
-        # RE2's `\b` is ASCII-only. At either end of an alternative, its replacement may consume a
-        # character, because grep reports whole lines.
+        # RE2's `\b` is ASCII-only. Only at either end of an alternative can its replacement
+        # consume a character without changing what matches.
         elif token == r"\b" and before == "|" and _is_word(after):
-            token = f"(?:^|[^{_WORD}])"
+            token = _boundaries(_WORD, marked, len(wider))[0]
         elif token == r"\b" and after == "|" and _is_word(before):
-            token = f"(?:$|[^{_WORD}])"
+            token = _boundaries(_WORD, marked, len(wider))[1]
         wider.append(token)
     return "".join(wider)
 

@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from vfs_actions.definition.running import RunningContext
+from vfs_actions.documents.kinds import IMAGES, kind_of
+from vfs_actions.search.sources import has_stray_nuls
 from vfs_actions.text.decoding import (
     BINARY_SAMPLE,
     decode,
@@ -274,9 +276,15 @@ class Contents:
             self.unreadable.append(path)
             return path, b""
 
+    def is_document(self, path: str, data: bytes) -> bool:
+        """Whether a file's text, if it has any, is other than its own bytes."""
+        kind = kind_of(data)
+        return bool((kind and kind not in IMAGES) or self._context.converter_for(path))
+
     def _download(self, path: str, limit: int, version: str | None = None) -> bytes | None:
         data = self._fs.read(path, length=limit + 1, if_version=version)
-        if is_binary(data) and not wide_readings(data):
+        is_opaque = is_binary(data) and not (wide_readings(data) or has_stray_nuls(data))
+        if is_opaque and not self.is_document(path, data):
             return b"\0" * 4  # A placeholder that is also binary, and smaller to cache.
         return data if len(data) <= limit else None
 

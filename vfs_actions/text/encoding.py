@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from vfs_actions.definition.names import advice
+from vfs_actions.documents.kinds import IMAGES, kind_of
 from vfs_actions.text.decoding import (
     UTF8,
     Encoding,
@@ -33,9 +34,26 @@ class Encoded(NamedTuple):
     encoding: Encoding
 
 
+def refuse_document(data: bytes, given: str) -> None:
+    """Raise if a model reads other text for this file than its bytes, so an edit would ruin it."""
+    kind = kind_of(data)
+    if kind == "notebook" and not given:
+        raise TextError(
+            "A notebook is shown as cells, which cannot be edited as text. To read and edit its"
+            " JSON, pass encoding=utf-8."
+        )
+    if kind not in (None, "notebook", *IMAGES):
+        raise TextError(
+            "This file is a document or an archive, so it cannot be edited as text."
+            " Put the new text in another file."
+        )
+
+
 def encode_like(old: bytes | None, content: str, given: str = "") -> Encoded:
     """Encode `content` to replace the file `old`: with its line ends, and encoding unless given."""
     encoding = for_new_file(given)
+    if old and (kind := kind_of(old)) and kind != kind_of(content.encode("utf-8", "replace")):
+        refuse_document(old, given)
     if old and not is_binary(old):
         saved = identify(old)
         content = _with_line_ends_of(old, saved, content)
@@ -54,6 +72,7 @@ def addition(old: bytes, content: str, given: str = "") -> Encoded:
     if not old:
         return encode_like(None, content, given)
     if is_binary(old) and is_binary(old, given):
+        refuse_document(old, given)
         if not given and len(old) % 2 == 0 and wide_readings(old):
             raise TextError("This file is binary or UTF-16. Pass the encoding to append in.")
         encoding = encoding_from_start(old, given) or UTF8
@@ -70,6 +89,7 @@ def encoding_to_add_in(old: bytes, given: str) -> Encoding:
 
     If the file's bytes contradict `given`, the result has their own encoding as a rival.
     """
+    refuse_document(old, given)
     found = identify(old)
     chosen = encoding_from_start(old, given) if given else None
     if chosen is None:

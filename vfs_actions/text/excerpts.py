@@ -26,6 +26,7 @@ class TextFile:
         self, reader: BufferedIOBase, size: int, given: str = "", *, forced: bool = True
     ) -> None:
         self._reader = reader
+        self._has_moved = False
         self.size = size
         self.given = given
         self.head = head = reader.read(min(size, _HEAD_SIZE))
@@ -41,8 +42,9 @@ class TextFile:
 
     def blocks(self, offset: int = 0) -> Iterator[Block]:
         raw = self.head if offset == 0 else b""
-        if offset:
-            self._reader.seek(min(offset, self.size))
+        if offset or self._has_moved:
+            self._reader.seek(min(offset, self.size) + len(raw))
+        self._has_moved = True
         # Stop at the size that the file had when opened, in case it keeps growing.
         while offset < self.size:
             wanted = min(BLOCK_SIZE, self.size - offset)
@@ -180,7 +182,7 @@ def numbered(excerpt: Excerpt, max_lines: int) -> list[str]:
         lines.pop()
     first, count = excerpt.start.line, len(lines)
     numbers = _LINE_NUMBERS[first : first + count]
-    if len(numbers) < count:
+    if len(numbers) < count or first < 0:
         numbers = [f"{number}\t" for number in range(first, first + count)]
     shown = list(map(add, numbers, lines))
     if shown and excerpt.start.mid_line:

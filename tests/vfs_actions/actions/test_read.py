@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.vfs_actions.documents.samples import PNG
 from tests.vfs_actions.paging import joined, matches, pages
 from vfs_actions import ActionContext, Toolkit
 from vfs_core import open_filesystem
 
 MIB = 2**20
-PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(100_000)
 
 
 def test_lines_are_numbered(fs, run):
@@ -114,13 +114,11 @@ def test_a_page_never_mixes_two_versions(fs, run):
 
 
 def test_images_are_shown_and_other_binaries_described(fs, run):
-    fs.write_many({"photo": PNG, "big.png": PNG + bytes(4 * MIB), "a.zip": b"PK\3\4\0\0" * 9})
+    fs.write_many({"photo": PNG, "big.png": PNG + bytes(4 * MIB), "a.bin": b"\1\2\3\4\0\0" * 9})
     fs.write_many({"not.png": "GIF89a is a format", "wide": "hello".encode("utf-16-le")})
     assert run("read_file", path="photo").image == (PNG, "image/png")
-    big = run("read_file", path="big.png")
-    assert big.image is None
-    assert "too large" in big.text
-    assert run("read_file", path="a.zip").text.startswith("Binary: application/zip, 54 bytes.")
+    assert len(run("read_file", path="big.png").image.content) < MIB
+    assert run("read_file", path="a.bin").text.startswith("Binary: application/octet-stream, 54 ")
     assert run("read_file", path="not.png").text == "1\tGIF89a is a format"
     assert run("read_file", path="wide").data["content"] == "hello"
 

@@ -44,7 +44,7 @@ def objects_in(schema):
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "mcp"])
-@pytest.mark.parametrize(("group", "limit"), [("read", 5000), ("write", 9000)])
+@pytest.mark.parametrize(("group", "limit"), [("read", 5000), ("write", 9500)])
 def test_schemas_are_small(provider, group, limit):
     assert len(json.dumps(Toolkit(allow=group).schemas(provider)).encode()) < limit
 

@@ -10,13 +10,15 @@ import os
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tests.vfs_actions.documents import samples
+
 os.environ |= {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
 }
 
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(64))
+PNG = samples.PNG
 
 
 class Call(NamedTuple):

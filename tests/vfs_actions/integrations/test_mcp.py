@@ -12,13 +12,13 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.stores.trees import contents
+from tests.vfs_actions.documents.samples import PNG
 from vfs_actions import ActionContext, Toolkit
 from vfs_actions.integrations.mcp import create_server
 from vfs_core import open_filesystem
 
 VFS = [sys.executable, "-m", "vfs_actions.cli"]
 MODES = {"2025-11-25": "legacy", "2026-07-28": "auto"}
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 EDIT = {"path": "a.txt", "edits": [{"old_text": "milk", "new_text": "tea"}]}
 
 both_protocols = pytest.mark.parametrize("protocol", MODES)

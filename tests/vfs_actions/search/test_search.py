@@ -125,11 +125,12 @@ def test_glob_forms_and_hints(fs, run):
 
 
 def test_grep_shows_context_once_and_marks_gaps(fs, run):
-    fs.write_many({"a": "1\nhit\n3\nhit\nhit\n6\n7\n8\nhit", "b": "hit\n", "bin": b"hit\0"})
+    fs.write_many({"a": "1\nhit\n3\nhit\nhit\n6\n7\n8\nhit", "b": "hit\n"})
     result = run("grep", pattern="hit", context_lines=1)
     assert result.text == "a\n1-1\n2:hit\n3-3\n4:hit\n5:hit\n6-6\n--\n8-8\n9:hit\n\nb\n1:hit"
     files = run("grep", pattern="hit", files_only=True)
     assert (files.text, files.data["paths"]) == ("a\nb", ["a", "b"])
+    fs.write("bin", b"hit\0")
     assert "binary" in run("grep", pattern="hit", path="bin").text
     assert run("grep", pattern="hit", path="gone").error.code == "not_found"
 
@@ -348,7 +349,7 @@ def test_a_garbled_or_made_up_cursor_reveals_nothing(garbled, place, numbers):
     fs = memory(FUZZED)
     for name, arguments, question, position in [
         ("glob", {"pattern": "**"}, ("**", "", False), [place]),
-        ("grep", {"pattern": "e"}, ("e", "", "", False, False, False, False), [place, *numbers, 0]),
+        ("grep", {"pattern": "e"}, ({"pattern": "e"},), [place, *numbers, 0, *numbers[:2]]),
         ("list_contents", {}, ("", 1), [place]),
         ("read_file", {"path": "a.py"}, ("a.py",), [1, *numbers]),
     ]:

@@ -165,7 +165,11 @@ def test_pages_of_a_doubtful_file_fit_the_smallest_budget(fs):
         assert all(page.text.startswith("[Read as windows-1252") for page in results)
 
 
-@pytest.mark.parametrize("data", [b"a = '\0';\n" + b"b = 1;\n" * 99, b"a.txt\0b/c.txt\0" * 9])
-def test_other_files_with_a_nul_are_not_taken_for_utf16(fs, run, data):
+@pytest.mark.parametrize(
+    ("data", "read_as"),
+    [(b"a = '\0';\n" + b"b = 1;\n" * 99, "utf-8"), (b"a.txt\0b/c.txt\0" * 9, None)],
+)
+def test_other_files_with_a_nul_are_not_taken_for_utf16(fs, run, data, read_as):
     fs.write_many({"a": data, "marked": codecs.BOM_UTF16_LE + b"a\0\0\0"})
-    assert {run("read_file", path=path).data["kind"] for path in ("a", "marked")} == {"binary"}
+    assert run("read_file", path="a").data["encoding"] == read_as
+    assert run("read_file", path="marked").data["kind"] == "binary"

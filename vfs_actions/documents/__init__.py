@@ -1,0 +1,1 @@
+"""The text of documents and archives, and images that a model provider accepts."""

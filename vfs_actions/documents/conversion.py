@@ -1,0 +1,100 @@
+"""Converting a file once for each version, with a built-in converter or one of the host's."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from vfs_actions.definition.errors import logger
+from vfs_actions.definition.running import RunningContext
+from vfs_actions.documents import limits, processes
+from vfs_actions.documents.limits import Unreadable
+from vfs_core.errors import MissingExtraError
+
+Converter = Callable[[bytes], str]
+
+# The machine may only have been busy, so a conversion that ran out of time is tried again.
+_RETRY_SECONDS = 600
+
+
+class Converted(NamedTuple):
+    #: UTF-8 text with LF line ends, or an image.
+    content: bytes = b""
+    #: Why `content` is not all of the file, or is empty.
+    problem: str = ""
+    #: For an image: its type, and how it differs from the file.
+    media_type: str = ""
+    note: str = ""
+
+
+def converted(
+    context: RunningContext,
+    reader: io.BufferedIOBase,
+    size: int,
+    how: str | Converter,
+    *,
+    is_gzipped: bool = False,
+    version_key: object = None,
+) -> Converted:
+    """Convert a file of the kind `how`, or with that function.
+
+    The caller has opened the file under the toolkit's rules, and the cache is the filesystem's own,
+    so a cached result shows nothing that the caller could not read.
+
+    Args:
+        version_key: Identifies the file's bytes, if anything does. It saves reading them again.
+    """
+    if size > limits.MAX_FILE_BYTES:
+        return Converted(problem=f"it is over {limits.MAX_FILE_BYTES >> 20} MiB")
+    if version_key and (known := _recall(context, context.recall(("digest", version_key)), how)):
+        return known
+    with processes.turn():
+        reader.seek(0)
+        data = reader.read(size)
+        digest = hashlib.sha256(data).digest()
+        if (result := _recall(context, digest, how)) is None:
+            result = _built_in(how, data, is_gzipped) if isinstance(how, str) else _hosts(how, data)
+            is_final = result.problem != limits.TOO_SLOW
+            expires = float("inf") if is_final else time.monotonic() + _RETRY_SECONDS
+            context.remember(_key(digest, how), (result, expires), len(result.content))
+    if version_key:
+        context.remember(("digest", version_key), digest, 200)
+    return result
+
+
+def _key(digest: bytes | None, how: str | Converter) -> tuple[object, ...]:
+    return "converted", digest, how if isinstance(how, str) else id(how)
+
+
+def _recall(
+    context: RunningContext, digest: bytes | None, how: str | Converter
+) -> Converted | None:
+    known: tuple[Converted, float] | None = context.recall(_key(digest, how))
+    return known[0] if known and time.monotonic() < known[1] else None
+
+
+def _built_in(kind: str, data: bytes, is_gzipped: bool) -> Converted:
+    try:
+        facts, content = processes.convert(kind, data, is_gzipped)
+    except Unreadable as error:
+        return Converted(problem=str(error))
+    if facts.get("needs_extra"):
+        return Converted(problem=MissingExtraError.naming("documents", "the host").reason)
+    return Converted(content, *(facts.get(name, "") for name in Converted._fields[1:]))
+
+
+def _hosts(converter: Converter, data: bytes) -> Converted:
+    try:
+        text = converter(data).replace("\r\n", "\n").replace("\0", "")
+    except Exception as error:
+        # Its message may hold anything, so only the log gets it.
+        logger.exception("A converter failed")
+        return Converted(problem=f"its converter failed ({type(error).__name__})")
+    content = text[: limits.MAX_TEXT_BYTES + 1].encode("utf-8", "replace")
+    if len(content) <= limits.MAX_TEXT_BYTES:
+        return Converted(content)
+    whole_characters = content[: limits.MAX_TEXT_BYTES].decode(errors="ignore")
+    return Converted(whole_characters.encode(), limits.TOO_LONG)
