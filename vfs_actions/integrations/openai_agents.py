@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from vfs_core._support.lazy import needing
 
 with needing("openai-agents", __name__):
     from agents import (
+        ApplyPatchOperation,
+        ApplyPatchResult,
+        ApplyPatchTool,
         FunctionTool,
         RunContextWrapper,
         Tool,
@@ -39,12 +43,15 @@ with needing("openai-agents", __name__):
         identity,
         parsed,
     )
-    from vfs_actions.runtime.call import Call
+    from vfs_actions.integrations.openai import field_of, patch_action, patch_arguments
+    from vfs_actions.runtime.call import Arguments, Call
     from vfs_actions.runtime.toolkit import Toolkit
     from vfs_actions.runtime.waiting import look
     from vfs_core import ConfigError
 
 __all__ = ["FileTools"]
+
+_Answers: TypeAlias = Callable[[str], bool | None]
 
 
 class FileTools(list[Tool]):
@@ -54,9 +61,11 @@ class FileTools(list[Tool]):
         context: One `ActionContext` for every call, or a function that takes the run's `context=`
             and returns one. By default the run's `context=` must be the `ActionContext`.
         approval: Whether each change interrupts the run. `preview` gives its diff.
+        native_patch: Whether `apply_patch` is OpenAI's own tool, which its models are trained on,
+            and not a function tool. Only the Responses API has it.
 
     Raises:
-        ConfigError: An argument has the wrong type.
+        ConfigError: An argument has the wrong type, or `native_patch` has no action to run.
 
     Example:
         >>> from vfs_actions.integrations.openai_agents import FileTools
@@ -64,11 +73,19 @@ class FileTools(list[Tool]):
     """
 
     def __init__(
-        self, toolkit: Toolkit, *, context: ContextSource = None, approval: bool = False
+        self,
+        toolkit: Toolkit,
+        *,
+        context: ContextSource = None,
+        approval: bool = False,
+        native_patch: bool = False,
     ) -> None:
         self._binding = Binding(toolkit, context, approval)
         self._approvals = Approvals()
         self._failures = LruCache(CACHE_BYTES)
+        self._native = patch_action(toolkit) if native_patch else None
+        if native_patch and self._native not in toolkit.actions:
+            raise ConfigError("native_patch needs a toolkit that allows apply_patch")
         super().__init__(map(self._tool, toolkit.actions.values()))
 
     async def preview(self, interruption: ToolApprovalItem, context: object = None) -> str:
@@ -79,22 +96,35 @@ class FileTools(list[Tool]):
         Raises:
             ConfigError: The interruption is not for a change that these tools ask approval for.
         """
-        name = interruption.name or ""
-        call = self._binding.call(name, parsed(interruption.arguments or ""), context)
+        raw, call_id = interruption.raw_item, interruption.call_id
+        if self._native and field_of(raw, "type") == "apply_patch_call":
+            operations = field_of(raw, "operations") or [field_of(raw, "operation")]
+            calls = [(self._native, patch_arguments(each)) for each in operations]
+            return "\n".join([await self._question(*each, context, call_id) for each in calls])
+        arguments = parsed(interruption.arguments or "")
+        return await self._question(interruption.name or "", arguments, context, call_id)
+
+    async def _question(
+        self, name: str, arguments: Arguments, context: object, call_id: object
+    ) -> str:
+        call = self._binding.call(name, arguments, context)
         if not (self._binding.approval and call.mutates):
             raise ConfigError(f"{name!r} is not a change for which these tools ask approval")
-        pause = _Interruption(self._approvals, call, interruption.call_id)
+        pause = _Interruption(self._approvals, call, call_id)
         question = await look(pause.waiting) or await pause.question()
         if isinstance(question, Result):
             return f"{name} would fail: {question.text}"
         return question.text
 
-    def _tool(self, action: Action) -> FunctionTool:
+    def _tool(self, action: Action) -> Tool:
+        asks = self._binding.approval and action.mutates
+        if action.name == self._native:
+            editor = _Editor(self, action.name)
+            return ApplyPatchTool(editor, needs_approval=editor.needs_approval if asks else False)
         try:
             schema, strict = strict_schema(action.input_schema, "openai"), True
         except ConfigError:
             schema, strict = action.input_schema, False
-        asks = self._binding.approval and action.mutates
         return FunctionTool(
             name=action.name,
             description=action.description,
@@ -115,33 +145,62 @@ class FileTools(list[Tool]):
             self._failures.put(pause.key, asked, len(asked.text))
         return not isinstance(asked, Result)
 
+    async def _run(self, call: Call, call_id: str, approved: _Answers) -> Result:
+        pause = result = None
+        if self._binding.approval and call.mutates:
+            pause = _Interruption(self._approvals, call, call_id, approved)
+            if not approved(call_id):
+                # Its preview failed, so nobody was asked. Report that, and do not run it again.
+                result = self._failures.get(pause.key)
+        return result or await call.arun(pause=pause)
+
     async def _invoke(self, name: str, run: ToolContext[Any], arguments: str) -> Any:
         # No request id: a call id is unique only within a run, and a run has no id of its own.
         call = self._binding.call(name, parsed(arguments), run.context)
-        pause = result = None
-        if self._binding.approval and call.mutates:
-            pause = _Interruption(self._approvals, call, run.tool_call_id, run)
-            if not run.is_tool_approved(run.tool_name, run.tool_call_id):
-                # Its preview failed, so nobody was asked. Report that, and do not run it again.
-                result = self._failures.get(pause.key)
-        result = result or await call.arun(pause=pause)
+        result = await self._run(
+            call, run.tool_call_id, partial(run.is_tool_approved, run.tool_name)
+        )
         if (image := result.image) is None:
             return flagged_text(result)
         url = f"data:{image.media_type};base64,{as_base64(image.content)}"
         return [ToolOutputText(text=result.text), ToolOutputImage(image_url=url)]
 
 
+class _Editor:
+    """The SDK's `ApplyPatchEditor`. Each operation is one call of the action called `name`."""
+
+    def __init__(self, tools: FileTools, name: str) -> None:
+        self._tools, self._name = tools, name
+
+    async def needs_approval(
+        self, run: RunContextWrapper[Any], operation: ApplyPatchOperation, call_id: str
+    ) -> bool:
+        arguments = patch_arguments(operation)
+        return await self._tools._needs_approval(self._name, run, arguments, call_id)
+
+    async def _apply(self, operation: ApplyPatchOperation) -> ApplyPatchResult:
+        run, call_id = operation.ctx_wrapper, operation.call_id or ""
+        approved = partial(run.is_tool_approved, "apply_patch") if run else lambda _: False
+        call = self._tools._binding.call(
+            self._name, patch_arguments(operation), run and run.context
+        )
+        result = await self._tools._run(call, call_id, approved)
+        return ApplyPatchResult(status="completed" if result.ok else "failed", output=result.text)
+
+    create_file = update_file = delete_file = _apply
+
+
 class _Interruption(StoredPause):
     """Pauses in the SDK's two steps: it asks in `needs_approval`, and resumes in the tool call.
 
-    `run` is given only in the second step, where it holds the person's answer.
+    `approved` is given only in the second step. It returns the person's answer for a call id.
     """
 
     def __init__(
-        self, approvals: Approvals, call: Call, call_id: object, run: ToolContext[Any] | None = None
+        self, approvals: Approvals, call: Call, call_id: object, approved: _Answers | None = None
     ) -> None:
         super().__init__(approvals, call, identity(call, call_id))
-        self._run = run
+        self._call_id, self._approved = str(call_id), approved
 
     async def question(self) -> Question | Result:
         """Return the question to show, or the result if there is nothing to approve."""
@@ -155,12 +214,12 @@ class _Interruption(StoredPause):
         raise Paused(question)
 
     def resume(self) -> tuple[object, str | None] | None:
-        if (run := self._run) is None:
+        if self._approved is None:
             return None
-        if not run.is_tool_approved(run.tool_name, run.tool_call_id):
+        if not self._approved(self._call_id):
             return "Repeat the call.", None
         if question := self.waiting():
             return True, question.digest
         # Detect `always_approve` with a random call id, which nothing else would approve.
-        is_always_approved = run.is_tool_approved(run.tool_name, os.urandom(16).hex())
+        is_always_approved = self._approved(os.urandom(16).hex())
         return True if is_always_approved else NO_LONGER_WAITING, None
