@@ -69,6 +69,7 @@ class Plan(NamedTuple):
     landlock: tuple[list[str], list[str], bool] | None = None
     #: How many seconds it has between SIGTERM and SIGKILL.
     grace: float = 0
+    new_keyring: bool = False
 
 
 class Method(NamedTuple):
@@ -90,8 +91,15 @@ def real_system_paths() -> list[str]:
     return list(dict.fromkeys(map(os.path.realpath, system_paths())))
 
 
+@cache
+def bubblewrap_program() -> str:
+    # The system's comes first, since the `PATH` may have a directory that an agent can write to.
+    found = shutil.which("bwrap", path="/usr/bin") or shutil.which("bwrap")
+    return os.path.abspath(found or "/usr/bin/bwrap")
+
+
 def _bubblewrap(launch: Launch) -> Plan:
-    argv = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--unshare-user"]
+    argv = [bubblewrap_program(), "--unshare-all", "--unshare-user"]
     argv += ["--share-net"] * launch.network
     argv += ["--cap-drop", "ALL", "--die-with-parent", "--new-session"]
     # Root could otherwise write the kernel's settings in `/proc/sys`, even without capabilities.
@@ -106,7 +114,8 @@ def _bubblewrap(launch: Launch) -> Plan:
         argv += ["--bind" if writable else "--ro-bind", source, target]
     # Both are in memory, where no limit would see what is written.
     argv += ["--remount-ro", "/dev", "--remount-ro", "/"]
-    return Plan([*argv, "--chdir", launch.cwd, "--", *launch.argv], "/", dict(launch.env))
+    argv += ["--chdir", launch.cwd, "--", *launch.argv]
+    return Plan(argv, "/", dict(launch.env), new_keyring=True)
 
 
 def _landlock(launch: Launch) -> Plan:

@@ -22,7 +22,7 @@ from vfs_core._support.concurrency import new_lock
 _PLACE = "/workspace"
 _HOME, _GIT_OBJECTS = "/home/sandbox", "/run/git-objects"
 _PATH = ("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
-_VARIABLES = {"LANG": "C.UTF-8", "TERM": "dumb", "PAGER": "cat"}
+_VARIABLES = {"LANG": "C.UTF-8", "TERM": "dumb", "PAGER": "cat", "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 def mount_point(fs: Filesystem, absolute_root: str | None) -> str:

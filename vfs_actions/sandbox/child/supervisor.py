@@ -20,17 +20,22 @@ if TYPE_CHECKING:
 
 IS_LINUX = sys.platform == "linux"
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_KEYCTL, _JOIN_NEW_KEYRING = {"x86_64": 250, "aarch64": 219, "riscv64": 219}, 1
 
 
 def main() -> NoReturn:
     if IS_LINUX:
         import ctypes
 
-        prctl = ctypes.CDLL(None).prctl
+        libc = ctypes.CDLL(None)
+        prctl = libc.prctl
         # An orphan becomes this process's child, so not even a daemon gets out of its sight.
         prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     plan = marshal.load(sys.stdin.buffer)
     os.set_inheritable(plan["report"], False)
+    if IS_LINUX and plan["new_keyring"] and (keyctl := _KEYCTL.get(os.uname().machine)):
+        # No namespace hides the session's keyring, which may hold Kerberos tickets.
+        libc.syscall(keyctl, _JOIN_NEW_KEYRING, None)
     landlock = None
     if plan["landlock"]:
         from .landlock import Landlock
