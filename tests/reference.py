@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
-INTEGRATIONS = ("mcp", "pydantic_ai", "langchain", "deepagents", "openai_agents")
+INTEGRATIONS = (
+    "mcp",
+    "pydantic_ai",
+    "langchain",
+    "deepagents",
+    "openai_agents",
+    "openai",
+    "anthropic",
+)
 #: The public modules. `None` stands for the module's `__all__`.
 MODULES = {
     "vfs_core": None,

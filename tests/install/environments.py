@@ -75,6 +75,7 @@ JOBS = {
     "pydantic-ai": _integration("pydantic_ai", "FileToolset", "toolkit"),
     "langchain": _integration("langchain", "file_tools", "toolkit"),
     "deepagents": _integration("deepagents", "file_backend", "toolkit"),
+    "anthropic": _integration("anthropic", "MemoryTool", "toolkit, context"),
     "openai-agents": _integration("openai_agents", "FileTools", "toolkit"),
 }
 

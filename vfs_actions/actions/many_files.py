@@ -12,8 +12,8 @@ from pydantic import Field
 
 from vfs_actions.actions.changes import changed_since_read, file_path, last_seen
 from vfs_actions.actions.read import EncodingName
-from vfs_actions.actions.rewriting import after_edit, check_size, guess_note
-from vfs_actions.actions.search import GrepInput, _file_filter
+from vfs_actions.actions.rewriting import after_edit, check_size, guess_note, refuse_converted
+from vfs_actions.actions.search import file_filter
 from vfs_actions.definition.action import action
 from vfs_actions.definition.errors import ActionError, listed, quoted
 from vfs_actions.definition.models import Input, Output
@@ -22,7 +22,7 @@ from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.seen import Seen, digest_of
 from vfs_actions.replies.wording import LISTED_IN_DATA, counted, shown
 from vfs_actions.search.walk import VANISHED, Walk
-from vfs_actions.text.decoding import BINARY_SAMPLE, WIDE_MARKS, is_binary
+from vfs_actions.text.decoding import BINARY_SAMPLE, WIDE_MARKS, identify, is_binary
 from vfs_actions.text.edits import EditableText, line_ends_advice
 from vfs_actions.text.encoding import TextError, encode_like
 from vfs_actions.text.hunks import apply_hunks, new_content
@@ -48,6 +48,7 @@ class _Batch:
         self.files: list[dict[str, Any]] = []
         self._lines: list[str] = []
         self._seen: dict[str, Seen | None] = {}
+        self._moved_while_stale: set[str] = set()
         #: The temporary name of each file that `clear_the_way` has moved.
         self._set_aside: dict[str, str] = {}
 
@@ -57,7 +58,12 @@ class _Batch:
         kind = (self.context.fs if is_original else self.draft).stat(path, follow_links=False).kind
         if kind == "directory":
             raise TextError("It is a directory, and a patch is for files.")
-        return kind == "file" and not is_original and self.is_stale(path)
+        if is_original and kind == "file":
+            return self.context.known_version(path) not in (
+                None,
+                self.context.fs.stat(path).version,
+            )
+        return kind == "file" and self.is_stale(path)
 
     def clear_the_way(self, files: list[FilePatch]) -> None:
         """Set aside each file that is to move and is in the way of a move, as in a swap."""
@@ -75,10 +81,12 @@ class _Batch:
 
     def is_stale(self, path: str) -> bool:
         """Whether someone has changed the file since the model read it."""
-        known = None if path in self._seen else self.context.known_version(path)
-        return known is not None and known != self.draft.stat(path).version
+        if path not in self._seen and (known := self.context.known_version(path)) is not None:
+            return known != self.draft.stat(path).version
+        return path in self._moved_while_stale
 
-    def read(self, path: str) -> tuple[bytes, str]:
+    def read(self, path: str, encoding: str) -> tuple[bytes, str]:
+        refuse_converted(self.context, path, encoding)
         check_size(path, self.draft.stat(path).size, "edit")
         entry, data = self.draft.read_with_entry(path)
         return data, entry.version
@@ -105,7 +113,9 @@ class _Batch:
         entry = self.draft.write(path, data, overwrite=False)
         self._seen[path] = Seen.of(entry.version, digest_of(data))
 
-    def move(self, old: str, new: str) -> None:
+    def move(self, old: str, new: str, is_stale: bool) -> None:
+        if is_stale:
+            self._moved_while_stale.add(new)
         is_as_it_was = old in self._set_aside or old not in self._seen
         seen = last_seen(self.context, old) if is_as_it_was else self._seen.pop(old)
         self._seen[new] = seen
@@ -257,7 +267,7 @@ def _patch_file(batch: _Batch, file: FilePatch, encoding: str) -> None:
     is_stale = batch.check_source(old, file.is_copy)
     if new is None:
         if file.hunks:
-            text = EditableText(batch.read(old)[0], encoding)
+            text = EditableText(batch.read(old, encoding)[0], encoding)
             apply_hunks(text, file, not is_stale)
             if text.content:
                 raise TextError("The patch deletes this file, but does not list all of its lines.")
@@ -269,10 +279,10 @@ def _patch_file(batch: _Batch, file: FilePatch, encoding: str) -> None:
     if file.is_copy:
         batch.copy(old, new)
     elif new != old:
-        batch.move(old, new)
+        batch.move(old, new, is_stale)
     has_changed, note = _set_executable(draft, new, file.is_executable), ""
     if file.hunks:
-        data, version = batch.read(new)
+        data, version = batch.read(new, encoding)
         text = EditableText(data, encoding)
         note = " (whitespace was ignored to match)" * apply_hunks(text, file, not is_stale)
         note += guess_note(text.encoding)
@@ -315,7 +325,7 @@ class Replaced(FilesChanged):
 def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
     """Replace exact text everywhere in the files of a glob, all or none. Honours .gitignore."""
     old, new = params.old_text, params.new_text
-    wanted, descend = _file_filter(GrepInput(pattern="", glob=params.glob), context)
+    wanted, descend = file_filter(params.glob, "", context)
     walk = Walk(context, "", include_ignored=params.include_ignored, descend=descend)
     # ASCII is the same bytes in every encoding but UTF-16 and UTF-32.
     needed = max(re.findall("[ -~]+", old), key=len, default="").encode()
@@ -385,14 +395,11 @@ def _text_of(
     if sample is not None and is_binary(sample, encoding, forced=False):
         return None
     with suppress(TextError, ActionError, *VANISHED):
-        data, version = batch.read(path)
-        text = EditableText(data)
+        data, version = batch.read(path, encoding)
         # One name is given for many files, so it only takes the place of a guess.
-        return (
-            EditableText(data, encoding) if encoding and text.encoding.is_guess else text,
-            data,
-            version,
-        )
+        if encoding and not (found := identify(data)).is_guess and not data.isascii():
+            encoding = found.name
+        return EditableText(data, encoding), data, version
     return None
 
 

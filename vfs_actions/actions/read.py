@@ -312,9 +312,9 @@ def read_stream(params: StreamInput, context: RunningContext) -> StreamOutput:
         offset = min(params.offset, entry.size)
         reader.seek(offset)
         data = reader.read(min(params.length or most, most, entry.size - offset))
-    context.note_version(params.path, entry.version)
     end = offset + len(data)
     has_more = bool(data) and end < entry.size
+    note_read(context, params.path, entry.version, entry.size, () if has_more else ALL_LINES)
     content = base64.b64encode(data).decode()
     ending = f"Cut: for more, use offset={end}" if has_more else "End of file"
     return StreamOutput(

@@ -176,7 +176,7 @@ def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
     def cursor_at(position: SearchPosition) -> str:
         return encode_cursor(question, *position, total + counts.total())
 
-    wanted, descend = _file_filter(params, context)
+    wanted, descend = file_filter(params.glob, params.path, context)
     walk = Walk(
         context,
         params.path,
@@ -302,25 +302,25 @@ def _resumed_file(context: RunningContext, root: str, start: SearchPosition) -> 
             yield context.fs.stat(start.path).at(start.path)
 
 
-def _file_filter(
-    params: GrepInput, context: RunningContext
+def file_filter(
+    wanted: str, root: str, context: RunningContext
 ) -> tuple[Callable[[str], bool] | None, Callable[[str], bool] | None]:
     """Return two predicates: which files to search, and which directories to enter.
 
-    A glob without a slash matches at any depth. One with a slash is relative to `path` or the root.
+    A glob without a slash matches at any depth. One with a slash is relative to `root` or the top.
     """
-    if not params.glob:
+    if not wanted:
         return None, None
-    text = params.glob.removeprefix("!")
+    text = wanted.removeprefix("!")
     text = text + "**" if text.endswith("/") else text if "/" in text else f"**/{text}"
     pattern = Glob(text, context)
-    skip = len(params.path) + 1 if params.path else 0
+    skip = len(root) + 1 if root else 0
 
     def either_way(test: Callable[[str], bool]) -> Callable[[str], bool]:
         return (lambda path: test(path[skip:]) or test(path)) if skip else test
 
     matches = either_way(pattern.matches)
-    if params.glob.startswith("!"):
+    if wanted.startswith("!"):
         return lambda path: not matches(path), None
     return matches, either_way(pattern.may_match_below)
 

@@ -72,8 +72,8 @@ class Rollback(Input):
 
 @action(mutates=True, idempotent=True, writes_history=True, paged=False)
 def rollback(params: Rollback, context: RunningContext) -> Committed:
-    """Restore all files, or one path, to a revision from list_revisions. The present state is
-    saved as a revision first."""
+    """Restore all files, or one path, to a revision. The present state is saved as a revision
+    first. list_revisions gives their ids."""
     with keeping_current(context, context.known_paths(params.path)):
         revision, gaps = _partly(
             lambda: context.fs.rollback(params.revision, path=params.path, author=context.actor)

@@ -17,6 +17,7 @@ from vfs_actions.actions.changes import (
     changed_since_read,
     check_unchanged,
     file_path,
+    note_read,
     suggesting_overwrite,
 )
 from vfs_actions.actions.read import EncodingName
@@ -147,7 +148,7 @@ def _publish(
         if condition is None:
             raise
         raise changed_since_read(path) from None
-    context.note_version(path, entry.version)
+    note_read(context, path, entry.version, entry.size)
     return Uploaded(
         text=f"Wrote {quoted(path)} ({counted(entry.size, 'byte')}).",
         path=path,

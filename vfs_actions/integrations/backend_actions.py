@@ -19,6 +19,7 @@ from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, OnePath, Output
 from vfs_actions.definition.results import Result
 from vfs_actions.definition.running import RunningContext
+from vfs_actions.definition.seen import Seen, digest_of
 from vfs_core import (
     AccessDeniedError,
     Entry,
@@ -59,8 +60,9 @@ def read_bytes(params: ReadBytes, context: RunningContext) -> Found:
         if params.max_bytes is not None and reader.entry.size > params.max_bytes:
             message = f"{quoted(params.path)} is too large to show: {reader.entry.size:,} bytes."
             raise ActionError("limit", message, [params.path])
-        context.note_version(params.path, reader.entry.version)
-        return Found(value=reader.read())
+        content = reader.read()
+    context.note_version(params.path, Seen.of(reader.entry.version, digest_of(content)))
+    return Found(value=content)
 
 
 class WriteBytes(OnePath):
@@ -78,7 +80,7 @@ def _write_bytes(params: WriteBytes, context: RunningContext) -> Found:
         return params.content
 
     entry = context.fs.update(params.path, replaced, default=b"")
-    context.note_version(params.path, entry.version)
+    context.note_version(params.path, Seen.of(entry.version, digest_of(params.content)))
     return Found()
 
 

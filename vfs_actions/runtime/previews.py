@@ -14,6 +14,7 @@ from vfs_actions.definition.moves import carried_to, moves_in
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.results import Preview
 from vfs_actions.definition.running import Transaction
+from vfs_actions.definition.seen import as_seen
 from vfs_actions.text.diffs import describe_append, describe_change, for_reading
 from vfs_core import Change, Draft, Entry, Filesystem, NotFoundError, Recording, VFSError
 from vfs_core._support.concurrency import in_parallel
@@ -168,7 +169,7 @@ def apply_drafts(drafted: Transaction, real: Transaction, label: str) -> None:
         if (landed, given[path]) != (content, version):
             continue
         if real.versions.get(path) == version:
-            real.versions[path] = real_version
+            real.versions[path] = as_seen(real.versions[path] or "").at(real_version)
         if isinstance(output, BaseModel) and reported == version:
             output = output.model_copy(update={"version": real_version})
     real.output = output

@@ -121,7 +121,7 @@ def test_without_true_line_numbers_a_patch_gives_the_right_text_or_is_refused():
 
     rng, outcomes = random.Random(0), []
     for _ in range(int(os.environ.get("PATCH_SEEDS", 4)) * 25):
-        old = ["top", *some_lines(rng)]
+        old = ["top", *rng.choices(WORDS[: rng.choice([4, len(WORDS)])], k=20)]
         new = altered(rng, old)
         body = list(difflib.unified_diff(old, new, n=rng.choice([1, 3]), lineterm=""))[2:]
         if not body:
@@ -137,7 +137,7 @@ def test_without_true_line_numbers_a_patch_gives_the_right_text_or_is_refused():
             assert files["f"].decode() == (after if result.ok else before), patch
             assert result.ok or result.error.code == "ambiguous_match", (patch, result.text)
             assert not result.ok or apply_diff(before, bare) == after
-    assert 0.7 < sum(outcomes) / len(outcomes) < 1
+    assert 0.5 < sum(outcomes) / len(outcomes) < 1
 
 
 CODE = """class A:
