@@ -16,6 +16,7 @@ BESIDE_PEERS = {
     "history": "history",
     "space": "space",
     "actions": "actions",
+    "commands": "commands",
     "hosts": "hosts",
     "s3": "s3",
 }

@@ -15,6 +15,7 @@ from vfs_actions.sandbox.launch import Launch, Mount, real_system_paths
 from vfs_actions.sandbox.limits import DiskMeter
 from vfs_actions.sandbox.process import Finished, Process, SandboxFailure
 from vfs_actions.sandbox.sandbox import Sandbox
+from vfs_actions.sandbox.watch import Watch
 from vfs_core import Change, Checkout, Filesystem
 from vfs_core._support.concurrency import new_lock
 
@@ -49,6 +50,7 @@ class Workspace:
         self.place = str(self._files)
         if sandbox._method.can_mount:
             self.place = mount_point(fs, absolute_root)
+        self._watch = Watch(str(self._files))
         try:
             self._refuse_exposure()
             self._mounts, self._env = self._layout()
@@ -63,6 +65,7 @@ class Workspace:
         self.is_unwanted = False
 
     def close(self) -> None:
+        self._watch.close()
         self._checkout.close()
 
     def expect_changes(self) -> None:
@@ -123,7 +126,7 @@ class Workspace:
                     os.chmod(mount.source, 0o700)
             if self._just_copied is not fs:
                 self._checkout.refresh(fs, discard=self._may_have_changes)
-            self._just_copied, self._may_have_changes = None, True
+            self._just_copied = None
             with self._showing_git() as objects:
                 mounts = _mountable([*self._mounts, *objects], str(self._files))
                 start = f"{self.place}/{cwd}".removesuffix("/")
@@ -131,15 +134,17 @@ class Workspace:
                     Launch(argv, start, dict(self._env), mounts, sandbox._network)
                 )
                 self._disk.start()
+                self._watch.start()
                 finished = process.run(
                     plan, timeout, self._disk, lambda: self.is_unwanted or is_cancelled()
                 )
+                self._may_have_changes = self._watch.has_seen_changes()
         self.is_spoiled = finished.stopped == "disk"
         return finished
 
     def changes(self) -> list[Change]:
         """Return what the last command changed. The next one drops whatever was not applied."""
-        changes = self._checkout.changes()
+        changes = self._checkout.changes() if self._may_have_changes else []
         self._may_have_changes = bool(changes)
         python.forget_bytecode(self._files, (change.to or change.path for change in changes))
         return changes
