@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import mimetypes
+import re
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
@@ -19,7 +21,7 @@ with needing("deepagents", __name__):
     from langgraph.store.memory import InMemoryStore
 
     from vfs_actions.actions.command import Ran
-    from vfs_actions.actions.search import SearchOutput
+    from vfs_actions.actions.search import GrepOutput, SearchOutput
     from vfs_actions.definition.results import Result
     from vfs_actions.integrations import backend_actions
     from vfs_actions.integrations.backend_actions import relative, value_of, write_call
@@ -28,6 +30,7 @@ with needing("deepagents", __name__):
     from vfs_actions.integrations.graph import GraphCalls
     from vfs_actions.runtime.toolkit import Toolkit
     from vfs_actions.runtime.waiting import look
+    from vfs_actions.search.grep import BINARY
     from vfs_core import Entry, NotFoundError
 
 __all__ = ["FileBackend", "file_backend"]
@@ -35,10 +38,13 @@ __all__ = ["FileBackend", "file_backend"]
 #: Where deepagents keeps its own files. The name is reserved, so it cannot shadow a user's file.
 _SCRATCH = "/.vfs"
 _MAX_MEDIA_BYTES = 20 << 20
+#: The most that Anthropic and OpenAI take. A longer PDF is given as text.
+_MAX_PDF_PAGES = 100
 _MAX_FOUND = 10_000
 #: A search starts no new page after this long, because deepagents would soon time it out.
 _SEARCH_SECONDS = 5.0
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".heic", ".heif")
+_MORE = " [The rest of this line may match too.]"
 _LINE_CUT = " [The rest of this line is too long to show.]"
 _TRANSFER_ERRORS = {
     "not_found": backends.FILE_NOT_FOUND,
@@ -114,23 +120,31 @@ class FileBackend(backends.BackendProtocol):
         # The middleware classifies a file by its name, and expects base64 for all but text.
         kind = _kind_of(PurePosixPath(file_path).suffix.lower())
         path = self._root().relative(file_path)
-        if kind not in ("text", "image"):
-            arguments = {"path": path, "max_bytes": _MAX_MEDIA_BYTES}
-            result = self._calls.run(backend_actions.read_bytes, arguments)
-            return _media(value_of(result)) if result.ok else backends.ReadResult(error=result.text)
         if kind == "text" and limit <= 0:
             return backends.ReadResult(file_data=_text(""), no_lines_requested=True)
         window = {"start_line": max(offset, 0) + 1, "max_lines": max(limit, 1)}
         result = self._calls.run("read_file", {"path": path} | window)
         if not result.ok:
             return backends.ReadResult(error=_code(result) + result.text)
+        found = result.data["kind"]
+        is_converted = found in ("document", "archive") or result.data["problem"]
+        if kind == "media" and (not is_converted or _is_pdf_for_provider(file_path, result)):
+            arguments = {"path": path, "max_bytes": _MAX_MEDIA_BYTES}
+            result = self._calls.run(backend_actions.read_bytes, arguments)
+            return _media(value_of(result)) if result.ok else backends.ReadResult(error=result.text)
         if result.image and result.image.media_type == mimetypes.guess_type(file_path)[0]:
             return _media(result.image.content)
-        if kind == result.data["kind"] == "text":
+        if kind == "text" and found in ("text", "document", "archive"):
             return _lines(result)
-        found = result.data["content_type"] or "text"
+        if found in ("document", "archive"):
+            # Under this name the middleware would send any content as media, so text can only go
+            # in an error.
+            return backends.ReadResult(error=_as_message(result))
+        if result.data["problem"]:
+            return backends.ReadResult(error=result.text)
+        held = result.data["content_type"] or "text"
         return backends.ReadResult(
-            error=f"This file cannot be shown: it holds {found}, {result.data['size']:,} bytes."
+            error=f"This file cannot be shown: it holds {held}, {result.data['size']:,} bytes."
         )
 
     def glob(self, pattern: str, path: str | None = None) -> backends.GlobResult:
@@ -170,6 +184,7 @@ class FileBackend(backends.BackendProtocol):
         truncation: backends.GlobTruncationReason | None = None
         deadline = time.monotonic() + _SEARCH_SECONDS
         root = self._root()
+        passed_over: Counter[str] = Counter()
         # The protocol has no way to report that git-ignored paths were skipped.
         arguments = arguments | {"include_ignored": True, "path": root.relative(arguments["path"])}
         while True:
@@ -186,11 +201,19 @@ class FileBackend(backends.BackendProtocol):
                 return [], str(error), None
             if isinstance(page.output, SearchOutput) and page.output.unreadable:
                 truncation = "unreadable"
+            if isinstance(page.output, GrepOutput):
+                # Every backend skips binaries, so one matters only if it was asked for.
+                skipped = page.output.not_searched.items()
+                passed_over.update(w for p, w in skipped if w != BINARY or p == arguments["path"])
             cursor = arguments["cursor"] = page.data["next_cursor"]
             if len(found) > limit or (cursor and time.monotonic() > deadline):
                 return found[:limit], None, "budget"
+            if cursor is None and passed_over and not found:
+                # No names, since the middleware does not apply its permissions to an error.
+                reasons = "; ".join(f"{count} because {why}" for why, count in passed_over.items())
+                return [], f"No matches, but some files were not all searched: {reasons}.", None
             if cursor is None:
-                return found, None, truncation
+                return found, None, "unreadable" if passed_over else truncation
 
     def download_files(self, paths: list[str]) -> list[backends.FileDownloadResponse]:
         root = self._root()
@@ -329,6 +352,30 @@ def _media(content: bytes) -> backends.ReadResult:
     )
 
 
+def _is_pdf_for_provider(name: str, page: Result) -> bool:
+    """Whether to send a file as the PDF that it is. A provider reads scans too."""
+    marker = re.match(r"\[Page 1 of (\d+)\]", page.data["content"])
+    is_small = page.data["size"] <= _MAX_MEDIA_BYTES
+    # Without the extra, nothing is known against it.
+    is_sound = (
+        int(marker[1]) <= _MAX_PDF_PAGES if marker else "extra" in (page.data["problem"] or "")
+    )
+    return name.lower().endswith(".pdf") and is_small and is_sound
+
+
+def _as_message(page: Result) -> str:
+    content, start = page.data["content"], page.data["start_line"]
+    text = f"This file can only be shown as text:\n{content or page.text}"
+    if page.data["next_cursor"]:
+        text += f"\n[For more, use offset={start + content.count(chr(10), 0, -1)}]"
+    return text + _problem_note(page)
+
+
+def _problem_note(page: Result) -> str:
+    problem = None if page.data["next_cursor"] else page.data["problem"]
+    return f" [Not all of the file can be read, because {problem}.]" if problem else ""
+
+
 def _lines(page: Result) -> backends.ReadResult:
     content, start, more = (page.data[key] for key in ("content", "start_line", "next_cursor"))
     if not content:
@@ -337,6 +384,8 @@ def _lines(page: Result) -> backends.ReadResult:
     end = start + content.count("\n", 0, -1)
     if more and not content.endswith("\n"):
         content += _LINE_CUT
+    elif note := _problem_note(page):
+        content = content.removesuffix("\n") + note
     return backends.ReadResult(
         file_data=_text(content),
         start_line=start,
@@ -363,7 +412,10 @@ def _globbed(page: Result) -> list[dict[str, Any]]:
 
 
 def _matched(page: Result) -> list[dict[str, Any]]:
-    return [{key: m[key] for key in ("path", "line", "text")} for m in page.data["matches"]]
+    return [
+        {"path": m["path"], "line": m["line"], "text": m["text"] + _MORE * ("more_matches" in m)}
+        for m in page.data["matches"]
+    ]
 
 
 def _write_arguments(path: str, content: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from deepagents.backends import FilesystemBackend
 from langchain_core.tools import tool
 
 from tests.stores.trees import contents
+from tests.vfs_actions.documents import samples
 from tests.vfs_actions.integrations.scripted_agents import (
     PNG,
     Call,
@@ -214,3 +215,25 @@ def test_a_search_is_truncated_by_what_it_could_not_read_and_not_by_a_file_name(
     for adapter, is_truncated in ((store, False), (Locked(store), True)):
         backend = FileBackend(WRITE, context=ActionContext(Filesystem(adapter)))
         assert backend.glob("*.txt").truncated == backend.grep("word").truncated == is_truncated
+
+
+def test_documents_are_read_and_searched_and_only_a_sound_pdf_is_sent_as_it_is():
+    files = {"a.docx": samples.word(), "a.pptx": samples.slides(), "a.pdf": samples.pdf("Hello")}
+    files["long.pdf"] = samples.pdf(*["Hello"] * 101)
+    files["locked.pdf"] = samples.pdf("Hello", encrypt="secret")
+    files["tall.png"] = samples.picture((80, 9000))
+    (fs := Filesystem(MemoryAdapter())).write_many(files | {"caf\u00e9/[id].txt": "tea"})
+    backend = FileBackend(WRITE, context=ActionContext(fs))
+    assert backend.read("/a.docx", 1, 1).file_data["content"] == "# Lease\n"
+    assert backend.read("/a.pptx", 0, 2).error.endswith("Roadmap\n\n[For more, use offset=2]")
+    assert base64.b64decode(backend.read("/a.pdf").file_data["content"]) == files["a.pdf"]
+    assert "[Page 101 of 101]\nHello" in backend.read("/long.pdf").error
+    assert "encrypted" in backend.read("/locked.pdf").error
+    assert base64.b64decode(backend.read("/tall.png").file_data["content"])[20:24] == (
+        2000
+    ).to_bytes(4)
+    found = backend.grep("Lease")
+    assert paths_of(found.matches) == ["/a.docx"] and found.truncated
+    assert "1 because it is encrypted" in backend.grep("Salary").error
+    assert "cannot be edited as text" in backend.edit("/a.pdf", "ReportLab", "x").error
+    assert paths_of(backend.glob("cafe\u0301/[id].*").matches) == ["/caf\u00e9/[id].txt"]
