@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING
 from vfs_core._support.lazy import on_first_use
 from vfs_core.adapter import Adapter, Content, LinkMet, ScanOptions, Write, WriteOptions
 from vfs_core.adapters.memory import MemoryAdapter
-from vfs_core.entries import Attributes, Change, Entry, Kind, Progress, Usage, Visibility
+from vfs_core.entries import (
+    Attributes,
+    Change,
+    Entry,
+    Kind,
+    Progress,
+    SignedUpload,
+    Usage,
+    Visibility,
+)
 from vfs_core.errors import (
     AccessDeniedError,
     AlreadyExistsError,
@@ -96,6 +105,7 @@ __all__ = [
     "Revision",
     "S3Adapter",
     "ScanOptions",
+    "SignedUpload",
     "StorageError",
     "UndoRecord",
     "UnsupportedError",

@@ -41,6 +41,7 @@ Capability: TypeAlias = Literal[
     "conditional_write",  # `if_version` and `overwrite=False` hold against other processes
     "visibility",
     "signed_url",
+    "signed_upload",
     "modes",  # entries have a `mode`, which an overwrite keeps and which decides visibility
     "links",
     "attributes",  # a write applies `extras` and `modified_ns`, or else narrows access
@@ -473,9 +474,21 @@ class Adapter(ABC):
 
         return LinkMet.at(path, self.read_link(path), read_link)
 
-    def signed_url(self, path: str, expires_in: timedelta) -> str:
-        """Return a URL from which anyone can download `path` until `expires_in` has passed."""
+    def signed_url(self, path: str, expires_in: timedelta, disposition: str | None = None) -> str:
+        """Return a URL from which anyone can download `path` until `expires_in` has passed.
+
+        The file need not exist yet. `disposition` is a `Content-Disposition` to serve it with.
+        """
         raise UnsupportedError("this store has no signed URLs", path=path)
+
+    def signed_upload(
+        self, path: str, expires_in: timedelta, max_bytes: int, content_type: str
+    ) -> tuple[str, dict[str, str]]:
+        """Return the URL and the fields of a form that writes `path` until `expires_in` has passed.
+
+        The path is a temporary one, and `max_bytes` and `content_type` are checked again later.
+        """
+        raise UnsupportedError("this store has no signed uploads", path=path)
 
     def public_url(self, path: str) -> str:
         """Return the URL at which `path` is served if it is public."""
@@ -552,6 +565,11 @@ def require_replaceable(
         raise AlreadyExistsError(path=path)
     elif options.if_version is not None and options.if_version != found.version:
         raise ConflictError(path=path)
+
+
+def url_from(store: Adapter, path: str, expires_in: timedelta, disposition: str | None) -> str:
+    """Call `signed_url`. A store that cannot set a disposition need not take that argument."""
+    return store.signed_url(path, expires_in, *([disposition] if disposition else []))
 
 
 def find(store: Adapter, path: str) -> Entry | None:

@@ -248,6 +248,20 @@ class Progress(NamedTuple):
     bytes_total: int
 
 
+class SignedUpload(NamedTuple):
+    """A form with which a browser can upload one file, from `Filesystem.signed_upload`.
+
+    Attributes:
+        url: Where to post it, as `multipart/form-data`.
+        fields: The form's fields. The file goes after them, in one named `file`.
+        id: What to pass to `Filesystem.finish_upload`. It is no secret from whoever has the form.
+    """
+
+    url: str
+    fields: dict[str, str]
+    id: str
+
+
 def kind_of(entry: Entry | None) -> Kind | None:
     return None if entry is None else entry.kind
 

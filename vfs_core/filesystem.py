@@ -6,16 +6,17 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, Self, overload
 
 from vfs_core import history
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Data, Duration
-from vfs_core.adapter import PLAIN_WRITE, Adapter, Capability, ScanOptions
+from vfs_core.adapter import PLAIN_WRITE, Adapter, Capability, ScanOptions, url_from
 from vfs_core.draft.staging import Staging
-from vfs_core.entries import Change, Entry, Usage, Visibility
+from vfs_core.entries import Change, Entry, SignedUpload, Usage, Visibility
 from vfs_core.errors import ABSENT, ConfigError, ConflictError, NotFoundError, UnsupportedError
+from vfs_core.metadata import attachment
 from vfs_core.operations import files, handles, links, trees
 from vfs_core.operations.handles import BinaryReader, BinaryWriter, TextReader, TextWriter
 from vfs_core.paths import PathLike, normalize
@@ -246,7 +247,7 @@ class Filesystem:
 
         The features are `"write"`, `"conditional_write"`, `"visibility"`, `"revisions"`,
         `"signed_url"`, `"modes"`, `"links"`, `"attributes"`, `"metadata"`,
-        `"implicit_directories"` and `"remote"`.
+        `"signed_upload"`, `"implicit_directories"` and `"remote"`.
         """
         return self._stack.supports(name)
 
@@ -585,14 +586,87 @@ class Filesystem:
         """
         return links.create(self._stack.files, normalize(path), arguments.text("target", target))
 
-    def signed_url(self, path: PathLike, *, expires_in: Duration = timedelta(hours=1)) -> str:
+    def signed_url(
+        self,
+        path: PathLike,
+        *,
+        expires_in: Duration = timedelta(hours=1),
+        filename: str | None = None,
+    ) -> str:
         """Return a URL from which anyone can download `path` until `expires_in` has passed.
 
-        `expires_in` is a `timedelta` or seconds, on S3 at most seven days. A store without signed
-        URLs raises `UnsupportedError`.
+        It makes no request, so it does not check that the file exists. A store without signed URLs
+        raises `UnsupportedError`.
+
+        Args:
+            expires_in: A `timedelta` or seconds, on S3 at most seven days.
+            filename: Have a browser save the file under this name, which may be any text.
         """
         lifetime = arguments.duration("expires_in", expires_in)
-        return links.follow(self._stack.files.signed_url, normalize(path), lifetime)
+        name = arguments.optional_text("filename", filename)
+        sign = partial(url_from, self._stack.files)
+        return links.follow(sign, normalize(path), lifetime, name and attachment(name))
+
+    def signed_upload(
+        self,
+        path: PathLike,
+        *,
+        max_bytes: int,
+        content_type: str | None = None,
+        expires_in: Duration = timedelta(hours=1),
+        overwrite: bool = False,
+    ) -> SignedUpload:
+        """Return a form with which a browser can post one file straight to the store.
+
+        The file appears at `path` only once `finish_upload` is called, after the post.
+
+        Args:
+            max_bytes: The largest file to take. A quota holds this much room until the upload is
+                finished or expires.
+            content_type: The media type to store. The default is a guess from `path`.
+            expires_in: A `timedelta` or seconds, on S3 at most seven days.
+            overwrite: Whether it may replace a file.
+
+        Raises:
+            AlreadyExistsError: There is a file at `path`, and `overwrite` is false.
+            UnsupportedError: The store has no signed uploads, or this is a draft.
+        """
+        from vfs_core.operations import uploads
+
+        return uploads.sign(
+            self._stack.files,
+            normalize(path),
+            arguments.count("max_bytes", max_bytes),
+            arguments.duration("expires_in", expires_in),
+            files.write_options(overwrite, None, None, content_type),
+        )
+
+    def finish_upload(
+        self,
+        path: PathLike,
+        upload_id: str,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Entry:
+        """Write the file that was posted for `path`, and return its entry. The store copies it.
+
+        Any process may call this, until an hour after the form has expired.
+
+        Args:
+            upload_id: The `id` from `signed_upload`. It may come back from the browser: one that
+                was altered, or signed for another path, finds nothing.
+            metadata, headers: As for `write`.
+
+        Raises:
+            NotFoundError: Nothing has been posted, or the upload is finished or expired.
+            AlreadyExistsError: There is now a file at `path`, and `overwrite` was false.
+        """
+        from vfs_core.operations import uploads
+
+        options = files.write_options(True, None, None, None, metadata, headers)
+        name = arguments.text("upload_id", upload_id)
+        return uploads.finish(self._stack.files, normalize(path), name, options)
 
     def public_url(self, path: PathLike) -> str:
         """Return `public_base_url` joined with the quoted `path`. It does not make a file public.

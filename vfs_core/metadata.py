@@ -28,7 +28,7 @@ HEADERS = (
 #: S3 allows 2,048. The rest is for a file's mode, time and group, and the write's token.
 MAX_BYTES = 1800
 _HEADER_EXTRAS = {HEADER + name.lower(): name for name in HEADERS}
-_MAX_NAME = 200
+_MAX_NAME, _MAX_FILENAME = 200, 255
 _S3_PREFIX = len("x-amz-meta-")
 #: Marks an encoded name, in which a dot stands for a percent sign: servers drop names with one.
 _ENCODED_NAME = "vfs-"
@@ -153,6 +153,15 @@ def _is_http_date(value: str) -> bool:
     with suppress(ValueError, OverflowError):
         return format_datetime(parsedate_to_datetime(value), usegmt=True) == value
     return False
+
+
+def attachment(filename: str) -> str:
+    """Return the `Content-Disposition` that saves a download as `filename`, by RFC 6266."""
+    if len(filename) > _MAX_FILENAME:
+        raise LimitError(f"filename is over {_MAX_FILENAME} characters")
+    plain = re.sub(r'[^ -~]|["\\%;]', "_", filename)
+    encoded = quote(filename, safe="", errors="replace")
+    return f'attachment; filename="{plain}"; filename*={_ENCODED}{encoded}'
 
 
 def is_one_line(text: str) -> bool:

@@ -66,6 +66,13 @@ def _record(fs):
     return record()
 
 
+def _post(scene):
+    import urllib3
+
+    scene.upload = form = scene.fs.signed_upload(FILE, max_bytes=2**20, overwrite=True)
+    urllib3.request("POST", form.url, fields=form.fields | {"file": ("a", TEXT)})
+
+
 def _open(fs):
     if not hasattr(opening := fs.open(FILE), "__aenter__"):
         with opening as file:
@@ -93,6 +100,8 @@ METHODS = {
     "usage": (lambda fs, _: fs.usage(), None),
     "get_visibility": (lambda fs, _: fs.get_visibility(FILE), None),
     "signed_url": (lambda fs, _: fs.signed_url(FILE), None),
+    "signed_upload": (lambda fs, _: fs.signed_upload(FILE, max_bytes=1, overwrite=True), None),
+    "finish_upload": (lambda fs, scene: fs.finish_upload(FILE, scene.upload.id), _post),
     "public_url": (lambda fs, _: fs.public_url(FILE), None),
     "write": (lambda fs, _: fs.write(FILE, TEXT), None),
     "write_stream": (lambda fs, _: fs.write_stream(FILE, [TEXT]), None),

@@ -12,7 +12,6 @@ from vfs_core import (
     ConfigError,
     InvalidPathError,
     LimitError,
-    NotFoundError,
     UnsupportedError,
     copy_between_filesystems,
     mirror,
@@ -115,7 +114,6 @@ def test_a_signed_url_downloads_and_obeys_the_view(open_store):
         assert reply.read() == b"1"
     for error, call in (
         (AccessDeniedError, lambda: view.restricted(hide=[".env"]).signed_url(".env")),
-        (NotFoundError, lambda: view.signed_url("missing")),
         (ConfigError, lambda: view.signed_url(".env", expires_in=timedelta(days=8))),
         (UnsupportedError, lambda: open_store("local").signed_url("a")),
     ):

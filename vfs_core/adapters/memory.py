@@ -7,6 +7,7 @@ import itertools
 import os
 import time
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from typing import BinaryIO, NoReturn
 
 from vfs_core import paths
@@ -21,6 +22,7 @@ from vfs_core.adapter import (
     WriteOptions,
     require_replaceable,
 )
+from vfs_core.adapters import staging
 from vfs_core.entries import Attributes, Entry, Extras, Kind, mode_with
 from vfs_core.errors import (
     AlreadyExistsError,
@@ -39,11 +41,13 @@ class MemoryAdapter(Adapter):
     """A new, empty store in this process's memory, as opened by `memory://`.
 
     It has modes, links and conditional writes, and keeps any extras that it is given. Files are
-    private by default. It cannot be pickled.
+    private by default. Its signed URLs lead to a server on 127.0.0.1, which the first one starts.
+    It cannot be pickled.
     """
 
     capabilities = frozenset(
         {"write", "conditional_write", "visibility", "modes", "links", "attributes", "metadata"}
+        | {"signed_url", "signed_upload"}
     )
 
     def __init__(self) -> None:
@@ -242,6 +246,24 @@ class MemoryAdapter(Adapter):
             entry = self._new_entry(path, "symlink", 0o777)
             self._put(entry, paths.encode(target))
         return entry
+
+    def signed_url(self, path: str, expires_in: timedelta, disposition: str | None = None) -> str:
+        from vfs_core.adapters import loopback
+
+        with self._lock:
+            self._replaceable(path, PLAIN_WRITE)
+        return loopback.download_url(self, path, expires_in, disposition)
+
+    def signed_upload(
+        self, path: str, expires_in: timedelta, max_bytes: int, content_type: str
+    ) -> tuple[str, dict[str, str]]:
+        from vfs_core.adapters import loopback
+
+        return loopback.upload_form(self, path, expires_in, max_bytes, content_type)
+
+    def sweep(self, path: str) -> None:
+        if not path:
+            staging.remove_expired(self)
 
     def __repr__(self) -> str:
         return "MemoryAdapter()"

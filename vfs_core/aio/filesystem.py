@@ -265,6 +265,8 @@ class AsyncFilesystem:
     create_link = _on_thread(Filesystem.create_link, "wait")
     set_visibility = _on_thread(Filesystem.set_visibility, "wait")
     signed_url = _on_thread(Filesystem.signed_url, "abandon")
+    signed_upload = _on_thread(Filesystem.signed_upload, "wait")
+    finish_upload = _on_thread(Filesystem.finish_upload, "wait")
     public_url = _direct(Filesystem.public_url)
 
     # Views.

@@ -186,14 +186,14 @@ class Layers(ViewProtocol):
         admit(self.base, [i._replace(staged=growth) for i in intents] if growth else intents)
 
     def supports(self, capability: Capability, path: str = "") -> bool:
-        if capability in ("signed_url", "implicit_directories"):
+        if capability in ("signed_url", "signed_upload", "implicit_directories"):
             return False
         # Asking a store whether it enforces conditions may write to it, which a draft must not do.
         return self.base.supports(
             "write" if capability == "conditional_write" else capability, path
         )
 
-    def signed_url(self, path: str, expires_in: timedelta) -> str:
+    def signed_url(self, path: str, expires_in: timedelta, disposition: str | None = None) -> str:
         require_readable(self.base, path)
         raise UnsupportedError("a draft has no signed URLs; apply it first", path=path)
 

@@ -17,6 +17,7 @@ from vfs_core.adapter import (
     ScanOptions,
     Write,
     WriteOptions,
+    url_from,
 )
 from vfs_core.entries import Attributes, Entry, Kind, Visibility
 from vfs_core.errors import VFSError
@@ -123,9 +124,15 @@ class View(ViewProtocol):
         self.check_read(path)
         return self.inner.link_met(path)
 
-    def signed_url(self, path: str, expires_in: timedelta) -> str:
+    def signed_url(self, path: str, expires_in: timedelta, disposition: str | None = None) -> str:
         self.check_read(path)
-        return self.inner.signed_url(path, expires_in)
+        return url_from(self.inner, path, expires_in, disposition)
+
+    def signed_upload(
+        self, path: str, expires_in: timedelta, max_bytes: int, content_type: str
+    ) -> tuple[str, dict[str, str]]:
+        self.check_change(path, "file")
+        return self.inner.signed_upload(path, expires_in, max_bytes, content_type)
 
     def public_url(self, path: str) -> str:
         self.check_read(path)

@@ -123,6 +123,6 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
             self.inner.sweep(path)
 
     def supports(self, capability: Capability, path: str = "") -> bool:
-        if self._read_only and capability in ("write", "conditional_write"):
+        if self._read_only and capability in ("write", "conditional_write", "signed_upload"):
             return False
         return self.inner.supports(capability, path)

@@ -21,6 +21,7 @@ from vfs_core.adapter import (
     ScanOptions,
     Write,
     WriteOptions,
+    url_from,
 )
 from vfs_core.entries import Attributes, Entry, Kind, Visibility
 from vfs_core.errors import (
@@ -337,9 +338,15 @@ class Router(ViewProtocol):
         route = self._route(path)
         route.call(route.adapter.set_visibility, path, visibility)
 
-    def signed_url(self, path: str, expires_in: timedelta) -> str:
+    def signed_url(self, path: str, expires_in: timedelta, disposition: str | None = None) -> str:
         route = self._file_route(path)
-        return route.call(route.adapter.signed_url, path, expires_in)
+        return route.call(partial(url_from, route.adapter), path, expires_in, disposition)
+
+    def signed_upload(
+        self, path: str, expires_in: timedelta, max_bytes: int, content_type: str
+    ) -> tuple[str, dict[str, str]]:
+        route = self._file_route(path)
+        return route.call(route.adapter.signed_upload, path, expires_in, max_bytes, content_type)
 
     def public_url(self, path: str) -> str:
         route = self._route(path)

@@ -167,6 +167,7 @@ READS = {
 CHANGES = {
     **dict.fromkeys(["delete", "make_directory", "remove_directory"], ("a",)),
     "write": ("a", b""),
+    "signed_upload": ("a", timedelta(hours=1), 1, "text/plain"),
     "write_many": ([Write("a", b"")],),
     "copy_from": (Origin(MemoryAdapter(), "b"), FILE, "a", WriteOptions()),
     "move": ("b", "a", True),

@@ -84,6 +84,8 @@ def choices(view, revisions, records):
         "visibility": ["private"],
         **dict.fromkeys(["recursive", "overwrite", "force"], (True,)),
         "keep_last": [1],
+        "max_bytes": [100],
+        "upload_id": [f"9999999999-1-1-{'0' * 32}-61"],
     }
 
 

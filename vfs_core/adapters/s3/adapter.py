@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -19,14 +18,14 @@ from vfs_core.adapter import (
     ScanOptions,
     WriteOptions,
 )
+from vfs_core.adapters import staging
 from vfs_core.adapters.s3 import (
     deletion,
     download,
-    failures,
     headers,
-    hooks,
     listing,
     server_copy,
+    signing,
     tags,
     trials,
     upload,
@@ -37,13 +36,10 @@ from vfs_core.adapters.s3.connection import CONCURRENCY, Settings, connect
 from vfs_core.entries import Attributes, Entry, Kind, Visibility
 from vfs_core.errors import (
     AccessDeniedError,
-    ConfigError,
     NotFoundError,
     UnsupportedError,
     VFSError,
 )
-
-_LONGEST_SIGNATURE = timedelta(days=7)
 
 
 class S3Adapter(Adapter):
@@ -76,6 +72,7 @@ class S3Adapter(Adapter):
             "write",
             "conditional_write",
             "signed_url",
+            "signed_upload",
             "attributes",
             "metadata",
             "remote",
@@ -180,10 +177,8 @@ class S3Adapter(Adapter):
             return self._access.has_acls(path)
         if capability == "conditional_write":
             return self._enforces_conditions(path)
-        if capability == "signed_url":
-            from botocore import UNSIGNED
-
-            return self._bucket.connection.client.meta.config.signature_version is not UNSIGNED
+        if capability in ("signed_url", "signed_upload"):
+            return signing.can_sign(self._bucket)
         return capability in self.capabilities
 
     def _enforces_conditions(self, path: str) -> bool:
@@ -217,28 +212,13 @@ class S3Adapter(Adapter):
     def is_public(self) -> bool:
         return self._access.is_public()
 
-    def signed_url(self, path: str, expires_in: timedelta) -> str:
-        if not self.supports("signed_url"):
-            raise UnsupportedError("signing a URL needs credentials", path=path)
-        if not timedelta() < expires_in <= _LONGEST_SIGNATURE:
-            raise ConfigError("expires_in must be over zero and at most 7 days", path=path)
-        # The region that this request ends up signed for is the bucket's.
-        head = hooks.S3Call("HeadObject")
-        if self._bucket.head(path, head) is None:
-            raise self._bucket.no_file(path)
-        query = self._bucket.options.added_to(hooks.PRESIGN, {})
-        outer = hooks.current.set(hooks.S3Call(hooks.PRESIGN, headers=query, region=head.region))
-        try:
-            url: str = self._bucket.connection.client.generate_presigned_url(
-                "get_object",
-                {"Bucket": self._bucket.name, "Key": self._bucket.key(path)},
-                math.ceil(expires_in.total_seconds()),
-            )
-        except Exception as error:
-            raise failures.translated(error, path) from None
-        finally:
-            hooks.current.reset(outer)
-        return url
+    def signed_url(self, path: str, expires_in: timedelta, disposition: str | None = None) -> str:
+        return signing.download_url(self._bucket, path, expires_in, disposition)
+
+    def signed_upload(
+        self, path: str, expires_in: timedelta, max_bytes: int, content_type: str
+    ) -> tuple[str, dict[str, str]]:
+        return signing.upload_form(self._bucket, path, expires_in, max_bytes, content_type)
 
     def check_path(self, path: str, kind: Kind) -> None:
         if kind == "symlink":
@@ -255,3 +235,5 @@ class S3Adapter(Adapter):
 
     def sweep(self, path: str) -> None:
         upload.abort_abandoned(self._bucket, path)
+        if not path:
+            staging.remove_expired(self)

@@ -48,6 +48,7 @@ def install(client: Any) -> Any:
         (events.register_last, "before-call.s3", _skip_continue),
         (events.register_last, "before-call.s3.DeleteObjects", _add_md5),
         (events.register_first, "choose-signer.s3.GetObject", _presign_with_v4),
+        (events.register_first, "choose-signer.s3.PutObject", _post_with_v4),
         (events.register_last, "before-endpoint-resolution.s3", _presign_for_region),
         (events.register_first, "before-sign.s3.GetObject", _presign_headers),
         (events.register_first, "before-send.s3.HeadObject", _note_region),
@@ -101,6 +102,10 @@ def _presign_with_v4(signature_version: object, **_: object) -> str | None:
     if _own_call(PRESIGN) and signature_version in ("s3-query", "s3v4-query", "v4-query"):
         return "s3v4-query"
     return None
+
+
+def _post_with_v4(**_: object) -> str | None:
+    return "s3v4-presign-post" if _own_call(PRESIGN) else None
 
 
 def _note_region(event_name: str, request: Any, **_: object) -> None:

@@ -25,7 +25,7 @@ from vfs_core.errors import LimitError, VFSError
 from vfs_core.views.quota import heartbeat
 from vfs_core.views.quota import lease as leases
 from vfs_core.views.quota.amounts import NOTHING, UNLIMITED, Amount, total
-from vfs_core.views.quota.count import Count, CountFile, Share
+from vfs_core.views.quota.count import Count, CountFile, Hold, Share
 from vfs_core.views.quota.lease import Lease
 
 #: To notice outside changes, a tree is listed this often for each page of its entries.
@@ -42,6 +42,8 @@ _LONG_RUN = 32
 #: One share with a long lease, and all of them together, are at most these parts of the limit.
 _LONG_SHARE, _LONG_SHARES = 1000, 100
 _DAY = 86_400
+#: Each takes about 60 bytes of the count's file.
+_MAX_HOLDS = 10_000
 _UNITS = ("bytes", "files", "directories and links")
 
 
@@ -115,7 +117,7 @@ class Account:
         """Return the unit in which `growth` would pass the limit, if any. Nothing is written."""
 
         def unit_over(used: Amount) -> int | None:
-            return used.plus(staged).plus(growth).unit_over(terms.limit, growth)
+            return total([used, staged, growth]).unit_over(terms.limit, growth)
 
         for age in (max_age, 0):
             with self._mutex:
@@ -124,14 +126,14 @@ class Account:
                 if not self._is_due(count) and unit_over(count.total) is None:
                     return None
                 if not age and self._is_exact(count):
-                    return unit_over(count.used)
+                    return unit_over(count.used.plus(count.held))
             if self._checked is not None and self._checked[2] == state:
-                used, when, _ = self._checked
+                used, when = self._checked[0].plus(count.held), self._checked[1]
                 is_trusted = unit_over(used) is None or used.files + used.others > _PAGE
                 if is_trusted and time.monotonic() - when < RECOUNT_SECONDS:
                     return unit_over(used)
         self._checked = (used := terms.measure()), time.monotonic(), state
-        return unit_over(used)
+        return unit_over(used.plus(count.held))
 
     def begin(self, claim: Claim) -> None:
         with self._mutex:
@@ -236,6 +238,40 @@ class Account:
                 elif not lease.is_usable or not self._held().is_within(lease.unspent):
                     self._report(file, keep_share=self._streak > 1)
 
+    # Holds.
+
+    def hold(self, claim: Claim, name: str, hold: Hold) -> None:
+        """Turn the room that `claim` has reserved into a hold, which outlives this process."""
+
+        def edit(count: Count) -> tuple[Count, Share]:
+            now = time.time()
+            live = {each: other for each, other in count.holds.items() if other.expires > now}
+            if len(live) >= _MAX_HOLDS:
+                raise LimitError(f"{_MAX_HOLDS:,} signed uploads are unfinished", path=claim.path)
+            others = self._held().minus(self._held_by(claim))
+            return count._replace(holds=live | {name: hold}), Share(others)
+
+        with self._mutex:
+            self._lease.save(claim.terms.file, edit)
+            claim.wanted = claim.added = NOTHING
+
+    def holds(self, file: CountFile | None, name: str) -> bool:
+        """Whether the hold `name` is there, and will be for long enough to hand its room over."""
+        with self._mutex:
+            self._lease.read(file)
+            hold = self._lease.count.holds.get(name)
+        return hold is not None and hold.expires > time.time() + leases.USABLE_SECONDS
+
+    def release(self, file: CountFile | None, name: str) -> None:
+        def edit(count: Count) -> tuple[Count, Share | None] | None:
+            if name not in count.holds:
+                return None
+            rest = {each: hold for each, hold in count.holds.items() if each != name}
+            return count._replace(holds=rest), Share(self._held()) if self._claims else None
+
+        with self._mutex:
+            self._lease.save(file, edit)
+
     # Reserving.
 
     def _take(
@@ -310,7 +346,7 @@ class Account:
             if attempt and self._take(claim, wanted):
                 return True
             count = self._snapshot()
-            if count.used.plus(wanted).unit_over(limit, wanted) is not None:
+            if total([count.used, count.held, wanted]).unit_over(limit, wanted) is not None:
                 is_cheap = count.entries <= _PAGE or self._is_exact(count)
                 unit = self.check(claim.terms, wanted, NOTHING) if is_cheap else None
                 if unit is not None:
@@ -353,7 +389,7 @@ class Account:
                 stored = stored.at_most(floor)
             growth = wanted.beyond(claim.replaced)
             ceiling = _ceiling(claim, count._replace(floor=floor))
-            least = total([stored, count.reserved_for_long, growth])
+            least = total([stored, count.reserved_for_long, count.held, growth])
             if (over := least.unit_over(ceiling, growth)) is not None:
                 raise claim.terms.refusal(over, claim.path)
             # It would fit but for others' reservations, which may yet be returned or expire.
@@ -375,7 +411,7 @@ class Account:
     def _level(self) -> tuple[Amount, Amount]:
         """Return what is used and what is reserved."""
         count = self._lease.settled()
-        return count.used, count.reserved.plus(self._held())
+        return count.used, total([count.reserved, count.held, self._held()])
 
     def _wait_for_room(self, claim: Claim, before: tuple[Amount, Amount], deadline: float) -> bool:
         """Release the lock, and return whether the level falls from `before` by `deadline`."""

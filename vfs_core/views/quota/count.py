@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -37,6 +38,13 @@ class Share(NamedTuple):
     is_long: bool = False
 
 
+class Hold(NamedTuple):
+    """Room for one file that a browser may upload, until the Unix time `expires`."""
+
+    size: int
+    expires: int
+
+
 class Count(NamedTuple):
     """The state of one quota. It holds no limit, so views with different limits can share it.
 
@@ -47,6 +55,7 @@ class Count(NamedTuple):
         estimates: How many changes since the last listing may have left `used` too high.
         listed_at: When the tree was last listed, by the clock of whoever did so, or `None`.
         floor: Set while plans have overdrawn the quota: the level that they started from.
+        holds: The room that signed uploads hold, by name. No process has to renew it.
     """
 
     used: Amount = NOTHING
@@ -55,6 +64,15 @@ class Count(NamedTuple):
     estimates: int = 0
     listed_at: float | None = None
     floor: Amount | None = None
+    holds: Mapping[str, Hold] = MappingProxyType({})
+
+    @property
+    def held(self) -> Amount:
+        if not self.holds:
+            return NOTHING
+        now = time.time()
+        sizes = [size for size, expires in self.holds.values() if expires > now]
+        return Amount(sum(sizes), len(sizes))
 
     @property
     def reserved(self) -> Amount:
@@ -67,7 +85,7 @@ class Count(NamedTuple):
     @property
     def total(self) -> Amount:
         """The most that can be stored once every change in flight has landed."""
-        return self.used.plus(self.reserved)
+        return self.used.plus(self.reserved).plus(self.held)
 
     @property
     def entries(self) -> int:
@@ -129,6 +147,8 @@ def _encode(count: Count) -> bytes:
 
     # On S3 a version is a hash of the content, so the nonce keeps versions from repeating.
     fields = count._asdict() | {"shares": dict(count.shares), "nonce": os.urandom(8).hex()}
+    now = time.time()
+    fields["holds"] = {name: hold for name, hold in count.holds.items() if hold.expires > now}
     body = json.dumps(fields, separators=(",", ":")).encode()
     return b"%08x %s\n" % (crc32(body), body)
 
@@ -150,5 +170,6 @@ def _decode(data: bytes) -> Count:
                 fields["estimates"],
                 fields["listed_at"],
                 fields["floor"] and Amount(*fields["floor"]),
+                {name: Hold(*hold) for name, hold in fields.get("holds", {}).items()},
             )
     return Count()

@@ -30,7 +30,7 @@ from vfs_core.views.protocol import Intent, QuotaExempt, admit, is_view, origin,
 from vfs_core.views.quota import lease, plans
 from vfs_core.views.quota.account import Account, Claim, Terms
 from vfs_core.views.quota.amounts import NOTHING, UNLIMITED, Amount, total
-from vfs_core.views.quota.count import CountFile, NoPlaceForCount
+from vfs_core.views.quota.count import CountFile, Hold, NoPlaceForCount
 from vfs_core.views.quota.measuring import amount_in, amount_in_history, is_bookkeeping
 from vfs_core.views.quota.places import Place, missing_parents
 from vfs_core.views.quota.sharing import Key, Shared, shared_by
@@ -237,6 +237,20 @@ class Quota(View, fast_reads=True, fast_deletes=True):
             entry = self.inner.truncate(path, size, if_version)
             claim.added, claim.replaced = NOTHING, Amount(found.size - size if entry else 0)
             return entry
+
+    # Signed uploads.
+
+    def hold(self, name: str, size: int, expires: int) -> None:
+        """Keep room for a file of `size` until the Unix time `expires`, or raise `LimitError`."""
+        with self._claim("") as claim:
+            self._reserving(claim, Account.reserve, Amount(size, 1))
+            self._shared.account.hold(claim, name, Hold(size, expires))
+
+    def holds(self, name: str) -> bool:
+        return self._shared.account.holds(self._terms.file, name)
+
+    def release(self, name: str) -> None:
+        self._shared.account.release(self._terms.file, name)
 
     # What views say to each other.
 

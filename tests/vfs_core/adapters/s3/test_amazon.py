@@ -44,6 +44,8 @@ with moto.mock_aws(config={"core": {"mock_credentials": False}}):
         client.meta.events.register("after-call.s3", rename)
         fs = open_filesystem(f"s3://{region}", client=client)
         urls[region] = [fs.signed_url("a"), fs.signed_url("a")]
+        form = fs.signed_upload("new", max_bytes=1, overwrite=True)
+        urls[region].append(f"{form.url}?X-Amz-Credential={form.fields['x-amz-credential']}")
     sent.clear()
     fs.write("b", b"", overwrite=False)
     fs.write("c", bytes(9 << 20), overwrite=False)

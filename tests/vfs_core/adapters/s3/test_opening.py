@@ -15,7 +15,6 @@ from tests.stores.buckets import MIB, bucket_fixture
 from vfs_core import (
     AccessDeniedError,
     ConfigError,
-    NotFoundError,
     S3Adapter,
     UnsupportedError,
     VFSError,
@@ -213,7 +212,5 @@ def test_a_signed_url_downloads_and_is_version_4(real, own_client):
     assert parse_qs(urlsplit(url).query)["X-Amz-Expires"] == ["300"]
     with urlopen(url) as reply:
         assert reply.read() == b"signed"
-    with pytest.raises(NotFoundError):
-        fs.signed_url("missing")
     with pytest.raises(ConfigError, match="7 days"):
         fs.signed_url("a b+c?#%é", expires_in=timedelta(days=8))

@@ -26,7 +26,7 @@ COSTS = {
     "list tree": (lambda fs: list(fs.list_contents(recursive=True)), [LIST]),
     "glob": (lambda fs: list(fs.glob("**/1")), [LIST]),
     "create_directory": (lambda fs: fs.create_directory("a/b"), [HEAD, HEAD, PUT]),
-    "signed_url": (lambda fs: fs.signed_url("d/0"), [HEAD]),
+    "signed_url": (lambda fs: (fs.signed_url("d/0"), fs.signed_url("d/1")), [HEAD]),
     "copy over": (
         lambda fs: fs.copy("d/0", "empty", overwrite=True),
         [HEAD, HEAD, HEAD, "CopyObject"],
