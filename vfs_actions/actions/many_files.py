@@ -17,7 +17,13 @@ from vfs_actions.actions.search import file_filter
 from vfs_actions.definition.action import action
 from vfs_actions.definition.errors import ActionError, listed, quoted
 from vfs_actions.definition.models import Input, Output
-from vfs_actions.definition.paths import PathArguments, entry_at, relative_path, with_last_slash
+from vfs_actions.definition.paths import (
+    PathArguments,
+    entry_at,
+    relative_path,
+    stored_spelling,
+    with_last_slash,
+)
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.seen import Seen, digest_of
 from vfs_actions.replies.wording import LISTED_IN_DATA, counted, shown
@@ -194,10 +200,13 @@ def _settle_names(file: FilePatch, names: PathArguments, context: RunningContext
     """Replace the names in a patch's headers with the paths that they mean."""
     if file.has_prefixes:
         file.old, file.new = _without_prefixes(file, context)
-    file.old, file.new = (
+    old, new = (
         None if name is None else file_path(with_last_slash(names.take(name), name))
         for name in (file.old, file.new)
     )
+    file.old, file.new = (name and stored_spelling(context.fs, name) for name in (old, new))
+    if old != new and file.old == file.new:
+        file.new = new  # A rename from one spelling to the other.
 
 
 def _without_prefixes(file: FilePatch, context: RunningContext) -> tuple[str | None, str | None]:
@@ -338,7 +347,10 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
             searched += 1
             if time.monotonic() > context.deadline:
                 raise _out_of_time()
-            if sample is not None and not _may_hold(sample, needed):
+            # A document's text need not be in its bytes, so it goes on to be named as skipped.
+            if sample is not None and not (
+                _may_hold(sample, needed) or walk.contents.is_document(path, sample)
+            ):
                 continue
             if (found := _text_of(batch, path, sample, params.encoding)) is None:
                 skipped.append(path)
@@ -358,8 +370,9 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
         lines = batch.land()
     context.note_paths(file["path"] for file in batch.files)
     skipped += walk.contents.unreadable
-    notes = f"\n[Not searched, as binary, too large or unreadable: {listed(skipped)}]" * bool(
-        skipped
+    notes = (
+        f"\n[Not searched, as binary, a document, too large or unreadable: {listed(skipped)}]"
+        * bool(skipped)
     )
     if walk.met_ignored:
         notes += "\n[Paths in .gitignore were skipped: set include_ignored to change them too]"

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import io
+import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from vfs_actions.definition.errors import logger
+from vfs_actions.definition.errors import ActionError, logger
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.documents import limits, processes
 from vfs_actions.documents.limits import Unreadable
+from vfs_core._support.concurrency import Lock, new_lock
 from vfs_core.errors import MissingExtraError
 
 Converter = Callable[[bytes], str]
 
 # The machine may only have been busy, so a conversion that ran out of time is tried again.
 _RETRY_SECONDS = 600
+_making_lock = new_lock()
 
 
 class Converted(NamedTuple):
@@ -51,7 +54,7 @@ def converted(
         return Converted(problem=f"it is over {limits.MAX_FILE_BYTES >> 20} MiB")
     if version_key and (known := _recall(context, context.recall(("digest", version_key)), how)):
         return known
-    with processes.turn():
+    with _own_lock(context), processes.turn():
         reader.seek(0)
         data = reader.read(size)
         digest = hashlib.sha256(data).digest()
@@ -63,6 +66,15 @@ def converted(
     if version_key:
         context.remember(("digest", version_key), digest, 200)
     return result
+
+
+def _own_lock(context: RunningContext) -> Lock:
+    """A filesystem converts one file at a time, so that no tenant can take every worker."""
+    with _making_lock:
+        lock: Lock | None = context.recall("converting")
+        if lock is None:
+            context.remember("converting", lock := new_lock(), 100)
+        return lock
 
 
 def _key(digest: bytes | None, how: str | Converter) -> tuple[object, ...]:
@@ -81,6 +93,10 @@ def _built_in(kind: str, data: bytes, is_gzipped: bool) -> Converted:
         facts, content = processes.convert(kind, data, is_gzipped)
     except Unreadable as error:
         return Converted(problem=str(error))
+    except OSError as error:
+        logger.exception("No process could be started with %s", sys.executable)
+        message = "The host could not start the process that reads documents and images."
+        raise ActionError("config", message) from error
     if facts.get("needs_extra"):
         return Converted(problem=MissingExtraError.naming("documents", "the host").reason)
     return Converted(content, *(facts.get(name, "") for name in Converted._fields[1:]))

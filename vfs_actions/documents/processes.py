@@ -17,6 +17,7 @@ from typing import Any
 from vfs_actions.documents import limits
 from vfs_actions.documents.kinds import OFFICE_PART
 from vfs_actions.documents.limits import Unreadable
+from vfs_actions.documents.worker import READY
 
 #: Only Linux both enforces a memory limit and can safely fork after any import.
 _FORKS = sys.platform == "linux"
@@ -42,6 +43,7 @@ class _Worker:
             start_new_session=True,
         )
         self._killed_because: str | None = None
+        self._has_started = False
 
     def convert(self, request: dict[str, Any], data: bytes) -> tuple[dict[str, Any], bytes]:
         requests, replies = self.process.stdin, self.process.stdout
@@ -50,6 +52,9 @@ class _Worker:
         watcher = threading.Thread(target=self._watch, args=(done,), daemon=True)
         watcher.start()
         try:
+            self._has_started = self._has_started or replies.read(len(READY)) == READY
+            if not (self._has_started or self._killed_because):
+                raise ChildProcessError("it ended at once, or is not Python")
             with suppress(OSError, ValueError):
                 requests.write(json.dumps(request).encode() + b"\n")
                 requests.write(data)
@@ -110,7 +115,10 @@ def turn() -> threading.Semaphore:
 
 
 def convert(kind: str, data: bytes, is_gzipped: bool) -> tuple[dict[str, Any], bytes]:
-    """Return a worker's reply. Raise `Unreadable` if it died or had to be killed."""
+    """Return a worker's reply. Raise `Unreadable` if it died or had to be killed.
+
+    Raise `OSError` if none can be started.
+    """
     worker = _take()
     request = {"kind": kind, "size": len(data), "is_gzipped": is_gzipped}
     # A zip lists its members at its end. The worker imports the library before it forks.

@@ -23,11 +23,16 @@ from vfs_actions.documents import limits
 from vfs_actions.documents.kinds import IMAGES
 from vfs_actions.documents.limits import Unreadable
 
+#: What the process writes once it is running.
+READY = b"ready\n"
+
 _MODULES = {"zip": "archives", "tar": "archives"} | dict.fromkeys(IMAGES, "images")
 
 
 def serve(forks: bool) -> None:
     replies = os.fdopen(os.dup(1), "wb")
+    replies.write(READY)
+    replies.flush()
     os.dup2(2, 1)  # A library that prints must not garble a reply.
     # Unbuffered, so that this process reads none of the file that follows a request.
     requests = os.fdopen(0, "rb", buffering=0)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import OutOfTime, version_tag
 from vfs_actions.search.lines import Chunk, Hit, LineSearch, Paused, chunks
-from vfs_actions.search.sources import Source, version_key
+from vfs_actions.search.sources import Source, has_stray_nuls, version_key
 from vfs_actions.search.walk import VANISHED, Contents
 from vfs_actions.text.decoding import BINARY_SAMPLE, Encoding
 from vfs_actions.text.excerpts import TextFile
@@ -75,7 +75,7 @@ class Grep:
     ) -> Generator[tuple[SearchPosition, Hit], None, None]:
         """Yield each match with the position just past it. Raise `OutOfTime` at the deadline."""
         deadline, may_match = self._context.deadline, self._lines.pattern.may_match
-        is_document = self._contents.is_document
+        is_document, is_forced = self._contents.is_document, self._is_forced
         previous, now = "", time.monotonic
         with closing(self._contents.each(files)) as fetched:
             for path, data in fetched:
@@ -83,15 +83,14 @@ class Grep:
                     raise OutOfTime(self._cursor_at(SearchPosition(previous)))
                 previous = path
                 self.files_met += 1
-                if (
-                    data is None
-                    or self._is_forced
-                    or data.find(0, 0, BINARY_SAMPLE) >= 0
-                    or is_document(path, data)
-                    or may_match(data)
-                ):
-                    position = start if path == start.path else SearchPosition(path)
-                    yield from self._open_and_search(data, position)
+                if not (data is None or is_forced or may_match(data) or is_document(path, data)):
+                    if data.find(0, 0, BINARY_SAMPLE) < 0:
+                        continue
+                    if not has_stray_nuls(data):
+                        self.skipped[path] = BINARY
+                        continue
+                position = start if path == start.path else SearchPosition(path)
+                yield from self._open_and_search(data, position)
 
     def _open_and_search(
         self, data: bytes | None, start: SearchPosition

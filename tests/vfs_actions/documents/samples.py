@@ -100,7 +100,8 @@ def slides(title="Roadmap"):
     figures = CategoryChartData()
     figures.categories = ["Q1", "Q2"]
     figures.add_series("Sales", (1.5, 2))
-    second.shapes.add_chart(XL_CHART_TYPE.COLUMN_CLUSTERED, *box, figures)
+    chart = second.shapes.add_chart(XL_CHART_TYPE.COLUMN_CLUSTERED, *box, figures).chart
+    chart.chart_title.text_frame.text = "Growth"
     return saved(deck.save)
 
 

@@ -50,7 +50,7 @@ Roadmap
 | Item | Price |
 | Tea | 5 |
 In a group
-[Chart]
+[Chart] Growth
 |  | Q1 | Q2 |
 | Sales | 1.5 | 2 |
 """

@@ -1,6 +1,7 @@
 """The bounds on a conversion, its cache, hosts' converters, and the refusal to edit a document."""
 
 import gzip
+import shutil
 import subprocess
 import sys
 import zlib
@@ -118,6 +119,12 @@ print(Toolkit().run("read_file", {{"path": "a.pdf"}}, ActionContext(fs)).text)""
     )
 
 
+def test_a_worker_that_cannot_start_is_not_blamed_on_the_file(monkeypatch):
+    monkeypatch.setattr(processes, "_idle", [])
+    monkeypatch.setattr(sys, "executable", shutil.which("true"))
+    assert read(samples.PNG).error.code == "config"
+
+
 def test_no_action_edits_the_text_of_a_document():
     files = {
         "a.pdf": samples.pdf("old", pageCompression=0),
@@ -135,8 +142,12 @@ def test_no_action_edits_the_text_of_a_document():
             ("edit_file", {"path": path, "edits": edits}),
             ("write_file", {"path": path, "content": "new", "append": True}),
             ("write_file", {"path": path, "content": "new", "overwrite": True}),
+            ("apply_patch", {"patch": f"--- {path}\n+++ {path}\n@@ -0,0 +1 @@\n+new\n"}),
         ]:
             assert "cannot be edited as text" in toolkit.run(action, arguments, context).text
+    for old_text in ("old", "only in the converted text"):
+        everywhere = {"glob": "*", "old_text": old_text, "new_text": "new"}
+        assert all(path in toolkit.run("replace_text", everywhere, context).text for path in files)
     assert fs.read_many(files) == files
     source = {"path": "a.ipynb", "encoding": "utf-8"}
     assert '"cell_type"' in toolkit.run("read_file", source, context).text

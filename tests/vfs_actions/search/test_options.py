@@ -161,7 +161,8 @@ def test_the_two_spellings_of_an_accent_find_each_other(fs, run, stored, typed):
     assert run("write_file", path=path, content="x").error.code == "already_exists"
     assert run("write_file", path=f"{typed}/new", content="x").ok
     assert globbed(fs, path) == globbed(fs, f"**/{stored}*") == [f"{stored}/{typed}.txt"]
-    assert len(matches(fs, "menu", path=typed)) == 1
+    assert run("apply_patch", patch=f"--- {path}\n+++ {path}\n@@ -0,0 +1 @@\n+tea\n").ok
+    assert matches(fs, "menu", path=typed) == [(f"{stored}/{typed}.txt", 2, "menu")]
     assert [entry.path for entry in fs.list_contents()] == [stored]
     assert run("move_file", source=stored, destination=typed).ok
     assert [entry.path for entry in fs.list_contents()] == [typed]

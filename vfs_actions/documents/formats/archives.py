@@ -22,7 +22,8 @@ def lines(data: bytes) -> Iterator[str]:
                 detail = f"link to {_shown(member.linkname)}" if member.linkname else member.size
                 yield _line(member.name + "/" * member.isdir(), detail)
         return
-    members = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    members = archive.infolist()
     names = {member.filename for member in members}
     kinds = (
         found.lastgroup for found in map(OFFICE_PART.fullmatch, map(str.encode, names)) if found
@@ -31,6 +32,8 @@ def lines(data: bytes) -> Iterator[str]:
         # `zipfile` unpacks no more of a member than the size that is declared for it.
         if sum(member.file_size for member in members) > limits.MAX_UNPACKED_BYTES:
             raise Unreadable(limits.UNPACKS_TOO_LARGE)
+        if b"//purl.oclc.org/ooxml/" in archive.read("_rels/.rels"):
+            raise Unreadable("it was saved as Strict Open XML, and not in the usual form")
         yield from import_module(f"{__package__}.{kind}").lines(data)
         return
     yield ARCHIVE_HEADING

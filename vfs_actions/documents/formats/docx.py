@@ -50,8 +50,6 @@ def lines(data: bytes) -> Iterator[str]:
         if role in ("header", "footer", "styles", "numbering") or role[:-1] in _NOTES:
             parts.setdefault(role, []).append(_root(relation.target_part))
     body = _root(main).find(_W + "body")
-    if body is None:
-        raise ValueError("not a transitional Office Open XML document")
     reader = _Reader(parts.get("styles", []), parts.get("numbering", []))
     yield from reader.margins("Header", parts.get("header", []))
     yield from reader.blocks(body)
