@@ -1,0 +1,268 @@
+"""The SQLite file: its schema, its two connections, and the meaning of its errors."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+
+from vfs_core._support.concurrency import attempts
+from vfs_core.errors import (
+    AccessDeniedError,
+    ConfigError,
+    CorruptError,
+    LimitError,
+    NotFoundError,
+    StorageError,
+    UnsupportedError,
+    VFSError,
+)
+
+#: "vfsc", in the file's header. docs/sqlite.md describes the schema.
+_APPLICATION_ID = 0x76667363
+_SCHEMA_VERSION = 1
+_SCHEMA = (
+    """CREATE TABLE nodes (
+        parent BLOB NOT NULL, name BLOB NOT NULL, kind TEXT NOT NULL, size INTEGER NOT NULL,
+        modified_ns INTEGER NOT NULL, version TEXT NOT NULL, mode INTEGER NOT NULL,
+        content_type TEXT, extras TEXT, content INTEGER, target BLOB,
+        PRIMARY KEY (parent, name)
+    ) WITHOUT ROWID""",
+    """CREATE TABLE chunks (
+        content INTEGER NOT NULL, number INTEGER NOT NULL, data BLOB NOT NULL,
+        PRIMARY KEY (content, number)
+    )""",
+    "CREATE TABLE uploads (content INTEGER PRIMARY KEY, touched_ns INTEGER NOT NULL)",
+    "INSERT INTO nodes VALUES (x'2f', x'', 'directory', 0, 0, '0', 448, NULL, NULL, NULL, NULL)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {_SCHEMA_VERSION}",
+)
+#: `secure_delete` overwrites deleted bytes, so that a purge or a tenant's deletion is real.
+_SETTINGS = "synchronous = FULL", "fullfsync = ON", "secure_delete = ON", "journal_size_limit = 0"
+_BUSY_SECONDS = 30
+_NOT_OURS = "the file is not a vfs database"
+
+_channels: weakref.WeakSet[_Channel] = weakref.WeakSet()
+_held: list[_Channel] = []
+_registering = threading.RLock()
+
+
+class Database:
+    """One file. `reader` and `writer` each lend a connection, so a write never holds up a read."""
+
+    def __init__(self, location: str, may_create: bool) -> None:
+        self.location = location
+        self.writer = _Channel(location, may_create, is_writer=True)
+        self.reader = _Channel(location, may_create, is_writer=False)
+
+    def close(self) -> None:
+        self.reader.close()
+        self.writer.close()
+
+
+class _Channel:
+    """A connection that one thread at a time uses, inside `with channel(path) as connection:`."""
+
+    def __init__(self, location: str, may_create: bool, is_writer: bool) -> None:
+        self._location, self._may_create, self.is_writer = location, may_create, is_writer
+        self.lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._file: os.stat_result | None = None
+        with _registering:
+            _channels.add(self)
+
+    def __call__(self, path: str) -> _Use:
+        """Lend the connection for work on `path`. The writer's block is a transaction."""
+        return _Use(self, path, self.is_writer)
+
+    def connection(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._connection = self._connect()
+        # SQLite would go on writing to a deleted file, and all of that would be lost.
+        elif self.is_writer and not self._is_in_place():
+            raise StorageError("the database file has been moved or deleted", retryable=False)
+        return self._connection or _empty_database()
+
+    def _is_in_place(self) -> bool:
+        with suppress(FileNotFoundError):
+            return self._file is not None and os.path.samestat(self._file, os.stat(self._location))
+        return False
+
+    def _connect(self) -> sqlite3.Connection | None:
+        """Open the file. Return `None` to a reader if nothing has been written to it yet."""
+        if not os.path.exists(self._location):
+            if not self._may_create:
+                raise NotFoundError("the database does not exist; create=True makes it")
+            if not self.is_writer:
+                return None
+            _create_privately(self._location)
+        self._file = os.stat(self._location)
+        connection = sqlite3.connect(
+            Path(self._location).as_uri() + "?mode=rw",
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
+        )
+        try:
+            is_ready = _has_schema(connection)
+            for setting in _SETTINGS:
+                connection.execute(f"PRAGMA {setting}")
+            if not is_ready and self.is_writer:
+                _set_up(connection)
+        except BaseException:
+            connection.close()
+            raise
+        if is_ready or self.is_writer:
+            return connection
+        connection.close()
+        return None
+
+    def close(self) -> None:
+        with self.lock:
+            connection, self._connection = self._connection, None
+            if connection is not None:
+                connection.close()
+
+    __del__ = close
+
+
+class _Use:
+    __slots__ = ("_channel", "_connection", "_is_transaction", "_path")
+
+    def __init__(self, channel: _Channel, path: str, is_transaction: bool) -> None:
+        self._channel, self._path, self._is_transaction = channel, path, is_transaction
+        self._connection: sqlite3.Connection | None = None
+
+    def __enter__(self) -> sqlite3.Connection:
+        self._channel.lock.acquire()
+        try:
+            self._connection = connection = self._channel.connection()
+            if self._is_transaction:
+                connection.execute("BEGIN IMMEDIATE")
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+        return connection
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if self._is_transaction and self._connection is not None:
+                try:
+                    if error is None:
+                        self._connection.commit()
+                finally:
+                    self._connection.rollback()
+        except sqlite3.Error as failure:
+            error = error or failure
+        finally:
+            self._channel.lock.release()
+        if isinstance(error, sqlite3.Error | OSError) and not isinstance(error, VFSError):
+            raise _translated(error, self._path) from None
+
+
+def _translated(error: sqlite3.Error | OSError, path: str) -> VFSError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_FULL:
+        return LimitError("the disk is full", path=path)
+    if code == sqlite3.SQLITE_NOTADB:
+        return ConfigError(_NOT_OURS)
+    if code == sqlite3.SQLITE_CORRUPT:
+        return CorruptError("the database is damaged", path=path)
+    refusals = sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM, sqlite3.SQLITE_CANTOPEN
+    if code in refusals or isinstance(error, PermissionError):
+        return AccessDeniedError("the database, or its directory, cannot be written", path=path)
+    cause = error.strerror if isinstance(error, OSError) else error
+    is_busy = code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+    return StorageError(f"the database failed ({cause})", path=path, retryable=is_busy)
+
+
+def _create_privately(location: str) -> None:
+    """Create an empty file. SQLite gives its log the same mode."""
+    os.makedirs(os.path.dirname(location), exist_ok=True)
+    # Not by opening it: closing a descriptor would drop the locks of another thread's connection.
+    spare = f"{location}.{os.urandom(6).hex()}"
+    os.close(os.open(spare, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    try:
+        os.link(spare, location)
+    except FileExistsError:
+        pass
+    except OSError:  # The disk has no hard links.
+        with suppress(FileExistsError):
+            os.close(os.open(location, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    finally:
+        os.unlink(spare)
+
+
+def _has_schema(connection: sqlite3.Connection) -> bool:
+    """Whether the file has been set up. Raise if it is another program's, or a later version's."""
+    owner, version, tables = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if owner != _APPLICATION_ID and (owner or tables):
+        raise ConfigError(_NOT_OURS)
+    if version > _SCHEMA_VERSION:
+        raise UnsupportedError(
+            f"the database has schema {version}, and this vfs-core reads up to schema "
+            f"{_SCHEMA_VERSION}; upgrade vfs-core"
+        )
+    return bool(owner)
+
+
+def _set_up(connection: sqlite3.Connection) -> None:
+    # SQLite does not wait for a lock while it changes the journal mode.
+    for _ in attempts(_BUSY_SECONDS):
+        try:
+            connection.execute("PRAGMA auto_vacuum = FULL")
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            break
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+    connection.execute("BEGIN IMMEDIATE")
+    for statement in () if _has_schema(connection) else _SCHEMA:
+        connection.execute(statement)
+    connection.commit()
+
+
+def _empty_database() -> sqlite3.Connection:
+    """Return a stand-in for a file that is yet to be made."""
+    connection = sqlite3.connect(":memory:", isolation_level=None, factory=_ClosedWhenDropped)
+    for statement in _SCHEMA:
+        connection.execute(statement)
+    return connection
+
+
+class _ClosedWhenDropped(sqlite3.Connection):
+    def __del__(self) -> None:
+        with suppress(sqlite3.Error):
+            self.close()
+
+
+def _before_fork() -> None:
+    """Close every connection. A child would otherwise believe that it held the parent's locks."""
+    _registering.acquire()
+    # Writers first, since a thread that is writing may go on to read.
+    for channel in sorted(_channels, key=lambda each: not each.is_writer):
+        channel.lock.acquire()
+        _held.append(channel)
+        channel.close()
+
+
+def _after_fork() -> None:
+    while _held:
+        _held.pop().lock.release()
+    _registering.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
