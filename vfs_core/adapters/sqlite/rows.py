@@ -72,7 +72,8 @@ def get_with_chunks(db: Connection, path: str, first: int, last: int) -> tuple[R
     """Return a row and the bytes of its chunks `first` to `last`, all from one moment."""
     found = db.execute(
         f"SELECT {_COLUMNS}, data FROM nodes LEFT JOIN chunks"
-        f" ON chunks.content = nodes.content AND number BETWEEN ? AND ? WHERE {_AT} ORDER BY number",
+        " ON chunks.content = nodes.content AND number BETWEEN ? AND ?"
+        f" WHERE {_AT} ORDER BY number",
         (first, last, *_key(path)),
     ).fetchall()
     return (Row(*found[0][:-1]), b"".join([each[-1] or b"" for each in found])) if found else None
