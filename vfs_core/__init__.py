@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from vfs_core.adapters.fsspec import FsspecAdapter
     from vfs_core.adapters.local import LocalAdapter
     from vfs_core.adapters.s3 import S3Adapter
+    from vfs_core.adapters.sqlite import SQLiteAdapter
     from vfs_core.aio import AsyncFilesystem
     from vfs_core.checkout import Checkout
     from vfs_core.history import AlreadyRecordedError, Capture, Revision, UndoRecord
@@ -61,6 +62,7 @@ else:
             "Registry": ".registry",
             "Revision": ".history",
             "S3Adapter": ".adapters.s3",
+            "SQLiteAdapter": ".adapters.sqlite",
             "UndoRecord": ".history",
         },
     )
@@ -106,6 +108,7 @@ __all__ = [
     "S3Adapter",
     "ScanOptions",
     "SignedUpload",
+    "SQLiteAdapter",
     "StorageError",
     "UndoRecord",
     "UnsupportedError",

@@ -51,7 +51,22 @@ def open_adapter(location: object, /, *, on_first_write: bool = False, **options
         if "@" in bucket:
             raise ConfigError("pass S3 credentials as options, not in the URL")
         return _build(S3Adapter, (bucket, prefix), options)
+    if is_sqlite(scheme):
+        from vfs_core.adapters.sqlite import SQLiteAdapter
+
+        if on_first_write:
+            options.setdefault("create", "on_write")
+        return _build(SQLiteAdapter, (os.path.expanduser(rest),), options)
     return _open_other(scheme, str(location), options)
+
+
+def is_sqlite(scheme: str) -> bool:
+    """Whether `scheme` means the built-in SQLite store. A plugin that registers it comes first."""
+    if scheme != "sqlite":
+        return False
+    from importlib.metadata import entry_points
+
+    return not entry_points(group="vfs_core.adapters", name=scheme)
 
 
 def folder_in_url(rest: str) -> str:

@@ -119,7 +119,8 @@ def test_a_database_made_from_the_documented_schema_opens(fs, file, tmp_path):
     with closing(sqlite3.connect(by_hand := tmp_path / "by-hand.db")) as db:
         db.executescript(script)
         db.executescript("""
-            INSERT INTO nodes VALUES (x'', x'61', 'file', 2, 0, 'v', 384, NULL, '{"meta:k": "v"}', 7, NULL);
+            INSERT INTO nodes VALUES (x'', x'61', 'file', 2, 0, 'v', 384, NULL,
+                '{"meta:k": "v"}', 7, NULL);
             INSERT INTO chunks VALUES (7, 0, x'6869');
         """)
     opened = open_filesystem(f"sqlite://{by_hand}")
