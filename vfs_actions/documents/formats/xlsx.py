@@ -53,7 +53,9 @@ def _rows(sheet: Any, results: Callable[[], Any], has_dummy_results: bool) -> It
         for cell in row:
             if cell.value is None:
                 continue
-            if cell.data_type == "f":
+            if cell.data_type == "f" and cell.value in ("=TRUE()", "=FALSE()"):
+                text = cell.value[1:-2]  # LibreOffice saves a plain truth value like this.
+            elif cell.data_type == "f":
                 result = result_row[cell.column - 1]
                 is_known = result is not None and not (has_dummy_results and result == 0)
                 formula = one_line(str(getattr(cell.value, "text", cell.value)))
