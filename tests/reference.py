@@ -25,6 +25,7 @@ MODULES = {
     "vfs_core": None,
     "vfs_core.adapter": ["chunks_of", "require_replaceable"],
     "vfs_core.aio": None,
+    "vfs_core.django": None,
     "vfs_core.testing": None,
     "vfs_actions": None,
     "vfs_actions.tasks": None,

@@ -67,6 +67,7 @@ JOBS = {
     "fs.write('a', '1')\nassert fs.read_revision('a', fs.commit()) == b'1'",
     "sftp": _SFTP,
     "http": _HTTP,
+    "django": "from vfs_core.django import Storage\nassert not Storage('memory://').exists('a')",
     "actions": _TOOLKIT,
     "documents": _TOOLKIT + _DOCUMENT,
     "testing": "from vfs_core.testing import FilesystemConformance",

@@ -27,7 +27,7 @@ class FoldingAdapter(Adapter):
 
     def __init__(self, inner=None):
         self.inner = inner or MemoryAdapter()
-        self.capabilities = self.inner.capabilities
+        self.capabilities = self.inner.capabilities - {"signed_url", "signed_upload"}
 
     def _stored(self, path):
         stored = ""

@@ -18,6 +18,7 @@ from vfs_core.errors import ConfigError, NotDirectoryError, NotFoundError
 from vfs_core.filesystem import Filesystem
 from vfs_core.paths import PathLike
 from vfs_core.registry.assembly import Assembly, count_home, restricted_as_defined
+from vfs_core.registry.census import tenants_in
 from vfs_core.registry.definitions import Config, with_members
 from vfs_core.registry.separation import require_separate
 from vfs_core.registry.settings import Setting, checked_id, suggestion
@@ -161,6 +162,25 @@ class Registry:
         """
         self._cache.forget(None, None if tenant is None else checked_id(tenant))
 
+    def tenants(self, name: str) -> list[str]:
+        """Return the sorted ids of the tenants that have files or history of their own in `name`.
+
+        It lists the storage, so it finds what any process wrote. That covers each location that
+        `delete_tenant` would erase for `name` or for what it mounts.
+
+        Raises:
+            ConfigError: `name` is unknown, or was registered rather than defined in the config.
+        """
+        self._require_configured(name)
+        stores = {
+            store
+            for tenant in (None, *self._config.overrides)
+            for _, member in with_members(self._config.of(tenant), name)
+            for store in member.stores
+            if store.is_private
+        }
+        return sorted({each for store in stores for each in tenants_in(store, self._assembly)})
+
     def delete_tenant(self, tenant: str, *, names: Iterable[str] | None = None) -> None:
         """Permanently erase the files and history of `tenant`, even hidden and protected ones.
 
@@ -175,9 +195,7 @@ class Registry:
         defaults = self._config.defaults
         chosen = list(defaults) if names is None else arguments.one_or_more("names", names)
         for name in chosen:
-            self._require_known(name)
-            if name not in defaults:
-                raise ConfigError(f"the registry cannot tell what in {name!r} is a tenant's own")
+            self._require_configured(name)
         definitions = self._config.of(tenant)
         moved = [name for name in chosen if definitions[name].places != defaults[name].places]
         try:
@@ -218,6 +236,11 @@ class Registry:
         arguments.note("name", name)
         if name not in self._config.defaults and name not in self._registered:
             raise ConfigError(f"unknown filesystem {name[:100]!r}; {suggestion(name, self.names)}")
+
+    def _require_configured(self, name: str) -> None:
+        self._require_known(name)
+        if name not in self._config.defaults:
+            raise ConfigError(f"the registry cannot tell what in {name!r} is a tenant's own")
 
     def _is_template(self, name: str, tenant: str | None) -> bool:
         members = with_members(self._config.of(tenant), name)

@@ -53,7 +53,7 @@ class Assembly:
         else:
             public = definition.public_base_url
             filesystem = Filesystem(
-                self._adapter(store, tenant),
+                self.adapter(store, tenant),
                 history=kept,
                 history_exclude=definition.history_exclude,
                 undo_ttl=definition.undo_ttl,
@@ -69,9 +69,16 @@ class Assembly:
         return Filesystem._over(stack if unrestricted else _restricted(stack, definition))
 
     def _history(self, store: Store, tenant: str | None) -> Filesystem:
-        return Filesystem(self._adapter(store, tenant, is_history=True), history=False)
+        return Filesystem(self.adapter(store, tenant, is_history=True), history=False)
 
-    def _adapter(self, store: Store, tenant: str | None, is_history: bool = False) -> Adapter:
+    def memory_stores(self, store: Store) -> dict[str, Adapter]:
+        """Return the adapters that have been opened for the in-memory `store`, by tenant."""
+        with self._lock:
+            opened = self._memory.items()
+            return {who: each for (key, who), each in opened if who and key == store.setting.key}
+
+    def adapter(self, store: Store, tenant: str | None, is_history: bool = False) -> Adapter:
+        """Open `store`. For a history, a folder is not made before the first write."""
         if store.parent_url is not None:
             parent = self._parent(store, store.parent_url)
             return Router([Route("", parent, store.directory(tenant))])
@@ -100,7 +107,7 @@ class Assembly:
         for store in histories:
             _erase_history(Filesystem(MemoryAdapter(), history=self._history(store, tenant)))
         for store in trees:
-            _erase_tree(self._adapter(store, tenant))
+            _erase_tree(self.adapter(store, tenant))
         for store in (*histories, *trees):
             with self._lock:
                 self._memory.pop((store.setting.key, tenant), None)

@@ -228,7 +228,7 @@ LEFT_TO_DEFAULTS = {
     "Router": {"make_directories", "check_path", "close"},
     "Overlay": {
         *("write_many", "copy_from", "truncate", "delete_many", "remove_directories"),
-        *("make_directories", "check_path", "sweep", "is_public", "close"),
+        *("make_directories", "check_path", "sweep", "is_public", "close", "signed_upload"),
     },
 }
 READ_PATHS = {"read", "scan", "origin"}
@@ -271,6 +271,6 @@ def test_every_view_accounts_for_every_method():
 
 
 def test_the_recorder_sees_every_change():
-    # It declines that one, so a copy reaches it as writes.
-    assert set(CHANGES) - set(vars(Recorder)) == {"copy_from"}
+    # It declines that one, so a copy reaches it as writes. So does a finished upload.
+    assert set(CHANGES) - set(vars(Recorder)) == {"copy_from", "signed_upload"}
     assert not passed_straight_on(Recorder) & set(CHANGES)
