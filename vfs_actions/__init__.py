@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from vfs_actions.sandbox.launch import Launch, Mount
     from vfs_actions.sandbox.sandbox import Sandbox
     from vfs_actions.text.edits import EditableText
+    from vfs_actions.text.reviews import Review, ReviewedFile
 else:
     # Imported on first use, so that the command line starts without pydantic.
     _load = on_first_use(
@@ -36,6 +37,8 @@ else:
             "Pause": ".runtime.call",
             "Preview": ".definition.results",
             "Result": ".definition.results",
+            "Review": ".text.reviews",
+            "ReviewedFile": ".text.reviews",
             "RunningContext": ".definition.running",
             "Sandbox": ".sandbox.sandbox",
             "Toolkit": ".runtime.toolkit",
@@ -65,6 +68,8 @@ __all__ = [
     "Pause",
     "Preview",
     "Result",
+    "Review",
+    "ReviewedFile",
     "RunningContext",
     "Sandbox",
     "Toolkit",

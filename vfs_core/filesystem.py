@@ -1213,10 +1213,10 @@ class Filesystem:
 
 
 class Effect(NamedTuple):
-    """The net effect of some undo records, as `Filesystem.effect_of` returns it.
+    """The net effect of some undo records or of a draft, from `effect_of` or `Draft.effect`.
 
     Attributes:
-        before, after: Read-only filesystems that hold only the paths that the records changed.
+        before, after: Read-only filesystems of the two sides. They may lack the other paths.
         changes: What differs between the two, in path order.
         moves: The new path of all that was moved, by its old path. A file that was also edited is
             here too, although `changes` has it as deleted and added.
@@ -1282,6 +1282,12 @@ class Draft(Filesystem):
     def changes(self) -> list[Change]:
         """Return what `apply` would change, in path order."""
         return self._staging.changes()
+
+    def effect(self) -> Effect:
+        """Return the changes with both their sides. `before` is as the draft first saw it."""
+        before, changes = self._staging.effect()
+        moves = {change.path: change.to for change in changes if change.to is not None}
+        return Effect(Filesystem._over(before), self.read_only(), changes, moves, ())
 
     def apply(
         self,

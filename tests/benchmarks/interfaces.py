@@ -132,6 +132,7 @@ METHODS = {
     "verify": (lambda fs, _: fs.verify(), None),
     "recording": (lambda fs, _: _record(fs), None),
     "undo": (lambda fs, scene: fs.undo(scene.undo_id), Scene.record),
+    "effect_of": (lambda fs, scene: fs.effect_of(scene.undo_id), Scene.record),
     "list_undo_records": (lambda fs, _: fs.list_undo_records(limit=10), None),
     "recover": (lambda fs, _: fs.recover(), None),
     "scoped": (lambda fs, _: fs.scoped("src"), None),

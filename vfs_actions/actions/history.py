@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from vfs_actions.actions.read import EncodingName, ReadInput, ReadOutput, read_page
+from vfs_actions.actions.review import OwnWork, has_own_work
 from vfs_actions.definition.action import action
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Page, VirtualPath
@@ -32,6 +33,8 @@ _TAGS = 20
 _BYTES_PER_CHANGE = 200
 #: To be followed through a move, a file is read into memory.
 _MAX_FOLLOWED_BYTES = 64 << 20
+#: In a cursor of `diff`, in place of a revision.
+_OWN_WORK = "run"
 _FROM_HEAD = re.compile(r"\s*(HEAD)?\s*(?=~|$)", re.IGNORECASE)
 
 
@@ -141,7 +144,7 @@ def _at_revision(context: RunningContext, revision: str) -> Filesystem:
 
 
 class DiffInput(Input):
-    old: str = Field(default="", description="Revision (default newest)")
+    old: str = Field(default="", description="Revision")
     new: str = Field(default="", description="Revision (default live files)")
     path: VirtualPath = ""
     encoding: EncodingName = ""
@@ -166,12 +169,14 @@ class _Piece(NamedTuple):
 
 @action()
 def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
-    """Show a unified diff between revisions. This is not git."""
+    """Show a diff of your own changes, or between revisions. This is not git."""
     question = ("diff", params.old, params.new, params.path)
     head, token, last, done, checksum = "", "", "", 0, 0
     if params.cursor:
         position = decode_cursor(params.cursor, question, str, str, str, int, int)
         head, token, last, done, checksum = position
+    elif not (params.old or params.new) and has_own_work(context):
+        head = _OWN_WORK
     elif _FROM_HEAD.match(params.old) or (params.new and _FROM_HEAD.match(params.new)):
         newest = context.fs.list_revisions(limit=1)
         if not newest:
@@ -179,8 +184,12 @@ def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
             return DiffOutput(text=text, diff="", changes=[])
         # Held in the cursor, so that a commit between two pages does not move either side.
         head = newest[0].id[: 2 * SHORT_ID]
-    old, new = _pinned(params.old, head), params.new and _pinned(params.new, head)
-    comparison = _Comparison(context, old, new, params.path, token, params.encoding)
+    comparison: _Comparison | OwnWork
+    if head == _OWN_WORK:
+        comparison = OwnWork(context, params.path, token, params.encoding)
+    else:
+        old, new = _pinned(params.old, head), params.new and _pinned(params.new, head)
+        comparison = _Comparison(context, old, new, params.path, token, params.encoding)
     width = context.max_chars // 4
 
     def cursor_at(path: str, offset: int = 0, checksum: int = 0) -> str:
@@ -212,14 +221,20 @@ def diff(params: DiffInput, context: RunningContext) -> DiffOutput:
     body = "".join(piece.text for piece in taken)
     note = page_text[len(body) + len(taken) - 1 :] if taken else page_text
     text = body.removesuffix("\n") + note or ("No more changes." if last else "No changes.")
-    if cursor is None and comparison.is_stale():
+    if cursor is not None and isinstance(comparison, OwnWork):
+        comparison.keep_for_next_page()
+    if cursor is None and isinstance(comparison, _Comparison) and comparison.is_stale():
         text += "\n[More has changed since the first page. Repeat the call without a cursor.]"
     return DiffOutput(
         text=text,
         diff=body,
-        changes=[{"path": p.change.path, "kind": p.change.kind} for p in taken if not p.start],
+        changes=[_as_data(piece.change) for piece in taken if not piece.start],
         next_cursor=cursor,
     )
+
+
+def _as_data(change: Change) -> dict[str, str]:
+    return {"path": change.path, "kind": change.kind} | ({"to": change.to} if change.to else {})
 
 
 def _pinned(revision: str, head: str) -> str:

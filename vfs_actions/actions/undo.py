@@ -16,12 +16,21 @@ from vfs_actions.definition.action import Action, action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM
 from vfs_actions.definition.errors import ActionError, listed, quoted
 from vfs_actions.definition.ledger import Landed, standing
-from vfs_actions.definition.models import Input, Output, VirtualPath
+from vfs_actions.definition.models import Input, Output, Page, VirtualPath
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.runs import groups_of
 from vfs_actions.replies.hints import with_causes
+from vfs_actions.replies.pages import decode_cursor, encode_cursor, fill_page
 from vfs_actions.replies.wording import LISTED_IN_DATA, SHORT_ID, counted
-from vfs_core import ConflictError, Draft, Filesystem, IncompleteError, Revision, UndoRecord
+from vfs_core import (
+    ConflictError,
+    Draft,
+    Filesystem,
+    IncompleteError,
+    Recording,
+    Revision,
+    UndoRecord,
+)
 
 _MAX_CONCURRENT_CALLS = 64
 
@@ -87,6 +96,16 @@ def rollback(params: Rollback, context: RunningContext) -> Committed:
 
 class Undo(Input):
     undo_id: str | None = None
+    merge: bool = False
+    cursor: str | None = None
+
+    @property
+    def _only_reads(self) -> bool:
+        return self.undo_id == "?" or bool(self.cursor)
+
+
+class Listed(Page):
+    changes: list[dict[str, str]]
 
 
 class Undone(Output):
@@ -96,9 +115,11 @@ class Undone(Output):
 
 
 @action(mutates=True, writes_history=True, paged=False)
-def undo(params: Undo, context: RunningContext) -> Undone:
+def undo(params: Undo, context: RunningContext) -> Undone | Listed:
     """Take back one of your own changes: by default the newest not yet undone.
     undo_id="?" lists the others."""
+    if params._only_reads:
+        return _list_changes(context, params.cursor)
     wanted, groups = params.undo_id, undo_groups(context)
     change = newest_change(
         context, groups, lambda change: change.id == wanted if wanted else change.in_effect
@@ -110,7 +131,7 @@ def undo(params: Undo, context: RunningContext) -> Undone:
     if change is None:
         if not wanted:
             raise ActionError("not_found", "You have no change left to undo.")
-        changes = _changes_in(context, groups)
+        changes = changes_in(context, groups)
         recent = [str(change) for change in changes if change.in_effect][:5]
         raise ActionError(
             "not_found",
@@ -120,29 +141,96 @@ def undo(params: Undo, context: RunningContext) -> Undone:
     if change.undone:
         raise ActionError("conflict", f"That {change.action} has already been undone.")
     try:
-        return _undo_changes(context, [change], change.action)
+        return _undo_changes(context, [change], change.action, params.merge)
     except ActionError as error:
         if wanted or len(change.records) > 1:
             raise
         # Among concurrent calls, the last to start may not be the last to land, so try the others.
-        for other in _changes_in(context, groups, _MAX_CONCURRENT_CALLS):
+        for other in changes_in(context, groups, _MAX_CONCURRENT_CALLS):
             if other.in_effect and other.id != change.id and other.only_changed(error.paths):
                 with suppress(ActionError):
-                    return _undo_changes(context, [other], other.action)
+                    return _undo_changes(context, [other], other.action, params.merge)
         raise
 
 
+def _list_changes(context: RunningContext, cursor: str | None) -> Listed:
+    changes = [each for each in changes_in(context, undo_groups(context)) if each.in_effect]
+    if cursor:
+        # A position in time, since the change that ended the last page may have been undone.
+        moment, last = decode_cursor(cursor, "undo", str, str)
+        ids = [change.id for change in changes]
+        older = [each for each in changes if each.timestamp.isoformat() < moment]
+        changes = changes[ids.index(last) + 1 :] if last in ids else older
+    taken, text, cursor = fill_page(
+        ((change, str(change)) for change in changes),
+        lambda change: encode_cursor("undo", change.timestamp.isoformat(), change.id),
+        context.max_chars,
+    )
+    return Listed(
+        text=text or "You have no change left to undo.",
+        changes=[{"undo_id": change.id, "action": change.action} for change in taken],
+        next_cursor=cursor,
+    )
+
+
+class UndoAll(Input):
+    paths: list[str] | None = None
+    after: str | None = None
+    merge: bool = False
+
+
 @action(mutates=True, writes_history=True, paged=False)
-def undo_all(params: Input, context: RunningContext) -> Undone:
+def undo_all(params: UndoAll, context: RunningContext) -> Undone:
     """Take back every change of this run."""
+    changes = changes_in_effect(context, params.after)
+    within: dict[str, list[str]] | None = None if params.paths is None else {}
+    changed = by_filesystem(context, changes)
+    for given in params.paths or ():
+        name, colon, path = given.partition(":")
+        if not (colon and name in context.filesystems):
+            name, path = DEFAULT_FILESYSTEM, given
+        if within is None or name not in changed:
+            message = f"There is no change to undo at this path: {quoted(given)}."
+            raise ActionError("not_found", message, [given])
+        within.setdefault(name, []).append(path)
+    return _undo_changes(context, changes, counted(len(changes), "change"), params.merge, within)
+
+
+def changes_in_effect(context: RunningContext, after: str | None = None) -> list[RunChange]:
+    """Return what the run has changed, or has changed since the call `after`, newest first."""
     if context.fs.supports("write") and not context._transaction.is_undoable:
         raise ActionError("unsupported", "Undo is turned off, so no change was recorded.")
     # Read first, so that a change which lands during the listing is not taken for a lost one.
     ledger = list(context._ledger)
-    recorded = _changes_in(context, undo_groups(context))
-    _require_recorded(ledger, recorded)
-    changes = [change for change in recorded if change.in_effect]
-    return _undo_changes(context, changes, counted(len(changes), "change"))
+    recorded = changes_in(context, undo_groups(context))
+    if after is None:
+        _require_recorded(ledger, recorded)
+        return [change for change in recorded if change.in_effect]
+    place = next((n for n, change in enumerate(recorded) if after in change.ids), None)
+    if place is None:
+        raise ActionError("not_found", f"No change of this run has the id {quoted(after, 60)}.")
+    _require_recorded([e for e in ledger if e.timestamp >= recorded[place].timestamp], recorded)
+    earlier = {record_id for change in recorded[place:] for record_id in change.ids}
+
+    def took_back_an_earlier_one(change: RunChange) -> bool:
+        # The model's own undo is a part of its turn. What the host has rejected stays rejected.
+        undoes = (each for record in change.records.values() for each in record.undoes)
+        return change.action == undo.name and not earlier.isdisjoint(undoes)
+
+    return [each for each in recorded[:place] if each.in_effect or took_back_an_earlier_one(each)]
+
+
+def by_filesystem(
+    context: RunningContext, changes: Sequence[RunChange]
+) -> dict[str, list[UndoRecord]]:
+    names = (DEFAULT_FILESYSTEM, *context.filesystems)
+    found = ((name, [c.records[name] for c in changes if name in c.records]) for name in names)
+    return {name: records for name, records in found if records}
+
+
+def prefix_of(name: str) -> str:
+    """Return what stands before a path of the filesystem `name` in an answer."""
+    return "" if name == DEFAULT_FILESYSTEM else f"{name}:"
 
 
 def _require_records(
@@ -157,7 +245,7 @@ def _require_records(
             if each.timestamp >= newer_than.timestamp and each.record_id not in newer_than.ids
         ]
     if standing(ledger):
-        _require_recorded(ledger, _changes_in(context, groups))
+        _require_recorded(ledger, changes_in(context, groups))
 
 
 def _require_recorded(ledger: Sequence[Landed], recorded: Sequence[RunChange]) -> None:
@@ -177,28 +265,47 @@ def _records_gone(what: str) -> ActionError:
     )
 
 
-def _undo_changes(context: RunningContext, changes: list[RunChange], what: str) -> Undone:
+def _undo_changes(
+    context: RunningContext,
+    changes: list[RunChange],
+    what: str,
+    merge: bool,
+    within: dict[str, list[str]] | None = None,
+) -> Undone:
+    """Undo `changes`, or only their paths in `within`, which has a list for each filesystem."""
     restored: dict[str, None] = {}
-    for name in (DEFAULT_FILESYSTEM, *context.filesystems):
-        records = [change.records[name] for change in changes if name in change.records]
-        if not records:
+    conflicts: list[str] = []
+    mergeable = True
+    for name, records in by_filesystem(context, changes).items():
+        if within is not None and name not in within:
             continue
-        prefix = "" if name == DEFAULT_FILESYSTEM else f"{name}:"
-        touched = sorted({path for record in records for path in record.paths})
+        chosen = None if within is None else within[name]
+        touched = sorted({path for record in records for path in record.remaining})
+        fs = context.named(name, writing=True)
         try:
-            with keeping_current(context, () if prefix else touched):
-                context.named(name, writing=True).undo([record.id for record in records])
+            with keeping_current(context, touched if name == DEFAULT_FILESYSTEM else ()):
+                fs.undo([record.id for record in records], paths=chosen, merge=merge)
         except ConflictError as error:
-            conflicts = [prefix + path for path in error.paths]
-            raise ActionError(
-                "conflict",
-                f"Nothing was undone, because of later changes to {listed(conflicts)}."
-                " Undo those first if they are yours; otherwise edit the files.",
-                conflicts,
-            ) from None
-        context._transaction.undoes += (record.id for record in records)
-        restored.update(dict.fromkeys(prefix + path for path in touched))
+            conflicts += (prefix_of(name) + path for path in error.paths)
+            mergeable &= error.mergeable
+            if not error.paths:
+                raise
+            continue
+        if chosen is None:
+            context._transaction.undoes += (record.id for record in records)
+        elif isinstance(fs, Recording):
+            touched = list(fs.paths)
+        restored.update(dict.fromkeys(prefix_of(name) + path for path in touched))
+    if conflicts:
+        advice = "Undo those first if they are yours; otherwise edit the files."
+        if mergeable:
+            advice = "They do not overlap with this, so merging would succeed: pass merge=true."
+        message = f"Nothing was undone, because of later changes to {listed(conflicts)}. {advice}"
+        raise ActionError("conflict", message, conflicts, mergeable=mergeable)
     context.note_paths(restored)
+    if within is not None:
+        changes = [change for change in changes if change.has_any_of(restored)]
+        what = f"a part of {counted(len(changes), 'change')}"
     return Undone(
         text=f"Undid {what}: {listed(restored)}." if restored else "There was no file to put back.",
         undone=[change.id for change in changes[:LISTED_IN_DATA]],
@@ -229,6 +336,7 @@ class RunChange:
     timestamp: datetime
     is_undo: bool = False
     undone: bool = False
+    #: Those that are still in effect, at least in part.
     records: dict[str, UndoRecord] = field(default_factory=dict)
     #: The ids of all its records, those without a path too.
     ids: set[str] = field(default_factory=set)
@@ -240,12 +348,16 @@ class RunChange:
 
     def only_changed(self, paths: Collection[str]) -> bool:
         return all(
-            name == DEFAULT_FILESYSTEM and set(record.paths).issubset(paths)
+            name == DEFAULT_FILESYSTEM and set(record.remaining).issubset(paths)
             for name, record in self.records.items()
         )
 
+    def has_any_of(self, paths: Collection[str]) -> bool:
+        records = self.records.items()
+        return any(prefix_of(n) + path in paths for n, each in records for path in each.remaining)
+
     def __str__(self) -> str:
-        paths = [path for record in self.records.values() for path in record.paths]
+        paths = [path for record in self.records.values() for path in record.remaining]
         more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
         return f"{self.id} ({' '.join([self.action, *map(quoted, paths[:1])])}{more})"
 
@@ -262,14 +374,14 @@ def newest_change(
 ) -> RunChange | None:
     """Return the newest change that `matches`, reading older records only as needed."""
     for limit in (None,) if context.filesystems else (8, 256, None):
-        found = _changes_in(context, groups, limit)
+        found = changes_in(context, groups, limit)
         change = next(filter(matches, found), None)
         if change is not None or limit is None or len(found) < limit:
             break
     return change
 
 
-def _changes_in(
+def changes_in(
     context: RunningContext, groups: Sequence[str], limit: int | None = None
 ) -> list[RunChange]:
     """Return the changes in the undo groups `groups`, newest first."""
@@ -287,9 +399,9 @@ def _changes_in(
             change = found.setdefault(undo_id, RunChange(undo_id, record.label, record.timestamp))
             change.ids.add(record.id)
             change.is_undo |= bool(record.undoes)
-            change.undone |= record.undone
-            if record.paths:
+            if record.remaining:
                 change.records[name] = record
+            change.undone = (change.undone or record.undone) and not change.records
     ordered = list(found.values())
     if context.filesystems:
         ordered.sort(key=lambda change: change.timestamp, reverse=True)
@@ -304,7 +416,11 @@ def _records_in(fs: Filesystem, groups: Sequence[str], limit: int | None) -> lis
     undone: dict[str, bool] = {}
     records = []
     for found in heapq.merge(*lists, key=lambda record: record.timestamp, reverse=True):
-        records.append(record := found._replace(undone=undone.get(found.id, found.undone)))
+        record = found
+        if found.id in undone and found.remaining in ((), found.paths):
+            is_undone = undone[found.id]
+            record = found._replace(undone=is_undone, remaining=() if is_undone else found.paths)
+        records.append(record)
         for earlier in record.undoes:
             undone[earlier] = undone.get(earlier, False) or not record.undone
     return records[:limit]

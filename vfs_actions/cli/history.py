@@ -117,6 +117,7 @@ def _print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
             (f"run {run}  " if run else "change        ", "cyan"),
             ("[interrupted] " * event.interrupted, "red"),
             ("[undone] " * event.undone, "magenta"),
+            ("[partly undone] " * (event.remaining not in ((), event.paths)), "magenta"),
             f"{event.label}  {listed(event.paths)}",
         )
 
@@ -191,8 +192,8 @@ def diff(
             old, new = fs.at(names[0]), fs.at(names[1]) if len(names) > 1 else fs
             changes = fs.diff(*names, path=path)
         else:
-            selection = records.select(fs, ids, run, session.tenant)
-            old, new, changes, mixed = session.enter_context(records.effect_of(fs, selection))
+            chosen = records.select(fs, ids, run, session.tenant)
+            old, new, changes, _, mixed = fs.effect_of([record.id for record in chosen])
             changes = [change for change in changes if is_within(change.path, path)]
     if name_only:
         Printer(session.json).changes(changes)
@@ -260,6 +261,7 @@ def rollback(
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @_run
 @click.option("--interrupted", is_flag=True, help="Put back all that crashes left half done.")
+@click.option("--merge", is_flag=True, help="Keep later changes to other lines of a file.")
 @click.option("--force", is_flag=True, help="Overwrite later changes too; the undo keeps them.")
 @_dry_run
 @with_session
@@ -269,6 +271,7 @@ def undo(
     ids: Sequence[str],
     run: str | None,
     interrupted: bool,
+    merge: bool,
     force: bool,
     dry_run: bool,
 ) -> None:
@@ -277,8 +280,8 @@ def undo(
     Without an ID, the newest change that still stands. Other files are left alone, and an undo
     can itself be undone.
     """
-    if interrupted and (ids or run or force):
-        raise click.UsageError("--interrupted takes no ID, --run or --force.")
+    if interrupted and (ids or run or merge or force):
+        raise click.UsageError("--interrupted takes no ID, --run, --merge or --force.")
     fs, path = _root_and_path(session, root)
     out = Printer(session.json)
     if path and not (ids or run or interrupted):
@@ -288,14 +291,13 @@ def undo(
         if interrupted:
             undone, undo_id = (draft or fs).recover(), None
         else:
-            selection = records.select(fs, ids, run, session.tenant)
-            undone = selection.records
-            undo_id = session.partly(lambda: _undo(draft or fs, selection, force, session.user))
+            undone = records.select(fs, ids, run, session.tenant)
+            undo_id = session.partly(lambda: _undo(draft or fs, undone, merge, force, session.user))
     if draft is not None:
         out.diff(fs, draft, draft.changes())
         return
     missed = session.incomplete.paths if session.incomplete else ()
-    paths = sorted({path for record in undone for path in record.paths}.difference(missed))
+    paths = sorted({p for each in undone for p in each.remaining or each.paths}.difference(missed))
     what = undone[0].label if len(undone) == 1 else counted(len(undone), "change")
     text = f"Undid {what}: {listed(paths)}." if undone else "Nothing was left half done."
     out.result(
@@ -306,21 +308,24 @@ def undo(
 
 def _newest_change(fs: Filesystem, path: str) -> UndoRecord:
     def standing(some: list[UndoRecord]) -> list[UndoRecord]:
-        return [each for each in some if touches(each, path) and not (each.undoes or each.undone)]
+        return [r for r in some if not r.undoes and any(is_within(p, path) for p in r.remaining)]
 
     for record in standing(records.read_until(fs, standing)):
         return record
     raise NotFoundError("there is no change left to undo", path=path)
 
 
-def _undo(fs: Filesystem, selection: records.Selection, force: bool, actor: str | None) -> str:
-    if not force and (again := [r for r in selection.records if r.undone]):
+def _undo(
+    fs: Filesystem, chosen: Sequence[UndoRecord], merge: bool, force: bool, actor: str | None
+) -> str:
+    if not force and (again := [r for r in chosen if r.undone]):
         raise ConflictError(f"{short_id(again[0].id)} has been undone already")
     try:
-        return fs.undo(selection.ids, force=force, actor=actor)
+        return fs.undo([record.id for record in chosen], merge=merge, force=force, actor=actor)
     except ConflictError as conflict:
         if conflict.paths and not force:
-            conflict.reason = "nothing was undone, because of later changes (see --force)"
+            option = "--merge" if conflict.mergeable else "--force"
+            conflict.reason = f"nothing was undone, because of later changes (see {option})"
         raise
 
 

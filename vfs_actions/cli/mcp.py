@@ -58,6 +58,9 @@ def _variable(given: str) -> tuple[str, str]:
 @click.option("--text-only", is_flag=True, help="Send no structured content.")
 @click.option("--audit", is_flag=True, help="Log each call to standard error.")
 @click.option("--actor", metavar="NAME", help="Who the log says made the changes (stdio).")
+@click.option(
+    "--run", metavar="ID", help="Go on with this run, so undo outlasts a restart (stdio)."
+)
 @click.option("--http", metavar="HOST:PORT", callback=_address, help="Serve HTTP, not stdio.")
 @click.option("--allow-host", multiple=True, metavar="HOST", help="A name that clients call.")
 @click.option("--allow-origin", multiple=True, metavar="URL", help="A web page that may call.")
@@ -87,6 +90,7 @@ def mcp(
     text_only: bool,
     audit: bool,
     actor: str | None,
+    run: str | None,
     http: tuple[str, int] | None,
     allow_host: Sequence[str],
     allow_origin: Sequence[str],
@@ -100,6 +104,8 @@ def mcp(
         raise click.UsageError("Give either ROOT or --name.")
     if http and (session.tenant or actor):
         raise click.UsageError("Over HTTP, each token picks its tenant and actor.")
+    if http and run is not None:
+        raise click.UsageError("Over HTTP, the token and the Vfs-Run header pick the run.")
     if not http and (allow_host or allow_origin or calls_per_tenant):
         raise click.UsageError("--allow-host, --allow-origin and --calls-per-tenant need --http.")
     sandbox = None
@@ -136,7 +142,7 @@ def mcp(
     if confirm and not can_change(toolkit):
         raise click.UsageError("--confirm asks before changes, so it needs --allow write.")
     needs_history = can_change(toolkit) and not no_undo
-    served = _ServedRoot(session, root or f"{name}:", needs_history)
+    served = _ServedRoot(session, root or f"{name}:", needs_history, run)
     _log_to_stderr(audit)
     if http is None:
         context = served.checked_context(session.tenant, actor or _DEFAULT_ACTOR)
@@ -163,9 +169,12 @@ def mcp(
 class _ServedRoot:
     """Builds each tenant's `ActionContext` for the ROOT that is served."""
 
-    def __init__(self, session: Session, root: str, needs_history: bool) -> None:
+    def __init__(
+        self, session: Session, root: str, needs_history: bool, run_id: str | None
+    ) -> None:
         name, path = session.split(root)
         self._session, self._root, self._needs_history = session, root, needs_history
+        self._run_id = run_id
         self._name = None if path else name
         self._is_named = name is not None
         self._shared = None if self._name else session.root(root)
@@ -202,11 +211,19 @@ class _ServedRoot:
 
         if self._shared is not None:
             return ActionContext(
-                self._shared, tenant=tenant, actor=actor, absolute_root=self._folder
+                self._shared,
+                tenant=tenant,
+                actor=actor,
+                run_id=self._run_id,
+                absolute_root=self._folder,
             )
         assert self._name is not None
         return ActionContext(
-            self._name, registry=self._session.registry, tenant=tenant, actor=actor
+            self._name,
+            registry=self._session.registry,
+            tenant=tenant,
+            actor=actor,
+            run_id=self._run_id,
         )
 
 

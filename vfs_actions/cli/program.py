@@ -12,7 +12,7 @@ from copy import copy
 
 import click
 
-from vfs_actions.cli import files, history, mcp, running, upkeep
+from vfs_actions.cli import files, history, mcp, review, running, upkeep
 from vfs_actions.cli.session import Session, shared_options
 from vfs_actions.cli.terminal import escaped, note
 from vfs_actions.replies.wording import counted
@@ -53,7 +53,14 @@ def _cut_short_a_clean_up(interrupt: BaseException) -> bool:
 
 @click.group(
     cls=_Program,
-    commands=[*files.COMMANDS, *history.COMMANDS, *running.COMMANDS, *upkeep.COMMANDS, mcp.mcp],
+    commands=[
+        *files.COMMANDS,
+        *history.COMMANDS,
+        review.review,
+        *running.COMMANDS,
+        *upkeep.COMMANDS,
+        mcp.mcp,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",

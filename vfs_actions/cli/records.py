@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from vfs_actions.cli.session import Location, Session, folder_of, name_and_path, store_and_path
 from vfs_actions.cli.terminal import note
-from vfs_actions.definition.moves import inverted
 from vfs_actions.definition.runs import groups_of, run_id_in
 from vfs_core import (
     AccessDeniedError,
-    Change,
     ConfigError,
-    ConflictError,
     Filesystem,
-    IncompleteError,
     NotFoundError,
     Recording,
     UndoRecord,
@@ -26,29 +22,9 @@ from vfs_core import (
     paths,
 )
 from vfs_core._support.host_paths import has_drive, is_own
-from vfs_core.paths import all_ancestors
 
 SHORT_ID = 8
 _MAX_SAVED_BYTES = 1 << 30
-
-
-class Selection(NamedTuple):
-    #: The chosen records, newest first.
-    records: list[UndoRecord]
-    #: Every record that is newer than all of those, newest first.
-    later: list[UndoRecord]
-
-    @property
-    def ids(self) -> list[str]:
-        return [record.id for record in self.records]
-
-
-class Effect(NamedTuple):
-    before: Filesystem
-    after: Filesystem
-    changes: list[Change]
-    #: Paths where `after` also holds someone else's changes.
-    mixed: tuple[str, ...]
 
 
 def has_history(fs: Filesystem) -> bool:
@@ -77,7 +53,7 @@ def is_of_run(record: UndoRecord, run: str, tenant: str | None = None) -> bool:
 
 def _in_effect(newest_first: Sequence[UndoRecord]) -> list[UndoRecord]:
     """Return the records that changed something, are not undos, and have not been undone."""
-    return [r for r in newest_first if r.paths and not r.undoes and not r.undone]
+    return [r for r in newest_first if r.remaining and not r.undoes]
 
 
 def read_until(fs: Filesystem, is_enough: Callable[[list[UndoRecord]], object]) -> list[UndoRecord]:
@@ -90,13 +66,12 @@ def read_until(fs: Filesystem, is_enough: Callable[[list[UndoRecord]], object]) 
 
 def select(
     fs: Filesystem, ids: Sequence[str], run: str | None, tenant: str | None = None
-) -> Selection:
+) -> list[UndoRecord]:
     """Select the records with `ids`, or those of `run` still in effect, or the newest in effect."""
     if run is not None:
         if ids:
             raise ConfigError("give either ids or --run, not both")
-        records = fs.list_undo_records()
-        chosen = _of_run(records, run, tenant)
+        chosen = _of_run(fs.list_undo_records(), run, tenant)
     elif ids:
         names = [name.strip().lower() for name in ids]
         records = read_until(fs, lambda some: all(_find(some, name) for name in names))
@@ -108,7 +83,18 @@ def select(
         records = read_until(fs, _in_effect)
         if not (chosen := _in_effect(records)[:1]):
             raise NotFoundError("there is no change left to undo")
-    return Selection(chosen, records[: records.index(chosen[0])])
+    return chosen
+
+
+def newest_run(fs: Filesystem) -> str:
+    """Return the short name of the newest run that has a change in effect."""
+
+    def runs(some: list[UndoRecord]) -> list[str]:
+        return [run for record in _in_effect(some) if (run := run_of(record))]
+
+    for run in runs(read_until(fs, runs)):
+        return run
+    raise NotFoundError("there is no draft or run to review")
 
 
 def _find(records: Iterable[UndoRecord], name: str) -> UndoRecord | None:
@@ -124,36 +110,6 @@ def _of_run(records: Sequence[UndoRecord], run: str, tenant: str | None) -> list
     if not (chosen := _in_effect(own)):
         raise NotFoundError("every change of that run has been undone")
     return chosen
-
-
-@contextmanager
-def effect_of(fs: Filesystem, selection: Selection) -> Iterator[Effect]:
-    """Yield the files from just before and just after the selection, by undoing in drafts."""
-    touched = {path for record in selection.records for path in record.paths}
-    touched_or_above = touched.union(all_ancestors(touched))
-    overlapping = [
-        record.id
-        for record in selection.later
-        if not touched_or_above.isdisjoint(record.paths)
-        or not touched.isdisjoint(all_ancestors(record.paths))
-    ]
-    with fs.draft() as after:
-        mixed = _forced(after, overlapping) if overlapping else ()
-        with after.draft() as before:
-            try:
-                before.undo(selection.ids)
-            except ConflictError as conflict:
-                mixed = tuple(sorted({*mixed, *conflict.paths, *_forced(before, selection.ids)}))
-            yield Effect(before, after, inverted(before.changes()), mixed)
-
-
-def _forced(fs: Filesystem, ids: Sequence[str]) -> tuple[str, ...]:
-    """Undo all that can be undone, and return the paths that cannot."""
-    try:
-        fs.undo(ids, force=True)
-    except IncompleteError as error:
-        return error.paths
-    return ()
 
 
 def touches(record: UndoRecord, path: str) -> bool:
@@ -172,11 +128,8 @@ def through_moves(fs: Filesystem, newest_first: list[UndoRecord], path: str) -> 
             break
         # A record lists both ends of a move, but only its effect tells which is which.
         sources = []
-        with (
-            suppress(VFSError),
-            effect_of(fs, Selection([first], newest_first[: start - 1])) as made,
-        ):
-            sources = [change.path for change in made.changes if change.to == path]
+        with suppress(VFSError):
+            sources = [old for old, new in fs.effect_of(first.id).moves.items() if new == path]
         if not sources:
             break
         path = sources[0]

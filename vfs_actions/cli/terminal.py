@@ -20,7 +20,7 @@ _UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2
 _UNSAFE_IN_LINE = re.compile(rf"[\n{_UNSAFE}]")
 _UNSAFE_IN_TEXT = re.compile(rf"[{_UNSAFE}]")
 _PATHS_SHOWN = 3
-_CHANGE_COLOURS = {"added": "green", "modified": "yellow", "deleted": "red", "moved": "cyan"}
+CHANGE_COLOURS = {"added": "green", "modified": "yellow", "deleted": "red", "moved": "cyan"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan", "[": "yellow"}
 
 
@@ -90,7 +90,7 @@ class Printer:
         for path, kind, entry_kind, to in changes:
             slash = "/" * (entry_kind == "directory")
             where = "" if to is None else f" -> {to}{slash}"
-            self.line((f"{kind:<9}", _CHANGE_COLOURS[kind]), path, slash, where)
+            self.line((f"{kind:<9}", CHANGE_COLOURS[kind]), path, slash, where)
 
     def diff(self, old: Filesystem, new: Filesystem, changes: Sequence[Change]) -> None:
         """Write a diff: for a pipe or a file as an exact patch, and otherwise for reading."""
@@ -108,9 +108,12 @@ class Printer:
             self.json_list(c._asdict() | {"diff": describe_change(old, new, c)} for c in changes)
             return
         for change, was in for_reading(changes):
-            diff = describe_change(old, new, change, was=was)
-            for number, line in enumerate(diff.split("\n")[:-1]):
-                self.line((line, "bold" if number < 2 else _DIFF_COLOURS.get(line[:1])))
+            self.diff_text(describe_change(old, new, change, was=was))
+
+    def diff_text(self, diff: str) -> None:
+        """Write one file's diff for reading."""
+        for number, line in enumerate(diff.split("\n")[:-1]):
+            self.line((line, "bold" if number < 2 else _DIFF_COLOURS.get(line[:1])))
 
     def _shown(self, part: str | tuple[str, str | None]) -> str:
         text, colour = (part, None) if isinstance(part, str) else part

@@ -19,16 +19,20 @@ class ActionError(Exception):
         code: The kind of failure, for programs, such as `"not_found"` or `"invalid_arguments"`.
         message: The text for the model. It should say how to fix the next call.
         paths: The files that the failure concerns.
+        mergeable: For a conflict of an undo or an apply, whether `merge=True` would succeed.
     """
 
-    def __init__(self, code: str, message: str, paths: Iterable[str] = ()) -> None:
+    def __init__(
+        self, code: str, message: str, paths: Iterable[str] = (), mergeable: bool = False
+    ) -> None:
         self.code = code
         self.message = message
         self.paths = tuple(paths)
+        self.mergeable = mergeable
         super().__init__(message)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.code, self.message, self.paths)
+        return type(self), (self.code, self.message, self.paths, self.mergeable)
 
     def __repr__(self) -> str:
         return f"ActionError({self.code!r}, {self.message!r})"

@@ -57,7 +57,9 @@ def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
     if "\n" not in message and not message.endswith((".", "?")):
         message += "."
     hint = advice(_ADVICE.get(error.code, "")) if named else None
-    if isinstance(error, StorageError) and error.retryable:
+    if mergeable := isinstance(error, ConflictError) and error.mergeable:
+        hint = "The changes do not overlap, so merging would succeed."
+    elif isinstance(error, StorageError) and error.retryable:
         hint = "Try again."
     elif error.code == "invalid_path" and error.path and error.path.startswith("/"):
         hint = f"Try {quoted(error.path.lstrip('/'))}."
@@ -69,7 +71,7 @@ def explain(error: VFSError, fs: Filesystem | None) -> ActionError:
     elif error.code == "not_directory" and error.path and fs is not None:
         with suppress(VFSError):
             hint = _file_in_the_way(fs, error.path) or hint
-    return ActionError(error.code, f"{message} {hint}" if hint else message, named)
+    return ActionError(error.code, f"{message} {hint}" if hint else message, named, mergeable)
 
 
 def with_causes(error: IncompleteError) -> str:

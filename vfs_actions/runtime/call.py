@@ -309,7 +309,8 @@ class Call:
                 if self._position.inner and "cursor" in action.input_model.model_fields:
                     self._params = self._params.model_copy(update={"cursor": self._position.inner})
             self._is_parsed = True
-        return self.mutates and self._position is None
+        only_reads = getattr(self._params, "_only_reads", False)  # As `undo` does when it lists.
+        return self.mutates and self._position is None and not only_reads
 
     def _begin(self) -> Transaction:
         parts = self._policy, self.context, self._paths.found
@@ -565,9 +566,10 @@ class Call:
             code = "storage" if isinstance(cause, OSError) else "internal"
             error = ActionError(code, f"The action failed unexpectedly ({type(cause).__name__}).")
         message = budget.clipped(encodable(error.message), self._policy.max_chars)
-        reported = ActionError(error.code, message, error.paths)
+        reported = ActionError(error.code, message, error.paths, error.mergeable)
         reported.__cause__ = cause
-        data = {"paths": list(error.paths[:LISTED_IN_DATA])} if error.paths else {}
+        data: dict[str, Any] = {"paths": list(error.paths[:LISTED_IN_DATA])} if error.paths else {}
+        data |= {"mergeable": True} if error.mergeable else {}
         return self._finish(Result(message, data, reported), error.code)
 
     def _finish(self, result: Result, outcome: str = "ok") -> Result:

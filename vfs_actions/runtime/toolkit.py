@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from vfs_actions.actions import command
+from vfs_actions.actions.review import files_of_run
 from vfs_actions.actions.selection import Selection
 from vfs_actions.actions.undo import applying, undo_all
 from vfs_actions.definition.action import Action
@@ -16,12 +17,15 @@ from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.nesting import enclosing
 from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Event, Preview, Result
+from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.schemas import Provider, Schema
 from vfs_actions.definition.strict import fitting_anthropic
 from vfs_actions.runtime import in_flight
 from vfs_actions.runtime.call import Approver, Arguments, Call
+from vfs_actions.text.reviews import Review, loaded
 from vfs_core import ConfigError, Draft, Filesystem
-from vfs_core._support.arguments import note
+from vfs_core._support.arguments import note, path_list
+from vfs_core.paths import PathLike
 
 if TYPE_CHECKING:
     from vfs_actions.sandbox.sandbox import Sandbox
@@ -243,18 +247,50 @@ class Toolkit:
 
     # For the host itself, whatever `allow` says.
 
+    def review(self, context: ActionContext) -> Review:
+        """Return the net effect of the run of `context`: what it has changed and not undone.
+
+        It shows the run's own changes, even to a file that someone else has edited since, and
+        never a path that the toolkit hides. On a saved draft, it shows all that the draft holds.
+
+        Raises:
+            ActionError: Undo is turned off, or the history has lost a record of the run.
+
+        Example:
+            >>> result = toolkit.run("write_file", {"path": "todo.md", "content": "a\\n"}, context)
+            >>> [(file.path, file.lines_added) for file in toolkit.review(context).files]
+            [('todo.md', 1)]
+        """
+        reading = RunningContext(self.call(undo_all, None, context)._begin())
+        return Review(loaded(files_of_run(reading)))
+
     def undo_all(
-        self, context: ActionContext, *, request_id: str | None = None, dry_run: bool = False
+        self,
+        context: ActionContext,
+        *,
+        paths: Iterable[PathLike] | None = None,
+        after: str | None = None,
+        merge: bool = False,
+        request_id: str | None = None,
+        dry_run: bool = False,
     ) -> Result:
         """Undo every change of the run of `context` in one step, and keep other people's work.
 
         It first waits for the run's changes that this process is still landing, for up to 30
         seconds. `request_id` and `dry_run` are as in `run`.
 
+        Args:
+            paths: Undo only the changes at or below these, as `review` names them.
+            after: The `undo_id` of one of the run's calls. Undo only what the run did after it.
+            merge: In a text file that someone has changed since, keep their changes to other lines.
+
         Returns:
-            The result. On a conflict nothing changes, and `result.error.paths` names the files.
+            The result. On a conflict nothing changes, `result.error.paths` names the files, and
+            `result.error.mergeable` says whether `merge` would succeed.
         """
-        call = self.call(undo_all, None, context, request_id=request_id)
+        chosen = None if paths is None else path_list(paths)
+        arguments = {"paths": chosen, "after": after, "merge": merge}
+        call = self.call(undo_all, arguments, context, request_id=request_id)
         try:
             if not enclosing(context):
                 in_flight.wait_for(context.undo_group)

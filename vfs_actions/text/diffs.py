@@ -57,14 +57,14 @@ def describe_change(
     """
     path = change.path
     if change.to is not None:
-        return f"{_header(path, change.to)}[moved]\n"
+        return f"{diff_header(path, change.to)}[moved]\n"
     is_new = change.kind == "added" and was is None
     before = entry_at(old, was or path, follow_links=False) if old and not is_new else None
     after = None if change.kind == "deleted" else entry_at(new, path, follow_links=False)
     entries = [entry for entry in (before, after) if entry]
     if not entries:
         return ""
-    header = _header((was or path) if before else None, path if after else None)
+    header = diff_header((was or path) if before else None, path if after else None)
     header += "" if was is None else "[moved]\n"
     if any(entry.kind != "file" for entry in entries):
         return f"{header}[{_kind(old, before)} -> {_kind(new, after)}]\n"
@@ -81,7 +81,7 @@ def describe_change(
 def describe_append(new: Filesystem, path: str, old_size: int) -> str:
     """Show what follows the first `old_size` bytes of a file, without reading those."""
     entry, start = new.read_with_entry(path, length=BINARY_SAMPLE)
-    header = _header(path, path) + _summary("appended", old_size, entry.size)
+    header = diff_header(path, path) + _summary("appended", old_size, entry.size)
     added = new.read(path, offset=old_size, length=MAX_DIFF_BYTES + 1)
     encoding = encoding_from_start(start)
     return header + "".join(_diff_lines(None, added, encoding.name if encoding else ""))
@@ -105,11 +105,11 @@ def unified_diff(path: str, old: bytes | None, new: bytes | None, encoding: str 
     """Return the diff of one file. `None` means that it does not exist on that side."""
     if old == new:
         return ""
-    header = _header(None if old is None else path, None if new is None else path)
+    header = diff_header(None if old is None else path, None if new is None else path)
     return header + "".join(_diff_lines(old, new, encoding))
 
 
-def _header(old_path: str | None, new_path: str | None) -> str:
+def diff_header(old_path: str | None, new_path: str | None) -> str:
     old = "/dev/null" if old_path is None else shown(f"a/{old_path}")
     new = "/dev/null" if new_path is None else shown(f"b/{new_path}")
     return f"--- {old}\n+++ {new}\n"

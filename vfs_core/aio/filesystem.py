@@ -417,6 +417,7 @@ class AsyncDraft(AsyncFilesystem):
     """A `Draft` for asyncio, as `AsyncFilesystem.draft` returns it."""
 
     sync: Draft
+    effect = _on_thread(Draft.effect, "abandon")
     changes = _on_thread(Draft.changes, "abandon")
     discard = _on_thread(Draft.discard, "finish")
 

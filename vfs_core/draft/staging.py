@@ -44,9 +44,21 @@ class Staging:
 
     def changes(self) -> list[Change]:
         with self._files.standing_still():
-            stage = self._files.stage
-            shown = choosing.visible(stage, self._base.hidden)
-            return describe(planning.edits_of(stage, self._base.files, shown))
+            return describe(self._visible_edits())
+
+    def effect(self) -> tuple[Stack, list[Change]]:
+        """Return the changed paths as the draft first saw them, and the changes."""
+        from vfs_core.draft.effect import as_first_seen
+
+        with self._files.standing_still():
+            edits = self._visible_edits()
+            before = as_first_seen(self._files.stage, self._base.files, edits)
+        return self._base.excerpt(before, "before a draft"), describe(edits)
+
+    def _visible_edits(self) -> list[Edit]:
+        stage = self._files.stage
+        shown = choosing.visible(stage, self._base.hidden)
+        return planning.edits_of(stage, self._base.files, shown)
 
     def _choose(self, named: Sequence[str] | None, is_apply: bool) -> set[str]:
         base = self._base

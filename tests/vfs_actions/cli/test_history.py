@@ -117,8 +117,7 @@ def test_a_persons_later_edit_is_named_and_never_lost(vfs, folder):
     root, fs = folder
     change = agent(fs)("write_file", path="a", content="bot\n")
     fs.write("a", "person\n")
-    vfs("diff", root, change)
-    assert "what others have changed since in a" in vfs.notes
+    assert vfs("diff", root, change).endswith("+bot\n") and not vfs.notes
     assert vfs.error("undo", root, change).endswith("(see --force): 'a'")
     assert json.loads(vfs.attempt("undo", root, "--json")[2])["error"]["paths"] == ["a"]
     forced = vfs.json("undo", root, change, "--force")["undo_id"]
