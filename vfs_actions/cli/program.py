@@ -116,7 +116,12 @@ def _explained(session: Session, error: VFSError) -> dict[str, object]:
     restated.reason = _PYTHON_ADVICE.sub(lambda m: f"pass --{m[1].replace('_', '-')}", error.reason)
     restated.path = None if error.path is None else session.as_typed(error.path)
     paths = error.paths if isinstance(error, ConflictError) else filter(None, [error.path])
-    return {"code": error.code, "message": str(restated), "paths": [*map(session.as_typed, paths)]}
+    details = {
+        "code": error.code,
+        "message": str(restated),
+        "paths": [*map(session.as_typed, paths)],
+    }
+    return details | ({"mergeable": True} if getattr(error, "mergeable", False) else {})
 
 
 def _report_incomplete(session: Session, error: IncompleteError) -> int:
