@@ -19,9 +19,13 @@ class TestFolder(OnWindows):
         return open_filesystem(tmp_path / "tenants/acme", create="on_write")
 
 
+class TestNtfs(OnWindows):
+    @pytest.fixture
+    def fs(self, ntfs, tmp_path):
+        return open_filesystem(tmp_path)
+
+
 class TestViews(OnWindows):
-    @pytest.fixture(
-        params=[(draft,), (scoped, quota, restricted, recording)], ids=["draft", "many"]
-    )
+    @pytest.fixture(params=[[recording], [scoped, quota, restricted, draft]], ids=["undo", "many"])
     def fs(self, request, tmp_path):
         yield from stacked(open_filesystem(tmp_path, durable=False), request.param)

@@ -78,7 +78,7 @@ def _rename(
         if found is not None and stat.S_ISDIR(found.st_mode) and stat.S_ISDIR(moved.st_mode):
             return False
         locks.enter_context(links.changing(origin, source, moved))
-        locks.enter_context(links.replacing(destination, name, None if same else found))
+        locks.enter_context(links.changing(destination, name, None if same else found))
         try:
             if same and moved.st_nlink > 1:
                 # Between two hard links, `rename` succeeds and leaves both.

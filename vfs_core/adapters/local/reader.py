@@ -16,7 +16,7 @@ from vfs_core.adapters.local.entry import LocalEntry, not_a_file
 from vfs_core.adapters.local.failures import Translating
 from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import READING, Root
-from vfs_core.errors import ABSENT, ConflictError, IsDirectoryError
+from vfs_core.errors import ConflictError, IsDirectoryError
 
 #: Linux returns no more from one call, and macOS refuses to be asked for 2 GiB.
 _MOST_PER_CALL = 2**31 - 2**16
@@ -227,7 +227,7 @@ class ReopeningReader(SizedReader):
 
     def _take(self, count: int) -> bytes:
         with Translating(self.entry.path):
-            with suppress(*ABSENT, IsDirectoryError, LinkMet):
+            with suppress(FileNotFoundError, NotADirectoryError, IsDirectoryError, LinkMet):
                 entry, data = read(self._root, self.entry.path, self._position, count)
                 if entry.version == self.entry.version:
                     return data

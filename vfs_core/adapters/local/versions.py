@@ -22,6 +22,7 @@ from vfs_core.adapters.local.root import ENTRY_ITSELF
 _CLOCK_STEPS_NS = (1, 1_000, 10_000_000, 1_000_000_000, 2_000_000_000)
 _FAR_FUTURE_NS = 3600 * 1_000_000_000
 _LONGEST_TICK_SECONDS = 2
+_WINDOWS_TICK_NS = 16_000_000
 _REMEMBERED_TIMES = 1024
 #: About 50 MB, if that many files with several names have been changed.
 _REMEMBERED_INODES = 250_000
@@ -110,18 +111,19 @@ class HardLinks:
     def changing(
         self, directory: int, name: bytes, found: os.stat_result | None
     ) -> AbstractContextManager[None]:
-        """Return a context in which to delete or rename `name`, which is `found`."""
+        """Return a context in which to delete, replace or rename `name`, which is `found`."""
         if found is None or found.st_nlink < 2 or stat.S_ISDIR(found.st_mode):
             return _NOTHING_TO_DO
+        if not syscalls.replaces_open_files(directory):
+            return self._timing(found)
         return self._watching(directory, name)
 
-    def replacing(
-        self, directory: int, name: bytes, found: os.stat_result | None
-    ) -> AbstractContextManager[None]:
-        """As `changing`, to replace `name`. It keeps the file open, which some disks forbid."""
-        if found is None or found.st_nlink < 2 or not syscalls.replaces_open_files(directory):
-            return _NOTHING_TO_DO
-        return self.changing(directory, name, found)
+    @contextmanager
+    def _timing(self, before: os.stat_result) -> Iterator[None]:
+        """Go by the clock, on a disk where holding the file open would prevent the change."""
+        with self._lock:
+            yield
+            self._extend(before, time.time_ns() + _WINDOWS_TICK_NS)
 
     @contextmanager
     def _watching(self, directory: int, name: bytes) -> Iterator[None]:
@@ -136,23 +138,25 @@ class HardLinks:
             before = system.fstat(descriptor)
             yield
             with suppress(OSError):
-                self._extend(before, system.fstat(descriptor))
+                after = system.fstat(descriptor)
+                if _access(after) == _access(before):
+                    self._extend(before, after.st_ctime_ns)
+                else:
+                    self._runs.pop(_inode(before), None)
 
-    def _extend(self, before: os.stat_result, after: os.stat_result) -> None:
+    def _extend(self, before: os.stat_result, ctime_ns: int) -> None:
         first, last = self._runs.pop(_inode(before), (0, 0))
-        if (after.st_mode, after.st_uid, after.st_gid) != (
-            before.st_mode,
-            before.st_uid,
-            before.st_gid,
-        ):
-            return
         if len(self._runs) >= _REMEMBERED_INODES:
             self._runs = dict(list(self._runs.items())[_REMEMBERED_INODES // 10 :])
-        start = first if last == before.st_ctime_ns else before.st_ctime_ns
-        self._runs[_inode(before)] = start, after.st_ctime_ns
+        start = first if first <= before.st_ctime_ns <= last else before.st_ctime_ns
+        self._runs[_inode(before)] = start, ctime_ns
 
     def __reduce__(self) -> tuple[type[HardLinks], tuple[()]]:
         return HardLinks, ()
+
+
+def _access(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_mode, status.st_uid, status.st_gid
 
 
 def _inode(status: os.stat_result) -> int:

@@ -256,7 +256,7 @@ class PendingWrite:
                 versions.advance_mtime(descriptor, found)
             elif found is not None:
                 versions.advance_ctime(descriptor, system.fstat(descriptor), found)
-            with self._links.replacing(directory, self._name, found):
+            with self._links.changing(directory, self._name, found):
                 self._rename(directory)
             with Landed(self._path):
                 # Renaming changes ctime, and so the version.
