@@ -159,7 +159,7 @@ with fs.recording("doomed") as recording:
         assert len(os.listdir(root)) == 3 and fs.read("a") == b"new"
         child.kill()
         child.wait()
-    assert [record.interrupted for record in fs.list_undo()] == [True]
+    assert [record.interrupted for record in fs.list_undo_records()] == [True]
     open_filesystem(root).write("c", b"")
     fs.recover()
     assert fs.read("a") == b"old"

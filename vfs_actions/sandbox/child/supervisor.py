@@ -10,9 +10,11 @@ import _signal  # type: ignore[import-not-found]  # `signal` takes longer to imp
 import _thread
 import marshal
 import os
-import resource
 import sys
 import time
+
+if sys.platform != "win32":  # There it is imported only for the sandbox to refuse.
+    import resource
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
