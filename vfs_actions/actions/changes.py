@@ -12,7 +12,7 @@ from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Output, VirtualPath
 from vfs_actions.definition.paths import entry_at, with_last_slash
 from vfs_actions.definition.running import RunningContext
-from vfs_actions.definition.seen import ALL_LINES, Lines, Seen, as_seen, digest_if_cheap
+from vfs_actions.definition.seen import ALL_LINES, Lines, Seen, as_seen, digest_if_cheap, digest_of
 from vfs_core import AlreadyExistsError, ConflictError, Filesystem
 
 
@@ -46,12 +46,22 @@ def last_seen(context: RunningContext, path: str) -> Seen | None:
 
 
 def note_read(
-    context: RunningContext, path: str, version: str, size: int, lines: Lines = ALL_LINES
+    context: RunningContext,
+    path: str,
+    version: str,
+    size: int,
+    lines: Lines = ALL_LINES,
+    content: bytes | None = None,
 ) -> None:
     """Note that the model has seen `lines` of a file, besides any it saw of the same content."""
     earlier = last_seen(context, path)
     digest = earlier.digest if earlier is not None and earlier == version else ""
-    digest = digest or digest_if_cheap(context.fs, path, version, size)
+    if not digest:
+        digest = (
+            digest_if_cheap(context.fs, path, version, size)
+            if content is None
+            else digest_of(content)
+        )
     if earlier is not None and (earlier == version or (digest and earlier.digest == digest)):
         lines += earlier.lines
     context.note_version(path, Seen.of(version, digest, lines))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pydantic import Field
@@ -33,10 +33,13 @@ from vfs_actions.text.edits import EditableText, line_ends_advice
 from vfs_actions.text.encoding import TextError, encode_like
 from vfs_actions.text.hunks import apply_hunks, new_content
 from vfs_actions.text.patch_parsing import FilePatch, parse_patch
-from vfs_core import Draft, LimitError, copy_between_filesystems, paths
+from vfs_core import Draft, Entry, LimitError, copy_between_filesystems, paths
+from vfs_core._support.concurrency import in_parallel
 
 _MAX_PATCH_CHARS = 16 << 20
+_MAX_BYTES_WRITTEN = 1 << 30
 _FILES_SHOWN = 50
+_WORKERS = 16
 
 
 class FilesChanged(Output):
@@ -52,7 +55,10 @@ class _Batch:
     def __init__(self, context: RunningContext, draft: Draft) -> None:
         self.context, self.draft = context, draft
         self.files: list[dict[str, Any]] = []
-        self._lines: list[str] = []
+        self._lines: list[tuple[str, str]] = []
+        self._room = _MAX_BYTES_WRITTEN
+        #: How many files to work on at once. On a remote store, most of the time is waiting.
+        self.workers = _WORKERS if context.fs.supports("remote") else 1
         self._seen: dict[str, Seen | None] = {}
         self._moved_while_stale: set[str] = set()
         #: The temporary name of each file that `clear_the_way` has moved.
@@ -98,6 +104,9 @@ class _Batch:
         return data, entry.version
 
     def write(self, path: str, old: bytes, new: bytes, version: str) -> None:
+        self._room -= len(new)
+        if self._room < 0:
+            raise LimitError("one call may rewrite at most 1 GiB of files")
         seen = self._seen[path] if path in self._seen else last_seen(self.context, path)
         is_current = seen is not None and not self.is_stale(path)
         entry = self.draft.write(path, new, if_version=version)
@@ -141,9 +150,9 @@ class _Batch:
         self.draft.delete(path)
         self._seen[path] = None
 
-    def report(self, line: str, **facts: object) -> None:
-        self._lines.append(line)
-        self.files.append(facts)
+    def report(self, line: str, path: str, **facts: object) -> None:
+        self._lines.append((path, line))
+        self.files.append({"path": path} | facts)
 
     def land(self) -> str:
         """Apply the draft, and return a line about each file."""
@@ -152,8 +161,10 @@ class _Batch:
             # A draft's version is not the real one, but the digest leads to it.
             version = seen and seen.at(seen.current_version(self.context.fs, path))
             self.context.note_version(path, version)
+        self.files.sort(key=lambda file: file["path"])
+        lines = [line for _, line in sorted(self._lines)[:_FILES_SHOWN]]
         others = len(self._lines) - _FILES_SHOWN
-        return "\n".join(self._lines[:_FILES_SHOWN] + [f"... and {others:,} more"] * (others > 0))
+        return "\n".join(lines + [f"... and {others:,} more"] * (others > 0))
 
 
 @contextmanager
@@ -185,9 +196,13 @@ def apply_patch(params: ApplyPatch, context: RunningContext) -> FilesChanged:
         names.refuse_odd_new_names(draft.exists)
         files = _in_working_order(files)
         batch.clear_the_way(files)
-        for file in files:
+
+        def patch(file: FilePatch) -> None:
             with _naming_file(file.new or file.old or ""):
                 _patch_file(batch, file, params.encoding)
+
+        are_independent = len({f.old for f in files if f.old == f.new}) == len(files)
+        list(in_parallel(patch, files, batch.workers if are_independent else 1))
         lines = batch.land()
     count = len(batch.files)
     text = f"Changed {counted(count, 'file')}:\n{lines}"
@@ -339,46 +354,46 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
     # ASCII is the same bytes in every encoding but UTF-16 and UTF-32.
     needed = max(re.findall("[ -~]+", old), key=len, default="").encode()
     skipped: list[str] = []
-    searched = matched = replacements = 0
     entries = (e for e in walk if e.kind == "file" and (wanted is None or wanted(e.path)))
-    with context.fs.draft() as draft, closing(walk.contents.each(entries)) as contents:
+
+    def replace_in(entry: Entry) -> bool:
+        """Stage one file's change. Return whether it holds the old text."""
+        if time.monotonic() > context.deadline:
+            raise _out_of_time()
+        path, sample = walk.contents.fetch(entry)
+        if sample is not None and not _may_hold(sample, needed):
+            return False
+        if (found := _text_of(batch, path, sample, params.encoding)) is None:
+            skipped.append(path)
+            return False
+        text, data, version = found
+        with _naming_file(path):
+            if not text._contains(old, params.whole_word):
+                return False
+            if count := text.replace(old, new, every=True, whole_word=params.whole_word):
+                batch.write(path, data, text.to_bytes(), version)
+                line = f"{shown(path)}: {count:,}{guess_note(text.encoding)}"
+                batch.report(line, path, replacements=count)
+        return True
+
+    with context.fs.draft() as draft:
         batch = _Batch(context, draft)
-        for path, sample in contents:
-            searched += 1
-            if time.monotonic() > context.deadline:
-                raise _out_of_time()
-            # A document's text need not be in its bytes, so it goes on to be named as skipped.
-            if sample is not None and not (
-                _may_hold(sample, needed) or walk.contents.is_document(path, sample)
-            ):
-                continue
-            if (found := _text_of(batch, path, sample, params.encoding)) is None:
-                skipped.append(path)
-                continue
-            text, data, version = found
-            with _naming_file(path):
-                if not text._contains(old, params.whole_word):
-                    continue
-                matched += 1
-                if count := text.replace(old, new, every=True, whole_word=params.whole_word):
-                    batch.write(path, data, text.to_bytes(), version)
-                    line = f"{shown(path)}: {count:,}{guess_note(text.encoding)}"
-                    batch.report(line, path=path, replacements=count)
-                    replacements += count
+        matches = list(in_parallel(replace_in, entries, batch.workers))
         if walk.stopped_at:
             raise _out_of_time()
         lines = batch.land()
+    replacements = sum(file["replacements"] for file in batch.files)
     context.note_paths(file["path"] for file in batch.files)
-    skipped += walk.contents.unreadable
+    skipped = sorted(skipped + walk.contents.unreadable)
     notes = (
         f"\n[Not searched, as binary, a document, too large or unreadable: {listed(skipped)}]"
         * bool(skipped)
     )
     if walk.met_ignored:
         notes += "\n[Paths in .gitignore were skipped: set include_ignored to change them too]"
-    if not matched:
+    if not any(matches):
         message = (
-            f"old_text is not in the {counted(searched, 'file')} of {quoted(params.glob, 80)}."
+            f"old_text is not in the {counted(len(matches), 'file')} of {quoted(params.glob, 80)}."
         )
         raise ActionError("no_match", message + line_ends_advice() * ("\r" in old) + notes)
     summary = (

@@ -79,8 +79,8 @@ class ReadOutput(Page):
 def read_file(params: ReadInput, context: RunningContext) -> ReadOutput:
     """Read text or a document (PDF, Office...) as numbered lines, or view an image."""
     way_out = advice(" {read_stream} gives its bytes.")
-    output = read_page(context.fs, params, context, ("read_file", params.path), way_out)
-    note_read(context, params.path, output.version, output.size, _lines_shown(output))
+    output, content = _read(context.fs, params, context, ("read_file", params.path), way_out)
+    note_read(context, params.path, output.version, output.size, _lines_shown(output), content)
     return output
 
 
@@ -93,30 +93,45 @@ def _lines_shown(output: ReadOutput) -> Lines:
 
 
 def read_page(
-    fs: Filesystem,
-    params: ReadInput,
-    context: RunningContext,
-    question: object,
-    binary_advice: str = "",
+    fs: Filesystem, params: ReadInput, context: RunningContext, question: object
 ) -> ReadOutput:
+    return _read(fs, params, context, question, "")[0]
+
+
+def _read(
+    fs: Filesystem, params: ReadInput, context: RunningContext, question: object, binary_advice: str
+) -> tuple[ReadOutput, bytes | None]:
+    """Return a page, and the file's bytes if it was small enough to be read whole."""
     opened_at = time.time()
     entry, reader = _opened(fs, params.path)
     with reader:
         key = version_key(entry, opened_at) if fs is context.fs else None
         source = Source(context, params.path, reader, entry.size, params.encoding, version_key=key)
-        if source.kind == "image":
-            return _image(source, params, entry)
-        if source.text is not None:
-            # A cursor counts characters, so it holds for only one encoding.
-            question = (question, params.encoding) if params.encoding else question
-            return _text_page(source, source.text, entry, params, context, question)
-        if source.problem:
-            return _not_text(params, entry, entry.content_type, "Not read", source.problem)
-        output = _not_text(params, entry, entry.content_type, "Binary")
-        output.text += binary_advice
-        if not params.encoding and entry.size % 2 == 0 and (wide := wide_readings(source.head)):
-            output.text += f" If it is text, pass an encoding such as {wide[0]}."
-        return output
+        content = reader.getvalue() if isinstance(reader, io.BytesIO) else None
+        return _page_of(source, entry, params, context, question, binary_advice), content
+
+
+def _page_of(
+    source: Source,
+    entry: Entry,
+    params: ReadInput,
+    context: RunningContext,
+    question: object,
+    binary_advice: str,
+) -> ReadOutput:
+    if source.kind == "image":
+        return _image(source, params, entry)
+    if source.text is not None:
+        # A cursor counts characters, so it holds for only one encoding.
+        question = (question, params.encoding) if params.encoding else question
+        return _text_page(source, source.text, entry, params, context, question)
+    if source.problem:
+        return _not_text(params, entry, entry.content_type, "Not read", source.problem)
+    output = _not_text(params, entry, entry.content_type, "Binary")
+    output.text += binary_advice
+    if not params.encoding and entry.size % 2 == 0 and (wide := wide_readings(source.head)):
+        output.text += f" If it is text, pass an encoding such as {wide[0]}."
+    return output
 
 
 def _opened(fs: Filesystem, path: str) -> tuple[Entry, io.BufferedIOBase]:

@@ -10,7 +10,7 @@ from vfs_actions.definition.errors import quoted
 from vfs_actions.text.encoding import TextError
 
 _NUMBERS = re.compile(r"@@ *-(\d{1,12})(?:,(\d{1,12}))? +\+\d+(?:,(\d{1,12}))? *@@")
-_OPERATION = re.compile(r"\*\*\* (Add|Delete|Update) File: *(.*?)\s*")
+_OPERATION = re.compile(r"\*\*\* (Add|Delete|Update) File:(.*)")
 _NEXT_FILE = re.compile(r"diff |Index: |Only in |Binary files |(From|commit) [0-9a-f]{40}")
 _GIT_HEADER = re.compile(
     r"(old mode|new mode|new file mode|deleted file mode|(?:rename|copy) (?:from|to)"
@@ -105,7 +105,7 @@ def _parse_operations(lines: list[str]) -> list[FilePatch]:
         elif line.rstrip() == "*** End Patch":
             is_open, has_ended = False, True
         elif operation := _OPERATION.fullmatch(line):
-            kind, name = operation.groups()
+            kind, name = operation[1], operation[2].strip()
             old, new = None if kind == "Add" else name, None if kind == "Delete" else name
             files.append(FilePatch(old, new, is_unified=False))
             has_ended = False
@@ -170,6 +170,7 @@ class _UnifiedParser:
 
     def files(self) -> list[FilePatch]:
         files: list[FilePatch] = []
+        is_prose = False  # In a commit message or after a code block, `-` starts no change.
         while self._at < len(self._lines):
             line = self._line(self._at)
             if line.startswith("diff --git "):
@@ -182,19 +183,15 @@ class _UnifiedParser:
                 files[-1].hunks.append(self._hunk())
             elif line.startswith(("GIT binary patch", "Binary files ")):
                 raise _bad_line(self._at, line, "is for a binary file, which cannot be patched")
-            elif files and line.startswith(("+", "-")) and self._precedes_hunk():
+            elif files and line.startswith(("+", "-")) and line != "-- " and not is_prose:
                 raise _bad_line(self._at, line, "needs a line that starts with @@ first")
             else:
                 self._is_fenced ^= line.startswith("```")
+                is_prose = is_prose or line.startswith(("```", "From ", "commit "))
                 self._at += 1
+                continue
+            is_prose = False
         return files
-
-    def _precedes_hunk(self) -> bool:
-        """Whether this line comes straight after a file's names, apart from context."""
-        number = self._at - 1
-        while number > 0 and self._line(number)[:1] in (" ", ""):
-            number -= 1
-        return self._has_names(number - 1)
 
     def _has_names(self, number: int) -> bool:
         return self._line(number).startswith("--- ") and self._line(number + 1).startswith("+++ ")
@@ -206,6 +203,12 @@ class _UnifiedParser:
         if old is new is None:
             raise _bad_line(self._at, self._line(self._at), "names no file")
         self._at += 2
+        while self._at < len(self._lines) and not self._line(self._at).strip():
+            self._at += 1
+        # Only a deletion or a move needs no hunk.
+        needs_hunk = old is None or (new is not None and old.split("/")[1:] == new.split("/")[1:])
+        if needs_hunk and not self._line(self._at).startswith("@@"):
+            raise _bad_line(self._at, self._line(self._at), "should be a line that starts with @@")
         return FilePatch(old, new, has_prefixes=True, unused_name=unused or "")
 
     def _git_file(self) -> FilePatch:

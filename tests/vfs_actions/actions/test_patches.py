@@ -242,6 +242,8 @@ def test_a_patch_that_fails_anywhere_changes_nothing(rest, code, words):
         ("hello", "names no file"),
         ("@@ -1 +1 @@\n-1\n+2\n", "needs '--- a/PATH'"),
         ("--- a/ok\n+++ b/ok\n-1\n+2\n", "starts with @@"),
+        ("--- /dev/null\n+++ b/new\ntext\n", "starts with @@"),
+        ("--- a/ok\n+++ b/ok\n@@\n-1\ndiff it\n+2\n", "starts with @@"),
         ("*** Begin Patch\n*** Add File: new\n+half", "cut short"),
         ("--- a/f\n+++ /dev/null\n@@ -1 +0,0 @@\n-class A:\n", "all of its lines"),
         ("--- f\n+++ ok\n@@\n-1\n+2\n", "could be for any of"),
@@ -264,13 +266,22 @@ def test_many_files_are_one_approval_one_event_and_one_undo(fs, context):
     lines = ["*** Update File: a", "-1", "+one", "*** Delete File: b", "*** Update File: c"]
     patch = begin(*lines, "*** Move to: d/c", "*** Add File: e", "+new")
     result = toolkit.run("apply_patch", {"input": patch}, context)
-    assert result.text == "Changed 4 files:\ndeleted b\nmoved c to d/c\nmodified a\nadded e"
+    assert result.text == "Changed 4 files:\nmodified a\ndeleted b\nmoved c to d/c\nadded e"
     assert contents(fs) == {"a": b"one\n", "d/c": b"3\n", "e": b"new"}
     assert len(previews) == 1 and "+one" in previews[0].diff
     assert set(events[-1].paths) == {"a", "b", "c", "d/c", "e"}
     again = {"path": "a", "content": "mine", "overwrite": True}
     assert "Overwrote" in toolkit.run("write_file", again, context).text
     assert toolkit.undo_all(context).ok and contents(fs) == before
+
+
+def test_many_files_on_any_store(fs, run):
+    fs.write_many({f"f{n}": "a\n" for n in range(5)})
+    assert run(
+        "apply_patch", patch="".join(f"--- f{n}\n+++ f{n}\n@@\n-a\n+b\n" for n in range(5))
+    ).ok
+    assert run("replace_text", glob="f*", old_text="b", new_text="c").data["replacements"] == 5
+    assert set(contents(fs).values()) == {b"c\n"}
 
 
 def test_line_numbers_and_deletions_are_not_trusted_after_someone_elses_change():
