@@ -118,7 +118,7 @@ class Storage(storage.Storage):  # type: ignore[misc]
         while True:
             try:
                 # The type is guessed from the name: an upload's own is whatever the browser said.
-                chunks = arguments.as_chunks(content.chunks(files.CHUNK_SIZE))
+                chunks = arguments.as_chunks(content.chunks())
                 return files.write(store, _path_of(name), chunks, options).path
             except AlreadyExistsError:
                 # Someone took the name first. Content that has been read and cannot be read again
