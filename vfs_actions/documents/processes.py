@@ -153,7 +153,9 @@ def _close_idle() -> None:
 def _start_afresh() -> None:
     """A forked host must not talk to its parent's workers."""
     global _turns
-    _idle.clear()
+    while _idle:
+        with _idle.pop().process:  # Closes this side's pipes. There is no child here to wait for.
+            pass
     _turns = threading.Semaphore(limits.MAX_AT_ONCE)
 
 

@@ -88,11 +88,11 @@ class MatchReport:
         """Return a note if the line has matches besides the `part` that is shown."""
         line, pattern = hit.text, self._pattern
         start = max(hit.column - self._width // 4, 0) + len(part.strip(_CUT).encode())
-        # Each search may scan to `end`, and a page has about as many cut lines as this count.
-        end = min(len(line), start + min(_BYTES_CHECKED, pattern.longest_line // _MAX_COUNTED**2))
-        is_ascii = line[:end].isascii()
-        first = pattern.span(line, hit.column, end, is_ascii)
+        is_ascii, reach = line.isascii(), min(len(line), hit.column + pattern.longest_line)
+        first = pattern.span(line, hit.column, reach, is_ascii)
         count, place = 0, max(start - _STRADDLE, first[1] if first else 0)
+        # Each search may scan to `end`, and a page has about as many cut lines as this count.
+        end = min(len(line), place + min(_BYTES_CHECKED, pattern.longest_line // _MAX_COUNTED**2))
         while count < _MAX_COUNTED and place < end:
             if (span := pattern.span(line, place, end, is_ascii)) is None or span[0] == span[1]:
                 break

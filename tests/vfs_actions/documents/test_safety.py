@@ -60,8 +60,9 @@ def test_unpacked_size_and_text_are_bounded(monkeypatch):
     assert read(long).text.startswith(
         "[Not all of it can be read, because its text is over 16 MiB]"
     )
-    bomb = memory({"a.gz": gzip.compress(b"x" * (MIB - 1) + b"\n") * 600})
-    assert "unpacks to over 512 MiB" in answer(bomb, "grep", pattern="y").text
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 8 * MIB)
+    bomb = memory({"a.gz": gzip.compress(b"x" * (MIB - 1) + b"\n") * 6000})
+    assert "unpacks to over" in answer(bomb, "grep", pattern="y").text
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 1000)
     assert "it is over" in read(samples.word()).text
 

@@ -37,8 +37,8 @@ def lines(data: bytes) -> Iterator[str]:
         yield from import_module(f"{__package__}.{kind}").lines(data)
         return
     yield ARCHIVE_HEADING
-    for member in members:
-        yield _line(member.filename, f"{member.file_size}{', encrypted' * (member.flag_bits & 1)}")
+    for each in members:
+        yield _line(each.filename, f"{each.file_size}{', encrypted' * (each.flag_bits & 1)}")
 
 
 def _line(name: str, detail: object) -> str:
