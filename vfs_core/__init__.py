@@ -42,6 +42,7 @@ from vfs_core.views.protocol import Intent
 
 if TYPE_CHECKING:
     from vfs_core.adapters.fsspec import FsspecAdapter
+    from vfs_core.adapters.git import GitAdapter
     from vfs_core.adapters.local import LocalAdapter
     from vfs_core.adapters.s3 import S3Adapter
     from vfs_core.adapters.sqlite import SQLiteAdapter
@@ -58,6 +59,7 @@ else:
             "Capture": ".history",
             "Checkout": ".checkout",
             "FsspecAdapter": ".adapters.fsspec",
+            "GitAdapter": ".adapters.git",
             "LocalAdapter": ".adapters.local",
             "Registry": ".registry",
             "Revision": ".history",
@@ -86,6 +88,7 @@ __all__ = [
     "Entry",
     "Filesystem",
     "FsspecAdapter",
+    "GitAdapter",
     "GlobPattern",
     "IgnoreRules",
     "IncompleteError",
@@ -106,9 +109,9 @@ __all__ = [
     "Registry",
     "Revision",
     "S3Adapter",
+    "SQLiteAdapter",
     "ScanOptions",
     "SignedUpload",
-    "SQLiteAdapter",
     "StorageError",
     "UndoRecord",
     "UnsupportedError",

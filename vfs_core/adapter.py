@@ -540,7 +540,7 @@ def _kind_and_mode(store: Adapter, path: str) -> tuple[Kind, int]:
     entry = store.stat(path)
     if entry.kind == "symlink":
         raise store.link_met(path)
-    if entry.mode is None:
+    if entry.mode is None or not store.supports("visibility", path):
         raise UnsupportedError("this store has no visibility", path=path)
     return entry.kind, entry.mode
 

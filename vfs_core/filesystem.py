@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from vfs_core.draft.keeping import PreviewStaging
     from vfs_core.history import Capture, Revision, RevisionName, UndoRecord
 
-Feature = Capability | Literal["revisions"]
+Feature = Capability | Literal["revisions", "git"]
 
 
 class Filesystem:
@@ -247,7 +247,8 @@ class Filesystem:
 
         The features are `"write"`, `"conditional_write"`, `"visibility"`, `"revisions"`,
         `"signed_url"`, `"modes"`, `"links"`, `"attributes"`, `"metadata"`,
-        `"signed_upload"`, `"implicit_directories"` and `"remote"`.
+        `"signed_upload"`, `"implicit_directories"`, `"remote"`, and `"git"` if the revisions are
+        git's commits.
         """
         return self._stack.supports(name)
 
@@ -830,7 +831,7 @@ class Filesystem:
             arguments.note("message", message), arguments.optional_note("author", author)
         )
         return history.commit(
-            self._stack.tree, self._stack.writable_history().revisions, note, within
+            self._stack.tree, self._stack.writable_history().timeline(), note, within
         )
 
     def list_revisions(
@@ -858,7 +859,7 @@ class Filesystem:
             arguments.optional_moment("until", until),
         )
         stack = self._stack
-        return history.list_revisions(stack.tree, stack.history().revisions, *chosen, before)
+        return history.list_revisions(stack.tree, stack.history().timeline(), *chosen, before)
 
     def read_revision(self, path: PathLike, revision: RevisionName) -> bytes:
         """Return the bytes of the file `path` in `revision`, as `at(revision).read(path)` does.
@@ -871,7 +872,7 @@ class Filesystem:
         except NotFoundError:
             stack = self._stack
             earlier = history.name_in(
-                stack.tree, stack.history().revisions, normalize(path), revision
+                stack.tree, stack.history().timeline(), normalize(path), revision
             )
             if earlier == normalize(path):
                 raise
@@ -903,7 +904,7 @@ class Filesystem:
         leaves out are not compared. An unknown revision is a `NotFoundError`.
         """
         stack = self._stack
-        return history.diff(stack.tree, stack.history().revisions, old, new, normalize(path))
+        return history.diff(stack.tree, stack.history().timeline(), old, new, normalize(path))
 
     def rollback(
         self, revision: RevisionName, *, path: PathLike = "", author: str | None = None
@@ -949,18 +950,37 @@ class Filesystem:
             >>> fs.tag("v1") == first
             True
         """
-        store = self._stack.writable_history().revisions
+        timeline = self._stack.writable_history().timeline()
         return history.tag(
-            store, arguments.text("name", name), revision, arguments.flag("overwrite", overwrite)
+            timeline, arguments.text("name", name), revision, arguments.flag("overwrite", overwrite)
         )
 
     def list_tags(self) -> dict[str, Revision]:
         """Return each tag's revision, by name in sorted order."""
-        return history.list_tags(self._stack.history().revisions)
+        return history.list_tags(self._stack.history().timeline())
 
     def delete_tag(self, name: str) -> None:
         """Delete the tag `name`, or raise `NotFoundError`. Its revision stays until a prune."""
-        history.delete_tag(self._stack.writable_history().revisions, arguments.text("name", name))
+        history.delete_tag(self._stack.writable_history().timeline(), arguments.text("name", name))
+
+    def push(self, *, tags: Iterable[str] = ()) -> None:
+        """Send the branch's commits, and these `tags`, to the git server. It is never forced.
+
+        Raises:
+            ConflictError: The server has commits that this branch lacks, so `pull` first. Or it has
+                one of `tags` on another commit.
+            AccessDeniedError: The server refuses, or this view hides, protects or scopes anything.
+            UnsupportedError: The filesystem was not opened from a git server.
+        """
+        self._stack.whole_branch().push(arguments.one_or_more("tags", tags) if tags else [])
+
+    def pull(self, *, author: str | None = None) -> None:
+        """Fetch from the git server, and add its commits to the branch. Staged changes stay.
+
+        If both sides have new commits, a merge commit by `author` joins them. It raises as `push`
+        does, and `ConflictError` if both changed the same lines, in which case the branch stays.
+        """
+        self._stack.whole_branch().pull(arguments.optional_note("author", author))
 
     # Undo.
 
@@ -1164,8 +1184,12 @@ class Filesystem:
         Raises:
             AccessDeniedError: It is, or once held, something that this view hides or protects.
             ConflictError: A recording that has changed it is still running.
+            IncompleteError: A git commit holds it. Those are never rewritten.
         """
-        history.purge_path(self._stack.tree, self._stack.writable_history(), normalize(path))
+        kept = self._stack.writable_history()
+        history.purge_path(self._stack.tree, kept, normalize(path))
+        if kept.supplier is not None:
+            kept.supplier.purge(normalize(path))
 
     def delete_history(self, *, private: bool = False) -> None:
         """Erase all revisions and undo records, those of scopes included. The files stay.

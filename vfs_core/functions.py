@@ -10,7 +10,7 @@ from vfs_core._support import arguments
 from vfs_core._support.arguments import Duration
 from vfs_core.adapters import open_adapter
 from vfs_core.entries import Change, Progress
-from vfs_core.errors import ConfigError, IncompleteError
+from vfs_core.errors import ConfigError, IncompleteError, UnsupportedError
 from vfs_core.filesystem import Filesystem
 from vfs_core.operations import trees
 from vfs_core.paths import PathLike, normalize
@@ -31,11 +31,12 @@ def open_filesystem(
     """Open the store at `location`, and return its `Filesystem`.
 
     Args:
-        location: A folder, `memory://` for a new empty store, `s3://bucket/prefix`, or any URL that
-            a plugin or fsspec knows.
+        location: A folder, `memory://` for a new empty store, `s3://bucket/prefix`, a `git+file://`
+            or `git+https://` URL, or any URL that a plugin or fsspec knows.
         history, history_exclude, undo_ttl, public_base_url: As for `Filesystem`. A `history` URL
             with the scheme of `location` is opened with the same `options`, credentials included.
-        options: The store's own: those of `LocalAdapter`, `S3Adapter` or the fsspec driver.
+        options: The store's own: those of `LocalAdapter`, `S3Adapter`, `GitAdapter` or the
+            fsspec driver.
 
     Raises:
         ConfigError: An option or the scheme is unknown, or a package is not installed.
@@ -168,6 +169,8 @@ def mirror(
         if arguments.flag("history", history)
         else None
     )
+    if any(each.supplier for each in histories or ()):
+        raise UnsupportedError("history=True cannot copy to or from git's commits; use git")
     changes, left_out = mirror_trees(
         source.tree,
         target.tree,

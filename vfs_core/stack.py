@@ -10,9 +10,9 @@ from vfs_core import history, paths
 from vfs_core.adapter import Adapter, Capability, overlap
 from vfs_core.errors import AccessDeniedError, ConfigError, UnsupportedError
 from vfs_core.history.cache import Cache
-from vfs_core.history.history import BACKUPS, History
+from vfs_core.history.history import BACKUPS, History, Supplier
 from vfs_core.patterns import VERSION_CONTROL
-from vfs_core.views.guard import Guard
+from vfs_core.views.guard import READ_ONLY, Guard
 from vfs_core.views.quota import limit_files, limit_history
 from vfs_core.views.router import Route, Router
 from vfs_core.views.rules import NO_RULES, Rule, Rules
@@ -41,6 +41,7 @@ class Stack(NamedTuple):
         undo_ttl: How long undo records are kept.
         excluded, hidden, protected, unknown: As for `Tree`.
         journal: The journal of the recording that `files` passes through, if it writes to `state`.
+        supplier: The revisions, if the store keeps its own.
     """
 
     files: Adapter
@@ -53,12 +54,15 @@ class Stack(NamedTuple):
     protected: Rules = NO_RULES
     unknown: Rules = NO_RULES
     journal: Journal | None = None
+    supplier: Supplier | None = None
 
     def supports(self, name: str) -> bool:
         if name == "revisions":
             return self.state is not None
+        if name == "git":
+            return self.supplier is not None
         if name not in _CAPABILITIES:
-            known = ", ".join(sorted(("revisions", *_CAPABILITIES)))
+            known = ", ".join(sorted(("revisions", "git", *_CAPABILITIES)))
             raise ConfigError(f"unknown feature {name!r}; the features are {known}")
         return self.files.supports(cast(Capability, name))
 
@@ -69,12 +73,22 @@ class Stack(NamedTuple):
     def history(self) -> History:
         if self.state is None:
             raise UnsupportedError("this filesystem has no history; open it with history=")
-        return History(self.state, self.cache, self.undo_ttl)
+        return History(self.state, self.cache, self.undo_ttl, self.supplier)
 
     def writable_history(self) -> History:
         if not (kept := self.history()).state.supports("write"):
-            raise AccessDeniedError("the filesystem is read-only")
+            raise AccessDeniedError(
+                self.state.reason if isinstance(self.state, Guard) else READ_ONLY
+            )
         return kept
+
+    def whole_branch(self) -> Supplier:
+        """Return what pushes and pulls. Both can concern any path, so no rule may apply here."""
+        if self.supplier is None or self.journal is not None:
+            raise UnsupportedError("only a git filesystem can push and pull, outside a recording")
+        if self.hidden or self.protected or not self.files.supports("write"):
+            raise AccessDeniedError("a read-only or restricted view cannot push or pull")
+        return self.supplier
 
     def viewed(self, note: str, **changes: Any) -> Stack:
         """Return a copy with `changes` to its fields, and `note` added to its description."""
@@ -103,12 +117,13 @@ class Stack(NamedTuple):
             hidden=self.hidden.scoped(directory),
             protected=self.protected.scoped(directory),
             unknown=self.unknown.scoped(directory),
+            supplier=self.supplier and self.supplier.scoped(directory),
             journal=None,
         )
 
     def at(self, revision: RevisionName) -> Stack:
         """Show the tree of `revision`, read-only."""
-        frozen = history.RevisionAdapter(self.files, self.history().revisions, revision)
+        frozen = history.RevisionAdapter(self.files, self.history().timeline(), revision)
         files = Guard(frozen, self.hidden) if self.hidden else frozen
         bare = Stack(files, None, Cache(), f"revision {frozen.id}", self.undo_ttl)
         return bare._replace(hidden=self.hidden, unknown=frozen.left_out).read_only()
@@ -170,6 +185,9 @@ def open_stack(
         from vfs_core.views.public_urls import PublicUrls
 
         files = PublicUrls(files, public_base_url)
+    excluded = _exclusions(DEFAULT_EXCLUDED if history_exclude is None else history_exclude)
+    if getattr(adapter, "keeps_revisions", False):
+        return _git_stack(adapter, files, history, excluded, undo_ttl)
     if not adapter.supports("write"):
         files = Guard.refusing_changes(files, UnsupportedError)
     if history is True:
@@ -177,9 +195,29 @@ def open_stack(
         state: Adapter | None = StateDirectory(adapter, paths.STATE_DIRECTORY) if can_hold else None
     else:
         state = _separate_state(files, history) if history else None
-    excluded = _exclusions(DEFAULT_EXCLUDED if history_exclude is None else history_exclude)
     name = type(adapter).__name__.removesuffix("Adapter").lower()
     return Stack(files, state, Cache(), name, undo_ttl, excluded)
+
+
+def _git_stack(
+    adapter: Adapter, files: Adapter, history: Adapter | bool, excluded: Rules, undo_ttl: timedelta
+) -> Stack:
+    """Take the revisions from git. The rest of the history lies beside its own files."""
+    from vfs_core.adapters.git import GitAdapter
+    from vfs_core.adapters.local import LocalAdapter
+    from vfs_core.history.git import GitSupplier
+
+    assert isinstance(adapter, GitAdapter)
+    if history is True:
+        home = LocalAdapter(adapter.branch.home, create="on_write")
+        state: Adapter | None = StateDirectory(home, paths.STATE_DIRECTORY)
+    else:
+        state = _separate_state(files, history) if history else None
+    if reason := adapter.read_only_because:
+        files = Guard(files, read_only=AccessDeniedError, reason=reason)
+        state = state and Guard(state, read_only=AccessDeniedError, reason=reason)
+    supplier = state and GitSupplier.of(adapter, excluded)
+    return Stack(files, state, Cache(), "git", undo_ttl, excluded, supplier=supplier)
 
 
 def mount_stacks(members: Mapping[str, Stack], history: Adapter | None) -> Stack:

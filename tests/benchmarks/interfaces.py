@@ -145,7 +145,7 @@ METHODS = {
     "delete_history": (lambda fs, _: fs.delete_history(), Scene.commit),
     "clear": (lambda fs, _: fs.clear(), Scene.refill),
 }
-_NOTHING_TO_TIME = {"aio", "as_fsspec", "close", "supports", "read_link"}
+_NOTHING_TO_TIME = {"push", "pull", "aio", "as_fsspec", "close", "supports", "read_link"}
 
 BRIDGED = {
     "read": lambda spec: spec.cat_file(FILE),

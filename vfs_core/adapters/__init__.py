@@ -12,6 +12,7 @@ from vfs_core.adapter import Adapter
 from vfs_core.errors import ConfigError
 
 URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?:://|::(?=.*://))(.*)", re.DOTALL)
+GIT_SCHEMES = ("git+file", "git+https", "git+http")
 _FILESYSTEM_OPTIONS = ("history", "history_exclude", "undo_ttl", "public_base_url")
 
 
@@ -57,6 +58,12 @@ def open_adapter(location: object, /, *, on_first_write: bool = False, **options
         if on_first_write:
             options.setdefault("create", "on_write")
         return _build(SQLiteAdapter, (os.path.expanduser(rest),), options)
+    if scheme in GIT_SCHEMES:
+        from vfs_core.adapters.git import GitAdapter
+
+        if on_first_write and scheme == "git+file":
+            options.setdefault("create", True)
+        return _build(GitAdapter, (f"{scheme}://{rest}",), options)
     return _open_other(scheme, str(location), options)
 
 

@@ -375,6 +375,8 @@ class AsyncFilesystem:
     # Upkeep of history.
 
     prune = _on_thread(Filesystem.prune, "wait")
+    push = _on_thread(Filesystem.push, "wait")
+    pull = _on_thread(Filesystem.pull, "wait")
     verify = _on_thread(Filesystem.verify, "abandon")
     purge = _on_thread(Filesystem.purge, "wait")
     delete_history = _on_thread(Filesystem.delete_history, "wait")

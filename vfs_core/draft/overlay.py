@@ -95,8 +95,11 @@ class Overlay(Layers):
         self.admit([Intent(path, None, "file", quota_exempt=True)])
         token = self.stage.token
         require_replaceable(self, path, found := self._about_to_replace(path), options)
-        if options.visibility == "public" and not self.supports("visibility", path):
-            raise UnsupportedError("this store cannot make a file public", path=path)
+        if options.visibility and not self.supports("visibility", path):
+            if options.visibility == "public":
+                raise UnsupportedError("this store cannot make a file public", path=path)
+            if self.supports("modes", path):
+                raise UnsupportedError("this store has no visibility", path=path)
         chunks = chunks_of(content)
         held = self.stage.spool.hold(metered(chunks, check) if self.quotas(path) else chunks)
         return self.atomically(stage_it)

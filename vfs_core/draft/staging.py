@@ -37,7 +37,12 @@ class Staging:
         self._files = files or Overlay(base.files)
         self._state = None if base.state is None else HistoryOverlay(base.state)
         self.stack = base.viewed(
-            "draft", files=self._files, state=self._state, cache=base.cache.copy(), journal=None
+            "draft",
+            files=self._files,
+            state=self._state,
+            cache=base.cache.copy(),
+            journal=None,
+            supplier=base.supplier and self._state and base.supplier.drafted(self._state),
         )
         #: Replaced by a discard, after which a recording that fails gives nothing back.
         self._token = object()

@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from vfs_core.history.copying import copy_history
     from vfs_core.history.drafts.upkeep import list_drafts
     from vfs_core.history.purge import purge_path
-    from vfs_core.history.revisions.committing import Note, commit
+    from vfs_core.history.revisions.committing import commit
     from vfs_core.history.revisions.comparing import diff, list_revisions, name_in
     from vfs_core.history.revisions.frozen import RevisionAdapter
     from vfs_core.history.revisions.naming import RevisionName, delete_tag, list_tags, tag
     from vfs_core.history.revisions.records import Revision
+    from vfs_core.history.revisions.timeline import Note
     from vfs_core.history.rollback import roll_back
     from vfs_core.history.undo.effect import effect_of
     from vfs_core.history.undo.excerpt import Excerpt
@@ -31,7 +32,7 @@ else:
             "Capture": ".capture",
             "Excerpt": ".undo.excerpt",
             "Journal": ".undo.journal",
-            "Note": ".revisions.committing",
+            "Note": ".revisions.timeline",
             "Revision": ".revisions.records",
             "RevisionAdapter": ".revisions.frozen",
             "RevisionName": ".revisions.naming",

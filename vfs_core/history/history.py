@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from vfs_core import paths
 from vfs_core.adapter import PLAIN_WRITE, Adapter, Content, WriteOptions
@@ -19,6 +20,7 @@ from vfs_core.views.router import Route, Router
 
 if TYPE_CHECKING:
     from vfs_core.history.revisions.store import RevisionStore
+    from vfs_core.history.revisions.timeline import Timeline
     from vfs_core.history.undo.log import UndoLog
 
 SCOPES, PRIVATE = "scopes", "private"
@@ -28,6 +30,27 @@ BACKUPS = "fsspec"
 _SWEEP_EVERY_SECONDS = 600.0
 
 
+class Supplier(Protocol):
+    """The revisions of a store that keeps its own, as git does, seen from one view."""
+
+    def timeline(self) -> Timeline: ...
+
+    def scoped(self, directory: str) -> Supplier:
+        """Return the revisions of `directory`."""
+
+    def drafted(self, state: Adapter) -> Supplier:
+        """Return the revisions of a draft, which keeps its commits and tags in `state`."""
+
+    def verify(self) -> None:
+        """Read every object of the revisions, and raise `CorruptError` if one is damaged."""
+
+    def purge(self, path: str) -> None:
+        """Erase what can be erased of the past of `path`. Raise `IncompleteError` for the rest."""
+
+    def push(self, tags: Sequence[str]) -> None: ...
+    def pull(self, author: str | None) -> None: ...
+
+
 class History(NamedTuple):
     """One history, seen through the views of one filesystem. Its parts are imported on first use.
 
@@ -35,11 +58,20 @@ class History(NamedTuple):
         state: The directory that it is kept in.
         cache: What this process has read from it.
         undo_ttl: How long undo records are kept.
+        supplier: The revisions, if the store keeps them. The log in `state` then has none.
     """
 
     state: Adapter
     cache: Cache
     undo_ttl: timedelta
+    supplier: Supplier | None = None
+
+    def timeline(self) -> Timeline:
+        if self.supplier is not None:
+            return self.supplier.timeline()
+        from vfs_core.history.revisions.logged import LogTimeline
+
+        return LogTimeline(self.revisions)
 
     @property
     def revisions(self) -> RevisionStore:

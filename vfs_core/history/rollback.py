@@ -10,11 +10,10 @@ from vfs_core.adapter import Adapter, Content, ScanOptions, find, scan_readable
 from vfs_core.entries import Attributes, Entry
 from vfs_core.errors import IncompleteError, NotFoundError, UnsupportedError, VFSError
 from vfs_core.history.history import History
-from vfs_core.history.revisions.committing import Note, commit_snapshot, log_of_database, outermost
+from vfs_core.history.revisions.committing import log_of_database, outermost
 from vfs_core.history.revisions.naming import RevisionName, resolve
 from vfs_core.history.revisions.records import Recorded, Revision
-from vfs_core.history.revisions.snapshot import Snapshot
-from vfs_core.history.revisions.store import StoredObjects
+from vfs_core.history.revisions.timeline import Contents, Live, Note
 from vfs_core.history.revisions.trees import differences, node_at
 from vfs_core.history.undo.journal import Journal
 from vfs_core.history.undo.recording import joined
@@ -38,17 +37,16 @@ def roll_back(
     path: str,
     author: str | None,
 ) -> Revision:
-    store = history.revisions
-    target = resolve(log := store.load(), revision)
+    timeline = history.timeline()
+    tree, target = timeline.covering(tree), resolve(timeline, revision)
     within = [path]
     if path:
-        _require_restorable(tree, objects := StoredObjects(store, log), target, path)
-        within += _log_to_restore(tree, objects, target, path)
+        _require_restorable(tree, timeline.contents, target, path)
+        within += _log_to_restore(tree, timeline.contents, target, path)
     name = target.revision.id
     before = Note(f"Before rollback to {name}", author)
-    result, live = commit_snapshot(tree, store, before, within, exactly=True, log=log)
-    objects = StoredObjects(store, store.last_loaded())
-    objects.unsaved = live.directories
+    result, live = timeline.record(tree, before, within, exactly=True)
+    objects = timeline.contents
     left_out = {
         each: cause
         for each, cause in live.missed.items()
@@ -57,14 +55,14 @@ def roll_back(
     edits = [edit for top in within for edit in _plan(tree, objects, live, target, top, left_out)]
     if edits:
         wanted = {edit.path: edit.after for edit in edits if edit.after and edit.after.source}
-        written: dict[str, Node] = {}
+        restored: dict[str, Node | None] = {edit.path: None for edit in edits}
 
         def note_written(entry: Entry) -> None:
             if entry.path in wanted:
-                written[entry.path] = wanted[entry.path]._replace(entry=entry)
+                restored[entry.path] = wanted[entry.path]._replace(entry=entry)
 
         options = ApplyOptions(
-            workers=readers(store.state), on_written=note_written, left_out=left_out
+            workers=readers(history.state), on_written=note_written, left_out=left_out
         )
         with joined(tree, history.undo, joining, f"rollback to {name}", actor=author) as (
             tracked,
@@ -75,15 +73,14 @@ def roll_back(
         if not 0 < len(tops) <= _FEW_PATHS or tree.files.supports("remote"):
             tops = within
         after = Note(f"Roll back {path + ' ' if path else ''}to {name}", author)
-        log = store.last_loaded()
-        result, _ = commit_snapshot(tree, store, after, tops, log=log, written=written)
+        result, _ = timeline.record(tree, after, tops, restored=restored)
     if left_out:
         reason = "all else was rolled back"
         raise IncompleteError(reason, causes=left_out, result=result.revision)
     return result.revision
 
 
-def _require_restorable(tree: Tree, objects: StoredObjects, target: Recorded, path: str) -> None:
+def _require_restorable(tree: Tree, objects: Contents, target: Recorded, path: str) -> None:
     tree.require_visible(path)
     if tree.protected.mentions(path):
         admit(tree.files, [Intent(path, None, "directory")])
@@ -96,7 +93,7 @@ def _require_restorable(tree: Tree, objects: StoredObjects, target: Recorded, pa
         raise NotFoundError("in neither the revision nor the live tree", path=path)
 
 
-def _log_to_restore(tree: Tree, objects: StoredObjects, target: Recorded, path: str) -> list[str]:
+def _log_to_restore(tree: Tree, objects: Contents, target: Recorded, path: str) -> list[str]:
     """Return the path of a write-ahead log that has to be rolled back together with `path`."""
     node, wal = (node_at(objects.children, target.root, path + end) for end in ("", "-wal"))
     if node and wal and node.kind == "file":
@@ -108,8 +105,8 @@ def _log_to_restore(tree: Tree, objects: StoredObjects, target: Recorded, path: 
 
 def _plan(
     tree: Tree,
-    objects: StoredObjects,
-    live: Snapshot,
+    objects: Contents,
+    live: Live,
     target: Recorded,
     within: str,
     left_out: dict[str, str],
@@ -132,10 +129,12 @@ def _plan(
         database = steady.database_of(path) if is_needed else None
         if database and untouchable.matches(database, False):
             is_needed = not steady.is_database(tree.files, database)
-        entry = live.entries.get(path)
-        if is_needed and entry is not None and entry.kind == "other":
+        entry = live.entry(path)
+        if is_needed and any(node and node.kind == "other" for node in (now, wanted)):
+            left_out[path] = "a submodule stays as it is"
+        elif is_needed and entry is not None and entry.kind == "other":
             left_out[path] = "a socket, a FIFO or a device is in the way"
-        elif is_needed and now and wanted and _cannot_be_emptied(tree, path, now, wanted):
+        elif is_needed and now and wanted and _cannot_be_emptied(tree, objects, live, path, wanted):
             left_out[path] = "a directory is in the way, and holds what revisions leave out"
         elif is_needed:
             there = now._replace(entry=entry, size=entry.size) if now and entry else None
@@ -145,16 +144,19 @@ def _plan(
     return edits
 
 
-def _cannot_be_emptied(tree: Tree, path: str, now: Node, wanted: Node) -> bool:
-    """Whether `wanted` is to replace a directory that holds more than its snapshot `now` does."""
-    if now.kind != "directory" or wanted.kind == "directory":
+def _cannot_be_emptied(tree: Tree, objects: Contents, live: Live, path: str, wanted: Node) -> bool:
+    """Whether `wanted` is to replace a directory that holds more than `live` knows of."""
+    now = None if wanted.kind == "directory" else node_at(objects.children, live.root, path)
+    if now is None or now.kind != "directory":
         return False
+    found = differences(objects.children, live.root, None, path, tree.hidden.for_walk())
+    known = sum(edit.path.startswith(path + "/") for edit, _ in found)
     closed: list[VFSError] = []
     entries = scan_readable(tree.files, path, ScanOptions(details=False), closed.append)
-    return len(list(islice(entries, now.size + 1))) > now.size or bool(closed)
+    return len(list(islice(entries, known + 1))) > known or bool(closed)
 
 
-def _restored(store: Adapter, objects: StoredObjects, node: Node, over: Node | None) -> Node:
+def _restored(store: Adapter, objects: Contents, node: Node, over: Node | None) -> Node:
     node = restoring(node, over, partial(objects.chunks, node.content, node.size))
     if node.source is None or over is None or over.entry is None or over.kind != "file":
         return node

@@ -133,6 +133,8 @@ class Borrowings:
 
 def verify(history: History) -> None:
     pruning.verify(history.revisions)
+    if history.supplier is not None:
+        history.supplier.verify()
     verify_records(history.undo)
     keys.verify(history.state)
     drafts.verify(history.state)

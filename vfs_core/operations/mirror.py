@@ -272,6 +272,9 @@ class _Contents:
             or not set(metadata.only(mine.extras)).issubset(theirs.extras or ())
         ):
             return False
+        if found.mode is not None and not self._target.supports("visibility", found.path):
+            # Of a mode, such a store keeps only whether a file is a program.
+            return entry.kind != "file" or not ((mine.mode or found.mode) ^ found.mode) & 0o100
         if has_modes != (found.mode is not None) or mine.extras is None or theirs.extras is None:
             # The stores are of different kinds, and share only the mode besides.
             is_unknown = mine.mode is None or theirs.mode is None

@@ -47,6 +47,8 @@ class FilesystemConformance(
             and `a/b`, and makes the file private.
         stores_content_types: A given content type must be kept, not guessed from the name.
         coarse_versions: Two quick writes of the same size may get the same version.
+        git_revisions: Revisions are git's commits, which hold no empty directory and are never
+            pruned or erased.
         forks: The fixture can be used in the child of a `fork`. Set it to false if it cannot, as
             when it relies on a thread.
         odd_names: Names that must be taken literally. Override it if the store cannot hold some.

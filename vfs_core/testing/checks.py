@@ -20,6 +20,7 @@ class Checks:
     blind_writes = False
     stores_content_types = False
     coarse_versions = False
+    git_revisions = False
     forks = hasattr(os, "fork")
     odd_names: Sequence[str] = (
         "[1]",

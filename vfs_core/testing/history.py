@@ -67,6 +67,8 @@ class HistoryChecks(Checks):
             return
         original = _fill(fs, self.odd_names)
         good = fs.commit()
+        if self.git_revisions:
+            del original["empty"]
         _damage(fs)
         damaged = tree_of(fs)
         restored = fs.rollback(good)
@@ -83,11 +85,11 @@ class HistoryChecks(Checks):
             newest = fs.commit()
         assert paths_of(fs.list_contents(recursive=True)) == paths_of(fs.glob("**")) == ["a"]
         fs.clear()
-        assert fs.prune(keep_last=1) == 1
+        assert fs.prune(keep_last=1) == (0 if self.git_revisions else 1)
         fs.verify()
         assert fs.read_revision("a", newest) == b"22"
         fs.delete_history()
-        assert fs.list_revisions() == []
+        assert len(fs.list_revisions()) == (2 if self.git_revisions else 0)
 
     def test_undo_puts_back_just_what_was_recorded(self, fs: Filesystem) -> None:
         if _lacks_history(fs):

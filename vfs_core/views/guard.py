@@ -12,11 +12,13 @@ from vfs_core.views.base import View
 from vfs_core.views.protocol import Intent, admit
 from vfs_core.views.rules import NO_RULES, Rules
 
+READ_ONLY = "the filesystem is read-only"
+
 
 class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
     """Denies all access to `hidden` paths, and refuses changes to `protected` ones.
 
-    If `read_only` is an error class, every change raises it.
+    If `read_only` is an error class, every change raises it, with this `reason`.
     """
 
     def __init__(
@@ -26,17 +28,21 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
         protected: Rules = NO_RULES,
         *,
         read_only: type[VFSError] | None = None,
+        reason: str = READ_ONLY,
     ) -> None:
         super().__init__(inner)
         self._hidden = hidden
         self._protected = protected
         self._read_only = read_only
+        self.reason = reason
 
     @classmethod
     def refusing_changes(cls, store: Adapter, error: type[VFSError]) -> Guard:
         """Return a read-only view of `store`. Merge with an existing guard, to save a layer."""
         if isinstance(store, Guard):
-            return cls(store.inner, store._hidden, read_only=store._read_only or error)
+            return cls(
+                store.inner, store._hidden, read_only=store._read_only or error, reason=store.reason
+            )
         return cls(store, read_only=error)
 
     def check_read(self, path: str) -> None:
@@ -45,7 +51,7 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
 
     def check_change(self, path: str, kind: Kind | None = None) -> None:
         if self._read_only:
-            raise self._read_only("the filesystem is read-only", path=path)
+            raise self._read_only(self.reason, path=path)
         if self._matches(self._hidden, path, kind):
             raise AccessDeniedError(path=path)
         if self._matches(self._protected, path, kind):

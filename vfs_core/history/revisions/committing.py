@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from vfs_core import paths
 from vfs_core._support.concurrency import attempts
@@ -26,6 +25,7 @@ from vfs_core.history.revisions.log import Additions, Log
 from vfs_core.history.revisions.records import ID_LENGTH, Recorded, Revision
 from vfs_core.history.revisions.snapshot import NOTHING_WRITTEN, Snapshot
 from vfs_core.history.revisions.store import PackWriter, RevisionStore, StoredObjects
+from vfs_core.history.revisions.timeline import Note, Timeline
 from vfs_core.history.revisions.trees import Editor, content_in, differences, node_at, rows_of
 from vfs_core.operations import links, spelling, steady
 from vfs_core.operations.edits import Node
@@ -36,19 +36,13 @@ from vfs_core.views.tree import Tree, rules_for
 WHOLE_TREE = ("",)
 
 
-class Note(NamedTuple):
-    """What a revision says about itself."""
-
-    message: str
-    author: str | None
-
-
-def commit(tree: Tree, store: RevisionStore, note: Note, within: Sequence[str] | None) -> Revision:
+def commit(tree: Tree, timeline: Timeline, note: Note, within: Sequence[str] | None) -> Revision:
+    tree = timeline.covering(tree)
     tops = WHOLE_TREE if within is None else _tops(tree, within)
-    recorded, snapshot = commit_snapshot(tree, store, note, tops, must_exist=True)
-    if snapshot.missed:
+    recorded, live = timeline.record(tree, note, tops, must_exist=True)
+    if live.missed:
         reason = "the revision leaves out what could not be read"
-        raise IncompleteError(reason, causes=snapshot.missed, result=recorded.revision)
+        raise IncompleteError(reason, causes=live.missed, result=recorded.revision)
     return recorded.revision
 
 

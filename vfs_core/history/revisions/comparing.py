@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from itertools import dropwhile, islice
+from itertools import islice, takewhile
 
 from vfs_core import paths
 from vfs_core.entries import Change
 from vfs_core.errors import RevisionNotFoundError
 from vfs_core.history import clock
-from vfs_core.history.revisions import snapshot as snapshots
 from vfs_core.history.revisions.naming import RevisionName, resolve, with_tags
 from vfs_core.history.revisions.records import Recorded, Revision
-from vfs_core.history.revisions.store import RevisionStore, StoredObjects
+from vfs_core.history.revisions.timeline import Contents, Timeline
 from vfs_core.history.revisions.trees import differences, node_at
 from vfs_core.operations.edits import SMALL_FILE, Edit, Node, describe
 from vfs_core.views.rules import NO_RULES, Rules
@@ -24,27 +23,25 @@ _MOST_CANDIDATES = 50
 
 
 def diff(
-    tree: Tree, store: RevisionStore, old: RevisionName | None, new: RevisionName | None, path: str
+    tree: Tree, timeline: Timeline, old: RevisionName | None, new: RevisionName | None, path: str
 ) -> list[Change]:
     tree.require_visible(path)
-    log = store.load()
-    objects = StoredObjects(store, log)
-    before = log.newest() if old is None else resolve(log, old)
+    tree, objects = timeline.covering(tree), timeline.contents
+    before = timeline.newest() if old is None else resolve(timeline, old)
     busy = []
     if new is None:
-        live = snapshots.take(tree, log, within=[path])
-        objects.unsaved = live.directories
+        live = timeline.look(tree, path)
         root, unknown = live.root, tree.left_out.plus(rules_for(live.missed))
         # A file that is being written cannot be hashed, but it has surely changed.
         was = (node_at(objects.children, before and before.root, each) for each in live.busy)
         busy = [Edit(each, node, Node("file")) for each, node in zip(live.busy, was, strict=True)]
     else:
-        _, root, unknown = resolve(log, new)
+        _, root, unknown = resolve(timeline, new)
     return describe([*changes(objects, before, root, unknown.plus(tree.hidden), path), *busy])
 
 
 def changes(
-    objects: StoredObjects, before: Recorded | None, root: Node, unknown: Rules, path: str
+    objects: Contents, before: Recorded | None, root: Node, unknown: Rules, path: str
 ) -> Iterator[Edit]:
     """Yield the changes within `path`, skipping paths that either side leaves out."""
     unknown = unknown.plus(before.left_out if before else NO_RULES)
@@ -53,7 +50,7 @@ def changes(
 
 
 def trail(
-    objects: StoredObjects, revisions: Iterable[Recorded], path: str, hidden: Rules, *, guess: bool
+    objects: Contents, revisions: Iterable[Recorded], path: str, hidden: Rules, *, guess: bool
 ) -> Iterator[tuple[Recorded, str, bool]]:
     """Follow `path` back through `revisions`, which come newest first.
 
@@ -81,7 +78,7 @@ def trail(
 
 
 def _earlier_name(
-    objects: StoredObjects, path: str, new: Node, edits: Iterable[Edit], guess: bool
+    objects: Contents, path: str, new: Node, edits: Iterable[Edit], guess: bool
 ) -> str | None:
     gone = [
         (e.path, e.before) for e in edits if e.before and e.before.kind == "file" and not e.after
@@ -107,17 +104,16 @@ def _earlier_name(
     return name if score >= 0.5 else None
 
 
-def name_in(tree: Tree, store: RevisionStore, path: str, revision: RevisionName) -> str:
+def name_in(tree: Tree, timeline: Timeline, path: str, revision: RevisionName) -> str:
     """Return the path that the file which is at `path` in the newest revision had in `revision`."""
-    log = store.load()
-    wanted = resolve(log, revision).revision.id
-    followed = trail(StoredObjects(store, log), log.revisions(), path, tree.hidden, guess=True)
+    wanted = resolve(timeline, revision).revision.id
+    followed = trail(timeline.contents, timeline.revisions(), path, tree.hidden, guess=True)
     return next((name for each, name, _ in followed if each.revision.id == wanted), path)
 
 
 def list_revisions(
     tree: Tree,
-    store: RevisionStore,
+    timeline: Timeline,
     path: str,
     limit: int | None,
     since: datetime | None,
@@ -126,16 +122,16 @@ def list_revisions(
 ) -> list[Revision]:
     tree.require_visible(path)
     while True:
-        log = store.load(newest=None if path or since or until or before is not None else limit)
-        last_seen = None if before is None else resolve(log, before).revision.id
-        followed = trail(StoredObjects(store, log), log.revisions(), path, tree.hidden, guess=True)
+        timeline.reload(newest=None if path or since or until or before is not None else limit)
+        last_seen = None if before is None else resolve(timeline, before).revision.id
+        followed = trail(timeline.contents, timeline.revisions(), path, tree.hidden, guess=True)
         if last_seen is not None:
-            order = (each.revision.id for each in log.revisions())
-            earlier = set(islice(dropwhile(last_seen.__ne__, order), 1, None))
-            followed = (each for each in followed if each[0].revision.id in earlier)
+            order = (each.revision.id for each in timeline.revisions())
+            seen = {last_seen, *takewhile(last_seen.__ne__, order)}
+            followed = (each for each in followed if each[0].revision.id not in seen)
         changed = (each.revision for each, _, is_changed in followed if is_changed)
         try:
-            return with_tags(log, islice(_between(changed, since, until), limit))
+            return with_tags(timeline, islice(_between(changed, since, until), limit))
         except RevisionNotFoundError:
             continue  # A prune dropped one meanwhile.
 

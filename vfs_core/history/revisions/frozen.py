@@ -15,9 +15,10 @@ from vfs_core.errors import (
     LimitError,
     NotDirectoryError,
     NotFoundError,
+    UnsupportedError,
 )
 from vfs_core.history.revisions.naming import RevisionName, resolve
-from vfs_core.history.revisions.store import RevisionStore, StoredObjects
+from vfs_core.history.revisions.timeline import Timeline
 from vfs_core.history.revisions.trees import child_path, node_at, node_in
 from vfs_core.operations.edits import Node
 
@@ -28,21 +29,20 @@ MAX_WHOLE_READ = 2 * 2**30
 class RevisionAdapter(Adapter):
     """A store that shows the tree of one revision, and refuses every change."""
 
-    def __init__(self, live: Adapter, store: RevisionStore, revision: RevisionName) -> None:
-        log = store.load()
+    def __init__(self, live: Adapter, timeline: Timeline, revision: RevisionName) -> None:
         self._live = live
-        self._store = store
-        self._recorded = resolve(log, revision)
-        self._objects = StoredObjects(store, log)
+        self._timeline = timeline
+        self._recorded = resolve(timeline, revision)
+        self._objects = timeline.contents
         self.id = self._recorded.revision.id
         self.left_out = self._recorded.left_out
         shared = (
             name for name in ("modes", "remote", "attributes", "metadata") if live.supports(name)
         )
         self.capabilities = frozenset({"links", *shared})  # type: ignore[arg-type]
-        if "modes" in self.capabilities:
+        if "modes" in self.capabilities and live.supports("visibility"):
             self.capabilities |= {"visibility"}
-        self.concurrency = store.state.concurrency
+        self.concurrency = timeline.concurrency
 
     def _node(self, path: str) -> Node:
         node, walked = self._recorded.root, ""
@@ -93,6 +93,8 @@ class RevisionAdapter(Adapter):
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
         if (node := self._followed(path)).kind == "directory":
             raise IsDirectoryError(path=path)
+        if node.kind == "other":
+            raise UnsupportedError("not a regular file", path=path)
         return self._entry(path, node), self._objects.open(node.content, node.size)
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
@@ -113,4 +115,4 @@ class RevisionAdapter(Adapter):
     write = delete = make_directory = remove_directory = _refused  # type: ignore[assignment]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RevisionAdapter, (self._live, self._store, self.id)
+        return RevisionAdapter, (self._live, self._timeline, self.id)

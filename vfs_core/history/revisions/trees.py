@@ -15,8 +15,11 @@ MAX_ENTRIES = 5_000_000
 
 #: The rows of a directory by name. A row is parsed only when it is needed.
 Rows: TypeAlias = dict[str, str]
-#: A function that returns a stored directory's rows.
-Children: TypeAlias = Callable[[Node], Rows]
+#: A directory in any revision store. Each value is a row, or a function that returns the node.
+#: Two values are equal if their nodes are.
+Listing: TypeAlias = Mapping[str, str | Callable[[], Node]]
+#: A function that returns a stored directory's listing.
+Children: TypeAlias = Callable[[Node], Listing]
 Skip: TypeAlias = Callable[[str, bool], bool]
 
 
@@ -46,9 +49,9 @@ def count(rows: Rows) -> int:
     return len(rows) + sum(below)
 
 
-def node_in(row: str | None) -> Node | None:
-    if row is None:
-        return None
+def node_in(row: str | Callable[[], Node] | None) -> Node | None:
+    if not isinstance(row, str):
+        return None if row is None else row()
     with parsing("a directory"):
         node = nodes.decode(row)
         require(node.kind == "symlink" or (node.kind != "other" and len(node.content) == 32))
@@ -63,7 +66,7 @@ def content_in(row: str) -> bytes:
         raise damaged("a directory", "is malformed") from None
 
 
-def rows_of(children: Children, node: Node | None) -> Rows:
+def rows_of(children: Children, node: Node | None) -> Listing:
     return children(node) if node is not None and node.kind == "directory" else {}
 
 
@@ -121,7 +124,7 @@ def _new_owners(old: Node | None, new: Node | None) -> dict[object, object]:
 class Editor:
     """Makes edited copies of stored trees. `made` has the new directories, by digest."""
 
-    def __init__(self, children: Children, made: dict[bytes, Rows]) -> None:
+    def __init__(self, children: Callable[[Node], Rows], made: dict[bytes, Rows]) -> None:
         self._children = children
         self.made = made
 
@@ -148,7 +151,8 @@ class Editor:
             like = wanted.get(directory, old)
             if like is None or like.kind != "directory":
                 continue
-            rows = dict(rows_of(self._children, like if like.content else old))
+            kept = like if like.content else old
+            rows = dict(self._children(kept)) if kept and kept.kind == "directory" else {}
             for name, node in by_directory[directory].items():
                 if node is None:
                     rows.pop(name, None)
