@@ -8,7 +8,14 @@ from contextlib import ExitStack, suppress
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from vfs_actions.cli.session import Location, Session, folder_of, name_and_path, store_and_path
+from vfs_actions.cli.session import (
+    Location,
+    Session,
+    has_parents,
+    is_database,
+    name_and_path,
+    store_and_path,
+)
 from vfs_actions.cli.terminal import note
 from vfs_actions.definition.runs import groups_of, run_id_in
 from vfs_core import (
@@ -203,9 +210,12 @@ class Undoable(ExitStack):
             return None
         if (name := name_and_path(text)[0]) is not None:
             return f"{name}:"
-        if folder_of(text) is None and not text.lower().startswith("s3://"):
+        if not has_parents(text):
             return None
-        return store_and_path(text, follow_link=False)[0].removesuffix("/") + "/"
+        store, _ = store_and_path(text, follow_link=False)
+        if is_database(text) and not os.path.isfile(os.path.expanduser(store.partition("://")[2])):
+            return None
+        return store.removesuffix("/") + "/"
 
     def _root_at(self, text: str, directory: str) -> _HistoryRoot | None:
         is_local = text.startswith("/") or has_drive(text)

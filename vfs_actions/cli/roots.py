@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from vfs_actions.cli import records
-from vfs_actions.cli.session import Location, Session, folder_of, name_and_path
+from vfs_actions.cli.session import Location, Session, folder_of, has_parents, name_and_path
 from vfs_core import (
     AccessDeniedError,
     CorruptError,
@@ -72,7 +72,7 @@ def find_root(session: Session, text: str | None, *, may_be_gone: bool = False) 
 def can_be_in_root(text: str) -> bool:
     """Whether `text` is on a store where the directories above it can be searched."""
     is_named = name_and_path(text)[0] is not None
-    return is_named or folder_of(text) is not None or text.lower().startswith("s3://")
+    return is_named or has_parents(text)
 
 
 def is_there_or_known(fs: Filesystem, path: str) -> bool:

@@ -86,6 +86,15 @@ def folder_of(text: str) -> str | None:
     return folder[1:] if has_drive(folder[1:]) else folder
 
 
+def is_database(text: str) -> bool:
+    return text.lower().startswith("sqlite://")
+
+
+def has_parents(text: str) -> bool:
+    """Whether `text` is a path or a URL whose store also shows the directories above it."""
+    return folder_of(text) is not None or is_database(text) or text.lower().startswith("s3://")
+
+
 def store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
     """Split a local path or a URL into the store to open, and the path inside that store."""
     if (local := folder_of(text)) is not None:
@@ -95,6 +104,11 @@ def store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
             return split_top(os.path.realpath(local))
         return split_top(os.path.join(os.path.realpath(directory), name))
     scheme, _, rest = text.partition("://")
+    if is_database(text):
+        # The first name that is a file ends the store, and the rest is a path in it.
+        ends = (at for at, mark in enumerate(rest) if mark == "/")
+        end = next((at for at in ends if os.path.isfile(os.path.expanduser(rest[:at]))), len(rest))
+        return f"{scheme}://{rest[:end]}", rest[end:]
     if "::" in scheme:
         return text, ""
     if scheme.lower() in _ARCHIVES and "::" in rest:
@@ -189,12 +203,13 @@ class Session(ExitStack):
         if name is None:
             if not create and _ID.fullmatch(text) and not os.path.lexists(text):
                 raise NotFoundError(f"no such folder; an id comes after ROOT, as in '. {text}'")
+            if is_database(text):
+                store, path = store_and_path(text, follow_link=True)
+                fs = self._open(store, text, **{"create": "on_write"} if create else {})
+                return _scoped(fs, path.strip("/"), text, create)
             is_new = create and folder_of(text) is not None
             return self._open(text, text, **{"create": "on_write"} if is_new else {})
-        fs = self._named(name)
-        if path and not create and fs.stat(path).kind != "directory":
-            raise NotDirectoryError("not a directory", path=text)
-        return fs.scoped(path) if path else fs
+        return _scoped(self._named(name), path, text, create)
 
     def split(self, text: str) -> tuple[str | None, str]:
         """As `name_and_path`, but refuse a name that was likely meant as a file, or vice versa."""
@@ -235,6 +250,12 @@ class Session(ExitStack):
                 raise NotFoundError(path=text) from None
             error.path = None if isinstance(error, ImportError) else text
             raise
+
+
+def _scoped(fs: Filesystem, path: str, text: str, create: bool) -> Filesystem:
+    if path and not create and fs.stat(path).kind != "directory":
+        raise NotDirectoryError("not a directory", path=text)
+    return fs.scoped(path) if path else fs
 
 
 def _set_on_session(context: click.Context, option: click.Parameter, value: object) -> None:

@@ -107,7 +107,9 @@ class Assembly:
         for store in histories:
             _erase_history(Filesystem(MemoryAdapter(), history=self._history(store, tenant)))
         for store in trees:
-            _erase_tree(self.adapter(store, tenant))
+            _erase_tree(tree := self.adapter(store, tenant))
+            if store.scheme == "sqlite":
+                tree.sweep("")  # Its log still holds the deleted bytes.
         for store in (*histories, *trees):
             with self._lock:
                 self._memory.pop((store.setting.key, tenant), None)

@@ -35,7 +35,7 @@ def tenants_in(store: Store, assembly: Assembly) -> set[str]:
     # A prefix is listed only if a key is below it.
     if store.scheme == "s3" and not store.owner and _is_last_name(store):
         return set(candidates)
-    found = in_parallel(has_data, candidates, 1 if store.scheme == "file" else _AT_ONCE)
+    found = in_parallel(has_data, candidates, 1 if store.is_on_disk else _AT_ONCE)
     return {tenant for tenant, is_there in zip(candidates, found, strict=True) if is_there}
 
 
@@ -62,10 +62,13 @@ def _candidates(store: Store) -> Iterable[str]:
 
 
 def _names_in(store: Store, location: str) -> list[str]:
-    with closing(replace(store, location=location).open(None, is_history=True)) as parent:
+    above = replace(store, location=location)
+    if has_files := store.is_on_disk and store.scheme != "file":
+        above = replace(store, scheme="file", location=location.partition("://")[2], options={})
+    with closing(above.open(None, is_history=True)) as parent:
         try:
             entries = parent.scan("", ScanOptions(recursive=False, details=False))
-            return [entry.name for entry in entries if entry.kind != "file"]
+            return [entry.name for entry in entries if has_files or entry.kind != "file"]
         except ABSENT:
             return []
 

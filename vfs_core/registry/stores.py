@@ -14,12 +14,13 @@ from urllib.parse import urlsplit
 from vfs_core import paths
 from vfs_core._support.host_paths import has_drive, is_link, with_slashes
 from vfs_core.adapter import Adapter
-from vfs_core.adapters import URL, folder_in_url, open_adapter
+from vfs_core.adapters import URL, folder_in_url, is_sqlite, open_adapter
 from vfs_core.errors import AccessDeniedError, ConfigError
 from vfs_core.registry.settings import SLOT, Setting, case_safe_name, suggestion
 
 _S3_ENCRYPTION = ("server_side_encryption", "kms_key_id")
 _S3_REQUEST_OPTIONS = ("requester_pays", *_S3_ENCRYPTION)
+_SQLITE = "sqlite://"
 _BUCKET_SCHEMES = ("s3", "gs", "gcs")
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 
@@ -44,10 +45,15 @@ class Store:
         """Whether each tenant gets a different store."""
         return self.is_template or self.owner is not None
 
+    @cached_property
+    def is_on_disk(self) -> bool:
+        """Whether it is a folder or a SQLite file."""
+        return self.scheme == "file" or is_sqlite(self.scheme)
+
     @property
     def authority(self) -> str:
         """The bucket or host."""
-        return "" if self.scheme == "file" else self.location.partition("://")[2].partition("/")[0]
+        return "" if self.is_on_disk else self.location.partition("://")[2].partition("/")[0]
 
     def fill(self, template: str, tenant: str | None) -> str:
         if tenant is None:
@@ -59,7 +65,7 @@ class Store:
             return open_adapter("memory://")
         location = self._location_for(tenant) if self.is_template else self.location
         options = dict(self.options)
-        if is_history and self.scheme == "file":
+        if is_history and self.is_on_disk:
             options.pop("create", None)
         return open_adapter(location, on_first_write=is_history or self.is_private, **options)
 
@@ -69,7 +75,7 @@ class Store:
 
         Opening it once saves a connection per tenant, and works before a tenant's folder exists.
         """
-        is_built_in = self.scheme in ("file", "memory", "s3")
+        is_built_in = self.is_on_disk or self.scheme in ("memory", "s3")
         if is_built_in or not self.is_template or SLOT in self.authority:
             return None
         if self.scheme in _plugins():
@@ -88,11 +94,11 @@ class Store:
                 "the tenant id goes in a bucket's name, which takes 3 to 63 lower-case letters, "
                 "digits, dots and hyphens"
             )
-        templates, names = self.location.split("/"), location.split("/")
+        templates, names = (e.removeprefix(_SQLITE).split("/") for e in (self.location, location))
         slots = [index for index, template in enumerate(templates) if SLOT in template]
         if any(paths.is_reserved(names[index]) for index in slots):
             raise ConfigError("the tenant id would make a reserved name")
-        if self.scheme == "file":
+        if self.is_on_disk:
             if sys.platform == "win32":
                 from vfs_core.adapters.local.windows.names import objection
 
@@ -113,7 +119,8 @@ class Store:
     def service(self) -> str:
         """Return a name for the service. Equal paths in one service are the same storage."""
         if self.scheme != "s3":
-            return self.scheme
+            # So that a tenant's database inside another's folder is seen to overlap it.
+            return "file" if self.is_on_disk else self.scheme
         from vfs_core.adapters.s3.connection import service_at
 
         client = self.options.get("client")
@@ -141,6 +148,11 @@ def read_store(url: Setting, folder: str, owner: str | None) -> Store:
         if path.count(SLOT) != location.count(SLOT) or not path:
             raise url.error("does not name a folder")
         scheme, location = "file", _absolute(url, folder, path)
+    elif is_sqlite(scheme):
+        # SQLite adds "-wal" to a file's name for its log, which must not be another tenant's file.
+        if not rest or re.search(re.escape(SLOT) + r"[^./]*$", rest):
+            raise url.error("name the file with a suffix, as in sqlite://tenants/{tenant}.db")
+        location = _SQLITE + _absolute(url, folder, os.path.expanduser(rest))
     elif scheme == "memory":
         if rest.strip("/") and SLOT not in rest:
             raise url.error("write memory://, or memory://{tenant} for a store per tenant")
@@ -177,7 +189,7 @@ def _check_url(url: Setting, scheme: str, location: str) -> None:
         return
     # Check plugins last, because finding them reads every installed package's metadata.
     if scheme not in _fsspec_schemes() and scheme not in _plugins():
-        known = {*_fsspec_schemes(), *_plugins(), "s3", "memory", "file"}
+        known = {*_fsspec_schemes(), *_plugins(), "s3", "memory", "file", "sqlite"}
         raise url.error(f"unknown scheme; {suggestion(scheme, known)}")
     if scheme == "local":
         raise url.error("write a folder as its path, or as file://")
@@ -237,6 +249,8 @@ def options_of_the_place(inherited: Mapping[str, Any], given: Mapping[str, Any])
 def _option_names(setting: Setting, scheme: str) -> set[str] | None:
     if scheme == "memory":
         return set()
+    if is_sqlite(scheme):
+        return {"create"}
     if scheme in _plugins():
         return None
     from vfs_core.adapters.fsspec.connection import option_names

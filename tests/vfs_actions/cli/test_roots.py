@@ -155,3 +155,16 @@ def test_nothing_is_asked_about_what_can_be_undone(vfs, project, typing):
     os.mkdir("plain")
     vfs("rm", "-rf", "plain")
     assert keyboard.tell() == 0
+
+
+def test_a_sqlite_file_is_a_root_with_paths_inside_it(vfs, folder):
+    root, fs = folder
+    fs.write("d/a", "one\n")
+    vfs("mirror", root, "sqlite://data/files.db")
+    vfs("commit", "sqlite://data/files.db", "-m", "first")
+    assert vfs("ls", "sqlite://data/files.db/d") == "a\n"
+    vfs("rm", "sqlite://data/files.db/d/a")
+    assert "first" in vfs("log", "sqlite://data/files.db/d/a")
+    vfs("undo", "sqlite://data/files.db")
+    assert vfs("cat", "sqlite://data/files.db/d/a") == "one\n"
+    assert "missing.db" in vfs.error("ls", "sqlite://data/missing.db")

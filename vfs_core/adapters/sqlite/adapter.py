@@ -320,6 +320,9 @@ class SQLiteAdapter(Adapter):
         if os.path.exists(self._database.location):
             with self._writer(path) as db:
                 _drop_uploads(db, "touched_ns < ?", time.time_ns() - _ABANDONED_NS)
+            # The log may still hold bytes that have been deleted.
+            with self._reader(path) as db:
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def close(self) -> None:
         self._database.close()

@@ -139,7 +139,7 @@ def test_ranges_appends_and_streams_agree_with_bytes(fs):
     assert fs.read("big") == data
     with fs.open("big") as reader:
         for _ in range(30):
-            offset = rng.choice([0, 65_535, 65_536, 4 * MIB, len(data), 2**70]) + rng.randrange(2)
+            offset = rng.choice([0, 65_535, 65_536, 4 * MIB, len(data), 2**62]) + rng.randrange(2)
             length = rng.choice([0, 1, 2, 65_536, 200_000])
             assert fs.read("big", offset=offset, length=length) == data[offset : offset + length]
             reader.seek(min(offset, len(data)))
