@@ -27,10 +27,17 @@ def fs(root):
     return open_filesystem(root)
 
 
-@pytest.fixture(params=["wine", "ntfs"])
+@pytest.fixture
+def older_disk(monkeypatch):
+    """A disk that cannot replace an open file, such as FAT. Under Wine every disk is one."""
+    monkeypatch.setattr(
+        "vfs_core.adapters.local.windows.renames.replaces_open_files", lambda _: False
+    )
+
+
+@pytest.fixture(params=["older_disk", "ntfs"])
 def either_disk(request):
-    """Wine's own disk, which like FAT cannot replace an open file, and then the model of NTFS."""
-    return request.getfixturevalue("ntfs") if request.param == "ntfs" else None
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

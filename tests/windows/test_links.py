@@ -1,5 +1,7 @@
 """Symbolic links, junctions and other reparse points, on the model of NTFS."""
 
+import ctypes
+
 import pytest
 
 from tests.windows.ntfs import CLOUD, JUNCTION, LINUX_LINK, SYMLINK
@@ -124,6 +126,8 @@ def test_a_new_link_to_a_directory_is_a_directory_to_windows(ntfs, fs, root):
 
 
 def test_a_disk_without_links_says_so(fs, root):
+    if not hasattr(ctypes.windll.ntdll, "wine_get_version"):
+        pytest.skip("this disk may have links")
     with pytest.raises(UnsupportedError):
         fs.create_link("link", "data")
     assert list(root.iterdir()) == []

@@ -36,6 +36,19 @@ def test_the_command_line_takes_drives_and_backslashes_and_keeps_bytes(fs, root)
     assert [each["path"] for each in changes] == ["src/b"]
 
 
+def test_what_another_program_did_can_be_undone(fs, root):
+    fs.write_many({"a": b"1", "d/b": b"2"})
+    first = fs.commit()
+    vfs("run", root, "--", "cmd", "/c", "del a & echo new> d\\b & md e", cwd=root.parent)
+    assert len(fs.diff(first)) == 3
+    vfs("undo", cwd=root)
+    assert fs.diff(first) == []
+    with fs.checkout() as checkout:
+        (checkout.path / "d/b").write_bytes(b"3")
+        checkout.apply()
+    assert fs.read("d/b") == b"3" and not checkout.path.exists()
+
+
 def test_mcp_over_stdio_edits_and_undoes(fs, root):
     from mcp import ClientSession, StdioServerParameters, stdio_client
 

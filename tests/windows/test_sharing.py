@@ -102,7 +102,7 @@ def test_on_ntfs_a_reader_keeps_its_version_but_holds_up_a_move_of_its_folder(nt
     assert not ntfs.handles
 
 
-def test_elsewhere_a_reader_holds_up_nothing_and_notices_a_change(fs):
+def test_elsewhere_a_reader_holds_up_nothing_and_notices_a_change(older_disk, fs):
     for change in (lambda: fs.write("a", b"new"), lambda: fs.delete("a")):
         fs.write("a", b"old")
         with fs.open("a") as reader, pytest.raises(ConflictError):
@@ -164,3 +164,14 @@ with fs.recording("doomed") as recording:
     fs.recover()
     assert fs.read("a") == b"old"
     assert sorted(os.listdir(root)) == [".vfs", "a", "c"]
+
+
+def test_a_sweep_spares_a_write_that_is_under_way(fs, root):
+    def chunks():
+        yield b"1"
+        open_filesystem(root).prune()
+        yield b"2"
+
+    (root / f".vfs-{'0' * 24}.tmp").touch()
+    fs.write_stream("a", chunks())
+    assert (os.listdir(root), fs.read("a")) == (["a"], b"12")

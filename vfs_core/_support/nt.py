@@ -45,7 +45,8 @@ _PROTECTED_DACL, _UNPROTECTED_DACL = 0x80000000, 0x20000000
 
 _BUFFER_OVERFLOW, _NO_MORE_FILES = 0x80000005, 0x80000006
 _NO_SUCH_FILE, _END_OF_FILE, _BUFFER_TOO_SMALL = 0xC000000F, 0xC0000011, 0xC0000023
-_NAME_COLLISION, _LOCK_NOT_GRANTED, _DELETE_PENDING = 0xC0000035, 0xC0000055, 0xC0000056
+_NAME_COLLISION, _DELETE_PENDING = 0xC0000035, 0xC0000056
+_ERROR_LOCK_VIOLATION = 33
 #: `SHARING_VIOLATION`, `FILE_LOCK_CONFLICT` and `USER_MAPPED_FILE`.
 _IN_USE = {0xC0000043, 0xC0000054, 0xC0000243}
 _ERRNOS = {
@@ -159,7 +160,7 @@ def narrow(raw: bytes) -> str:
 @cache
 def _function(name: str, library: str = "ntdll") -> Callable[..., int]:
     if sys.platform == "win32":
-        function = ctypes.WinDLL(library)[name]
+        function = ctypes.WinDLL(library, use_last_error=library == "kernel32")[name]
     else:
         function = ctypes.CDLL(library)[name]
     function.restype = c_uint32
@@ -299,14 +300,21 @@ def flush(handle: int) -> None:
 
 def lock_file(handle: int, *, shared: bool) -> bool:
     """Lock a file without waiting, until `unlock_file` or `close`. Return whether that worked."""
-    byte = byref(c_int64(_LOCKED_BYTE)), byref(c_int64(1))
-    arguments = (_StatusBlock(), *byte, None, True, not shared)
-    return not _call("NtLockFile", handle, None, None, None, *arguments, allow=(_LOCK_NOT_GRANTED,))
+    fail_at_once, exclusive = 0x1, 0x2
+    return _lock_call("LockFileEx", handle, fail_at_once | (0 if shared else exclusive))
 
 
 def unlock_file(handle: int) -> None:
-    byte = byref(c_int64(_LOCKED_BYTE)), byref(c_int64(1))
-    _call("NtUnlockFile", handle, _StatusBlock(), *byte, None)
+    _lock_call("UnlockFileEx", handle)
+
+
+def _lock_call(name: str, handle: int, *flags: int) -> bool:
+    overlapped = ctypes.create_string_buffer(struct.pack("PPQP", 0, 0, _LOCKED_BYTE, 0))
+    if _function(name, "kernel32")(c_void_p(handle), *flags, 0, 1, 0, overlapped):
+        return True
+    if sys.platform == "win32" and ctypes.get_last_error() != _ERROR_LOCK_VIOLATION:
+        raise error(errno.ENOSYS)
+    return False
 
 
 def claim(name: str) -> Handle | None:

@@ -245,8 +245,6 @@ def try_lock(handle: int, *, shared: bool = False) -> bool | None:
         if not status.attributes_of(handle) & stat.FILE_ATTRIBUTE_DIRECTORY:
             return nt.lock_file(handle, shared=shared)
         claim = nt.claim("vfs-core-{:x}-{:x}".format(*status.identity(handle)))
-    except nt.InUse:
-        return False
     except OSError as error:
         if error.errno not in (errno.ENOSYS, errno.EACCES):
             raise
