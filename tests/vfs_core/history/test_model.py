@@ -140,6 +140,39 @@ class History(RuleBasedStateMachine):
         assert record.id == redo_id and touched >= differing(before, self.files)
         self._note_record(redo_id, before, touched)
 
+    @rule(run=st.lists(batches, min_size=1, max_size=3), order=st.lists(picks, max_size=3))
+    def undo_a_run_path_by_path(self, run, order):
+        start, made, moves = dict(self.files), [], []
+        for batch in run:
+            with self.fs.recording("turn", group="run") as tracked:
+                for edit in batch:
+                    touched = perform(tracked, self.files, edit)
+                    moves += [touched] if edit[0] == "move" else []
+            made.append(tracked.undo_id)
+
+        def left():
+            records = self.fs.list_undo_records(group="run")
+            return [each.id for each in records if each.id in made and each.remaining]
+
+        for pick in order:
+            if not (changed := sorted(differing(start, self.files))):
+                break
+            effect = self.fs.effect_of(left())
+            assert differing(contents(effect.before), contents(effect.after)) == set(changed)
+            assert contents(effect.after).items() <= self.files.items()
+            self.fs.undo(left(), paths=[path := changed[pick % len(changed)]])
+            tied = {path}
+            for _ in moves:
+                tied = tied.union(*(ends for ends in moves if ends & tied))
+            now = contents(self.fs)
+            undone = differing(self.files, now)
+            assert {path} <= undone <= tied and undone.isdisjoint(differing(start, now))
+            self.files = now
+        if left():
+            self.fs.undo(left())
+        self.files = start
+        assert not left()
+
     @rule(batch=batches, applies=st.booleans())
     def draft(self, batch, applies):
         staged = dict(self.files)
