@@ -172,7 +172,7 @@ class EditableText:
 
     @property
     def _is_unterminated(self) -> bool:
-        return self._text[-1:] not in (b"", b"\n")
+        return bool(self._text) and not self._text.endswith(b"\n")
 
     def replace(self, old: str, new: str, *, every: bool = False, whole_word: bool = False) -> int:
         """Replace `old` with `new`, and return the number of replacements: 0 if the two are equal.

@@ -24,7 +24,7 @@ _INVALID_BYTE = re.compile("[\udc80-\udcff]")
 
 def new_content(file: FilePatch) -> str:
     """Return the text of a file that the patch creates."""
-    lines = []
+    lines: list[str] = []
     for hunk in file.hunks:
         if any(mark == "-" for mark, _ in hunk.lines):
             raise TextError("The patch removes lines from a file that it says is new.")

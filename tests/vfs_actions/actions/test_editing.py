@@ -221,3 +221,16 @@ def test_other_tools_names_for_arguments_are_taken(fs, run):
     assert run("move_file", old_path="f", new_path="g").ok
     assert run("grep", pattern="D", include="g", **{"-i": True}).data["paths"] == ["g"]
     assert run("read_file", path="g", file_path="h").error.code == "invalid_arguments"
+
+
+def test_what_was_seen_is_shared_by_the_replicas_of_an_http_server(fs, tmp_path, toolkit):
+    from vfs_actions.integrations.mcp.versions import StoredVersions
+
+    def replica():
+        return ActionContext(fs, versions=StoredVersions(ActionContext(fs), "run", fs))
+
+    fs.write("f", "1\n2\n3\n")
+    toolkit.run("read_file", {"path": "f", "max_lines": 1}, replica())
+    os.utime(tmp_path / "f", (1e9, 1e9))
+    result = toolkit.run("write_file", {"path": "f", "content": "", "overwrite": True}, replica())
+    assert result.ok and "2 of the 3 lines" in result.text
