@@ -313,15 +313,18 @@ def _undo_changes(
     )
 
 
-def applying(draft: Draft) -> Action:
+def applying(draft: Draft, chosen: list[str] | None, merge: bool) -> Action:
     """Build the action that `Toolkit.apply` runs."""
 
     @action(mutates=True, paged=False)
     def apply(params: Input, context: RunningContext) -> Output:
         """Land a draft."""
         changed = [change.path for change in draft.changes()]
-        context.note_paths(changed)
-        draft.apply(context._transaction.label, into=context._transaction.recording)
+        context.note_paths(changed if chosen is None else chosen)
+        transaction = context._transaction
+        draft.apply(transaction.label, into=transaction.recording, paths=chosen, merge=merge)
+        left = {change.path for change in draft.changes()} if chosen is not None else ()
+        changed = [path for path in changed if path not in left]
         return Output(text=f"Changed {listed(changed)}." if changed else "No file was changed.")
 
     return apply

@@ -1,7 +1,7 @@
 """Pending approvals, stored so that another process can resume the run.
 
-A resumed framework reports a yes or a no, but not which preview the person saw. So the preview is
-stored with the filesystem's history until the answer comes.
+A resumed framework reports a yes or a no, but not which preview the person saw. So the digest is
+stored with the filesystem's history until the answer comes, and leads to the saved preview.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.results import Preview
 from vfs_actions.replies.wording import encodable
 from vfs_actions.runtime.call import Call, Pause
@@ -26,6 +27,7 @@ NO_LONGER_WAITING = (
 class Question(NamedTuple):
     """A preview that is waiting for an answer, as it is stored."""
 
+    #: Both are stored only if the preview itself could not be saved.
     text: str
     diff: str
     digest: str
@@ -68,7 +70,9 @@ class StoredPause(Pause):
                 space.delete(self.key, if_version=entry.version)
                 return None
             question = Question(**json.loads(stored))
-        except (VFSError, ValueError, TypeError):
+            if not question.text and (saved := self.call._pending(question.digest).preview()):
+                question = question._replace(text=saved.text, diff=encodable(saved.diff))
+        except (VFSError, ActionError, ValueError, TypeError):
             return None
         self._was_found = True
         return question
@@ -76,14 +80,20 @@ class StoredPause(Pause):
     def ask(self, preview: Preview) -> object:
         """Store the question and `show` it. Decline the call if it cannot be stored."""
         question = Question(preview.text, encodable(preview.diff), preview.digest, self.asker)
+        stored = question._replace(text="", diff="") if self.call._save() else question
         try:
             space = self.approvals.space(self.call.context)
-            space.write(self.key, json.dumps(question._asdict()), overwrite=False)
+            space.write(self.key, json.dumps(stored._asdict()), overwrite=False)
         except VFSError as error:
             earlier = self.waiting() if isinstance(error, AlreadyExistsError) else None
             if earlier is None:
                 return f"The change could not be kept for review ({error.code})."
-            question = earlier  # Never replace it: someone may be reviewing it.
+            # Never replace it: someone may be reviewing it.
+            question = (
+                earlier
+                if earlier.digest != question.digest
+                else question._replace(call=earlier.call)
+            )
         return self.show(question)
 
     def show(self, question: Question) -> object:

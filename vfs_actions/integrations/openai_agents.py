@@ -111,7 +111,7 @@ class FileTools(list[Tool]):
         if not (self._binding.approval and call.mutates):
             raise ConfigError(f"{name!r} is not a change for which these tools ask approval")
         pause = _Interruption(self._approvals, call, call_id)
-        question = await look(pause.waiting) or await pause.question()
+        question = await pause.question()
         if isinstance(question, Result):
             return f"{name} would fail: {question.text}"
         return question.text
@@ -204,6 +204,8 @@ class _Interruption(StoredPause):
 
     async def question(self) -> Question | Result:
         """Return the question to show, or the result if there is nothing to approve."""
+        if (asked := await look(self.waiting)) and asked.text:
+            return asked
         try:
             return await self.call.arun(pause=self)
         except Paused as paused:

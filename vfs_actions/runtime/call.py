@@ -8,7 +8,7 @@ import json
 import time
 from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from dataclasses import replace
 from functools import cached_property, partial
@@ -34,6 +34,7 @@ from vfs_actions.replies import budget, hints
 from vfs_actions.replies.wording import LISTED_IN_DATA, encodable
 from vfs_actions.runtime import audit, in_flight, previews, waiting
 from vfs_actions.runtime.arguments import parse
+from vfs_actions.runtime.pending import Pending, UsedError
 from vfs_core import AlreadyRecordedError, ConfigError, Draft, VFSError
 
 Arguments: TypeAlias = "Mapping[str, Any] | BaseModel | str | None"
@@ -56,7 +57,8 @@ class Pause:
         """Show `preview`, and return the answer.
 
         A host that cannot wait keeps `preview.digest` and raises instead. The exception comes out
-        of `run`, with nothing changed, and the host repeats the call once it has the answer.
+        of `run`, with the preview saved and nothing changed, and the host repeats the call once it
+        has the answer.
         """
         raise NotImplementedError
 
@@ -94,7 +96,7 @@ class Call:
     _params: BaseModel
     #: Where to resume a long answer, if the arguments hold a cursor that the budget made.
     _position: budget.PagePosition | None = None
-    _is_parsed = _has_ended = _is_abandoned = _is_dry_run = False
+    _is_parsed = _is_saved = _has_ended = _is_abandoned = _is_dry_run = False
     #: The preview that is waiting for an answer, and the transaction that holds its drafts.
     _held: tuple[Preview, Transaction] | None = None
 
@@ -148,9 +150,12 @@ class Call:
         steps = self._ask_then_land(if_preview, pause)
         step = next(steps)
         while not isinstance(step, Result):
-            with self._closing_on_error():
+            try:
                 answer = step()
                 answer = _wait_for(answer) if inspect.isawaitable(answer) else answer
+            except Exception:
+                self._set_aside()
+                raise
             step = steps.send(answer)
         return step
 
@@ -163,10 +168,13 @@ class Call:
         steps = self._ask_then_land(if_preview, pause)
         step = await self._on_thread(partial(steps.send, None))
         while not isinstance(step, Result):
-            with self._closing_on_error():
+            try:
                 # A plain function may block on a person. An async one only makes its coroutine.
                 answer = await waiting.ask_host(step)
                 answer = await answer if inspect.isawaitable(answer) else answer
+            except Exception:
+                await self._on_thread(self._set_aside)
+                raise
             step = await self._on_thread(partial(steps.send, answer))
         return step
 
@@ -204,18 +212,50 @@ class Call:
             else:
                 answer = yield partial(askers.pop(0), preview)
         if result is None:
+            if answer is not True and resumed is not None and resumed[1] is not None:
+                with suppress(Exception):
+                    self._pending(resumed[1]).discard()
             result = self.land() if answer is True else self.decline(answer)
         if pause is not None and resumed is not None:
             yield partial(_call_safely, "Pause.finish", pause.finish)
         yield result
 
-    @contextmanager
-    def _closing_on_error(self) -> Iterator[None]:
+    # Waiting for an answer that may come to another process.
+
+    def _pending(self, digest: str) -> Pending:
+        self._is_change()
+        return Pending(self._begin(), self._id, digest)
+
+    def _save(self) -> bool:
+        """Save the preview that is held, if applying its drafts is all that landing it takes."""
+        if self._held is not None and not self._is_saved and not enclosing(self.context):
+            preview, drafted = self._held
+            with suppress(VFSError):
+                if not self._writes_history(drafted):
+                    self._is_saved = Pending(drafted, self._id, preview.digest).save(preview)
+        return self._is_saved
+
+    def _set_aside(self) -> None:
+        with closing(self):
+            self._save()
+
+    def _reopen(self) -> tuple[Preview, Transaction] | None:
+        """Return the saved preview that was approved, if there is one."""
+        if len(self._digests) != 1 or enclosing(self.context):
+            return None
+        drafted = self._begin()
         try:
-            yield
-        except Exception:
-            self.close()
+            preview = Pending(drafted, self._id, *self._digests).reopen()
+        except UsedError:
+            # A file action can safely run again, to see whether it would make the same change.
+            if self._action.function in _BUILT_IN_FUNCTIONS:
+                return None
             raise
+        if preview is None:
+            return None
+        self._is_saved = True
+        self._drafted.append(drafted)
+        return preview, drafted
 
     # The single steps. None of them asks for approval.
 
@@ -281,7 +321,7 @@ class Call:
         self._held = None
         while self._drafted:
             for draft in self._drafted.pop().drafts.values():
-                draft.discard()
+                draft.close()
 
     def _start_step(self, digest: str | None) -> None:
         if self._has_ended:
@@ -408,7 +448,10 @@ class Call:
             # The outer action may be in its preview, or may run twice.
             message = "A command with the network, or not confined, cannot run inside an action."
             raise ActionError("unsupported", message)
-        self._require_digest(self._draft()[0])
+        preview, drafted = self._held or self._draft()
+        self._require_digest(preview)
+        # A saved preview has no changes, but applying it is what uses the approval up.
+        previews.apply_drafts(drafted, real, self.name)
         self._execute(real)
 
     def _change_within_another(self, real: Transaction) -> None:
@@ -428,6 +471,8 @@ class Call:
         return drafted
 
     def _draft(self) -> tuple[Preview, Transaction]:
+        if saved := self._reopen():
+            return saved
         if self._asks_first:
             self._drafted.append(empty := self._begin())
             preview = previews.preview_of(self.name, self._params, self._id, empty)
@@ -450,10 +495,9 @@ class Call:
 
     def _change_as_previewed(self, real: Transaction) -> None:
         if self._held is not None and not self._writes_history(self._held[1]):
-            self._require_digest(self._held[0])
-            previews.apply_drafts(self._held[1], real, self.name)
-            return
-        preview, drafted = self._draft_again()
+            preview, drafted = self._held
+        else:
+            preview, drafted = self._draft_again()
         self._require_digest(preview)
         if self._writes_history(drafted):
             # A draft cannot carry history over, so run the action for real, and compare.
@@ -461,13 +505,15 @@ class Call:
             self._execute(real)
             previews.require_same_changes(drafted, real, preview.changes)
         else:
-            previews.apply_drafts(drafted, real, self.name)
+            # Others may have edited other lines meanwhile, unless the call rules that out.
+            merge = getattr(self._params, "if_version", None) is None
+            previews.apply_drafts(drafted, real, self.name, merge)
 
     def _draft_again(self) -> tuple[Preview, Transaction]:
         try:
             return self._draft()
         except (ActionError, VFSError) as error:
-            if error.code in _NOT_ABOUT_THE_FILES:
+            if error.code in _NOT_ABOUT_THE_FILES or isinstance(error, UsedError):
                 raise
             raise previews.stale_preview() from error
 

@@ -16,7 +16,16 @@ from vfs_actions.definition.results import Preview
 from vfs_actions.definition.running import Transaction
 from vfs_actions.definition.seen import as_seen
 from vfs_actions.text.diffs import describe_append, describe_change, for_reading
-from vfs_core import Change, Draft, Entry, Filesystem, NotFoundError, Recording, VFSError
+from vfs_core import (
+    Change,
+    ConflictError,
+    Draft,
+    Entry,
+    Filesystem,
+    NotFoundError,
+    Recording,
+    VFSError,
+)
 from vfs_core._support.concurrency import in_parallel
 
 _MAX_DIFF_CHARS = 1_000_000
@@ -139,7 +148,7 @@ def _extended(base: Filesystem, draft: Draft, path: str, appends: dict[str, str]
     return old if old is not None and old.version == appends[new.version] else None
 
 
-def apply_drafts(drafted: Transaction, real: Transaction, label: str) -> None:
+def apply_drafts(drafted: Transaction, real: Transaction, label: str, merge: bool = False) -> None:
     """Apply the drafts inside `real`, and give it their output, callbacks and noted versions.
 
     A version that the action took from a draft is replaced with that of the real file.
@@ -161,7 +170,10 @@ def apply_drafts(drafted: Transaction, real: Transaction, label: str) -> None:
             contents[path] = start, *_hash_and_version(draft, path, start)
     for name, draft in drafted.drafts.items():
         target = real.open(name, True)
-        draft.apply(label, into=target if isinstance(target, Recording) else None)
+        try:
+            draft.apply(label, into=target if isinstance(target, Recording) else None, merge=merge)
+        except ConflictError as error:
+            raise stale_preview(error.paths) from error
     real.callbacks = drafted.callbacks
     real.versions = dict(drafted.versions)
     for path, (start, content, version) in contents.items():
@@ -212,11 +224,12 @@ def has_own_revision(draft: Draft, base: Filesystem) -> bool:
     return False
 
 
-def stale_preview() -> ActionError:
+def stale_preview(paths: Iterable[str] = ()) -> ActionError:
     return ActionError(
         "conflict",
         "The files have changed since this call was previewed, so nothing was done."
         " Read them again, then repeat the call.",
+        paths,
     )
 
 

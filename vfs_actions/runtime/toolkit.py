@@ -24,7 +24,7 @@ from vfs_actions.runtime import in_flight
 from vfs_actions.runtime.call import Approver, Arguments, Call
 from vfs_actions.text.reviews import Review, loaded
 from vfs_core import ConfigError, Draft, Filesystem
-from vfs_core._support.arguments import note, path_list
+from vfs_core._support.arguments import flag, note, path_list
 from vfs_core.paths import PathLike
 
 if TYPE_CHECKING:
@@ -217,9 +217,14 @@ class Toolkit:
         *,
         request_id: str | None = None,
     ) -> Preview | Result:
-        """As `call`, then return the `Preview`, or the `Result` if there is nothing to approve."""
+        """As `call`, then return the `Preview`, or the `Result` if there is nothing to approve.
+
+        The preview is saved for a week, so that `land` need not run the action again.
+        """
         with closing(self.call(action, arguments, context, request_id=request_id)) as call:
-            return call.preview()
+            found = call.preview()
+            call._save()
+            return found
 
     def land(
         self,
@@ -304,6 +309,8 @@ class Toolkit:
         context: ActionContext,
         *,
         label: str = "apply",
+        paths: Iterable[str] | None = None,
+        merge: bool = False,
         request_id: str | None = None,
     ) -> Result:
         """Apply a draft as one audited, undoable change of the run of `context`.
@@ -312,11 +319,15 @@ class Toolkit:
             draft: A draft of the context's filesystem, such as one that actions have changed
                 through `context.over(draft)`.
             label: The name of the change in undo records and audit events.
+            paths, merge: As in `Draft.apply`.
             request_id: As in `run`.
         """
         if not isinstance(draft, Draft):
             raise ConfigError("apply takes a Draft, from fs.draft()")
-        call = self.call(applying(draft), None, context, request_id=request_id)
+        chosen = None if paths is None else path_list(paths)
+        call = self.call(
+            applying(draft, chosen, flag("merge", merge)), None, context, request_id=request_id
+        )
         call.name = note("label", label)
         return call.land()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from contextlib import closing
 from typing import Literal
 
 from vfs_actions.definition.action import action
@@ -72,9 +73,10 @@ class Landing:
         fs = self._host.resolve()
         if self._key is None or not (fs.supports("write") and fs.supports("revisions")):
             return None
-        found = self._toolkit.prepare(
-            apply_request, self._arguments, self._context(None), request_id=self._key
-        )
+        context = self._context(None)
+        call = self._toolkit.call(apply_request, self._arguments, context, request_id=self._key)
+        with closing(call):
+            found = call.preview()
         return found if isinstance(found, Result) else None
 
     def land(self, draft: Draft, gate: Gate, report: Report) -> Result:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from typing import Any
 
 from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolFailed
@@ -98,6 +99,8 @@ class _Deferral(StoredPause):
 
     def resume(self) -> tuple[object, str | None] | None:
         if not self._ctx.tool_call_approved:
+            if (asked := self.waiting()) and asked.text:
+                self.show(asked)
             return None
         if digest := self._approved_rewrite():
             return True, digest
@@ -121,7 +124,8 @@ class _Deferral(StoredPause):
         new = self._toolkit.prepare(
             call.name, call.arguments, call.context, request_id=call.request_id
         )
-        shown = self._toolkit.prepare(call.name, arguments, call.context)
+        with closing(original):
+            shown = original.preview()
         if isinstance(new, Result) or isinstance(shown, Result) or shown.digest != question.digest:
             return None
         was_shown = {c.path for c in new.changes} <= {c.path for c in shown.changes}

@@ -1,0 +1,148 @@
+"""Previews that wait for an answer. Each is a saved draft, with the action's answer as its note."""
+
+from __future__ import annotations
+
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
+
+from pydantic import BaseModel
+
+from vfs_actions.definition.context import DEFAULT_FILESYSTEM, fingerprint
+from vfs_actions.definition.errors import ActionError, logger
+from vfs_actions.definition.models import Image
+from vfs_actions.definition.results import Preview
+from vfs_actions.definition.running import Transaction
+from vfs_actions.definition.seen import Seen, as_seen
+from vfs_core import Change, VFSError
+
+
+class UsedError(ActionError):
+    def __init__(self) -> None:
+        message = "This approval has been used, so nothing was done. Repeat the call if it is due."
+        super().__init__("conflict", message)
+
+
+class Pending:
+    """The saved drafts of one preview, in the filesystems that `transaction` can reach."""
+
+    def __init__(self, transaction: Transaction, call_id: str, digest: str) -> None:
+        who = transaction.context
+        self._transaction = transaction
+        self._key = fingerprint(who.tenant, who.actor, who.run_id, call_id, digest)
+
+    def _draft(self, name: str = DEFAULT_FILESYSTEM) -> Any:
+        return self._transaction.views(name).writable._waiting(fingerprint(self._key, name))
+
+    def _can_hold(self, name: str = DEFAULT_FILESYSTEM) -> bool:
+        fs = self._transaction.views(name).writable
+        return fs.supports("revisions") and fs.supports("write")
+
+    def save(self, preview: Preview) -> bool:
+        """Save what the transaction has drafted. Return false if the action must run again."""
+        drafted = self._transaction
+        names = list(drafted.drafts)
+        # The first callback is the transaction's own. The others are code, which cannot be stored.
+        if drafted.callbacks[1:] or not all(map(self._can_hold, [DEFAULT_FILESYSTEM, *names])):
+            return False
+        if (output := _encoded(drafted.output)) is None:
+            return False
+        note = {
+            "preview": {field.name: getattr(preview, field.name) for field in fields(preview)},
+            "output": output,
+            "filesystems": [name for name in names if name != DEFAULT_FILESYSTEM],
+            "versions": {path: _seen(each) for path, each in drafted.versions.items()},
+            "appends": drafted.appends,
+            "paths": drafted.paths,
+        }
+        try:
+            # The note goes last, so that whoever finds it finds all the drafts.
+            for name in note["filesystems"]:
+                self._draft(name).fill(drafted.drafts[name], True)
+            self._draft().fill(drafted.drafts.get(DEFAULT_FILESYSTEM), note)
+        except VFSError as error:
+            logger.warning("A preview could not be saved, so its action will run again: %s", error)
+            return False
+        return True
+
+    def preview(self) -> Preview | None:
+        """Return the saved preview, if it is still waiting."""
+        note = self._draft().note() if self._can_hold() else None
+        return _preview_in(note) if note else None
+
+    def reopen(self) -> Preview | None:
+        """Give the transaction the saved drafts and answer, as if the action had just run in it.
+
+        Return `None` if nothing was saved, or it has expired.
+
+        Raises:
+            UsedError: It has been landed or declined.
+        """
+        if not self._can_hold() or not (first := self._draft()).is_filled():
+            return None
+        if (note := first.note()) is None:
+            raise UsedError
+        if (output := _decoded(note["output"])) is None:
+            return None
+        transaction = self._transaction
+        transaction.drafts = {DEFAULT_FILESYSTEM: first}
+        transaction.drafts |= {name: self._draft(name) for name in note["filesystems"]}
+        transaction.output, transaction.paths[:] = output, note["paths"]
+        transaction.versions = {path: s and Seen.of(*s) for path, s in note["versions"].items()}
+        transaction.appends = note["appends"]
+        return _preview_in(note)
+
+    def discard(self) -> None:
+        with suppress(VFSError, ActionError):
+            for draft in self._transaction.drafts.values() if self.reopen() else ():
+                draft.discard()
+
+
+def _seen(version: str | None) -> object:
+    return None if version is None else [version, as_seen(version).digest, as_seen(version).lines]
+
+
+def _preview_in(note: dict[str, Any]) -> Preview:
+    stored = note["preview"]
+    return Preview(**stored | {"changes": [Change(*each) for each in stored["changes"]]})
+
+
+def _encoded(output: BaseModel | str) -> Any:
+    """Return `output` as JSON values, or `None` if they would not give the same back."""
+    if isinstance(output, str):
+        return output
+    with suppress(ValueError, TypeError):
+        # A dump leaves out the fields that are only for the model.
+        excluded = (name for name, field in type(output).model_fields.items() if field.exclude)
+        rest = {name: getattr(output, name) for name in excluded}
+        image = rest.get("image")
+        stored = {
+            "model": _name_of(type(output)),
+            "json": output.model_dump_json(by_alias=True, round_trip=True),
+            "strings": {name: value for name, value in rest.items() if type(value) is str},
+            "image": isinstance(image, Image) and [b64encode(image[0]).decode(), image[1]],
+        }
+        if dict(_decoded(stored) or ()) == dict(output):
+            return stored
+    return None
+
+
+def _decoded(stored: Any) -> BaseModel | str | None:
+    if isinstance(stored, str):
+        return stored
+    # Nothing is imported by a stored name: the class must be one that this program has defined.
+    waiting = [BaseModel]
+    while waiting:
+        waiting += (model := waiting.pop()).__subclasses__()
+        if _name_of(model) == stored["model"]:
+            with suppress(ValueError):
+                rest = dict(stored["strings"])
+                if image := stored["image"]:
+                    rest["image"] = Image(b64decode(image[0]), image[1])
+                return model.model_validate_json(stored["json"]).model_copy(update=rest)
+    return None
+
+
+def _name_of(model: type[BaseModel]) -> str:
+    return f"{model.__module__}.{model.__qualname__}"
