@@ -65,6 +65,8 @@ JOBS = {
     "": _CORE,
     "s3": "import os, vfs_core\nfs = vfs_core.open_filesystem(os.environ['S3_URL'])\n"
     "fs.write('a', '1')\nassert fs.read_revision('a', fs.commit()) == b'1'",
+    "git": "import vfs_core\nfs = vfs_core.open_filesystem('git+file://./repo', create=True)\n"
+    "fs.write('a', '1')\nassert fs.read_revision('a', fs.commit()) == b'1'",
     "sftp": _SFTP,
     "http": _HTTP,
     "django": "from vfs_core.django import Storage\nassert not Storage('memory://').exists('a')",

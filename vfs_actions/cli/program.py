@@ -12,7 +12,7 @@ from copy import copy
 
 import click
 
-from vfs_actions.cli import files, history, mcp, review, running, upkeep
+from vfs_actions.cli import files, history, mcp, review, running, servers, upkeep
 from vfs_actions.cli.session import Session, shared_options
 from vfs_actions.cli.terminal import escaped, note
 from vfs_actions.replies.wording import counted
@@ -59,6 +59,7 @@ def _cut_short_a_clean_up(interrupt: BaseException) -> bool:
         review.review,
         *running.COMMANDS,
         *upkeep.COMMANDS,
+        *servers.COMMANDS,
         mcp.mcp,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -13,7 +13,9 @@ from vfs_actions.cli.session import (
     Session,
     has_parents,
     is_database,
+    is_whole_store,
     name_and_path,
+    repository_and_path,
     store_and_path,
 )
 from vfs_actions.cli.terminal import note
@@ -36,6 +38,13 @@ _MAX_SAVED_BYTES = 1 << 30
 
 def has_history(fs: Filesystem) -> bool:
     return bool(fs.list_undo_records(limit=1) or fs.list_revisions(limit=1))
+
+
+def is_root(fs: Filesystem, text: str) -> bool:
+    """Whether `fs`, opened at `text`, has a history of its own. A part of a branch has none."""
+    if fs.supports("git"):
+        return is_whole_store(text) or bool(fs.list_undo_records(limit=1))
+    return has_history(fs)
 
 
 def short_id(undo_id: str) -> str:
@@ -210,6 +219,8 @@ class Undoable(ExitStack):
             return None
         if (name := name_and_path(text)[0]) is not None:
             return f"{name}:"
+        if in_git := repository_and_path(text):
+            return in_git[0] + "//"
         if not has_parents(text):
             return None
         store, _ = store_and_path(text, follow_link=False)
@@ -225,6 +236,6 @@ class Undoable(ExitStack):
         # Credentials often reach only part of a bucket.
         with suppress(AccessDeniedError):
             fs = self._session.root(text, create=not is_local)
-            if fs.supports("revisions") and has_history(fs):
+            if fs.supports("revisions") and is_root(fs, text):
                 return _HistoryRoot(fs, directory, text)
         return None

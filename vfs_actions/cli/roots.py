@@ -51,9 +51,11 @@ def find_root(session: Session, text: str | None, *, may_be_gone: bool = False) 
     except ABSENT as error:
         problem = error
         # A scope keeps its history when its directory has gone.
-        if name_and_path(text)[0] is not None and _is_root(gone := session.root(text, create=True)):
+        if name_and_path(text)[0] is not None and _is_root(
+            gone := session.root(text, create=True), text
+        ):
             return Root(gone, text)
-    if own is not None and _is_root(own):
+    if own is not None and _is_root(own, text):
         return Root(own, text)
     location = _locate(session, text)
     if above := records.Undoable(session, "", True).root_of(location, removing=True):
@@ -79,10 +81,10 @@ def is_there_or_known(fs: Filesystem, path: str) -> bool:
     return _is_there(fs, path) or _is_known(fs, path)
 
 
-def _is_root(fs: Filesystem) -> bool:
+def _is_root(fs: Filesystem, text: str) -> bool:
     # A history that cannot be read is still the nearest. The command reports it, or erases it.
     with suppress(AccessDeniedError, CorruptError, UnsupportedError):
-        return records.has_history(fs)
+        return records.is_root(fs, text)
     return True
 
 

@@ -35,7 +35,9 @@ if TYPE_CHECKING:
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?:://|::(?=.*://))(.*)", re.DOTALL)
 _NAMED = re.compile(r"(\w[\w.-]*):(.*)", re.DOTALL)
 _ARCHIVES = ("zip", "tar", "libarchive")
-_PASSWORD = re.compile(r"://[^/@:]*:[^/]*@|^s3://[^/]*:", re.IGNORECASE)
+_PASSWORD = re.compile(r"://[^/@:]*:[^/]*@|^s3://[^/]*:|^git\+https?://[^/]*@", re.IGNORECASE)
+#: A repository, and after `//` a path in it.
+_GIT = re.compile(r"(git\+[a-z]+://.+?)(?://+(.*))?", re.IGNORECASE | re.DOTALL)
 _ID = re.compile("[0-9a-f]{8,}")
 _DEFAULT_CONFIG = "vfs.toml"
 
@@ -92,7 +94,22 @@ def is_database(text: str) -> bool:
 
 def has_parents(text: str) -> bool:
     """Whether `text` is a path or a URL whose store also shows the directories above it."""
-    return folder_of(text) is not None or is_database(text) or text.lower().startswith("s3://")
+    return (
+        folder_of(text) is not None
+        or is_database(text)
+        or text.lower().startswith(("s3://", "git+"))
+    )
+
+
+def repository_and_path(text: str) -> tuple[str, str] | None:
+    """Split a git URL. Return `None` for any other location."""
+    found = _GIT.fullmatch(text)
+    return found and (found[1].removesuffix("/"), found[2] or "")
+
+
+def is_whole_store(text: str) -> bool:
+    """Whether `text` is a `name:` or a git URL, with no path after it."""
+    return not (repository_and_path(text) or name_and_path(text))[1]
 
 
 def store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
@@ -103,6 +120,8 @@ def store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
         if follow_link or name in ("", ".", ".."):
             return split_top(os.path.realpath(local))
         return split_top(os.path.join(os.path.realpath(directory), name))
+    if in_git := repository_and_path(text):
+        return in_git
     scheme, _, rest = text.partition("://")
     if is_database(text):
         # The first name that is a file ends the store, and the rest is a path in it.
@@ -121,6 +140,8 @@ def store_and_path(text: str, follow_link: bool) -> tuple[str, str]:
 
 
 def _join_as_typed(text: str, below: str) -> str:
+    if below and (in_git := repository_and_path(text)) and not in_git[1]:
+        return f"{in_git[0]}//{below}"
     return (
         text + below if with_slashes(text).endswith(("/", ":")) or not below else f"{text}/{below}"
     )
@@ -183,14 +204,17 @@ class Session(ExitStack):
             fs = self._named(name)
         else:
             store, path = store_and_path(text, follow_link)
-            if store not in self._stores:
-                self._stores[store] = self._open(store, text)
-            fs = self._stores[store]
+            fs = self._store(store, text)
         try:
             return self.remember(Location(fs, normalize_path(path.lstrip("/")), text))
         except VFSError as error:
             error.path = text
             raise
+
+    def _store(self, store: str, text: str) -> Filesystem:
+        if store not in self._stores:
+            self._stores[store] = self._open(store, text)
+        return self._stores[store]
 
     def remember(self, location: Location) -> Location:
         """Register `location` for `as_typed`, and return it."""
@@ -203,6 +227,8 @@ class Session(ExitStack):
         if name is None:
             if not create and _ID.fullmatch(text) and not os.path.lexists(text):
                 raise NotFoundError(f"no such folder; an id comes after ROOT, as in '. {text}'")
+            if in_git := repository_and_path(text):
+                return _scoped(self._store(in_git[0], text), in_git[1], text, create)
             if is_database(text):
                 store, path = store_and_path(text, follow_link=True)
                 fs = self._open(store, text, **{"create": "on_write"} if create else {})

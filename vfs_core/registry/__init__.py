@@ -190,6 +190,7 @@ class Registry:
 
         Raises:
             ConfigError: The id is invalid, or one of `names` is not in the config.
+            UnsupportedError: One of the locations is a git repository. Nothing is erased.
         """
         tenant = checked_id(tenant)
         defaults = self._config.defaults

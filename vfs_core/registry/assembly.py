@@ -10,9 +10,9 @@ from contextlib import suppress
 from vfs_core import paths
 from vfs_core._support.concurrency import attempts, new_lock
 from vfs_core.adapter import Adapter, ScanOptions
-from vfs_core.adapters import open_adapter
+from vfs_core.adapters import GIT_SCHEMES, open_adapter
 from vfs_core.adapters.memory import MemoryAdapter
-from vfs_core.errors import ABSENT, ConflictError, NotEmptyError
+from vfs_core.errors import ABSENT, ConflictError, NotEmptyError, UnsupportedError
 from vfs_core.filesystem import Filesystem
 from vfs_core.functions import mount
 from vfs_core.operations.apply import apply
@@ -104,6 +104,8 @@ class Assembly:
         histories = dict.fromkeys(
             d.history for d in definitions if isinstance(d.history, Store) and d.history.is_private
         )
+        if any(store.scheme in GIT_SCHEMES for store in (*histories, *trees)):
+            raise UnsupportedError("git's commits are never erased; delete the tenant's repository")
         for store in histories:
             _erase_history(Filesystem(MemoryAdapter(), history=self._history(store, tenant)))
         for store in trees:

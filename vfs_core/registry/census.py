@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -9,6 +10,7 @@ from dataclasses import replace
 
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Adapter, ScanOptions
+from vfs_core.adapters import GIT_SCHEMES
 from vfs_core.errors import ABSENT, AccessDeniedError, ConfigError, UnsupportedError
 from vfs_core.registry.assembly import Assembly
 from vfs_core.registry.settings import SLOT, checked_id
@@ -23,7 +25,13 @@ def tenants_in(store: Store, assembly: Assembly) -> set[str]:
         opened = assembly.memory_stores(store)
         return {tenant for tenant, adapter in opened.items() if _holds_anything(adapter)}
 
+    if store.scheme in GIT_SCHEMES and not (store.is_on_disk or store.owner):
+        raise UnsupportedError("the repositories on a git server cannot be listed")
+
     def has_data(tenant: str) -> bool:
+        if store.scheme in GIT_SCHEMES:  # Opening it would create it, or fetch.
+            folder = store.fill(store.location, tenant).partition("://")[2]
+            return not store.is_on_disk or os.path.isdir(folder)
         try:
             return _holds_anything(assembly.adapter(store, tenant, is_history=True))
         except AccessDeniedError:

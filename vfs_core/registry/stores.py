@@ -9,18 +9,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from vfs_core import paths
 from vfs_core._support.host_paths import has_drive, is_link, with_slashes
 from vfs_core.adapter import Adapter
-from vfs_core.adapters import URL, folder_in_url, is_sqlite, open_adapter
+from vfs_core.adapters import GIT_SCHEMES, URL, folder_in_url, is_sqlite, open_adapter
 from vfs_core.errors import AccessDeniedError, ConfigError
 from vfs_core.registry.settings import SLOT, Setting, case_safe_name, suggestion
 
 _S3_ENCRYPTION = ("server_side_encryption", "kms_key_id")
 _S3_REQUEST_OPTIONS = ("requester_pays", *_S3_ENCRYPTION)
-_SQLITE = "sqlite://"
+_SQLITE, _GIT = "sqlite://", "git+file://"
 _BUCKET_SCHEMES = ("s3", "gs", "gcs")
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 
@@ -47,8 +47,8 @@ class Store:
 
     @cached_property
     def is_on_disk(self) -> bool:
-        """Whether it is a folder or a SQLite file."""
-        return self.scheme == "file" or is_sqlite(self.scheme)
+        """Whether it is a folder, a git repository in one, or a SQLite file."""
+        return self.scheme in ("file", "git+file") or is_sqlite(self.scheme)
 
     @property
     def authority(self) -> str:
@@ -67,6 +67,8 @@ class Store:
         options = dict(self.options)
         if is_history and self.is_on_disk:
             options.pop("create", None)
+        if self.scheme == "git+file":
+            location = _GIT + quote(location.removeprefix(_GIT), "/:", errors="surrogateescape")
         return open_adapter(location, on_first_write=is_history or self.is_private, **options)
 
     @cached_property
@@ -75,7 +77,7 @@ class Store:
 
         Opening it once saves a connection per tenant, and works before a tenant's folder exists.
         """
-        is_built_in = self.is_on_disk or self.scheme in ("memory", "s3")
+        is_built_in = self.is_on_disk or self.scheme in ("memory", "s3", *GIT_SCHEMES)
         if is_built_in or not self.is_template or SLOT in self.authority:
             return None
         if self.scheme in _plugins():
@@ -94,7 +96,8 @@ class Store:
                 "the tenant id goes in a bucket's name, which takes 3 to 63 lower-case letters, "
                 "digits, dots and hyphens"
             )
-        templates, names = (e.removeprefix(_SQLITE).split("/") for e in (self.location, location))
+        both = (each.removeprefix(_SQLITE).removeprefix(_GIT) for each in (self.location, location))
+        templates, names = (each.split("/") for each in both)
         slots = [index for index, template in enumerate(templates) if SLOT in template]
         if any(paths.is_reserved(names[index]) for index in slots):
             raise ConfigError("the tenant id would make a reserved name")
@@ -142,12 +145,15 @@ def read_store(url: Setting, folder: str, owner: str | None) -> Store:
     location = url.template()
     found = URL.fullmatch(location)
     scheme, rest = (found[1].lower(), found[2]) if found else ("", location)
-    if scheme in ("", "file"):
+    if scheme in GIT_SCHEMES and re.search("#" if scheme == "git+file" else "[#?@]", rest):
+        raise url.error("pass ref and token as options, not in the URL")
+    if scheme in ("", "file", "git+file"):
         with url.prefixing_errors():
             path = folder_in_url(rest) if scheme else os.path.expanduser(rest)
         if path.count(SLOT) != location.count(SLOT) or not path:
             raise url.error("does not name a folder")
-        scheme, location = "file", _absolute(url, folder, path)
+        scheme = scheme or "file"
+        location = _GIT * (scheme != "file") + _absolute(url, folder, path)
     elif is_sqlite(scheme):
         # SQLite adds "-wal" to a file's name for its log, which must not be another tenant's file.
         if not rest or re.search(re.escape(SLOT) + r"[^./]*$", rest):
@@ -188,8 +194,8 @@ def _check_url(url: Setting, scheme: str, location: str) -> None:
             checked_prefix(path.replace(SLOT, "x"))
         return
     # Check plugins last, because finding them reads every installed package's metadata.
-    if scheme not in _fsspec_schemes() and scheme not in _plugins():
-        known = {*_fsspec_schemes(), *_plugins(), "s3", "memory", "file", "sqlite"}
+    if scheme not in GIT_SCHEMES and scheme not in _fsspec_schemes() and scheme not in _plugins():
+        known = {*_fsspec_schemes(), *_plugins(), *GIT_SCHEMES, "s3", "memory", "file", "sqlite"}
         raise url.error(f"unknown scheme; {suggestion(scheme, known)}")
     if scheme == "local":
         raise url.error("write a folder as its path, or as file://")
@@ -222,6 +228,10 @@ def read_options(setting: Setting, scheme: str) -> dict[str, Any]:
     """Parse a store's options. Those of plugins and most fsspec stores cannot be checked here."""
     if scheme == "s3":
         return _s3_options(setting)
+    if scheme in GIT_SCHEMES:
+        from vfs_core.adapters.git import GitAdapter
+
+        return _built_in_options(setting, GitAdapter)
     if scheme != "file":
         given = setting.table(_option_names(setting, scheme), "option")
         if "on_first_write" in given:
@@ -238,7 +248,7 @@ def read_options(setting: Setting, scheme: str) -> dict[str, Any]:
 
 def options_of_the_place(inherited: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the `inherited` options that new credentials for the same bucket do not replace."""
-    kept = ["requester_pays"]
+    kept = ["requester_pays", "ref", "cache"]
     if "client" not in given:
         kept += "endpoint_url", "region"
     if given.keys().isdisjoint(_S3_ENCRYPTION):
