@@ -13,6 +13,7 @@ from tests.stores.servers import isolate_environment
 BESIDE_PEERS = {
     "local": "storage",
     "memory": "storage",
+    "sqlite": "storage",
     "history": "history",
     "space": "space",
     "actions": "actions",

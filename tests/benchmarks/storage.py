@@ -1,5 +1,6 @@
-"""Files on disk and in memory."""
+"""Files on disk, in memory and in SQLite."""
 
+import asyncio
 import os
 
 import fsspec
@@ -109,3 +110,36 @@ def memory(bench):
         repeat=50,
     )
     spec.store.clear()
+
+
+def sqlite(bench):
+    from agentfs_sdk import AgentFS, AgentFSOptions
+
+    folder, data, calls = bench.folder(), os.urandom(4096), 100
+    fs = open_filesystem(f"sqlite://{folder}/vfs.db", create=True)
+    with asyncio.Runner() as runner:
+        agent = runner.run(AgentFS.open(AgentFSOptions(path=str(folder / "agent.db"))))
+
+        def beside(work, ours, theirs):
+            # All of a turn's calls run inside the peer's event loop, so that it is started once.
+            async def turn():
+                return [await theirs() for _ in range(calls)]
+
+            sides = {
+                OURS: lambda: [ours() for _ in range(calls)],
+                "agentfs": lambda: runner.run(turn()),
+            }
+            row = compare(f"SQLite {work}", sides, {"agentfs": 5})
+            row.seconds = {name: seconds / calls for name, seconds in row.seconds.items()}
+            return row
+
+        async def their_size():
+            return (await agent.fs.stat(DEEP)).size
+
+        def write():
+            fs.write(DEEP, data)
+
+        yield beside("overwrite, 4 KiB", write, lambda: agent.fs.write_file(DEEP, data))
+        yield beside("read, 4 KiB", lambda: fs.read(DEEP), lambda: agent.fs.read_file(DEEP, None))
+        yield beside("stat", lambda: fs.stat(DEEP).size, their_size)
+        runner.run(agent.close())
