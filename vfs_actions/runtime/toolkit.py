@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -22,8 +22,9 @@ from vfs_actions.definition.schemas import Provider, Schema
 from vfs_actions.definition.strict import fitting_anthropic
 from vfs_actions.runtime import in_flight
 from vfs_actions.runtime.call import Approver, Arguments, Call
+from vfs_actions.runtime.capturing import capturing
 from vfs_actions.text.reviews import Review, loaded
-from vfs_core import ConfigError, Draft, Filesystem
+from vfs_core import Capture, ConfigError, Draft, Filesystem
 from vfs_core._support.arguments import flag, note, path_list
 from vfs_core.paths import PathLike
 
@@ -335,6 +336,16 @@ class Toolkit:
         """Stop any running commands, and remove the checkouts that they keep. Later calls work."""
         if isinstance(action := self._selection.find(command.NAME)[1], command.CommandAction):
             action.workspaces.close()
+
+    def capture(
+        self, context: ActionContext, *, label: str = "shell"
+    ) -> AbstractContextManager[Capture]:
+        """Return a `with` block whose changes to the tree, by any program, join the run.
+
+        It is for a host that has a shell of its own. They become one undo record and one audit
+        event, both called `label`. Hidden files are not saved, so changes to them cannot be undone.
+        """
+        return capturing(self._policy, context, label)
 
     def __repr__(self) -> str:
         return f"<Toolkit {', '.join(self.actions)}>"
