@@ -28,7 +28,6 @@ _SYSTEM = (
     *(f"/opt/homebrew/{name}" for name in _PROGRAMS),
 )
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
-_SHARED_MEMORY_BYTES = 256 << 20
 
 
 class Mount(NamedTuple):
@@ -104,7 +103,6 @@ def _bubblewrap(launch: Launch) -> Plan:
     argv += ["--cap-drop", "ALL", "--die-with-parent", "--new-session"]
     # Root could otherwise write the kernel's settings in `/proc/sys`, even without capabilities.
     argv += ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
-    argv += ["--size", str(_SHARED_MEMORY_BYTES), "--tmpfs", "/dev/shm"]
     for path in system_paths():
         if (real := os.path.realpath(path)) != path and real in system_paths():
             argv += ["--symlink", real, path]

@@ -114,6 +114,8 @@ class Process:
         Raises:
             SandboxFailure: It did not start, or one of its processes may still be running.
         """
+        if is_cancelled():
+            return Finished(0, "", "", False, "cancelled")
         supervisor, limits = self._supervisor, self._limits
         assert supervisor.stdin and supervisor.stdout
         out, err, report = _Capture(limits.output), _Capture(limits.output), _Capture(4096)

@@ -10,6 +10,20 @@ from glob import escape
 from pathlib import Path
 
 
+def missing_interpreter(prefix: str, readable: Iterable[str], by_real_path: bool) -> Path | None:
+    """If `prefix` is a virtual environment whose Python is not `readable`, return that one's."""
+    program, readable = Path(prefix, "bin/python"), list(readable)
+    if not (program.exists() and Path(prefix, "pyvenv.cfg").exists()):
+        return None
+    chain = [program]
+    while chain[-1].is_symlink():
+        chain.append(Path(os.path.normpath(chain[-1].parent / chain[-1].readlink())))
+    for step in [program.resolve()] if by_real_path else chain:
+        if not any(step.is_relative_to(path) for path in readable):
+            return step.parent.parent
+    return None
+
+
 def editable_paths(prefixes: Iterable[str], origin: Path) -> list[Path]:
     """Return where editable installs in the environments `prefixes` import from, within `origin`.
 

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Literal
 
-from vfs_actions.sandbox.launch import METHODS, Launch, Method, Mount, Plan
+from vfs_actions.sandbox.launch import METHODS, Launch, Method, Mount, Plan, system_paths
 from vfs_actions.sandbox.limits import Limits
+from vfs_actions.sandbox.python import missing_interpreter
 from vfs_core import ConfigError, UnsupportedError
 from vfs_core._support.arguments import count, flag
 
@@ -96,6 +97,11 @@ class Sandbox:
             raise UnsupportedError("commands need Linux or macOS; on Windows, use WSL")
         self.method: str = "launcher" if launcher else _working_method(method)
         self._method = _through(launcher) if launcher else METHODS[self.method]
+        if self._method.confines:
+            readable = [*system_paths(), *self._read_only, *self._read_only.values()]
+            for path in self._read_only:
+                if base := missing_interpreter(path, readable, not self._method.can_mount):
+                    raise ConfigError(f"the Python of {path} is in {base}: make that read-only too")
 
     @property
     def _is_contained(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import threading
 from collections import OrderedDict
@@ -43,8 +44,17 @@ class Workspace:
 
     def __init__(self, sandbox: Sandbox, fs: Filesystem, absolute_root: str | None) -> None:
         self._sandbox = sandbox
-        self._checkout = fs.checkout(directory=sandbox._directory, max_bytes=sandbox._limits.disk)
-        self._files, self._origin = self._checkout.path, self._checkout.origin
+        self._origin = origin = Checkout.origin_of(fs)
+        #: The read-only paths within the root, such as `.venv`. They are shown, and not copied.
+        self._lent = [
+            Path(real).relative_to(origin)
+            for real in sandbox._read_only.values()
+            if origin and origin in Path(real).parents
+        ]
+        self._checkout = self._copied(fs).checkout(
+            directory=sandbox._directory, max_bytes=sandbox._limits.disk
+        )
+        self._files = self._checkout.path
         # The directory around a checkout is private too, and is removed with it.
         self._around = self._files.parent
         self.place = str(self._files)
@@ -72,6 +82,16 @@ class Workspace:
         """Note that the filesystem may change before the first command."""
         self._just_copied = None
 
+    def _copied(self, fs: Filesystem) -> Filesystem:
+        lines = ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", str(path)) for path in self._lent]
+        return fs.restricted(hide=lines) if lines else fs
+
+    def _link_lent_paths(self) -> None:
+        for path in self._lent:
+            if self._origin and not _first_link(str(self._files), path):
+                with suppress(OSError):
+                    (self._files / path).symlink_to(self._origin / path)
+
     def _refuse_exposure(self) -> None:
         """Raise if a readable path would show the real files, or other runs' checkouts."""
         if self._sandbox.method == "none":
@@ -89,6 +109,8 @@ class Workspace:
         sandbox = self._sandbox
         home, tmp = self._mount("home", _HOME), self._mount("tmp", "/tmp")
         mounts = [home, tmp, Mount(str(self._files), self.place, True)]
+        if sandbox.method == "bubblewrap":
+            mounts.append(self._mount("shm", "/dev/shm"))
         for given, real in sandbox._read_only.items():
             targets = (real, given) if sandbox._method.can_mount else (real,)
             mounts += (Mount(real, target) for target in dict.fromkeys(targets))
@@ -125,8 +147,10 @@ class Workspace:
                 if mount.writable:
                     os.chmod(mount.source, 0o700)
             if self._just_copied is not fs:
-                self._checkout.refresh(fs, discard=self._may_have_changes)
+                self._checkout.refresh(self._copied(fs), discard=self._may_have_changes)
             self._just_copied = None
+            if not sandbox._method.can_mount:
+                self._link_lent_paths()
             with self._showing_git() as objects:
                 mounts = _mountable([*self._mounts, *objects], str(self._files))
                 start = f"{self.place}/{cwd}".removesuffix("/")
