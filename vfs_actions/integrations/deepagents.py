@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from vfs_core._support.lazy import needing
 
@@ -92,8 +92,8 @@ class FileBackend(backends.BackendProtocol):
 
     def __new__(cls, toolkit: Toolkit | None = None, *_others: Any, **_options: Any) -> Self:
         # deepagents offers the model `execute` if the backend is of that class.
-        chosen: Any = _CommandBackend if cls is FileBackend and command_action(toolkit) else cls
-        return super().__new__(chosen)
+        has_commands = cls is FileBackend and command_action(toolkit)
+        return cast(Self, object.__new__(_CommandBackend if has_commands else cls))
 
     def __init__(
         self, toolkit: Toolkit, *, context: ContextSource = None, approval: bool = False

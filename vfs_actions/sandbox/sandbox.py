@@ -72,7 +72,7 @@ class Sandbox:
         max_disk: int = 4 << 30,
         max_checkouts: int = 8,
     ) -> None:
-        self._read_only = _real_paths(read_only)
+        self._read_only: dict[str, str] = _real_paths(read_only)
         self._env = variables({} if env is None else env)
         self._network, self._git = flag("network", network), flag("git", git)
         if directory is not None and not (

@@ -97,7 +97,7 @@ class Workspace:
         if self._sandbox.method == "none":
             return
         system = real_system_paths()
-        for readable in (*system, *self._sandbox._read_only.values()):
+        for readable in [*system, *self._sandbox._read_only.values()]:
             for private in filter(None, (self._origin, self._around)):
                 if private.is_relative_to(readable):
                     raise SandboxFailure(f"commands can read {readable}, which holds {private}")
@@ -247,7 +247,8 @@ class Workspaces:
         """Yield the workspace of `key`, made from `fs` if need be, once nobody else is using it."""
         key = os.getpid(), key
         with self._lock:
-            slot = self._slots[key] = self._slots.pop(key, None) or _Slot()
+            slot = self._slots.setdefault(key, _Slot())
+            self._slots.move_to_end(key)
             slot.users += 1
         try:
             with slot.lock:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from pydantic_ai import RunContext, ToolFailed
 from pydantic_ai.capabilities import AbstractCapability
@@ -58,8 +58,7 @@ class FileWorkspaceBackend:
     def __new__(cls, toolkit: Toolkit | None = None, *_others: Any, **_options: Any) -> Self:
         # pydantic-ai takes any backend that has a `run` method to support commands.
         has_commands = cls is FileWorkspaceBackend and command_action(toolkit)
-        chosen: Any = _CommandWorkspaceBackend if has_commands else cls
-        return super().__new__(chosen)
+        return cast(Self, object.__new__(_CommandWorkspaceBackend if has_commands else cls))
 
     def __init__(self, toolkit: Toolkit, context: ActionContext) -> None:
         self._toolkit = toolkit
