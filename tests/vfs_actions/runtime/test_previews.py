@@ -14,6 +14,8 @@ from vfs_core import Draft, Recording, open_filesystem
 CALLS = {
     "write_file": {"path": "a.txt", "content": "new\n", "overwrite": True},
     "edit_file": {"path": "a.txt", "edits": [{"old_text": "two", "new_text": "2"}]},
+    "apply_patch": {"patch": "--- a.txt\n+++ a.txt\n@@\n-two\n+2\n--- docs/c.md\n+++ /dev/null\n"},
+    "replace_text": {"glob": "*", "old_text": "o", "new_text": "0"},
     "move_file": {"source": "docs", "destination": "moved"},
     "copy_file": {"source": "docs", "destination": "copied"},
     "delete_file": {"path": "a.txt"},
