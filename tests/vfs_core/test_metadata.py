@@ -3,6 +3,7 @@
 import os
 import pickle
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -171,3 +172,24 @@ def test_a_disk_without_extended_attributes_refuses(tmp_path, monkeypatch):
     with pytest.raises(UnsupportedError):
         fs.write("a.txt", "2", metadata={"by": "me"})
     assert (fs.read("a.txt"), described(fs), os.listdir(tmp_path)) == (b"1", PLAIN, ["a.txt"])
+
+
+def test_every_way_of_editing_keeps_them(fs):
+    from vfs_actions import ActionContext, Toolkit
+
+    fs.draft("saved").write("a.txt", "1\n", **GIVEN)
+    assert described(fs.draft("saved")) == GIVEN
+    fs.draft("saved").apply()
+    toolkit, context = Toolkit(allow="write"), ActionContext(fs)
+    for name, arguments in {
+        "edit_file": {"path": "a.txt", "edits": [{"old_text": "1", "new_text": "2"}]},
+        "apply_patch": {"patch": "--- a/a.txt\n+++ b/a.txt\n@@ -1 +1 @@\n-2\n+3\n"},
+        "replace_text": {"glob": "*.txt", "old_text": "3", "new_text": "4"},
+        "write_file": {"path": "a.txt", "content": "5", "overwrite": True},
+    }.items():
+        assert toolkit.run(name, arguments, context).ok
+        assert described(fs) == GIVEN, name
+    with fs.checkout() as checkout:
+        Path(checkout.path, "a.txt").write_text("edited by a program")
+        checkout.apply()
+    assert (fs.read("a.txt"), described(fs)) == (b"edited by a program", GIVEN)

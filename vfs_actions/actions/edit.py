@@ -184,6 +184,8 @@ def _overwrite(
             if_version=expected,
             visibility=fs.get_visibility(path) if fs.supports("visibility") else None,
             content_type=existing.content_type,
+            metadata=existing.metadata,
+            headers=existing.headers,
         )
     except ConflictError:
         raise changed_since_read(path) from None

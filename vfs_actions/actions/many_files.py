@@ -33,7 +33,7 @@ from vfs_actions.text.edits import EditableText, line_ends_advice
 from vfs_actions.text.encoding import TextError, encode_like
 from vfs_actions.text.hunks import apply_hunks, new_content
 from vfs_actions.text.patch_parsing import FilePatch, parse_patch
-from vfs_core import Draft, Entry, LimitError, copy_between_filesystems, paths
+from vfs_core import ConflictError, Draft, Entry, LimitError, copy_between_filesystems, paths
 from vfs_core._support.concurrency import in_parallel
 
 _MAX_PATCH_CHARS = 16 << 20
@@ -97,19 +97,25 @@ class _Batch:
             return known != self.draft.stat(path).version
         return path in self._moved_while_stale
 
-    def read(self, path: str, encoding: str) -> tuple[bytes, str]:
+    def read(self, path: str, encoding: str) -> bytes:
         refuse_converted(self.context, path, encoding)
         check_size(path, self.draft.stat(path).size, "edit")
-        entry, data = self.draft.read_with_entry(path)
-        return data, entry.version
+        return self.draft.read(path)
 
-    def write(self, path: str, old: bytes, new: bytes, version: str) -> None:
+    def write(self, path: str, old: bytes, new: bytes) -> None:
         self._room -= len(new)
         if self._room < 0:
             raise LimitError("one call may rewrite at most 1 GiB of files")
         seen = self._seen[path] if path in self._seen else last_seen(self.context, path)
         is_current = seen is not None and not self.is_stale(path)
-        entry = self.draft.write(path, new, if_version=version)
+
+        def replaced(now: bytes) -> bytes:
+            if now != old:
+                raise ConflictError(path=path)
+            return new
+
+        # Unlike `write`, this keeps the file's metadata, headers and S3 ACL.
+        entry = self.draft.update(path, replaced)
         if seen is not None and is_current:
             self._seen[path] = after_edit(seen, entry.version, old, new)
 
@@ -291,7 +297,7 @@ def _patch_file(batch: _Batch, file: FilePatch, encoding: str) -> None:
     is_stale = batch.check_source(old, file.is_copy)
     if new is None:
         if file.hunks:
-            text = EditableText(batch.read(old, encoding)[0], encoding)
+            text = EditableText(batch.read(old, encoding), encoding)
             apply_hunks(text, file, not is_stale)
             if text.content:
                 raise TextError("The patch deletes this file, but does not list all of its lines.")
@@ -306,12 +312,12 @@ def _patch_file(batch: _Batch, file: FilePatch, encoding: str) -> None:
         batch.move(old, new, is_stale)
     has_changed, note = _set_executable(draft, new, file.is_executable), ""
     if file.hunks:
-        data, version = batch.read(new, encoding)
+        data = batch.read(new, encoding)
         text = EditableText(data, encoding)
         note = " (whitespace was ignored to match)" * apply_hunks(text, file, not is_stale)
         note += guess_note(text.encoding)
         if (edited := text.to_bytes()) != data:
-            batch.write(new, data, edited, version)
+            batch.write(new, data, edited)
             has_changed = True
     if new != old:
         verb = "copied" if file.is_copy else "moved"
@@ -366,12 +372,12 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
         if (found := _text_of(batch, path, sample, params.encoding)) is None:
             skipped.append(path)
             return False
-        text, data, version = found
+        text, data = found
         with _naming_file(path):
             if not text._contains(old, params.whole_word):
                 return False
             if count := text.replace(old, new, every=True, whole_word=params.whole_word):
-                batch.write(path, data, text.to_bytes(), version)
+                batch.write(path, data, text.to_bytes())
                 line = f"{shown(path)}: {count:,}{guess_note(text.encoding)}"
                 batch.report(line, path, replacements=count)
         return True
@@ -418,16 +424,16 @@ def _may_hold(data: bytes, needed: bytes) -> bool:
 
 def _text_of(
     batch: _Batch, path: str, sample: bytes | None, encoding: str
-) -> tuple[EditableText, bytes, str] | None:
-    """Return a file's text, bytes and version, or `None` if it cannot be edited as text."""
+) -> tuple[EditableText, bytes] | None:
+    """Return a file's text and bytes, or `None` if it cannot be edited as text."""
     if sample is not None and is_binary(sample, encoding, forced=False):
         return None
     with suppress(TextError, ActionError, *VANISHED):
-        data, version = batch.read(path, encoding)
+        data = batch.read(path, encoding)
         # One name is given for many files, so it only takes the place of a guess.
         if encoding and not (found := identify(data)).is_guess and not data.isascii():
             encoding = found.name
-        return EditableText(data, encoding), data, version
+        return EditableText(data, encoding), data
     return None
 
 

@@ -138,7 +138,7 @@ class Push:
             None,
             kept.content_type,
             kept.visibility,
-            kept.extras,
+            store.attributes(found).extras if kept.metadata else kept.extras,
         )
 
     def directories_to_keep(self) -> Iterator[Edit]:

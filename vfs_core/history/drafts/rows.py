@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, get_args
 
-from vfs_core import paths
+from vfs_core import metadata, paths
 from vfs_core.entries import Entry, Kind, Visibility
+from vfs_core.errors import ConflictError
 from vfs_core.history import nodes
 from vfs_core.history.frames import natural, optional, require, typed
 from vfs_core.history.undo.records import is_id
@@ -77,15 +79,29 @@ class Row(NamedTuple):
 def _encode_entry(entry: Entry, is_shown: bool) -> list[Any]:
     # On S3 the content type of a listed file takes a request, which a delete can do without.
     known = entry.content_type if is_shown else entry._content_type
-    return [entry.path, entry.kind, entry.size, entry.mtime, entry.version, entry.mode, known]
+    fields = [entry.path, entry.kind, entry.size, entry.mtime, entry.version, entry.mode, known]
+    with suppress(ConflictError):  # The base's file has gone, which `apply` will report.
+        if is_shown and (described := metadata.only(entry.extras)):
+            return [*fields, dict(described)]
+    return fields
 
 
 def _decode_entry(fields: list[Any]) -> Entry:
-    path, kind, size, mtime, version, mode, content_type = fields
+    path, kind, size, mtime, version, mode, content_type, *more = fields
+    extras = tuple(
+        (name, typed(text, str)) for each in more for name, text in typed(each, dict).items()
+    )
     require(paths.normalize(typed(path, str)) == path and kind in get_args(Kind))
     moment, media_type = None if mtime is None else float(mtime), optional(content_type, str)
     return Entry(
-        path, kind, natural(size), moment, typed(version, str), optional(mode, int), media_type
+        path,
+        kind,
+        natural(size),
+        moment,
+        typed(version, str),
+        optional(mode, int),
+        media_type,
+        extras,
     )
 
 

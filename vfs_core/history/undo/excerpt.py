@@ -47,7 +47,9 @@ class Excerpt(Adapter):
     def stat(self, path: str) -> Entry:
         node = self._at(path).node
         size = 0 if node.kind == "directory" else node.size
-        return Entry(path, node.kind, size, version=node.content.hex(), mode=node.mode)
+        mode, _, content_type, _, extras = node.attributes
+        version = node.content.hex()
+        return Entry(path, node.kind, size, None, version, mode, content_type, extras or ())
 
     def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
         return self._at(entry.path).node.attributes
