@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Duration
+from vfs_core.adapter import overlap
 from vfs_core.adapters import open_adapter
 from vfs_core.entries import Change, Progress
-from vfs_core.errors import ConfigError, IncompleteError, UnsupportedError
+from vfs_core.errors import ConfigError, IncompleteError, InvalidPathError, UnsupportedError
 from vfs_core.filesystem import Filesystem
 from vfs_core.operations import trees
 from vfs_core.paths import PathLike, normalize
@@ -133,7 +134,7 @@ def mirror(
     progress: Callable[[Progress], object] | None = None,
     allow_empty: bool = False,
     exclude: Iterable[str] = (),
-    history: bool = False,
+    history: bool | Literal["only"] = False,
 ) -> list[Change]:
     """Make `dst_fs` hold what `src_fs` holds, copying only what differs, and return the changes.
 
@@ -148,6 +149,7 @@ def mirror(
         allow_empty: Let `delete` act when the source has no files, otherwise a `ConfigError`.
         exclude: Gitignore lines for paths that are neither copied nor deleted.
         history: Also copy the revisions, tags, undo records and private files that `dst_fs` lacks.
+            With `"only"`, copy those and leave the files of both alone, as for a backup.
 
     Raises:
         IncompleteError: Some paths could not be read, or cannot be stored there. All others were
@@ -166,20 +168,29 @@ def mirror(
     excluded = Rules.of(exclude, folded=False)
     histories = (
         (source.history(), target.writable_history())
-        if arguments.flag("history", history)
+        if history == "only" or arguments.flag("history", history)
         else None
     )
     if any(each.supplier for each in histories or ()):
         raise UnsupportedError("history=True cannot copy to or from git's commits; use git")
-    changes, left_out = mirror_trees(
-        source.tree,
-        target.tree,
-        target.state,
-        delete=arguments.flag("delete", delete),
-        dry_run=arguments.flag("dry_run", dry_run),
-        progress=None if progress is None else arguments.function("progress", progress),
-        allow_empty=arguments.flag("allow_empty", allow_empty),
-        excluded=excluded,
+    if history == "only":
+        if delete:
+            raise ConfigError('delete is for files, so it cannot go with history="only"')
+        if histories and overlap(histories[0].state, "", histories[1].state, ""):
+            raise InvalidPathError("the two histories overlap", path="")
+    changes, left_out = (
+        ([], {})
+        if history == "only"
+        else mirror_trees(
+            source.tree,
+            target.tree,
+            target.state,
+            delete=arguments.flag("delete", delete),
+            dry_run=arguments.flag("dry_run", dry_run),
+            progress=None if progress is None else arguments.function("progress", progress),
+            allow_empty=arguments.flag("allow_empty", allow_empty),
+            excluded=excluded,
+        )
     )
     if histories is not None and not dry_run:
         from vfs_core.history import copy_history
