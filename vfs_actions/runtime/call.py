@@ -41,6 +41,8 @@ Arguments: TypeAlias = "Mapping[str, Any] | BaseModel | str | None"
 Approver: TypeAlias = "Callable[[Preview], object]"
 _Step = TypeVar("_Step")
 
+#: What a cached preview counts as. The content of its drafts is mostly on disk.
+_CACHED_PREVIEW_BYTES = 4 << 20
 #: A second preview that fails with one of these says nothing about whether the files changed.
 _NOT_ABOUT_THE_FILES = ("storage", "corrupt", "config", "unsupported", "access_denied", "limit")
 _BUILT_IN_FUNCTIONS = [action.function for action in BUILT_IN.values()]
@@ -237,12 +239,27 @@ class Call:
 
     def _set_aside(self) -> None:
         with closing(self):
-            self._save()
+            if not self._save():
+                self._cache_command()
+
+    def _cache_command(self) -> None:
+        """Keep a command's preview in memory, so that landing it does not run the command again."""
+        if self._is_command and self._held is not None and not enclosing(self.context):
+            key = "preview", self._cache_key(self._held[0].digest)
+            self._policy.cache.put(key, [self._held], _CACHED_PREVIEW_BYTES)
+            self._drafted.remove(self._held[1])
 
     def _reopen(self) -> tuple[Preview, Transaction] | None:
         """Return the saved preview that was approved, if there is one."""
         if len(self._digests) != 1 or enclosing(self.context):
             return None
+        if self._is_command:
+            # A list, so that only one of two threads can take it.
+            with suppress(IndexError):
+                cached = self._policy.cache.get(("preview", self._cache_key(*self._digests))) or []
+                held: tuple[Preview, Transaction] = cached.pop()
+                self._drafted.append(held[1])
+                return held
         drafted = self._begin()
         try:
             preview = Pending(drafted, self._id, *self._digests).reopen()
@@ -314,7 +331,10 @@ class Call:
             "changes": [change._asdict() for change in preview.changes[:LISTED_IN_DATA]],
         }
         text = encodable(f"Dry run; nothing was changed. {preview.text}")
-        return self._finish(self._fit(budget.Answer(text, data)), "dry_run")
+        result = self._fit(budget.Answer(text, data))
+        result.preview = preview
+        self._cache_command()
+        return self._finish(result, "dry_run")
 
     def close(self) -> None:
         """Free a preview's drafts now. A call that has ended has freed them already."""
