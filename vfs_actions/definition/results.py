@@ -46,8 +46,10 @@ class Preview:
             for path, kind, _, to in summarised(self.changes)
         ]
         # Any part of a command may be the part that matters.
-        spell = repr if self.action == "run_command" else _BRIEF.repr
-        shown = (f"{name}={spell(value)}" for name, value in self.arguments.items())
+        shown = (
+            f"{name}={repr(value) if name == 'command' else _BRIEF.repr(value)}"
+            for name, value in self.arguments.items()
+        )
         call = _printable(f"{self.action}({', '.join(shown)})")
         if not self.has_run:
             return f"{call} has not run yet. What it does outside the files cannot be undone."

@@ -224,7 +224,7 @@ class Toolkit:
         """
         with closing(self.call(action, arguments, context, request_id=request_id)) as call:
             found = call.preview()
-            call._save()
+            call._set_aside()
             return found
 
     def land(

@@ -19,7 +19,7 @@ from pydantic_ai.workspaces import (
 )
 
 import vfs_core
-from vfs_actions.actions.command import Command, CommandAction, Ran
+from vfs_actions.actions.command import Command, Ran
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.definition.errors import ActionError
@@ -171,8 +171,8 @@ class _CommandWorkspaceBackend(FileWorkspaceBackend):
         if env:
             settings = (f"{name}={value}" for name, value in variables(env).items())
             line = f'exec {shlex.join(["env", "--", *settings])} "$0" -c {shlex.quote(line)}'
-        action = self._toolkit.actions["run_command"]
-        assert isinstance(action, CommandAction)
+        action = command_action(self._toolkit)
+        assert action is not None
         arguments = {"command": line or ":", "timeout": timeout}
         ran = (await self._run(replace(action, input_model=_CommandWithStreams), arguments)).output
         assert isinstance(ran, Ran)
