@@ -153,12 +153,14 @@ def _run(workspaces: Workspaces, can_write: bool, params: Command, context: Runn
         )
         if finished.stopped == "cancelled":
             raise ActionError("cancelled", "The command was cancelled, and no file was changed.")
-        if finished.stopped:
-            # It may have been in the middle of writing a file.
-            reason = _limit_passed(sandbox, finished.stopped, timeout)
-            return _ran(finished, [], False, f"Stopped {reason}. Its changes were dropped.")
         try:
-            changes = workspace.changes()
+            changes = [] if finished.stopped else workspace.changes()
+            if changes and workspace.are_too_large(changes):
+                finished = finished._replace(stopped="disk")
+            if finished.stopped:
+                # It may have been in the middle of writing a file.
+                reason = _limit_passed(sandbox, finished.stopped, timeout)
+                return _ran(finished, [], False, f"Stopped {reason}. Its changes were dropped.")
             if applies := bool(changes) and can_write and fs.supports("write"):
                 workspace.apply()
         except VFSError as error:

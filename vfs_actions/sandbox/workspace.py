@@ -173,6 +173,13 @@ class Workspace:
         python.forget_bytecode(self._files, (change.to or change.path for change in changes))
         return changes
 
+    def are_too_large(self, changes: list[Change]) -> bool:
+        """Whether `changes` pass the disk limit once sparse files and hard links are filled in."""
+        written = (c.path for c in changes if c.kind != "deleted" and c.to is None)
+        size = sum(os.lstat(self._files / path).st_size for path in written)
+        self.is_spoiled = size > self._sandbox._limits.disk
+        return self.is_spoiled
+
     def apply(self) -> None:
         """Land the last command's changes in the filesystem that it was given."""
         self._checkout.apply()

@@ -137,6 +137,26 @@ def test_no_process_outlives_its_command(method, is_ordinary, top):
 
 
 @by_each_method
+def test_an_ordinary_users_command_cannot_lock_the_next_one_out(method, top):
+    def work():
+        shell = Shell(top, sandbox_by(method))
+        shell.fs.write("src/a.txt", "one")
+        for command in (
+            "echo > new; chmod 0 new",
+            "echo > src/b; chmod 0 src . ~",
+            "chmod -R a-w .",
+        ):
+            shell(command + "; sleep 30", timeout=0.2)
+            assert shell.output("cat src/a.txt; touch ~/x; echo 1 >> src/a.txt; ls")[:3] == "one"
+            shell(command)
+            assert shell("true").ok
+            shell.toolkit.undo_all(shell.context)
+        shell.toolkit.close()
+
+    as_user(True, method, work)
+
+
+@by_each_method
 def test_it_cannot_signal_a_process_outside(method, tmp_path):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
         assert Shell(tmp_path, sandbox_by(method))(f"kill {bystander.pid}").data["exit_code"] == 1

@@ -21,8 +21,9 @@ FILL = "head -c 600000 /dev/zero"
         ("processes", {"max_processes": 8}, "for n in $(seq 12); do sleep 30 & done; wait"),
         ("disk", {"max_disk": 1 << 20}, f"{FILL} > a; {FILL} > $TMPDIR/b"),
         ("disk", {"max_disk": 1 << 20}, f"exec 3>a 4>b; rm a b; {FILL} >&3; {FILL} >&4; sleep 30"),
+        ("disk", {"max_disk": 1 << 20}, f"{FILL} > a; ln a b"),
     ],
-    ids=["timeout", "memory", "processes", "disk", "deleted-files"],
+    ids=["timeout", "memory", "processes", "disk", "deleted-files", "hard-links"],
 )
 def test_a_limit_stops_the_command(method, limit, options, command, tmp_path):
     shell = Shell(tmp_path, sandbox_by(method, **options))
