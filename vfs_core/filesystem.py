@@ -1375,6 +1375,10 @@ class WaitingDraft(Draft):
         """Whether it was filled, and has not expired. It may have been applied or discarded."""
         return self._staging.exists()
 
+    def is_current(self) -> bool:
+        """Whether it could be applied now, without a merge."""
+        return self._staging.is_current()
+
     def note(self) -> Any:
         """Return the note, or `None` once it has been applied or discarded."""
         return self._staging.note

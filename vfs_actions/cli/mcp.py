@@ -7,11 +7,12 @@ import os
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import click
 
 from vfs_actions.cli.session import Session, folder_of, with_session
-from vfs_core import ConfigError
+from vfs_core import ConfigError, Draft, Filesystem
 
 if TYPE_CHECKING:
     from mcp.server.auth.provider import AccessToken
@@ -52,6 +53,7 @@ def _variable(given: str) -> tuple[str, str]:
 @click.option("--command-git", is_flag=True, help="Show commands a throwaway copy of .git.")
 @click.option("--command-network", is_flag=True, help="Let commands use the network.")
 @click.option("--confirm", is_flag=True, help="Show each change to the client's user first.")
+@click.option("--draft", metavar="NAME", help="Keep every change in this draft, for vfs review.")
 @click.option("--hide", multiple=True, metavar="PATTERN", help="Also hide this gitignore line.")
 @click.option("--protect", multiple=True, metavar="PATTERN", help="Refuse changes to this.")
 @click.option("--no-undo", is_flag=True, help="Allow changes to a store that keeps no history.")
@@ -84,6 +86,7 @@ def mcp(
     command_git: bool,
     command_network: bool,
     confirm: bool,
+    draft: str | None,
     hide: Sequence[str],
     protect: Sequence[str],
     no_undo: bool,
@@ -142,7 +145,7 @@ def mcp(
     if confirm and not can_change(toolkit):
         raise click.UsageError("--confirm asks before changes, so it needs --allow write.")
     needs_history = can_change(toolkit) and not no_undo
-    served = _ServedRoot(session, root or f"{name}:", needs_history, run)
+    served = _ServedRoot(session, root or f"{name}:", needs_history, run, draft)
     _log_to_stderr(audit)
     if http is None:
         context = served.checked_context(session.tenant, actor or _DEFAULT_ACTOR)
@@ -170,11 +173,17 @@ class _ServedRoot:
     """Builds each tenant's `ActionContext` for the ROOT that is served."""
 
     def __init__(
-        self, session: Session, root: str, needs_history: bool, run_id: str | None
+        self,
+        session: Session,
+        root: str,
+        needs_history: bool,
+        run_id: str | None,
+        draft: str | None,
     ) -> None:
         name, path = session.split(root)
         self._session, self._root, self._needs_history = session, root, needs_history
-        self._run_id = run_id
+        self._run_id, self._draft = run_id, draft
+        self._drafts: WeakKeyDictionary[Filesystem, Draft] = WeakKeyDictionary()
         self._name = None if path else name
         self._is_named = name is not None
         self._shared = None if self._name else session.root(root)
@@ -207,6 +216,15 @@ class _ServedRoot:
         return context
 
     def _context(self, tenant: str | None, actor: str | None) -> ActionContext:
+        context = self._direct_context(tenant, actor)
+        if self._draft is None:
+            return context
+        # The model's undo records are in the open draft, so each filesystem has only one.
+        if (fs := context.resolve()) not in self._drafts:
+            self._drafts.setdefault(fs, fs.draft(self._draft))
+        return context.over(self._drafts[fs])
+
+    def _direct_context(self, tenant: str | None, actor: str | None) -> ActionContext:
         from vfs_actions.definition.context import ActionContext
 
         if self._shared is not None:

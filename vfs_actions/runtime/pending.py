@@ -5,7 +5,7 @@ from __future__ import annotations
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from dataclasses import fields
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel
 
@@ -92,6 +92,14 @@ class Pending:
         transaction.versions = {path: s and Seen.of(*s) for path, s in note["versions"].items()}
         transaction.appends = note["appends"]
         return _preview_in(note)
+
+    def if_current(self) -> Preview | None:
+        """Return the saved preview, unless a path that it changes has changed since."""
+        with suppress(VFSError, ActionError):
+            preview = self.reopen()
+            drafts = cast(Any, self._transaction.drafts.values())
+            return preview if all(draft.is_current() for draft in drafts) else None
+        return None
 
     def discard(self) -> None:
         with suppress(VFSError, ActionError):

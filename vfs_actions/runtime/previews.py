@@ -169,11 +169,7 @@ def apply_drafts(drafted: Transaction, real: Transaction, label: str, merge: boo
             start = old.size if (old := _extended(base, draft, path, drafted.appends)) else 0
             contents[path] = start, *_hash_and_version(draft, path, start)
     for name, draft in drafted.drafts.items():
-        target = real.open(name, True)
-        try:
-            draft.apply(label, into=target if isinstance(target, Recording) else None, merge=merge)
-        except ConflictError as error:
-            raise stale_preview(error.paths) from error
+        _apply(draft, real.open(name, True), label, merge)
     real.callbacks = drafted.callbacks
     real.versions = dict(drafted.versions)
     for path, (start, content, version) in contents.items():
@@ -185,6 +181,18 @@ def apply_drafts(drafted: Transaction, real: Transaction, label: str, merge: boo
         if isinstance(output, BaseModel) and reported == version:
             output = output.model_copy(update={"version": real_version})
     real.output = output
+
+
+def _apply(draft: Draft, target: Filesystem, label: str, merge: bool) -> None:
+    into = target if isinstance(target, Recording) else None
+    try:
+        draft.apply(label, into=into)
+    except ConflictError as error:
+        # If someone has made the very same change, as to a counter, a merge would lose one of them.
+        is_repeat = (_state(draft, path) == _state(target, path) for path in error.paths)
+        if not (merge and error.mergeable) or any(is_repeat):
+            raise stale_preview(error.paths) from error
+        draft.apply(label, into=into, merge=True)
 
 
 def require_same_changes(drafted: Transaction, real: Transaction, changes: list[Change]) -> None:

@@ -116,6 +116,12 @@ class PreviewStaging(SavedStaging):
         head = find(log.state, log.path_of(HEAD))
         return head is not None and not upkeep.has_expired(head)
 
+    def is_current(self) -> bool:
+        with self._files.standing_still(), suppress(ConflictError):
+            self._checked_edits(self._choose(None, True), merge=False)
+            return True
+        return False
+
     @property
     def note(self) -> Any:
         with self._files.current():

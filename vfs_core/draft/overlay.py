@@ -7,13 +7,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
-from itertools import chain, takewhile
+from itertools import chain, filterfalse, takewhile
 from typing import Any, TypeVar, cast
 
 from vfs_core import metadata, paths
 from vfs_core._support.readers import metered
 from vfs_core.adapter import (
     PLAIN_WRITE,
+    WHOLE_TREE,
     Content,
     LinkMet,
     ScanOptions,
@@ -358,7 +359,23 @@ class HistoryOverlay(Overlay):
     """An overlay for the state, which copies a revision log before first adding to it.
 
     The base's later commits reuse the draft's segment numbers, so the two logs must not be merged.
+    Its later recordings reuse the numbers of the draft's undo records in the same way.
     """
+
+    def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
+        from vfs_core.history.undo.records import FIRST, part_path
+
+        stage = self.stage
+
+        def is_eclipsed(entry: Entry) -> bool:
+            step = part_path(entry.name, FIRST)
+            if not entry.path.endswith(f"{paths.parent(step)}/{entry.name}"):
+                return False
+            step = paths.join(paths.parent(entry.path), paths.name_of(step))
+            is_own = stage.staged.get(step) is not None and stage.seen.get(step) is None
+            return is_own and entry.path not in stage.staged
+
+        return filterfalse(is_eclipsed, super().scan(path, options))
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
         from vfs_core.history.revisions.log import DIRECTORY

@@ -71,7 +71,7 @@ class SavedOverlay(Overlay):
         #: The paths that the stage has from the log.
         self._shown: set[str] = set()
         #: What the paths of this overlay's own apply held, for if that is put back.
-        self._held_before: dict[str, Node] = {}
+        self._held_before: dict[Entry | None, Node] = {}
 
     # Catching up.
 
@@ -261,7 +261,7 @@ class SavedOverlay(Overlay):
         return chosen
 
     def note_held(self, held: dict[str, Node]) -> None:
-        self._held_before = held | self._held_before
+        self._held_before = {self.stage.seen[p]: held[p] for p in held} | self._held_before
 
     def take_back(self, journal: Journal, chosen: set[str]) -> None:
         """Note that `chosen` has been put back, within a recording that goes on."""
@@ -271,7 +271,7 @@ class SavedOverlay(Overlay):
                 break
             rest = tuple(path for path in log.head.chosen if path not in chosen)
             head = log.head._replace(chosen=rest, applying=journal.id if rest else None)
-            if log.commit(head, self._with_held(self._held_before)):
+            if log.commit(head, self._with_held({})):
                 break
         self._show()
 
@@ -283,9 +283,14 @@ class SavedOverlay(Overlay):
             self.stage.changed.clear()
 
     def _end_apply(self) -> None:
-        # If the store is failing, the next call does this.
+        # If the store is failing, the next call settles it.
         with suppress(VFSError), self._turn:
             self._catch_up()
+            # Another process may have settled it first, without knowing what this one does.
+            for _ in self.log.turns() if self._held_before else ():
+                if not (rows := self._with_held({})) or self.log.commit(self.log.head, rows):
+                    self._held_before = {}
+                    break
 
     def _settle(self, undo_id: str) -> bool:
         """Act on the outcome of an apply. Return false if it has none yet, or this view cannot."""
@@ -300,13 +305,19 @@ class SavedOverlay(Overlay):
                 self._show()
                 self.hide_applied(chosen)
             return False
-        held = dict(self._held_before)
+        held = {}
         if record and outcome == "interrupted":
             try:
                 if not recover_one(self._tree, undo, record):
                     return True
             except AccessDeniedError:
                 return False
+            # A record forgets a move once it has been put back. A move destroys nothing, so it
+            # can be made again without knowing the content.
+            moved = (
+                row.origin for path in chosen if (row := log.rows.get(path)) and row.is_only_moved
+            )
+            held = {each.path: Node.of(each) for each in moved if each and each.kind == "file"}
             held |= held_before(record.edits)
         head = log.head._replace(applying=None, chosen=())
         if outcome != "done":
@@ -321,8 +332,13 @@ class SavedOverlay(Overlay):
         return True
 
     def _with_held(self, held: dict[str, Node]) -> dict[str, Row]:
-        rows = ((path, self.log.rows.get(path)) for path in held)
-        return {path: row._replace(held=held[path]) for path, row in rows if row and not row.held}
+        """Return the rows that lack what `held`, or this overlay's own apply, knows of them."""
+        found = (
+            (path, row, self._held_before.get(row.seen) or held.get(path))
+            for path, row in self.log.rows.items()
+            if row.seen and not row.held
+        )
+        return {path: row._replace(held=node) for path, row, node in found if node}
 
     # The adapter's methods, each of which starts from what is stored now.
 

@@ -183,6 +183,20 @@ def test_a_change_that_differs_from_the_one_shown_does_not_land(host, files):
     assert contents(files) == {"a.txt": b"a person's work", "b.txt": b"b"}
 
 
+# deepagents itself refuses two changes to one file in a step.
+@pytest.mark.parametrize("host", [each for each in HOSTS if each is not agents.DeepAgents])
+def test_approved_edits_to_one_file_both_land_and_each_runs_once(host, files, monkeypatch):
+    files.write("a.txt", "one\r\nand\r\ntwo\r\n")
+    runs, update = [], Filesystem.update
+    monkeypatch.setattr(Filesystem, "update", lambda *a, **k: runs.append(1) or update(*a, **k))
+    script = [[host.edit("a.txt", "one", "1"), host.edit("a.txt", "two", "2")]]
+    agent = host(WRITE, script, approval=True)
+    paused = agent.start(in_run(files))
+    assert b"two" not in b"".join(contents(files.private("approvals")).values())
+    agent.resume(paused, in_run(files))
+    assert (files.read("a.txt"), len(runs)) == (b"1\r\nand\r\n2\r\n", 2)
+
+
 @in_each_host
 def test_a_refusal_reaches_the_model(host, files):
     agent = host(WRITE, [[host.write("b.txt", "b")]], approval=True)

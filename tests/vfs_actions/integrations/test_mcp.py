@@ -242,3 +242,16 @@ def test_a_question_that_is_cut_says_so_first(fs):
     calls(writable(fs, confirm=True), "2026-07-28", write, person=person)
     assert "too long to show whole" in person.questions[0][:100]
     assert len(person.questions[0]) < 101_000
+
+
+def test_a_served_draft_keeps_the_changes_out_of_the_folder(tmp_path):
+    fs = open_filesystem(tmp_path)
+    fs.write("a.txt", "milk\n")
+    options = ["mcp", str(tmp_path), "--allow", "write", "--confirm", "--draft", "night"]
+    server = StdioServerParameters(command=VFS[0], args=[*VFS[1:], *options])
+    requests = [("edit_file", EDIT), ("write_file", {"path": "b", "content": "1"}), ("undo", {})]
+    results = calls(server, "2026-07-28", *requests, person=Person(*["accept"] * 3))
+    assert not any(result.is_error for result in results)
+    assert contents(fs) == {"a.txt": b"milk\n"}
+    fs.draft("night").apply()
+    assert contents(fs) == {"a.txt": b"tea\n"}

@@ -104,6 +104,15 @@ def test_approved_edits_to_different_lines_both_land_and_others_conflict(fs, too
     assert fs.read_text("a") == LINES.replace("line 1", "one").replace("line 5", "five")
 
 
+def test_the_same_change_approved_in_two_runs_is_not_merged_into_one(open_store, toolkit):
+    fs = open_store("memory")
+    fs.write("a", "0\n")
+    calls = [(*edit("0", "1"), ActionContext(fs, run_id=run)) for run in "ab"]
+    digests = [toolkit.prepare(*call).digest for call in calls]
+    landed = [toolkit.land(*c, if_preview=d).ok for c, d in zip(calls, digests, strict=True)]
+    assert landed == [True, False]
+
+
 def test_a_digest_lands_only_its_own_call_and_only_within_the_rules(open_store, toolkit):
     fs = open_store("memory")
     fs.write_many({"a": LINES, "d/secret": "1", "d/open": "1"})

@@ -163,6 +163,18 @@ def test_only_a_change_since_the_latest_read_is_a_conflict(memory):
     assert caught.value.paths == ("stale",)
 
 
+def test_undo_in_a_draft_outlasts_recordings_in_the_base(memory):
+    draft, ids = memory.draft("d"), []
+    for name in "abcdefgh":
+        with draft.recording(name, group="agent") as tracked:
+            tracked.write(name, "1")
+        ids.append(tracked.undo_id)
+    for name in "abcdefgh":
+        with memory.recording("theirs", group=name) as tracked:
+            tracked.write("theirs", name)
+    assert [record.id for record in draft.list_undo_records(group="agent")] == ids[::-1]
+
+
 def test_its_files_follow_its_changes_and_not_its_writes():
     store, fs, _ = two_users()
     draft = fs.draft("d")

@@ -120,12 +120,12 @@ class _Deferral(StoredPause):
         if (question := first.waiting()) is None:
             return None
         first.forget()
-        # Preview the original last, so that its digest reveals a change made between the two.
+        # Check the original last, so that it reveals a change made between the two.
         new = self._toolkit.prepare(
             call.name, call.arguments, call.context, request_id=call.request_id
         )
         with closing(original):
-            shown = original.preview()
+            shown = original._pending(question.digest).if_current() or original.preview()
         if isinstance(new, Result) or isinstance(shown, Result) or shown.digest != question.digest:
             return None
         was_shown = {c.path for c in new.changes} <= {c.path for c in shown.changes}
