@@ -1,5 +1,6 @@
 """The stores that every test can ask for."""
 
+import gc
 import os
 import shutil
 from contextlib import ExitStack, nullcontext
@@ -110,3 +111,14 @@ def fs(request, open_store):
 def shared_store(request, new_store):
     """A picklable `(url, options)`, for use from several processes."""
     return new_store(request.param)
+
+
+def pytest_collection():
+    # Importing every framework makes millions of objects that live to the end. Looking for garbage
+    # among them slows each collection, and makes each `fork` copy them.
+    gc.disable()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
