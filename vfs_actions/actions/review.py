@@ -12,6 +12,7 @@ from vfs_actions.actions.undo import (
     changes_in_effect,
     newest_change,
     prefix_of,
+    require_undo,
     undo_groups,
 )
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM
@@ -36,10 +37,11 @@ def files_of_run(context: RunningContext, encoding: str = "") -> list[ReviewedFi
 
 
 def has_own_work(context: RunningContext) -> bool:
-    """Whether the run has ever changed anything."""
+    """Whether the run has ever changed a file."""
     if _saved_draft(context) or context._ledger:
         return True
-    return newest_change(context, undo_groups(context), lambda change: True) is not None
+    groups = undo_groups(context) if context._transaction.is_undoable else ()
+    return bool(newest_change(context, groups, lambda each: bool(each.records) or each.undone))
 
 
 class OwnWork:
@@ -76,6 +78,8 @@ def _effects(context: RunningContext) -> Iterator[tuple[str, Effect]]:
     # The undo records of a saved draft end with the process, while its changes stay.
     if draft := _saved_draft(context):
         yield DEFAULT_FILESYSTEM, _without_hidden(context, draft.effect())
+    else:
+        require_undo(context)
     for name, records in by_filesystem(context, changes_in_effect(context)).items():
         if not (draft and name == DEFAULT_FILESYSTEM):
             yield name, context.named(name).effect_of([record.id for record in records])

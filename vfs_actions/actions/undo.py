@@ -182,6 +182,7 @@ class UndoAll(Input):
 @action(mutates=True, writes_history=True, paged=False)
 def undo_all(params: UndoAll, context: RunningContext) -> Undone:
     """Take back every change of this run."""
+    require_undo(context)
     changes = changes_in_effect(context, params.after)
     within: dict[str, list[str]] | None = None if params.paths is None else {}
     changed = by_filesystem(context, changes)
@@ -196,10 +197,14 @@ def undo_all(params: UndoAll, context: RunningContext) -> Undone:
     return _undo_changes(context, changes, counted(len(changes), "change"), params.merge, within)
 
 
+def require_undo(context: RunningContext) -> None:
+    transaction = context._transaction
+    if transaction.current(DEFAULT_FILESYSTEM).supports("write") and not transaction.is_undoable:
+        raise ActionError("unsupported", "Undo is turned off, so no change was recorded.")
+
+
 def changes_in_effect(context: RunningContext, after: str | None = None) -> list[RunChange]:
     """Return what the run has changed, or has changed since the call `after`, newest first."""
-    if context.fs.supports("write") and not context._transaction.is_undoable:
-        raise ActionError("unsupported", "Undo is turned off, so no change was recorded.")
     # Read first, so that a change which lands during the listing is not taken for a lost one.
     ledger = list(context._ledger)
     recorded = changes_in(context, undo_groups(context))
@@ -260,7 +265,7 @@ def _require_recorded(ledger: Sequence[Landed], recorded: Sequence[RunChange]) -
 def _records_gone(what: str) -> ActionError:
     return ActionError(
         "not_found",
-        f"Nothing was undone: the history no longer holds {what}. It has been erased or damaged,"
+        f"Nothing was done: the history no longer holds {what}. It has been erased or damaged,"
         " or the record has expired. The files are still changed; edit them instead.",
     )
 

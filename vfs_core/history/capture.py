@@ -28,6 +28,7 @@ from vfs_core.history.undo import records
 from vfs_core.history.undo.held import before_at
 from vfs_core.history.undo.log import UndoLog
 from vfs_core.history.undo.recording import recording
+from vfs_core.history.undo.saving import Saver
 from vfs_core.operations.edits import Edit, Node, describe, whole_if_small
 from vfs_core.operations.files import CONTENTION_SECONDS
 from vfs_core.views.tree import Tree, rules_for
@@ -165,12 +166,14 @@ class Capture:
             _,
             journal,
         ):
+            saver = Saver(journal)
             for edit in _as_made(edits):
                 node = edit.before
                 if node and node.kind == "file" and node.content and objects.locate(node.content):
                     content = whole_if_small(node.size, objects.chunks(node.content, node.size))
                     journal.save(content, node.size, True)
                     edit = edit._replace(saved=True)
+                saver.keep_from_tree(edit)
                 journal.observed.append(edit)
             journal.announce([], True)
         return journal.id

@@ -132,6 +132,23 @@ def test_a_review_does_not_pass_off_a_lost_history_as_no_change(agent):
         agent.review()
 
 
+def test_without_undo_there_is_nothing_to_review(agent):
+    with pytest.raises(ActionError, match="turned off"):
+        Agent(agent.fs, undo=False).review()
+
+
+def test_what_a_capture_recorded_is_reviewed_and_merged_like_any_change(tmp_path):
+    agent = Agent(open_filesystem(tmp_path))
+    agent.fs.write("a", text())
+    with agent.fs.capture("script", group="night"):
+        (tmp_path / "a").write_bytes(text(l1="ours"))
+        (tmp_path / "b").write_bytes(b"new\n")
+    agent.fs.write("a", text(l1="ours", l9="theirs"))
+    assert agent.summary() == [("a", "modified", None, 1, 1), ("b", "added", None, 1, 0)]
+    assert agent.undo_all(paths=["a"], merge=True).ok
+    assert contents(agent.fs) == {"a": text(l9="theirs"), "b": b"new\n"}
+
+
 def test_undo_all_rewinds_to_a_turn(fs):
     agent = Agent(fs)
     agent.write("rejected", "1"), agent.write("a", "1")

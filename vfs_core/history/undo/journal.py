@@ -76,7 +76,7 @@ class Journal:
         self._has_number = False
         self._max_bytes = max_bytes
         self._saved_bytes = 0
-        self._room_for_results = min(
+        self.room_for_results = min(
             _MOST_RESULT_BYTES, math.inf if max_bytes is None else max_bytes
         )
         self._count = 0
@@ -192,8 +192,8 @@ class Journal:
     def keep(self, data: bytes) -> None:
         """Save bytes that no undo depends on, if there is room. It never looks for a lender."""
         with self._writing:
-            if len(data) <= self._room_for_results:
-                self._room_for_results -= len(data)
+            if len(data) <= self.room_for_results:
+                self.room_for_results -= len(data)
                 ObjectWriter(self._has_or_borrows, partial(self._add_object, False)).put(data)
 
     def _has_or_borrows(self, digest: bytes) -> bool:

@@ -11,11 +11,18 @@ from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import LinkMet, find
 from vfs_core.entries import Attributes, Entry
-from vfs_core.errors import ABSENT, AccessDeniedError, NotDirectoryError, NotFoundError
+from vfs_core.errors import (
+    ABSENT,
+    AccessDeniedError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotFoundError,
+)
 from vfs_core.history.undo.journal import Journal
 from vfs_core.operations import files
+from vfs_core.operations.content import content_id
 from vfs_core.operations.edits import SMALL_FILE, Edit, Node, whole_if_small
-from vfs_core.operations.merge import is_mergeable
+from vfs_core.operations.merge import MAX_MERGE_BYTES, is_mergeable
 
 #: A move or an append destroys nothing, so it saves no copy, unless that is at most this large.
 #: With a copy, `force` can undo it even after someone has replaced the file.
@@ -79,6 +86,15 @@ class Saver:
     def keep_result(self, saved: Edit, data: bytes) -> None:
         if self.wants_result(saved) and is_mergeable(data):
             self._journal.keep(data)
+
+    def keep_from_tree(self, made: Edit) -> None:
+        """As `keep_result`, for an edit that another program has already made."""
+        node = None if made.moved_from else made.after
+        room = min(MAX_MERGE_BYTES, self._journal.room_for_results)
+        if node and node.kind == "file" and node.size <= room and self.wants_result(made):
+            with suppress(*ABSENT, AccessDeniedError, IsDirectoryError, LinkMet):
+                if content_id(data := self._store.read(made.path, 0, node.size)[1]) == node.content:
+                    self.keep_result(made, data)
 
     def _open(self, path: str, if_version: str | None) -> tuple[Entry, BinaryIO]:
         recent = self._last_read

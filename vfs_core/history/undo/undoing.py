@@ -34,14 +34,13 @@ def undo_records(
 ) -> str:
     found = in_effect(log, [_finished(tree, log, each) for each in named(log, names)], joining)
     taken: dict[str, list[str] | None] = dict.fromkeys(record.id for record in found)
-    first = found[0].header
-    label = f"undo: {first.label}"[:200] if len(found) == 1 else f"undo: {len(found)} records"
-    group = _group_of(found)
     if within is None:
         for record in found:
             record.require_visible(tree.hidden)
     if within is not None or any(record.left for record in found):
         found, taken = _narrowed(tree, found, within)
+    first, group = found[0].header, _group_of(found)
+    label = f"undo: {first.label}"[:200] if len(found) == 1 else f"undo: {len(found)} records"
     reversal = reversing.plan(tree.files, log, found, force=force, merge=merge)
     if reversal.conflicts and not force:
         mergeable = not merge and not reversing.plan(tree.files, log, found, merge=True).conflicts
@@ -120,7 +119,7 @@ def _narrowed(
         # Hidden paths stay as they are, and no answer tells whether a record has changed one.
         left = [part for part in left if records.visible([part.whole], tree.hidden)]
         recorded = {path for part in left for path in records.touched(part.edit)}
-        recorded |= {"", *paths.all_ancestors(recorded)}
+        recorded |= paths.all_ancestors(recorded) | ({""} if recorded else set())
         if missing := [path for path in within if path not in recorded]:
             raise NotFoundError("there is no change to undo at this path", path=missing[0])
         left = parts.chosen(left, set(within))
