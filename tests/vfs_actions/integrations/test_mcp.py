@@ -146,6 +146,13 @@ def test_stdio_carries_large_messages_and_no_stray_output(fs, tmp_path):
     assert (fs.read_text("big"), base64.b64decode(read.content[1].data)) == (content, image)
 
 
+def test_a_server_goes_on_with_the_run_that_it_is_given(fs, tmp_path):
+    assert Toolkit(allow="write").run("edit_file", EDIT, ActionContext(fs, run_id="night")).ok
+    server = over_stdio(tmp_path, "--allow", "write", "--run", "night")
+    diff, _ = calls(server, "2026-07-28", ("diff", {}), ("undo", {}))
+    assert "-buy milk" in diff.content[0].text and fs.read_text("a.txt") == "buy milk\n"
+
+
 @both_protocols
 def test_failures_are_results(fs, protocol):
     results = calls(

@@ -1,5 +1,7 @@
 """Undo of some paths, undo with a merge, and the net effect of records."""
 
+import os
+
 import pytest
 
 from tests.stores.trees import contents
@@ -76,6 +78,15 @@ def test_a_directory_comes_back_with_its_mode(tmp_path):
         tracked.delete_directory("d", recursive=True)
     fs.undo(tracked.undo_id, paths=["d/a"])
     assert everything(fs) == ["d", "d/a"] and fs.stat("d").mode == 0o750
+
+
+def test_a_directory_that_is_in_both_places_has_its_attributes_in_both(tmp_path):
+    fs = open_filesystem(tmp_path)
+    fs.write_many({"d/a": "a", "d/b": "b"})
+    (tmp_path / "d").chmod(0o750)
+    os.setxattr(tmp_path / "d", "user.label", b"private")
+    fs.undo(record(fs, ("move", "d", "e")), paths=["e/a"])
+    assert fs.stat("d").mode == 0o750 and os.getxattr(tmp_path / "d", "user.label") == b"private"
 
 
 def test_a_temporary_name_does_not_tie_two_files_together(memory):

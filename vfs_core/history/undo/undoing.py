@@ -8,14 +8,17 @@ from itertools import groupby, islice
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
+from vfs_core.adapter import find_unless_behind_link
 from vfs_core.errors import ConflictError, CorruptError, IncompleteError, NotFoundError
 from vfs_core.history.undo import parts, records, reversing
+from vfs_core.history.undo.access import narrowed
 from vfs_core.history.undo.journal import Journal
 from vfs_core.history.undo.log import UndoLog
 from vfs_core.history.undo.recording import joined
 from vfs_core.history.undo.records import Record, UndoRecord
 from vfs_core.history.undo.saved import SavedObjects
 from vfs_core.operations.apply import restore
+from vfs_core.operations.edits import Node
 from vfs_core.operations.files import readers
 from vfs_core.operations.landing import ApplyOptions
 from vfs_core.views.tree import Tree
@@ -122,13 +125,24 @@ def _narrowed(
         recorded |= paths.all_ancestors(recorded) | ({""} if recorded else set())
         if missing := [path for path in within if path not in recorded]:
             raise NotFoundError("there is no change to undo at this path", path=missing[0])
-        left = parts.chosen(left, set(within))
+        left = [_in_full(tree, part) for part in parts.chosen(left, set(within))]
     by_record = {name: [*some] for name, some in groupby(left, lambda part: part.record_id)}
     kept = [record for record in found if within is None or record.id in by_record]
     return (
         [r._replace(edits=parts.edits_of(by_record.get(r.id, ()))) for r in kept],
         {r.id: [part.tag for part in by_record.get(r.id, ())] for r in kept},
     )
+
+
+def _in_full(tree: Tree, part: parts.Part) -> parts.Part:
+    """A move records only a directory's mode. If it is made anew, it needs its ACL and owner too."""
+    if part.edit is part.whole or part.edit.before is None:
+        return part
+    entry = find_unless_behind_link(tree.files, part.whole.path)
+    if entry is None or entry.kind != "directory":
+        return part
+    node = Node.in_full(tree.files, entry)._replace(entry=None)
+    return part._replace(edit=part.edit._replace(before=narrowed(node, part.edit.before)))
 
 
 def list_undo_records(
