@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 import stat
@@ -53,18 +54,30 @@ def _remove_abandoned(parent: Path) -> None:
 
 def _release(directory: Path, lock: int | None, owner: int) -> None:
     if os.getpid() == owner:  # The child of a `fork` leaves its parent's folder alone.
-        shutil.rmtree(directory, ignore_errors=True)
-        if directory.exists():
-            _make_removable(directory)
+        with suppress(RecursionError):
             shutil.rmtree(directory, ignore_errors=True)
+        with suppress(OSError):
+            _remove_by_force(directory)
     if lock is not None:
         os.close(lock)
 
 
-def _make_removable(top: Path) -> None:
-    for parent, directories, files in os.walk(top):
-        # Windows does not delete a read-only file.
-        for name in directories + files if sys.platform == "win32" else directories:
-            with suppress(OSError):
-                if not stat.S_ISLNK(os.lstat(path := os.path.join(parent, name)).st_mode):
-                    os.chmod(path, 0o700)
+def _remove_by_force(top: Path) -> None:
+    """Remove what `rmtree` cannot: a tree without permissions, or one too deep for recursion."""
+    pending, numbers = [top], itertools.count()
+    while pending:
+        directory = pending.pop()
+        for path in list(directory.iterdir()):
+            found = path.lstat()
+            is_link = stat.S_ISLNK(found.st_mode) or getattr(found, "st_reparse_tag", 0)
+            is_directory = stat.S_ISDIR(found.st_mode) and not is_link
+            # Windows does not delete a read-only file.
+            if is_directory or (sys.platform == "win32" and not is_link):
+                path.chmod(0o700)
+            if is_directory:
+                pending.append(path.rename(top / f"removing-{next(numbers)}"))
+            else:
+                path.unlink()
+        if directory != top:
+            directory.rmdir()
+    top.rmdir()

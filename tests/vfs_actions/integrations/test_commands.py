@@ -24,6 +24,7 @@ def fs(tmp_path):
 
 @pytest.mark.parametrize("network", [False, True])
 @pytest.mark.parametrize("host", [agents.PydanticAI, agents.DeepAgents, agents.OpenAIAgents])
+@pytest.mark.external
 def test_a_run_that_pauses_for_approval_runs_the_command_once(fs, host, network):
     toolkit = Toolkit(allow="write", commands=sandbox_by(network=network))
     name = "execute" if host is agents.DeepAgents else "run_command"

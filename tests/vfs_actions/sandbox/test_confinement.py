@@ -137,6 +137,7 @@ def test_no_process_outlives_its_command(method, is_ordinary, top):
 
 
 @by_each_method
+@pytest.mark.external
 def test_an_ordinary_users_command_cannot_lock_the_next_one_out(method, top):
     def work():
         shell = Shell(top, sandbox_by(method))

@@ -63,6 +63,7 @@ def test_only_so_many_checkouts_are_kept_and_close_removes_them(tmp_path):
         shell.context = type(shell.context)(shell.fs)
         shell.output("true")
     assert len(os.listdir(kept)) == 2
+    shell.output("mkdir -p ~/$(printf 'd/%.0s' $(seq 1100))")
     shell.toolkit.close()
     assert os.listdir(kept) == []
 
