@@ -97,7 +97,7 @@ class Storage(storage.Storage):  # type: ignore[misc]
             return _registry_of(self._registry).get(self._name or "", tenant=tenant)
         if self._opened is None:
             is_folder = "://" not in str(self._location).removeprefix("file://")
-            options = ({"create": "on_write"} if is_folder else {}) | self._options
+            options: dict[str, Any] = ({"create": "on_write"} if is_folder else {}) | self._options
             with _lock:  # Two threads must not each open their own `memory://`.
                 self._opened = self._opened or open_filesystem(self._location, **options)
         return self._opened
@@ -195,8 +195,8 @@ class _StoredFile(File):  # type: ignore[misc]
     """Django's `File` looks on the local disk for its name, to reopen it and to find its size."""
 
     def __init__(self, owner: Storage, path: str, mode: str) -> None:
-        self._filesystem: Any = owner.filesystem
-        super().__init__(self._filesystem.open(path, mode), path)
+        self._open: Callable[..., Any] = owner.filesystem.open
+        super().__init__(self._open(path, mode), path)
         self.mode = mode
 
     @property
@@ -214,7 +214,7 @@ class _StoredFile(File):  # type: ignore[misc]
             return self
         self.close()
         self.mode = mode or self.mode
-        self.file: Any = self._filesystem.open(self.name, self.mode, **options)
+        self.file: Any = self._open(self.name, self.mode, **options)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -243,10 +243,10 @@ def _registry_of(given: Registry | PathLike | None) -> Registry:
     if isinstance(given, Registry):
         return given
     with _lock:
-        return _loaded(given)
+        return _loaded(os.fspath(given))
 
 
 @cache
-def _loaded(config: PathLike) -> Registry:
+def _loaded(config: str) -> Registry:
     """Return one registry for each config, so that storages share its stores and connections."""
     return Registry.from_file(config)

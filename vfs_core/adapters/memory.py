@@ -46,8 +46,17 @@ class MemoryAdapter(Adapter):
     """
 
     capabilities = frozenset(
-        {"write", "conditional_write", "visibility", "modes", "links", "attributes", "metadata"}
-        | {"signed_url", "signed_upload"}
+        {
+            "write",
+            "conditional_write",
+            "visibility",
+            "modes",
+            "links",
+            "attributes",
+            "metadata",
+            "signed_url",
+            "signed_upload",
+        }
     )
 
     def __init__(self) -> None:

@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
+from urllib.request import Request, urlopen
 
 import pytest
 
@@ -313,3 +314,20 @@ class FileChecks(Checks):
         else:
             with refused(UnsupportedError):
                 fs.signed_url("a b")
+
+    def test_a_signed_upload_where_the_store_has_them(self, fs: Filesystem) -> None:
+        if not fs.supports("signed_upload"):
+            with refused(UnsupportedError, "a"):
+                fs.signed_upload("a", max_bytes=4)
+            return
+        form = fs.signed_upload("a", max_bytes=4)
+        fields = [(f'"{name}"', text) for name, text in form.fields.items()]
+        body = "".join(
+            f"--edge\r\nContent-Disposition: form-data; name={name}\r\n\r\n{text}\r\n"
+            for name, text in (*fields, ('"file"; filename="b"', "sent"))
+        )
+        headers = {"Content-Type": "multipart/form-data; boundary=edge"}
+        with unchanged(fs):
+            urlopen(Request(form.url, f"{body}--edge--\r\n".encode(), headers)).close()
+        assert fs.finish_upload("a", form.id).size == 4
+        assert files_of(fs) == {"a": b"sent"}

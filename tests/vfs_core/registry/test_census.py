@@ -3,6 +3,7 @@
 import uuid
 
 import pytest
+import urllib3
 
 from vfs_core import ConfigError, Registry, open_filesystem
 
@@ -61,3 +62,13 @@ def test_a_bucket_for_each_tenant(minio):
     minio.new_bucket(f"{start}-acme")
     registry.get("w", tenant="acme").write("a", "1")
     assert registry.tenants("w") == ["acme"]
+
+
+def test_erasing_a_tenant_takes_its_unfinished_uploads(new_store):
+    root, options = new_store("minio")
+    registry = registry_of(f"{root}/{{tenant}}", options)
+    form = registry.get("w", tenant="acme").signed_upload("a", max_bytes=1)
+    urllib3.request("POST", form.url, fields=form.fields | {"file": ("a", b"1")})
+    assert registry.tenants("w") == ["acme"]
+    registry.delete_tenant("acme")
+    assert registry.tenants("w") == []

@@ -88,7 +88,7 @@ class LocalAdapter(Adapter):
         ConfigError: An argument is not valid.
     """
 
-    capabilities = frozenset(
+    capabilities = frozenset[Capability](
         {"write", "conditional_write", "visibility", "modes", "links", "attributes"}
     ) | frozenset[Capability]({"metadata"} if sys.platform == "linux" else ())
 

@@ -93,7 +93,7 @@ class ListedEntry(Entry):
     @property
     def content_type(self) -> str | None:
         found = self._in_full()
-        return found and found.content_type
+        return None if found is None else found.content_type
 
     @property
     def extras(self) -> Extras:
