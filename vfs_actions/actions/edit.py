@@ -33,6 +33,7 @@ from vfs_actions.definition.names import advice
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.seen import ALL_LINES, Lines, Seen, digest_of, unread
+from vfs_actions.documents.kinds import kind_of
 from vfs_actions.replies.wording import counted
 from vfs_actions.text.decoding import Encoding, decode, encoding_from_start, is_binary
 from vfs_actions.text.edits import Edit, EditableText, line_ends_advice
@@ -75,7 +76,10 @@ def write_file(params: WriteFile, context: RunningContext) -> Written:
     def encoded(old: bytes) -> bytes:
         nonlocal used, replaced, data
         encode = addition if params.append else encode_like
-        replaced, (data, used) = old, encode(old, params.content, params.encoding)
+        # An object that is only compressed for transport is no archive, and can be replaced.
+        is_packed = existing and kind_of(old) == "gzip" and "content-encoding" in existing.headers
+        like = b"" if is_packed and not params.append else old
+        replaced, (data, used) = old, encode(like, params.content, params.encoding)
         return data
 
     note = ""

@@ -44,9 +44,14 @@ def objects_in(schema):
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "mcp"])
-@pytest.mark.parametrize(("group", "limit"), [("read", 5000), ("write", 9500)])
-def test_schemas_are_small(provider, group, limit):
-    assert len(json.dumps(Toolkit(allow=group).schemas(provider)).encode()) < limit
+def test_schemas_are_small(provider):
+    def size(**options):
+        return len(json.dumps(Toolkit(**options).schemas(provider)).encode())
+
+    assert size(allow="read") < 5000
+    for_single_files = size(allow="write", exclude=["apply_patch", "replace_text"])
+    assert for_single_files < 9000
+    assert size(allow="write") - for_single_files < 1100
 
 
 def test_schemas_are_flat_and_valid():
