@@ -16,7 +16,6 @@ from vfs_actions.text.decoding import (
     decode,
     is_binary,
     wide_readings,
-    with_plain_line_ends,
 )
 from vfs_actions.text.excerpts import BLOCK_SIZE
 from vfs_core import (
@@ -31,7 +30,7 @@ from vfs_core import (
     paths,
 )
 from vfs_core._support.concurrency import in_parallel
-from vfs_core.patterns import MAX_COMPILE_COST, compile_cost
+from vfs_core.patterns import MAX_COMPILE_COST, parse_ignore_file
 
 #: The errors raised when a path is deleted or replaced after it was listed.
 VANISHED = (NotFoundError, NotDirectoryError, IsDirectoryError)
@@ -44,7 +43,6 @@ _BYTES_PER_ENTRY = 400
 
 _GITIGNORE = ".gitignore"
 _LOOKAHEAD = 1000
-_MAX_RULES = 5000
 
 # The ignore files that apply in a directory, nearest first, each with its own prefix's length
 # and the compile cost that is left for those below it.
@@ -186,27 +184,12 @@ class Walk:
             return outer
         key = (_GITIGNORE, data, room)
         if (parsed := self._context.recall(key)) is None:
-            parsed = _parse_ignore_file(data, room)
+            parsed = parse_ignore_file(decode(data).text, room)
             self._context.remember(key, parsed, len(data) + 100 * (room - parsed[1]))
         rules, room, is_whole = parsed
         if not is_whole:
             self.oversized_ignore_file = ignore_file.path
         return ((len(ignore_file.path) - len(_GITIGNORE), rules, room), *outer)
-
-
-def _parse_ignore_file(data: bytes, room: int) -> tuple[IgnoreRules, int, bool]:
-    """Compile the lines that fit in `room`. Return them, the room left, and whether all did."""
-    text = with_plain_line_ends(decode(data).text)
-    lines = [line for line in text.split("\n") if line and not line.startswith("#")]
-    room -= len(data) // 32
-    taken = []
-    for line in lines[:_MAX_RULES]:
-        if len(line) <= paths.MAX_PATH_BYTES:
-            if (cost := compile_cost(line)) > room:
-                break
-            taken.append(line)
-            room -= cost
-    return IgnoreRules(taken), room, len(taken) == len(lines)
 
 
 def readable_entries(
