@@ -290,7 +290,8 @@ class Filesystem:
         """
         if (
             overwrite is True
-            and if_version is visibility is content_type is metadata is headers is None
+            and if_version is visibility is content_type is None
+            and metadata is headers is None
         ):
             options = PLAIN_WRITE
         else:

@@ -32,6 +32,7 @@ _SMALL_SEGMENT = 8192
 _GROWTH = 3
 #: An absorbed segment is kept for this many more, so that a concurrent listing is never empty.
 _LINGER = 8
+_MOST_COUNTED = 4096
 _DIRECTORIES_CACHED = 2048
 #: A file of one byte. Deleting it gives a prune on a full disk the one block that it needs.
 RESERVE = "reserve"
@@ -185,6 +186,8 @@ class StoredObjects(Objects):
         self._first_epoch = log.epoch
         #: Directories that have just been hashed or edited, and may be in no pack.
         self.unsaved: dict[bytes, Rows] = {}
+        #: Directories whose sizes have been checked. Every lookup of a path passes its parents.
+        self._counted: set[tuple[bytes, int]] = set()
 
     def locate(self, digest: bytes) -> Place | None:
         return self._log.place_of(digest)
@@ -210,7 +213,11 @@ class StoredObjects(Objects):
                 else:
                     rows = trees.checked(migration.directory_rows(role, data, self._whole))
                 self._store.remember_directories({digest: rows})
-            require(trees.count(rows) == directory.size)
+            if (digest, directory.size) not in self._counted:
+                require(trees.count(rows) == directory.size)
+                if len(self._counted) >= _MOST_COUNTED:
+                    self._counted.clear()
+                self._counted.add((digest, directory.size))
         return rows
 
     def link_objects(self, directory: Node) -> list[bytes]:
