@@ -16,6 +16,7 @@ BESIDE_PEERS = {
     "sqlite": "storage",
     "history": "history",
     "space": "space",
+    "repository": "repository",
     "actions": "actions",
     "commands": "commands",
     "hosts": "hosts",
