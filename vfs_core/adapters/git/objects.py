@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from io import BytesIO
 from typing import BinaryIO, Literal, NamedTuple, TypeAlias
 
 from vfs_core import paths
@@ -80,6 +82,15 @@ class Commit(NamedTuple):
     message: str
 
 
+class NewObject(NamedTuple):
+    """An object whose content is read only when it is stored."""
+
+    oid: bytes
+    kind: ObjectKind
+    size: int
+    open: Callable[[], BinaryIO]
+
+
 class Objects(ABC):
     """An object database. Objects never change, so what has been parsed is kept."""
 
@@ -101,7 +112,12 @@ class Objects(ABC):
     def size(self, oid: bytes) -> int: ...
 
     @abstractmethod
-    def write(self, kind: ObjectKind, data: bytes) -> bytes: ...
+    def add(self, objects: Iterable[NewObject]) -> None: ...
+
+    def write(self, kind: ObjectKind, data: bytes) -> bytes:
+        oid = object_id(kind, len(data), [data])
+        self.add([NewObject(oid, kind, len(data), partial(BytesIO, data))])
+        return oid
 
     def children(self, directory: Item | None) -> Mapping[str, Item]:
         """Return what is in `directory`, without unsafe names. Any other item holds nothing."""
@@ -199,6 +215,40 @@ class Objects(ABC):
         self._make_room(5)
         self._commits[oid] = made = _parsed_commit(oid, data)
         return made
+
+
+class Layer(Objects):
+    """The objects of `base`, and new ones that `base` does not get. `made` holds those."""
+
+    def __init__(self, base: Objects) -> None:
+        super().__init__()
+        self._base = base
+        self.made: dict[bytes, NewObject] = {}
+
+    def add(self, objects: Iterable[NewObject]) -> None:
+        self.made.update((each.oid, each) for each in objects)
+
+    def _own(self, oid: bytes) -> NewObject | None:
+        return self.made.get(oid)
+
+    def has(self, oid: bytes) -> bool:
+        return bool(self._own(oid)) or self._base.has(oid)
+
+    def read(self, oid: bytes) -> bytes:
+        if (own := self._own(oid)) is None:
+            return self._base.read(oid)
+        with own.open() as reader:
+            return reader.read()
+
+    def open(self, oid: bytes) -> BinaryIO:
+        return own.open() if (own := self._own(oid)) else self._base.open(oid)
+
+    def size(self, oid: bytes) -> int:
+        return own.size if (own := self._own(oid)) else self._base.size(oid)
+
+    def _tree(self, directory: Item | None) -> tuple[dict[str, Item], dict[str, Item]]:
+        is_own = directory and (directory.oid in self._trees or self._own(directory.oid))
+        return super()._tree(directory) if is_own else self._base._tree(directory)
 
 
 def _known(mode: int) -> int:

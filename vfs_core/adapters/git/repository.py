@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
 import pygit2
-from pygit2.enums import ObjectType, RepositoryOpenFlag
+from pygit2.enums import RepositoryOpenFlag
 
 from vfs_core._support.concurrency import attempts
 from vfs_core._support.readers import SizedReader
+from vfs_core.adapters.git import storing
 from vfs_core.adapters.git.failures import translated
 from vfs_core.adapters.git.names import BRANCHES, TAGS
-from vfs_core.adapters.git.objects import DIRECTORY, SUBMODULE, Commit, Item, ObjectKind, Objects
+from vfs_core.adapters.git.objects import DIRECTORY, SUBMODULE, Commit, Item, NewObject, Objects
 from vfs_core.errors import (
     AccessDeniedError,
     ConfigError,
@@ -38,7 +38,6 @@ _LOCK_SECONDS = 5.0
 _STALE_SECONDS = 1.0
 #: `git gc` moves objects and removes empty directories, which can fail a call that then succeeds.
 _RACE_SECONDS = 0.05
-_TYPES = {"blob": ObjectType.BLOB, "tree": ObjectType.TREE, "commit": ObjectType.COMMIT}
 #: The files in which a work tree names its branch, also during a rebase or a bisection.
 _HEADS = ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
 
@@ -84,7 +83,7 @@ class Repository(Objects):
     def __init__(self, folder: str) -> None:
         super().__init__()
         # libgit2 has this setting only for the whole process. Without it, a power cut could lose
-        # a commit whose staged files have already been dropped.
+        # a ref whose staged files have already been dropped.
         pygit2.settings.enable_fsync_gitdir(True)
         self.git = _opened(folder)
         # A linked work tree shares the objects and branches of its main repository.
@@ -116,12 +115,8 @@ class Repository(Objects):
     def has(self, oid: bytes) -> bool:
         return _patiently("read", self._odb.exists, pygit2.Oid(oid))
 
-    def write(self, kind: ObjectKind, data: bytes) -> bytes:
-        return _patiently("commit", self._odb.write, _TYPES[kind], data).raw
-
-    def write_large(self, opened: Callable[[], BinaryIO]) -> None:
-        """Write a blob in bounded memory."""
-        _patiently("commit", lambda: self.git.create_blob_fromiobase(cast(io.IOBase, opened())))
+    def add(self, objects: Iterable[NewObject]) -> None:
+        _patiently("commit", storing.store, os.path.join(self.folder, "objects"), list(objects))
 
     def commit(self, oid: bytes) -> Commit:
         commit = super().commit(oid)

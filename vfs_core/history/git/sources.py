@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from io import BytesIO
@@ -20,7 +20,8 @@ from vfs_core.adapters.git.objects import (
     LINK,
     Commit,
     Item,
-    ObjectKind,
+    Layer,
+    NewObject,
     Objects,
     file_mode,
     leaf,
@@ -51,6 +52,12 @@ class Pending(NamedTuple):
     base: Item | None
     size: int
     open: Callable[[], BinaryIO]
+
+    @property
+    def blob(self) -> list[NewObject]:
+        """The content that a commit of this path needs, if any."""
+        item = leaf(self.item)
+        return [NewObject(item.oid, "blob", self.size, self.open)] if item else []
 
 
 class Work(NamedTuple):
@@ -95,10 +102,6 @@ class Source(ABC):
     @abstractmethod
     def ignore_file(self, tree: Tree, scope: str, path: str) -> bytes:
         """Return the live content of a `.gitignore`, which `tree` need not be able to see."""
-
-    @abstractmethod
-    def store(self, pending: Pending) -> None:
-        """Add the content of a file or link to `objects`."""
 
     @abstractmethod
     def advance(self, old: bytes | None, new: bytes) -> bool:
@@ -155,56 +158,27 @@ class Staged(Source):
             is_file = place.item is not None and place.item.kind == "file"
             return self.branch.open(place).read(_IGNORE_FILE_BYTES) if is_file else b""
 
-    def store(self, pending: Pending) -> None:
-        if pending.size > BLOCK_SIZE:
-            self._repository.write_large(pending.open)
-        else:
-            self._repository.write("blob", pending.open().read())
-
     def advance(self, old: bytes | None, new: bytes) -> bool:
         return self.branch.swap(self.branch.ref, old, new)
 
 
-class Layered(Objects):
-    """The objects of `base`, and new ones that are kept as files in `state`."""
+class _DraftObjects(Layer):
+    """New objects are kept as files in `state`, since a draft's files can change after a commit."""
 
     def __init__(self, base: Objects, state: Adapter) -> None:
-        super().__init__()
-        self._base = base
+        super().__init__(base)
         self._state = state
-        #: The sizes of blobs that were only hashed.
-        self.sizes: dict[bytes, int] = {}
 
-    def _own(self, oid: bytes) -> Entry | None:
-        return find(self._state, _file_of(oid))
+    def add(self, objects: Iterable[NewObject]) -> None:
+        for each in objects:
+            if not self.has(each.oid):
+                with each.open() as reader:
+                    chunks = iter(partial(reader.read, BLOCK_SIZE), b"")
+                    self._state.write(_file_of(each.oid), chunks)
 
-    def has(self, oid: bytes) -> bool:
-        return bool(self._own(oid)) or self._base.has(oid)
-
-    def read(self, oid: bytes) -> bytes:
-        return self._state.read(_file_of(oid))[1] if self._own(oid) else self._base.read(oid)
-
-    def open(self, oid: bytes) -> BinaryIO:
-        return self._state.open(_file_of(oid))[1] if self._own(oid) else self._base.open(oid)
-
-    def size(self, oid: bytes) -> int:
-        if oid in self.sizes:
-            return self.sizes[oid]
-        return own.size if (own := self._own(oid)) else self._base.size(oid)
-
-    def write(self, kind: ObjectKind, data: bytes) -> bytes:
-        oid = object_id(kind, len(data), [data])
-        self._state.write(_file_of(oid), data)
-        return oid
-
-    def hand_down_trees(self) -> None:
-        """Write the trees that were made here to `base`."""
-        for oid in self._trees:
-            self._base.write("tree", self.read(oid))
-
-    def _tree(self, directory: Item | None) -> tuple[dict[str, Item], dict[str, Item]]:
-        is_own = directory is not None and self._own(directory.oid)
-        return super()._tree(directory) if is_own else self._base._tree(directory)
+    def _own(self, oid: bytes) -> NewObject | None:
+        entry = None if self._base.has(oid) else find(self._state, _file_of(oid))
+        return entry and NewObject(oid, "blob", entry.size, partial(_open, self._state, entry))
 
 
 def _file_of(oid: bytes) -> str:
@@ -217,7 +191,7 @@ class Drafted(Source):
     _HEAD, _TAGS = "git/head", "git/tags"
 
     def __init__(self, base: Source, state: Adapter) -> None:
-        super().__init__(base.branch, Layered(base.objects, state))
+        super().__init__(base.branch, _DraftObjects(base.objects, state))
         self._base = base
         self._state = state
         self._lock = new_lock()
@@ -257,20 +231,21 @@ class Drafted(Source):
     ) -> Iterator[Pending]:
         """Compare a listing with the commit, since only the draft knows what it has changed."""
         store, objects = tree.files, self.objects
-        live: dict[str, Entry | None] = {}
+        live: dict[str, Entry] = {}
+        known: dict[str, Item | None] = {}
         for path in sorted(paths.all_ancestors(tops).union(tops)):
-            live[path] = entry = find_unless_behind_link(store, path)
-            if path not in tops:
-                continue
             waiting = [(path, objects.item_at(root, paths.join(scope, path)))]
-            for directory, item in waiting:
-                inner = objects.children(item).items()
-                waiting += ((paths.join(directory, name), child) for name, child in inner)
-                live.setdefault(directory, None)
-            if entry is not None and entry.kind == "directory":
-                live.update((each.path, each) for each in store.scan(path))
-        for path, entry in live.items():
-            committed = objects.item_at(root, paths.join(scope, path))
+            if entry := find_unless_behind_link(store, path):
+                live[path] = entry
+            if path in tops:
+                for directory, item in waiting:
+                    inner = objects.children(item).items()
+                    waiting += ((paths.join(directory, name), child) for name, child in inner)
+                if entry is not None and entry.kind == "directory":
+                    live.update((each.path, each) for each in store.scan(path))
+            known.update(waiting)
+        for path in known.keys() | live.keys():
+            entry, committed = live.get(path), known.get(path)
             item = entry and _item_of(store, entry)
             if path and (item == EMPTY or item != leaf(committed)):
                 size, opened = entry.size if entry else 0, partial(_open, store, entry)
@@ -287,12 +262,6 @@ class Drafted(Source):
             except AccessDeniedError:
                 pass
         return self._base.ignore_file(tree, scope, path)
-
-    def store(self, pending: Pending) -> None:
-        if pending.item is not None and not self.objects.has(pending.item.oid):
-            with pending.open() as reader:
-                chunks = iter(partial(reader.read, BLOCK_SIZE), b"")
-                self._state.write(_file_of(pending.item.oid), chunks)
 
     def advance(self, old: bytes | None, new: bytes) -> bool:
         self._state.write(f"git/commits/{new.hex()}", b"")

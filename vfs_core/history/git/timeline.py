@@ -11,10 +11,9 @@ from typing import Any, BinaryIO, NamedTuple
 from vfs_core import paths
 from vfs_core._support.concurrency import attempts
 from vfs_core.adapter import find_unless_behind_link
-from vfs_core.adapters.git.objects import DIRECTORY, EMPTY, LINK, Commit, Item, Objects, leaf
+from vfs_core.adapters.git.objects import DIRECTORY, EMPTY, LINK, Commit, Item, Layer, Objects, leaf
 from vfs_core.adapters.git.repository import is_ref_name
 from vfs_core.adapters.git.staging import BLOCK_SIZE
-from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.entries import Attributes, Entry
 from vfs_core.errors import (
     AccessDeniedError,
@@ -23,7 +22,7 @@ from vfs_core.errors import (
     NotFoundError,
     UnsupportedError,
 )
-from vfs_core.history.git.sources import Drafted, Layered, Pending, Source, Work
+from vfs_core.history.git.sources import Drafted, Pending, Source, Work
 from vfs_core.history.revisions.records import Recorded, Revision
 from vfs_core.history.revisions.timeline import Live, Note, Timeline
 from vfs_core.operations.edits import Node
@@ -249,23 +248,17 @@ class GitTimeline(Timeline):
         if tip is not None and not changes:
             return tip
         source, objects, before = self._source, self._objects, tip.root if tip else EMPTY
-        # Nothing reaches the repository until the commit is sure to be made.
-        trial = Layered(objects, MemoryAdapter())
+        trial = Layer(objects)
         clashes: list[str] = []
         root = trial.edited(before, {each.path: leaf(each.item) for each in changes}, clashes)
         if clashes:
-            inside = (paths.is_within(path, self._scope) for path in clashes)
-            shown = [
-                paths.relative(p, self._scope) * i for p, i in zip(clashes, inside, strict=True)
-            ]
+            # Above a scope, it is the scope's own root that is in the way.
+            shown = {paths.relative(path, self._scope) for path in clashes}
             reason = "committing it would drop other files that the branch has there; move it away"
             raise ConflictError(reason, paths=sorted(shown))
-        for each in changes:
-            if leaf(each.item):
-                source.store(each)
-        trial.hand_down_trees()
-        people = self._source.branch.repository.signatures(note.author)
-        commit = objects.write_commit(root, [tip.oid] if tip else [], *people, note.message)
+        people = source.branch.repository.signatures(note.author)
+        commit = trial.write_commit(root, [tip.oid] if tip else [], *people, note.message)
+        objects.add([*trial.made.values(), *(blob for each in changes for blob in each.blob)])
         return commit if source.advance(tip and tip.oid, commit.oid) else None
 
     def _live(
@@ -273,12 +266,12 @@ class GitTimeline(Timeline):
     ) -> Live:
         objects, root = self._objects, tip.root if tip else EMPTY
         if changes:
-            self._contents.objects = objects = scratch = Layered(objects, MemoryAdapter())
+            self._contents.objects = objects = scratch = Layer(objects)
             for each in changes:
                 if each.item is not None and each.item.mode == LINK:
                     scratch.write("blob", each.open().read())
-                elif each.item is not None:
-                    scratch.sizes[each.item.oid] = each.size
+                else:
+                    scratch.add(each.blob)  # Only for its size.
             wanted = {e.path: e.item if keep_directories else leaf(e.item) for e in changes}
             root = scratch.edited(root, wanted)
         root = _scope_in(objects, root, self._scope)

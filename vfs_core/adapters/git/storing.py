@@ -1,0 +1,138 @@
+"""Adding the objects of one commit to git's `objects` folder, durably and in bounded memory.
+
+libgit2 flushes the disk twice for each object, which takes most of a commit's time. Here, as with
+git's `core.fsyncMethod=batch`, all files are written before any is flushed. Many objects go in one
+pack. The formats are those of gitformat-loose and gitformat-pack.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import struct
+import sys
+import zlib
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import chain
+
+from vfs_core.adapters.git.objects import NewObject
+
+#: As git's `transfer.unpackLimit`. Each pack slows every lookup, so a few objects stay loose.
+_MOST_LOOSE = 100
+_CHUNK_SIZE = 2**20
+_TYPES = {"commit": 1, "tree": 2, "blob": 3}
+
+
+def store(folder: str, objects: Iterable[NewObject]) -> None:
+    """Add `objects`, even those that are there already: `git gc` may be about to prune them."""
+    unique = list({each.oid: each for each in objects}.values())
+    files = _as_loose(unique) if len(unique) <= _MOST_LOOSE else _as_pack(unique)
+    with ExitStack() as cleanup:
+        written = []
+        for directory, content, name in files:
+            directory = os.path.join(folder, directory)
+            # `git gc` removes the files with this prefix that a crash leaves.
+            temporary = os.path.join(folder, f"tmp_obj_{os.urandom(8).hex()}")
+            cleanup.callback(_remove, temporary)
+            file = cleanup.enter_context(open(temporary, "xb", opener=_read_only))
+            file.writelines(content)
+            file.flush()
+            written.append((file, temporary, directory, name()))
+        for file, *_ in written:
+            os.fsync(file.fileno())
+            file.close()
+        changed = set()
+        for _, temporary, directory, final in written:
+            with suppress(FileExistsError):
+                os.mkdir(directory)
+                changed.add(folder)
+            _publish(temporary, os.path.join(directory, final))
+            changed.add(directory)
+        for directory in changed:
+            _flush_directory(directory)
+
+
+_File = tuple[str, Iterable[bytes], Callable[[], str]]
+
+
+def _as_loose(objects: Sequence[NewObject]) -> Iterator[_File]:
+    """Yield each file's directory, its content, and a function that names it once it is written."""
+    for each in objects:
+        header = b"%s %d\0" % (each.kind.encode(), each.size)
+        yield each.oid[:1].hex(), _compressed(header, each), each.oid[1:].hex
+
+
+def _as_pack(objects: Sequence[NewObject]) -> Iterator[_File]:
+    digest = hashlib.sha1(start := b"PACK" + struct.pack(">II", 2, len(objects)))
+    rows: list[tuple[bytes, int, int]] = []
+
+    def pack() -> Iterator[bytes]:
+        yield start
+        end = len(start)
+        for each in objects:
+            offset, checksum = end, 0
+            for data in chain([_entry_header(each)], _compressed(b"", each)):
+                digest.update(data)
+                end, checksum = end + len(data), zlib.crc32(data, checksum)
+                yield data
+            rows.append((each.oid, checksum, offset))
+        yield digest.digest()
+
+    yield "pack", pack(), lambda: f"pack-{digest.hexdigest()}.pack"
+    yield "pack", [_index(sorted(rows), digest.digest())], lambda: f"pack-{digest.hexdigest()}.idx"
+
+
+def _entry_header(each: NewObject) -> bytes:
+    header, rest = [_TYPES[each.kind] << 4 | each.size & 0xF], each.size >> 4
+    while rest:
+        header[-1] |= 0x80
+        header.append(rest & 0x7F)
+        rest >>= 7
+    return bytes(header)
+
+
+def _index(rows: Sequence[tuple[bytes, int, int]], pack_digest: bytes) -> bytes:
+    oids, checksums, offsets = zip(*rows, strict=True)
+    fanout = [bisect_left(oids, bytes([first])) for first in range(1, 256)]
+    far = {offset: n for n, offset in enumerate(each for each in offsets if each >= 2**31)}
+    near = (2**31 | far[each] if each in far else each for each in offsets)
+    data = b"\xfftOc" + struct.pack(">257I", 2, *fanout, len(rows)) + b"".join(oids)
+    data += struct.pack(f">{2 * len(rows)}I{len(far)}Q", *checksums, *near, *far) + pack_digest
+    return data + hashlib.sha1(data).digest()
+
+
+def _compressed(header: bytes, each: NewObject) -> Iterator[bytes]:
+    compressor = zlib.compressobj(zlib.Z_BEST_SPEED)  # As git does for loose objects.
+    with each.open() as reader:
+        chunks = iter(partial(reader.read, _CHUNK_SIZE), b"")
+        yield from map(compressor.compress, chain([header], chunks))
+    yield compressor.flush()
+
+
+def _read_only(path: str, flags: int) -> int:
+    # Windows could not delete a read-only file.
+    return os.open(path, flags, 0o666 if sys.platform == "win32" else 0o444)
+
+
+def _publish(temporary: str, final: str) -> None:
+    try:
+        os.replace(temporary, final)
+    except PermissionError:
+        os.utime(final)  # Windows does not replace a read-only file. It has the same content.
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def _flush_directory(directory: str) -> None:
+    if sys.platform != "win32":
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
