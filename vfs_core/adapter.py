@@ -8,7 +8,7 @@ from __future__ import annotations
 import posixpath
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from itertools import groupby
@@ -313,29 +313,7 @@ class Adapter(ABC):
 
         Reserved names are left out. A directory that disappears during the scan is skipped.
         """
-        recursive, after, descend, _, everything = options
-        levels = [_in_order(self, path)]
-        while levels:
-            for entry in levels[-1]:
-                reserved = paths.is_reserved(entry.name)
-                if reserved and (not everything or paths.is_temporary(entry.name)):
-                    continue
-                key = entry.sort_key
-                is_new = after is None or key > after
-                if is_new:
-                    yield entry
-                if (
-                    recursive
-                    and entry.kind == "directory"
-                    and not reserved
-                    and (is_new or (after or "").startswith(key))
-                    and (descend is None or descend(entry.path))
-                ):
-                    with suppress(*ABSENT, LinkMet):
-                        levels.append(_in_order(self, entry.path))
-                        break
-            else:
-                levels.pop()
+        return scan_by_listing(self.list, path, options)
 
     def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
         """Try all the `writes`, and return each one's entry or error."""
@@ -352,6 +330,11 @@ class Adapter(ABC):
             self.delete(entry.path, condition_on(self, entry))
 
         return tuple(in_parallel(outcome_of(delete), entries, self.concurrency))
+
+    def make_directories(self, modes: Mapping[str, int | None]) -> None:
+        """Create each directory in `modes` with its mode. Parents come before their children."""
+        for path, mode in modes.items():
+            self.make_directory(path, mode)
 
     def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         """Try to remove the directories `entries`, deepest first. Return each error or `None`."""
@@ -528,8 +511,37 @@ class Adapter(ABC):
         """Release connections and descriptors. Only the filesystem that opened it calls this."""
 
 
-def _in_order(store: Adapter, path: str) -> Iterator[Entry]:
-    return iter(sorted(store.list(path), key=attrgetter("sort_key")))
+def scan_by_listing(
+    listing: Callable[[str], Iterable[Entry]], path: str, options: ScanOptions
+) -> Iterator[Entry]:
+    """As `Adapter.scan`, given a function that does what `Adapter.list` does."""
+
+    def in_order(directory: str) -> Iterator[Entry]:
+        return iter(sorted(listing(directory), key=attrgetter("sort_key")))
+
+    recursive, after, descend, _, everything = options
+    levels = [in_order(path)]
+    while levels:
+        for entry in levels[-1]:
+            reserved = paths.is_reserved(entry.name)
+            if reserved and (not everything or paths.is_temporary(entry.name)):
+                continue
+            key = entry.sort_key
+            is_new = after is None or key > after
+            if is_new:
+                yield entry
+            if (
+                recursive
+                and entry.kind == "directory"
+                and not reserved
+                and (is_new or (after or "").startswith(key))
+                and (descend is None or descend(entry.path))
+            ):
+                with suppress(*ABSENT, LinkMet):
+                    levels.append(in_order(entry.path))
+                    break
+        else:
+            levels.pop()
 
 
 def _depth(path: str) -> int:

@@ -37,7 +37,7 @@ from vfs_core.errors import (
 )
 from vfs_core.operations import files
 from vfs_core.operations.edits import SMALL_FILE, Edit, Node, whole_if_small
-from vfs_core.views.protocol import QuotaExempt, make_directories
+from vfs_core.views.protocol import QuotaExempt
 
 _BATCH_BYTES = 16 * 2**20
 _BATCH_FILES = 1000
@@ -171,7 +171,7 @@ def _make_directories(
     store: Adapter, modes: Mapping[str, int | None], options: ApplyOptions
 ) -> None:
     try:
-        make_directories(store, modes)
+        store.make_directories(modes)
     except AccessDeniedError:
         if options.left_out is None:
             raise

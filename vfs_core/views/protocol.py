@@ -82,10 +82,6 @@ class ViewProtocol(Adapter):
     def origin(self, path: str) -> Origin:
         """Return the adapter from which `path` may be copied, or raise if it may not be read."""
 
-    def make_directories(self, modes: Mapping[str, int | None]) -> None:
-        """Create each directory in `modes` with its mode. Parents come before their children."""
-        _make_one_by_one(self, modes)
-
     def check_path(self, path: str, kind: Kind) -> None:
         """Ask `admit` about a new entry of this `kind` at `path`."""
         self.admit([Intent(path, None, kind)])
@@ -119,16 +115,3 @@ def origin(store: Adapter, path: str) -> Origin:
 def require_readable(store: Adapter, path: str) -> None:
     """Raise if a view hides `path`, whether or not it exists."""
     origin(store, path)
-
-
-def make_directories(store: Adapter, modes: Mapping[str, int | None]) -> None:
-    """See `ViewProtocol.make_directories`."""
-    if is_view(store):
-        store.make_directories(modes)
-    else:
-        _make_one_by_one(store, modes)
-
-
-def _make_one_by_one(store: Adapter, modes: Mapping[str, int | None]) -> None:
-    for path, mode in modes.items():
-        store.make_directory(path, mode)

@@ -188,7 +188,7 @@ UNCHECKED = {
 
 
 def test_a_store_knows_nothing_of_what_views_say_to_each_other():
-    assert METHODS - methods_of(Adapter) == {"admit", "quotas", "origin", "make_directories"}
+    assert METHODS - methods_of(Adapter) == {"admit", "quotas", "origin"}
     assert {*READS, *CHANGES, *PLANS, *UNCHECKED} == METHODS
 
 

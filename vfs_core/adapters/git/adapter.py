@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import BinaryIO, TypeVar
@@ -16,12 +16,15 @@ from vfs_core._support.lazy import needing
 from vfs_core._support.readers import in_blocks
 from vfs_core.adapter import (
     PLAIN_WRITE,
+    WHOLE_TREE,
     Adapter,
     Content,
+    ScanOptions,
     Write,
     WriteOptions,
     chunks_of,
     require_replaceable,
+    scan_by_listing,
 )
 from vfs_core.adapters.git import names
 from vfs_core.adapters.git.branch import LiveTree, Place
@@ -151,6 +154,14 @@ class GitAdapter(Adapter):
                 raise NotDirectoryError(path=path)
             return [tree.entry(place) for place in tree.inside(way[-1])]
 
+    def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
+        if options.recursive:
+            with self._reading() as tree:
+                way, kind = self._existing(tree, path, True)
+                if kind == "directory" and tree.detach(path):
+                    return scan_by_listing(tree.lister(way[-1]), path, options)
+        return super().scan(path, options)
+
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
         with self._reading() as tree:
             way, kind = self._existing(tree, path, True)
@@ -245,15 +256,19 @@ class GitAdapter(Adapter):
         tree.stage(way, None)
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
+        self.make_directories({path: mode})
+
+    def make_directories(self, modes: Mapping[str, int | None]) -> None:
         with self._writing() as tree:
-            way = self._way_to(tree, path)
-            if (item := way[-1].item) is None:
-                names.require_storable(path, "directory")
-                tree.stage(way, EMPTY)
-            elif item.kind == "symlink":
-                raise self.link_met(path)
-            elif item.kind != "directory":
-                raise AlreadyExistsError(path=path)
+            for path in modes:
+                way = self._way_to(tree, path)
+                if (item := way[-1].item) is None:
+                    names.require_storable(path, "directory")
+                    tree.stage(way, EMPTY)
+                elif item.kind == "symlink":
+                    raise self.link_met(path)
+                elif item.kind != "directory":
+                    raise AlreadyExistsError(path=path)
 
     def remove_directory(self, path: str) -> None:
         with self._writing() as tree:

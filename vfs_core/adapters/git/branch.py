@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
@@ -20,6 +20,8 @@ from vfs_core.errors import ConflictError, StorageError
 
 if TYPE_CHECKING:
     from vfs_core.adapters.git.repository import Repository
+
+_FEW_ROWS = 500
 
 
 class Branch:
@@ -107,6 +109,7 @@ class LiveTree:
         self._branch = branch
         self._staging = branch.staging
         self._objects = branch.repository
+        self._rows_in: Callable[[str], list[Row]] = self._staging.directly_in
 
     @cached_property
     def tip(self) -> Commit | None:
@@ -127,12 +130,34 @@ class LiveTree:
 
     def inside(self, directory: Place) -> Iterator[Place]:
         """Yield what is directly in `directory`."""
-        rows = {paths.name_of(row.path): row for row in self._staging.directly_in(directory.path)}
+        rows = {paths.name_of(row.path): row for row in self._rows_in(directory.path)}
         committed = self._objects.children(directory.committed)
         prefix = directory.path and directory.path + "/"
         for name in [*committed, *(name for name in rows if name not in committed)]:
             if (place := self._place(prefix + name, rows.get(name), committed.get(name))).item:
                 yield place
+
+    def detach(self, directory: str) -> bool:
+        """Load the rows below `directory` if they are few. `inside` then needs no transaction."""
+        if len(rows := self._staging.below(directory, _FEW_ROWS)) == _FEW_ROWS:
+            return False
+        by_parent: dict[str, list[Row]] = {}
+        for row in rows:
+            by_parent.setdefault(paths.parent(row.path), []).append(row)
+        self._rows_in = lambda directory: by_parent.get(directory, [])
+        return True
+
+    def lister(self, top: Place) -> Callable[[str], Iterator[Entry]]:
+        """Return a function that lists `top`, and once each, the directories that it has shown."""
+        shown = {top.path: top}
+
+        def listing(path: str) -> Iterator[Entry]:
+            for place in self.inside(shown.pop(path)):
+                if (entry := self.entry(place)).kind == "directory":
+                    shown[place.path] = place
+                yield entry
+
+        return listing
 
     def staged(self, tops: Sequence[str]) -> list[Place]:
         """Return each place that has a row, and is at, below or above one of `tops`."""

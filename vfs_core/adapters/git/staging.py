@@ -141,11 +141,11 @@ class Staging:
     def has_any_in(self, directory: str) -> bool:
         return bool(self._rows("parent = ? LIMIT 1", paths.encode(directory)))
 
-    def below(self, directory: str) -> list[Row]:
+    def below(self, directory: str, most: int = -1) -> list[Row]:
         if not directory:
-            return self._rows("true")
+            return self._rows("true LIMIT ?", most)
         name = paths.encode(directory)
-        return self._rows("path > ? AND path < ?", name + b"/", name + b"0")
+        return self._rows("path > ? AND path < ? LIMIT ?", name + b"/", name + b"0", most)
 
     def block(self, path: str, number: int) -> bytes:
         found = self._run(

@@ -34,7 +34,7 @@ from vfs_core.operations.content import ContentHasher, content_id
 from vfs_core.operations.edits import Edit, Node
 from vfs_core.operations.merge import MAX_MERGE_BYTES
 from vfs_core.views.base import View
-from vfs_core.views.protocol import Intent, admit, make_directories
+from vfs_core.views.protocol import Intent, admit
 
 
 class Recorder(View, fast_reads=True):
@@ -219,7 +219,7 @@ class Recorder(View, fast_reads=True):
                 self._steps.announce(
                     [new_directory(self.inner, path, modes[path]) for path in new], False
                 )
-            make_directories(self.inner, modes)
+            self.inner.make_directories(modes)
 
     def remove_directory(self, path: str) -> None:
         if (entry := self.inner.stat(path)).kind != "directory":

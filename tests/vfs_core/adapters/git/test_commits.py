@@ -213,6 +213,15 @@ def test_a_large_file_is_staged_and_committed_in_bounded_memory(repo, fs):
         reader.read()
 
 
+def test_a_large_commit_is_one_pack_that_git_reads(repo, fs):
+    files = {f"d{n % 3}/{n}": random.Random(n % 140).randbytes(n % 140 * 17) for n in range(150)}
+    fs.write_many(files | {"big": b"x" * 3_000_000})
+    fs.commit()
+    assert "count: 0\n" in repo("count-objects", "-v") and repo.open().read_many(files) == files
+    repo("index-pack", "--verify", "--strict", *repo.folder.glob("objects/pack/*.pack"))
+    repo.check()
+
+
 def test_upkeep_never_rewrites_gits_history(repo, fs):
     for name in ("a", "leaked"):
         fs.write(name, name)
