@@ -156,7 +156,10 @@ class Checkout:
             options = ApplyOptions(on_written=push.transfer.arrived)
             forget = partial(self._go_back_to, self._source.copy(), self._folder.copy())
             try:
-                with recorded(self._stack, into and into._stack, label, actor) as (files, journal):
+                with recorded(self._stack, None if into is None else into._stack, label, actor) as (
+                    files,
+                    journal,
+                ):
                     apply(files, [*edits, *push.directories_to_keep()], options)
                     push.transfer.note_the_rest(edits)
                     journal.on_failure.append(forget)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
@@ -88,12 +88,13 @@ class Pull:
             on_written=lambda entry: transfer.arrived(entry, math.inf),
             left_out=left_out,
         )
-        find: Callable[[str], Entry | None] = (
-            {}.get if self._is_first else lambda path: find_unless_behind_link(store, path)
-        )
+
+        def find(path: str) -> Entry | None:
+            return None if self._is_first else find_unless_behind_link(store, path)
+
         lost = (p for p in paths.all_ancestors(wanted & entries.keys()) - wanted if p in entries)
         wanted = wanted | {path for path in lost if kind_of(find(path)) != "directory"}
-        edits = []
+        edits: list[Edit] = []
         for path in sorted(wanted):
             try:
                 edits += self._edits_for(path, find(path), entries.get(path), wanted)
