@@ -5,10 +5,13 @@ from pathlib import Path
 
 import pytest
 
-TESTS = Path(__file__).parents[1]
+HERE = Path(__file__).parent
 #: Stores that are the same on every platform, or that need a server.
 OTHER_STORES = re.compile(r"\[(.*-)?(memory|s3|bucket|minio|seaweedfs)(-.*)?\]")
-MISSING = re.compile(r"module '(os|signal)' has no attribute|cannot find context for 'fork'")
+MISSING = re.compile(r"module '(os|signal)' has no attribute|No module named")
+UNAVAILABLE = re.compile(
+    r"needs the '(?!actions)|context for 'fork'|(makes|cannot hold) a symbolic link|is not on PATH"
+)
 REASONS = {
     "Windows has no bit for executable": (
         "test_changes_and_their_undo_keep_the_mode",
@@ -42,17 +45,25 @@ def pytest_ignore_collect(collection_path):
 
 @pytest.fixture(autouse=True)
 def without_symbolic_links(monkeypatch):
-    """Wine 8 only pretends, and Windows needs a privilege. `test_links.py` covers them."""
-    monkeypatch.setattr("os.symlink", lambda *_, **__: pytest.skip("it makes a symbolic link"))
+    """Wine 8 only pretends, and Windows needs a privilege. `test_links.py` covers links."""
+
+    def refuse(*_, **__):
+        raise OSError("it makes a symbolic link")
+
+    monkeypatch.setattr("os.symlink", refuse)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    """Skip a test that itself calls what Windows lacks. In the library, that is a failure."""
+    """Skip a shared test that itself calls what is missing. In the library, that is a failure."""
     report = yield
-    if report.failed and call.excinfo:
-        error, where = call.excinfo.value, Path(call.excinfo.traceback[-1].path)
-        is_extra = type(error).__name__ == "MissingExtraError" and "'actions'" not in str(error)
-        if is_extra or (where.is_relative_to(TESTS) and MISSING.search(str(error))):
-            report.outcome, report.longrepr = "skipped", (str(item.path), 0, str(error))
+    if report.failed and call.excinfo and item.path.parent != HERE:
+        where, reason = Path(call.excinfo.traceback[-1].path), str(call.excinfo.value)
+        if where == HERE.parent / "stores/servers.py":
+            reason = "it needs a server"
+        elif not (
+            UNAVAILABLE.search(reason) or (HERE.parent in where.parents and MISSING.search(reason))
+        ):
+            return report
+        report.outcome, report.longrepr = "skipped", (str(item.path), 0, reason)
     return report
