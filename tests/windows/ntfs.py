@@ -230,7 +230,8 @@ class Ntfs:
         attributes, file = self._query(handle, 4, 40)[32], self.handles[handle].file
         if attributes & 0x1 and not ignore_read_only:
             raise nt.failure(_CANNOT_DELETE)
-        if attributes & _DIRECTORY and len(self._real["query_directory"](handle)) > 2:
+        has_entries = attributes & _DIRECTORY and not file.tag & 0x20000000
+        if has_entries and len(self._real["query_directory"](handle)) > 2:
             raise nt.failure(_NOT_EMPTY)
         grave = f"\\??\\{self._new_scratch_path()}".encode("utf-16-le")
         self._real["set_information"](handle, 10, struct.pack("<16xI", len(grave)) + grave)

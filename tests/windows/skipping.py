@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+LIBRARY = {HERE.parents[1] / "vfs_core", HERE.parents[1] / "vfs_actions"}
 #: Stores that are the same on every platform, or that need a server.
 OTHER_STORES = re.compile(r"\[(.*-)?(memory|s3|bucket|minio|seaweedfs)(-.*)?\]")
-MISSING = re.compile(r"module '(os|signal)' has no attribute|No module named")
+MISSING = re.compile(r"module '(os|signal)' has no attribute|No module named|\[WinError 2\]")
 UNAVAILABLE = re.compile(
     r"needs the '(?!actions)|context for 'fork'|(makes|cannot hold) a symbolic link|is not on PATH"
+    r"|a name on Windows"
 )
 REASONS = {
     "Windows has no bit for executable": (
@@ -58,12 +60,14 @@ def pytest_runtest_makereport(item, call):
     """Skip a shared test that itself calls what is missing. In the library, that is a failure."""
     report = yield
     if report.failed and call.excinfo and item.path.parent != HERE:
-        where, reason = Path(call.excinfo.traceback[-1].path), str(call.excinfo.value)
-        if where == HERE.parent / "stores/servers.py":
+        reason, frames = (
+            str(call.excinfo.value),
+            [Path(each.path) for each in call.excinfo.traceback],
+        )
+        is_in_library = not LIBRARY.isdisjoint(above for each in frames for above in each.parents)
+        if frames[-1] == HERE.parent / "stores/servers.py":
             reason = "it needs a server"
-        elif not (
-            UNAVAILABLE.search(reason) or (HERE.parent in where.parents and MISSING.search(reason))
-        ):
+        elif not (UNAVAILABLE.search(reason) or (MISSING.search(reason) and not is_in_library)):
             return report
         report.outcome, report.longrepr = "skipped", (str(item.path), 0, reason)
     return report

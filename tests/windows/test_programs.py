@@ -12,7 +12,15 @@ import pytest
 
 import vfs_actions
 import vfs_core
-from vfs_core import ConfigError, Filesystem, FsspecAdapter, LimitError, Registry, open_filesystem
+from vfs_core import (
+    ConfigError,
+    Filesystem,
+    FsspecAdapter,
+    LimitError,
+    Registry,
+    UnsupportedError,
+    open_filesystem,
+)
 
 VFS = [sys.executable, "-m", "vfs_actions.cli"]
 
@@ -96,13 +104,27 @@ def test_a_stream_to_an_fsspec_store_and_a_download_from_the_bridge(fs, root):
     assert open_filesystem(root.parent).read("got/a") == fs.read("put/a") == b"1"
 
 
+def test_a_sqlite_file_by_its_windows_path(root):
+    with open_filesystem(f"sqlite://{root}\\files.db", create=True) as fs:
+        fs.write("nul", b"1")
+        first = fs.commit()
+        fs.delete("nul")
+        fs.rollback(first)
+        assert fs.read("nul") == b"1"
+
+
+def test_a_sandbox_is_refused():
+    with pytest.raises(UnsupportedError, match="WSL"):
+        vfs_actions.Sandbox()
+
+
 def test_every_module_imports_or_names_its_extra():
     for package in (vfs_core, vfs_actions):
         for module in pkgutil.walk_packages(
             package.__path__, package.__name__ + ".", lambda _: None
         ):
-            # The children are programs that a sandbox starts, and no sandbox starts on Windows.
-            if "__main__" not in module.name and ".sandbox.child." not in module.name:
+            # Only a sandbox runs the one for Landlock, and no sandbox starts on Windows.
+            if not module.name.endswith(("__main__", ".child.landlock")):
                 try:
                     importlib.import_module(module.name)
                 except ImportError as error:

@@ -197,10 +197,8 @@ def create(
     security: bytes | None = None,
 ) -> Handle:
     """Open or create `name` in `parent`, unchecked. An empty name opens `parent` itself again."""
-    flags = _OBJ_CASE_INSENSITIVE
-    if parent is not None and name and options & FILE_OPEN_REPARSE_POINT:
-        # In case `parent` has been turned into a junction since it was opened.
-        flags |= _OBJ_DONT_REPARSE
+    # `parent` may have been turned into a link since it was opened. A drive letter is a link too.
+    flags = _OBJ_CASE_INSENSITIVE | (0 if parent is None else _OBJ_DONT_REPARSE)
     handle = c_size_t()
     status = _function("NtCreateFile")(
         byref(handle),
@@ -265,7 +263,7 @@ def query_directory(directory: int, name: str | None = None) -> list[bytes]:
     arguments = (None, None, None, block, found, size, FULL_DIRECTORY, 0, pattern, 0)
     entries: list[bytes] = []
     # A handle remembers its position and its first pattern, so each query gets a new one.
-    with create(directory, "", FILE_READ_DATA, FILE_DIRECTORY_FILE | FILE_OPEN_REPARSE_POINT) as at:
+    with create(directory, "", FILE_READ_DATA, FILE_DIRECTORY_FILE) as at:
         while not _call(
             "NtQueryDirectoryFile", at, *arguments, allow=(_NO_MORE_FILES, _NO_SUCH_FILE)
         ):

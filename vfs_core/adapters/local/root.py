@@ -22,7 +22,7 @@ from vfs_core._support.host_paths import extended, in_one_case
 from vfs_core.adapter import LinkMet
 from vfs_core.adapters.local.descriptors import Descriptor, open_in
 from vfs_core.adapters.local.directories import flush
-from vfs_core.adapters.local.failures import BAD_NAME, NAME_TOO_LONG, Translating
+from vfs_core.adapters.local.failures import BAD_NAME, NAME_TOO_LONG
 from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.syscalls import HOW, failure, openat2
 from vfs_core.errors import (
@@ -238,7 +238,9 @@ class Root:
     def _make_in(self, above: int, path: str, mode: int | None, durable: bool) -> Descriptor:
         name = split(path)[1]
         try:
-            system.mkdir(name, 0o777 if mode is None else 0o700, dir_fd=above)
+            # POSIX would take the umask off `mode`, so there it is set afterwards.
+            at_first = 0o777 if mode is None else mode if sys.platform == "win32" else 0o700
+            system.mkdir(name, at_first, dir_fd=above)
             is_new = True
         except FileExistsError:
             is_new = False
@@ -300,9 +302,8 @@ def split(path: str) -> tuple[str, bytes]:
 def check_names(path: str) -> None:
     """Refuse a name that no disk of this platform can hold, before any directory is made for it."""
     if sys.platform == "win32":
-        with Translating(path):
-            for name in paths.encode(path).split(b"/"):
-                windows_names.checked(name)
+        for name in paths.encode(path).split(b"/"):
+            windows_names.checked(name)
         return
     spelled = path if sys.platform == "darwin" else paths.encode(path).decode("latin-1")
     if len(spelled) > _MAX_NAME and max(map(len, spelled.split("/"))) > _MAX_NAME:

@@ -16,7 +16,7 @@ from vfs_core import paths
 from vfs_core._support import nt
 from vfs_core._support.host_paths import native
 from vfs_core.adapters.local.windows import names, opening, renames, status
-from vfs_core.errors import InvalidPathError, UnsupportedError
+from vfs_core.errors import UnsupportedError
 
 #: A `REPARSE_DATA_BUFFER`: tag and length, then where the real and the displayed names are.
 _HEADER, _NAMES = struct.Struct("<IH2x"), struct.Struct("<4H")
@@ -93,7 +93,7 @@ def _reparse_data(target: str, style: bytes) -> bytes:
         shown = re.sub(r"^UNC(?=\\)", r"\\", real[4:])
     one, two = nt.wide(real), nt.wide(shown)
     if len(one) + len(two) + 24 > _MOST_BYTES:
-        raise InvalidPathError("the link's target is too long for this disk")
+        raise names.BadName("the link's target is too long for this disk")
     body = _NAMES.pack(0, len(one), len(one) + 2, len(two))
     if style != JUNCTION:
         body += struct.pack("<I", 0 if is_absolute else _SYMLINK_FLAG_RELATIVE)

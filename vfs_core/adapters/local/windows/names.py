@@ -16,6 +16,10 @@ _DEVICE = re.compile(
 _FITS_8_3 = re.compile(r"[^.]{1,8}(\.[^.]{1,3})?")
 
 
+class BadName(InvalidPathError, OSError):
+    """An `OSError` too, so that the adapter adds the path as it does to any failure of the disk."""
+
+
 def objection(name: str) -> str | None:
     """Return why `name` cannot be used, or `None` if it can."""
     if found := _FORBIDDEN.search(name):
@@ -39,14 +43,14 @@ def decoded(raw: bytes | str) -> str:
         # Two surrogates that do pair up would be a second spelling of one character.
         if text.isascii() or nt.narrow(nt.wide(text)) == text:
             return text
-    raise InvalidPathError("a name on Windows must be valid Unicode")
+    raise BadName("a name on Windows must be valid Unicode")
 
 
 def checked(raw: bytes | str) -> str:
     """Return one name as text, or raise `InvalidPathError`."""
     name = decoded(raw)
     if reason := objection(name):
-        raise InvalidPathError(reason)
+        raise BadName(reason)
     return name
 
 
@@ -81,5 +85,5 @@ def may_be_short(name: str, handle: int | None = None) -> bool:
     return not is_same(name, nt.narrow(found[4:end]).rpartition("\\")[2])
 
 
-def taken() -> InvalidPathError:
-    return InvalidPathError("the name is taken, as the short (8.3) name of another file")
+def taken() -> BadName:
+    return BadName("the name is taken, as the short (8.3) name of another file")

@@ -71,14 +71,7 @@ def contents(directory: int | None, raw: bytes | str, access: int, options: int)
             other = errno.ENOTDIR if is_directory else errno.ENXIO
             raise nt.error(errno.ELOOP if kind == stat.S_IFLNK else other)
         # A driver supplies the data, as for OneDrive, and only to an open that lets it take part.
-        served = _open(handle, "", access, options, nt.FILE_SHARE_ALL)
-        try:
-            if status.identity(served) != status.identity(handle):
-                raise nt.error(errno.ELOOP)
-        except BaseException:
-            nt.close(served)
-            raise
-        return served
+        return _open(handle, "", access, options, nt.FILE_SHARE_ALL)
 
 
 def new(
