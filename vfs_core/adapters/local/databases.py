@@ -13,13 +13,14 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from vfs_core._support.concurrency import new_lock
 from vfs_core.adapters.local.descriptors import Descriptor
 from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import READING, Root
 
-if sys.platform != "win32":
+if TYPE_CHECKING or sys.platform != "win32":
     import fcntl
 
 #: A database's size is a whole number of pages, so it has none of these bits.

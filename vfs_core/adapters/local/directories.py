@@ -48,25 +48,23 @@ def flush(descriptor: int) -> None:
             raise
 
 
-def try_lock(descriptor: int, *, shared: bool = False) -> bool | None:
-    """Lock without waiting. Return whether that worked, or `None` on a disk without locks."""
-    if sys.platform == "win32":
-        return system.try_lock(descriptor, shared=shared)
-    try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError as error:
-        if error.errno not in _NO_SUCH_FEATURE:
-            raise
-        return None
-    return True
+if sys.platform == "win32":
+    try_lock, unlock = system.try_lock, system.unlock
+else:
 
+    def try_lock(descriptor: int, *, shared: bool = False) -> bool | None:
+        """Lock without waiting. Return whether that worked, or `None` on a disk without locks."""
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            if error.errno not in _NO_SUCH_FEATURE:
+                raise
+            return None
+        return True
 
-def unlock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        system.unlock(descriptor)
-    else:
+    def unlock(descriptor: int) -> None:
         # Closing is not enough: a child forked meanwhile shares the lock, and would keep it.
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
