@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import cache
 from typing import Any, Self
 from urllib.parse import urljoin
 
@@ -27,7 +26,7 @@ from vfs_core.filesystem import Filesystem
 from vfs_core.functions import open_filesystem
 from vfs_core.operations import files
 from vfs_core.paths import PathLike, normalize
-from vfs_core.registry import Registry
+from vfs_core.registry import Registry, shared_registry
 
 try:
     from django.conf import settings
@@ -240,13 +239,4 @@ def _registry_of(given: Registry | PathLike | None) -> Registry:
     given = given or getattr(settings, "VFS_REGISTRY", None)
     if given is None:
         raise ConfigError("give the storage registry, or set VFS_REGISTRY in Django's settings")
-    if isinstance(given, Registry):
-        return given
-    with _lock:
-        return _loaded(os.fspath(given))
-
-
-@cache
-def _loaded(config: str) -> Registry:
-    """Return one registry for each config, so that storages share its stores and connections."""
-    return Registry.from_file(config)
+    return shared_registry(given)

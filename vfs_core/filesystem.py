@@ -26,6 +26,7 @@ from vfs_core.views.quota import measure, measure_history
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
+    from upath import UPath
 
     from vfs_core.aio import AsyncFilesystem
     from vfs_core.checkout import Checkout
@@ -366,7 +367,7 @@ class Filesystem:
     def open(
         self,
         path: PathLike,
-        mode: Literal["wb", "xb"],
+        mode: Literal["wb", "xb", "ab", "r+b", "rb+"],
         *,
         if_version: str | None = None,
         visibility: Visibility | None = None,
@@ -379,7 +380,7 @@ class Filesystem:
     def open(
         self,
         path: PathLike,
-        mode: Literal["w", "wt", "x", "xt"],
+        mode: Literal["w", "wt", "x", "xt", "a", "at", "r+"],
         *,
         encoding: str | None = None,
         errors: str | None = None,
@@ -412,10 +413,13 @@ class Filesystem:
         after `discard()`, or when it is garbage-collected. Errors are those of `read` and `write`.
 
         Args:
-            mode: `"r"`, `"w"`, or `"x"` to refuse an existing file; with `"b"` for binary.
+            mode: `"r"`; `"w"`; `"x"` to refuse an existing file; `"a"` to add to the end, as one
+                `append`; or `"r+"` to read and change one version, which is a `ConflictError` on
+                closing if someone else has changed the file. Add `"b"` for binary.
             encoding, errors, newline: As for the built-in `open`, but the default is UTF-8.
             if_version: Read or replace only this version, or else raise `ConflictError`.
-            visibility, content_type, metadata, headers: As for `write`.
+            visibility, content_type, metadata, headers: As for `write`. `"a"` and `"r+"` keep the
+                file's own, and take only the last two.
 
         Example:
             >>> with fs.open("report.csv", "w") as file:
@@ -425,9 +429,13 @@ class Filesystem:
         options = files.write_options(
             purpose != "x", if_version, visibility, content_type, metadata, headers
         )
+        store, name = self._stack.files, normalize(path)
         if purpose == "r":
-            return handles.open_reader(self._stack.files, normalize(path), text, if_version)
-        return handles.open_writer(self._stack.files, normalize(path), text, options)
+            return handles.open_reader(store, name, text, if_version)
+        if purpose in ("w", "x"):
+            return handles.open_writer(store, name, text, options)
+        publish = files.describing(metadata, headers)
+        return handles.open_changer(store, name, purpose, text, options, publish)
 
     def append(
         self,
@@ -871,13 +879,14 @@ class Filesystem:
         try:
             return then.read(path)
         except NotFoundError:
-            stack = self._stack
-            earlier = history.name_in(
-                stack.tree, stack.history().timeline(), normalize(path), revision
-            )
-            if earlier == normalize(path):
+            if (earlier := self._name_in(normalize(path), revision)) == normalize(path):
                 raise
         return then.read(earlier)
+
+    def _name_in(self, path: str, revision: RevisionName) -> str:
+        """Return the name that the file `path` had in `revision`."""
+        stack = self._stack
+        return history.name_in(stack.tree, stack.history().timeline(), path, revision)
 
     def at(self, revision: RevisionName) -> Filesystem:
         """Return a read-only filesystem of the tree as it was at `revision`.
@@ -1166,11 +1175,15 @@ class Filesystem:
         always stay. What stays is repacked, which makes it smaller.
         """
         return history.prune(
-            self._stack.tree,
-            self._stack.writable_history(),
-            arguments.optional_count("keep_last", keep_last),
-            None if older_than is None else arguments.age("older_than", older_than),
+            self._stack.tree, self._stack.writable_history(), *_bounds(keep_last, older_than)
         )
+
+    def list_prunable(
+        self, *, keep_last: int | None = None, older_than: Duration | None = None
+    ) -> list[Revision]:
+        """Return the revisions that `prune` would drop with these bounds, newest first."""
+        stack = self._stack
+        return history.list_prunable(stack.tree, stack.history(), *_bounds(keep_last, older_than))
 
     def verify(self) -> None:
         """Check every hash in the history, and raise `CorruptError` at the first that is wrong."""
@@ -1217,6 +1230,18 @@ class Filesystem:
 
         return FsspecBridge(self)
 
+    def as_path(self) -> UPath:
+        """Return the root as a `UPath`, for code written for `pathlib`. Needs the `pathlib` extra.
+
+        Example:
+            >>> size = (fs.as_path() / "notes/a.txt").write_text("hello")
+            >>> [path.name for path in fs.as_path().rglob("*.txt")]
+            ['a.txt']
+        """
+        from vfs_core.bridge.path import root_of
+
+        return root_of(self)
+
     # Lifetime.
 
     def close(self) -> None:
@@ -1235,6 +1260,11 @@ class Filesystem:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._stack.description}>"
+
+
+def _bounds(keep_last: object, older_than: Duration | None) -> tuple[int | None, timedelta | None]:
+    age = None if older_than is None else arguments.age("older_than", older_than)
+    return arguments.optional_count("keep_last", keep_last), age
 
 
 class Effect(NamedTuple):

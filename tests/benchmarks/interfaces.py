@@ -124,6 +124,7 @@ METHODS = {
     "at": (lambda fs, scene: fs.at(scene.revision), None),
     "diff": (lambda fs, _: fs.diff(), Scene.edit),
     "rollback": (lambda fs, scene: fs.rollback(scene.revision), Scene.edit),
+    "list_prunable": (lambda fs, _: fs.list_prunable(keep_last=1), Scene.commit),
     "prune": (lambda fs, _: fs.prune(keep_last=1), Scene.commit),
     "tag": (lambda fs, _: fs.tag(f"v{next(_numbers)}"), None),
     "list_tags": (lambda fs, _: fs.list_tags(), None),
@@ -145,7 +146,7 @@ METHODS = {
     "delete_history": (lambda fs, _: fs.delete_history(), Scene.commit),
     "clear": (lambda fs, _: fs.clear(), Scene.refill),
 }
-_NOTHING_TO_TIME = {"push", "pull", "aio", "as_fsspec", "close", "supports", "read_link"}
+_NOTHING_TO_TIME = {"push", "pull", "aio", "as_fsspec", "as_path", "close", "supports", "read_link"}
 
 BRIDGED = {
     "read": lambda spec: spec.cat_file(FILE),

@@ -70,6 +70,8 @@ JOBS = {
     "sftp": _SFTP,
     "http": _HTTP,
     "django": "from vfs_core.django import Storage\nassert not Storage('memory://').exists('a')",
+    "pathlib": "import vfs_core\nroot = vfs_core.open_filesystem('memory://').as_path()\n"
+    "assert (root / 'a').write_text('1') == 1",
     "actions": _TOOLKIT,
     "documents": _TOOLKIT + _DOCUMENT,
     "testing": "from vfs_core.testing import FilesystemConformance",

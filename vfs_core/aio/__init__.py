@@ -12,7 +12,7 @@ from vfs_core._support import arguments
 from vfs_core._support.arguments import Duration
 from vfs_core.aio.calls import ThreadCall
 from vfs_core.aio.filesystem import AsyncCheckout, AsyncDraft, AsyncFilesystem, AsyncRecording
-from vfs_core.aio.handles import AsyncReader, AsyncWriter
+from vfs_core.aio.handles import AsyncEditor, AsyncReader, AsyncWriter
 from vfs_core.entries import Change, Progress
 from vfs_core.filesystem import Filesystem
 from vfs_core.paths import PathLike
@@ -20,6 +20,7 @@ from vfs_core.paths import PathLike
 __all__ = [
     "AsyncCheckout",
     "AsyncDraft",
+    "AsyncEditor",
     "AsyncFilesystem",
     "AsyncReader",
     "AsyncRecording",

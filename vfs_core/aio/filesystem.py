@@ -32,7 +32,7 @@ from typing import (
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Data
 from vfs_core.aio.calls import OnCancel, ThreadCall, change, finish, look
-from vfs_core.aio.handles import AsyncReader, AsyncWriter, Opening
+from vfs_core.aio.handles import AsyncEditor, AsyncReader, AsyncWriter, Opening
 from vfs_core.aio.streams import AsyncReadable, Feed, iterate
 from vfs_core.checkout import Checkout
 from vfs_core.entries import Entry, Visibility
@@ -229,7 +229,7 @@ class AsyncFilesystem:
     def open(
         self,
         path: PathLike,
-        mode: Literal["wb", "xb"],
+        mode: Literal["wb", "xb", "ab"],
         *,
         if_version: str | None = None,
         visibility: Visibility | None = None,
@@ -242,7 +242,7 @@ class AsyncFilesystem:
     def open(
         self,
         path: PathLike,
-        mode: Literal["w", "wt", "x", "xt"],
+        mode: Literal["w", "wt", "x", "xt", "a", "at"],
         *,
         encoding: str | None = None,
         errors: str | None = None,
@@ -253,6 +253,16 @@ class AsyncFilesystem:
         metadata: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Opening[AsyncWriter[str]]: ...
+
+    @overload
+    def open(
+        self, path: PathLike, mode: Literal["r+b", "rb+"], **options: Any
+    ) -> Opening[AsyncEditor[bytes]]: ...
+
+    @overload
+    def open(
+        self, path: PathLike, mode: Literal["r+"], **options: Any
+    ) -> Opening[AsyncEditor[str]]: ...
 
     def open(self, path: PathLike, mode: Any = "rb", **options: Any) -> Opening[Any]:
         """As `Filesystem.open`. `async with` or `await` gives an `AsyncReader` or `AsyncWriter`."""
@@ -374,6 +384,7 @@ class AsyncFilesystem:
 
     # Upkeep of history.
 
+    list_prunable = _on_thread(Filesystem.list_prunable, "abandon")
     prune = _on_thread(Filesystem.prune, "wait")
     push = _on_thread(Filesystem.push, "wait")
     pull = _on_thread(Filesystem.pull, "wait")

@@ -231,6 +231,30 @@ class AsyncWriter(_AsyncFile, Generic[AnyStr]):
             raise
 
 
+class AsyncEditor(AsyncWriter[AnyStr]):
+    """An `AsyncWriter` that also reads, from mode "r+". `async for` yields its lines."""
+
+    async def read(self, size: int | None = -1, /) -> AnyStr:
+        """Return up to `size` bytes or characters, by default all that remain."""
+        return cast(AnyStr, await self._send(partial(self._file.read, size)))
+
+    async def readline(self) -> AnyStr:
+        """Return the next line with its line end, or an empty value at the end of the file."""
+        return cast(AnyStr, await self._send(self._file.readline))
+
+    async def readlines(self) -> list[AnyStr]:
+        """Return all the remaining lines."""
+        return cast(list[AnyStr], await self._send(self._file.readlines))
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> AnyStr:
+        if line := await self.readline():
+            return line
+        raise StopAsyncIteration
+
+
 class Opening(Generic[_File]):
     """What `AsyncFilesystem.open` returns. `await` it, or use `async with`, to open the file."""
 
@@ -239,7 +263,9 @@ class Opening(Generic[_File]):
 
     async def _open(self) -> _File:
         file = await ThreadCall[Any]("abandon", _close_unpublished).run(self._open_blocking)
-        return cast(_File, AsyncWriter(file) if file.writable() else AsyncReader(file))
+        if not file.writable():
+            return cast(_File, AsyncReader(file))
+        return cast(_File, AsyncEditor(file) if file.readable() else AsyncWriter(file))
 
     def __await__(self) -> Generator[Any, None, _File]:
         return self._open().__await__()

@@ -47,13 +47,18 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
     protocol = "vfs"
     cachable = False
 
-    def __init__(self, filesystem: Filesystem, token: str | None = None) -> None:
+    def __init__(self, filesystem: Filesystem, token: str | None = None, /, **_: Any) -> None:
+        # fsspec adds the defaults that are configured for the protocol, which do not apply here.
         if not isinstance(filesystem, Filesystem):
             raise ConfigError("FsspecBridge takes a Filesystem")
         super().__init__()
         self.filesystem = filesystem
         # fsspec would derive the token from the `repr`, which two tenants' filesystems can share.
         self._token = token or _tokens.setdefault(filesystem, os.urandom(16).hex())
+
+    @property
+    def _fs_token(self) -> str:
+        return self._token
 
     def __dask_tokenize__(self) -> str:
         return self._token
@@ -292,7 +297,7 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
         compression: str | None = None,
         **options: Any,
     ) -> Any:
-        if "r" in mode:
+        if "r" in mode and "+" not in mode:
             reader = super().open(path, mode, block_size, cache_options, compression, **options)
             if "b" not in mode:
                 reader.mode = mode
@@ -306,6 +311,8 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
         # Compress inside our writer. fsspec would return the compressor, whose `close` does not
         # close the file under it, so the file would never be published.
         codec = get_compression(self._strip_protocol(path), compression)
+        if codec is not None and "+" in mode:
+            raise UnsupportedError("a compressed file cannot be opened with +", path=path)
         writer = super().open(path, mode, **options)
         if codec is not None:
             writer.compress(compr[codec])
@@ -318,8 +325,8 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
             reader = self.filesystem.open(path)
             vars(reader).update(fs=self, path=path, size=reader.entry.size)
             return reader
-        if mode not in ("wb", "xb", "ab"):
-            raise UnsupportedError("the mode must be r, w, x or a, without +", path=path)
+        if mode not in ("wb", "xb", "ab", "r+b", "rb+"):
+            raise UnsupportedError("the mode must be r, w, x, a or r+", path=path)
         return BridgeWriter(self, path, mode, autocommit)
 
     # Changing the tree.

@@ -15,9 +15,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from vfs_core.adapter import chunks_of
 from vfs_core.bridge import backups
-from vfs_core.filesystem import Filesystem
 from vfs_core.operations.handles import BinaryWriter
 
 if TYPE_CHECKING:
@@ -31,17 +29,11 @@ class BridgeWriter(io.BufferedIOBase):
     """Collects a file, and publishes it on `close` or at the end of an fsspec transaction."""
 
     def __init__(self, fs: Any, path: str, mode: str, autocommit: bool) -> None:
-        filesystem: Filesystem = fs.filesystem
         self.fs = fs
         self.path = self.name = path
-        self.mode = mode
         self.autocommit = autocommit
-        if mode == "ab":
-            held = BinaryWriter(
-                path, mode, lambda end: filesystem.append(path, b"".join(chunks_of(end)))
-            )
-        else:
-            held = filesystem.open(path, "wb" if mode == "wb" else "xb")
+        held: BinaryWriter = fs.filesystem.open(path, mode)
+        self.mode = held.mode
         # Entered, so that it publishes only when told to, even if a compressor closes it.
         self._held = held.__enter__()
         self._stream: Any = held
@@ -55,6 +47,17 @@ class BridgeWriter(io.BufferedIOBase):
 
     def writable(self) -> bool:
         return True
+
+    def readable(self) -> bool:
+        return self._held.readable()
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._held.read(size)
+
+    read1 = read
+
+    def readline(self, size: int | None = -1) -> bytes:
+        return self._held.readline(size)
 
     def seekable(self) -> bool:
         return self._stream is self._held
@@ -85,7 +88,7 @@ class BridgeWriter(io.BufferedIOBase):
         has_failed = sys.exception() not in (None, self._error_at_open)
         if has_failed:
             _log.warning("%r was closed during an error, so it may be incomplete", self.path)
-        if self.mode == "wb":
+        if self.mode in ("wb", "rb+"):
             keep_both = backups.keep_old_file if has_failed else backups.replace_old_file
             self._held.publish = partial(
                 keep_both, self.fs.filesystem, self.path, self._held.publish
@@ -143,7 +146,7 @@ class BridgeTextWriter(io.TextIOWrapper):
 
     @property
     def mode(self) -> str:
-        return str(self.buffer.mode[0])
+        return str(self.buffer.mode.replace("b", ""))
 
     def __enter__(self) -> Self:
         self.buffer.__enter__()

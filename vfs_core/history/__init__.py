@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from vfs_core.history.undo.recording import joined, recording, recover
     from vfs_core.history.undo.records import UndoRecord
     from vfs_core.history.undo.undoing import list_undo_records, undo_records
-    from vfs_core.history.upkeep import delete_history, prune, verify
+    from vfs_core.history.upkeep import delete_history, list_prunable, prune, verify
 else:
     __getattr__ = on_first_use(
         __name__,
@@ -49,6 +49,7 @@ else:
             "list_tags": ".revisions.naming",
             "list_undo_records": ".undo.undoing",
             "name_in": ".revisions.comparing",
+            "list_prunable": ".upkeep",
             "prune": ".upkeep",
             "purge_path": ".purge",
             "recording": ".undo.recording",
@@ -78,6 +79,7 @@ __all__ = [
     "effect_of",
     "joined",
     "list_drafts",
+    "list_prunable",
     "list_revisions",
     "list_tags",
     "list_undo_records",

@@ -29,7 +29,7 @@ from vfs_core.history.revisions import log as logs
 from vfs_core.history.revisions import pruning
 from vfs_core.history.revisions.log import Log
 from vfs_core.history.revisions.pruning import Selection
-from vfs_core.history.revisions.records import Recorded
+from vfs_core.history.revisions.records import Recorded, Revision
 from vfs_core.history.revisions.store import StoredObjects
 from vfs_core.history.revisions.trees import differences
 from vfs_core.history.undo import expiry, keys, repacking
@@ -44,15 +44,26 @@ from vfs_core.operations.files import readers
 from vfs_core.views.tree import Tree
 
 
-def prune(tree: Tree, history: History, keep_last: int | None, older_than: timedelta | None) -> int:
-    def choose(log: Log, objects: StoredObjects) -> Selection:
-        selection = pruning.select(log, keep_last, older_than)
-        require_nothing_hidden(tree, objects, selection.dropped)
-        return selection
+def _select(
+    tree: Tree, keep_last: int | None, age: timedelta | None, log: Log, objects: StoredObjects
+) -> Selection:
+    selection = pruning.select(log, keep_last, age)
+    require_nothing_hidden(tree, objects, selection.dropped)
+    return selection
 
-    store = history.revisions
+
+def list_prunable(
+    tree: Tree, history: History, keep_last: int | None, older_than: timedelta | None
+) -> list[Revision]:
+    log = history.revisions.load()
+    selection = _select(tree, keep_last, older_than, log, StoredObjects(history.revisions, log))
+    return [recorded.revision for recorded in selection.dropped]
+
+
+def prune(tree: Tree, history: History, keep_last: int | None, older_than: timedelta | None) -> int:
+    store, choose = history.revisions, partial(_select, tree, keep_last, older_than)
     if tree.hidden:
-        choose(log := store.load(), StoredObjects(store, log))
+        list_prunable(tree, history, keep_last, older_than)  # Refuse before anything is removed.
     # What needs no write comes first, since the disk may be full.
     for each in (tree.files, history.state):
         with suppress(*ABSENT):

@@ -9,7 +9,15 @@ from vfs_core import metadata
 from vfs_core._support import arguments
 from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core._support.readers import metered, read_fully
-from vfs_core.adapter import Adapter, Content, LinkMet, Write, WriteOptions, find_unless_behind_link
+from vfs_core.adapter import (
+    Adapter,
+    Content,
+    LinkMet,
+    Write,
+    WriteOptions,
+    chunks_of,
+    find_unless_behind_link,
+)
 from vfs_core.entries import Attributes, Entry, Extras, Visibility, kind_of
 from vfs_core.errors import (
     ABSENT,
@@ -219,19 +227,26 @@ def _with_metadata(options: WriteOptions, new: Extras, kinds: tuple[str, ...]) -
     )
 
 
-def append(store: Adapter, path: str, data: bytes, publish: Publish = write) -> Entry:
+def append(
+    store: Adapter, path: str, data: Content | Callable[[], Content], publish: Publish = write
+) -> Entry:
+    """Add `data` to a file. Give a stream as a function that starts it again for each attempt."""
     require_conditions(store, path)
-    if publish is write and (entry := links.follow(store.append, path, data)):
+    is_plain = publish is write and isinstance(data, bytes)
+    if is_plain and (entry := links.follow(store.append, path, data)):
         return entry if entry.path == path else entry.at(path)
+
+    def ending() -> Content:
+        return data() if callable(data) else data
 
     def extended(current: str) -> tuple[Entry, Content]:
         entry, reader = store.open(current)
         old = stream(entry, reader)
-        if entry.size <= CHUNK_SIZE:
+        if entry.size <= CHUNK_SIZE and isinstance(data, bytes):
             return entry, b"".join((*old, data))
-        return entry, (chunk for part in (old, (data,)) for chunk in part)
+        return entry, (chunk for part in (old, chunks_of(ending())) for chunk in part)
 
-    return _rewrite(store, path, extended, lambda: data, publish)
+    return _rewrite(store, path, extended, ending, publish)
 
 
 def update(
@@ -263,7 +278,7 @@ def _rewrite(
     store: Adapter,
     path: str,
     read: Callable[[str], tuple[Entry, Content | Callable[[], Content]]],
-    first_content: Callable[[], bytes] | None,
+    first_content: Callable[[], Content] | None,
     publish: Publish,
 ) -> Entry:
     """Replace a file on condition that its version is unchanged, and retry on conflict.

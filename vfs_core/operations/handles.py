@@ -5,13 +5,14 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from operator import index
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
 from vfs_core._support.readers import SeekableReader
 from vfs_core.adapter import Adapter, Content, WriteOptions, require_replaceable
 from vfs_core.entries import Entry
-from vfs_core.errors import ConfigError, StorageError, VFSError
+from vfs_core.errors import ConfigError, ConflictError, StorageError, UnsupportedError, VFSError
 from vfs_core.operations import files, links
 from vfs_core.views.protocol import Intent, admit
 
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
 
 _BUFFER_SIZE = 2**16
 _SPILL_SIZE = 8 * 2**20
+#: By the sorted letters of a mode, since the built-in `open` takes them in any order.
+_PURPOSES = {
+    "".join(sorted(purpose + form)): purpose
+    for purpose in ("r", "w", "x", "a", "r+")
+    for form in ("", "t", "b")
+}
 
 
 class TextOptions(NamedTuple):
@@ -33,19 +40,19 @@ class TextOptions(NamedTuple):
 def parse_mode(
     mode: str, encoding: str | None, errors: str | None, newline: str | None
 ) -> tuple[str, TextOptions | None]:
-    """Validate the arguments of `open`. Return "r", "w" or "x", and any text options."""
-    if mode not in ("r", "rt", "rb", "w", "wt", "wb", "x", "xt", "xb"):
-        raise ConfigError("mode must be r, w or x, with b for binary; to add to a file use append")
-    if mode.endswith("b"):
+    """Validate the arguments of `open`. Return the mode without b or t, and any text options."""
+    if not isinstance(mode, str) or (purpose := _PURPOSES.get("".join(sorted(mode)))) is None:
+        raise ConfigError("mode must be r, w, x, a or r+, with b for binary")
+    if "b" in mode:
         if (encoding, errors, newline) != (None, None, None):
             raise ConfigError("a binary mode takes no encoding, errors or newline")
-        return mode[0], None
+        return purpose, None
     text = TextOptions("utf-8" if encoding is None else encoding, errors, newline)
     try:
         io.TextIOWrapper(io.BytesIO(), *text)
     except (LookupError, TypeError, ValueError) as error:
         raise ConfigError(str(error)) from None
-    return mode[0], text
+    return purpose, text
 
 
 def open_reader(
@@ -58,15 +65,47 @@ def open_reader(
 def open_writer(
     store: Adapter, path: str, text: TextOptions | None, options: WriteOptions
 ) -> BinaryWriter | TextWriter:
-    # Fail on opening rather than on closing, before the caller has produced the data.
-    if options.is_conditional:
-        files.require_conditions(store, path)
-    target, found = links.locate(store, path)
-    admit(store, [Intent(target, files.file_or_none(found), "file")])
-    require_replaceable(store, path, found, options)
+    require_replaceable(store, path, _admitted(store, path, options.is_conditional), options)
     mode = "wb" if options.overwrite else "xb"
     writer = BinaryWriter(path, mode, lambda content: files.write(store, path, content, options))
     return writer if text is None else TextWriter(writer, text)
+
+
+def open_changer(
+    store: Adapter,
+    path: str,
+    purpose: str,
+    text: TextOptions | None,
+    options: WriteOptions,
+    publish: files.Publish,
+) -> BinaryWriter | TextWriter:
+    """Open `path` in mode "a" or "r+", which keep its content and its attributes."""
+    if options.visibility or options.content_type:
+        raise ConfigError(f"mode {purpose} keeps the file's visibility and content_type")
+    if purpose == "a" and options.if_version is not None:
+        raise ConfigError("mode a adds to any version; to change only one, use r+")
+    found = _admitted(store, path, is_conditional=True)
+    writer: BinaryWriter
+    if purpose == "a":
+        require_replaceable(store, path, found, options)
+        writer = _Appender(store, path, found.size if found else 0, publish)
+    else:
+        old, reader = links.follow(store.open, path)
+        with reader:
+            if options.if_version not in (None, old.version):
+                raise ConflictError(path=path)
+            kept = files.rewriting(store, old)
+            writer = _Editor(old.at(path), reader, lambda new: publish(store, path, new, kept))
+    return writer if text is None else TextWriter(writer, text)
+
+
+def _admitted(store: Adapter, path: str, is_conditional: bool) -> Entry | None:
+    """Return what a write would replace, or refuse it before the caller has produced the data."""
+    if is_conditional:
+        files.require_conditions(store, path)
+    target, found = links.locate(store, path)
+    admit(store, [Intent(target, files.file_or_none(found), "file")])
+    return found
 
 
 def _position(offset: int, whence: int, current: int, size: int) -> int:
@@ -137,7 +176,7 @@ class TextReader(io.TextIOWrapper):
 
 
 class BinaryWriter(io.BufferedIOBase):
-    """A seekable binary file, from `Filesystem.open` with mode "wb" or "xb".
+    """A seekable binary file, from `Filesystem.open` with mode "wb", "xb", "ab" or "r+b".
 
     Data is buffered in memory, then past 8 MiB in a temporary file. `close`, or a clean exit from
     `with`, publishes it atomically. `flush` does not. Nothing is published if the `with` block
@@ -222,6 +261,10 @@ class BinaryWriter(io.BufferedIOBase):
         with suppress(OSError):
             self._held.close()
 
+    def _chunks(self) -> Iterator[bytes]:
+        self._held.seek(0)
+        return iter(lambda: self._held.read(files.CHUNK_SIZE), b"")
+
     def _finish(self) -> None:
         if self._held.closed:
             return
@@ -231,10 +274,12 @@ class BinaryWriter(io.BufferedIOBase):
             with self._using_buffer(is_publishing=True):
                 size = self._held.seek(0, io.SEEK_END)  # This flushes, so it can fail.
             self._held.seek(0)
-            chunks = iter(lambda: self._held.read(files.CHUNK_SIZE), b"")
-            self.entry = self.publish(self._held.read() if size <= _SPILL_SIZE else chunks)
+            self.entry = self._publish(self._held.read() if size <= _SPILL_SIZE else self._chunks())
         finally:
             self.discard()
+
+    def _publish(self, content: Content) -> Entry:
+        return self.publish(content)
 
     def __enter__(self) -> Self:
         self._in_with = True
@@ -253,8 +298,67 @@ class BinaryWriter(io.BufferedIOBase):
         self._is_abandoned = True
 
 
+class _Appender(BinaryWriter):
+    """Holds only what is added, and puts it after whatever the file holds when it is published."""
+
+    def __init__(self, store: Adapter, path: str, start: int, publish: files.Publish) -> None:
+        self._append = partial(files.append, store, path, publish=publish)
+        super().__init__(path, "ab", self._append)
+        self._start = start
+
+    def tell(self) -> int:
+        # A text file writes a byte order mark only at position 0.
+        return self._start + super().tell()
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if _position(offset, whence, end := self.tell(), end) != end:
+            raise UnsupportedError("mode a writes only at the end; use r+", path=self.name)
+        return end
+
+    def truncate(self, size: int | None = None) -> int:
+        return self.seek(self.tell() if size is None else size)
+
+    def _publish(self, content: Content) -> Entry:
+        return self._append(content if isinstance(content, bytes) else self._chunks)
+
+
+class _Editor(BinaryWriter):
+    """Holds a copy of one version of a file, and publishes it only if it was written to."""
+
+    def __init__(self, old: Entry, reader: BinaryIO, publish: Callable[[Content], Entry]) -> None:
+        super().__init__(old.path, "rb+", publish)
+        for chunk in files.stream(old, reader):
+            self.write(chunk)
+        self.seek(0)
+        self._unchanged: Entry | None = old
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        with self._using_buffer() as held:
+            return held.read(-1 if size is None else size)
+
+    read1 = read
+
+    def readline(self, size: int | None = -1) -> bytes:
+        with self._using_buffer() as held:
+            return held.readline(-1 if size is None else size)
+
+    def write(self, buffer: ReadableBuffer) -> int:
+        self._unchanged = None
+        return super().write(buffer)
+
+    def truncate(self, size: int | None = None) -> int:
+        self._unchanged = None
+        return super().truncate(size)
+
+    def _publish(self, content: Content) -> Entry:
+        return self._unchanged or self.publish(content)
+
+
 class TextWriter(io.TextIOWrapper):
-    """A text file, from `Filesystem.open` with mode "w" or "x".
+    """A text file, from `Filesystem.open` with mode "w", "x", "a" or "r+".
 
     `close`, or a clean exit from `with`, publishes it atomically, as for `BinaryWriter`.
     """
@@ -265,8 +369,8 @@ class TextWriter(io.TextIOWrapper):
 
     @property
     def mode(self) -> str:
-        """`"w"` or `"x"`."""
-        return self._writer.mode[0]
+        """`"w"`, `"x"`, `"a"` or `"r+"`."""
+        return self._writer.mode.replace("b", "")
 
     @property
     def entry(self) -> Entry | None:

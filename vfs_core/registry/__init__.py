@@ -285,6 +285,19 @@ class Registry:
         return Filesystem._over(stack), is_in_memory
 
 
+_by_config: dict[str, Registry] = {}
+
+
+def shared_registry(given: Registry | PathLike) -> Registry:
+    """Return one registry for each config file, so that its users share stores and connections."""
+    if isinstance(given, Registry):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        raise arguments.refusal("registry", "a Registry or the path of a config", given)
+    file = os.path.abspath(os.path.expanduser(given))
+    return _by_config.get(file) or _by_config.setdefault(file, Registry.from_file(file))
+
+
 class _FilesystemCache:
     """An LRU cache. Eviction does not close a filesystem, since a caller may still be using it."""
 

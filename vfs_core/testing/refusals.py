@@ -114,7 +114,7 @@ class RefusalChecks(Checks):
             lambda: untyped.write_many({"good": b"x", "a": None}),
             lambda: untyped.append("a", None),
             lambda: untyped.update("a", None),
-            lambda: untyped.open("a", "r+"),
+            lambda: untyped.open("a", "rw"),
             lambda: untyped.open("a", "wb", encoding="utf-8"),
             lambda: untyped.open("a", "w", encoding="no-such-encoding"),
             lambda: untyped.delete("a", missing_ok="yes"),

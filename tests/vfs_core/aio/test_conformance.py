@@ -14,7 +14,7 @@ from vfs_core.testing import FilesystemConformance
 
 #: The parameters that take more in `aio`.
 WIDER = {"chunks", "fn", "into", "src_fs", "dst_fs", "history", "mounts"}
-BLOCKING_ONLY = {"aio", "as_fsspec"}
+BLOCKING_ONLY = {"aio", "as_fsspec", "as_path"}
 
 
 def public(kind):

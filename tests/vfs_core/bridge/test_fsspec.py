@@ -293,7 +293,7 @@ def test_compression_and_appending(memory):
     assert gzip.decompress(memory.read("a.gz")) == b"texttext"
     assert bridge.read_text("a.gz", compression="infer") == "texttext"
     with pytest.raises(UnsupportedError):
-        bridge.open("a.gz", "r+b")
+        bridge.open("a.gz", "r+b", compression="gzip")
 
 
 def test_a_transaction_publishes_at_its_end_or_never(memory):

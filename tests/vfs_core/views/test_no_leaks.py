@@ -73,7 +73,7 @@ def choices(view, revisions, records):
         "paths": [[path] for path in paths],
         "mapping": [{path: "x"} for path in paths],
         "pattern": ["**", "**/.env", "vault/*", "to-vault/*", "*/*"],
-        "mode": ["rb", "wb", 0o700],
+        "mode": ["rb", "wb", "ab", "r+b", 0o700],
         "target": ["open.txt", "d/.env", "../outside"],
         **dict.fromkeys(["revision", "old"], revisions),
         "undo_id": records,
@@ -106,7 +106,11 @@ def shown(result, depth=0):
             return ""
     if isinstance(result, io.IOBase):
         with result:
-            return repr(result.read() if result.readable() else result.write(b"x"))
+            return repr(
+                (result.readable() and result.read(), result.writable() and result.write(b"x"))
+            )
+    if hasattr(result, "rglob"):
+        return " ".join(f"{path} {attempt(path.read_bytes)}" for path in result.rglob("*"))
     if isinstance(result, AbstractContextManager) and not inspect.isgenerator(result):
         with result as entered:
             return shown(entered, depth + 1)
