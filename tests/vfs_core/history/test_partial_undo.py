@@ -231,6 +231,20 @@ def test_an_effect_leaves_out_what_others_changed_in_between_and_since(fs):
     assert (after.read("a"), after.read("new")) == (calls[0][2], b"ours")
 
 
+def test_an_effect_leaves_out_other_changes_to_a_file_that_was_not_copied(memory):
+    memory.write_many(dict.fromkeys(["log", "edited", "moved"], text(5000)))
+    calls = ("append", "log", "ours\n"), ("append", "edited", "ours\n")
+    first = record(memory, *calls, ("write", "moved", text(5000, l1="ours")))
+    memory.append("log", "theirs\n")
+    memory.write("edited", text(5000, l9="their line") + b"ours\n")
+    memory.write("moved", text(5000, l1="ours", l9="their line"))
+    second = record(memory, *calls, ("move", "moved", "there"))
+    before, after, _, _, mixed = memory.effect_of([first, second])
+    assert not mixed and after.read("there") == text(5000, l1="ours")
+    for path in ("log", "edited"):
+        assert after.read(path) == before.read(path) + b"ours\nours\n"
+
+
 def test_an_effect_says_when_it_cannot_tell_changes_apart(memory):
     memory.write_many({"a": text(), "image": b"\0old"})
     first = record(memory, ("write", "a", text(l1="ours")), ("write", "image", b"\0ours"))

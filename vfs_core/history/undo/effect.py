@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 from vfs_core.entries import Change
@@ -92,9 +93,8 @@ class _Replay:
             return
         self._meet(path, edit.before and Held.saved(edit.before, step))
         held = self.after[path]
-        if held and edit.appended and edit.after and not edit.saved:
-            tail = Held.saved(edit.appended, step)
-            self.after[path] = held.cut(edit.after.size) if edit.is_cut else held.extended(tail)
+        if held and edit.appended and not edit.saved:
+            self.after[path] = _with_append(held, step)
             self._appends.setdefault(path, []).append(step)
         else:
             self.after[path] = Held.left_by(step)
@@ -108,8 +108,11 @@ class _Replay:
             self.before[path] = self.after[path] = found
             self.origins |= {path: path} if found else {}
             return
+        self._supply(path, found)
         expected = self.after[path]
-        if self._supply(path, found) or _may_be_same(expected, found):
+        # A move or an append may know only the size. Our own version of the file then goes on.
+        is_unseen = found and _is_file(found) and _is_file(expected) and not found.node.content
+        if is_unseen or holds(expected, node_of(found)):
             return
         self.after[path] = found
         if is_directory(node_of(expected)) or is_directory(node_of(found)):
@@ -126,19 +129,25 @@ class _Replay:
                 self.origins.setdefault(path, origin)
 
     def _supply(self, path: str, found: Held | None) -> bool:
-        """Take the bytes of `found` if it is the file at `path`, of which there is no copy."""
-        held = self.after[path]
-        if not (held and found and found.chunks and held.node.kind == "file") or held.chunks:
+        """Give the file at `path` the bytes that no record has, if `found` can tell them."""
+        held, origin = self.after[path], self.origins.get(path, path)
+        if not (held and found and _is_file(held) and _is_file(found) and found.chunks):
+            return False
+        if held.chunks is not None:
             return False
         appends = self._appends.get(path, [])
-        if appends and found.node.kind == "file" and found.node.size >= held.node.size:
-            found = found.cut(held.node.size)  # Others may have gone on appending.
-        if not holds(found, held.node) or not all(_shows(found, step) for step in appends):
+        if held.node.content or (not appends and held.node.size == found.node.size):
+            start = found if holds(found, held.node) else None
+            appends = []
+        else:
+            start = _before_appends(found, appends) if appends else None
+        if start is None:
             return False
-        self.after[path] = found.but(found.node._replace(attributes=held.node.attributes))
-        first = self.before[origin := self.origins.get(path, path)]
-        if first and first.node.kind == "file" and first.chunks is None:
-            self.before[origin] = _without(found, appends)
+        first = self.before[origin]
+        if first and _is_file(first) and first.chunks is None:
+            self.before[origin] = start.but(start.node._replace(attributes=first.node.attributes))
+        whole = reduce(_with_append, appends, start)
+        self.after[path] = whole.but(whole.node._replace(attributes=held.node.attributes))
         self._appends.pop(path, None)
         return True
 
@@ -164,34 +173,39 @@ class _Replay:
             self.after[path] = now
 
 
-def _may_be_same(one: Held | None, other: Held | None) -> bool:
-    """Without a hash on both sides, files go by their size."""
-    return holds(one, node_of(other)) or holds(other, node_of(one))
-
-
 def _rename(by_path: dict[str, Any], old: str, new: str) -> None:
     by_path.pop(new, None)
     if old in by_path:
         by_path[new] = by_path.pop(old)
 
 
-def _shows(held: Held, step: Step) -> bool:
-    """Whether `held` has the bytes that `step` appended, as far as it still reaches them."""
-    _, before, after, _, appended, *_ = step.edit
-    if step.edit.is_cut or not (before and after and appended) or after.size > held.node.size:
-        return True
-    return bool(
-        held.chunks and content_id(held.chunks(before.size, appended.size)) == appended.content
-    )
+def _is_file(held: Held | None) -> bool:
+    return held is not None and held.node.kind == "file"
 
 
-def _without(held: Held, appends: Sequence[Step]) -> Held:
-    for step in reversed(appends):
-        _, before, _, _, appended, *_ = step.edit
-        if before and appended:
-            is_cut = step.edit.is_cut
-            held = held.extended(Held.saved(appended, step)) if is_cut else held.cut(before.size)
-    return held
+def _with_append(held: Held, step: Step) -> Held:
+    if (part := step.edit.appended) is None:
+        return held
+    if step.edit.is_cut:
+        return held.cut(max(held.node.size - part.size, 0))
+    return held.extended(Held.saved(part, step))
+
+
+def _before_appends(now: Held, appends: Sequence[Step]) -> Held | None:
+    """Return what the file `now` held before `appends`, if it still shows where they went."""
+    first = appends[0].edit
+    if first.is_cut and first.after and first.appended and now.node.size >= first.after.size:
+        return now.cut(first.after.size).extended(Held.saved(first.appended, appends[0]))
+    added = [step.edit.appended for step in appends if step.edit.appended]
+    # Others may have appended too, or they may have changed the length of what is above.
+    for start in (
+        first.before.size if first.before else 0,
+        now.node.size - sum(n.size for n in added),
+    ):
+        fits = 0 <= start <= now.node.size - added[0].size
+        if fits and now.chunks and content_id(now.chunks(start, added[0].size)) == added[0].content:
+            return now.cut(start)
+    return None
 
 
 def _without_later_records(

@@ -43,6 +43,8 @@ def can_merge(held: Held) -> bool:
 
 
 def is_same(one: Held | None, other: Held | None) -> bool:
+    if one is other:
+        return True
     if one is None or other is None or one.node.kind != "file":
         return holds(one, node_of(other))
     is_alike = other.node[:2] == one.node[:2]

@@ -135,7 +135,7 @@ def _narrowed(
 
 
 def _in_full(tree: Tree, part: parts.Part) -> parts.Part:
-    """A move records only a directory's mode. If it is made anew, it needs its ACL and owner too."""
+    """A move records only a directory's mode. One that is made anew needs its ACL and owner."""
     if part.edit is part.whole or part.edit.before is None:
         return part
     entry = find_unless_behind_link(tree.files, part.whole.path)
