@@ -38,8 +38,8 @@ def choose(
     reachable = visible(stage, hidden)
     chosen = set(reachable) if named is None else set()
     for path in named or ():
-        key = stage.spelled(path)
-        found = reachable.intersection([*stage.twins(path), *stage.below(key, recursive=True)])
+        tops = {path, *stage.twins(path)}
+        found = reachable & tops.union(*(stage.below(top, recursive=True) for top in tops))
         if path and not found:
             raise NotFoundError("the draft has no change there", path=path)
         chosen |= found
@@ -97,7 +97,11 @@ def _untie(stage: Stage, base: Adapter, reachable: set[str]) -> None:
 def _needed(stage: Stage, path: str, goals: dict[str, str], is_apply: bool) -> Iterator[str]:
     """Yield the paths whose changes cannot be parted from that of `path`."""
     yield from filter(None, (_source(stage, path), goals.get(path), *stage.twins(path)))
-    if is_apply and stage.staged[path]:
+    staged = stage.staged[path]
+    before, after = kind_of(stage.seen[path]), staged and staged.entry.kind
+    if before != after and (before if is_apply else after) == "directory":
+        yield from stage.below(path, recursive=False)
+    if is_apply and staged:
         yield from paths.ancestors(path)
     if not is_apply and stage.seen[path]:
         yield from stage.removed_directories.intersection(paths.ancestors(path))
@@ -107,7 +111,6 @@ def _is_implied(stage: Stage, path: str, goals: dict[str, str]) -> bool:
     """Whether the change of `path` is only one end of a move, or only concerns a directory."""
     staged, before = stage.staged[path], None if path in goals else kind_of(stage.seen[path])
     if staged is None:
-        # A directory that is deleted may come back for its contents, but never goes unasked.
-        return before is None or (before == "directory" and len(stage.twins(path)) == 1)
+        return before in (None, "directory")
     is_new = staged.content is not None or (staged.target and not staged.origin)
-    return not is_new and before in (None, staged.entry.kind)
+    return not is_new and before in (None, "directory", staged.entry.kind)

@@ -16,7 +16,15 @@ from tests.vfs_core.history.model.trees import (
     random_path,
     timeless,
 )
-from vfs_core import ConflictError, IncompleteError, NotFoundError, StorageError, mirror, paths
+from vfs_core import (
+    ConfigError,
+    ConflictError,
+    IncompleteError,
+    NotFoundError,
+    StorageError,
+    mirror,
+    paths,
+)
 
 _ACCESS = ("acl", "group")
 
@@ -42,6 +50,7 @@ class Run:
             self.take(self._random_step(rng, "plant"))
         ways = {"record": 6, "draft": 6, "undo": 7, "change": 1, "plant": 1, "commit": 2}
         ways |= {"rollback": 2, "mirror": 1, "record_beside_others": 2, "undo_in_draft": 2}
+        ways |= {"draft_in_parts": 4}
         for way in rng.choices(list(ways), list(ways.values()), k=length):
             self.take(self._random_step(rng, way))
         self.fs.verify()
@@ -66,6 +75,7 @@ class Run:
             "change": lambda: (batch(),),
             "record": lambda: (batch(), rng.random() < 0.25, fault),
             "draft": lambda: (batch(), batch() if rng.random() < 0.3 else [], fault),
+            "draft_in_parts": lambda: (batch() + batch(), rng.randrange(999), fault),
             "undo": lambda: (picks, rng.random() < 0.4, fault),
             "record_beside_others": lambda: (batch(), batch(), rng.random() < 0.5),
             "undo_in_draft": lambda: (picks, batch()),
@@ -209,6 +219,65 @@ class Run:
         self.expect(self._as_landed(self.fs, model.tree, before), timed)
         assert draft.changes() == []
         self._note(undo_id, before, model.touched)
+
+    def draft_in_parts(self, edits, seed, fault):
+        """Stage edits, in a saved draft mostly. Apply or discard random parts, then the rest."""
+        rng, model, unsaved = random.Random(seed), Model(self.store, self.tree, True), None
+        if seed % 4 == 0:
+            unsaved, fault = self.fs.draft(), None
+
+        def draft():
+            return unsaved or self.fs.draft("saved")
+
+        handles = [draft(), draft()]
+        for edit in edits:
+            model.perform(rng.choice(handles), edit)
+        self.same(observe(draft()), model.tree)
+        self._check_preview(draft().changes(), self.tree, model.tree)
+        self.expect(self.tree, self.tree)
+        # Changing one hard link changes the version of the others, which is then a conflict.
+        for _ in range(0 if self.store.hard_linked else 2):
+            listed = [change.path for change in draft().changes()]
+            chosen = rng.sample(listed, min(len(listed), rng.choice([1, 1, 3])))
+            self._take_part(draft, chosen, rng.random() < 0.6, fault)
+            self.same(*map(observe, handles))
+        before, shown = self.tree, observe(draft())
+        undo_id = draft().apply()
+        self.expect(self._as_landed(self.fs, shown, before))
+        assert draft().changes() == self.fs.list_drafts() == []
+        self._note(undo_id, before, model.touched)
+
+    def _take_part(self, draft, chosen, is_apply, fault):
+        before, shown, listed = self.tree, observe(draft()), draft().changes()
+        try:
+            if not is_apply:
+                draft().discard(paths=chosen)
+            else:
+                with suppress(Killed, StorageError), self.store.failing(fault):
+                    draft().apply(paths=chosen)
+        except ConfigError:
+            chosen = []
+        left, landed = observe(draft()), observe(self.fs)
+        if is_apply:
+            self.same(left, self._as_landed(draft(), shown, before))
+        else:
+            self.same(landed, before)
+        self.tree, self.records = landed, []
+        if fault and is_apply and not differing(landed, before):
+            return
+        # The chosen files are settled, and of the others only the ends of a move may be.
+        same = fold if self.store.folds else str
+        moved = {same(path) for change in listed if change.to for path in (change.path, change.to)}
+        was, now = (before, landed) if is_apply else (shown, left)
+
+        def file_at(tree, path):
+            return tree[path][:2] if path in tree and tree[path].kind != "directory" else None
+
+        for path in before | shown:
+            if any(paths.is_within(same(path), same(top)) for top in chosen):
+                assert file_at(landed, path) == file_at(left, path), path
+            elif same(path) not in moved:
+                assert file_at(now, path) == file_at(was, path), path
 
     def _as_landed(self, fs, staged, before):
         """Allow for an entry that was deleted and made again: it may stay, with its extras."""
