@@ -101,7 +101,7 @@ def test_ranges(send):
 def test_etags(send):
     etag = send("PUT", "/files/a", b"1", If_None_Match="*").headers["ETag"]
     assert send("GET", "/files/a", If_None_Match=etag).status == 304
-    assert send("PUT", "/files/a", b"2", If_None_Match="*").status == 409
+    assert send("PUT", "/files/a", b"2", If_None_Match="*").status == 412
     with ThreadPoolExecutor(4) as pool:
         bodies = [b"w", b"x", b"y", b"z"]
         statuses = list(

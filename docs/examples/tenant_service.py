@@ -138,7 +138,10 @@ async def undo(request, fs, undo_id):
 
 async def failed(request, error):
     """An error names only the tenant's own path, so it is safe to show."""
-    return JSONResponse({"code": error.code, "message": str(error)}, STATUSES.get(error.code, 400))
+    status = STATUSES.get(error.code, 400)
+    if status == 409 and "If-None-Match" in request.headers:
+        status = 412
+    return JSONResponse({"code": error.code, "message": str(error)}, status)
 
 
 app = Starlette(
