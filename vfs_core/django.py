@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Any, Self, cast
 from urllib.parse import urljoin
 
 from vfs_core._support import arguments
@@ -194,7 +194,7 @@ class _StoredFile(File):  # type: ignore[misc]
     """Django's `File` looks on the local disk for its name, to reopen it and to find its size."""
 
     def __init__(self, owner: Storage, path: str, mode: str) -> None:
-        self._open: Callable[..., Any] = owner.filesystem.open
+        self._open = cast("Callable[..., Any]", owner.filesystem.open)
         super().__init__(self._open(path, mode), path)
         self.mode = mode
 
