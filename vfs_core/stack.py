@@ -216,7 +216,7 @@ def _git_stack(
     if reason := adapter.read_only_because:
         files = Guard(files, read_only=AccessDeniedError, reason=reason)
         state = state and Guard(state, read_only=AccessDeniedError, reason=reason)
-    supplier = state and GitSupplier.of(adapter, excluded)
+    supplier = None if state is None else GitSupplier.of(adapter, excluded)
     return Stack(files, state, Cache(), "git", undo_ttl, excluded, supplier=supplier)
 
 

@@ -48,7 +48,7 @@ class Committed(Output):
 
 @action(mutates=True, destructive=False, idempotent=True, writes_history=True, paged=False)
 def commit(params: Commit, context: RunningContext) -> Committed:
-    """Save all files as a revision in this filesystem's own history. This is not git."""
+    """Save all files as a revision. This is not git, unless the store is a git branch."""
     fs, paths = context.fs, params.paths or None
     before = [revision.id for revision in fs.list_revisions(limit=1)]
     revision, gaps = _partly(lambda: fs.commit(params.message, author=context.actor, paths=paths))

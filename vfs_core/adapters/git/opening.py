@@ -51,12 +51,13 @@ def open_clone(remote: Remote, cache: str, ref: str | None, create: bool, fetch:
         raise NotFoundError("the cache has no clone of this repository, and fetch=False")
     repositories.create(folder, _FIRST_BRANCH, CLONE_SETTINGS)
     clone = Repository(folder)
-    if fetch:
-        remote.fetch(clone)
+    fetched = syncing.fetch(clone, remote) if fetch else None
     head = clone.head() or _FIRST_BRANCH
     branch = _branch(clone, ref or BRANCHES + head, create, clone.target(TRACKING + head), TRACKING)
-    if branch.name:
-        syncing.catch_up(branch, merging=False)
+    if fetched is None and not branch.tip() and (known := clone.target(TRACKING + branch.name)):
+        fetched = syncing.Fetched({branch.ref: known}, {})
+    if fetched is not None and branch.name:
+        syncing.catch_up(branch, fetched, merging=False)
     return branch
 
 

@@ -35,7 +35,7 @@ CLONE_SETTINGS = {"http.followRedirects": "false"}
 _CONNECT_MS, _SILENCE_MS = 30_000, 300_000
 #: Only this library writes in the clone, and it holds no lock for this long unless it has died.
 _STALE_SECONDS = 10.0
-_STALE = "the server's branch has commits that this one lacks; pull, then push again"
+_STALE = "someone else has moved the server's branch; pull, then push again"
 _MOVED = "fast.forward|lock ref|failed to (lock|update)|fetch first|stale info|incorrect old"
 
 _Result = TypeVar("_Result")
@@ -91,10 +91,10 @@ class Remote:
             raise translated(error, "create the cache") from None
         return os.path.join(folder, "clone.git")
 
-    def fetch(self, clone: Repository) -> None:
-        """Fetch every branch and new tag. Make `HEAD` name the server's default branch."""
+    def fetch(self, clone: Repository) -> dict[str, bytes]:
+        """Fetch every branch and new tag, and the default branch. Return the server's refs."""
 
-        def fetch(remote: pygit2.Remote, callbacks: _Callbacks) -> None:
+        def fetch(remote: pygit2.Remote, callbacks: _Callbacks) -> dict[str, bytes]:
             specs = [f"+{BRANCHES}*:{TRACKING}*"]
             remote.fetch(specs, callbacks=callbacks, proxy=True)
             heads = remote.list_heads(connect=False)
@@ -111,6 +111,7 @@ class Remote:
                 remote.fetch([f"{n}:{n}" for n in new], callbacks=callbacks, proxy=True)
             if default and default.startswith(BRANCHES) and default != f"{BRANCHES}{clone.head()}":
                 clone.git.references.create("HEAD", default, force=True)
+            return {name: head.oid.raw for name, head in listed.items()}
 
         for _ in attempts(2 * _STALE_SECONDS):
             try:
@@ -122,11 +123,17 @@ class Remote:
                             lock.unlink()
         raise StorageError("cannot fetch: the clone stayed locked", retryable=True)
 
-    def push(self, clone: Repository, refs: Mapping[str, bytes]) -> None:
-        """Set the server's `refs` to these ids. It takes each only if no one has moved it."""
+    def push(
+        self, clone: Repository, refs: Mapping[str, bytes], is_stale: Callable[[bytes], bool]
+    ) -> None:
+        """Set the server's `refs` to these ids. It takes each only if no one has moved it.
+
+        `is_stale` is given the commit that the server has for a branch, and may stop the push.
+        """
         specs = [f"{oid.hex()}:{ref}" for ref, oid in refs.items()]
 
         def push(remote: pygit2.Remote, callbacks: _Callbacks) -> list[str]:
+            callbacks.is_stale = is_stale
             remote.push(specs, callbacks=callbacks, proxy=True)
             return callbacks.refusals
 
@@ -191,6 +198,7 @@ class _Callbacks(pygit2.RemoteCallbacks):
         super().__init__()
         self._login = token and pygit2.UserPass(username, token)
         self.has_answered = False
+        self.is_stale: Callable[[bytes], bool] = lambda _: False
         self.refusals: list[str] = []
 
     def credentials(self, *_: Any, **__: Any) -> pygit2.UserPass:
@@ -206,6 +214,8 @@ class _Callbacks(pygit2.RemoteCallbacks):
             if update.dst_refname.startswith(TAGS) and update.src and update.src != update.dst:
                 name = update.dst_refname.removeprefix(TAGS)
                 raise ConflictError(f"the server's tag {name!r} names another commit")
+            if update.dst_refname.startswith(BRANCHES) and self.is_stale(update.src.raw):
+                raise ConflictError(_STALE)
 
     def push_update_reference(self, refname: str, message: str | None) -> None:
         if message:

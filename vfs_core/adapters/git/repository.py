@@ -234,7 +234,7 @@ class Repository(Objects):
                 time.sleep(
                     min(max(seen.st_mtime + _STALE_SECONDS - time.time(), 0), _STALE_SECONDS)
                 )
-                is_from_then = abs(seen.st_mtime - marker.stat().st_mtime) < 60
+                is_from_then = abs(seen.st_mtime - marker.stat().st_mtime) < _LOCK_SECONDS
                 if is_from_then and lock.stat().st_mtime_ns == seen.st_mtime_ns:
                     lock.unlink()
         marker.write_text(ref, encoding="utf-8")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import pygit2
 
@@ -27,21 +28,42 @@ def push(branch: Branch, remote: Remote, tags: Sequence[str]) -> None:
         if not is_ref_name(name) or (tagged := clone.target(TAGS + name)) is None:
             raise NotFoundError(f"there is no tag {name[:50]!r}")
         refs[TAGS + name] = tagged
-    remote.push(clone, refs)
+    synced = clone.target(_SYNCED + branch.name)
+
+    def is_rewound(theirs: bytes) -> bool:
+        # The push would be a fast-forward, and would publish again what was taken off the server.
+        is_other = synced is not None and theirs != synced and clone.has(theirs)
+        return is_other and _contains(clone, synced or b"", theirs)
+
+    remote.push(clone, refs, is_rewound)
     for ref in (TRACKING + branch.name, _SYNCED + branch.name):
         branch.swap(ref, clone.target(ref), tip)
 
 
-def catch_up(branch: Branch, *, merging: bool, author: str | None = None) -> None:
+class Fetched(NamedTuple):
+    """The server's refs, and what each branch had caught up with before the fetch."""
+
+    refs: Mapping[str, bytes]
+    synced: Mapping[str, bytes | None]
+
+
+def fetch(clone: Repository, remote: Remote) -> Fetched:
+    synced = {ref: clone.target(ref) for ref in clone.refs(_SYNCED)}
+    return Fetched(remote.fetch(clone), synced)
+
+
+def catch_up(branch: Branch, fetched: Fetched, *, merging: bool, author: str | None = None) -> None:
     """Move `branch` to the server's commit. If it has commits of its own, that needs `merging`."""
     clone, synced_ref = branch.repository, _SYNCED + branch.name
-    if clone.target(TRACKING + branch.name) in (None, branch.tip() and clone.target(synced_ref)):
+    theirs = fetched.refs.get(branch.ref)
+    if theirs is None or (branch.tip() and theirs == clone.target(synced_ref)):
         return
     with branch.staging.writing():
         ours, synced = branch.tip(), clone.target(synced_ref)
-        if (theirs := clone.target(TRACKING + branch.name)) is None:
-            return
         try:
+            is_overtaken = synced != fetched.synced.get(synced_ref)
+            if synced and is_overtaken and _contains(clone, synced, theirs):
+                return  # Another process has pushed or pulled something newer since the fetch.
             # If the server's history was rewritten, a merge would bring back what it dropped.
             base = None if synced is None or _contains(clone, theirs, synced) else synced
             if ours is None or ours == synced or _contains(clone, theirs, ours):

@@ -178,7 +178,9 @@ class _DraftObjects(Layer):
 
     def _own(self, oid: bytes) -> NewObject | None:
         entry = None if self._base.has(oid) else find(self._state, _file_of(oid))
-        return entry and NewObject(oid, "blob", entry.size, partial(_open, self._state, entry))
+        if entry is None:
+            return None
+        return NewObject(oid, "blob", entry.size, partial(_open, self._state, entry))
 
 
 def _file_of(oid: bytes) -> str:
@@ -246,7 +248,7 @@ class Drafted(Source):
             known.update(waiting)
         for path in known.keys() | live.keys():
             entry, committed = live.get(path), known.get(path)
-            item = entry and _item_of(store, entry)
+            item = None if entry is None else _item_of(store, entry)
             if path and (item == EMPTY or item != leaf(committed)):
                 size, opened = entry.size if entry else 0, partial(_open, store, entry)
                 yield Pending(

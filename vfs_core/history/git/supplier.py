@@ -60,8 +60,8 @@ class GitSupplier(NamedTuple):
         syncing.push(self.branch, self._server(), tags)
 
     def pull(self, author: str | None) -> None:
-        self._server().fetch(self.branch.repository)
-        syncing.catch_up(self.branch, merging=True, author=author)
+        fetched = syncing.fetch(self.branch.repository, self._server())
+        syncing.catch_up(self.branch, fetched, merging=True, author=author)
 
     def _server(self) -> Remote:
         if self.remote is None:

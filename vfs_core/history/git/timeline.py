@@ -24,7 +24,8 @@ from vfs_core.errors import (
 )
 from vfs_core.history.git.sources import Drafted, Pending, Source, Work
 from vfs_core.history.revisions.records import Recorded, Revision
-from vfs_core.history.revisions.timeline import Live, Note, Timeline
+from vfs_core.history.revisions.timeline import Contents, Live, Note, Timeline
+from vfs_core.history.revisions.trees import Listing
 from vfs_core.operations.edits import Node
 from vfs_core.operations.files import CONTENTION_SECONDS
 from vfs_core.patterns import IgnoreRules
@@ -40,7 +41,7 @@ class _Contents:
     def __init__(self, objects: Objects) -> None:
         self.objects = objects
 
-    def children(self, directory: Node) -> _Listing:
+    def children(self, directory: Node) -> Listing:
         return _Listing(self.objects.children(Item(DIRECTORY, directory.content)), self)
 
     def chunks(self, content: bytes, size: int) -> Iterator[bytes]:
@@ -96,7 +97,7 @@ class GitTimeline(Timeline):
         return GitTimeline, (self._source, self._scope, self._excluded)
 
     @property
-    def contents(self) -> _Contents:
+    def contents(self) -> Contents:
         return self._contents
 
     def covering(self, tree: Tree) -> Tree:
@@ -309,7 +310,7 @@ class _Ignoring:
             return True
         for directory in (*paths.ancestors(path), ""):
             lines = self._lines_in(directory)
-            verdict = lines and lines.verdict(paths.relative(path, directory), is_directory)
-            if verdict is not None:
+            inner = paths.relative(path, directory)
+            if lines and (verdict := lines.verdict(inner, is_directory)) is not None:
                 return verdict
         return False
