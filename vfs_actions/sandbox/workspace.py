@@ -97,11 +97,12 @@ class Workspace:
         if self._sandbox.method == "none":
             return
         system = real_system_paths()
+        origins = [self._origin] if self._origin else []
         for readable in [*system, *self._sandbox._read_only.values()]:
-            for private in filter(None, (self._origin, self._around)):
+            for private in [*origins, self._around]:
                 if private.is_relative_to(readable):
                     raise SandboxFailure(f"commands can read {readable}, which holds {private}")
-        for root in filter(None, (self._origin, self.place)):
+        for root in [*origins, Path(self.place)]:
             if any(Path(path).is_relative_to(root) for path in system):
                 raise SandboxFailure(f"{root} holds the system's programs, which commands can read")
 

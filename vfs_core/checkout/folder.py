@@ -69,7 +69,7 @@ def _remove_by_force(top: Path) -> None:
         directory = pending.pop()
         for path in list(directory.iterdir()):
             found = path.lstat()
-            is_link = stat.S_ISLNK(found.st_mode) or getattr(found, "st_reparse_tag", 0)
+            is_link = stat.S_ISLNK(found.st_mode) or getattr(found, "st_reparse_tag", False)
             is_directory = stat.S_ISDIR(found.st_mode) and not is_link
             # Windows does not delete a read-only file.
             if is_directory or (sys.platform == "win32" and not is_link):
