@@ -26,8 +26,6 @@ _KEYCTL, _JOIN_NEW_KEYRING = {"x86_64": 250, "aarch64": 219, "riscv64": 219}, 1
 
 
 def main() -> NoReturn:
-    import resource  # Not at the top, since the host imports this module on Windows too.
-
     if IS_LINUX:
         import ctypes
 
@@ -69,8 +67,6 @@ def main() -> NoReturn:
 
 
 def _prepare(plan: dict[str, Any]) -> None:
-    import resource
-
     os.setsid()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.chdir(plan["cwd"])
