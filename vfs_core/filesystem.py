@@ -367,7 +367,7 @@ class Filesystem:
     def open(
         self,
         path: PathLike,
-        mode: Literal["wb", "xb", "ab", "r+b", "rb+"],
+        mode: Literal["wb", "xb", "ab"],
         *,
         if_version: str | None = None,
         visibility: Visibility | None = None,
@@ -380,7 +380,7 @@ class Filesystem:
     def open(
         self,
         path: PathLike,
-        mode: Literal["w", "wt", "x", "xt", "a", "at", "r+"],
+        mode: Literal["w", "wt", "x", "xt", "a", "at"],
         *,
         encoding: str | None = None,
         errors: str | None = None,
@@ -388,6 +388,31 @@ class Filesystem:
         if_version: str | None = None,
         visibility: Visibility | None = None,
         content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> TextWriter: ...
+
+    @overload
+    def open(
+        self,
+        path: PathLike,
+        mode: Literal["r+b", "rb+"],
+        *,
+        if_version: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> BinaryWriter: ...
+
+    @overload
+    def open(
+        self,
+        path: PathLike,
+        mode: Literal["r+"],
+        *,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        if_version: str | None = None,
         metadata: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> TextWriter: ...

@@ -256,12 +256,27 @@ class AsyncFilesystem:
 
     @overload
     def open(
-        self, path: PathLike, mode: Literal["r+b", "rb+"], **options: Any
+        self,
+        path: PathLike,
+        mode: Literal["r+b", "rb+"],
+        *,
+        if_version: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Opening[AsyncEditor[bytes]]: ...
 
     @overload
     def open(
-        self, path: PathLike, mode: Literal["r+"], **options: Any
+        self,
+        path: PathLike,
+        mode: Literal["r+"],
+        *,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        if_version: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Opening[AsyncEditor[str]]: ...
 
     def open(self, path: PathLike, mode: Any = "rb", **options: Any) -> Opening[Any]:

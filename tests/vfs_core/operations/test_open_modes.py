@@ -49,9 +49,9 @@ def test_r_plus_acts_as_the_built_in_does(tmp_path_factory, opener, mode, steps)
     buffering = 0 if "b" in mode else -1
     with OPENERS[opener](fs)("a", mode) as ours, open(real, mode, buffering) as theirs:
         assert ours.mode == theirs.mode
-        for name, *given in steps:
-            given = [given[0].encode()] if name == "write" and "b" in mode else given
-            assert getattr(ours, name)(*given) == getattr(theirs, name)(*given)
+        for name, *values in steps:
+            values = [values[0].encode()] if name == "write" and "b" in mode else values
+            assert getattr(ours, name)(*values) == getattr(theirs, name)(*values)
             ours.flush(), theirs.flush()
         assert fs.read("a") == b"one\r\ntwo\n"
     assert fs.read("a") == real.read_bytes()
