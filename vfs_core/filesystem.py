@@ -1425,7 +1425,7 @@ class WaitingDraft(Draft):
 
     def fill(self, source: Draft | None, note: object) -> None:
         """Make it hold the changes of `source`, a draft of the same base, and the JSON `note`."""
-        self._staging.fill(source and source._staging, note)
+        self._staging.fill(None if source is None else source._staging, note)
 
     def is_filled(self) -> bool:
         """Whether it was filled, and has not expired. It may have been applied or discarded."""

@@ -11,6 +11,13 @@ from vfs_core import open_filesystem
 
 BASE = {"a": b"1\n2\n3\n", "d/x": b"x", "gone": b"g"}
 STAGED = {"a": b"1\n2\nthree\n", "e/x": b"x", "new": b"n"}
+
+
+def _apply_part(fs):
+    with fs.recording("review") as tracked:
+        fs.draft("d").apply(into=tracked, paths=["gone", "e/x"])
+
+
 #: Each operation, with what the base and the draft show afterwards.
 OPERATIONS = {
     "write": (lambda fs: fs.draft("d").write("new", "2"), BASE, STAGED | {"new": b"2"}),
@@ -21,11 +28,7 @@ OPERATIONS = {
     ),
     "discard": (lambda fs: fs.draft("d").discard(paths=["gone"]), BASE, STAGED | {"gone": b"g"}),
     "apply": (lambda fs: fs.draft("d").apply(), STAGED, STAGED),
-    "apply part": (
-        lambda fs: fs.draft("d").apply(paths=["gone", "e/x"]),
-        {"a": BASE["a"], "e/x": b"x"},
-        STAGED,
-    ),
+    "apply part in a recording": (_apply_part, {"a": BASE["a"], "e/x": b"x"}, STAGED),
     "prune": (lambda fs: fs.prune(), BASE, STAGED),
     "purge": (lambda fs: fs.purge("a"), BASE, STAGED | {"a": BASE["a"]}),
 }

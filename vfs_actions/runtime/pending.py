@@ -131,7 +131,7 @@ def _encoded(output: BaseModel | str) -> Any:
             "strings": {name: value for name, value in rest.items() if type(value) is str},
             "image": isinstance(image, Image) and [b64encode(image[0]).decode(), image[1]],
         }
-        if dict(_decoded(stored) or ()) == dict(output):
+        if isinstance(again := _decoded(stored), BaseModel) and dict(again) == dict(output):
             return stored
     return None
 

@@ -18,6 +18,7 @@ from vfs_core.errors import (
     AccessDeniedError,
     ConfigError,
     ConflictError,
+    CorruptError,
     UnsupportedError,
     VFSError,
 )
@@ -55,9 +56,11 @@ class SavedStaging(Staging):
         chosen = choose()  # A bad choice is refused before anything is written.
         try:
             with recording as (tracked, journal):
-                chosen = files.begin_apply(journal, choose)
+                chosen = files.begin_apply(journal, choose, outer is not None)
                 self._land(tracked, journal, self._checked_edits(chosen, merge))
-        except Exception:
+                if outer is not None:
+                    files.note_landed(journal, chosen)
+        except BaseException:
             with suppress(VFSError):
                 if outer is not None:
                     files.take_back(outer, chosen)
@@ -79,7 +82,12 @@ class SavedStaging(Staging):
                     raise AccessDeniedError("protected from changes", path=path)
             return chosen
 
-        self._files.discard(choose)
+        try:
+            self._files.discard(choose)
+        except CorruptError:
+            if named is not None or self._base.hidden or self._base.protected:
+                raise
+            self._files.erase()
         if not self._files.stage.staged:
             self._reset_history()
 

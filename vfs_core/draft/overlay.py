@@ -80,6 +80,9 @@ class Overlay(Layers):
     # Files.
 
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
+        self.admit([Intent(path, None, "file", quota_exempt=True)])
+        token, found = self.stage.token, self._about_to_replace(path)
+
         def check(size: int) -> None:
             self.admit([Intent.to_write(path, found, size, options)])
 
@@ -93,9 +96,7 @@ class Overlay(Layers):
             self._stage(path, found, staged, options.parent_mode)
             return staged.entry
 
-        self.admit([Intent(path, None, "file", quota_exempt=True)])
-        token = self.stage.token
-        require_replaceable(self, path, found := self._about_to_replace(path), options)
+        require_replaceable(self, path, found, options)
         if options.visibility and not self.supports("visibility", path):
             if options.visibility == "public":
                 raise UnsupportedError("this store cannot make a file public", path=path)

@@ -19,7 +19,8 @@ from vfs_core.draft.staged import Bytes, Extended, Slot, Stage, Staged, chunks_i
 from vfs_core.entries import Attributes, Entry, Visibility
 from vfs_core.errors import AccessDeniedError, ConflictError, LimitError, VFSError
 from vfs_core.history import storage
-from vfs_core.history.drafts.log import DraftLog, PartWriter, ReplacedError, tries
+from vfs_core.history.drafts import upkeep
+from vfs_core.history.drafts.log import HEAD, DraftLog, PartWriter, ReplacedError, tries
 from vfs_core.history.drafts.rows import Row
 from vfs_core.history.undo.journal import Journal
 from vfs_core.history.undo.recording import recover_one
@@ -103,7 +104,8 @@ class SavedOverlay(Overlay):
         try:
             log.refresh()
             while log.head.applying and self._settle(log.head.applying):
-                log.refresh()
+                if log.head.applying:
+                    log.refresh()
         finally:
             self._show()
 
@@ -229,6 +231,14 @@ class SavedOverlay(Overlay):
 
         self._change(copy, note=note)
 
+    def erase(self) -> None:
+        """Delete a draft that cannot be read. The head goes first, which leaves it empty."""
+        log = self.log
+        with self._turn:
+            storage.remove(log.state, [log.path_of(HEAD)])
+            self._catch_up()
+        upkeep.remove_unused(DraftLog(log.state, log.directory))
+
     def discard(self, choose: Callable[[], set[str]]) -> None:
         def forget() -> None:
             for path in choose():
@@ -240,25 +250,44 @@ class SavedOverlay(Overlay):
     # Applying. The head names the undo record before the base is touched, so whoever comes next
     # can tell from that record whether the changes have landed. Until then, changes wait.
 
-    def begin_apply(self, journal: Journal, choose: Callable[[], set[str]]) -> set[str]:
+    def begin_apply(
+        self, journal: Journal, choose: Callable[[], set[str]], is_joined: bool
+    ) -> set[str]:
+        """Take the draft for an apply in the recording of `journal`, and return what it chose.
+
+        A recording that `is_joined` may succeed although the apply fails. So there the paths are
+        named only once they have landed, by `note_landed`.
+        """
         log, tried = self.log, tries()
         while True:
-            next(tried)
-            self._catch_up()
+            is_fresh = not next(tried)
             is_again = log.head.applying == journal.id
-            if not is_again and not self._may_change(is_fresh=True):
+            if is_again and not is_fresh:
+                self._catch_up()
+            elif not is_again and not self._may_change(is_fresh):
                 continue
             try:
                 chosen = choose()
-                fields = {"applying": journal.id, "chosen": (*log.head.chosen, *sorted(chosen))}
-                if self._store(PartWriter(log, log.head.epoch, storage.UPKEEP), {}, fields):
+                named = log.head.chosen if is_joined else tuple(sorted(chosen))
+                writer = PartWriter(log, log.head.epoch, storage.UPKEEP)
+                if self._store(writer, {}, {"applying": journal.id, "chosen": named}):
                     break
             finally:
                 self._show()
         if not is_again:
             _applied_in.set((*_applied_in.get()[-7:], journal.id))
-            journal.on_end.append(self._end_apply)
+            failed: list[bool] = []
+            journal.on_failure.append(partial(failed.append, True))
+            journal.on_end.append(lambda: self._end_apply(journal.id, not failed))
         return chosen
+
+    def note_landed(self, journal: Journal, chosen: set[str]) -> None:
+        log = self.log
+        for _ in log.turns(is_fresh=True):
+            if log.head.applying != journal.id:
+                raise ConflictError("the apply was silent for so long that it was taken for dead")
+            if log.commit(log.head._replace(chosen=(*log.head.chosen, *sorted(chosen))), {}):
+                return
 
     def note_held(self, held: dict[str, Node]) -> None:
         self._held_before = {self.stage.seen[p]: held[p] for p in held} | self._held_before
@@ -282,9 +311,12 @@ class SavedOverlay(Overlay):
                 self.stage.forget(path)
             self.stage.changed.clear()
 
-    def _end_apply(self) -> None:
+    def _end_apply(self, undo_id: str, is_done: bool) -> None:
         # If the store is failing, the next call settles it.
         with suppress(VFSError), self._turn:
+            if is_done and self.log.head.applying == undo_id and self._close_apply(None):
+                self._show()
+                return
             self._catch_up()
             # Another process may have settled it first, without knowing what this one does.
             for _ in self.log.turns() if self._held_before else ():
@@ -314,22 +346,26 @@ class SavedOverlay(Overlay):
                 return False
             # A record forgets a move once it has been put back. A move destroys nothing, so it
             # can be made again without knowing the content.
-            moved = (
-                row.origin for path in chosen if (row := log.rows.get(path)) and row.is_only_moved
-            )
+            moved = (row.origin for row in log.rows.values() if row.is_only_moved)
             held = {each.path: Node.of(each) for each in moved if each and each.kind == "file"}
             held |= held_before(record.edits)
+        self._close_apply(None if outcome == "done" else held)
+        return True
+
+    def _close_apply(self, held: dict[str, Node] | None) -> bool:
+        """Drop the rows that were applied. With `held`, they were put back and stay."""
+        log, chosen = self.log, self.log.head.chosen
         head = log.head._replace(applying=None, chosen=())
-        if outcome != "done":
+        if held is not None:
             rows: dict[str, Row | None] = {**self._with_held(held)}
         elif log.rows.keys() <= set(chosen):
             head, rows = head._replace(parts=(), note=None), {}
         else:
             rows = dict.fromkeys(chosen)
         log.touched.update(chosen)
-        if log.commit(head, rows):
+        if is_stored := log.commit(head, rows):
             self._held_before = {}
-        return True
+        return is_stored
 
     def _with_held(self, held: dict[str, Node]) -> dict[str, Row]:
         """Return the rows that lack what `held`, or this overlay's own apply, knows of them."""

@@ -104,7 +104,7 @@ class Staging:
             edits = planning.edits_of(stage, files, chosen)  # With the versions that they have now.
         planned = {edit.path: edit for edit in edits}
         sources = {edit.moved_from for edit in edits}
-        unmerged = []
+        unmerged: list[str] = []
         for path in changed:
             is_worth_trying = (merge or not unmerged) and path in planned and path not in sources
             if is_worth_trying and (edit := merged(stage, files, planned[path])):

@@ -150,6 +150,20 @@ def test_a_recording_that_fails_gives_the_changes_back(memory):
     assert contents(memory) == {"a": b"2", "b": b"2"}
 
 
+def test_a_failed_apply_loses_nothing_when_its_recording_succeeds():
+    store, fs, other = two_users()
+    fs.draft("d").write_many({"a": "1", "b": "1"})
+
+    def outage():
+        store.before("write", ".vfs/drafts", fail(StorageError()))
+        raise StorageError
+
+    store.before("write", "b", outage)
+    with fs.recording("outer") as tracked, pytest.raises(StorageError):
+        fs.draft("d").apply(into=tracked)
+    assert (contents(other), contents(other.draft("d"))) == ({}, {"a": b"1", "b": b"1"})
+
+
 def test_only_a_change_since_the_latest_read_is_a_conflict(memory):
     memory.write_many({"reread": "1", "touched": "1", "stale": "1"})
     draft = memory.draft("d")
@@ -314,6 +328,19 @@ def test_verify_finds_damage_to_any_file_of_a_draft(tmp_path):
                 fs.verify()
         path.write_bytes(sound)
     assert contents(fs.draft("d")) == {"a": b"a", "b": b"b", "c": b"c"}
+
+
+def test_a_damaged_draft_is_listed_and_can_be_discarded(tmp_path):
+    fs = open_filesystem(tmp_path)
+    fs.draft("d").write("a", "1")
+    next(path for path in _files(tmp_path) if path.name != "head").write_bytes(b"damaged")
+    assert fs.list_drafts() == ["d"]
+    with pytest.raises(CorruptError):
+        fs.draft("d").apply()
+    fs.draft("d").discard()
+    fs.draft("d").write("b", "2")
+    fs.verify()
+    assert (fs.list_drafts(), len(_files(tmp_path))) == (["d"], 2)
 
 
 def test_purge_erases_a_file_from_drafts_and_keeps_their_other_work(memory):

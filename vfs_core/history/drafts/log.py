@@ -49,6 +49,9 @@ class DraftLog:
     def __init__(self, state: Adapter, directory: str, name: str = "") -> None:
         self.state = state
         self.directory = directory
+        self._name = name
+        #: The name in the last head that was read, even if its parts could not be.
+        self.stored_name = ""
         self.head = Head(name, new_epoch())
         self.rows: dict[str, Row] = {}
         self.touched: set[str] = set()
@@ -77,6 +80,7 @@ class DraftLog:
         while (found := storage.read_if_there(self.state, path)) is not None:
             with parsing(path):
                 head = Head.decode(unframe(found[1], path).header)
+            self.stored_name = head.name
             new = [name for name in head.parts if name not in self._parts]
             read = dict(zip(new, in_parallel(self._read, new, readers(self.state)), strict=True))
             if None not in read.values():
@@ -143,7 +147,8 @@ class DraftLog:
             if rows := rows if parts else {path: row for path, row in rows.items() if row}:
                 parts.append(name := writer.finish(rows))
                 new[name] = rows
-        head = head._replace(parts=tuple(parts))
+        # A prune may have written the first head, without knowing the name.
+        head = head._replace(name=self._name or head.name, parts=tuple(parts))
         if (version := self._replace_head(head, writer.options)) is None:
             if is_own:
                 writer.abandon()
@@ -167,10 +172,11 @@ class DraftLog:
         with suppress(VFSError):
             storage.remove(self.state, map(self.path_of, names))
 
-    def turns(self) -> Iterable[None]:
+    def turns(self, is_fresh: bool = False) -> Iterable[None]:
         """Yield for each try at a change, having caught up. Raise if the loop is never left."""
-        for _ in tries():
-            self.refresh()
+        for number in tries():
+            if number or not is_fresh:
+                self.refresh()
             yield
 
 

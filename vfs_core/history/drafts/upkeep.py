@@ -12,7 +12,14 @@ from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import PLAIN_WRITE, Adapter
 from vfs_core.entries import Entry
-from vfs_core.errors import ABSENT, AccessDeniedError, ConflictError, CorruptError
+from vfs_core.errors import (
+    ABSENT,
+    AccessDeniedError,
+    ConflictError,
+    CorruptError,
+    LimitError,
+    StorageError,
+)
 from vfs_core.history import storage
 from vfs_core.history.drafts import DRAFTS, NAMED, PREVIEWS
 from vfs_core.history.drafts.log import HEAD, DraftLog, PartWriter, ReplacedError, new_epoch
@@ -36,22 +43,31 @@ def _listed(state: Adapter, area: str) -> dict[str, list[Entry]]:
     return found
 
 
+def _unread(state: Adapter, area: str) -> Iterator[DraftLog]:
+    # A draft with nothing but a head is empty. A preview may still have its note there.
+    for directory, files in _listed(state, area).items():
+        if len(files) > 1 or paths.is_within(directory, PREVIEWS):
+            yield DraftLog(state, directory)
+
+
 def _logs(state: Adapter, area: str) -> Iterator[DraftLog]:
-    def load(directory: str) -> DraftLog:
-        (log := DraftLog(state, directory)).refresh()
+    def load(log: DraftLog) -> DraftLog:
+        log.refresh()
         return log
 
-    # A draft with nothing but a head is empty. A preview may still have its note there.
-    listed = _listed(state, area).items()
-    wanted = (each for each, files in listed if len(files) > 1 or each.startswith(PREVIEWS))
-    return in_parallel(load, wanted, readers(state))
+    return in_parallel(load, _unread(state, area), readers(state))
 
 
 def list_drafts(state: Adapter, hidden: Rules) -> list[str]:
-    logs = _logs(state, NAMED)
-    return sorted(
-        log.head.name for log in logs if not all(r.is_matched(hidden) for r in log.rows.values())
-    )
+    def name_of(log: DraftLog) -> str:
+        # A damaged draft is listed too, so that it can be found and discarded.
+        with suppress(CorruptError):
+            log.refresh()
+            if all(row.is_matched(hidden) for row in log.rows.values()):
+                return ""
+        return log.stored_name
+
+    return sorted(filter(None, in_parallel(name_of, _unread(state, NAMED), readers(state))))
 
 
 def require_nothing_hidden(state: Adapter, hidden: Rules) -> None:
@@ -89,9 +105,10 @@ def prune(state: Adapter) -> None:
                 _remove(state, directory, files)
             continue
         # A damaged draft stays as it is: its other parts may be all that is left of the work.
-        with suppress(CorruptError, ConflictError):
+        # On a full disk, the rest of the prune must go on, to make room.
+        with suppress(CorruptError, ConflictError, LimitError, StorageError):
             log = DraftLog(state, directory)
-            _remove_unused(log, files)
+            remove_unused(log, files)
             if not log.rows and not log.head.applying and all(map(has_expired, files)):
                 _remove(state, directory, files)
 
@@ -103,8 +120,9 @@ def _remove(state: Adapter, directory: str, files: list[Entry]) -> None:
         apply(state, map(Edit.removing, [*files, Entry(directory, "directory")]))
 
 
-def _remove_unused(log: DraftLog, files: list[Entry]) -> None:
-    """Delete those of `files` that the draft does not need, and that no writer can still name."""
+def remove_unused(log: DraftLog, files: list[Entry] | None = None) -> None:
+    """Delete the draft's `files`, by default all, that it does not need and no writer can name."""
+    files = storage.files_in(log.state, log.directory) if files is None else files
     for _ in log.turns():
         if not (unused := {entry.name for entry in files} - log.files):
             return
@@ -145,7 +163,7 @@ def purge(state: Adapter, is_erased: Callable[[Entry], bool]) -> None:
             if log.version and not any(
                 is_erased(e) for r in log.rows.values() for e in r.entries()
             ):
-                _remove_unused(log, files)
+                remove_unused(log, files)
                 continue
         _remove(state, directory, files)
     for directory in _listed(state, NAMED):
@@ -155,7 +173,7 @@ def purge(state: Adapter, is_erased: Callable[[Entry], bool]) -> None:
             head = log.head._replace(epoch=new_epoch())
             if _rewrite(log, log, head, _without(log.rows, is_erased)):
                 break
-        _remove_unused(log, storage.files_in(state, directory))
+        remove_unused(log)
 
 
 def _holds(row: Row, is_erased: Callable[[Entry], bool]) -> bool:
@@ -187,16 +205,19 @@ def _without(rows: Mapping[str, Row], is_erased: Callable[[Entry], bool]) -> dic
 def copy(state: Adapter, target: Adapter, left_out: Rules) -> None:
     """Copy each draft, unless it has a path that is `left_out` or has been changed in `target`."""
     for directory in _listed(state, NAMED):
-        mine, theirs = DraftLog(state, directory), DraftLog(target, directory)
-        for _ in theirs.turns():
-            mine.refresh()
-            is_wanted = not any(row.is_matched(left_out) for row in mine.rows.values())
-            is_free = theirs.head.is_copy or not theirs.rows
-            if not (is_wanted and is_free) or _gist(mine) == _gist(theirs):
-                break
-            head = Head(mine.head.name, theirs.head.epoch, is_copy=True)
-            if _rewrite(mine, theirs, head, mine.rows):
-                break
+        with suppress(CorruptError):  # A damaged draft loses only itself.
+            _copy(DraftLog(state, directory), DraftLog(target, directory), left_out)
+
+
+def _copy(mine: DraftLog, theirs: DraftLog, left_out: Rules) -> None:
+    for _ in theirs.turns():
+        mine.refresh()
+        is_wanted = not any(row.is_matched(left_out) for row in mine.rows.values())
+        is_free = (theirs.head.is_copy or not theirs.rows) and not theirs.head.applying
+        if not (is_wanted and is_free) or _gist(mine) == _gist(theirs):
+            return
+        if _rewrite(mine, theirs, Head(mine.head.name, theirs.head.epoch, is_copy=True), mine.rows):
+            return
 
 
 def _gist(log: DraftLog) -> dict[str, Row]:
