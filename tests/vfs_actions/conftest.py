@@ -1,6 +1,7 @@
 """A toolkit with every action, the `vfs` command run in this process, and roots to work on."""
 
 import json
+import re
 import signal
 from typing import NamedTuple
 
@@ -19,6 +20,11 @@ hide = ["billing/"]
 url = "./handbook"
 read_only = true
 """
+
+PYTHON_SPELLING = re.compile(
+    r"\b[a-z_]+=(?!=)|\w\(\)|\w\(\w+\)\.|`|\b(True|False|timedelta)\b"
+    r"|\b(use|see|call|with) (delete_|read_|write_|list_|open_|clear)"
+)
 
 
 class Shell:
@@ -43,6 +49,7 @@ class Shell:
         found, out, err = self.attempt(*arguments)
         assert (found, out) == (status, ""), err
         assert err.startswith("vfs: ") and err.count("\n") == 1
+        assert not PYTHON_SPELLING.search(err)
         return err.removeprefix("vfs: ").strip()
 
 

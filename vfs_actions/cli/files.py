@@ -10,7 +10,7 @@ import click
 import vfs_core
 from vfs_actions.cli.progress import is_file, progress_bar
 from vfs_actions.cli.records import Undoable
-from vfs_actions.cli.roots import can_be_in_root
+from vfs_actions.cli.roots import can_be_in_root, locate_at
 from vfs_actions.cli.session import Location, Session, with_session, yes_option
 from vfs_actions.cli.terminal import Printer, listed, local_time, note
 from vfs_actions.replies.wording import counted
@@ -32,6 +32,7 @@ from vfs_core.paths import name_of
 _KIND_COLOURS = {"directory": "blue", "symlink": "cyan"}
 _STANDARD_INPUT = "-"
 
+_at = click.option("--at", metavar="REVISION", help="Read the files as they were in this revision.")
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace files that are there.")
 _no_undo = click.option("--no-undo", is_flag=True, help="Keep no undo record in the history.")
 
@@ -40,12 +41,13 @@ _no_undo = click.option("--no-undo", is_flag=True, help="Keep no undo record in 
 @click.argument("location", default=".")
 @click.option("-l", "--long", is_flag=True, help="Show sizes and times.")
 @click.option("-r", "-R", "--recursive", is_flag=True, help="Everything below, too.")
+@_at
 @with_session
-def ls(session: Session, location: str, long: bool, recursive: bool) -> None:
+def ls(session: Session, location: str, long: bool, recursive: bool, at: str | None) -> None:
     """List a directory."""
-    found = session.locate(location)
+    found = locate_at(session, location, at)
     is_directory = found.kind() == "directory"
-    fs, path, _ = found if is_directory else session.locate(location, follow_link=False)
+    fs, path, _ = found if is_directory else locate_at(session, location, at, follow_link=False)
     out = Printer(session.json)
     top = fs.stat(path, follow_links=is_directory)
     if top.kind == "directory":
@@ -72,14 +74,15 @@ def _size_and_time(entry: Entry) -> str:
 
 @click.command()
 @click.argument("locations", metavar="LOCATION...", nargs=-1, required=True)
+@_at
 @with_session
-def cat(session: Session, locations: Sequence[str]) -> None:
+def cat(session: Session, locations: Sequence[str], at: str | None) -> None:
     """Write files to standard output.
 
     A pipe or a file gets the exact bytes. A terminal gets text, with control characters escaped.
     """
     with progress_bar("Reading", is_wanted=is_file(sys.stdout)):
-        for fs, path, _ in map(session.locate, locations):
+        for fs, path, _ in (locate_at(session, text, at) for text in locations):
             if sys.stdout.isatty():
                 _show_text(fs, path)
             else:
@@ -108,10 +111,16 @@ def _show_text(fs: Filesystem, path: str) -> None:
 @click.argument("destination")
 @_overwrite
 @click.option("-r", "-R", is_flag=True, hidden=True, expose_value=False)
+@_at
 @_no_undo
 @with_session
 def cp(
-    session: Session, sources: Sequence[str], destination: str, overwrite: bool, no_undo: bool
+    session: Session,
+    sources: Sequence[str],
+    destination: str,
+    overwrite: bool,
+    at: str | None,
+    no_undo: bool,
 ) -> None:
     """Copy files and directories, within a store or between two.
 
@@ -121,6 +130,8 @@ def cp(
         raise click.UsageError("For standard output use cat; for a file named - write ./-")
     undoable = Undoable(session, "cp", overwrite and not no_undo)
     if list(sources) == [_STANDARD_INPUT]:
+        if at is not None:
+            raise click.UsageError("Standard input has no revisions, so it takes no --at.")
         target = session.locate(destination, follow_link=overwrite)
         if with_slashes(destination).endswith("/"):
             raise IsDirectoryError("give the name of the file", path=target.path)
@@ -129,7 +140,7 @@ def cp(
             fs.write_stream(path, sys.stdin.buffer, overwrite=overwrite)
         _report(session, [(Location(target.fs, "", _STANDARD_INPUT), target)])
         return
-    pairs = _pairs(session, sources, destination, overwrite, follow_link=True)
+    pairs = _pairs(session, sources, destination, overwrite, follow_link=True, at=at)
     with undoable, progress_bar("Copying") as progress:
         for source, target in pairs:
             vfs_core.copy_between_filesystems(
@@ -189,10 +200,15 @@ def _move_between(source: Location, target: Location, overwrite: bool) -> None:
 
 
 def _pairs(
-    session: Session, sources: Sequence[str], destination: str, overwrite: bool, follow_link: bool
+    session: Session,
+    sources: Sequence[str],
+    destination: str,
+    overwrite: bool,
+    follow_link: bool,
+    at: str | None = None,
 ) -> list[tuple[Location, Location]]:
     """Pair each source with its destination, validating all of them before anything changes."""
-    found = [session.locate(text, follow_link=follow_link) for text in sources]
+    found = [locate_at(session, text, at, follow_link=follow_link) for text in sources]
     for source in found:
         source.fs.stat(source.path, follow_links=follow_link)
     target = session.locate(destination)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 import click
@@ -13,7 +11,7 @@ import click
 from vfs_actions.cli import records
 from vfs_actions.cli.progress import progress_bar
 from vfs_actions.cli.records import SHORT_ID, run_of, short_id, touches
-from vfs_actions.cli.roots import Root, find_root
+from vfs_actions.cli.roots import Root, find_root, is_revision, revision_named, root_and_names
 from vfs_actions.cli.session import Location, Session, with_session
 from vfs_actions.cli.terminal import Printer, listed, local_time, note
 from vfs_actions.replies.wording import counted
@@ -32,23 +30,9 @@ path_option = click.option("-p", "--path", default="", help="Only this file or d
 _run = click.option(
     "--run", metavar="RUN", help="Every change of one run, as log names it, or by its run_id."
 )
+_root_and_ids = click.argument("words", metavar="[ROOT] [ID]...", nargs=-1)
 _author = click.option("--author", help="Who made it, if not you.")
-_dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would change.")
-
-
-def _root_and_path(session: Session, root: str | None, path: str = "") -> tuple[Filesystem, str]:
-    found = find_root(session, root, may_be_gone=True)
-    return found.fs, found.narrowed(path)
-
-
-def revision_named(fs: Filesystem, text: str) -> str | datetime:
-    """Read a time without a zone as `log` prints it: local, and cut to the second."""
-    if re.match("[0-9]{4}-[0-9]{2}-", text) and text not in fs.list_tags():
-        with suppress(ValueError, OverflowError):
-            moment = datetime.fromisoformat(text)
-            moment = moment.replace(microsecond=moment.microsecond or 999_999)
-            return moment if moment.tzinfo else moment.astimezone()
-    return text
+dry_run_option = click.option("-n", "--dry-run", is_flag=True, help="Only show what would change.")
 
 
 @click.command()
@@ -62,7 +46,8 @@ def log(
     session: Session, root: str | None, path: str, run: str | None, limit: int, is_whole: bool
 ) -> None:
     """List revisions and undoable changes, newest first."""
-    fs, path = _root_and_path(session, root, path)
+    found = find_root(session, root, may_be_gone=True)
+    fs, path = found.fs, found.narrowed(path)
     wanted = None if is_whole else limit + 1
 
     def of_run(some: Iterable[UndoRecord]) -> list[UndoRecord]:
@@ -81,11 +66,7 @@ def log(
     events: list[Revision | UndoRecord] = [*revisions, *of_run(changes)]
     events.sort(key=lambda event: event.timestamp, reverse=True)
     shown = events if is_whole else events[:limit]
-    out = Printer(session.json)
-    if session.json:
-        out.json_list(_as_data(event) for event in shown)
-    else:
-        _print_log(out, shown)
+    print_log(Printer(session.json), shown)
     if len(shown) < len(events):
         note(f"These are the newest {limit:,}; --all shows the rest.")
     elif not events and not session.json:
@@ -98,7 +79,10 @@ def _as_data(event: Revision | UndoRecord) -> dict[str, Any]:
     return {"kind": "change", **event._asdict(), "run": run_of(event)}
 
 
-def _print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
+def print_log(out: Printer, events: Sequence[Revision | UndoRecord]) -> None:
+    if out.as_json:
+        out.json_list(map(_as_data, events))
+        return
     people = [(e.author if isinstance(e, Revision) else e.actor) or "-" for e in events]
     width = min(max(map(len, people), default=0), 20)
     for event, person in zip(events, people, strict=True):
@@ -157,40 +141,40 @@ def commit(
 
 
 @click.command()
-@root_argument
-@click.argument("ids", metavar="[ID]...", nargs=-1)
+@_root_and_ids
 @path_option
 @_run
 @click.option("--name-only", is_flag=True, help="List the paths, without their contents.")
 @with_session
 def diff(
-    session: Session,
-    root: str | None,
-    ids: Sequence[str],
-    path: str,
-    run: str | None,
-    name_only: bool,
+    session: Session, words: Sequence[str], path: str, run: str | None, name_only: bool
 ) -> None:
     """Show what changed.
 
     \b
-    vfs diff ROOT                     since the newest revision
-    vfs diff ROOT REVISION            since that revision
-    vfs diff ROOT REVISION REVISION   from one to the other
-    vfs diff ROOT CHANGE...           what those changes did
-    vfs diff ROOT --run RUN           what a whole run did
+    vfs diff                     since the newest revision
+    vfs diff REVISION            since that revision
+    vfs diff REVISION REVISION   from one to the other
+    vfs diff CHANGE...           what those changes did
+    vfs diff --run RUN           what a whole run did
 
-    A REVISION is an id, a tag, HEAD~2 or a time.
+    Put ROOT first for another root, or a file or directory for only that. A REVISION is an id, a
+    tag, HEAD~2 or a time.
     """
-    fs, path = _root_and_path(session, root, path)
+    found, ids = root_and_names(session, words, "revision or change", _is_known, changes=False)
+    fs, path = found.fs, found.narrowed(path)
     mixed: Sequence[str] = ()
     with progress_bar("Comparing"):
-        if run is None and (not ids or _is_revision(fs, ids[0])):
+        if run is None and (not ids or _means_revision(fs, ids[0])):
             if len(ids) > 2:
                 raise click.UsageError("Give at most two revisions.")
             names = [revision_named(fs, each) for each in ids] or [_newest_revision(fs)]
             old, new = fs.at(names[0]), fs.at(names[1]) if len(names) > 1 else fs
             changes = fs.diff(*names, path=path)
+            if [(change.path, change.kind) for change in changes] == [(path, "added")]:
+                # As in `log`, a file that was moved here has a past.
+                earlier = fs.diff(*names, path=fs._name_in(path, names[0]))
+                changes = [change for change in earlier if change.kind == "deleted"] + changes
         else:
             chosen = records.select(fs, ids, run, session.tenant)
             old, new, changes, _, mixed = fs.effect_of([record.id for record in chosen])
@@ -203,14 +187,13 @@ def diff(
         note(f"Note: this includes what others have changed since in {listed(mixed)}.")
 
 
-def _is_revision(fs: Filesystem, name: str) -> bool:
-    if not re.fullmatch("[0-9a-f]+", name.strip().lower()):
-        return True  # No undo record has such an id, so let the error be about a revision.
-    try:
-        fs.at(name)
-    except NotFoundError:
-        return False
-    return True
+def _is_known(fs: Filesystem, name: str) -> bool:
+    return is_revision(fs, name) or records.is_change(fs, name)
+
+
+def _means_revision(fs: Filesystem, name: str) -> bool:
+    # No undo record has any other id, so then let an error be about a revision.
+    return not re.fullmatch("[0-9a-f]+", name.strip().lower()) or is_revision(fs, name)
 
 
 def _newest_revision(fs: Filesystem) -> str:
@@ -220,23 +203,29 @@ def _newest_revision(fs: Filesystem) -> str:
 
 
 @click.command()
-@click.argument("root")
-@click.argument("revision")
+@click.argument("words", metavar="[ROOT] REVISION", nargs=-1, required=True)
 @path_option
 @_author
-@_dry_run
+@dry_run_option
 @with_session
 def rollback(
-    session: Session, root: str, revision: str, path: str, author: str | None, dry_run: bool
+    session: Session, words: Sequence[str], path: str, author: str | None, dry_run: bool
 ) -> None:
     """Restore the files of a revision.
 
     REVISION is an id, a tag, HEAD~2 or a time. The present state is saved as a revision first,
     and undo takes a rollback back.
     """
-    fs, path = _root_and_path(session, root, path)
-    out = Printer(session.json)
-    target, author = revision_named(fs, revision), session.user if author is None else author
+    if len(words) > 2:
+        raise click.UsageError("Give one REVISION, after any ROOT.")
+    if len(words) == 2:
+        found, names = find_root(session, words[0], may_be_gone=True), words[1:]
+    else:
+        found, names = root_and_names(session, words, "revision", is_revision, changes=True)
+    if not names:
+        raise click.UsageError(f"{words[0]} is taken as ROOT, so give a REVISION after it.")
+    fs, path, out = found.fs, found.narrowed(path), Printer(session.json)
+    target, author = revision_named(fs, names[0]), session.user if author is None else author
     if dry_run:
         with fs.draft() as draft:
             with progress_bar("Comparing"):
@@ -257,18 +246,16 @@ def rollback(
 
 
 @click.command()
-@root_argument
-@click.argument("ids", metavar="[ID]...", nargs=-1)
+@_root_and_ids
 @_run
 @click.option("--interrupted", is_flag=True, help="Put back all that crashes left half done.")
 @click.option("--merge", is_flag=True, help="Keep later changes to other lines of a file.")
 @click.option("--force", is_flag=True, help="Overwrite later changes too; the undo keeps them.")
-@_dry_run
+@dry_run_option
 @with_session
 def undo(
     session: Session,
-    root: str | None,
-    ids: Sequence[str],
+    words: Sequence[str],
     run: str | None,
     interrupted: bool,
     merge: bool,
@@ -280,10 +267,10 @@ def undo(
     Without an ID, the newest change that still stands. Other files are left alone, and an undo
     can itself be undone.
     """
+    found, ids = root_and_names(session, words, "change", records.is_change, changes=True)
     if interrupted and (ids or run or merge or force):
         raise click.UsageError("--interrupted takes no ID, --run, --merge or --force.")
-    fs, path = _root_and_path(session, root)
-    out = Printer(session.json)
+    fs, path, out = found.fs, found.narrowed(), Printer(session.json)
     if path and not (ids or run or interrupted):
         ids = [_newest_change(fs, path).id]
     draft = session.enter_context(fs.draft()) if dry_run else None

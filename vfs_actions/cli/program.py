@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import signal
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,8 @@ from copy import copy
 
 import click
 
-from vfs_actions.cli import files, history, mcp, review, running, servers, upkeep
+from vfs_actions.cli import files, history, mcp, review, running, servers, summaries, upkeep
+from vfs_actions.cli.messages import restated
 from vfs_actions.cli.session import Session, shared_options
 from vfs_actions.cli.terminal import escaped, note
 from vfs_actions.replies.wording import counted
@@ -21,8 +21,6 @@ from vfs_core import ConflictError, IncompleteError, VFSError
 _FAILED, _INCOMPLETE = 1, 3
 # The statuses that a shell reports for SIGINT and SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 128 + signal.SIGINT, 128 + 13
-
-_PYTHON_ADVICE = re.compile(r"pass (\w+)=True")
 
 
 class _Program(click.Group):
@@ -55,6 +53,7 @@ def _cut_short_a_clean_up(interrupt: BaseException) -> bool:
     cls=_Program,
     commands=[
         *files.COMMANDS,
+        *summaries.COMMANDS,
         *history.COMMANDS,
         review.review,
         *running.COMMANDS,
@@ -79,7 +78,8 @@ def vfs(context: click.Context) -> None:
       workspace:a.txt       a filesystem named in vfs.toml, then a path in it
 
     History commands start with ROOT, the location whose history it is: the folder, URL or name:
-    that the program or agent was given. Any place inside it will do, as with git.
+    that the program or agent was given. Any place inside it will do, as with git, and inside it
+    you can leave ROOT out.
     """
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
@@ -113,23 +113,26 @@ def _usage(error: click.ClickException) -> str:
 
 
 def _explained(session: Session, error: VFSError) -> dict[str, object]:
-    restated = copy(error)
-    restated.reason = _PYTHON_ADVICE.sub(lambda m: f"pass --{m[1].replace('_', '-')}", error.reason)
-    restated.path = None if error.path is None else session.as_typed(error.path)
+    shown = copy(error)
+    shown.reason = restated(error.reason)
+    shown.path = None if error.path is None else session.as_typed(error.path)
+    if isinstance(shown, IncompleteError):
+        shown.causes = {session.as_typed(p): restated(cause) for p, cause in shown.causes.items()}
     paths = error.paths if isinstance(error, ConflictError) else filter(None, [error.path])
     details = {
         "code": error.code,
-        "message": str(restated),
+        "message": str(shown),
         "paths": [*map(session.as_typed, paths)],
     }
     return details | ({"mergeable": True} if getattr(error, "mergeable", False) else {})
 
 
 def _report_incomplete(session: Session, error: IncompleteError) -> int:
-    message = f"{counted(len(error.paths), 'path')} left out; {error.reason}"
-    details = {"code": error.code, "message": message, "paths": error.paths, "causes": error.causes}
+    message = f"{counted(len(error.paths), 'path')} left out; {restated(error.reason)}"
+    causes = {path: restated(cause) for path, cause in error.causes.items()}
+    details = {"code": error.code, "message": message, "paths": error.paths, "causes": causes}
     _fail(session, details, _INCOMPLETE)
-    for path, cause in () if session.json else error.causes.items():
+    for path, cause in () if session.json else causes.items():
         note(f"  {path}: {cause}")
     return _INCOMPLETE
 

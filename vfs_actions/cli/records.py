@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from hashlib import sha256
@@ -100,6 +101,14 @@ def select(
         if not (chosen := _in_effect(records)[:1]):
             raise NotFoundError("there is no change left to undo")
     return chosen
+
+
+def is_change(fs: Filesystem, text: str) -> bool:
+    """Whether `text` is the id of an undo record."""
+    name = text.strip().lower()
+    if not re.fullmatch("[0-9a-f]{8,}", name):
+        return False
+    return _find(read_until(fs, lambda some: _find(some, name)), name) is not None
 
 
 def newest_run(fs: Filesystem) -> str:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import os
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from vfs_actions.cli import records
 from vfs_actions.cli.session import Location, Session, folder_of, has_parents, name_and_path
+from vfs_actions.cli.terminal import note
 from vfs_core import (
     AccessDeniedError,
+    ConfigError,
     CorruptError,
     Filesystem,
     NotFoundError,
@@ -69,6 +75,102 @@ def find_root(session: Session, text: str | None, *, may_be_gone: bool = False) 
     if location.kind() == "file":
         raise NotFoundError("no folder above this file has a history", path=text)
     raise problem
+
+
+def root_and_names(
+    session: Session,
+    words: Sequence[str],
+    noun: str,
+    is_name: Callable[[Filesystem, str], bool],
+    *,
+    changes: bool,
+) -> tuple[Root, Sequence[str]]:
+    """Split the arguments of a command whose first is either ROOT or a name in the current root.
+
+    If the first could be both, it is ROOT. But a command that `changes` something refuses it,
+    unless that place has a history of its own.
+
+    Args:
+        noun: What such a name names, for messages.
+        is_name: Whether a root knows a word as such a name.
+    """
+    if not words:
+        return find_root(session, None), ()
+    first, found, problem = words[0], None, None
+    try:
+        found = find_root(session, first, may_be_gone=True)
+    except (*ABSENT, ConfigError) as error:
+        problem = error
+    above = session.found_root
+    here = _root_that_knows(session, first, is_name)
+    if here is not None and found is None:
+        return here, words
+    session.found_root = above
+    if found is None:
+        assert problem is not None
+        if isinstance(problem, NotFoundError) and is_bare(first) and not os.path.lexists(first):
+            raise NotFoundError(f"no such file or directory, and no such {noun} here", path=first)
+        raise problem
+    if here is not None:
+        ways = f"write ./{first} for the place, or '{here.text} {first}' for the {noun}"
+        if changes and (found.place or not records.has_history(found.fs)):
+            raise ConfigError(f"{first} can mean two things; {ways}")
+        note(f"Note: {first} is taken as a place; {ways}.")
+    return found, words[1:]
+
+
+def is_bare(word: str) -> bool:
+    """Whether `word` has none of the marks of a path, a URL or a `name:`."""
+    return not re.search(r"[/\\:]|^[.~]", word)
+
+
+def _root_that_knows(
+    session: Session, word: str, is_name: Callable[[Filesystem, str], bool]
+) -> Root | None:
+    """Return the root that the current folder is in, if `word` is a name there."""
+    if re.search(r"^[./~]|/$|://|^\w[\w.-]*:(?![0-9])", word):  # Only a location is spelled so.
+        return None
+    with suppress(VFSError):
+        if records.has_history((here := find_root(session, None)).fs) and is_name(here.fs, word):
+            return here
+    return None
+
+
+def revision_named(fs: Filesystem, text: str) -> str | datetime:
+    """Read a time without a zone as `log` prints it: local, and cut to the second."""
+    if re.match("[0-9]{4}-[0-9]{2}-", text) and text not in fs.list_tags():
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text)
+            moment = moment.replace(microsecond=moment.microsecond or 999_999)
+            return moment if moment.tzinfo else moment.astimezone()
+    return text
+
+
+def is_revision(fs: Filesystem, text: str) -> bool:
+    try:
+        fs.at(revision_named(fs, text))
+    except NotFoundError:
+        return False
+    except ConfigError:
+        pass  # It starts several ids, which the command goes on to report.
+    return True
+
+
+def locate_at(
+    session: Session, text: str, revision: str | None, *, follow_link: bool = True
+) -> Location:
+    """As `Session.locate`, but in `revision` of the root that `text` is in, if one is given."""
+    if revision is None:
+        return session.locate(text, follow_link=follow_link)
+    root = find_root(session, text, may_be_gone=True)
+    name = revision_named(root.fs, revision)
+    then = Location(root.fs.at(name), root.place, text)
+    if then.kind(follow_links=False) is None:
+        # `log` follows a file back through its moves, so each revision that it lists must work.
+        then = then._replace(path=root.fs._name_in(root.place, name))
+        if then.kind(follow_links=False) is None:
+            raise NotFoundError(f"not in revision {revision[:50]}", path=text)
+    return session.remember(then)
 
 
 def can_be_in_root(text: str) -> bool:

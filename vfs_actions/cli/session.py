@@ -38,7 +38,6 @@ _ARCHIVES = ("zip", "tar", "libarchive")
 _PASSWORD = re.compile(r"://[^/@:]*:[^/]*@|^s3://[^/]*:|^git\+https?://[^/]*@", re.IGNORECASE)
 #: A repository, and after `//` a path in it.
 _GIT = re.compile(r"(git\+[a-z]+://.+?)(?://+(.*))?", re.IGNORECASE | re.DOTALL)
-_ID = re.compile("[0-9a-f]{8,}")
 _DEFAULT_CONFIG = "vfs.toml"
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -175,6 +174,10 @@ class Session(ExitStack):
         return self.enter_context(vfs_core.Registry.from_file(self.config or _DEFAULT_CONFIG))
 
     @property
+    def has_config(self) -> bool:
+        return self.config is not None or os.path.exists(_DEFAULT_CONFIG)
+
+    @property
     def asks(self) -> bool:
         """Whether a person is there to answer, and has not agreed in advance."""
         streams = sys.stdin, sys.stderr
@@ -225,8 +228,6 @@ class Session(ExitStack):
         """Open the directory `text` as a filesystem of its own, with its own history."""
         name, path = self.split(text)
         if name is None:
-            if not create and _ID.fullmatch(text) and not os.path.lexists(text):
-                raise NotFoundError(f"no such folder; an id comes after ROOT, as in '. {text}'")
             if in_git := repository_and_path(text):
                 return _scoped(self._store(in_git[0], text), in_git[1], text, create)
             if is_database(text):
@@ -240,7 +241,7 @@ class Session(ExitStack):
     def split(self, text: str) -> tuple[str | None, str]:
         """As `name_and_path`, but refuse a name that was likely meant as a file, or vice versa."""
         name, path = name_and_path(text)
-        if name is not None and self.config is None and not os.path.exists(_DEFAULT_CONFIG):
+        if name is not None and not self.has_config:
             raise ConfigError(
                 f"{name}: names a filesystem, but there is no {_DEFAULT_CONFIG} here;"
                 f" pass --config, or for a file write ./{text}"

@@ -189,6 +189,8 @@ class AsyncFilesystem:
         fn: Callable[[bytes], Data | Awaitable[Data]],
         *,
         default: Data | None = None,
+        metadata: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Entry:
         """As `Filesystem.update`. A plain `fn` runs on a thread, an async one in this task."""
         arguments.function("fn", fn)
@@ -206,7 +208,8 @@ class AsyncFilesystem:
             call.stop_if_cancelled()
             return data
 
-        return await call.run(partial(self.sync.update, path, changed, default=default))
+        update = partial(self.sync.update, default=default, metadata=metadata, headers=headers)
+        return await call.run(partial(update, path, changed))
 
     @overload
     def open(

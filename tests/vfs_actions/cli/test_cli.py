@@ -73,7 +73,7 @@ def test_a_real_tree_is_copied_and_mirrored_whole(vfs, tmp_path):
         ("mirror nope project --delete", "'nope'"),
         ("log nope", "'nope'"),
         ("rollback project abc", "there is no revision 'abc'"),
-        ("undo 12345678", "an id comes after ROOT"),
+        ("undo 12345678", "no such change here"),
         ("undo project", "no change left to undo"),
         ("undo project 12345678", "no undo record has the id"),
         ("diff project --run 12345678", "there is no run"),
