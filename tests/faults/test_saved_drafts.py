@@ -1,5 +1,6 @@
-"""A kill at every step of every change to a saved draft, and other faults at some of them."""
+"""A kill, an error or a full disk at each step of a change to a saved draft."""
 
+import os
 import random
 import shutil
 
@@ -32,7 +33,8 @@ OPERATIONS = {
     "prune": (lambda fs: fs.prune(), BASE, STAGED),
     "purge": (lambda fs: fs.purge("a"), BASE, STAGED | {"a": BASE["a"]}),
 }
-SAMPLED = 3
+#: These get a kill at every step. In CI, all get every fault at every step.
+EXHAUSTIVE = ("write", "apply")
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +70,8 @@ def test_no_fault_loses_a_draft_or_applies_it_twice(template, tmp_path, name):
 
     outcome, steps = trial()
     assert outcome == "done"
-    assert {trial("kill", at)[0] for at in range(steps)} == {"killed"}
-    for fault in ("exception", "full disk"):
-        for at in random.Random(name).sample(range(steps), min(steps, SAMPLED)):
-            trial(fault, at)
+    for fault in injection.FAULTS:
+        is_exhaustive = os.environ.get("CI") == "true" or (fault == "kill" and name in EXHAUSTIVE)
+        chosen = range(steps) if is_exhaustive else random.Random(name).sample(range(steps), 2)
+        outcomes = {trial(fault, at)[0] for at in chosen}
+        assert fault != "kill" or outcomes == {"killed"}

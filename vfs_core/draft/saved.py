@@ -276,9 +276,7 @@ class SavedOverlay(Overlay):
                 self._show()
         if not is_again:
             _applied_in.set((*_applied_in.get()[-7:], journal.id))
-            failed: list[bool] = []
-            journal.on_failure.append(partial(failed.append, True))
-            journal.on_end.append(lambda: self._end_apply(journal.id, not failed))
+            journal.on_end.append(partial(self._end_apply, journal))
         return chosen
 
     def note_landed(self, journal: Journal, chosen: set[str]) -> None:
@@ -311,10 +309,10 @@ class SavedOverlay(Overlay):
                 self.stage.forget(path)
             self.stage.changed.clear()
 
-    def _end_apply(self, undo_id: str, is_done: bool) -> None:
+    def _end_apply(self, journal: Journal) -> None:
         # If the store is failing, the next call settles it.
         with suppress(VFSError), self._turn:
-            if is_done and self.log.head.applying == undo_id and self._close_apply(None):
+            if journal.is_done and self.log.head.applying == journal.id and self._close_apply(None):
                 self._show()
                 return
             self._catch_up()

@@ -59,3 +59,16 @@ def test_a_history_in_format_2_opens_whole(tmp_path):
     assert (done.value.result, done.value.record.actor) == ([1], "bot")
     fs.undo(done.value.record.id)
     assert contents(fs) == {"a": b"eins", "d/b": b"two", "large": large}
+
+
+def test_a_saved_draft_in_format_2_opens_whole(tmp_path):
+    unpack(Path(__file__).with_name("format_2_draft.json"), tmp_path)
+    fs = open_filesystem(tmp_path)
+    fs.verify()
+    assert fs.list_drafts() == ["night"]
+    draft = fs.draft("night")
+    assert contents(draft) == {"a": b"one\n2\n3\n", "moved": b"m", "d/new": b"n"}
+    fs.write("a", "1\n2\nthree\n")
+    draft.apply(paths=["a", "d"], merge=True)
+    assert fs.read_many(["a", "d/new"]) == {"a": b"one\n2\nthree\n", "d/new": b"n"}
+    assert [change.kind for change in draft.changes()] == ["deleted", "moved", "added"]

@@ -56,6 +56,8 @@ class Journal:
         self.claim: Claim | None = None
         self.lock = new_lock()
         self.is_open = True
+        #: Whether this process knows that the record is sealed as done.
+        self.is_done = False
         #: Set by an undo, which must work even when the history's quota is full.
         self.quota_exempt = False
         self.result: Any = None
@@ -293,6 +295,7 @@ class Journal:
         """Seal the record, or return `False` if another process has."""
         name = self.id
         if is_first := self.log.seal(self.record("done")):
+            self.is_done = True
             borrowing.offer(self.log, records.number_of(name), self._to_offer)
         return is_first
 
