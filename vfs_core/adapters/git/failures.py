@@ -13,6 +13,8 @@ def translated(error: BaseException, doing: str) -> VFSError:
         return LimitError(f"cannot {doing}: the disk is full")
     if any(os.strerror(code) in text for code in (errno.EACCES, errno.EPERM, errno.EROFS)):
         return AccessDeniedError(f"cannot {doing}: permission denied")
+    if "config file" in text or "gitconfig" in text:
+        return StorageError(f"cannot {doing}: a git config file, such as HOME's, is unreadable")
     if isinstance(error, KeyError):
         return StorageError(f"cannot {doing}: the repository lacks an object; run git fsck")
     if ".lock" in text:

@@ -228,6 +228,14 @@ class Layer(Objects):
     def add(self, objects: Iterable[NewObject]) -> None:
         self.made.update((each.oid, each) for each in objects)
 
+    def hand_down(self) -> None:
+        """Add what was made to `base`, which then need not read and parse it again."""
+        base = self._base
+        base.add(self.made.values())
+        base._make_room(self._cached)
+        base._trees.update(self._trees)
+        base._commits.update(self._commits)
+
     def _own(self, oid: bytes) -> NewObject | None:
         return self.made.get(oid)
 

@@ -40,6 +40,8 @@ def store(folder: str, objects: Iterable[NewObject]) -> None:
             file = cleanup.enter_context(open(temporary, "xb", opener=_read_only))
             file.writelines(content)
             file.flush()
+            if sys.platform == "linux":  # Starts the write, so that the flushes overlap.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             written.append((file, temporary, directory, name()))
         for file, *_ in written:
             os.fsync(file.fileno())

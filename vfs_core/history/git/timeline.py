@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from vfs_core import paths
 from vfs_core._support.concurrency import attempts
@@ -53,7 +54,8 @@ class _Contents:
         return self.objects.open(content)
 
 
-class _Row(NamedTuple):
+@dataclass(slots=True)
+class _Row:
     """A node that is made only when it is called, since a file's size costs a read."""
 
     item: Item
@@ -66,12 +68,12 @@ class _Row(NamedTuple):
         return Node(item.kind, size, content, Attributes(item.permissions))
 
 
-class _Listing(Mapping[str, _Row]):
+class _Listing(Mapping[str, Callable[[], Node]]):
     def __init__(self, items: Mapping[str, Item], contents: _Contents) -> None:
         self._items = items
         self._contents = contents
 
-    def __getitem__(self, name: str) -> _Row:
+    def __getitem__(self, name: str) -> Callable[[], Node]:
         return _Row(self._items[name], self._contents)
 
     def __iter__(self) -> Iterator[str]:
@@ -259,7 +261,8 @@ class GitTimeline(Timeline):
             raise ConflictError(reason, paths=sorted(shown))
         people = source.branch.repository.signatures(note.author)
         commit = trial.write_commit(root, [tip.oid] if tip else [], *people, note.message)
-        objects.add([*trial.made.values(), *(blob for each in changes for blob in each.blob)])
+        trial.add(blob for each in changes for blob in each.blob)
+        trial.hand_down()
         return commit if source.advance(tip and tip.oid, commit.oid) else None
 
     def _live(
