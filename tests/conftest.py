@@ -70,6 +70,8 @@ def new_store(request, tmp_path_factory):
             return "memory://", {}
         if kind == "local":
             return str(tmp_path_factory.mktemp("store")), {}
+        if kind == "sqlite":
+            return f"sqlite://{tmp_path_factory.mktemp('store')}/files.db", {"create": True}
         server = request.getfixturevalue("moto_server" if kind == "s3" else kind)
         return server.new_url(), server.options
 

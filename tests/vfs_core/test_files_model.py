@@ -216,9 +216,10 @@ class Files(RuleBasedStateMachine):
         ("memory", {}, 40),
         ("local", {"durable": False}, 30),
         ("local", {"durable": False, "confinement": "walk"}, 15),
+        ("sqlite", {}, 6),
         ("minio", {}, 8),
     ],
-    ids=["memory", "local", "local-walk", "minio"],
+    ids=["memory", "local", "local-walk", "sqlite", "minio"],
 )
 def test_an_adapter_agrees_with_the_model(open_store, kind, options, runs):
     run_state_machine_as_test(

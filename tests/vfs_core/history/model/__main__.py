@@ -60,6 +60,7 @@ def main(kind, first, count, place):
 
 if __name__ == "__main__":
     servers.isolate_environment()
-    places = {"local": tempfile.TemporaryDirectory, "minio": servers.minio_server}
-    with (places | {"s3": servers.moto_server}).get(sys.argv[1], nullcontext)() as opened:
+    places = dict.fromkeys(["local", "sqlite"], tempfile.TemporaryDirectory)
+    places |= {"minio": servers.minio_server, "s3": servers.moto_server}
+    with places.get(sys.argv[1], nullcontext)() as opened:
         sys.exit(main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), opened))

@@ -17,6 +17,7 @@ from vfs_core import (
     LocalAdapter,
     MemoryAdapter,
     S3Adapter,
+    SQLiteAdapter,
     StorageError,
     WriteOptions,
 )
@@ -44,7 +45,7 @@ class _WithoutRenames(MemoryAdapter):
 
 
 class Store:
-    """`place` is a folder for "local", and a server for "minio" and "s3"."""
+    """`place` is a folder for "local" and "sqlite", and a server for "minio" and "s3"."""
 
     def __init__(self, kind, place):
         self.kind, self.place = kind, place
@@ -65,6 +66,8 @@ class Store:
     def _open(self):
         if self.is_bucket:
             return S3Adapter(self.place.new_bucket(), "root", **self.place.options)
+        if self.kind == "sqlite":
+            return SQLiteAdapter(Path(tempfile.mkdtemp(dir=self.place), "files.db"), create=True)
         if self.root:
             return LocalAdapter(self.root, durable=False)
         return {"folding": FoldingAdapter, "copying": _WithoutRenames}.get(
