@@ -146,7 +146,11 @@ def error(number: int) -> OSError:
 
 
 def failure(status: int) -> OSError:
-    return InUse.error() if status in _IN_USE else error(_ERRNOS.get(status, errno.EIO))
+    if status in _ERRNOS:
+        return error(_ERRNOS[status])
+    if status in _IN_USE:
+        return InUse.error()
+    return StorageError(f"the disk failed (NTSTATUS 0x{status:08X})")
 
 
 def wide(text: str) -> bytes:
