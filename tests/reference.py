@@ -111,6 +111,7 @@ MADE_BY_THE_LIBRARY = {
     "RunningContext",
     "AgentContext",
     "Handle",
+    "AsyncEditor",
     "AsyncReader",
     "AsyncWriter",
 }

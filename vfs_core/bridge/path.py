@@ -15,7 +15,7 @@ from contextlib import nullcontext, suppress
 from glob import has_magic
 from itertools import takewhile
 from pathlib import PurePath, PurePosixPath
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from vfs_core import paths
 from vfs_core._support.lazy import needing
@@ -53,7 +53,7 @@ def _pure_method(name: str) -> Callable[..., Any]:
     def method(self: VFSPath, *given: Any, **options: Any) -> Any:
         plain = (self._parsed(each) if isinstance(each, VFSPath) else each for each in given)
         result = getattr(self._pure, name)(*plain, **options)
-        return self._with(result) if isinstance(result, PurePath) else result
+        return self._with(result) if isinstance(result, PurePosixPath) else result
 
     return method
 
@@ -88,7 +88,7 @@ def _asking(name: str) -> Callable[..., bool]:
     return lambda self, **options: getattr(_Info(self), name)(**options)
 
 
-class VFSPath(UPath):  # type: ignore[misc]
+class VFSPath(UPath):
     """A path from `Filesystem.as_path`, or from `UPath("vfs://...", **storage_options)`.
 
     The filesystem's root is both `/` and the current directory, and no name leads out of it.
@@ -104,8 +104,8 @@ class VFSPath(UPath):  # type: ignore[misc]
         self._pure = PurePosixPath("/", *map(self._parsed, segments))
         self._listed_kind: str | None = None
 
-    def _with(self, pure: PurePath, listed_kind: str | None = None) -> Self:
-        return _path_in(self._bridge, pure, listed_kind)
+    def _with(self, pure: PurePosixPath, listed_kind: str | None = None) -> Self:
+        return cast("Self", _path_in(self._bridge, pure, listed_kind))
 
     def _parsed(self, segment: Any) -> Any:
         if isinstance(segment, VFSPath) and (segment.fs == self.fs or not segment.is_absolute()):
@@ -153,6 +153,9 @@ class VFSPath(UPath):  # type: ignore[misc]
     def __reduce__(self) -> tuple[Any, ...]:
         return _path_in, (self._bridge, self._pure)
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, VFSPath):
             return False
@@ -163,7 +166,7 @@ class VFSPath(UPath):  # type: ignore[misc]
 
     # Names.
 
-    parser = posixpath
+    parser: Any = posixpath
     anchor, drive, root, parts = map(_pure_value, ("anchor", "drive", "root", "parts"))
     name, stem, suffix, suffixes = map(_pure_value, ("name", "stem", "suffix", "suffixes"))
     with_name, with_stem, with_suffix = map(_pure_method, ("with_name", "with_stem", "with_suffix"))
@@ -191,8 +194,8 @@ class VFSPath(UPath):  # type: ignore[misc]
     def parents(self) -> tuple[Self, ...]:
         return tuple(map(self._with, self._pure.parents))
 
-    def relative_to(self, other: Any, **options: Any) -> Self:
-        return self._with(self._pure.relative_to(self._parsed(other), **options))
+    def relative_to(self, other: Any, /, *more: Any, **options: Any) -> Self:
+        return self._with(self._pure.relative_to(self._parsed(other), *more, **options))
 
     def is_relative_to(self, other: Any) -> bool:
         return not self._is_foreign(other) and self._pure.is_relative_to(self._parsed(other))
@@ -331,7 +334,7 @@ class VFSPath(UPath):  # type: ignore[misc]
             self.filesystem.write(self.path, b"", overwrite=is_racy)
             self._narrow(mode)
 
-    def mkdir(self, mode: int = 0o777, parents: bool = False, exist_ok: bool = False) -> None:
+    def mkdir(self, mode: int = 0o777, parents: bool = False, exist_ok: bool = False) -> None:  # type: ignore[override]
         if self.exists(follow_symlinks=False):
             if exist_ok and self.is_dir():
                 return
@@ -382,7 +385,7 @@ class VFSPath(UPath):  # type: ignore[misc]
         self.filesystem.move(self.path, to.path, overwrite=True)
         return to
 
-    rename = replace
+    rename: Any = replace
 
     def _target(self, target: Any) -> Any:
         if not self._is_foreign(target):
@@ -390,26 +393,27 @@ class VFSPath(UPath):  # type: ignore[misc]
         return target if isinstance(target, UPath) else UPath(target)
 
     def copy(self, target: Any, **options: Any) -> Any:
-        if not isinstance(to := self._target(target), VFSPath):
+        if (there := _place_of(to := self._target(target))) is None:
             return super().copy(to, **options)
-        copy_between_filesystems(
-            self.filesystem, self.path, to.filesystem, to.path, overwrite=not self.is_dir()
-        )
+        copy_between_filesystems(self.filesystem, self.path, *there, overwrite=not self.is_dir())
         return to
+
+    def _copy_from(self, source: Any, *others: Any, **options: Any) -> None:
+        """What the `copy` and `move` of another kind of path call on their target."""
+        if (there := _place_of(source)) is None:
+            super()._copy_from(source, *others, **options)
+        else:
+            is_file = not source.is_dir()
+            copy_between_filesystems(*there, self.filesystem, self.path, overwrite=is_file)
 
     def move(self, target: Any, **options: Any) -> Any:
         if not self._is_foreign(target):
             return self.replace(target)
-        to = self._target(target)
-        if isinstance(to, VFSPath):
-            there, path = to.filesystem, to.path
-        elif to.protocol in ("", "file", "local"):
-            there, path = open_filesystem(os.fspath(to.parent), history=False), to.name
-        else:
+        if (there := _place_of(to := self._target(target))) is None:
             raise UnsupportedError("cannot move to this store; copy, then delete", path=self.path)
         # A mount deletes only the versions that it has copied, and only once they are durable.
-        both = mount({"from": self.filesystem, "to": there})
-        ends = f"from/{paths.normalize(self.path)}", f"to/{paths.normalize(path)}"
+        both = mount({"from": self.filesystem, "to": there[0]})
+        ends = f"from/{paths.normalize(self.path)}", f"to/{paths.normalize(there[1])}"
         both.move(*ends, overwrite=not self.is_dir())
         return to
 
@@ -420,7 +424,20 @@ class VFSPath(UPath):  # type: ignore[misc]
         return self.move(self._target(target_dir) / self.name, **options)
 
 
-def _path_in(bridge: FsspecBridge, pure: PurePath, listed_kind: str | None = None) -> Any:
+def _place_of(path: Any) -> tuple[Filesystem, str] | None:
+    """Return one of our paths, or a local one, as a filesystem and a path in it.
+
+    `UPath` would copy a file onto itself, and so empty it, if it is reached in two ways.
+    """
+    if isinstance(path, VFSPath):
+        return path.filesystem, path.path
+    if not isinstance(path, os.PathLike):
+        return None
+    folder, name = os.path.split(os.path.realpath(path))
+    return open_filesystem(folder, history=False), name
+
+
+def _path_in(bridge: FsspecBridge, pure: PurePosixPath, listed_kind: str | None = None) -> VFSPath:
     path = object.__new__(VFSPath)
     path._bridge, path._pure, path._listed_kind = bridge, pure, listed_kind
     return path

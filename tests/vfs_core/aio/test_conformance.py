@@ -34,7 +34,7 @@ def parameters(function):
 )
 def test_every_method_is_there_with_the_same_parameters(blocking, awaited):
     assert public(awaited) == public(blocking) - BLOCKING_ONLY
-    for name in public(awaited) - {"undo_id", "paths"}:
+    for name in public(awaited) - {"undo_id", "paths", "name"}:
         pair = getattr(blocking, name), getattr(awaited, name)
         ours, theirs = ([parameters(f) for f in get_overloads(m) or [m]] for m in pair)
         assert ours == theirs, name

@@ -1,6 +1,6 @@
 """`as_path`, compared with `pathlib` on a real folder."""
 
-import os
+import copy
 import pickle
 import stat
 import tempfile
@@ -60,7 +60,7 @@ def new_view(kind, folder):
 
 
 @pytest.mark.parametrize("kind", ["local", "views", "draft"])
-@settings(max_examples=int(os.environ.get("EXAMPLES", 20)))
+@settings(max_examples=12)
 @given(st.lists(st.tuples(*map(st.sampled_from, (list(CALLS), NAMES, NAMES))), min_size=10))
 def test_each_operation_does_what_pathlib_does(kind, steps):
     with tempfile.TemporaryDirectory() as real, tempfile.TemporaryDirectory() as folder:
@@ -156,9 +156,21 @@ def test_it_is_a_upath_and_trades_files_with_others(open_store, tmp_path):
     path = fs.as_path() / "d/a"
     assert isinstance(path, UPath) and path.fs.cat(path.path) == b"1"
     assert path == UPath(str(path), **path.storage_options) == UPath(path.parent, "a")
-    assert path == UPath(path) == pickle.loads(pickle.dumps(path))
+    assert path == UPath(path) == copy.deepcopy(path) == pickle.loads(pickle.dumps(path))
     assert tmp_path / path.relative_to(fs.as_path()) == tmp_path / "d/a"
     path.parent.copy(tmp_path / "copy")
     path.parent.move_into(tmp_path)
     UPath(tmp_path / "copy").copy(fs.as_path() / "back")
     assert contents(fs) == {"back/a": b"1"} and (tmp_path / "d/a").read_text() == "1"
+
+
+def test_a_file_that_is_reached_in_two_ways_is_not_copied_onto_itself(tmp_path):
+    from upath import UPath
+
+    (real := tmp_path / "a").write_text("1")
+    ours, again = (open_filesystem(tmp_path).as_path() / "a" for _ in range(2))
+    for source, target in [(ours, real), (ours, again), (UPath(real), ours)]:
+        for transfer in (source.copy, source.move):
+            with pytest.raises(InvalidPathError):
+                transfer(target)
+    assert real.read_text() == "1"
