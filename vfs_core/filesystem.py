@@ -17,7 +17,7 @@ from vfs_core.draft.staging import Staging
 from vfs_core.entries import Change, Entry, SignedUpload, Usage, Visibility
 from vfs_core.errors import ABSENT, ConfigError, ConflictError, NotFoundError, UnsupportedError
 from vfs_core.metadata import attachment
-from vfs_core.operations import files, handles, links, trees
+from vfs_core.operations import awaited, files, handles, links, trees
 from vfs_core.operations.handles import BinaryReader, BinaryWriter, TextReader, TextWriter
 from vfs_core.paths import PathLike, normalize
 from vfs_core.patterns import GlobPattern
@@ -95,6 +95,13 @@ class Filesystem:
         view._owned = []
         return view
 
+    def _current(self, path: PathLike) -> str:
+        """Normalize `path`, and finish this process's signed uploads at or below it."""
+        name = normalize(path)
+        if awaited.forms:
+            awaited.finish_within(self._stack.files, name)
+        return name
+
     # Reading.
 
     def read(
@@ -120,7 +127,7 @@ class Filesystem:
         if offset != 0 or length is not None:
             arguments.byte_range(offset, length)
         store = self._stack.files
-        entry, data = links.follow(store.read, normalize(path), offset, length)
+        entry, data = links.follow(store.read, self._current(path), offset, length)
         if if_version is not None and entry.version != arguments.text("if_version", if_version):
             raise ConflictError(path=normalize(path))
         return data
@@ -131,7 +138,7 @@ class Filesystem:
         Both are of one version, so `entry.version` is safe to pass as `if_version` to a write.
         """
         arguments.optional_count("length", length)
-        name = normalize(path)
+        name = self._current(path)
         entry, data = links.follow(self._stack.files.read, name, 0, length)
         return entry if entry.path == name else entry.at(name), data
 
@@ -159,7 +166,7 @@ class Filesystem:
         arguments.count("chunk_size", chunk_size, minimum=1)
         arguments.optional_text("if_version", if_version)
         return files.read_stream(
-            self._stack.files, normalize(path), chunk_size, offset, length, if_version
+            self._stack.files, self._current(path), chunk_size, offset, length, if_version
         )
 
     def read_many(self, paths: Iterable[PathLike]) -> dict[str, bytes]:
@@ -167,14 +174,17 @@ class Filesystem:
 
         On a remote store they are read concurrently.
         """
-        return files.read_many(self._stack.files, arguments.path_list(paths))
+        names = arguments.path_list(paths)
+        for name in names if awaited.forms else ():
+            self._current(name)
+        return files.read_many(self._stack.files, names)
 
     def stat(self, path: PathLike, *, follow_links: bool = True) -> Entry:
         """Return the `Entry` of `path`, or raise `NotFoundError`.
 
         If `follow_links` is false and `path` is a symbolic link, describe the link itself.
         """
-        return links.stat(self._stack.files, normalize(path), follow_links)
+        return links.stat(self._stack.files, self._current(path), follow_links)
 
     def exists(self, path: PathLike) -> bool:
         """Whether anything is at `path`. A refusal or a failure of the store raises instead."""
@@ -224,7 +234,7 @@ class Filesystem:
             None if descend is None else arguments.function("descend", descend),
             details,
         )
-        return trees.scan(store, normalize(path), options)
+        return trees.scan(store, self._current(path), options)
 
     def glob(self, pattern: str, *, details: bool = True) -> Iterator[Entry]:
         """Iterate over the entries whose paths match `pattern`, dotfiles included.
@@ -236,10 +246,12 @@ class Filesystem:
             >>> [each.path for each in fs.glob("**/*.md")]
             ['a.md', 'docs/b.md']
         """
+        self._current("")
         return trees.glob(self._stack.files, GlobPattern(pattern), details)
 
     def usage(self) -> Usage:
         """Return the size and number of the files, and the size of the history. It lists both."""
+        self._current("")
         state = self._stack.state
         return Usage(*measure(self._stack.files), measure_history(state) if state else 0)
 
@@ -454,7 +466,7 @@ class Filesystem:
         options = files.write_options(
             purpose != "x", if_version, visibility, content_type, metadata, headers
         )
-        store, name = self._stack.files, normalize(path)
+        store, name = self._stack.files, self._current(path)
         if purpose == "r":
             return handles.open_reader(store, name, text, if_version)
         if purpose in ("w", "x"):
@@ -477,7 +489,9 @@ class Filesystem:
         The file keeps its `metadata` and `headers`, unless they are given, which rewrites it.
         """
         publish = files.describing(metadata, headers)
-        return files.append(self._stack.files, normalize(path), arguments.as_bytes(data), publish)
+        return files.append(
+            self._stack.files, self._current(path), arguments.as_bytes(data), publish
+        )
 
     def update(
         self,
@@ -506,7 +520,7 @@ class Filesystem:
         arguments.function("fn", fn)
         return files.update(
             self._stack.files,
-            normalize(path),
+            self._current(path),
             lambda old: arguments.as_bytes(fn(old)),
             None if default is None else arguments.as_bytes(default),
             files.describing(metadata, headers),
@@ -524,7 +538,7 @@ class Filesystem:
         """
         arguments.optional_text("if_version", if_version)
         arguments.flag("missing_ok", missing_ok)
-        files.delete(self._stack.files, normalize(path), missing_ok, if_version)
+        files.delete(self._stack.files, self._current(path), missing_ok, if_version)
 
     def copy(self, src: PathLike, dst: PathLike, *, overwrite: bool = False) -> None:
         """Copy the file or tree `src` to `dst`, which is the copy's own path and not its parent.
@@ -539,7 +553,7 @@ class Filesystem:
         """
         store = self._stack.files
         arguments.flag("overwrite", overwrite)
-        trees.copy(store, normalize(src), store, normalize(dst), overwrite)
+        trees.copy(store, self._current(src), store, normalize(dst), overwrite)
 
     def move(self, src: PathLike, dst: PathLike, *, overwrite: bool = False) -> None:
         """As `copy`, but move the file, link or tree `src` to `dst`.
@@ -547,7 +561,7 @@ class Filesystem:
         Where the store cannot rename it, the originals are deleted once every copy is durable.
         """
         arguments.flag("overwrite", overwrite)
-        trees.move(self._stack.files, normalize(src), normalize(dst), overwrite)
+        trees.move(self._stack.files, self._current(src), normalize(dst), overwrite)
 
     def create_directory(self, path: PathLike) -> None:
         """Create the directory `path` and its parents, unless it exists already.
@@ -570,13 +584,14 @@ class Filesystem:
         arguments.flag("recursive", recursive)
         arguments.flag("missing_ok", missing_ok)
         try:
-            trees.delete_directory(self._stack.files, normalize(path), recursive)
+            trees.delete_directory(self._stack.files, self._current(path), recursive)
         except NotFoundError:
             if not missing_ok:
                 raise
 
     def clear(self) -> None:
         """Delete everything in the root, except the history and what is hidden or protected."""
+        self._current("")
         trees.clear(self._stack.files, self._stack.protected)
 
     # Visibility and URLs.
@@ -640,7 +655,7 @@ class Filesystem:
         lifetime = arguments.duration("expires_in", expires_in)
         name = arguments.optional_text("filename", filename)
         sign = partial(url_from, self._stack.files)
-        return links.follow(sign, normalize(path), lifetime, name and attachment(name))
+        return links.follow(sign, self._current(path), lifetime, name and attachment(name))
 
     def signed_upload(
         self,
@@ -653,7 +668,8 @@ class Filesystem:
     ) -> SignedUpload:
         """Return a form with which a browser can post one file straight to the store.
 
-        The file appears at `path` only once `finish_upload` is called, after the post.
+        After the post, `finish_upload` makes the file appear. Without that call, it appears when
+        this process next looks for it, or else at a later `signed_upload` or `prune`.
 
         Args:
             max_bytes: The largest file to take. A quota holds this much room until the upload is
@@ -670,7 +686,7 @@ class Filesystem:
 
         return uploads.sign(
             self._stack.files,
-            normalize(path),
+            normalize(path) if overwrite else self._current(path),
             arguments.count("max_bytes", max_bytes),
             arguments.duration("expires_in", expires_in),
             files.write_options(overwrite, None, None, content_type),
@@ -864,6 +880,8 @@ class Filesystem:
         note = history.Note(
             arguments.note("message", message), arguments.optional_note("author", author)
         )
+        for path in within or [""]:
+            self._current(path)
         return history.commit(
             self._stack.tree, self._stack.writable_history().timeline(), note, within
         )
@@ -1199,9 +1217,11 @@ class Filesystem:
         and its age is over `older_than`. With neither, none is dropped. The newest and the tagged
         always stay. What stays is repacked, which makes it smaller.
         """
-        return history.prune(
-            self._stack.tree, self._stack.writable_history(), *_bounds(keep_last, older_than)
-        )
+        from vfs_core.operations import uploads
+
+        kept, bounds = self._stack.writable_history(), _bounds(keep_last, older_than)
+        uploads.sweep(self._stack.files)
+        return history.prune(self._stack.tree, kept, *bounds)
 
     def list_prunable(
         self, *, keep_last: int | None = None, older_than: Duration | None = None

@@ -22,8 +22,7 @@ from vfs_core import (
     mount,
     open_filesystem,
 )
-from vfs_core.adapter import find
-from vfs_core.adapters import staging
+from vfs_core.operations import awaited
 
 DATA = b"\r\n--\0\xff\r\n"
 
@@ -39,6 +38,13 @@ def post(upload, data=DATA, **changes):
     return urllib3.request("POST", upload.url, fields=fields, redirect=False).status == 204
 
 
+def sign_elsewhere(fs, path, **options):
+    """Sign as another process would have."""
+    upload = fs.signed_upload(path, **options)
+    awaited.forget(next(reversed(awaited.forms)))
+    return upload
+
+
 def paths_in(fs):
     return [entry.path for entry in fs.list_contents(recursive=True)]
 
@@ -49,7 +55,7 @@ def test_a_posted_file_arrives_when_it_is_finished(fs):
     upload = view.signed_upload(f"files/{path}", max_bytes=len(DATA))
     with pytest.raises(NotFoundError):
         view.finish_upload(f"files/{path}", upload.id)
-    assert post(upload) and paths_in(fs) == []
+    assert post(upload)
     entry = view.finish_upload(f"files/{path}", upload.id, metadata={"by": "Zoë"})
     found, data = fs.read_with_entry(f"acme/{path}")
     assert (entry.path, entry.version, data) == (f"files/{path}", found.version, DATA)
@@ -151,23 +157,46 @@ def test_holds_are_shared_by_processes_and_outlive_them(new_store):
     assert view.usage().bytes == 80
 
 
+def test_an_upload_that_nobody_finishes_arrives_when_it_is_looked_for(fs):
+    view = fs.scoped("acme").with_quota(max_bytes=100)
+    first, late = (view.signed_upload("d/$a%.txt", max_bytes=50) for _ in range(2))
+    assert paths_in(view) == [] and post(first, b"1")
+    assert paths_in(fs.read_only()) == ["acme", "acme/d", "acme/d/$a%.txt"]
+    assert post(first, b"1") and post(late, b"2") and view.read("d/$a%.txt") == b"1"
+    assert view.finish_upload("d/$a%.txt", first.id, metadata={"a": "b"}).metadata == {"a": "b"}
+    with pytest.raises(AlreadyExistsError):
+        view.finish_upload("d/$a%.txt", late.id)
+    assert post(view.signed_upload("d/$a%.txt", max_bytes=1, overwrite=True), b"3")
+    assert view.read("d/$a%.txt") == b"3"
+
+
 @pytest.mark.parametrize("kind", ["memory", "minio"])
-def test_an_abandoned_upload_gives_back_its_room_and_is_removed(open_store, kind, monkeypatch):
-    fs = open_store(kind)
-    view, store = fs.with_quota(max_bytes=100), fs._stack.files
-    upload = view.signed_upload("a", max_bytes=100, expires_in=60)
-    assert post(upload)
-    fs.prune()
-    [posted] = store.scan(staging.DIRECTORY)
-    now = time.time
-    monkeypatch.setattr(time, "time", lambda: now() + 62)
-    view.write("b", bytes(100))
-    assert kind == "minio" or not post(upload)
-    monkeypatch.setattr(staging, "GRACE_SECONDS", 0)
-    with pytest.raises(NotFoundError):
-        view.finish_upload("a", upload.id)
-    fs.prune()
-    assert find(store, posted.path) is None
+def test_a_sweep_lands_what_was_posted_and_nothing_twice(open_store, kind, monkeypatch):
+    fs, now = open_store(kind), time.time
+    view = fs.scoped("acme").with_quota(max_bytes=100)
+    unused, forgotten, deleted, taken = (
+        sign_elsewhere(view, path, max_bytes=25, expires_in=60) for path in ("a", "$/b", "c", "d")
+    )
+    assert post(forgotten) and post(taken) and post(deleted)
+    view.finish_upload("c", deleted.id)
+    view.delete("c")
+    view.write("d", "mine")
+    assert post(deleted)
+    monkeypatch.setattr(time, "time", lambda: now() + 4000)
+    assert kind == "minio" or not post(unused)
+    view.restricted(protect=["b"]).prune()
+    view.prune()
+    assert view.read_many(["$/b", "d"]) == {"$/b": DATA, "d": b"mine"} and not view.exists("c")
+    view.write("e", bytes(96 - len(DATA)))
+    assert not [e for e in awaited.waiting_in(fs._stack.files, "").values() if e.kind == "file"]
+
+
+def test_an_unfinished_upload_never_replaces_a_later_write():
+    fs = open_filesystem("memory://")
+    assert post(fs.signed_upload("a", max_bytes=10, overwrite=True))
+    time.sleep(0.02)
+    fs.write("a", "later")
+    assert fs.read("a") == b"later"
 
 
 def test_views_bind_both_steps(tmp_path):
@@ -181,7 +210,7 @@ def test_views_bind_both_steps(tmp_path):
         (guarded, "locked"),
         (fs.read_only(), "a"),
     ):
-        upload = fs.signed_upload(path, max_bytes=10)
+        upload = sign_elsewhere(fs, path, max_bytes=10)
         assert post(upload)
         with pytest.raises(AccessDeniedError):
             view.signed_upload(path, max_bytes=10, overwrite=True)

@@ -22,7 +22,6 @@ from vfs_core.adapter import (
     WriteOptions,
     require_replaceable,
 )
-from vfs_core.adapters import staging
 from vfs_core.entries import Attributes, Entry, Extras, Kind, mode_with
 from vfs_core.errors import (
     AlreadyExistsError,
@@ -269,10 +268,6 @@ class MemoryAdapter(Adapter):
         from vfs_core.adapters import loopback
 
         return loopback.upload_form(self, path, expires_in, max_bytes, content_type)
-
-    def sweep(self, path: str) -> None:
-        if not path:
-            staging.remove_expired(self)
 
     def __repr__(self) -> str:
         return "MemoryAdapter()"

@@ -327,7 +327,6 @@ class FileChecks(Checks):
             for name, text in (*fields, ('"file"; filename="b"', "sent"))
         )
         headers = {"Content-Type": "multipart/form-data; boundary=edge"}
-        with unchanged(fs):
-            urlopen(Request(form.url, f"{body}--edge--\r\n".encode(), headers)).close()
+        urlopen(Request(form.url, f"{body}--edge--\r\n".encode(), headers)).close()
         assert fs.finish_upload("a", form.id).size == 4
         assert files_of(fs) == {"a": b"sent"}

@@ -18,7 +18,6 @@ from vfs_core.adapter import (
     ScanOptions,
     WriteOptions,
 )
-from vfs_core.adapters import staging
 from vfs_core.adapters.s3 import (
     deletion,
     download,
@@ -235,5 +234,3 @@ class S3Adapter(Adapter):
 
     def sweep(self, path: str) -> None:
         upload.abort_abandoned(self._bucket, path)
-        if not path:
-            staging.remove_expired(self)
