@@ -1,6 +1,5 @@
 """A kill, an error or a full disk at each step of a change to a saved draft."""
 
-import os
 import random
 import shutil
 
@@ -33,8 +32,8 @@ OPERATIONS = {
     "prune": (lambda fs: fs.prune(), BASE, STAGED),
     "purge": (lambda fs: fs.purge("a"), BASE, STAGED | {"a": BASE["a"]}),
 }
-#: These get a kill at every step. In CI, all get every fault at every step.
-EXHAUSTIVE = ("write", "apply")
+#: Even the quick run gives these a kill at every step.
+ALWAYS_KILLED = ("write", "apply")
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +44,9 @@ def template(tmp_path_factory):
     return root
 
 
+@pytest.mark.parametrize("is_full", [False, pytest.param(True, marks=pytest.mark.external)])
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_no_fault_loses_a_draft_or_applies_it_twice(template, tmp_path, name):
+def test_no_fault_loses_a_draft_or_applies_it_twice(template, tmp_path, name, is_full):
     operation, landed, shown = OPERATIONS[name]
 
     def trial(fault=None, at=0):
@@ -71,7 +71,7 @@ def test_no_fault_loses_a_draft_or_applies_it_twice(template, tmp_path, name):
     outcome, steps = trial()
     assert outcome == "done"
     for fault in injection.FAULTS:
-        is_exhaustive = os.environ.get("CI") == "true" or (fault == "kill" and name in EXHAUSTIVE)
+        is_exhaustive = is_full or (fault == "kill" and name in ALWAYS_KILLED)
         chosen = range(steps) if is_exhaustive else random.Random(name).sample(range(steps), 2)
         outcomes = {trial(fault, at)[0] for at in chosen}
         assert fault != "kill" or outcomes == {"killed"}

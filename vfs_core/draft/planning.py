@@ -18,9 +18,7 @@ def edits_of(stage: Stage, base: Adapter, chosen: Collection[str]) -> list[Edit]
     planned = {path: each for path, each in stage.staged.items() if path in chosen}
     # Each is looked up in `seen` again, as a file that has been put back has a new version there.
     origins = {
-        path: stage.seen[each.origin.path]
-        for path, each in planned.items()
-        if each and each.origin
+        path: stage.seen[each.origin.path] for path, each in planned.items() if each and each.origin
     }
     moves = {old.path: path for path, old in origins.items() if old and old.path != path}
     edits = []

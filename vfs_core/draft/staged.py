@@ -169,7 +169,8 @@ class Stage:
         self.removed_directories.discard(path)
         size, count = self._grown.get(path, (0, 0))
         self._grow(path, -size, -count)
-        for known in () if keeps_seen else (self.seen, self.seen_visibility, self.held, self.originals):
+        knowledge = self.seen, self.seen_visibility, self.held, self.originals
+        for known in () if keeps_seen else knowledge:
             known.pop(path, None)
 
     def restore(self, path: str, slot: Slot) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import takewhile
 
 from vfs_core._support.concurrency import attempts
-from vfs_core.adapter import PLAIN_WRITE, Adapter, ScanOptions, find
+from vfs_core.adapter import PLAIN_WRITE, Adapter, ScanOptions
 from vfs_core.entries import Entry
 from vfs_core.errors import (
     ABSENT,
@@ -19,6 +19,7 @@ from vfs_core.errors import (
     RevisionNotFoundError,
 )
 from vfs_core.history import clock, migration, storage
+from vfs_core.history.drafts import DRAFTS
 from vfs_core.history.drafts import upkeep as drafts
 from vfs_core.history.frames import frame
 from vfs_core.history.history import PRIVATE, SCOPES, History, hashed_name
@@ -44,12 +45,14 @@ def copy_history(tree: Tree, source: History, target: History, left_out: Rules) 
     """Copy the history of `tree` and those of its scopes, without the paths that are `left_out`."""
     _copy_revisions(source.revisions, target.revisions, left_out)
     _RecordCopy(source.undo, target.undo, left_out).run()
-    drafts.copy(source.state, target.state, left_out)
+    areas = {entry.name for entry in _children(source.state, "")}
+    if DRAFTS in areas:
+        drafts.copy(source.state, target.state, left_out)
     # Private files may quote any path, so they stay behind if some paths must.
-    if not left_out and find(source.state, PRIVATE) is not None:
+    if not left_out and PRIVATE in areas:
         mine, theirs = (Tree(each.within(PRIVATE).state) for each in (source, target))
         mirror_trees(mine, theirs, target.state)
-    homes = _children(source.state, SCOPES)
+    homes = _children(source.state, SCOPES) if SCOPES in areas else []
     # A scope's home is a hash, so rules can be applied to it only if its directory is known.
     directories = _children(tree.files, "") if left_out and homes else ()
     names = {hashed_name(entry.name): entry.name for entry in directories}
