@@ -41,8 +41,8 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_ignore_collect(collection_path):
-    # These start with `fork`, or import a framework.
-    return collection_path.name in ("test_call.py", "test_retries.py") or None
+    # These start with `fork`, import a framework, or need a sandbox.
+    return collection_path.name in ("test_retries.py", "test_call.py", "test_command.py") or None
 
 
 @pytest.fixture(autouse=True)
