@@ -55,6 +55,8 @@ def note_read(
 ) -> None:
     """Note that the model has seen `lines` of a file, besides any it saw of the same content."""
     earlier = last_seen(context, path)
+    if earlier == version and earlier.digest and earlier.lines == ALL_LINES:
+        return
     digest = earlier.digest if earlier is not None and earlier == version else ""
     if not digest:
         digest = (

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from operator import itemgetter
 from typing import Any
 
 from pydantic import Field
@@ -13,7 +14,7 @@ from pydantic import Field
 from vfs_actions.actions.changes import changed_since_read, file_path, last_seen
 from vfs_actions.actions.read import EncodingName
 from vfs_actions.actions.rewriting import after_edit, check_size, guess_note, refuse_converted
-from vfs_actions.actions.search import file_filter
+from vfs_actions.actions.search import file_filter, spelling_advice
 from vfs_actions.definition.action import action
 from vfs_actions.definition.errors import ActionError, listed, quoted
 from vfs_actions.definition.models import Input, Output
@@ -33,7 +34,15 @@ from vfs_actions.text.edits import EditableText, line_ends_advice
 from vfs_actions.text.encoding import TextError, encode_like
 from vfs_actions.text.hunks import apply_hunks, new_content
 from vfs_actions.text.patch_parsing import FilePatch, parse_patch
-from vfs_core import ConflictError, Draft, Entry, LimitError, copy_between_filesystems, paths
+from vfs_core import (
+    ConflictError,
+    Draft,
+    Entry,
+    LimitError,
+    VFSError,
+    copy_between_filesystems,
+    paths,
+)
 from vfs_core._support.concurrency import in_parallel
 
 _MAX_PATCH_CHARS = 16 << 20
@@ -168,9 +177,10 @@ class _Batch:
             version = seen and seen.at(seen.current_version(self.context.fs, path))
             self.context.note_version(path, version)
         self.files.sort(key=lambda file: file["path"])
-        lines = [line for _, line in sorted(self._lines)[:_FILES_SHOWN]]
-        others = len(self._lines) - _FILES_SHOWN
-        return "\n".join(lines + [f"... and {others:,} more"] * (others > 0))
+        # A file that was deleted and then added has its lines in that order.
+        lines = [line for _, line in sorted(dict.fromkeys(self._lines), key=itemgetter(0))]
+        others = len(lines) - _FILES_SHOWN
+        return "\n".join(lines[:_FILES_SHOWN] + [f"... and {others:,} more"] * (others > 0))
 
 
 @contextmanager
@@ -210,7 +220,7 @@ def apply_patch(params: ApplyPatch, context: RunningContext) -> FilesChanged:
         are_independent = len({f.old for f in files if f.old == f.new}) == len(files)
         list(in_parallel(patch, files, batch.workers if are_independent else 1))
         lines = batch.land()
-    count = len(batch.files)
+    count = len({file["path"] for file in batch.files})
     text = f"Changed {counted(count, 'file')}:\n{lines}"
     if not count:
         text = "Nothing changed: the patch leaves every file as it is."
@@ -355,11 +365,12 @@ class Replaced(FilesChanged):
 def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
     """Replace exact text everywhere in the files of a glob, all or none. Honours .gitignore."""
     old, new = params.old_text, params.new_text
-    wanted, descend = file_filter(params.glob, "", context)
+    wanted, descend = file_filter(_as_named(params.glob, context), "", context)
     walk = Walk(context, "", include_ignored=params.include_ignored, descend=descend)
     # ASCII is the same bytes in every encoding but UTF-16 and UTF-32.
     needed = max(re.findall("[ -~]+", old), key=len, default="").encode()
     skipped: list[str] = []
+    is_document = walk.contents.is_document
     entries = (e for e in walk if e.kind == "file" and (wanted is None or wanted(e.path)))
 
     def replace_in(entry: Entry) -> bool:
@@ -367,7 +378,7 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
         if time.monotonic() > context.deadline:
             raise _out_of_time()
         path, sample = walk.contents.fetch(entry)
-        if sample is not None and not _may_hold(sample, needed):
+        if not (sample is None or _may_hold(sample, needed) or is_document(path, sample)):
             return False
         if (found := _text_of(batch, path, sample, params.encoding)) is None:
             skipped.append(path)
@@ -390,6 +401,7 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
         lines = batch.land()
     replacements = sum(file["replacements"] for file in batch.files)
     context.note_paths(file["path"] for file in batch.files)
+    searched = counted(len(matches) - len(skipped), "file")
     skipped = sorted(skipped + walk.contents.unreadable)
     notes = (
         f"\n[Not searched, as binary, a document, too large or unreadable: {listed(skipped)}]"
@@ -398,10 +410,13 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
     if walk.met_ignored:
         notes += "\n[Paths in .gitignore were skipped: set include_ignored to change them too]"
     if not any(matches):
-        message = (
-            f"old_text is not in the {counted(len(matches), 'file')} of {quoted(params.glob, 80)}."
-        )
-        raise ActionError("no_match", message + line_ends_advice() * ("\r" in old) + notes)
+        glob = quoted(params.glob, 80)
+        message = f"old_text is not in the {searched} of {glob}."
+        message += line_ends_advice() * ("\r" in old)
+        if not matches:
+            advice = spelling_advice(params.glob) or " For all in a directory, write DIRECTORY/**."
+            message = f"No file matches the glob {glob}.{advice}"
+        raise ActionError("no_match", message + notes)
     summary = (
         f"Made {counted(replacements, 'replacement')} in {counted(len(batch.files), 'file')}:\n"
     )
@@ -415,6 +430,15 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
         replacements=replacements,
         skipped=skipped[:LISTED_IN_DATA],
     )
+
+
+def _as_named(glob: str, context: RunningContext) -> str:
+    """Take brackets literally if a path has them, so that `[id]/x` does not also change `d/x`."""
+    if found := re.match(r".*\][^/]*", glob):
+        with suppress(ActionError, VFSError):
+            if context.fs.exists(relative_path(found[0], context.absolute_root)):
+                return glob.replace("[", "[[]")
+    return glob
 
 
 def _may_hold(data: bytes, needed: bytes) -> bool:

@@ -78,7 +78,7 @@ class ReadOutput(Page):
 @action()
 def read_file(params: ReadInput, context: RunningContext) -> ReadOutput:
     """Read text or a document (PDF, Office...) as numbered lines, or view an image."""
-    way_out = advice(" {read_stream} gives its bytes.")
+    way_out = " {read_stream} gives its bytes."
     output, content = _read(context.fs, params, context, ("read_file", params.path), way_out)
     note_read(context, params.path, output.version, output.size, _lines_shown(output), content)
     return output
@@ -88,6 +88,8 @@ def _lines_shown(output: ReadOutput) -> Lines:
     if output.kind != "text":
         return ALL_LINES
     first = output.start_line or 0
+    if first == 1 and output.content and not output.next_cursor:
+        return ALL_LINES
     has_last_line = bool(output.content) and not (output.next_cursor or output.content[-1] == "\n")
     return ((first, first + output.content.count("\n") + has_last_line),) if first > 0 else ()
 
@@ -105,9 +107,9 @@ def _read(
     opened_at = time.time()
     entry, reader = _opened(fs, params.path)
     with reader:
-        key = version_key(entry, opened_at) if fs is context.fs else None
-        source = Source(context, params.path, reader, entry.size, params.encoding, version_key=key)
         content = reader.getvalue() if isinstance(reader, io.BytesIO) else None
+        key = version_key(entry, opened_at) if content is None and fs is context.fs else None
+        source = Source(context, params.path, reader, entry.size, params.encoding, version_key=key)
         return _page_of(source, entry, params, context, question, binary_advice), content
 
 
@@ -128,7 +130,7 @@ def _page_of(
     if source.problem:
         return _not_text(params, entry, entry.content_type, "Not read", source.problem)
     output = _not_text(params, entry, entry.content_type, "Binary")
-    output.text += binary_advice
+    output.text += advice(binary_advice)
     if not params.encoding and entry.size % 2 == 0 and (wide := wide_readings(source.head)):
         output.text += f" If it is text, pass an encoding such as {wide[0]}."
     return output

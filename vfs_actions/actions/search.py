@@ -16,6 +16,7 @@ from vfs_actions.definition.errors import quoted
 from vfs_actions.definition.models import Input, Page, VirtualPath
 from vfs_actions.definition.paths import stored_spelling
 from vfs_actions.definition.running import RunningContext
+from vfs_actions.documents.limits import BINARY
 from vfs_actions.replies.pages import (
     OutOfTime,
     decode_cursor,
@@ -27,7 +28,7 @@ from vfs_actions.replies.pages import (
 )
 from vfs_actions.replies.wording import LISTED_IN_DATA, counted, shown
 from vfs_actions.search.globs import Glob
-from vfs_actions.search.grep import BINARY, Grep, SearchPosition
+from vfs_actions.search.grep import Grep, SearchPosition
 from vfs_actions.search.lines import Hit, LineSearch
 from vfs_actions.search.patterns import LinePattern
 from vfs_actions.search.report import MatchReport
@@ -99,7 +100,7 @@ def glob(params: GlobInput, context: RunningContext) -> SearchOutput:
         if passed_over and not wants_directories and not after:
             text += " To match directories, end the pattern with /."
         elif not after:
-            text += _spelling_advice(params.pattern) or _depth_advice(params.pattern)
+            text += spelling_advice(params.pattern) or _depth_advice(params.pattern)
         text += _IGNORED_NOTE if walk.met_ignored else ""
     text = _walk_note(walk) + text
     return SearchOutput(
@@ -110,7 +111,7 @@ def glob(params: GlobInput, context: RunningContext) -> SearchOutput:
     )
 
 
-def _spelling_advice(pattern: str) -> str:
+def spelling_advice(pattern: str) -> str:
     if "\\" in pattern:
         return " Separate directories with /."
     if "[" in pattern and "[[]" not in pattern:
@@ -328,7 +329,7 @@ def file_filter(
 def _explain_no_matches(params: GrepInput, searcher: Grep, walk: Walk) -> str:
     text = f"No matches in {counted(searcher.files_met - len(searcher.skipped), 'file')}."
     if params.glob and not searcher.files_met:
-        text = f"No file matches the glob {quoted(params.glob, 40)}.{_spelling_advice(params.glob)}"
+        text = f"No file matches the glob {quoted(params.glob, 40)}.{spelling_advice(params.glob)}"
     elif not params.literal and r"\|" in params.pattern:
         text += r" For alternatives write a|b, not a\|b."
     elif not params.literal and r"\n" in params.pattern and not params.multiline:

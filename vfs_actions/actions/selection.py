@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from vfs_actions.actions import BUILT_IN, GROUPS, NEEDS, command
 from vfs_actions.definition.action import Action
-from vfs_actions.replies.hints import nearest
+from vfs_actions.definition.errors import ActionError
+from vfs_actions.replies.hints import nearest, no_such_action
 from vfs_core import ConfigError, Filesystem
 
 if TYPE_CHECKING:
@@ -82,6 +83,12 @@ class Selection:
             if action.name in BUILT_IN and action.name not in (*excluded, *rename):
                 raise ConfigError(f"two actions are named {action.name!r}; see replace=")
 
+    def refusal(self, name: str) -> ActionError:
+        """Return the error for a call of `name`, which `find` gave no action for."""
+        if name in self.names and self.names[name] != name:
+            return ActionError("unknown_action", f"{name} is called {self.names[name]} here.")
+        return no_such_action(name, self.actions, name in BUILT_IN)
+
     def _offered(self, name: str, replacement: Action | None) -> Action:
         action = replacement or BUILT_IN[name]
         description = action.description
@@ -97,15 +104,22 @@ class Selection:
             return ""
         return _NAME.sub(lambda found: self.names.get(found[0], found[0]), sentence)
 
+    def as_offered(self, asked: str | Action) -> str | Action:
+        """Turn a built-in action's original name, which our own code uses, into the model's."""
+        return self.names.get(asked, asked) if isinstance(asked, str) else asked
+
+    def built_in(self, name: str) -> Action | None:
+        """Return the action that has or had this name, if it is allowed."""
+        return self.actions.get(self.names.get(name, name))
+
     def find(self, asked: str | Action) -> tuple[str, Action | None]:
         """Return the name under which a call runs, and its action unless that is not allowed.
 
-        A built-in action still answers to its original name, by which integrations call it.
+        A renamed action does not answer to its old name, or a model could get past a host's check
+        of the new one.
         """
         if not isinstance(asked, Action):
-            name = str(asked)
-            name = name if name in self.actions else self.names.get(name, name)
-            return name, self.actions.get(name)
+            return str(asked), self.actions.get(str(asked))
         # An `Action` comes from the host's own code, so only a built-in's name can forbid it.
         if self.actions.get(asked.name) is asked:
             return asked.name, asked

@@ -22,8 +22,8 @@ _FILES = (
     *("_netrc", ".dockercfg", ".dev.vars", "kubeconfig", "client_secret*.json"),
     *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore"),
 )
-# What editors, merge tools and people add to the name of a copy.
-_BACKUPS = ("~", ".~*~", ".sw?", ".bak*", ".backup", ".old", ".orig", ".save*")
+# What editors, merge tools and people add to the name of a copy. A model can read through gzip.
+_BACKUPS = ("~", ".~*~", ".sw?", ".bak*", ".backup", ".old", ".orig", ".save*", ".gz")
 _TEMPLATES = ("example", "sample", "template")
 _PUBLIC = (
     *("id_*.pub", "*[._-]pub.pem", "pubkey.pem", "cacert.pem", "chain.pem", "fullchain.pem"),

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from contextvars import ContextVar
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _current: ContextVar[Mapping[str, str] | None] = ContextVar("action_names", default=None)
 
 
-@contextmanager
-def naming(names: Mapping[str, str] | None) -> Iterator[None]:
+class Naming:
     """Make `advice` use `names`: what the model calls each built-in action that it has.
 
-    With `None`, the names stay as they are.
+    With `None`, the names stay as they are. It is a class because every call enters one, and a
+    `contextmanager` costs three times as much.
     """
-    token = _current.set(_current.get() if names is None else names)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+
+    def __init__(self, names: Mapping[str, str] | None) -> None:
+        self._names = names
+
+    def __enter__(self) -> None:
+        self._token = _current.set(_current.get() if self._names is None else self._names)
+
+    def __exit__(self, *_error: object) -> None:
+        _current.reset(self._token)
 
 
 def advice(*templates: str) -> str:

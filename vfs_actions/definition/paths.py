@@ -49,11 +49,10 @@ class PathArguments:
 
     def respelled(self, filesystems: Callable[[], list[Filesystem]]) -> PathArguments | None:
         """Return a collector that gives each path as it is stored, if that differs for any."""
-        doubtful = [path for path in self._given if len(spellings(path)) > 1]
-        if not doubtful:
+        if all(map(str.isascii, self._given)):
             return None
         stored = {}
-        for path in doubtful:
+        for path in (path for path in self._given if len(spellings(path)) > 1):
             found = [stored_spelling(fs, path) for fs in filesystems()]
             other = next((each for each in found if each != path), None)
             # A call that names both spellings means two names, as when it renames one to the other.

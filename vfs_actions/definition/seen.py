@@ -33,7 +33,7 @@ class Seen(str):
     @staticmethod
     def of(version: str, digest: str = "", lines: Iterable[Iterable[int]] = ALL_LINES) -> Seen:
         seen = Seen(version)
-        seen.digest, seen.lines = digest, _merged(lines)
+        seen.digest, seen.lines = digest, ALL_LINES if lines is ALL_LINES else _merged(lines)
         return seen
 
     def at(self, version: str) -> Seen:

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import io
-import sys
+import math
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from vfs_actions.definition.errors import ActionError, logger
+from vfs_actions.definition.errors import logger
 from vfs_actions.definition.running import RunningContext
-from vfs_actions.documents import limits, processes
+from vfs_actions.documents import limits, processes, worker
+from vfs_actions.documents.kinds import IMAGES
 from vfs_actions.documents.limits import Unreadable
 from vfs_core._support.concurrency import Lock, new_lock
 from vfs_core.errors import MissingExtraError
 
 Converter = Callable[[bytes], str]
 
-# The machine may only have been busy, so a conversion that ran out of time is tried again.
-_RETRY_SECONDS = 600
+_NO_PROCESS = "the host cannot start the process that reads documents"
+# The machine may only have been busy, so a conversion that failed like this is tried again.
+_RETRY_SECONDS = {limits.TOO_SLOW: 600, _NO_PROCESS: 5}
 _making_lock = new_lock()
 
 
@@ -60,8 +62,7 @@ def converted(
         digest = hashlib.sha256(data).digest()
         if (result := _recall(context, digest, how)) is None:
             result = _built_in(how, data, is_gzipped) if isinstance(how, str) else _hosts(how, data)
-            is_final = result.problem != limits.TOO_SLOW
-            expires = float("inf") if is_final else time.monotonic() + _RETRY_SECONDS
+            expires = time.monotonic() + _RETRY_SECONDS.get(result.problem, math.inf)
             context.remember(_key(digest, how), (result, expires), len(result.content))
     if version_key:
         context.remember(("digest", version_key), digest, 200)
@@ -94,9 +95,11 @@ def _built_in(kind: str, data: bytes, is_gzipped: bool) -> Converted:
     except Unreadable as error:
         return Converted(problem=str(error))
     except OSError as error:
-        logger.exception("No process could be started with %s", sys.executable)
-        message = "The host could not start the process that reads documents and images."
-        raise ActionError("config", message) from error
+        logger.warning("No process could be started to convert a file: %s", error)
+        if kind not in IMAGES or is_gzipped:
+            return Converted(problem=_NO_PROCESS)
+        # Pillow's own limit on pixels bounds this one.
+        facts, content = worker.convert(kind, data, False, math.inf)
     if facts.get("needs_extra"):
         return Converted(problem=MissingExtraError.naming("documents", "the host").reason)
     return Converted(content, *(facts.get(name, "") for name in Converted._fields[1:]))

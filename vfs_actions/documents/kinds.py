@@ -25,6 +25,12 @@ _SIGNATURE = re.compile(
     rb'|(?P<notebook>\{\s*"(?:cells|metadata|nbformat|nbformat_minor)"\s*:))',
     re.DOTALL,
 )
+#: How a document may begin if it is all ASCII, with no NUL.
+FIRST_BYTES = frozenset(b"%{ \t\r\n\f\v")
+# Readers allow other bytes before a PDF's header, as a web server may have left. Only the comment
+# that marks it as binary tells such a file from a text about PDF.
+_LATE_PDF = re.compile(rb"%PDF-\d\.\d\s{1,3}% ?[\x80-\xff]{4}")
+_CELLS = re.compile(rb'"cells"\s*:\s*\[')
 _CELL = re.compile(rb'"cell_type"\s*:\s*"(?:code|markdown|raw)"')
 
 
@@ -32,7 +38,9 @@ def kind_of(data: bytes) -> str | None:
     """Return one of `IMAGES`, `pdf`, `notebook`, `zip`, `ole`, `tar` or `gzip`, or else `None`."""
     if data.startswith((b"ustar\0", b"ustar  \0"), 257):
         return "tar"
-    found = _SIGNATURE.match(data)
-    if found is None or (found.lastgroup == "notebook" and not _CELL.search(data, 0, HEAD_SIZE)):
-        return None
+    if (found := _SIGNATURE.match(data)) is None:
+        return "pdf" if _LATE_PDF.search(data, 0, 1024) else None
+    if found.lastgroup == "notebook":
+        cells = _CELLS.search(data, 0, HEAD_SIZE)
+        return "notebook" if cells and _CELL.search(data, cells.end(), HEAD_SIZE) else None
     return found.lastgroup

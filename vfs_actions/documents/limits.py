@@ -16,6 +16,8 @@ MAX_IMAGE_BYTES = 3_750_000
 #: Anthropic takes no larger image once a conversation has more than 20.
 MAX_IMAGE_SIDE = 2000
 
+#: The reason for which most files are passed over.
+BINARY = "it is binary"
 OUT_OF_MEMORY = f"it needs over {MAX_MEMORY_BYTES >> 20:,} MiB of memory"
 UNPACKS_TOO_LARGE = f"it unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB"
 TOO_LONG = f"its text is over {MAX_TEXT_BYTES >> 20} MiB"

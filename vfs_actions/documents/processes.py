@@ -28,14 +28,42 @@ _START = (
 # What Python needs to start. The rest of the host's environment may hold credentials.
 _ENVIRONMENT = ("PATH", "SYSTEMROOT", "PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 _POLL_SECONDS = 0.02
+_PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
+
+
+def _python() -> str:
+    """Return an interpreter. In a frozen or embedding host, `sys.executable` is the host itself."""
+    if not getattr(sys, "frozen", False):
+        for path in (sys.executable or "", os.path.join(sys.exec_prefix, "bin", _PYTHON)):
+            name = os.path.basename(path).lower()
+            if ("python" in name or "pypy" in name) and os.path.isfile(path):
+                return os.path.abspath(path)
+    raise FileNotFoundError("this host has no Python interpreter to start")
+
+
+def _search_path() -> list[str]:
+    """Return `sys.path` without the current directory and the script's.
+
+    A model may have written a `docx.py` there. One that also holds this package has to stay.
+    """
+    own = _real(str(Path(__file__).parents[2]))
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    unsafe = {"", _real(os.curdir), script and os.path.dirname(_real(script))} - {own}
+    return [*(each for each in map(_real, sys.path) if each not in unsafe), own]
+
+
+def _real(path: str) -> str:
+    with suppress(OSError):  # The current directory may have been deleted.
+        return os.path.realpath(path)
+    return ""
 
 
 class _Worker:
     def __init__(self) -> None:
-        # Not the current directory, where a model may have written a `docx.py`.
-        search_path = [*filter(os.path.isabs, sys.path), str(Path(__file__).parents[2])]
+        python = _python()
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, str(_FORKS), *search_path],
+            [python, "-P", "-c", _START, str(_FORKS), *_search_path()],
+            cwd=os.path.dirname(python),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -38,6 +38,8 @@ def serve(forks: bool) -> None:
     requests = os.fdopen(0, "rb", buffering=0)
     # Libraries import numpy if they can, and its threads would use up the address space.
     sys.modules["numpy"] = None  # type: ignore[assignment]
+    if forks:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A host that ignores it would pass that on.
     while line := requests.readline():
         request = json.loads(line)
         with suppress(ImportError):
@@ -73,11 +75,22 @@ def _confine(seconds: float) -> None:
 
 def _reply(request: dict[str, Any], requests: BinaryIO, replies: BinaryIO) -> None:
     stop_at = time.monotonic() + request["seconds"] * 0.75
-    data, kind = requests.read(request["size"]), request["kind"]
+    if pillow := sys.modules.get("PIL.Image"):
+        vars(pillow)["MAX_IMAGE_PIXELS"] = None  # The memory limit bounds them.
+    data = requests.read(request["size"])
+    facts, content = convert(request["kind"], data, request["is_gzipped"], stop_at)
+    replies.write(json.dumps(facts | {"size": len(content)}).encode() + b"\n")
+    replies.write(content)
+    replies.flush()
+
+
+def convert(
+    kind: str, data: bytes, is_gzipped: bool, stop_at: float
+) -> tuple[dict[str, Any], bytes]:
     content = bytearray()
     facts: dict[str, Any] = {}
     try:
-        if request["is_gzipped"]:
+        if is_gzipped:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.MAX_UNPACKED_BYTES + 1)
             if len(data) > limits.MAX_UNPACKED_BYTES:
                 raise Unreadable(limits.UNPACKS_TOO_LARGE)
@@ -93,9 +106,7 @@ def _reply(request: dict[str, Any], requests: BinaryIO, replies: BinaryIO) -> No
         facts["problem"] = limits.OUT_OF_MEMORY
     except Exception as error:
         facts["problem"] = f"it is damaged, or too complex ({type(error).__name__})"
-    replies.write(json.dumps(facts | {"size": len(content)}).encode() + b"\n")
-    replies.write(content)
-    replies.flush()
+    return facts, bytes(content)
 
 
 def _collect(lines: Iterator[str], content: bytearray, stop_at: float) -> None:

@@ -17,7 +17,7 @@ _ANY_CHECKOUT = re.compile(r".*?/vfs-checkout-\w+/files(?=/|$)")
 
 
 def command_action(toolkit: object) -> CommandAction | None:
-    action = toolkit._selection.find(NAME)[1] if isinstance(toolkit, Toolkit) else None
+    action = toolkit._selection.built_in(NAME) if isinstance(toolkit, Toolkit) else None
     return action if isinstance(action, CommandAction) else None
 
 

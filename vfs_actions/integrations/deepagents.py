@@ -22,15 +22,17 @@ with needing("deepagents", __name__):
 
     from vfs_actions.actions.command import Ran
     from vfs_actions.actions.search import GrepOutput, SearchOutput
+    from vfs_actions.definition.action import Action
     from vfs_actions.definition.results import Result
+    from vfs_actions.documents.limits import BINARY
     from vfs_actions.integrations import backend_actions
     from vfs_actions.integrations.backend_actions import relative, value_of, write_call
     from vfs_actions.integrations.backend_commands import Root, command_action, root_of
     from vfs_actions.integrations.binding import ContextSource, as_base64, flagged_text
     from vfs_actions.integrations.graph import GraphCalls
+    from vfs_actions.runtime.call import Call, Pause
     from vfs_actions.runtime.toolkit import Toolkit
     from vfs_actions.runtime.waiting import look
-    from vfs_actions.search.grep import BINARY
     from vfs_core import Entry, NotFoundError
 
 __all__ = ["FileBackend", "file_backend"]
@@ -73,6 +75,16 @@ def file_backend(
     return CompositeBackend(files, {f"{_SCRATCH}/": StateBackend()}, artifacts_root=_SCRATCH)
 
 
+class _BuiltInCalls(GraphCalls):
+    """Takes the original names of the actions, whatever the toolkit calls them."""
+
+    def _call(
+        self, action: str | Action, arguments: Any, call_id: str | None
+    ) -> tuple[Call, Pause | None]:
+        offered = self._binding.toolkit._selection.as_offered(action)
+        return super()._call(offered, arguments, call_id)
+
+
 class FileBackend(backends.BackendProtocol):
     """A deepagents backend over a context's files, rooted at `/`, under the rules of `toolkit`.
 
@@ -98,7 +110,7 @@ class FileBackend(backends.BackendProtocol):
     def __init__(
         self, toolkit: Toolkit, *, context: ContextSource = None, approval: bool = False
     ) -> None:
-        self._calls = GraphCalls(toolkit, context, approval)
+        self._calls = _BuiltInCalls(toolkit, context, approval)
         self._toolkit = toolkit
 
     def _root(self) -> Root:

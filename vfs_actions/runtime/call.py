@@ -24,7 +24,7 @@ from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext, fingerprint
 from vfs_actions.definition.errors import ActionError, logger, quoted
 from vfs_actions.definition.models import Output
-from vfs_actions.definition.names import naming
+from vfs_actions.definition.names import Naming
 from vfs_actions.definition.nesting import NestedTransaction, enclosing
 from vfs_actions.definition.paths import PathArguments
 from vfs_actions.definition.policy import Policy
@@ -354,7 +354,7 @@ class Call:
     @property
     def _action(self) -> Action:
         if self._allowed is None:
-            raise hints.no_such_action(self.name, self._selection.actions, self.name in BUILT_IN)
+            raise self._selection.refusal(self.name)
         return self._allowed
 
     def _is_change(self) -> bool:
@@ -369,8 +369,9 @@ class Call:
                 if self._position.inner and "cursor" in action.input_model.model_fields:
                     self._params = self._params.model_copy(update={"cursor": self._position.inner})
             self._is_parsed = True
-        only_reads = getattr(self._params, "_only_reads", False)  # As `undo` does when it lists.
-        return self.mutates and self._position is None and not only_reads
+        # `undo` only reads when it lists.
+        is_change = self.mutates and self._position is None
+        return is_change and not getattr(self._params, "_only_reads", False)
 
     def _begin(self) -> Transaction:
         parts = self._policy, self.context, self._paths.found
@@ -397,7 +398,7 @@ class Call:
         context = (self.context._new_running_context or RunningContext)(transaction)
         transaction.is_running = True
         try:
-            with naming(self._names):
+            with Naming(self._names):
                 transaction.output = self._action.function(params, context)
         except ConfigError as error:
             if isinstance(error, ImportError):
@@ -624,7 +625,7 @@ class Call:
             fs = None
             with suppress(Exception):
                 fs = self._begin().fs
-            with naming(self._names):
+            with Naming(self._names):
                 error = hints.explain(cause, fs)
         else:
             # Its message may hold anything, such as a host path or a secret, so only logs get it.

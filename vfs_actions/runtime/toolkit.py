@@ -334,7 +334,7 @@ class Toolkit:
 
     def close(self) -> None:
         """Stop any running commands, and remove the checkouts that they keep. Later calls work."""
-        if isinstance(action := self._selection.find(command.NAME)[1], command.CommandAction):
+        if isinstance(action := self._selection.built_in(command.NAME), command.CommandAction):
             action.workspaces.close()
 
     def capture(

@@ -11,16 +11,15 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from vfs_actions.definition.running import RunningContext
+from vfs_actions.documents.kinds import FIRST_BYTES
+from vfs_actions.documents.limits import BINARY
 from vfs_actions.replies.pages import OutOfTime, version_tag
 from vfs_actions.search.lines import Chunk, Hit, LineSearch, Paused, chunks
-from vfs_actions.search.sources import Source, has_stray_nuls, version_key
+from vfs_actions.search.sources import Source, version_key
 from vfs_actions.search.walk import VANISHED, Contents
 from vfs_actions.text.decoding import BINARY_SAMPLE, Encoding
 from vfs_actions.text.excerpts import TextFile
 from vfs_core import Entry
-
-#: The reason for which most files are passed over.
-BINARY = "it is binary"
 
 _SECTION = re.compile(rb"^\[((?:Page|Sheet|Slide|Cell) .{1,80})\]$", re.MULTILINE)
 
@@ -75,19 +74,25 @@ class Grep:
     ) -> Generator[tuple[SearchPosition, Hit], None, None]:
         """Yield each match with the position just past it. Raise `OutOfTime` at the deadline."""
         deadline, may_match = self._context.deadline, self._lines.pattern.may_match
-        is_document, is_forced = self._contents.is_document, self._is_forced
+        contents, is_forced = self._contents, self._is_forced
+        has_converters = bool(self._context._transaction.policy.converters)
         previous, now = "", time.monotonic
-        with closing(self._contents.each(files)) as fetched:
+        with closing(contents.each(files)) as fetched:
             for path, data in fetched:
                 if now() > deadline and previous:
                     raise OutOfTime(self._cursor_at(SearchPosition(previous)))
                 previous = path
                 self.files_met += 1
-                if not (data is None or is_forced or may_match(data) or is_document(path, data)):
-                    if data.find(0, 0, BINARY_SAMPLE) < 0:
-                        continue
-                    if not has_stray_nuls(data):
+                if data is None or is_forced:
+                    pass
+                elif data.find(0, 0, BINARY_SAMPLE) >= 0:
+                    if contents.is_opaque(path, data):
                         self.skipped[path] = BINARY
+                        continue
+                elif not may_match(data):
+                    # Most files end here, so they are spared the full test for a document.
+                    is_plain = data and data[0] not in FIRST_BYTES and data.isascii()
+                    if (is_plain and not has_converters) or not contents.is_document(path, data):
                         continue
                 position = start if path == start.path else SearchPosition(path)
                 yield from self._open_and_search(data, position)

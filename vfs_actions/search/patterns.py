@@ -7,7 +7,7 @@ import unicodedata
 from typing import Any
 
 from vfs_actions.definition.errors import ActionError
-from vfs_actions.text.decoding import BINARY_SAMPLE, WIDE_MARKS, wide_readings
+from vfs_actions.text.decoding import WIDE_MARKS
 
 _MAX_LENGTH = 4096
 # At worst each byte searched costs one step for each instruction.
@@ -68,12 +68,10 @@ class LinePattern:
         self._required = max(plain, key=len, default="").encode()
 
     def may_match(self, data: bytes) -> bool:
-        """Whether a file's raw bytes could hold a match: a quick test that avoids decoding.
+        """Whether the raw bytes of a file with no NUL could hold a match, without decoding them.
 
         It relies on ASCII being the same in every encoding but UTF-16 and UTF-32.
         """
-        if data.find(0, 0, BINARY_SAMPLE) >= 0:
-            return data.startswith(WIDE_MARKS) or bool(wide_readings(data))
         if self._required not in data or not data:
             return data.startswith(WIDE_MARKS)
         if self._needle or len(data) > self.stretch or b"\r" in data or not data.isascii():

@@ -44,8 +44,14 @@ class MatchReport:
 
     def add(self, path: str, hit: Hit) -> tuple[dict[str, Any], str]:
         """Return the match as data, and the text that it adds to the page."""
-        rows, is_cut = self._rows(hit)
-        match: dict[str, Any] = {"path": path, "line": hit.line, "text": "\n".join(rows)}
+        if self._by_line:
+            row, is_cut = self._fitted(hit.text, hit.column, self._width)
+            text = f"{hit.line}:{row}"
+        else:
+            rows, is_cut = self._rows(hit)
+            row = "\n".join(rows)
+            text = "\n".join(f"{number}:{each}" for number, each in enumerate(rows, hit.line))
+        match: dict[str, Any] = {"path": path, "line": hit.line, "text": row}
         if is_cut:
             match["truncated"] = True
         if hit.guess:
@@ -63,8 +69,7 @@ class MatchReport:
         if hit.section != self._section:
             heading += f"[{hit.section}]\n"
         self._guess, self._section = hit.guess, hit.section
-        text = "\n".join(f"{number}:{row}" for number, row in enumerate(rows, hit.line))
-        if is_cut and self._by_line and (note := self._unseen_note(hit, rows[0])):
+        if is_cut and self._by_line and (note := self._unseen_note(hit, row)):
             match["more_matches"] = True
             text += note
         if hit.before or hit.after:

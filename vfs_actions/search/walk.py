@@ -13,6 +13,7 @@ from vfs_actions.documents.kinds import IMAGES, kind_of
 from vfs_actions.search.sources import has_stray_nuls
 from vfs_actions.text.decoding import (
     BINARY_SAMPLE,
+    WIDE_MARKS,
     decode,
     is_binary,
     wide_readings,
@@ -264,10 +265,14 @@ class Contents:
         kind = kind_of(data)
         return bool((kind and kind not in IMAGES) or self._context.converter_for(path))
 
+    def is_opaque(self, path: str, data: bytes) -> bool:
+        """Whether a file that has a NUL near its start is sure to have no text to search."""
+        is_text = data.startswith(WIDE_MARKS) or wide_readings(data) or has_stray_nuls(data)
+        return not (is_text or self.is_document(path, data))
+
     def _download(self, path: str, limit: int, version: str | None = None) -> bytes | None:
         data = self._fs.read(path, length=limit + 1, if_version=version)
-        is_opaque = is_binary(data) and not (wide_readings(data) or has_stray_nuls(data))
-        if is_opaque and not self.is_document(path, data):
+        if data.find(0, 0, BINARY_SAMPLE) >= 0 and self.is_opaque(path, data):
             return b"\0" * 4  # A placeholder that is also binary, and smaller to cache.
         return data if len(data) <= limit else None
 

@@ -67,7 +67,8 @@ class Agent:
         self.mutates = any(routed.mutates for routed in self.routes.values())
 
     def _routable(self, target: str | Action) -> Action:
-        name, routed = self.toolkit._selection.find(target)
+        selection = self.toolkit._selection
+        name, routed = selection.find(selection.as_offered(target))
         if routed is None:
             raise ConfigError(f"the agent's toolkit does not allow an action {name!r}")
         if routed.writes_history:

@@ -53,7 +53,8 @@ def test_advice_names_only_what_the_model_can_call(context, name, arguments, nam
     def told(**options):
         with context.fs.draft() as draft:
             toolkit = Toolkit(allow="all", **options)
-            return toolkit.run(name, arguments, context.over(draft)).text
+            asked = options.get("rename", {}).get(name, name)
+            return toolkit.run(asked, arguments, context.over(draft)).text
 
     assert named in (usual := told())
     assert told(rename={named: "other"}) == usual.replace(named, "other")
@@ -100,9 +101,10 @@ def test_a_renamed_action_is_listed_approved_and_audited_by_its_new_name(context
     )
     assert "rm" in toolkit.actions and "delete_file" not in toolkit.actions
     assert toolkit.run("rm", {"path": "bin"}, context).ok
-    assert toolkit.run("delete_file", {"path": "d/a"}, context).ok
+    old = toolkit.run("delete_file", {"path": "d/a"}, context)
+    assert old.text == "delete_file is called rm here." and context.fs.exists("d/a")
     assert "Usage: rm(path)" in toolkit.run("rm", {}, context).text
-    assert seen == ["rm"] * 5
+    assert seen == ["rm", "rm", "delete_file", "rm"]
 
 
 def test_what_is_excluded_or_replaced_cannot_be_reached(context):

@@ -16,7 +16,7 @@ SECRETS = """
     .kube/config app/.docker/config.json .ssh/id_rsa.pub republic.key
     _netrc .dockercfg .dev.vars kubeconfig client_secret_1.json a.keystore .streamlit/secrets.toml
     .env~ .env.swp #.env# #.env.local# .env.~1~ prod.env.bak .prod.env.swo id_rsa~ .id_rsa.swp
-    #id_rsa# server.pem.orig .server.pem.swp .npmrc.swp .npmrc.save.1 .envrc.old
+    #id_rsa# server.pem.orig .server.pem.swp .npmrc.swp .npmrc.save.1 .envrc.old server.pem.gz
 """.split()  # noqa: SIM905
 HARMLESS = """
     .env.example .env.sample .env.template .env.dist .env.local.example .envrc.example example.env

@@ -152,7 +152,8 @@ def test_what_has_no_text_says_why_to_read_file_and_to_grep():
         "some.pdf": (samples.pdf("Cover", None), "scanned pages (2)"),
         "locked.pdf": (samples.pdf("Salary", encrypt="secret"), "encrypted"),
         "locked.docx": (ole + "EncryptedPackage".encode("utf-16le"), "encrypted"),
-        "old.doc": (ole, "old Office format"),
+        "old.doc": (ole + "WordDocument\0".encode("utf-16le"), "old Office format"),
+        "Thumbs.db": (ole, "binary"),
         "cut.docx": (samples.word()[:9000], "damaged"),
         "cut.pdf": (b"%PDF-1.7\n1 0 obj", "damaged"),
         "cut.gz": (gzip.compress(random.Random(0).randbytes(9000).hex().encode())[:5000], "cut"),
@@ -250,3 +251,26 @@ def test_documents_saved_by_libreoffice(tmp_path):
     for part in ("[Page 1 of 1]", "Acme Ltd", "Confidential", GREEK, JAPANESE, "\nTea 5\n"):
         assert part in printed
     assert "old Office format" in read(resaved(samples.word(), "a.docx", "doc")).text
+
+
+def test_a_pdf_after_other_bytes_is_a_pdf_and_a_text_about_formats_is_text():
+    late = b"HTTP/1.1 200 OK\r\n\r\n" + samples.pdf("Hello")
+    assert answer(memory({"a": late}), "grep", pattern="^Hello$").data["paths"] == ["a"]
+    fs = memory({"a": '{"metadata": {"cell_type": "code"}}', "b": 'HEADER = b"%PDF-1.4"'})
+    edit = {"glob": "*", "old_text": '"', "new_text": "'"}
+    assert Toolkit(allow="write").run("replace_text", edit, ActionContext(fs)).data["changed"] == 2
+
+
+def test_word_formatting_that_changes_the_meaning_is_marked():
+    import docx
+
+    paragraph = (document := docx.Document()).add_paragraph("10")
+    for text, style in [("2", "superscript"), ("nd", "superscript"), ("old", "strike")]:
+        setattr(paragraph.add_run(text).font, style, True)
+    paragraph.add_run("new").font.strike = False
+    paragraph.add_run("aside").font.hidden = True
+    assert text_of(saved(document.save)) == "10^2nd~~old~~new[Hidden: aside]\n"
+
+
+def test_an_image_one_pixel_wide_is_scaled():
+    assert "scaled to 1 by 2000" in read(samples.picture((1, 9000))).text

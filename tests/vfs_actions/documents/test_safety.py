@@ -1,7 +1,7 @@
 """The bounds on a conversion, its cache, hosts' converters, and the refusal to edit a document."""
 
 import gzip
-import shutil
+import os
 import subprocess
 import sys
 import zlib
@@ -120,10 +120,27 @@ print(Toolkit().run("read_file", {{"path": "a.pdf"}}, ActionContext(fs)).text)""
     )
 
 
-def test_a_worker_that_cannot_start_is_not_blamed_on_the_file(monkeypatch):
+def test_a_frozen_host_is_not_started_again_and_still_shows_images_and_searches(monkeypatch):
     monkeypatch.setattr(processes, "_idle", [])
-    monkeypatch.setattr(sys, "executable", shutil.which("true"))
-    assert read(samples.PNG).error.code == "config"
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    assert read(samples.PNG).image.content == samples.PNG
+    found = answer(memory({"a.zip": zipped({"x": b""}), "b": "x"}), "grep", pattern="x")
+    assert found.data["paths"] == ["b"] and "cannot start" in found.data["not_searched"]["a.zip"]
+
+
+def test_a_worker_imports_nothing_from_the_hosts_folders(tmp_path, monkeypatch):
+    for name in ("current", "script"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "tarfile.py").write_text("raise SystemExit")
+        monkeypatch.syspath_prepend(tmp_path / name)
+    monkeypatch.chdir(tmp_path / "current")
+    script = str(tmp_path / "script" / "agent.py")
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", script, raising=False)
+    monkeypatch.setattr(processes, "_idle", [])
+    # As in a host that embeds Python.
+    monkeypatch.setattr(sys, "executable", sys.executable if os.name == "nt" else "/bin/false")
+    assert text_of(zipped({"x": b""})).endswith("x\t0\n")
+    processes._close_idle()
 
 
 def test_no_action_edits_the_text_of_a_document():

@@ -1,4 +1,4 @@
-"""One module for each format. They run only in the worker process.
+"""One module for each format. They run in the worker process.
 
 Each has `lines(data)`, which yields the file's text and raises `Unreadable` if there is more that
 it cannot give. `images` has `fitted(data)` instead.

@@ -31,6 +31,7 @@ _CHARACTERS = {
         "noBreakHyphen": "-",
     }.items()
 }
+_MARKED = {"strike": "~~{}~~", "dstrike": "~~{}~~", "vanish": "[Hidden: {}]"}
 _NOTES = ("footnote", "endnote", "comment")
 _REFERENCES = {f"{_W}{note}Reference": note for note in _NOTES}
 _ROMAN = tuple(
@@ -125,6 +126,8 @@ class _Reader:
                 yield f"[{self.note_name(_REFERENCES[tag], child)}]"
             elif tag == _W + "txbxContent":
                 yield f" [Text box: {' '.join(self.blocks(child))}] "
+            elif tag == _W + "r" and (style := child.find(_W + "rPr")) is not None:
+                yield _styled("".join(self._runs(child)), style)
             elif tag not in _LEFT_OUT:
                 yield from self._runs(child)
 
@@ -169,6 +172,19 @@ class _Reader:
 
         label = re.sub(r"%(\d)", number, _value(levels.get(str(level)), "lvlText") or "")
         return label and label + " "
+
+
+def _styled(text: str, style: Any) -> str:
+    """Mark the formatting that changes what a text means, so that 10² does not read as 102."""
+    if not text.strip():
+        return text
+    for mark in style:
+        name, value = str(mark.tag).removeprefix(_W), mark.get(_W + "val")
+        if value == "superscript" and text.lstrip("-+\u2212")[:1].isdigit():
+            text = f"^{text}"
+        elif name in _MARKED and value not in ("0", "false", "off"):
+            text = _MARKED[name].format(text)
+    return text
 
 
 def _numeral(number: int, style: str) -> str:

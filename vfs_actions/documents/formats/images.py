@@ -14,7 +14,6 @@ _ACCEPTED = ("PNG", "JPEG", "GIF", "WEBP")
 _PLAIN_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 _ORIENTATION = 0x0112
 
-Image.MAX_IMAGE_PIXELS = None  # The worker's memory limit bounds them.
 Image.init()
 
 
@@ -47,7 +46,10 @@ def _fitted(image: Any, data: bytes) -> tuple[bytes, str, str]:
     if image.mode not in ("L", "RGB", "RGBA"):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     while True:
-        image.thumbnail((side, side))
+        if (scale := side / max(image.size)) < 1:
+            # `thumbnail` can round a thin image down to no pixels.
+            size = tuple(max(round(length * scale), 1) for length in image.size)
+            image = image.resize(size, reducing_gap=2)
         image.save(saved := io.BytesIO(), kind, quality=85, compress_level=3, icc_profile=None)
         if saved.tell() <= limits.MAX_IMAGE_BYTES:
             break

@@ -142,6 +142,7 @@ class FileWorkspaceBackend:
         return value_of(await self._run(action, {"path": await self._relative(path)}))
 
     async def _run(self, action: str | Action, arguments: dict[str, Any]) -> Result:
+        action = self._toolkit._selection.as_offered(action)
         result = await self._toolkit.arun(action, arguments, self._context)
         if result.error is not None:
             raise _ERRORS.get(result.error.code, vfs_core.VFSError)(result.text) from result.error
