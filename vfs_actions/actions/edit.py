@@ -42,6 +42,7 @@ from vfs_core import ConflictError, Entry, Filesystem
 
 _SAMPLE_BYTES = 1 << 20
 _LINES_SHOWN = 10
+_NOT_TEXT = (".pdf", ".docx", ".xlsx", ".pptx", ".zip", ".gz")
 
 
 class WriteFile(Input):
@@ -105,6 +106,8 @@ def write_file(params: WriteFile, context: RunningContext) -> Written:
         with suggesting_overwrite(params.overwrite, advice(", or use {edit_file}")):
             content = encoded(b"")
             verb, entry = "Created", context.fs.write(path, content, overwrite=params.overwrite)
+    if path.lower().endswith(_NOT_TEXT) and kind_of(data) is None:
+        note += " It holds plain text, so programs will not open it as the format in its name."
     if not params.append:
         context.note_version(path, Seen.of(entry.version, digest_of(data)))
     return Written(

@@ -21,7 +21,7 @@ with needing("anthropic", __name__):
 
     from vfs_actions.definition.context import ActionContext
     from vfs_actions.definition.errors import ActionError, quoted
-    from vfs_actions.definition.paths import relative_path
+    from vfs_actions.definition.paths import relative_path, with_last_slash
     from vfs_actions.definition.results import Result
     from vfs_actions.integrations.binding import as_base64
     from vfs_actions.replies.pages import cut_note
@@ -33,6 +33,7 @@ with needing("anthropic", __name__):
 __all__ = ["AsyncMemoryTool", "AsyncTextEditorTool", "MemoryTool", "TextEditorTool"]
 
 _MEMORIES = "memories"
+_REPLACE_ARGUMENTS = ("command", "path", "old_str", "new_str", "replace_all")
 #: Advice may name only these actions, since the model may have no tool but this one.
 _COMMAND_NAMES = {"read_file": "view", "list_contents": "view"}
 
@@ -62,9 +63,8 @@ class _Commands:
         if not isinstance(given, Mapping) or command not in self._commands:
             raise ToolError(f"command must be one of {', '.join(self._commands)}.")
         name, arguments = self._action(command, given)
-        # The toolkit may have given the built-in's own name to another action.
         call = self._toolkit.call(
-            self._toolkit._selection.names.get(name, name), arguments, self._context
+            self._toolkit._selection.as_offered(name), arguments, self._context
         )
         call._names = _COMMAND_NAMES
         return call
@@ -88,6 +88,10 @@ class _Commands:
             text = _required(given, "new_str" if given.get("new_str") else "insert_text")
             edit = {"insert_line": _required(given, "insert_line"), "new_text": text}
         else:
+            # Without `new_str` the text is deleted, so another name for it must not be ignored.
+            others = [name for name in given if name not in _REPLACE_ARGUMENTS and given[name]]
+            if others and given.get("new_str") is None:
+                raise ToolError(f"The str_replace command takes new_str, not {quoted(others[0])}.")
             edit = {"old_text": _required(given, "old_str"), "new_text": given.get("new_str") or ""}
             edit["replace_all"] = given.get("replace_all")
         return "edit_file", {"path": path, "edits": [edit]}
@@ -150,7 +154,7 @@ def _window(view_range: object) -> dict[str, int]:
         case None | []:
             return {}
         case [int(first), -1]:
-            return {"start_line": max(first, 1)}
+            return {"start_line": first or 1}
         case [int(first), int(last)] if last >= max(first, 1):
             return {"start_line": max(first, 1), "max_lines": last - max(first, 1) + 1}
     raise ToolError("view_range must be [first, last], counting from 1. A last of -1 is the end.")
@@ -194,9 +198,9 @@ class _Memory(_Commands):
 
     def _path(self, given: Mapping[str, Any], name: str) -> str:
         with suppress(VFSError):
-            path = paths.normalize(str(_required(given, name)).lstrip("/"))
+            path = paths.normalize((spelled := str(_required(given, name))).lstrip("/"))
             if path.startswith(f"{_MEMORIES}/") or (path, given["command"]) == (_MEMORIES, "view"):
-                return path
+                return with_last_slash(path, spelled)
         raise ToolError(f"{name} must be inside /{_MEMORIES}.")
 
     def _answer(self, result: Result) -> BetaFunctionToolResultType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from vfs_actions.runtime.toolkit import Toolkit
 __all__ = ["arun_patch_call", "run_patch_call"]
 
 _HEADERS = {"create_file": "Add", "update_file": "Update", "delete_file": "Delete"}
+_OTHER_FILE = re.compile(r"^\*\*\* (\w+ File|Move to):", re.MULTILINE)
 
 
 def run_patch_call(toolkit: Toolkit, item: object, context: ActionContext) -> dict[str, Any]:
@@ -44,7 +46,10 @@ def patch_arguments(operation: object) -> dict[str, Any]:
     kind, path, diff, move_to = (
         field_of(operation, n) for n in ("type", "path", "diff", "move_to")
     )
-    if kind not in _HEADERS or not path or "\n" in f"{path}{move_to}":
+    # A host may approve an operation by its path, so it must not reach any other file.
+    names = [str(name) for name in (path, move_to) if name]
+    is_exact = all(name == name.strip() and "\n" not in name for name in names)
+    if kind not in _HEADERS or not path or not is_exact or _OTHER_FILE.search(str(diff)):
         return {"patch": ""}
     lines = ["*** Begin Patch", f"*** {_HEADERS[kind]} File: {path}"]
     if move_to:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from vfs_actions.definition.names import advice
 from vfs_actions.text.decoding import Encoding, is_binary, replacing_invalid
-from vfs_actions.text.encoding import TextError, encode, encoding_to_add_in
+from vfs_actions.text.encoding import TextError, encode, encoding_to_add_in, refuse_document
 from vfs_actions.text.near_misses import CHARACTERS_SEARCHED, no_match_message
 from vfs_core.errors import LimitError
 
@@ -126,7 +126,8 @@ class EditableText:
 
     def __init__(self, data: bytes, encoding: str = "") -> None:
         if is_binary(data, encoding):
-            raise TextError("This file is binary, so it cannot be edited as text.")
+            refuse_document(data, encoding)
+            raise TextError("This file is binary, so it cannot be edited as text: it holds a NUL.")
         self.encoding = encoding_to_add_in(data, encoding)
         self.lines_changed: list[int] = []
         self._size = len(data)

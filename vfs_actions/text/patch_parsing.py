@@ -259,11 +259,21 @@ class _UnifiedParser:
                 end = self._at
             old_left -= not line.startswith(("+", "\\"))
             new_left -= not line.startswith(("-", "\\"))
+        if counts[0] == 0:
+            self._check_additions(first, end, counts[1])
         for line in self._lines[first:end]:
             _add_line(hunk, line)
         marks = [mark for mark, _ in hunk.lines]
         hunk.is_counted = counts == (len(marks) - marks.count("+"), len(marks) - marks.count("-"))
         return hunk
+
+    def _check_additions(self, first: int, end: int, count: int) -> None:
+        """Raise at a line that may be new text or prose. With no old lines, nothing else tells."""
+        # The lines past the count that would be added, or the one within it that would be lost.
+        doubtful = range(first + count, end) if end - first >= count else [end] * (end < self._at)
+        for number in doubtful:
+            if (line := self._lines[number]).strip() and line[0] not in "+- \\":
+                raise _bad_line(number, line, "must start with +, or be left out")
 
     def _ends_hunk(self, old_left: int, new_left: int) -> bool:
         line, after = self._line(self._at), self._line(self._at + 1)

@@ -302,3 +302,29 @@ def test_a_patch_cannot_do_what_the_host_has_excluded():
     for lines in (["*** Delete File: ok"], ["*** Update File: ok", "*** Move to: new"]):
         result, files = patched(FILES, begin(*lines), toolkit)
         assert (result.error.code, files) == ("not_enabled", FILES)
+
+
+@pytest.mark.parametrize("body", ["+1,3 @@\n+a\nb\nc\n", "+1,2 @@\n+a\n+b\n\nNotes:\n+ adds n\n"])
+def test_a_new_file_neither_loses_unmarked_lines_nor_takes_in_prose(body):
+    result, files = patched({}, f"--- /dev/null\n+++ b/n\n@@ -0,0 {body}")
+    assert "must start with +" in result.text and not files
+
+
+def test_a_file_that_a_patch_names_twice_is_counted_once():
+    twice = ["*** Update File: a", "-1", "+2", "*** Update File: a", "-2", "+3"]
+    patch = begin(*twice, "*** Delete File: b", "*** Add File: b", "+new")
+    result, _ = patched({"a": "1\n", "b": "old"}, patch)
+    assert result.text == "Changed 2 files:\nmodified a\ndeleted b\nadded b"
+
+
+def test_replace_text_takes_brackets_that_exist_literally_and_explains_an_empty_glob():
+    (fs := open_filesystem("memory://")).write_many({"app/[id]/p": "x", "app/d/p": "x"})
+    context, edit = ActionContext(fs), {"old_text": "x", "new_text": "y"}
+    assert WRITE.run("replace_text", edit | {"glob": "app/[id]/*"}, context).ok
+    assert (fs.read("app/[id]/p"), fs.read("app/d/p")) == (b"y", b"x")
+    assert "DIRECTORY/**" in WRITE.run("replace_text", edit | {"glob": "app"}, context).text
+
+
+def test_plain_text_under_the_name_of_a_document_is_written_with_a_warning():
+    context = ActionContext(open_filesystem("memory://"))
+    assert "plain text" in WRITE.run("write_file", {"path": "a.DOCX", "content": "x"}, context).text

@@ -242,3 +242,26 @@ def test_the_native_patch_tool_needs_the_action():
 
     with pytest.raises(ConfigError, match="allows apply_patch"):
         FileTools(Toolkit(), native_patch=True)
+
+
+def test_a_native_call_does_no_more_than_it_says():
+    from anthropic.lib.tools import ToolError
+
+    from vfs_actions.integrations.openai import run_patch_call
+
+    (fs := open_filesystem("memory://")).write_many({"a": "1\n2\n", "b": "3\n", "memories/m": ""})
+    before, toolkit, context = contents(fs), Toolkit(allow="write"), ActionContext(fs)
+    for operation in (
+        {"type": "update_file", "path": "a", "diff": "-1\n+2\n*** Delete File: b\n"},
+        {"type": "delete_file", "path": " b"},
+    ):
+        assert run_patch_call(toolkit, {"operation": operation}, context)["status"] == "failed"
+    editor, memory = (
+        tool_class(name)(toolkit, context) for name in ("TextEditorTool", "MemoryTool")
+    )
+    with pytest.raises(ToolError, match="takes new_str"):
+        editor.call({"command": "str_replace", "path": "/a", "old_str": "1", "new_string": "x"})
+    with pytest.raises(ToolError, match="directory"):
+        memory.call({"command": "create", "path": "/memories/notes/", "file_text": "x"})
+    assert contents(fs) == before
+    assert editor.call({"command": "view", "path": "/a", "view_range": [-1, -1]}) == "2\t2"
