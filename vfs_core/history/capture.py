@@ -33,7 +33,7 @@ from vfs_core.operations.edits import Edit, Node, describe, whole_if_small
 from vfs_core.operations.files import CONTENTION_SECONDS
 from vfs_core.views.tree import Tree, rules_for
 
-_DIRECTORY = "captures"
+CAPTURES = "captures"
 
 
 class Capture:
@@ -59,7 +59,7 @@ class Capture:
         self._tree, self._log = tree, log
         self._label, self._actor, self._group = label, actor, group
         self._has_key = key is not None
-        self._marker = f"{_DIRECTORY}/{hashed_name(os.urandom(16).hex() if key is None else key)}"
+        self._marker = f"{CAPTURES}/{hashed_name(os.urandom(16).hex() if key is None else key)}"
         self.undo_id = ""
         self.changes: list[Change] = []
         self.left_out: dict[str, str] = {}
@@ -255,7 +255,7 @@ def _read_marker(log: UndoLog, path: str) -> _Marker | None:
 def needed_by_captures(log: UndoLog) -> dict[bytes, Sequence[str]]:
     """Return the objects that running captures need, as `pruning.Borrowed`. Drop old markers."""
     names: dict[bytes, str] = {}
-    for entry in storage.files_in(log.state, _DIRECTORY):
+    for entry in storage.files_in(log.state, CAPTURES):
         if (marker := _read_marker(log, entry.path)) is None:
             log.state.delete_many([entry])
             continue

@@ -45,7 +45,7 @@ def copy_history(tree: Tree, source: History, target: History, left_out: Rules) 
     """Copy the history of `tree` and those of its scopes, without the paths that are `left_out`."""
     _copy_revisions(source.revisions, target.revisions, left_out)
     _RecordCopy(source.undo, target.undo, left_out).run()
-    areas = {entry.name for entry in _children(source.state, "")}
+    areas = storage.areas(source.state)
     if DRAFTS in areas:
         drafts.copy(source.state, target.state, left_out)
     # Private files may quote any path, so they stay behind if some paths must.

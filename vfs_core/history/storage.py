@@ -35,6 +35,13 @@ def files_in(state: Adapter, directory: str, *, details: bool = True) -> list[En
     return []
 
 
+def areas(state: Adapter) -> set[str]:
+    """Return the top-level names. On S3, that one request spares two for each missing directory."""
+    with suppress(*ABSENT):
+        return {entry.name for entry in state.scan("", ScanOptions(recursive=False, details=False))}
+    return set()
+
+
 def read_if_there(state: Adapter, path: str) -> tuple[Entry, bytes] | None:
     try:
         return state.read(path)

@@ -20,7 +20,7 @@ from vfs_core.errors import (
     NotEmptyError,
 )
 from vfs_core.history import clock, storage
-from vfs_core.history.capture import needed_by_captures
+from vfs_core.history.capture import CAPTURES, needed_by_captures
 from vfs_core.history.drafts import DRAFTS
 from vfs_core.history.drafts import upkeep as drafts
 from vfs_core.history.drafts.log import HEAD
@@ -61,33 +61,43 @@ def list_prunable(
 
 
 def prune(tree: Tree, history: History, keep_last: int | None, older_than: timedelta | None) -> int:
-    store, choose = history.revisions, partial(_select, tree, keep_last, older_than)
+    store = history.revisions
     if tree.hidden:
         list_prunable(tree, history, keep_last, older_than)  # Refuse before anything is removed.
     # What needs no write comes first, since the disk may be full.
     for each in (tree.files, history.state):
         with suppress(*ABSENT):
             each.sweep("")
-    drafts.prune(history.state)
-    found = tidy_records(history.undo)
+    known = store.cache.log
+    areas = storage.areas(history.state)
+    if DRAFTS in areas:
+        drafts.prune(history.state)
+    found = tidy_records(history.undo, with_keys=keys.DIRECTORY in areas)
     borrowings = Borrowings(history.undo, found)
-    # In this order, since a capture writes its record before it deletes its marker.
-    dropped = pruning.prune(
-        store, choose, lambda: {**needed_by_captures(history.undo), **borrowings()}
-    )
+    captured: dict[bytes, Sequence[str]] = {}
+
+    def choose(log: Log, objects: StoredObjects) -> Selection:
+        # A capture that has begun since the listing has added to the log. Captures are read before
+        # the records, since one writes its record before it deletes its marker.
+        if CAPTURES in areas or known is None or log.number != known.number:
+            captured.update(needed_by_captures(history.undo))
+        return _select(tree, keep_last, older_than, log, objects)
+
+    dropped = pruning.prune(store, choose, lambda: {**captured, **borrowings()})
     with suppress(LimitError):
         repacking.upgrade_records(history.undo, (each.stored for each in found))
     return dropped
 
 
-def tidy_records(log: UndoLog) -> list[Found]:
+def tidy_records(log: UndoLog, with_keys: bool = True) -> list[Found]:
     """Delete expired and damaged records, and expired keys. Return the other records."""
     listed = expiry.read_all(log, log.stored(details=True))
     found = list(in_parallel(partial(_checked, log), listed, readers(log.state)))
     removed = {
         each.stored.stem for each in expiry.remove_expired(log, found, clock.now(), damaged=True)
     }
-    expiry.remove_expired_keys(log)
+    if with_keys:
+        expiry.remove_expired_keys(log)
     return [each for each in found if each.stored.stem not in removed]
 
 
@@ -147,8 +157,11 @@ def verify(history: History) -> None:
     if history.supplier is not None:
         history.supplier.verify()
     verify_records(history.undo)
-    keys.verify(history.state)
-    drafts.verify(history.state)
+    areas = storage.areas(history.state)
+    if keys.DIRECTORY in areas:
+        keys.verify(history.state)
+    if DRAFTS in areas:
+        drafts.verify(history.state)
 
 
 def delete_history(tree: Tree, history: History, private: bool) -> None:

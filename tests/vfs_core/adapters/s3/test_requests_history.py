@@ -37,8 +37,8 @@ CALLS = {
     "list_undo_records": (lambda fs, old, record: fs.list_undo_records(), 2),
     "draft": (lambda fs, old, record: apply_draft(fs), 7),
     "usage": (lambda fs, old, record: fs.usage(), 2),
-    "verify": (lambda fs, old, record: fs.verify(), 11),
-    "prune": (lambda fs, old, record: fs.prune(keep_last=1), 23),
+    "verify": (lambda fs, old, record: fs.verify(), 9),
+    "prune": (lambda fs, old, record: fs.prune(keep_last=1), 21),
     "delete_history": (lambda fs, old, record: fs.delete_history(), 17),
 }
 
