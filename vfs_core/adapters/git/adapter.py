@@ -323,7 +323,7 @@ class GitAdapter(Adapter):
         return [paths.join(f"git:{branch.repository.folder}/{name}", path)]
 
     def close(self) -> None:
-        self.branch.staging.close()
+        self.branch.staging.database.close()
 
     def __repr__(self) -> str:
         return f"GitAdapter(ref={self.branch.name or (self.branch.tip() or b'').hex()!r})"

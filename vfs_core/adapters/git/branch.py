@@ -42,11 +42,13 @@ class Branch:
 
     def tip(self) -> bytes | None:
         """Return the newest commit, or `None` if there has never been one."""
+        was_born = self._is_born  # Read first, since another thread may make the first commit.
         oid = self._fixed or self.repository.target(self.ref)
-        if oid is None and self._is_born:
+        if oid is None and was_born:
             # Not `NotFoundError`, which a mirror would take for a tree that has been emptied.
             raise StorageError("the branch has been deleted; its staged changes are kept")
-        self._is_born = oid is not None
+        if oid is not None:
+            self._is_born = True
         return oid
 
     def swap(self, ref: str, old: bytes | None, new: bytes | None) -> bool:

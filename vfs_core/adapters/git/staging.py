@@ -6,34 +6,29 @@ cannot publish them, and a file that is deleted before its commit leaves nothing
 
 from __future__ import annotations
 
-import os
 import sqlite3
-import weakref
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vfs_core import paths
-from vfs_core._support.concurrency import Lock, attempts, new_lock
+from vfs_core.adapters.database import Database, Schema
 from vfs_core.adapters.git.failures import translated
 from vfs_core.adapters.git.objects import Item
-from vfs_core.errors import AccessDeniedError, LimitError, StorageError, UnsupportedError, VFSError
 
 BLOCK_SIZE = 2**20
-_FORMAT = 1
-_BUSY_SECONDS = 120
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS staged (
-    path BLOB PRIMARY KEY, parent BLOB, mode INTEGER, oid BLOB, size INTEGER, mtime REAL,
-    base_mode INTEGER, base_oid BLOB
-) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS by_parent ON staged (parent);
-CREATE TABLE IF NOT EXISTS blocks (path BLOB, number INTEGER, data BLOB, UNIQUE (path, number));
-PRAGMA user_version = {_FORMAT};
-COMMIT;
-"""
+_STATEMENTS = (
+    """CREATE TABLE staged (
+        path BLOB PRIMARY KEY, parent BLOB, mode INTEGER, oid BLOB, size INTEGER, mtime REAL,
+        base_mode INTEGER, base_oid BLOB
+    ) WITHOUT ROWID""",
+    "CREATE INDEX by_parent ON staged (parent)",
+    "CREATE TABLE blocks (path BLOB, number INTEGER, data BLOB, UNIQUE (path, number))",
+)
+#: The id is "vfsg". A writer may have to wait for the whole of a large commit.
+_SCHEMA = Schema(0x76667367, 1, _STATEMENTS, busy_seconds=120, log_bytes=4 * BLOCK_SIZE)
 
 
 class Row(NamedTuple):
@@ -50,72 +45,51 @@ class Row(NamedTuple):
     emptied: bytes | None = None
 
 
+class _Transaction(threading.local):
+    connection: sqlite3.Connection | None = None
+
+
 class Staging:
     """The file is made by the first change. Call the other methods in `reading` or `writing`."""
 
     def __init__(self, home: Path) -> None:
         self.home = home
-        self._file = str(home / "staged.sqlite")
-        self._lock = new_lock()
-        self._connection: sqlite3.Connection | None = None
-        with _forking:
-            _every.add(self)
+        self.database = Database(str(home / "staged.sqlite"), _SCHEMA, may_create=True)
+        self._current = _Transaction()
+        self._has_home = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Staging, (self.home,)
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self) -> AbstractContextManager[None]:
         """See the rows as they are at one moment, which is that of the first query."""
-        with self._transaction("BEGIN"):
-            yield
+        return self._within(self.database.reader("", at_one_moment=True))
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self) -> AbstractContextManager[None]:
         """Keep out every other writer, in any process. The changes are durable on a clean exit."""
-        with self._transaction("BEGIN IMMEDIATE"):
-            yield
+        if not self._has_home:
+            try:
+                self.home.mkdir(0o700, parents=True, exist_ok=True)
+            except OSError as error:
+                raise translated(error, "stage changes") from None
+            self._has_home = True
+        return self._within(self.database.writer(""))
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[None]:
-        with self._lock:
-            try:
-                if self._connection is None and (begin != "BEGIN" or os.path.exists(self._file)):
-                    self._connection = self._connect()
-                if self._connection is None or self._connection.in_transaction:
-                    yield
-                    return
-                with self._connection:
-                    self._connection.execute(begin)
-                    yield
-            except sqlite3.Error as error:
-                raise _translated(error) from None
-
-    def _connect(self) -> sqlite3.Connection:
+    def _within(self, transaction: AbstractContextManager[sqlite3.Connection]) -> Iterator[None]:
+        """Begin `transaction`, unless this thread is in one already."""
+        if self._current.connection is not None:
+            yield
+            return
         try:
-            self.home.mkdir(0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise translated(error, "stage changes") from None
-        connection = sqlite3.connect(
-            self._file, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        try:
-            [version] = connection.execute("PRAGMA user_version").fetchone()
-            if version > _FORMAT:
-                raise UnsupportedError("a newer vfs-core has staged changes here; upgrade this one")
-            if not version:
-                _set_up(connection)
-            connection.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
-                f"PRAGMA journal_size_limit = {4 * BLOCK_SIZE}"
-            )
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+            with transaction as self._current.connection:
+                yield
+        finally:
+            self._current.connection = None
 
     def _run(self, statement: str, *values: object) -> list[Any]:
-        return self._connection.execute(statement, values).fetchall() if self._connection else []
+        assert self._current.connection is not None
+        return self._current.connection.execute(statement, values).fetchall()
 
     def _rows(self, condition: str, *values: object) -> list[Row]:
         found = self._run(f"SELECT * FROM staged WHERE {condition}", *values)
@@ -167,74 +141,3 @@ class Staging:
     def drop(self, path: str) -> None:
         for table in ("staged", "blocks"):
             self._run(f"DELETE FROM {table} WHERE path = ?", paths.encode(path))
-
-    def erase_log(self) -> None:
-        """Empty the write-ahead log, which holds copies of content that has since been replaced."""
-        with self._lock:
-            with self.reading():
-                pass
-            try:
-                is_busy = any(row[0] for row in self._run("PRAGMA wal_checkpoint(TRUNCATE)"))
-            except sqlite3.Error as error:
-                raise _translated(error) from None
-        if is_busy:
-            raise StorageError("the staged changes stayed in use", retryable=True)
-
-    def close(self) -> None:
-        with self._lock:
-            if self._connection is not None and not self._connection.in_transaction:
-                self._connection.close()
-                self._connection = None
-
-    def __del__(self) -> None:
-        self.close()
-
-
-def _set_up(connection: sqlite3.Connection) -> None:
-    # SQLite does not wait for a lock while it changes the journal mode.
-    for _ in attempts(_BUSY_SECONDS):
-        try:
-            connection.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
-                raise
-    connection.executescript(_SCHEMA)
-
-
-def _translated(error: sqlite3.Error) -> VFSError:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if code == sqlite3.SQLITE_FULL:
-        return LimitError("the disk is full")
-    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
-        return AccessDeniedError("cannot open the staged changes")
-    return StorageError(
-        f"the staged changes failed: {error}", retryable=code == sqlite3.SQLITE_BUSY
-    )
-
-
-# A connection that crosses a `fork` makes SQLite in the child think that it holds the parent's
-# locks. So each one is closed before a fork, and opened again on its next use.
-_every: weakref.WeakSet[Staging] = weakref.WeakSet()
-_forking = new_lock()
-_held: list[Lock] = []
-
-
-def _before_fork() -> None:
-    _forking.acquire()
-    _held.append(_forking)
-    for staging in list(_every):
-        staging._lock.acquire()
-        _held.append(staging._lock)
-        staging.close()
-
-
-def _after_fork() -> None:
-    for lock in [_held.pop() for _ in range(len(_held))]:
-        lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
-    )

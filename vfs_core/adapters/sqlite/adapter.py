@@ -23,8 +23,8 @@ from vfs_core.adapter import (
     chunks_of,
     require_replaceable,
 )
+from vfs_core.adapters.database import Database
 from vfs_core.adapters.sqlite import rows
-from vfs_core.adapters.sqlite.database import Database
 from vfs_core.adapters.sqlite.rows import CHUNK_SIZE, Row
 from vfs_core.entries import Attributes, Entry, mode_with
 from vfs_core.errors import (
@@ -77,7 +77,7 @@ class SQLiteAdapter(Adapter):
         if not name or "\0" in name or name == ":memory:" or os.path.isdir(name):
             raise ConfigError("name the database's file, as in sqlite://files.db")
         self._create = create
-        self._database = Database(os.path.realpath(name), bool(create))
+        self._database = Database(os.path.realpath(name), rows.SCHEMA, bool(create))
         self._reader, self._writer = self._database.reader, self._database.writer
         is_new = create is True and not os.path.exists(name)
         with (self._writer if is_new else self._reader)(""):
@@ -320,9 +320,7 @@ class SQLiteAdapter(Adapter):
         if os.path.exists(self._database.location):
             with self._writer(path) as db:
                 _drop_uploads(db, "touched_ns < ?", time.time_ns() - _ABANDONED_NS)
-            # The log may still hold bytes that have been deleted.
-            with self._reader(path) as db:
-                db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            self._database.erase_log()
 
     def close(self) -> None:
         self._database.close()

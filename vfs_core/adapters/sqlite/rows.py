@@ -10,7 +10,25 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from vfs_core import paths
+from vfs_core.adapters.database import Schema
 from vfs_core.entries import Entry, Extras, Kind
+
+_STATEMENTS = (
+    """CREATE TABLE nodes (
+        parent BLOB NOT NULL, name BLOB NOT NULL, kind TEXT NOT NULL, size INTEGER NOT NULL,
+        modified_ns INTEGER NOT NULL, version TEXT NOT NULL, mode INTEGER NOT NULL,
+        content_type TEXT, extras TEXT, content INTEGER, target BLOB,
+        PRIMARY KEY (parent, name)
+    ) WITHOUT ROWID""",
+    """CREATE TABLE chunks (
+        content INTEGER NOT NULL, number INTEGER NOT NULL, data BLOB NOT NULL,
+        PRIMARY KEY (content, number)
+    )""",
+    "CREATE TABLE uploads (content INTEGER PRIMARY KEY, touched_ns INTEGER NOT NULL)",
+    "INSERT INTO nodes VALUES (x'2f', x'', 'directory', 0, 0, '0', 448, NULL, NULL, NULL, NULL)",
+)
+#: The id is "vfsc". docs/sqlite.md describes the schema.
+SCHEMA = Schema(0x76667363, 1, _STATEMENTS, busy_seconds=30)
 
 CHUNK_SIZE = 64 * 1024
 #: The root's `parent`, which no path can be.

@@ -51,7 +51,7 @@ class GitSupplier(NamedTuple):
             self.branch.repository.verify(tip)
 
     def purge(self, path: str) -> None:
-        self.branch.staging.erase_log()
+        self.branch.staging.database.erase_log()
         if self.branch.repository.has_ever_held(paths.join(self.scope, path)):
             causes = {path: "git's commits hold it, and they are never rewritten"}
             raise IncompleteError("only the undo records were purged", causes=causes)

@@ -1,4 +1,4 @@
-"""The SQLite file: its schema, its two connections, and the meaning of its errors."""
+"""A SQLite file: its two connections, their safety in a `fork`, and the meaning of its errors."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
+from typing import NamedTuple, cast
 
 from vfs_core._support.concurrency import attempts
 from vfs_core.errors import (
@@ -22,28 +23,8 @@ from vfs_core.errors import (
     VFSError,
 )
 
-#: "vfsc", in the file's header. docs/sqlite.md describes the schema.
-_APPLICATION_ID = 0x76667363
-_SCHEMA_VERSION = 1
-_SCHEMA = (
-    """CREATE TABLE nodes (
-        parent BLOB NOT NULL, name BLOB NOT NULL, kind TEXT NOT NULL, size INTEGER NOT NULL,
-        modified_ns INTEGER NOT NULL, version TEXT NOT NULL, mode INTEGER NOT NULL,
-        content_type TEXT, extras TEXT, content INTEGER, target BLOB,
-        PRIMARY KEY (parent, name)
-    ) WITHOUT ROWID""",
-    """CREATE TABLE chunks (
-        content INTEGER NOT NULL, number INTEGER NOT NULL, data BLOB NOT NULL,
-        PRIMARY KEY (content, number)
-    )""",
-    "CREATE TABLE uploads (content INTEGER PRIMARY KEY, touched_ns INTEGER NOT NULL)",
-    "INSERT INTO nodes VALUES (x'2f', x'', 'directory', 0, 0, '0', 448, NULL, NULL, NULL, NULL)",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {_SCHEMA_VERSION}",
-)
 #: `secure_delete` overwrites deleted bytes, so that a purge or a tenant's deletion is real.
-_SETTINGS = "synchronous = FULL", "fullfsync = ON", "secure_delete = ON", "journal_size_limit = 0"
-_BUSY_SECONDS = 30
+_SETTINGS = "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"
 _NOT_OURS = "the file is not a vfs database"
 
 _channels: weakref.WeakSet[_Channel] = weakref.WeakSet()
@@ -51,13 +32,32 @@ _held: list[_Channel] = []
 _registering = threading.RLock()
 
 
+class Schema(NamedTuple):
+    """What a kind of file holds, and how it is used."""
+
+    application_id: int
+    version: int
+    statements: tuple[str, ...]
+    #: How long a writer waits for another.
+    busy_seconds: int
+    #: How much of the log is kept for reuse. A flush is faster if the file has not grown.
+    log_bytes: int = 0
+
+
 class Database:
     """One file. `reader` and `writer` each lend a connection, so a write never holds up a read."""
 
-    def __init__(self, location: str, may_create: bool) -> None:
+    def __init__(self, location: str, schema: Schema, may_create: bool) -> None:
         self.location = location
-        self.writer = _Channel(location, may_create, is_writer=True)
-        self.reader = _Channel(location, may_create, is_writer=False)
+        self.writer = _Channel(location, schema, may_create, is_writer=True)
+        self.reader = _Channel(location, schema, may_create, is_writer=False)
+
+    def erase_log(self) -> None:
+        """Empty the write-ahead log, which holds copies of content that has since been deleted."""
+        with self.reader("") as connection:
+            [(is_busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        if is_busy:
+            raise StorageError("the database stayed in use", retryable=True)
 
     def close(self) -> None:
         self.reader.close()
@@ -67,17 +67,22 @@ class Database:
 class _Channel:
     """A connection that one thread at a time uses, inside `with channel(path) as connection:`."""
 
-    def __init__(self, location: str, may_create: bool, is_writer: bool) -> None:
+    def __init__(self, location: str, schema: Schema, may_create: bool, is_writer: bool) -> None:
+        self._schema = schema
         self._location, self._may_create, self.is_writer = location, may_create, is_writer
         self.lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+        self._stand_in: sqlite3.Connection | None = None
         self._file: os.stat_result | None = None
         with _registering:
             _channels.add(self)
 
-    def __call__(self, path: str) -> _Use:
-        """Lend the connection for work on `path`. The writer's block is a transaction."""
-        return _Use(self, path, self.is_writer)
+    def __call__(self, path: str, *, at_one_moment: bool = False) -> _Use:
+        """Lend the connection for work on `path`. The writer's block is a transaction.
+
+        With `at_one_moment` so is the reader's, whose queries then all see the same rows.
+        """
+        return _Use(self, path, self.is_writer or at_one_moment)
 
     def connection(self) -> sqlite3.Connection:
         if self._connection is None:
@@ -85,7 +90,9 @@ class _Channel:
         # SQLite would go on writing to a deleted file, and all of that would be lost.
         elif self.is_writer and not self._is_in_place():
             raise StorageError("the database file has been moved or deleted", retryable=False)
-        return self._connection or _empty_database()
+        if self._connection is None and self._stand_in is None:
+            self._stand_in = _empty_database(self._schema)
+        return self._connection or cast(sqlite3.Connection, self._stand_in)
 
     def _is_in_place(self) -> bool:
         with suppress(FileNotFoundError):
@@ -103,17 +110,17 @@ class _Channel:
         self._file = os.stat(self._location)
         connection = sqlite3.connect(
             Path(self._location).as_uri() + "?mode=rw",
-            timeout=_BUSY_SECONDS,
+            timeout=self._schema.busy_seconds,
             isolation_level=None,
             check_same_thread=False,
             uri=True,
         )
         try:
-            is_ready = _has_schema(connection)
-            for setting in _SETTINGS:
+            is_ready = _has_schema(connection, self._schema)
+            for setting in (*_SETTINGS, f"journal_size_limit = {self._schema.log_bytes}"):
                 connection.execute(f"PRAGMA {setting}")
             if not is_ready and self.is_writer:
-                _set_up(connection)
+                _set_up(connection, self._schema)
         except BaseException:
             connection.close()
             raise
@@ -124,8 +131,9 @@ class _Channel:
 
     def close(self) -> None:
         with self.lock:
-            connection, self._connection = self._connection, None
-            if connection is not None:
+            opened = self._connection, self._stand_in
+            self._connection = self._stand_in = None
+            for connection in filter(None, opened):
                 connection.close()
 
     __del__ = close
@@ -143,7 +151,7 @@ class _Use:
         try:
             self._connection = connection = self._channel.connection()
             if self._is_transaction:
-                connection.execute("BEGIN IMMEDIATE")
+                connection.execute("BEGIN IMMEDIATE" if self._channel.is_writer else "BEGIN")
         except BaseException as error:
             self.__exit__(type(error), error, None)
             raise
@@ -200,25 +208,25 @@ def _create_privately(location: str) -> None:
         os.unlink(spare)
 
 
-def _has_schema(connection: sqlite3.Connection) -> bool:
+def _has_schema(connection: sqlite3.Connection, schema: Schema) -> bool:
     """Whether the file has been set up. Raise if it is another program's, or a later version's."""
     owner, version, tables = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    if owner != _APPLICATION_ID and (owner or tables):
+    if owner != schema.application_id and (owner or tables):
         raise ConfigError(_NOT_OURS)
-    if version > _SCHEMA_VERSION:
+    if version > schema.version:
         raise UnsupportedError(
             f"the database has schema {version}, and this vfs-core reads up to schema "
-            f"{_SCHEMA_VERSION}; upgrade vfs-core"
+            f"{schema.version}; upgrade vfs-core"
         )
     return bool(owner)
 
 
-def _set_up(connection: sqlite3.Connection) -> None:
+def _set_up(connection: sqlite3.Connection, schema: Schema) -> None:
     # SQLite does not wait for a lock while it changes the journal mode.
-    for _ in attempts(_BUSY_SECONDS):
+    for _ in attempts(schema.busy_seconds):
         try:
             connection.execute("PRAGMA auto_vacuum = FULL")
             connection.execute("PRAGMA journal_mode = WAL").fetchall()
@@ -227,23 +235,20 @@ def _set_up(connection: sqlite3.Connection) -> None:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                 raise
     connection.execute("BEGIN IMMEDIATE")
-    for statement in () if _has_schema(connection) else _SCHEMA:
-        connection.execute(statement)
+    if not _has_schema(connection, schema):
+        for statement in schema.statements:
+            connection.execute(statement)
+        connection.execute(f"PRAGMA application_id = {schema.application_id}")
+        connection.execute(f"PRAGMA user_version = {schema.version}")
     connection.commit()
 
 
-def _empty_database() -> sqlite3.Connection:
+def _empty_database(schema: Schema) -> sqlite3.Connection:
     """Return a stand-in for a file that is yet to be made."""
-    connection = sqlite3.connect(":memory:", isolation_level=None, factory=_ClosedWhenDropped)
-    for statement in _SCHEMA:
+    connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    for statement in schema.statements:
         connection.execute(statement)
     return connection
-
-
-class _ClosedWhenDropped(sqlite3.Connection):
-    def __del__(self) -> None:
-        with suppress(sqlite3.Error):
-            self.close()
 
 
 def _before_fork() -> None:
