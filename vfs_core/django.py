@@ -47,7 +47,8 @@ class Storage(storage.Storage):  # type: ignore[misc]
     """Django's file storage API on a filesystem, which is opened on first use.
 
     Args:
-        url: A folder or a URL, as for `open_filesystem`. A folder is made on the first write.
+        url: A folder or a URL, as for `open_filesystem`. A folder or a SQLite file is made on the
+            first write.
         name: In place of `url`, the name of a filesystem in `registry`.
         registry: A `Registry`, or the path of its config. The default is `settings.VFS_REGISTRY`.
         tenant: The tenant for `name`, or a function that returns the current one at each call.
@@ -95,8 +96,9 @@ class Storage(storage.Storage):  # type: ignore[misc]
             tenant = self._tenant() if callable(self._tenant) else self._tenant
             return _registry_of(self._registry).get(self._name or "", tenant=tenant)
         if self._opened is None:
-            is_folder = "://" not in str(self._location).removeprefix("file://")
-            options: dict[str, Any] = ({"create": "on_write"} if is_folder else {}) | self._options
+            scheme, is_url, _ = str(self._location).partition("://")
+            is_local = not is_url or scheme.lower() in ("file", "sqlite")
+            options: dict[str, Any] = ({"create": "on_write"} if is_local else {}) | self._options
             with _lock:  # Two threads must not each open their own `memory://`.
                 self._opened = self._opened or open_filesystem(self._location, **options)
         return self._opened

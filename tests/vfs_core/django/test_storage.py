@@ -114,6 +114,12 @@ def test_racing_saves_of_one_name_all_survive(Storage, options):
     assert list(storage.filesystem.read_many(names).values()) == [b"0", b"1", b"2", b"3"]
 
 
+def test_a_sqlite_file_is_made_by_the_first_save(Storage, tmp_path):
+    storage = Storage(f"sqlite://{tmp_path}/media.db")
+    assert not storage.exists("a") and list(tmp_path.iterdir()) == []
+    assert storage.size(storage.save("a", content(b"12"))) == 2
+
+
 def test_a_registry_name_with_the_current_tenant(Storage, tmp_path):
     from django.core.exceptions import SuspiciousFileOperation
     from django.test import override_settings
