@@ -7,11 +7,13 @@ from functools import partial
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
+from vfs_core.adapters.local import LocalAdapter, databases
 from vfs_core.checkout.sides import Side, Transfer
 from vfs_core.entries import Attributes, Entry, kind_of
 from vfs_core.errors import ConflictError
-from vfs_core.operations import copies, files, spelling
+from vfs_core.operations import copies, files, spelling, steady
 from vfs_core.operations.edits import Edit, Node
+from vfs_core.views.protocol import origin
 
 
 class Push:
@@ -49,6 +51,17 @@ class Push:
         ]
         if stale:
             raise ConflictError("changed since it was checked out", paths=sorted(stale))
+        # Even reading a copy of a database folds its log into it. Landing that would leave the
+        # program that has the original open writing to deleted files.
+        if in_use := [path for path in work if self._is_open_database(path)]:
+            raise ConflictError("another program has this database open", paths=in_use)
+
+    def _is_open_database(self, path: str) -> bool:
+        database = self._source.seen.get(steady.database_of(path) or path)
+        if database is None or database.kind != "file" or database.size & databases.ODD_SIZE:
+            return False
+        store, inner = origin(self._source.store, database.path)
+        return isinstance(store, LocalAdapter) and databases.is_open(store._root, inner)
 
     def _is_harmless(self, path: str, now: Entry | None) -> bool:
         """Whether someone's change can stand. If it is the folder's own, that needs no edit."""

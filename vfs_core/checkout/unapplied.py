@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 
 from vfs_core import paths
-from vfs_core.adapter import Adapter, ScanOptions, scan_readable
+from vfs_core.adapter import WHOLE_TREE, Adapter, ScanOptions, scan_readable
 from vfs_core.checkout.sides import Side
 from vfs_core.entries import Entry, kind_of
 from vfs_core.errors import VFSError
@@ -30,7 +31,7 @@ def unapplied(folder: Side, source: Side, hidden: Rules, ignored: bool) -> dict[
     """
     is_barred = hidden.plus(_NEVER_LANDS).for_walk()
     is_generated = (Rules() if ignored else _GENERATED).for_walk()
-    ignores = _GitIgnores(folder.store)
+    ignores, new_links = _GitIgnores(folder.store), _Links(folder, source)
 
     def stays(path: str, is_directory: bool) -> bool:
         if is_barred(path, is_directory) or is_generated(path, is_directory):
@@ -44,13 +45,16 @@ def unapplied(folder: Side, source: Side, hidden: Rules, ignored: bool) -> dict[
     skipped: set[str] = set()
     occupied: set[str] = set()
     closed: set[str] = set()
+    staying: list[Entry] = []
     options = ScanOptions(descend=lambda path: path not in skipped and path not in closed)
     for entry in scan_readable(folder.store, "", options, lambda e: skipped.add(e.path or "")):
         path, kind = entry.path, entry.kind
-        if kind == "other" or (kind == "symlink" and not _can_land(folder, source, entry)):
+        if kind == "other" or (kind == "symlink" and not new_links.can_land(entry)):
             occupied.add(paths.parent(path))
+            staying.append(entry)
         elif stays(path, kind == "directory"):
             occupied.add(paths.parent(path))
+            staying.append(entry)
             if (was := folder.seen.get(path)) is None or was.kind == kind:
                 skipped.add(path)
             elif kind == "directory":
@@ -74,25 +78,83 @@ def unapplied(folder: Side, source: Side, hidden: Rules, ignored: bool) -> dict[
         changed[path] = entry
         filled.add(paths.parent(path))
     changed.update(dict.fromkeys(_deleted(folder, source, present, skipped)))
+    # A deletion that is half of a move must not land alone: the file would go with the folder.
+    for old, moved in _moved_among(staying, folder, changed):
+        is_link = moved.kind == "symlink"
+        if is_barred(moved.path, False) or (is_link and not new_links.can_land(moved)):
+            del changed[old]
+            _bring_back(old, folder, source)
+            continue
+        changed[moved.path] = moved
+        for above in paths.ancestors(moved.path):
+            if not changed.get(above) and kind_of(folder.seen.get(above)) != "directory":
+                changed[above] = folder.store.stat(above)
     return dict(sorted(changed.items()))
+
+
+def _moved_among(
+    staying: list[Entry], folder: Side, changed: dict[str, Entry | None]
+) -> Iterator[tuple[str, Entry]]:
+    """Yield each deleted path whose file is now at or below one of `staying`, with its entry."""
+
+    def identity(entry: Entry) -> str:
+        # A version on disk ends with the ctime, which is all of it that a rename changes.
+        return entry.version.rpartition("-")[0]
+
+    gone = {identity(folder.seen[path]): path for path, now in changed.items() if now is None}
+    for landing in ("", *(identity(now) for now in changed.values() if now)):
+        gone.pop(landing, None)
+    for top in staying if gone else ():
+        is_directory = top.kind == "directory"
+        below = scan_readable(folder.store, top.path, WHOLE_TREE, bool) if is_directory else [top]
+        with suppress(VFSError):
+            yield from ((gone.pop(identity(e)), e) for e in below if identity(e) in gone)
+
+
+def _bring_back(path: str, folder: Side, source: Side) -> None:
+    """Count a deletion as no change, and have the next refresh undo it."""
+    folder.forget(path)
+    source.forget(path)
 
 
 def _has_modes(source: Side, path: str) -> bool:
     return source.store.supports("modes", path)
 
 
-def _can_land(folder: Side, source: Side, link: Entry) -> bool:
-    path, target = link.path, folder.content_of(link)
-    if target is None or target == folder.contents.get(path):
-        return True
-    if not source.store.supports("links", path):
-        return False
-    # One that has only been moved is no new way out of the root.
-    return links.leads_inside(source.store, path, paths.decode(target)) or any(
-        target == folder.contents[old] and paths.name_of(old) == link.name
-        for old, entry in folder.seen.items()
-        if entry.kind == "symlink"
-    )
+class _Links:
+    """Tells which of the folder's links may land."""
+
+    def __init__(self, folder: Side, source: Side) -> None:
+        self._folder, self._source = folder, source
+
+    def can_land(self, link: Entry) -> bool:
+        folder, store, path = self._folder, self._source.store, link.path
+        target = folder.content_of(link)
+        if target is None or target == folder.contents.get(path):
+            return True
+        if not store.supports("links", path):
+            return False
+        # The links on its way may be new too, so it is followed on both sides.
+        text = paths.decode(target)
+        if all(links.leads_inside(store, path, text, side) for side in (store, folder.store)):
+            return True
+        # One that led out before, and has been moved but not up or down, is no new way out.
+        return any(
+            not links.leads_inside(store, old, text)
+            for old in self._known.get(_likeness(link, target), ())
+        )
+
+    @cached_property
+    def _known(self) -> dict[object, list[str]]:
+        known: dict[object, list[str]] = {}
+        for path, entry in self._folder.seen.items():
+            if entry.kind == "symlink":
+                known.setdefault(_likeness(entry, self._folder.contents[path]), []).append(path)
+        return known
+
+
+def _likeness(link: Entry, target: bytes) -> object:
+    return link.name, target, target.startswith(b"/") or link.path.count("/")
 
 
 def _deleted(folder: Side, source: Side, present: dict[str, Entry], skipped: set[str]) -> list[str]:
@@ -105,8 +167,7 @@ def _deleted(folder: Side, source: Side, present: dict[str, Entry], skipped: set
         if is_in_skipped(paths.parent(path)):
             continue
         if _NEVER_LANDS.matches(path, folder.seen[path].kind == "directory"):
-            folder.forget(path)  # The next refresh brings it back.
-            source.forget(path)
+            _bring_back(path, folder, source)
         else:
             deleted.append(path)
     return deleted

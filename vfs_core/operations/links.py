@@ -65,19 +65,21 @@ def read_link(store: Adapter, path: str) -> str:
     return store.read_link(entry.path)
 
 
-def leads_inside(store: Adapter, path: str, target: str) -> bool:
+def leads_inside(store: Adapter, path: str, target: str, among: Adapter | None = None) -> bool:
     """Whether a link at `path` to `target` would lead to something that `store` may show.
 
     Any other link would let a program that follows it reach what the link's maker could not.
+    Other links on the way are read from `among`, which by default is `store`.
     """
+    tree = store if among is None else among
 
     def read_link(other: str) -> str | None:
-        found = find_unless_behind_link(store, other)
-        return store.read_link(other) if found and found.kind == "symlink" else None
+        found = find_unless_behind_link(tree, other)
+        return tree.read_link(other) if found and found.kind == "symlink" else None
 
     try:
         if (goal := LinkMet.at(path, target, read_link).target) is not None:
-            require_readable(store, resolve(store, paths.normalize(goal)))
+            require_readable(store, resolve(tree, paths.normalize(goal)))
     except (AccessDeniedError, InvalidPathError):
         return False
     return goal is not None

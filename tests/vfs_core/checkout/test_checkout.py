@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import shutil
+import sqlite3
 import stat
 import subprocess
 import sys
@@ -210,6 +211,45 @@ def test_modes_and_links_land_where_the_store_can_hold_them_and_last_anyway(fs):
             "new",
             "../../x",
         )
+
+
+def test_a_file_that_is_moved_to_where_new_ones_stay_is_not_lost(disk):
+    disk.write_many({"src/kept.log": "log", "src/node_modules/p/i.js": "js", "example": "KEY="})
+    with disk.restricted(hide=[".env"]).checkout() as folder:
+        sh(folder, "mv src lib; mkdir dist; mv a.txt dist; echo new > dist/new; mv example .env")
+        folder.apply()
+        assert folder.changes() == []
+        assert [change.path for change in folder.refresh()] == ["example"]
+    assert {e.path for e in disk.list_contents(recursive=True) if e.kind == "file"} == {
+        *(f"lib/{name}" for name in ("b.py", "c.py", "kept.log", "node_modules/p/i.js")),
+        *(".gitignore", "dist/a.txt", "example"),
+    }
+
+
+def test_links_that_lead_out_only_together_or_once_moved_do_not_land(disk):
+    disk.create_link("src/up", "../a.txt")
+    with disk.restricted(hide=["/src/key"]).checkout() as folder:
+        sh(folder, "ln -s . self; ln -s self/.. out; ln -s src s; ln -s s/key key; mv src/up up")
+        folder.apply()
+    found = [e.path for e in disk.list_contents(recursive=True) if e.kind == "symlink"]
+    assert found == ["s", "self", "src/up"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the log of an open database is locked")
+def test_a_database_is_not_replaced_under_a_program_that_has_it_open(disk):
+    with disk.checkout() as folder:
+        live = sqlite3.connect(folder.origin / "a.db", isolation_level=None)
+        live.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (x)")
+        folder.refresh()
+        copy = sqlite3.connect(folder.path / "a.db")
+        copy.execute("SELECT * FROM t").fetchall()
+        copy.close()
+        with pytest.raises(ConflictError, match="database open"):
+            folder.apply()
+        live.close()
+        folder.refresh(discard=True)
+        sh(folder, "rm a.db")
+        assert folder.apply() and not disk.exists("a.db")
 
 
 def test_a_link_in_the_folder_never_leads_a_refresh_outside(disk, tmp_path):

@@ -78,6 +78,15 @@ def closing(root: Root, path: str, descriptor: Descriptor) -> Iterator[None]:
         close(root, path, descriptor, status)
 
 
+def is_open(root: Root, database: str) -> bool:
+    """Whether a program has the SQLite file open with a write-ahead log, or may have."""
+    with suppress(OSError):
+        descriptor = open_file(root, path := database + "-shm")
+        with closing(root, path, descriptor):
+            return sys.platform != "linux" or _locker(descriptor) is not None
+    return False
+
+
 def _may_be_locked(path: str, descriptor: int, status: os.stat_result) -> bool:
     if sys.platform == "win32":
         return False  # A lock there belongs to its own handle.
