@@ -29,6 +29,10 @@ _SYSTEM = (
     *(f"/opt/homebrew/{name}" for name in _PROGRAMS),
 )
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+# Not all of `/proc`, which has the command lines of the host and of other tenants' commands.
+_PROC = ("self", "cpuinfo", "meminfo", "stat", "loadavg", "uptime", "filesystems", "sys/vm")
+#: The newest version of Landlock whose features are used.
+_LANDLOCK_ABI = 6
 
 
 class Mount(NamedTuple):
@@ -66,10 +70,11 @@ class Plan(NamedTuple):
     cwd: str
     env: dict[str, str]
     #: The arguments of `child.landlock.Landlock`.
-    landlock: tuple[list[str], list[str], bool] | None = None
+    landlock: tuple[list[str], list[str], bool, int] | None = None
     #: How many seconds it has between SIGTERM and SIGKILL.
     grace: float = 0
-    new_keyring: bool = False
+    #: Whether it is bubblewrap, whose namespaces leave the keyring and the devices shared.
+    in_namespaces: bool = False
 
 
 class Method(NamedTuple):
@@ -114,14 +119,17 @@ def _bubblewrap(launch: Launch) -> Plan:
     # Both are in memory, where no limit would see what is written.
     argv += ["--remount-ro", "/dev", "--remount-ro", "/"]
     argv += ["--chdir", launch.cwd, "--", *launch.argv]
-    return Plan(argv, "/", dict(launch.env), new_keyring=True)
+    return Plan(argv, "/", dict(launch.env), in_namespaces=True)
 
 
 def _landlock(launch: Launch) -> Plan:
-    readable = [*system_paths(), "/proc", *(mount.source for mount in launch.mounts)]
+    readable = [*system_paths(), *(mount.source for mount in launch.mounts)]
+    readable += filter(os.path.exists, (f"/proc/{name}" for name in _PROC))
     writable = [mount.source for mount in launch.mounts if mount.writable]
     writable += filter(os.path.exists, _DEVICES)
-    return _unconfined(launch)._replace(landlock=(readable, writable, launch.network))
+    return _unconfined(launch)._replace(
+        landlock=(readable, writable, launch.network, _LANDLOCK_ABI)
+    )
 
 
 _PROFILE = """(version 1)

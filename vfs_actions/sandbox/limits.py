@@ -11,7 +11,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
-from vfs_actions.sandbox.child.supervisor import IS_LINUX, process_table, read_proc
+from vfs_actions.sandbox.child.supervisor import (
+    IS_LINUX,
+    THREADS_PER_PROCESS,
+    process_table,
+    read_proc,
+)
 
 #: Why a command was stopped.
 Stop: TypeAlias = Literal["timeout", "memory", "processes", "disk", "cancelled"]
@@ -39,6 +44,14 @@ def uses_more_memory(pids: Sequence[int], limit: int) -> bool:
     # That counted a page once for each process that shares it. This is exact, but slow.
     exact = (_total(pid, "smaps_rollup", rb"Pss_Anon|Pss_Shmem|SwapPss") for pid in pids)
     return sum(size or counted[pid] for pid, size in zip(pids, exact, strict=True)) > limit
+
+
+def has_more_processes(pids: Sequence[int], limit: int) -> bool:
+    """Threads use up the machine's process ids too, and the kernel does not limit root's."""
+    if len(pids) > limit:
+        return True
+    counts = (re.findall(rb"^Threads:\s+(\d+)", read_proc(f"/proc/{p}/status"), re.M) for p in pids)
+    return sum(int(count) for found in counts for count in found) > limit * THREADS_PER_PROCESS
 
 
 def _total(pid: int, file: str, fields: bytes) -> int:

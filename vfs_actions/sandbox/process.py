@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from vfs_actions.sandbox.child.supervisor import descendants
 from vfs_actions.sandbox.launch import Plan
-from vfs_actions.sandbox.limits import DiskMeter, Limits, Stop, uses_more_memory
+from vfs_actions.sandbox.limits import DiskMeter, Limits, Stop, has_more_processes, uses_more_memory
 
 _START = "import sys; sys.path.append(sys.argv[1]); from child.supervisor import main; main()"
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
@@ -134,7 +134,7 @@ class Process:
                 return "cancelled"
             if time.monotonic() > deadline:
                 return "timeout"
-            if len(pids := descendants(supervisor.pid)) > limits.processes:
+            if has_more_processes(pids := descendants(supervisor.pid), limits.processes):
                 return "processes"
             if uses_more_memory(pids, limits.memory):
                 return "memory"

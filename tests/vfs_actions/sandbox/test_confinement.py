@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.stores.users import users_folder
+from tests.stores.users import needs_root, users_folder
 from tests.vfs_actions.sandbox.methods import (
     CONFINING,
     SYSTEM_PYTHON,
@@ -158,10 +158,46 @@ def test_an_ordinary_users_command_cannot_lock_the_next_one_out(method, top):
 
 
 @by_each_method
-def test_it_cannot_signal_a_process_outside(method, tmp_path):
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
-        assert Shell(tmp_path, sandbox_by(method))(f"kill {bystander.pid}").data["exit_code"] == 1
+def test_it_cannot_signal_or_see_a_process_outside(method, tmp_path):
+    with subprocess.Popen(["sh", "-c", "cat; : MARKER"], stdin=subprocess.PIPE) as bystander:
+        command = f"cat /proc/{bystander.pid}/cmdline; kill {bystander.pid}"
+        result = Shell(tmp_path, sandbox_by(method))(command)
+        assert result.data["exit_code"] == 1 and "MARKER" not in result.text
     assert bystander.returncode == 0
+
+
+EMPTY = """
+import os, sys
+for attempt in (os.truncate, lambda path, _: os.open(path, os.O_RDONLY | os.O_TRUNC)):
+    try:
+        attempt(sys.argv[1], 0)
+    except PermissionError:
+        print("refused")
+"""
+
+
+def test_the_oldest_landlock_confines_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(launch, "_LANDLOCK_ABI", 2)
+    (marker := tmp_path / "marker").write_text("kept")
+    shell = Shell(tmp_path / "root", sandbox_by("landlock", read_only=[marker]))
+    shell.fs.write("empty.py", EMPTY)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as bystander:
+        seen = shell.output(
+            f"{SYSTEM_PYTHON} -S empty.py {marker}; exec 2> /dev/null; set -m;"
+            f" kill {bystander.pid}; echo $?; kill -- -{bystander.pid}; echo $?;"
+            " sleep 30 & kill -9 $!; echo $?; sleep 30 & kill -9 -- -$!; echo $?; : > empty.py"
+        )
+    assert seen.split() == ["refused", "refused", "1", "1", "0", "0"]
+    assert (bystander.returncode, marker.read_text(), shell.fs.read("empty.py")) == (0, "kept", b"")
+
+
+@needs_root
+def test_roots_command_has_its_devices_on_read_only_mounts(tmp_path):
+    # No mode is changed to find out, since these are the machine's own devices.
+    flags = "import os, sys; print(*(os.statvfs(p).f_flag & os.ST_RDONLY for p in sys.argv[1:]))"
+    devices = "/dev/{null,zero,full,random,urandom,tty,stdin}"
+    command = f"echo > /dev/null && {SYSTEM_PYTHON} -S -c '{flags}' {devices}"
+    assert Shell(tmp_path, sandbox_by("bubblewrap")).output(command).split() == ["1"] * 7
 
 
 HOST = """

@@ -9,6 +9,10 @@ import pytest
 from tests.vfs_actions.sandbox.methods import CONFINING, SYSTEM_PYTHON, Shell, sandbox_by
 
 HOG = f"{SYSTEM_PYTHON} -S -c 'import time; x = b\"x\" * (15 << 20); time.sleep(30)'"
+THREADS = (
+    f"{SYSTEM_PYTHON} -S -c 'import _thread, time\n"
+    "for _ in range(70): _thread.start_new_thread(time.sleep, (30,))\ntime.sleep(30)'"
+)
 FILL = "head -c 600000 /dev/zero"
 
 
@@ -19,11 +23,12 @@ FILL = "head -c 600000 /dev/zero"
         ("timeout", {"timeout": 0.3}, "trap '' TERM; sleep 30"),
         ("memory", {"max_memory": 30 << 20}, f"{HOG} & {HOG} & wait"),
         ("processes", {"max_processes": 8}, "for n in $(seq 12); do sleep 30 & done; wait"),
+        ("processes", {"max_processes": 4}, THREADS),
         ("disk", {"max_disk": 1 << 20}, f"{FILL} > a; {FILL} > $TMPDIR/b"),
         ("disk", {"max_disk": 1 << 20}, f"exec 3>a 4>b; rm a b; {FILL} >&3; {FILL} >&4; sleep 30"),
         ("disk", {"max_disk": 1 << 20}, f"{FILL} > a; ln a b"),
     ],
-    ids=["timeout", "memory", "processes", "disk", "deleted-files", "hard-links"],
+    ids=["timeout", "memory", "processes", "threads", "disk", "deleted-files", "hard-links"],
 )
 def test_a_limit_stops_the_command(method, limit, options, command, tmp_path):
     shell = Shell(tmp_path, sandbox_by(method, **options))

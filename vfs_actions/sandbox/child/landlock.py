@@ -2,6 +2,7 @@
 
 Landlock does not cover sockets of every kind, or a file's mode and times. So a seccomp filter
 refuses the sockets, and hands `chmod` and `utimensat` to the supervisor, which checks the path.
+The filter also stands in for what an older Landlock lacks.
 """
 
 from __future__ import annotations
@@ -13,8 +14,10 @@ import fcntl
 import os
 import struct
 
-#: The first version that keeps a command from signalling other processes, in Linux 6.12.
-_NEEDED_ABI = 6
+from .supervisor import descendants, read_proc
+
+#: The versions of Landlock that first cover each of these, in Linux 5.19, 6.2, 6.10 and 6.12.
+_ABI_RENAME, _ABI_TRUNCATE, _ABI_IOCTL, _ABI_SIGNALS = 2, 3, 5, 6
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE, _IOCTL = 1, 2, 4, 8, 1 << 14, 1 << 15
 _MAKE_DEVICES, _EVERYTHING = 1 << 6 | 1 << 11, (1 << 16) - 1
@@ -24,20 +27,25 @@ _PR_SET_NO_NEW_PRIVS, _CAPABILITY_VERSION = 38, 0x20080522
 
 _ALLOW, _ERRNO, _NOTIFY = 0x7FFF0000, 0x00050000, 0x7FC00000
 _NOT_EQUAL, _LESS, _GREATER, _MASKED_EQUAL = 1, 2, 6, 7
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _SET_FLAGS_IOCTLS = (0x40086602, 0x401C5820)
+#: F_SETOWN, F_SETOWN_EX, FIOSETOWN and SIOCSPGRP have the kernel signal a process later.
+_SET_OWNER = (("fcntl", 8), ("fcntl", 15), ("ioctl", 0x8901), ("ioctl", 0x8902))
 
 _REFUSED = {
     # Objects that all of a user's processes share, and ways around the other rules.
     errno.EPERM: "add_key keyctl request_key shmget shmat shmctl semget semop semtimedop semctl"
     " msgget msgsnd msgrcv msgctl mq_open mq_unlink socketcall ipc",
-    errno.ENOSYS: "io_uring_setup utime utimes futimesat",
-    errno.EOPNOTSUPP: "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr",
+    # A watch would tell the names in any directory.
+    errno.ENOSYS: "io_uring_setup utime utimes futimesat inotify_init inotify_init1 fanotify_init",
+    errno.EOPNOTSUPP: "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
+    " getxattr lgetxattr listxattr llistxattr",
     # Owners are never applied, so these succeed and do nothing.
     0: "chown lchown fchown fchownat",
 }
 _CHECKED = ("chmod", "fchmod", "fchmodat", "utimensat")
+_SIGNALLING = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 #: These may name only the calling process.
 _ABOUT_A_PROCESS = {"prlimit64": 0, "setpriority": 1, "sched_setscheduler": 0, "sched_setattr": 0}
 #: `fchmodat2`, and all from `setxattrat` on. C libraries fall back to the calls that are checked.
@@ -61,14 +69,15 @@ def _syscall(*arguments: int | bytes | None) -> int:
 class Landlock:
     """Made before the fork. The command then calls `enter`, and the supervisor `serve`."""
 
-    def __init__(self, readable: list[str], writable: list[str], network: bool) -> None:
+    def __init__(self, readable: list[str], writable: list[str], network: bool, abi: int) -> None:
         self._readable, self._writable, self._network = readable, writable, network
+        self._abi = min(abi, _libc.syscall(_CREATE_RULESET, None, ctypes.c_long(0), 1))
         self._supervisor, self._command = _socket.socketpair()
 
     def enter(self) -> None:
         """Confine this process and all that it starts."""
-        if _syscall(_CREATE_RULESET, None, 0, 1) < _NEEDED_ABI:
-            raise OSError("Landlock needs Linux 6.12 or later")
+        if self._abi < _ABI_RENAME:
+            raise OSError("it needs Linux 5.19 or later, with Landlock enabled")
         _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
         # With no new privileges allowed, not even root gets its capabilities back on `exec`.
         _checked(_libc.capset(struct.pack("Ii", _CAPABILITY_VERSION, 0), bytes(24)))
@@ -79,12 +88,15 @@ class Landlock:
         self._restrict_files()
 
     def _restrict_files(self) -> None:
-        handled = struct.pack("QQQ", _EVERYTHING, 0, _SCOPE_SOCKETS_AND_SIGNALS)
+        known = _EVERYTHING & ~(_TRUNCATE * (self._abi < _ABI_TRUNCATE))
+        known &= ~(_IOCTL * (self._abi < _ABI_IOCTL))
+        scope = _SCOPE_SOCKETS_AND_SIGNALS * (self._abi >= _ABI_SIGNALS)
+        handled = struct.pack("QQQ", known, 0, scope)
         ruleset = _syscall(_CREATE_RULESET, handled, len(handled), 0)
         rules = dict.fromkeys(self._readable, _EXECUTE | _READ_FILE | _READ_DIR)
         rules |= dict.fromkeys(self._writable, _EVERYTHING & ~_MAKE_DEVICES)
         for path, access in rules.items():
-            access &= _EVERYTHING if os.path.isdir(path) else _FOR_FILES
+            access &= known if os.path.isdir(path) else known & _FOR_FILES
             _syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", access, os.open(path, os.O_PATH)), 0)
         _syscall(_RESTRICT_SELF, ruleset, 0)
 
@@ -122,25 +134,43 @@ class Landlock:
             add(denied, "socketpair", 1, _MASKED_EQUAL, 0xF, kind)
         for name in _CHECKED:
             add(_NOTIFY, name)
+        if self._abi < _ABI_TRUNCATE:
+            # What is left empties only a file that is open for writing.
+            add(denied, "truncate")
+            add(_ERRNO | errno.ENOSYS, "openat2")
+            mask = os.O_TRUNC | os.O_ACCMODE
+            for name, argument in (("open", 1), ("openat", 2)):
+                for flags in (os.O_TRUNC, mask):
+                    add(denied, name, argument, _MASKED_EQUAL, mask, flags)
+        if self._abi < _ABI_SIGNALS:
+            add(_ERRNO | errno.ENOSYS, "pidfd_send_signal")
+            for name, request in _SET_OWNER:
+                add(denied, name, 1, _MASKED_EQUAL, 0xFFFFFFFF, request)
+            for name in _SIGNALLING:
+                add(_NOTIFY, name)
         if failed := seccomp.seccomp_load(rules):
             raise OSError(-failed, "the seccomp filter was refused")
         return int(seccomp.seccomp_notify_fd(rules))
 
     def serve(self) -> None:
-        """Make the command's changes of modes and times for it, for as long as it runs."""
+        """Answer the system calls that the filter hands over, for as long as the command runs."""
         self._command.close()
         if not (rights := self._supervisor.recvmsg(1, _socket.CMSG_SPACE(4))[1]):
             return
         (listener,) = struct.unpack("i", rights[0][2])
         number_of = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name
-        names = {number_of(n.encode()): n for n in _CHECKED}
+        names = {number_of(n.encode()): n for n in (*_CHECKED, *_SIGNALLING)}
         while True:
             request = bytearray(80)
             try:
                 fcntl.ioctl(listener, _RECEIVE, request)
                 key, pid, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", request)
-                code = self._answer(pid, names[number], arguments)
-                fcntl.ioctl(listener, _SEND, struct.pack("QqiI", key, 0, -code, 0))
+                if names[number] in _SIGNALLING:
+                    code = _signal_error(ctypes.c_int(arguments[0]).value)
+                    flags = 0 if code else _CONTINUE
+                else:
+                    code, flags = self._answer(pid, names[number], arguments), 0
+                fcntl.ioctl(listener, _SEND, struct.pack("QqiI", key, 0, -code, flags))
             except OSError:
                 continue  # The caller was interrupted or killed.
 
@@ -177,6 +207,17 @@ class Landlock:
         except OverflowError:
             return errno.EFAULT
         return 0
+
+
+def _signal_error(target: int) -> int:
+    """Return 0 if `target`, a process, thread or group as `kill` takes it, is the command's."""
+    if target == 0:
+        return 0  # Its own group, in a session that holds nothing else.
+    for pid in descendants(os.getpid()):
+        after_name = read_proc(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+        if after_name[2:3] == [b"%d" % -target] or os.path.exists(f"/proc/{pid}/task/{target}"):
+            return 0
+    return errno.ESRCH
 
 
 def _memory(pid: int, address: int, size: int) -> bytes:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 IS_LINUX = sys.platform == "linux"
+#: A command may have this many threads for each process that it may have.
+THREADS_PER_PROCESS = 16
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _KEYCTL, _JOIN_NEW_KEYRING = {"x86_64": 250, "aarch64": 219, "riscv64": 219}, 1
 
@@ -35,7 +37,7 @@ def main() -> NoReturn:
         prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     plan = marshal.load(sys.stdin.buffer)
     os.set_inheritable(plan["report"], False)
-    if IS_LINUX and plan["new_keyring"] and (keyctl := _KEYCTL.get(os.uname().machine)):
+    if IS_LINUX and plan["in_namespaces"] and (keyctl := _KEYCTL.get(os.uname().machine)):
         # No namespace hides the session's keyring, which may hold Kerberos tickets.
         libc.syscall(keyctl, _JOIN_NEW_KEYRING, None)
     landlock = None
@@ -68,6 +70,10 @@ def main() -> NoReturn:
 
 def _prepare(plan: dict[str, Any]) -> None:
     os.setsid()
+    if plan["in_namespaces"] and os.stat(os.devnull).st_uid == os.geteuid():
+        from .devices import protect_devices
+
+        protect_devices()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.chdir(plan["cwd"])
     # Python ignores the first two, and a host may ignore the others. Both would be inherited.
@@ -78,7 +84,7 @@ def _prepare(plan: dict[str, Any]) -> None:
         try:
             # This limit counts all of a user's threads, so it only slows a fork bomb down.
             threads = int(read_proc("/proc/loadavg").split()[3].partition(b"/")[2])
-            limits[resource.RLIMIT_NPROC] = threads + 4096 + plan["processes"]
+            limits[resource.RLIMIT_NPROC] = threads + 4096 + plan["processes"] * THREADS_PER_PROCESS
             # If the machine runs out of memory, the kernel should end the command, not the host.
             with open("/proc/self/oom_score_adj", "wb") as score:
                 score.write(b"1000")
