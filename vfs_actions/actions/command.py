@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 NAME = "run_command"
 #: Linux takes no longer argument.
 _MAX_COMMAND_BYTES = 131_071
-_CHANGES_IN_TEXT = 20
+_CHANGES_IN_TEXT, _STRAYS_IN_TEXT = 20, 3
+_UNCHANGED = "No file changed."
 #: As `timeout` reports a command that ran out of time, and a shell one that was killed.
 _TIMED_OUT, _KILLED = 124, 137
 
@@ -62,6 +63,8 @@ class Ran(Output):
     changes: list[dict[str, Any]]
     #: Whether the changes were made, and not dropped.
     applied: bool
+    #: The new paths that can never land.
+    not_saved: list[str] = Field(default_factory=list)
     output: str
     stderr: str = Field(default="", exclude=True)
     #: What the text says after the exit code, about limits and changes.
@@ -142,8 +145,6 @@ def _reporting_failures() -> Iterator[None]:
 
 def _run(workspaces: Workspaces, can_write: bool, params: Command, context: RunningContext) -> Ran:
     sandbox, fs = workspaces.sandbox, context.fs
-    if params.cwd and fs.stat(params.cwd).kind != "directory":
-        raise ActionError("not_directory", f"{quoted(params.cwd)} is not a directory.")
     timeout = min(params.timeout or sandbox._timeout, sandbox._max_timeout)
     key = _key(context, context._transaction.views(DEFAULT_FILESYSTEM))
     with _reporting_failures(), workspaces.using(key, fs, context.absolute_root) as workspace:
@@ -151,6 +152,9 @@ def _run(workspaces: Workspaces, can_write: bool, params: Command, context: Runn
         finished = workspace.run(
             fs, params.command, params.cwd, timeout, params.splits_output, is_cancelled
         )
+        if finished is None:
+            fs.stat(params.cwd)  # Its error says more, if the path is missing or hidden.
+            raise ActionError("not_directory", f"{quoted(params.cwd)} is not a directory.")
         if finished.stopped == "cancelled":
             raise ActionError("cancelled", "The command was cancelled, and no file was changed.")
         try:
@@ -160,12 +164,23 @@ def _run(workspaces: Workspaces, can_write: bool, params: Command, context: Runn
             if finished.stopped:
                 # It may have been in the middle of writing a file.
                 reason = _limit_passed(sandbox, finished.stopped, timeout)
-                return _ran(finished, [], False, f"Stopped {reason}. Its changes were dropped.")
+                remarks = f"Stopped {reason}. Its changes were dropped."
+                return _ran(finished, [], False, remarks, context.max_chars)
             if applies := bool(changes) and can_write and fs.supports("write"):
                 workspace.apply()
         except VFSError as error:
             raise _not_applied(finished, error, context.max_chars) from error
-    return _ran(finished, changes, applies, _listing(changes, applies, context.max_chars))
+        landing = {change.to or change.path for change in changes if change.kind != "deleted"}
+        strays = [path for path in workspace.strays if path not in landing]
+    remarks = _listing(changes, applies, context.max_chars)
+    if strays:
+        named = ", ".join(map(quoted, strays[:_STRAYS_IN_TEXT]))
+        remarks = (
+            f"{remarks or _UNCHANGED}\nNot saved, since hidden paths and links out of the root"
+            f" never are: {named}{' and more' * (len(strays) > _STRAYS_IN_TEXT)}."
+        )
+    ran = _ran(finished, changes, applies, remarks, context.max_chars)
+    return ran.model_copy(update={"not_saved": strays[:LISTED_IN_DATA]})
 
 
 def _limit_passed(sandbox: Sandbox, limit: str, timeout: float) -> str:
@@ -173,7 +188,7 @@ def _limit_passed(sandbox: Sandbox, limit: str, timeout: float) -> str:
     return {
         "timeout": f"after {timeout:g} seconds",
         "memory": f"for using over {limits.memory:,} bytes of memory",
-        "processes": f"for having over {limits.processes:,} processes",
+        "processes": f"for having over {limits.processes:,} processes, or too many threads",
         "disk": f"because commands have written over {limits.disk:,} bytes; ignored and temporary"
         " files were removed",
     }[limit]
@@ -194,13 +209,21 @@ def _listing(changes: list[Change], applied: bool, max_chars: int) -> str:
     return "\n".join([heading, *lines])
 
 
-def _ran(finished: Finished, changes: list[Change], applied: bool, remarks: str) -> Ran:
-    code = finished.exit_code
+def _ran(
+    finished: Finished, changes: list[Change], applied: bool, remarks: str, max_chars: int
+) -> Ran:
+    code, output = finished.exit_code, finished.stdout
     if finished.stopped:
         code = _TIMED_OUT if finished.stopped == "timeout" else _KILLED
-    heading = f"Exit code {code}. {remarks or 'No file changed.'}"
+    heading = f"Exit code {code}. {remarks or _UNCHANGED}\n"
+    text = heading + (f"Output:\n{output}" if output else "No output.")
+    if len(text) > max_chars:
+        # A test run or a build says how it went at its end, which may be fifty pages away.
+        end = output[-(max_chars // 4) :].rstrip("\n")
+        end = end.partition("\n")[2] or end
+        text = f"{heading}Its long output ends with:\n{end}\n\nOutput, from the start:\n{output}"
     return Ran(
-        text=f"{heading}\n" + (f"Output:\n{finished.stdout}" if finished.stdout else "No output."),
+        text=text,
         exit_code=code,
         stopped=finished.stopped,
         truncated=finished.truncated,

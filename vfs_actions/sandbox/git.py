@@ -1,4 +1,4 @@
-"""A throwaway git repository for commands, which borrows the objects of the real one.
+"""A throwaway git repository for commands. `git_objects` gives it its objects.
 
 Only refs and the index are copied. The real `.git` also holds this library's history, hooks, and a
 config that may have passwords. A tenant may have written it, so no link in it is followed.
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _OF_A_WORKTREE = ("HEAD", "index", "sharedindex.*")
-_SHARED = ("refs", "reftable", "packed-refs", "shallow", "info/exclude", "info/attributes")
+_SHARED = ("refs", "reftable", "packed-refs", "shallow", "info/attributes")
 _SETTINGS = {
     "core": "repositoryformatversion|autocrlf|eol|filemode|ignorecase|precomposeunicode",
     "extensions": "objectformat|refstorage",
@@ -45,15 +45,17 @@ class Repository(NamedTuple):
         found = [file.stat() for file, _ in self._files()]
         return [(each.st_ino, each.st_ctime_ns) for each in found]
 
-    def copy_to(self, copy: Path, objects: str) -> None:
-        """Make a repository at `copy`, for a command that sees the real objects at `objects`."""
-        for directory in ("objects/info", "refs"):
+    def copy_to(self, copy: Path, objects: str, ignored: list[str]) -> None:
+        """Make a repository at `copy`, with `objects` as its alternates and more ignore lines."""
+        for directory in ("objects/info", "refs", "info"):
             (copy / directory).mkdir(parents=True)
-        (copy / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+        (copy / "objects/info/alternates").write_bytes(os.fsencode(objects))
         for file, name in self._files():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
                 shutil.copy2(file, copy / name, follow_symlinks=False)
+        lines = [_text(self.shared / "info/exclude"), *ignored, ""]
+        (copy / "info/exclude").write_bytes(os.fsencode("\n".join(lines)))
         real, config = _text(self.shared / "config"), _CONFIG
         for section, names in _SETTINGS.items():
             lines = re.findall(rf"^\s*((?:{names})\s*=\s*\w+)\s*$", real, re.I | re.M)

@@ -30,8 +30,8 @@ class Sandbox:
             The `bin` directory of each goes on the `PATH`. Nothing in them is hidden.
         env: Environment variables to add or replace.
         network: Whether commands may use the host's network.
-        git: Whether to show a throwaway copy of the folder's git repository. Its history shows
-            every file that was ever committed, hidden or not.
+        git: Whether to show a throwaway copy of the folder's git repository. Its history has the
+            names of hidden files, but not their content.
         method: How to confine commands. By default it is the first that works here. With `"none"`,
             a command can do whatever the host's user can.
         launcher: The host's own way to confine a command, in place of `method`. It takes a

@@ -14,7 +14,7 @@ _CHANGES = 0x3CE
 _ARRIVED, _OVERFLOW, _IS_DIRECTORY = 0x180, 0x4000, 0x40000000
 _EVENT = struct.Struct("iIII")
 #: What happens in directories of these names is never a change.
-_UNWATCHED = (".git", ".venv", "node_modules", "__pycache__")
+UNWATCHED = (".git", ".venv", "node_modules", "__pycache__")
 #: Watches are rationed for each user, and editors need them too.
 _MAX_DIRECTORIES = 20_000
 
@@ -46,7 +46,7 @@ class Watch:
                 directories += (
                     entry.path
                     for entry in os.scandir(directory)
-                    if entry.is_dir(follow_symlinks=False) and entry.name not in _UNWATCHED
+                    if entry.is_dir(follow_symlinks=False) and entry.name not in UNWATCHED
                 )
         except OSError:
             self.close()
@@ -64,7 +64,7 @@ class Watch:
                     offset += _EVENT.size + length
                     if mask & _OVERFLOW or (mask & _ARRIVED and mask & _IS_DIRECTORY):
                         name = os.fsdecode(events[offset - length : offset].rstrip(b"\0"))
-                        self._has_new_directories |= name not in _UNWATCHED
+                        self._has_new_directories |= name not in UNWATCHED
         return has_seen
 
     def close(self) -> None:

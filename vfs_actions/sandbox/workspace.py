@@ -7,11 +7,13 @@ import re
 import shutil
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from vfs_actions.sandbox import git, python
+from vfs_actions.definition.errors import logger
+from vfs_actions.sandbox import git, python, strays
+from vfs_actions.sandbox.git_objects import Objects
 from vfs_actions.sandbox.launch import Launch, Mount, real_system_paths
 from vfs_actions.sandbox.limits import DiskMeter
 from vfs_actions.sandbox.process import Finished, Process, SandboxFailure
@@ -68,7 +70,13 @@ class Workspace:
             self.close()
             raise
         self._disk = DiskMeter([str(self._around)], sandbox._limits.disk)
+        self._hidden = fs._stack.hidden
+        self._git_objects = Objects(self._around / "git-objects", self._prepare_git)
         self._git_stamp: object = None
+        self._has_git = False
+        self._is_cancelled: Callable[[], bool] = bool
+        #: The new paths of the last command that can never land.
+        self.strays: list[str] = []
         self._just_copied: Filesystem | None = fs
         self._may_have_changes = False
         self.is_spoiled = False
@@ -82,9 +90,11 @@ class Workspace:
         """Note that the filesystem may change before the first command."""
         self._just_copied = None
 
+    def _lent_lines(self) -> list[str]:
+        return ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", str(path)) for path in self._lent]
+
     def _copied(self, fs: Filesystem) -> Filesystem:
-        lines = ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", str(path)) for path in self._lent]
-        return fs.restricted(hide=lines) if lines else fs
+        return fs.restricted(hide=self._lent_lines()) if self._lent else fs
 
     def _link_lent_paths(self) -> None:
         for path in self._lent:
@@ -115,8 +125,7 @@ class Workspace:
         for given, real in sandbox._read_only.items():
             targets = (real, given) if sandbox._method.can_mount else (real,)
             mounts += (Mount(real, target) for target in dict.fromkeys(targets))
-        programs = (f"{real}/bin" for real in sandbox._read_only.values())
-        path = ":".join(dict.fromkeys(filter(os.path.isdir, (*programs, *_PATH))))
+        path = _search_path(sandbox._read_only.values())
         env = _VARIABLES | {"PATH": path, "HOME": home.target, "TMPDIR": tmp.target} | sandbox._env
         if self._origin and self.place != str(self._origin):
             inside = python.editable_paths(sandbox._read_only.values(), self._origin)
@@ -136,9 +145,13 @@ class Workspace:
         timeout: float,
         split_output: bool,
         is_cancelled: Callable[[], bool],
-    ) -> Finished:
-        """Make the checkout what `fs` holds now, and run a shell command in it."""
+    ) -> Finished | None:
+        """Make the checkout what `fs` holds now, and run a shell command in it.
+
+        Return `None`, having run nothing, if the checkout has no directory `cwd`.
+        """
         sandbox = self._sandbox
+        self._is_cancelled = lambda: self.is_unwanted or is_cancelled()
         has_bash = sandbox.method != "launcher" and os.path.exists("/bin/bash")
         argv = "/bin/bash" if has_bash else "/bin/sh", "-c", command
         # Until the command is known to have ended, nothing here can be trusted again.
@@ -152,6 +165,9 @@ class Workspace:
             self._just_copied = None
             if not sandbox._method.can_mount:
                 self._link_lent_paths()
+            if not self._has_directory(cwd):
+                self.is_spoiled = False
+                return None
             with self._showing_git() as objects:
                 mounts = _mountable([*self._mounts, *objects], str(self._files))
                 start = f"{self.place}/{cwd}".removesuffix("/")
@@ -160,12 +176,22 @@ class Workspace:
                 )
                 self._disk.start()
                 self._watch.start()
-                finished = process.run(
-                    plan, timeout, self._disk, lambda: self.is_unwanted or is_cancelled()
-                )
+                os.utime(self._around)  # To read the clock that stamps files.
+                started = self._around.stat().st_ctime_ns
+                finished = process.run(plan, timeout, self._disk, self._is_cancelled)
                 self._may_have_changes = self._watch.has_seen_changes()
+        self.strays = []
+        if self._may_have_changes and not finished.stopped:
+            found = strays.settle(fs, str(self._files), self.place, started)
+            self.strays = [path for path in found if Path(path) not in self._lent]
         self.is_spoiled = finished.stopped == "disk"
         return finished
+
+    def _has_directory(self, path: str) -> bool:
+        is_lent = self._origin and any(Path(path).is_relative_to(lent) for lent in self._lent)
+        top = self._origin if self._origin and is_lent else self._files
+        real = Path(os.path.realpath(top / path))
+        return real.is_relative_to(top) and os.path.isdir(real)
 
     def changes(self) -> list[Change]:
         """Return what the last command changed. The next one drops whatever was not applied."""
@@ -193,18 +219,51 @@ class Workspace:
         if real is None or os.path.lexists(shown):
             yield []
             return
-        source = str(real.objects)
+        source = str(self._git_objects.directory)
         objects = Mount(source, _GIT_OBJECTS if self._sandbox._method.can_mount else source)
         if (stamp := real.stamp()) != self._git_stamp or not kept.exists():
-            shutil.rmtree(kept, ignore_errors=True)
-            real.copy_to(kept, objects.target)
-            self._git_stamp = stamp
+            self._has_git = self._copy_git(real, kept, objects.target)
+            self._git_stamp = None if self._is_cancelled() else stamp
+        if not self._has_git:
+            yield []
+            return
         kept.rename(shown)
         yield [objects]
         if shown.is_symlink() or shown.is_file():
             shown.unlink()
         elif shown.exists():
             shown.rename(kept)
+
+    def _copy_git(self, real: git.Repository, copy: Path, objects: str) -> bool:
+        shutil.rmtree(copy, ignore_errors=True)
+        real.copy_to(copy, self._git_objects.alternates(objects), self._lent_lines())
+        try:
+            self._git_objects.update(real.objects, copy, lambda p: self._hidden.matches(p, False))
+        except SandboxFailure as failure:
+            logger.warning("Commands run without git, which could not be copied: %s", failure)
+            shutil.rmtree(self._git_objects.directory, ignore_errors=True)
+            self._git_objects = Objects(self._git_objects.directory, self._prepare_git)
+            return False
+        return True
+
+    def _prepare_git(self, script: str, mounts: list[Mount]) -> None:
+        # It gets nothing that the model can write, such as `~/.gitconfig` or `.venv/bin/git`.
+        sandbox = self._sandbox
+        lent = {str(self._origin / path) for path in self._lent if self._origin}
+        tools = [real for real in sandbox._read_only.values() if real not in lent]
+        mounts = [*mounts, *(Mount(real, real) for real in tools)]
+        env = _VARIABLES | {"PATH": _search_path(tools)}
+        launch = Launch(("/bin/sh", "-c", script), "/", env, _mountable(mounts, ""), False)
+        with Process(sandbox._limits) as process:
+            plan = sandbox._method.plan(launch)
+            ended = process.run(plan, sandbox._max_timeout, self._disk, self._is_cancelled)
+        if ended.stopped or ended.exit_code:
+            raise SandboxFailure(ended.stopped or ended.stdout[-1000:])
+
+
+def _search_path(prefixes: Iterable[str]) -> str:
+    programs = (f"{prefix}/bin" for prefix in prefixes)
+    return ":".join(dict.fromkeys(filter(os.path.isdir, (*programs, *_PATH))))
 
 
 def _mountable(mounts: list[Mount], checkout: str) -> tuple[Mount, ...]:

@@ -79,10 +79,31 @@ def repository(tmp_path):
 
 
 @pytest.mark.parametrize("method", CONFINING)
-def test_git_shows_a_tracked_hidden_file_only_if_the_host_shows_git(method, repository):
-    show = f"git show HEAD:.env; git --git-dir {repository}/.git show HEAD:.env; true"
+def test_git_never_shows_what_a_hidden_file_holds_or_held(method, repository):
+    show = (
+        f"git log -p; git --git-dir {repository}/.git show HEAD:.env;"
+        " git cat-file --batch-all-objects --batch; true"
+    )
     assert "MARKER" not in Shell(repository, sandbox_by(method)).output(show)
-    assert "MARKER" in Shell(repository, sandbox_by(method, git=True)).output(show)
+    shell = Shell(repository, sandbox_by(method, git=True), hide=[".env", "private"])
+    assert shell.output("git status --short") == ""
+    shell.fs.write_many({".env": "MARKER 2", "private/a": "MARKER 3", "private/as-a": "1\n"})
+    git(repository, "add", ".env", "private")
+    git(repository, "commit", "-qm", "second")
+    # Once staged, it stays among the objects, where nothing tells its name.
+    shell.fs.write(".env", "MARKER 4")
+    git(repository, "add", ".env")
+    git(repository, "reset", "-q")
+    seen = shell.output(show)
+    assert "MARKER" not in seen and "+(hidden)\n" in seen
+    shell.output("echo 2 > a; git commit -qam third; git checkout -q HEAD~ a")
+    assert shell.fs.read("a") == b"1\n" and shell.fs.read(".env") == b"MARKER 4"
+
+
+def test_a_repository_that_git_cannot_read_is_left_out(repository, caplog):
+    (repository / ".git/index").write_text("broken")
+    assert Shell(repository, sandbox_by(git=True)).output("ls -A") == "a\n"
+    assert "Commands run without git" in caplog.text
 
 
 @pytest.mark.parametrize("method", CONFINING)

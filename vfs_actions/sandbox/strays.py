@@ -1,0 +1,52 @@
+"""What a command made that a checkout would leave behind in silence: some links, hidden files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from vfs_actions.sandbox.watch import UNWATCHED
+from vfs_core import Filesystem, VFSError
+
+
+def settle(fs: Filesystem, top: str, place: str, since: int) -> list[str]:
+    """Return the paths, made in `top` from the time `since`, that cannot land.
+
+    A new link to an absolute path in `place`, where the command saw `top`, is made relative.
+    """
+    strays = []
+    for path, entry in _new_entries(top, since):
+        with suppress(OSError):
+            if fs._stack.hidden.matches(path, entry.is_dir(follow_symlinks=False)):
+                strays.append(path)
+            elif entry.is_symlink() and os.readlink(entry) != _stored_link(fs, path):
+                parent, target = os.path.dirname(f"{place}/{path}"), os.readlink(entry)
+                if not f"{os.path.normpath(os.path.join(parent, target))}/".startswith(f"{place}/"):
+                    strays.append(path)
+                elif os.path.isabs(target) and ".." not in target.split("/"):
+                    os.unlink(entry)
+                    os.symlink(os.path.relpath(target, parent), entry)
+                elif os.path.isabs(target):
+                    strays.append(path)
+    return sorted(strays)
+
+
+def _stored_link(fs: Filesystem, path: str) -> str | None:
+    with suppress(VFSError):
+        return fs.read_link(path)
+    return None
+
+
+def _new_entries(top: str, since: int) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    pending = [""]
+    for directory in pending:
+        with suppress(OSError):
+            has_changed = os.stat(f"{top}/{directory}").st_ctime_ns >= since
+            for entry in list(os.scandir(f"{top}/{directory}")):
+                if entry.name in UNWATCHED:
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(f"{directory}{entry.name}/")
+                if has_changed and entry.stat(follow_symlinks=False).st_ctime_ns >= since:
+                    yield directory + entry.name, entry
