@@ -48,6 +48,7 @@ _SEARCH_SECONDS = 5.0
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".heic", ".heif")
 _MORE = " [The rest of this line may match too.]"
 _LINE_CUT = " [The rest of this line is too long to show.]"
+_EDIT_ERRORS = {"no_match": "String not found: ", "ambiguous_match": "Multiple matches: "}
 _TRANSFER_ERRORS = {
     "not_found": backends.FILE_NOT_FOUND,
     "not_directory": backends.FILE_NOT_FOUND,
@@ -329,7 +330,7 @@ def _executed(result: Result) -> backends.ExecuteResponse:
     # A replay has only the first page.
     output = result.output.output if isinstance(result.output, Ran) else data["output"]
     is_cut = data["truncated"] or bool(result.output is None and data.get("next_cursor"))
-    if data["stopped"] or (data["changed"] and not data["applied"]):
+    if data["stopped"] or data.get("not_saved") or (data["changed"] and not data["applied"]):
         output += f"\n[{data['remarks']}]"
     return backends.ExecuteResponse(output, data["exit_code"], is_cut)
 
@@ -447,9 +448,12 @@ def _error_and_path(root: Root, path: str, result: Result) -> tuple[str | None, 
 
 
 def _code(result: Result) -> str:
-    """Return the word by which deepagents' own backends report a missing file."""
-    is_missing = result.error is not None and isinstance(result.error.__cause__, NotFoundError)
-    return f"{backends.FILE_NOT_FOUND}: " * is_missing
+    """Return the words by which deepagents' own backends report this failure, if they have any."""
+    if result.error is None:
+        return ""
+    if isinstance(result.error.__cause__, NotFoundError):
+        return f"{backends.FILE_NOT_FOUND}: "
+    return _EDIT_ERRORS.get(result.error.code, "")
 
 
 def _edited(root: Root, path: str, result: Result) -> backends.EditResult:

@@ -498,6 +498,12 @@ class Call:
             self._drafted.append(empty := self._begin())
             preview = previews.preview_of(self.name, self._params, self._id, empty)
             return replace(preview, has_run=False), empty
+        if self._is_command and self._digests:
+            raise ActionError(
+                "conflict",
+                "No preview of this command is waiting, so nothing was done. A command is not run"
+                " again for an earlier approval. Repeat the call if it is still due.",
+            )
         drafted = self._run_on_drafts()
         return previews.preview_of(self.name, self._params, self._id, drafted), drafted
 

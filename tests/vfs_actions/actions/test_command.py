@@ -49,7 +49,8 @@ def test_changes_are_listed_applied_and_undone_on_any_store(fs):
     )
     assert result.text == (
         "Exit code 3. Changed 4 paths:\n  moved a.txt to src/a.txt\n  deleted old.txt\n"
-        "  modified src/b.txt\nOutput:\nout\nerr\n"
+        "  modified src/b.txt\nNot saved, since hidden paths and links out of the root never are:"
+        " '.env'.\nOutput:\nout\nerr\n"
     )
     assert (result.data["exit_code"], result.data["output"]) == (3, "out\nerr\n")
     assert contents(fs) == {".env": b"kept", "src/a.txt": b"one\n", "src/b.txt": b"2\n"}
@@ -77,7 +78,15 @@ def test_build_products_stay_for_later_commands_and_are_no_change(files):
     files.write(".gitignore", "build/\n")
     shell = Shell(files)
     assert shell("mkdir build; echo 1 > build/out; echo 2 > new.txt").data["changed"] == 1
-    assert shell.output("cat build/out") == "1\n" and not files.exists("build")
+    assert shell.output("cat out", cwd="build") == "1\n" and not files.exists("build")
+
+
+def test_a_link_to_an_absolute_path_in_the_root_lands_as_a_relative_one(tmp_path):
+    (tmp_path / "theirs").symlink_to(tmp_path / "a.txt")
+    (shell := Shell(tmp_path)).fs.write_many({"a.txt": "one\n", "src/b.txt": "two\n"})
+    result = shell("ln -sf $PWD/a.txt src/b.txt; ln -s /usr out")
+    assert (result.data["changed"], result.data["not_saved"]) == (1, ["out"])
+    assert shell.fs.read_link("src/b.txt") == "../a.txt" and not shell.fs.exists("out")
 
 
 @pytest.mark.parametrize("edited", ["src/b.txt", "a.txt"])
@@ -114,6 +123,7 @@ def test_paging_never_runs_it_again(files, allow):
     while cursor := pages[-1].data["next_cursor"]:
         pages.append(shell(command, cursor=cursor))
     assert "".join(page.data["output"] for page in pages).split() == list(map(str, range(1, 401)))
+    assert "\n399\n400\n" in pages[0].text
     assert len(pages) > 3 and all(len(page.text) <= 500 for page in pages) and runs(shell) == 1
     replica = Shell(files, allow=allow, max_chars=500)
     assert replica(command, cursor=pages[0].data["next_cursor"]).error.code == "not_found"
@@ -148,6 +158,17 @@ def test_a_preview_that_is_approved_later_lands_without_a_second_run(files, by):
     result = toolkit.land(*call, if_preview=preview.digest)
     assert f"+{result.data['output']}" in preview.diff and runs(shell) == 1
     assert files.read("a.txt").decode() == result.data["output"]
+
+
+def test_a_preview_that_is_gone_is_not_made_again(files):
+    shell, replica = Shell(files), Shell(files)
+    call = "run_command", {"command": COUNTED + "rm a.txt"}, shell.context
+    digest = shell.toolkit.run(*call, dry_run=True).preview.digest
+    replica.context = shell.context
+    assert replica.toolkit.land(*call, if_preview=digest).error.code == "conflict"
+    assert runs(replica) == 0 and files.exists("a.txt")
+    assert replica.toolkit.land(*call, if_preview=shell.toolkit.prepare(*call).digest).ok
+    assert runs(replica) == 0 and not files.exists("a.txt")
 
 
 @pytest.mark.parametrize("options", [{"network": True}, {"method": "none"}], ids=str)

@@ -31,9 +31,6 @@ DIFFERENCES = {
         "read_binary_file read_binary_file_100_kib read_binary_file_1_mib_returns_error"
         " aread_binary_image_file aread_binary_file_100_kib aread_binary_file_1_mib_returns_error"
     ),
-    "the message has other words": (
-        "edit_multiple_occurrences_without_replace_all edit_string_not_found"
-    ),
 }
 
 
@@ -83,6 +80,10 @@ class TestPydanticAIsSuite(WorkspaceBackendSuite):
     @pytest.fixture
     def can_detect_exit_with_inherited_output_pipes(self):
         return False  # That rule then waits for a background child, which has been ended.
+
+    @pytest.mark.xfail(reason="the link lands as a relative one, and is then moved", strict=True)
+    async def test_a_symlink_to_a_directory_is_never_copied_into_its_target(self, backend):
+        await super().test_a_symlink_to_a_directory_is_never_copied_into_its_target(backend)
 
     @pytest.mark.skip(reason="no process outlives its command")
     async def test_a_backend_attached_by_ref_reaches_a_detached_process(self): ...

@@ -187,7 +187,8 @@ class _CommandWorkspaceBackend(FileWorkspaceBackend):
             raise WorkspaceOutputLimitError(
                 message, limit=limit, stdout=ran.output, stderr=ran.stderr
             )
-        dropped = f"[{ran.remarks}]\n" if ran.changed and not ran.applied else ""
+        is_dropped = ran.not_saved or (ran.changed and not ran.applied)
+        dropped = f"[{ran.remarks}]\n" if is_dropped else ""
         return CommandResult(
             exit_code=ran.exit_code, stdout=ran.output, stderr=ran.stderr + dropped
         )
