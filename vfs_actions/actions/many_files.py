@@ -401,7 +401,7 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
         lines = batch.land()
     replacements = sum(file["replacements"] for file in batch.files)
     context.note_paths(file["path"] for file in batch.files)
-    searched = counted(len(matches) - len(skipped), "file")
+    searched = len(matches) - len(skipped)
     skipped = sorted(skipped + walk.contents.unreadable)
     notes = (
         f"\n[Not searched, as binary, a document, too large or unreadable: {listed(skipped)}]"
@@ -411,9 +411,11 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
         notes += "\n[Paths in .gitignore were skipped: set include_ignored to change them too]"
     if not any(matches):
         glob = quoted(params.glob, 80)
-        message = f"old_text is not in the {searched} of {glob}."
+        message = f"old_text is not in the {counted(searched, 'file')} of {glob}."
         message += line_ends_advice() * ("\r" in old)
-        if not matches:
+        if skipped and not searched:
+            message = f"No file of {glob} can be edited as text."
+        elif not matches:
             advice = spelling_advice(params.glob) or " For all in a directory, write DIRECTORY/**."
             message = f"No file matches the glob {glob}.{advice}"
         raise ActionError("no_match", message + notes)

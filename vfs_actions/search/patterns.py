@@ -114,7 +114,9 @@ class LinePattern:
         `marked` has empty groups between the match and what a word boundary consumed.
         """
         if (regex := self._regexes.get((is_ascii, marked))) is None:
-            pattern = self._pattern if is_ascii else _unicode_pattern(self._pattern, marked)
+            pattern = self._pattern
+            if not is_ascii:
+                pattern = _unicode_pattern(pattern, marked, self._whole_word)
             if self._whole_word:
                 pattern = _as_word(pattern, r"\w" if is_ascii else _WORD, marked)
             try:
@@ -186,7 +188,7 @@ def _as_word(pattern: str, word: str, marked: bool) -> str:
     return f"{before}(?:{pattern}{closing}){after}"
 
 
-def _unicode_pattern(pattern: str, marked: bool) -> str:
+def _unicode_pattern(pattern: str, marked: bool, whole_word: bool) -> str:
     tokens = ["|", *_TOKEN.findall(pattern), "|"]
     wider: list[str] = []
     for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
@@ -199,11 +201,11 @@ def _unicode_pattern(pattern: str, marked: bool) -> str:
         elif len(token) == 1 and (decomposed := unicodedata.normalize("NFD", token)) != token:
             token = f"(?:{token}|{decomposed})"
         # RE2's `\b` is ASCII-only. Only at either end of an alternative can its replacement
-        # consume a character without changing what matches.
+        # consume a character without changing what matches. A whole word has that boundary already.
         elif token == r"\b" and before == "|" and _is_word(after):
-            token = _boundaries(_WORD, marked, len(wider))[0]
+            token = "" if whole_word else _boundaries(_WORD, marked, len(wider))[0]
         elif token == r"\b" and after == "|" and _is_word(before):
-            token = _boundaries(_WORD, marked, len(wider))[1]
+            token = "" if whole_word else _boundaries(_WORD, marked, len(wider))[1]
         wider.append(token)
     return "".join(wider)
 

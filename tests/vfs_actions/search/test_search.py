@@ -388,3 +388,9 @@ def test_ignore_files_that_are_slow_to_compile_are_cut_short_and_named(line):
     fs = memory({".gitignore": lines, "d/.gitignore": lines, "d/a.log": "hit", "d/a": "hit"})
     result = answer(fs, "grep", pattern="^hit")
     assert result.text == "[Too large to apply in full: 'd/.gitignore']\nd/a\n1:hit"
+
+
+def test_a_word_boundary_and_whole_word_together_match_in_any_script():
+    fs = memory({"f": "é a a éa ab\n"})
+    found = answer(fs, "grep", pattern=r"\ba\b", whole_word=True, only_matching=True, count=True)
+    assert found.data["total"] == 2
