@@ -194,6 +194,7 @@ def test_the_backup_restores_everything_into_an_empty_folder(
     fs.write("notes.txt", "first", metadata={"by": "me"})
     fs.tag("v1", fs.commit("By hand"))
     files = ["bin/run", "secret/key", "locked/a", "node_modules/a", "app/.git/HEAD", "touched"]
+    files += [".hg/store", "app/submodule/.git"]
     fs.write_many({path: uuid.uuid4().hex for path in files})
     (old / "empty/inside").mkdir(parents=True)
     for name, target in (("link", "bin/run"), ("broken", "missing"), ("out", str(tmp_path))):
@@ -203,6 +204,8 @@ def test_the_backup_restores_everything_into_an_empty_folder(
         ("secret", 0o700),
         ("secret/key", 0o400),
         ("locked", 0o555),
+        (".hg", 0o700),
+        ("", 0o700),
     ):
         (old / name).chmod(mode)
     monday, then = recipe["save"](old, url), described(old)
@@ -218,6 +221,7 @@ def test_the_backup_restores_everything_into_an_empty_folder(
     assert described(tmp_path / "monday") == then
     recipe["restore"](url, tmp_path / "new")
     assert described(tmp_path / "new") == now
+    assert (tmp_path / "new").stat().st_mode & 0o777 == 0o700
     restored = open_filesystem(tmp_path / "new")
     assert (restored.list_revisions(), restored.diff()) == (revisions, [])
     assert restored.read_revision("notes.txt", "v1") == b"first"

@@ -18,16 +18,23 @@ from vfs_core import mirror, open_filesystem
 
 def save(folder, backup):
     fs = open_filesystem(folder, history_exclude=[])  # With `node_modules` and the like.
-    # A revision leaves out `.git`, but a scope has revisions of its own.
-    found = [each.path for each in fs.glob("**/.git") if each.kind == "directory"]
-    repositories = {path: fs.scoped(path).commit("Backup").id for path in found}
     revision = fs.commit("Backup")
-    # To a revision, a change of time alone is no change, and a folder or a link has no time.
-    times = {}
-    for entry in fs.list_contents(recursive=True, details=False):
+    recorded = {each.path for each in fs.at(revision).list_contents(recursive=True)}
+    repositories, files, times = {}, {}, {"": os.stat(folder).st_mtime_ns}
+    for entry in fs.list_contents(recursive=True):
         with suppress(FileNotFoundError):
+            # To a revision, a change of time alone is no change, and a folder or link has no time.
             times[entry.path] = os.lstat(Path(folder, entry.path)).st_mtime_ns
-    fs.private("backup").write(revision.id, json.dumps([repositories, times]))
+            # A revision leaves out `.git` and the like, but a scope has revisions of its own.
+            if entry.path not in recorded and entry.kind == "directory":
+                scope = fs.scoped(entry.path)
+                repositories[entry.path] = scope.commit("Backup").id
+                inside = scope.at(repositories[entry.path]).list_contents(recursive=True)
+                recorded |= {f"{entry.path}/{each.path}" for each in inside}
+            elif entry.path not in recorded and entry.kind == "file":  # A submodule's `.git`.
+                files[entry.path] = fs.read(entry.path).hex()
+    modes = {path: fs.stat(path).mode for path in ("", *repositories, *files)}
+    fs.private("backup").write(revision.id, json.dumps([repositories, files, modes, times]))
     options = {} if "://" in backup else {"create": True}
     mirror(fs, open_filesystem(backup, **options), history="only")
     return revision
@@ -43,13 +50,18 @@ def restore(backup, folder, revision_id=""):
         raise SystemExit("the backup has no such revision")
     notes = fs.private("backup")
     is_backup = notes.exists(revision.id)  # Any other revision can be restored too.
-    repositories, times = json.loads(notes.read(revision.id)) if is_backup else ({}, {})
+    noted = json.loads(notes.read(revision.id)) if is_backup else [{}] * 4
+    repositories, files, modes, times = noted
+    os.chmod(folder, modes.get("", fs.stat("").mode) | 0o700)
+    fs.write_many({path: bytes.fromhex(data) for path, data in files.items()})
     for path, its_revision in repositories.items():
         mirror(fs.scoped(path).at(its_revision), fs.scoped(path))
     mirror(fs.at(revision), fs)
-    for entry in fs.list_contents(recursive=True, details=False):
-        if time := times.get(entry.path):
-            os.utime(Path(folder, entry.path), ns=(time, time), follow_symlinks=False)
+    for path, mode in modes.items():
+        os.chmod(Path(folder, path), mode)
+    for path in ("", *(each.path for each in fs.list_contents(recursive=True, details=False))):
+        if path in times:
+            os.utime(Path(folder, path), ns=(times[path], times[path]), follow_symlinks=False)
     return revision
 
 
