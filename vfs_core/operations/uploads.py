@@ -191,10 +191,10 @@ def _finish_unasked(store: Adapter, path: str, place: Origin, listed: Entry) -> 
         if (terms := _Terms.of_post(post)).key(place) != post.path:
             raise ConfigError("the post is not of the type that was signed")
         there = find(store, path) if terms.overwrite else None
-        # A file that was written after the post would have replaced it.
         if there is None:
             _land(store, path, place, post, terms, WriteOptions(overwrite=False))
-        elif (there.mtime or 0) <= (listed.mtime or 0):
+        # A later write would have replaced the post. The same version is `finish_upload`'s copy.
+        elif (there.mtime or 0) <= (listed.mtime or 0) and there.version != post.version:
             _land(store, path, place, post, terms, WriteOptions(if_version=there.version))
         _mark_done(store, path, place, post)
     except StorageError:
