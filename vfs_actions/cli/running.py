@@ -42,8 +42,11 @@ class _TakingCommand(click.Command):
 @root_argument
 @_run
 @_label
+@click.option("--ignored", is_flag=True, help="From a temporary copy, land git-ignored files too.")
 @with_session
-def run(session: Session, root: str | None, run_id: str | None, label: str | None) -> None:
+def run(
+    session: Session, root: str | None, run_id: str | None, label: str | None, ignored: bool
+) -> None:
     """Run the command that follows --, and record what it changes for undo.
 
     \b
@@ -59,7 +62,7 @@ def run(session: Session, root: str | None, run_id: str | None, label: str | Non
     label = label or f"run: {os.path.basename(command[0])}"
     group = run_id and group_of(session.tenant, run_id)
     if (folder := folder_of(root or ".")) is None:
-        status = _in_checkout(session, found, command, label, group)
+        status = _in_checkout(session, found, command, label, group, ignored)
     else:
         with found.fs.capture(label, actor=session.user, group=group) as captured:
             status = _status_of(command, folder)
@@ -68,19 +71,26 @@ def run(session: Session, root: str | None, run_id: str | None, label: str | Non
 
 
 def _in_checkout(
-    session: Session, found: Root, command: Sequence[str], label: str, group: str | None
+    session: Session,
+    found: Root,
+    command: Sequence[str],
+    label: str,
+    group: str | None,
+    ignored: bool,
 ) -> int:
     with found.fs.checkout() as folder:
         status = _status_of(command, folder.path / found.place)
         undo_id = ""
         try:
-            if changes := folder.changes():
+            if changes := folder.changes(ignored=ignored):
                 with found.fs.recording(label, actor=session.user, group=group) as tracked:
-                    undo_id = folder.apply(into=tracked)
+                    undo_id = folder.apply(into=tracked, ignored=ignored)
         except VFSError:
             kept = folder.path.rename(os.path.join(tempfile.mkdtemp(prefix="vfs-run-"), "files"))
             note(f"Nothing has landed. The command's files are in {kept}")
             raise
+        if not (ignored or session.json) and (dropped := len(folder.changes(ignored=True))):
+            note(f"Dropped {counted(dropped, 'change')} to ignored files; --ignored lands them.")
     _report(session, changes, undo_id)
     return status
 

@@ -51,6 +51,15 @@ def test_a_command_that_is_terminated_is_still_recorded(tmp_path):
     assert (tmp_path / "a").read_text() == "old"
 
 
+def test_ignored_output_of_a_temporary_copy_is_named_or_landed(vfs, tmp_path):
+    with open_filesystem(url := f"sqlite://{tmp_path}/files.db", create=True) as fs:
+        fs.write(".gitignore", "out\n")
+        assert "Dropped 1 change" in vfs.attempt("run", url, "--", "touch", "out")[2]
+        assert not fs.exists("out")
+        vfs.attempt("run", url, "--ignored", "--", "touch", "out")
+        assert fs.exists("out")
+
+
 def test_work_that_cannot_land_is_kept(vfs, tmp_path):
     (tmp_path / "tree").mkdir()
     (tmp_path / "tree/locked").write_text("old")
