@@ -85,6 +85,7 @@ def class_items(name, kind):
         if hasattr(kind, "_fields") and "_fields" not in vars(kind):
             node = definition_of(kind.__base__)
         fields = [each for each in node.body if isinstance(each, ast.AnnAssign)]
+        fields = [each for each in fields if not each.target.id.startswith("_")]
         parameters = [each.target.id for each in fields]
         signature = f"{name}({', '.join(map(ast.unparse, fields))})"
     else:
@@ -107,6 +108,9 @@ def class_items(name, kind):
 
 #: Users never call these constructors, so the reference leaves them out.
 MADE_BY_THE_LIBRARY = {
+    "Capture",
+    "Checkout",
+    "AsyncCheckout",
     "Call",
     "RunningContext",
     "AgentContext",

@@ -1226,7 +1226,10 @@ class Filesystem:
     def list_prunable(
         self, *, keep_last: int | None = None, older_than: Duration | None = None
     ) -> list[Revision]:
-        """Return the revisions that `prune` would drop with these bounds, newest first."""
+        """Return the revisions that `prune` would drop with `keep_last` and `older_than`.
+
+        They come newest first.
+        """
         stack = self._stack
         return history.list_prunable(stack.tree, stack.history(), *_bounds(keep_last, older_than))
 

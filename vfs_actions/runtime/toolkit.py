@@ -340,10 +340,11 @@ class Toolkit:
     def capture(
         self, context: ActionContext, *, label: str = "shell"
     ) -> AbstractContextManager[Capture]:
-        """Return a `with` block whose changes to the tree, by any program, join the run.
+        """Return a `with` block whose changes to the tree, by any program, join a run.
 
         It is for a host that has a shell of its own. They become one undo record and one audit
-        event, both called `label`. Hidden files are not saved, so changes to them cannot be undone.
+        event of the run of `context`, both called `label`. Hidden files are not saved, so changes
+        to them cannot be undone.
         """
         return capturing(self._policy, context, label)
 

@@ -36,7 +36,7 @@ _LANDLOCK_ABI = 6
 
 
 class Mount(NamedTuple):
-    """The host's path `source`, which a command should see at `target`."""
+    """The host's path `source`, which a command sees at `target`, and may change if `writable`."""
 
     source: str
     target: str
