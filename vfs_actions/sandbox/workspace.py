@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -229,13 +230,18 @@ class Workspace:
             return
         kept.rename(shown)
         yield [objects]
+        # A rename needs the permissions that a `chmod -R` may have taken.
+        self._files.chmod(0o700)
         if shown.is_symlink() or shown.is_file():
             shown.unlink()
         elif shown.exists():
+            shown.chmod(0o700)
             shown.rename(kept)
 
     def _copy_git(self, real: git.Repository, copy: Path, objects: str) -> bool:
-        shutil.rmtree(copy, ignore_errors=True)
+        if copy.exists():
+            # What cannot be removed now goes with the checkout.
+            shutil.rmtree(copy.rename(tempfile.mkdtemp(dir=self._around)), ignore_errors=True)
         real.copy_to(copy, self._git_objects.alternates(objects), self._lent_lines())
         try:
             self._git_objects.update(real.objects, copy, lambda p: self._hidden.matches(p, False))

@@ -140,7 +140,8 @@ def test_no_process_outlives_its_command(method, is_ordinary, top):
 @pytest.mark.external
 def test_an_ordinary_users_command_cannot_lock_the_next_one_out(method, top):
     def work():
-        shell = Shell(top, sandbox_by(method))
+        subprocess.run(["git", "init", "-q", top], check=True, env={"PATH": os.defpath})
+        shell = Shell(top, sandbox_by(method, git=True))
         shell.fs.write("src/a.txt", "one")
         for command in (
             "echo > new; chmod 0 new",
@@ -150,7 +151,8 @@ def test_an_ordinary_users_command_cannot_lock_the_next_one_out(method, top):
             shell(command + "; sleep 30", timeout=0.2)
             assert shell.output("cat src/a.txt; touch ~/x; echo 1 >> src/a.txt; ls")[:3] == "one"
             shell(command)
-            assert shell("true").ok
+            (top / ".git/HEAD").touch()
+            assert shell("git status").data["exit_code"] == 0
             shell.toolkit.undo_all(shell.context)
         shell.toolkit.close()
 

@@ -14,7 +14,9 @@ import fcntl
 import os
 import struct
 
-from .supervisor import descendants, read_proc
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 #: The versions of Landlock that first cover each of these, in Linux 5.19, 6.2, 6.10 and 6.12.
 _ABI_RENAME, _ABI_TRUNCATE, _ABI_IOCTL, _ABI_SIGNALS = 2, 3, 5, 6
@@ -152,8 +154,8 @@ class Landlock:
             raise OSError(-failed, "the seccomp filter was refused")
         return int(seccomp.seccomp_notify_fd(rules))
 
-    def serve(self) -> None:
-        """Answer the system calls that the filter hands over, for as long as the command runs."""
+    def serve(self, processes: Callable[[], list[int]]) -> None:
+        """Answer the system calls that the filter hands over from the command's `processes`."""
         self._command.close()
         if not (rights := self._supervisor.recvmsg(1, _socket.CMSG_SPACE(4))[1]):
             return
@@ -166,7 +168,7 @@ class Landlock:
                 fcntl.ioctl(listener, _RECEIVE, request)
                 key, pid, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", request)
                 if names[number] in _SIGNALLING:
-                    code = _signal_error(ctypes.c_int(arguments[0]).value)
+                    code = _signal_error(ctypes.c_int(arguments[0]).value, processes())
                     flags = 0 if code else _CONTINUE
                 else:
                     code, flags = self._answer(pid, names[number], arguments), 0
@@ -209,14 +211,16 @@ class Landlock:
         return 0
 
 
-def _signal_error(target: int) -> int:
+def _signal_error(target: int, processes: list[int]) -> int:
     """Return 0 if `target`, a process, thread or group as `kill` takes it, is the command's."""
     if target == 0:
         return 0  # Its own group, in a session that holds nothing else.
-    for pid in descendants(os.getpid()):
-        after_name = read_proc(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-        if after_name[2:3] == [b"%d" % -target] or os.path.exists(f"/proc/{pid}/task/{target}"):
-            return 0
+    for pid in processes:
+        try:
+            if os.getpgid(pid) == -target or os.path.exists(f"/proc/{pid}/task/{target}"):
+                return 0
+        except OSError:
+            continue  # It has just ended.
     return errno.ESRCH
 
 

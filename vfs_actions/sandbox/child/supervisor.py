@@ -57,7 +57,7 @@ def main() -> NoReturn:
             os.write(plan["report"], ascii(error).encode()[:1000] + b"\n")
         os._exit(126)
     if landlock:
-        _thread.start_new_thread(landlock.serve, ())
+        _thread.start_new_thread(landlock.serve, (lambda: descendants(os.getpid()),))
     _thread.start_new_thread(_stop_when_told, (command, plan["grace"]))
     while (ended := os.wait())[0] != command:
         pass
