@@ -15,14 +15,15 @@ def settle(fs: Filesystem, top: str, place: str, since: int) -> list[str]:
 
     A new link to an absolute path in `place`, where the command saw `top`, is made relative.
     """
-    strays = []
+    strays, hidden = [], fs._stack.hidden
     for path, entry in _new_entries(top, since):
         with suppress(OSError):
-            if fs._stack.hidden.matches(path, entry.is_dir(follow_symlinks=False)):
+            if hidden.matches(path, entry.is_dir(follow_symlinks=False)):
                 strays.append(path)
             elif entry.is_symlink() and os.readlink(entry) != _stored_link(fs, path):
                 parent, target = os.path.dirname(f"{place}/{path}"), os.readlink(entry)
-                if not f"{os.path.normpath(os.path.join(parent, target))}/".startswith(f"{place}/"):
+                inside = os.path.relpath(os.path.join(parent, target), place)
+                if inside.split("/")[0] == ".." or hidden.matches(inside, False):
                     strays.append(path)
                 elif os.path.isabs(target) and ".." not in target.split("/"):
                     os.unlink(entry)

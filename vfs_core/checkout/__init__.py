@@ -20,12 +20,14 @@ from vfs_core.checkout.sides import Side
 from vfs_core.checkout.unapplied import IGNORE_FILE, unapplied
 from vfs_core.draft.recorded import recorded
 from vfs_core.entries import Change, Entry, kind_of
-from vfs_core.errors import ConfigError, UnsupportedError
+from vfs_core.errors import AccessDeniedError, ConfigError, UnsupportedError
 from vfs_core.filesystem import Filesystem, Recording
 from vfs_core.operations.apply import apply
-from vfs_core.operations.edits import describe
+from vfs_core.operations.edits import Edit, describe
 from vfs_core.operations.landing import ApplyOptions
 from vfs_core.paths import PathLike
+
+_READ_DIRECTORY = os.R_OK | os.X_OK
 
 
 class Checkout:
@@ -107,9 +109,8 @@ class Checkout:
         while wanted:
             pull = pulling.Pull(source, self._folder, self._times, is_first)
             edits += (done := pull.run(wanted, entries, left_out))
-            # With other ignore rules, more of what is in the folder may count as a change.
-            has_new_rules = any(path_functions.name_of(e.path) == IGNORE_FILE for e in done)
-            wanted = set(self._work(None, False)) - wanted if discard and has_new_rules else set()
+            shows_more = discard and any(map(_may_show_changes, done))
+            wanted = set(self._work(None, False)) - wanted if shows_more else set()
         self.left_out = left_out
         return [] if is_first else describe(edits)
 
@@ -150,6 +151,12 @@ class Checkout:
         with self._lock:
             if not (work := self._work(paths, ignored)):
                 return ""
+            for path, entry in work.items():
+                # Its files' changes would be missed, and no undo could reach them.
+                if kind_of(entry) == "directory" and not os.access(
+                    self.path / path, _READ_DIRECTORY
+                ):
+                    raise AccessDeniedError("the directory can no longer be read", path=path)
             (push := Push(self._folder, self._source, work)).check()
             if not (edits := push.edits()):
                 return ""
@@ -207,3 +214,9 @@ class Checkout:
 
     def __repr__(self) -> str:
         return f"<Checkout of {self._stack.description}>"
+
+
+def _may_show_changes(edit: Edit) -> bool:
+    """Whether `edit` brings other ignore rules, or may open a directory that could not be read."""
+    is_new_mode = all(node and node.kind == "directory" for node in (edit.before, edit.after))
+    return is_new_mode or path_functions.name_of(edit.path) == IGNORE_FILE

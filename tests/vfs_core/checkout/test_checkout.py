@@ -359,8 +359,10 @@ def test_closed_and_read_only_directories_as_an_ordinary_user():
         fs.set_mode("unreadable", 0)
         with fs.checkout(directory=root) as folder:
             assert list(folder.left_out) == ["unreadable"]
-            sh(folder, "chmod 0 open")
+            sh(folder, "echo > open/new; chmod 0 open")
             assert changes(folder.changes()) == [("open", "modified")]
+            with pytest.raises(PermissionError):
+                folder.apply()
             folder.refresh(discard=True)
             (root / "tree/fixed/a").write_text("2")
             folder.refresh()
