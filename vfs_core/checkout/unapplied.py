@@ -136,6 +136,8 @@ class _Links:
             return False
         # The links on its way may be new too, so it is followed on both sides.
         text = paths.decode(target)
+        if text == link.name:
+            return True  # A link to itself leads nowhere.
         if all(links.leads_inside(store, path, text, side) for side in (store, folder.store)):
             return True
         # One that led out before, and has been moved but not up or down, is no new way out.
