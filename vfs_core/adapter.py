@@ -485,6 +485,9 @@ class Adapter(ABC):
         It lets a change to many paths be refused before its first write, such as for a long name.
         """
 
+    def check_removal(self, entry: Entry) -> None:  # noqa: B027
+        """Raise if the store could never replace or remove `entry`, such as a git submodule."""
+
     def is_same_name(self, path: str, other: str) -> bool:
         """Whether the store takes `path` and `other` for one path, whether or not it exists.
 

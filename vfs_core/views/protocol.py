@@ -86,6 +86,10 @@ class ViewProtocol(Adapter):
         """Ask `admit` about a new entry of this `kind` at `path`."""
         self.admit([Intent(path, None, kind)])
 
+    def check_removal(self, entry: Entry) -> None:
+        """Ask `admit` about removing `entry`."""
+        self.admit([Intent(entry.path, entry, None)])
+
 
 def is_view(store: Adapter) -> TypeGuard[ViewProtocol]:
     """Whether `store` is a view. `isinstance` is several times slower on an abstract class."""
@@ -93,11 +97,13 @@ def is_view(store: Adapter) -> TypeGuard[ViewProtocol]:
 
 
 def admit(store: Adapter, intents: Sequence[Intent]) -> None:
-    """See `ViewProtocol.admit`. A store is asked only whether it could hold the new entries."""
+    """See `ViewProtocol.admit`. A store is asked only what it could never hold or change."""
     if is_view(store):
         store.admit(intents)
         return
     for intent in intents:
+        if intent.found is not None:
+            store.check_removal(intent.found)
         if (kind := intent.kind) and (intent.found is None or intent.found.kind != kind):
             store.check_path(intent.path, kind)
 

@@ -181,7 +181,11 @@ CHANGES = {
     "set_mode": ("a", 0o600),
     "set_visibility": ("a", "public"),
 }
-PLANS = {"admit": ([Intent("a", None, "file")],), "check_path": ("a", "file")}
+PLANS = {
+    "admit": ([Intent("a", None, "file")],),
+    "check_path": ("a", "file"),
+    "check_removal": (Entry("a", "file"),),
+}
 UNCHECKED = {
     *("supports", "new_mode", "quotas", "addresses", "is_same_name", "is_public", "sweep", "close")
 }
@@ -224,11 +228,12 @@ def all_views(kind=ViewProtocol):
 
 #: For `View` and each view that is not one: what it leaves to defaults, which call its own methods.
 LEFT_TO_DEFAULTS = {
-    "View": {"make_directories", "check_path"},
-    "Router": {"make_directories", "check_path", "close"},
+    "View": {"make_directories", "check_path", "check_removal"},
+    "Router": {"make_directories", "check_path", "check_removal", "close"},
     "Overlay": {
         *("write_many", "copy_from", "truncate", "delete_many", "remove_directories"),
         *("make_directories", "check_path", "sweep", "is_public", "close", "signed_upload"),
+        "check_removal",
     },
 }
 READ_PATHS = {"read", "scan", "origin"}

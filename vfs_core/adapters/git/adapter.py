@@ -47,7 +47,7 @@ from vfs_core.errors import (
     VFSError,
 )
 
-#: libgit2 reads a committed file into memory whole.
+#: git may store a file as a delta, and reading one takes its whole size in memory.
 _MOST_BYTES = 2 * 2**30
 
 _Result = TypeVar("_Result")
@@ -316,6 +316,10 @@ class GitAdapter(Adapter):
 
     def check_path(self, path: str, kind: Kind) -> None:
         names.require_storable(path, kind)
+
+    def check_removal(self, entry: Entry) -> None:
+        if entry.kind != "directory":
+            names.require_storable(entry.path, entry.kind)
 
     def addresses(self, path: str) -> Sequence[str]:
         branch = self.branch
