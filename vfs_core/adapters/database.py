@@ -52,12 +52,10 @@ class Database:
         self.writer = _Channel(location, schema, may_create, is_writer=True)
         self.reader = _Channel(location, schema, may_create, is_writer=False)
 
-    def erase_log(self) -> None:
-        """Empty the write-ahead log, which holds copies of content that has since been deleted."""
+    def erase_log(self) -> bool:
+        """Empty the write-ahead log, which holds deleted content. Return false if it is in use."""
         with self.reader("") as connection:
-            [(is_busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-        if is_busy:
-            raise StorageError("the database stayed in use", retryable=True)
+            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
 
     def close(self) -> None:
         self.reader.close()

@@ -2,8 +2,9 @@
 
 import errno
 import os
+import re
 
-from vfs_core.errors import AccessDeniedError, LimitError, StorageError, VFSError
+from vfs_core.errors import AccessDeniedError, LimitError, StorageError, UnsupportedError, VFSError
 
 
 def translated(error: BaseException, doing: str) -> VFSError:
@@ -15,8 +16,12 @@ def translated(error: BaseException, doing: str) -> VFSError:
         return AccessDeniedError(f"cannot {doing}: permission denied")
     if "config file" in text or "gitconfig" in text:
         return StorageError(f"cannot {doing}: a git config file, such as HOME's, is unreadable")
+    if re.search("unsupported (extension|repository version)|object ?format", text):
+        return UnsupportedError("libgit2 cannot open this format, such as SHA-256 or reftable")
     if isinstance(error, KeyError):
-        return StorageError(f"cannot {doing}: the repository lacks an object; run git fsck")
+        return StorageError(
+            f"cannot {doing}: an object is missing, as in a partial clone; run git fsck"
+        )
     if ".lock" in text:
         return StorageError(f"cannot {doing}: another program has left it locked", retryable=True)
     return StorageError(f"cannot {doing}: the repository failed; run git fsck")

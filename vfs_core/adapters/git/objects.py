@@ -258,6 +258,9 @@ class Layer(Objects):
         is_own = directory and (directory.oid in self._trees or self._own(directory.oid))
         return super()._tree(directory) if is_own else self._base._tree(directory)
 
+    def commit(self, oid: bytes) -> Commit:
+        return super().commit(oid) if self._own(oid) else self._base.commit(oid)
+
 
 def _known(mode: int) -> int:
     """Old versions of git stored other permissions, which git now reads as one of its two."""

@@ -65,13 +65,18 @@ def _branch(
     repository: Repository, ref: str, create: bool, start: bytes | None, others: str
 ) -> Branch:
     """`start` is where a new branch begins, and `others` the prefix of the known branches."""
-    branch = Branch(repository, name := ref.removeprefix(BRANCHES))
-    if branch.tip() or repository.target(others + name):
+    # A commit to a branch that is another's alias belongs on that other, as in git.
+    name = repository.followed(BRANCHES + ref.removeprefix(BRANCHES)).removeprefix(BRANCHES)
+    if (branch := Branch(repository, name)).tip():
+        return branch
+    if repository.target(others + name):
+        repository.require_room_for(branch.ref)
         return branch
     if fixed := repository.find(ref):
         return Branch(repository, "", fixed)
-    is_new = not repository.refs(others)
-    if not (create or (is_new and not re.fullmatch("refs/.*|[0-9a-f]{40}", name))):
+    if re.fullmatch("refs/.*|[0-9a-fA-F]{40}", name):
+        raise NotFoundError(f"there is no tag or commit {name!r}")
+    if not create and repository.refs(others):
         reason = f"there is no branch, tag or commit {name!r}; create=True makes a branch"
         raise NotFoundError(reason)
     repository.require_room_for(branch.ref)

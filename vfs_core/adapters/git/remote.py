@@ -7,6 +7,7 @@ import hashlib
 import ipaddress
 import os
 import re
+import shutil
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -19,7 +20,8 @@ import pygit2
 from vfs_core._support.concurrency import attempts
 from vfs_core.adapters.git.failures import translated
 from vfs_core.adapters.git.names import BRANCHES, TAGS
-from vfs_core.adapters.git.repository import FAILURES, Repository
+from vfs_core.adapters.git.repository import FAILURES, Repository, is_ref_name
+from vfs_core.adapters.git.storing import flush_directory
 from vfs_core.errors import (
     AccessDeniedError,
     ConfigError,
@@ -30,6 +32,7 @@ from vfs_core.errors import (
 )
 
 TRACKING = "refs/remotes/origin/"
+_SCRATCH = "refs/vfs/fetching/"
 #: libgit2 would send the token on to whichever host a redirect names.
 CLONE_SETTINGS = {"http.followRedirects": "false"}
 _CONNECT_MS, _SILENCE_MS = 30_000, 300_000
@@ -95,23 +98,15 @@ class Remote:
         """Fetch every branch and new tag, and the default branch. Return the server's refs."""
 
         def fetch(remote: pygit2.Remote, callbacks: _Callbacks) -> dict[str, bytes]:
-            specs = [f"+{BRANCHES}*:{TRACKING}*"]
-            remote.fetch(specs, callbacks=callbacks, proxy=True)
-            heads = remote.list_heads(connect=False)
-            listed = {head.name or "": head for head in heads}
-            # A tag that is here already is never moved, and libgit2 would fast-forward it.
-            known = set(clone.refs(TAGS))
-            default = listed["HEAD"].symref_target if "HEAD" in listed else None
-            for ref in clone.refs(TRACKING):
-                if ref != TRACKING + "HEAD" and BRANCHES + ref[len(TRACKING) :] not in listed:
-                    with suppress(KeyError):
-                        clone.git.references.delete(ref)
-            if new := [n for n in listed.keys() - known if n.startswith(TAGS) and "^" not in n]:
-                callbacks.has_answered = False
-                remote.fetch([f"{n}:{n}" for n in new], callbacks=callbacks, proxy=True)
+            heads = remote.list_heads(callbacks, proxy=True)
+            refs = {head.name: head.oid.raw for head in heads if head.name and _is_kept(head.name)}
+            if not all(map(clone.has, refs.values())):
+                _download(clone, remote, callbacks)
+            _record(clone, refs)
+            default = next((head.symref_target for head in heads if head.name == "HEAD"), None)
             if default and default.startswith(BRANCHES) and default != f"{BRANCHES}{clone.head()}":
                 clone.git.references.create("HEAD", default, force=True)
-            return {name: head.oid.raw for name, head in listed.items()}
+            return refs
 
         for _ in attempts(2 * _STALE_SECONDS):
             try:
@@ -163,7 +158,7 @@ class Remote:
 
     def _translated(self, error: Exception, doing: str, folder: str) -> VFSError:
         text = str(error)
-        if ".lock" in text or "old reference value" in text:
+        if ".lock" in text or "old reference value" in text or _SCRATCH in text:
             return _Locked(f"cannot {doing}: the clone is locked", retryable=True)
         if re.search("non-fastforwardable|not present locally", text):
             return ConflictError(_STALE)
@@ -173,7 +168,7 @@ class Remote:
             return NotFoundError("the server has no such repository, or hides it from this token")
         if "redirect" in text:
             return ConfigError("the server redirects elsewhere; open the URL that it has moved to")
-        if folder in text:
+        if folder in text or "object format" in text:
             return translated(error, doing)
         is_lasting = "certificate" in text
         return StorageError(
@@ -189,6 +184,66 @@ class Remote:
         return "".join(each if each.isprintable() else " " for each in text[:300])
 
 
+def _is_kept(ref: str) -> bool:
+    return ref.startswith((BRANCHES, TAGS)) and is_ref_name(ref.split("/", 2)[2])
+
+
+def _download(clone: Repository, remote: pygit2.Remote, callbacks: _Callbacks) -> None:
+    """Get the objects of every branch and tag, over the connection that listed them.
+
+    libgit2 would go on to write each ref as a file, with two flushes. It is stopped at the first.
+    """
+    scratch = _SCRATCH + os.urandom(8).hex()
+    specs = [f"+{kind}*:{scratch}/{kind}*" for kind in (BRANCHES, TAGS)]
+    callbacks.has_answered, callbacks.only_downloads = False, True
+    try:
+        with suppress(_Downloaded):
+            remote.fetch(specs, callbacks=callbacks, proxy=True)
+    finally:
+        shutil.rmtree(Path(clone.folder, scratch), ignore_errors=True)
+
+
+def _record(clone: Repository, refs: Mapping[str, bytes]) -> None:
+    """Note the server's branches and new tags in one step, by replacing git's `packed-refs`."""
+    known = set(clone.refs(TAGS))  # A tag that is here already is never moved.
+    new = {
+        (TRACKING + ref.removeprefix(BRANCHES) if ref.startswith(BRANCHES) else ref): oid.hex()
+        for ref, oid in refs.items()
+        if ref not in known
+    }
+    packed, lock = Path(clone.folder, "packed-refs"), Path(clone.folder, "packed-refs.lock")
+    file = lock.open("xb")
+    try:
+        with file:
+            before = packed.read_bytes() if packed.exists() else b""
+            found = re.findall(rb"(?m)^([0-9a-f]{40}) (.+)$", before)
+            rows = {ref: oid for oid, ref in found if not ref.startswith(TRACKING.encode())}
+            rows = {ref.encode(): oid.encode() for ref, oid in new.items()} | rows
+            lines = (b"%s %s\n" % (rows[ref], ref) for ref in sorted(rows))
+            after = b"".join([b"# pack-refs with: sorted \n", *lines])
+            if after != before:
+                file.write(after)
+                file.flush()
+                os.fsync(file.fileno())
+        if after == before:
+            lock.unlink()
+        else:
+            lock.replace(packed)
+    except BaseException:
+        lock.unlink(missing_ok=True)
+        raise
+    if after != before:
+        flush_directory(clone.folder)
+    # A ref with a file of its own, as a push leaves it, would count before the packed one.
+    for loose in Path(clone.folder, TRACKING).rglob("*"):
+        if loose.suffix != ".lock" and loose.is_file():
+            loose.unlink(missing_ok=True)
+
+
+class _Downloaded(Exception):
+    """The objects have arrived."""
+
+
 class _Locked(StorageError):
     """Another fetch holds a ref of the clone."""
 
@@ -197,7 +252,7 @@ class _Callbacks(pygit2.RemoteCallbacks):
     def __init__(self, username: str, token: str | None) -> None:
         super().__init__()
         self._login = token and pygit2.UserPass(username, token)
-        self.has_answered = False
+        self.has_answered = self.only_downloads = False
         self.is_stale: Callable[[bytes], bool] = lambda _: False
         self.refusals: list[str] = []
 
@@ -208,6 +263,10 @@ class _Callbacks(pygit2.RemoteCallbacks):
             raise AccessDeniedError("the server refused the token")
         self.has_answered = True
         return self._login
+
+    def update_tips(self, *_: Any, **__: Any) -> None:
+        if self.only_downloads:
+            raise _Downloaded
 
     def push_negotiation(self, updates: list[Any]) -> None:
         for update in updates:

@@ -16,7 +16,7 @@ from pygit2.enums import RepositoryOpenFlag
 
 from vfs_core._support.concurrency import attempts
 from vfs_core._support.readers import SizedReader
-from vfs_core.adapters.git import storing
+from vfs_core.adapters.git import storing, streaming
 from vfs_core.adapters.git.failures import translated
 from vfs_core.adapters.git.names import BRANCHES, TAGS
 from vfs_core.adapters.git.objects import DIRECTORY, SUBMODULE, Commit, Item, NewObject, Objects
@@ -26,7 +26,6 @@ from vfs_core.errors import (
     CorruptError,
     NotFoundError,
     StorageError,
-    UnsupportedError,
     VFSError,
 )
 
@@ -90,6 +89,7 @@ class Repository(Objects):
         if shared := _text_of(Path(self.git.path, "commondir")):
             self.git = _opened(os.path.join(self.git.path, shared))
         self.folder = os.path.realpath(self.git.path)
+        self._objects_folder = os.path.join(self.folder, "objects")
         self._odb = self.git.odb
         self._is_shallow = self.git.is_shallow
 
@@ -102,6 +102,9 @@ class Repository(Objects):
         return _patiently("read", self._odb.read, pygit2.Oid(oid))[1]
 
     def open(self, oid: bytes) -> BinaryIO:
+        is_large = (size := self.size(oid)) > streaming.BLOCK_SIZE
+        if is_large and (reader := streaming.open_blob(self._objects_folder, oid, size)):
+            return reader
         blob = _patiently("read", self.git.__getitem__, pygit2.Oid(oid))
         if not isinstance(blob, pygit2.Blob):
             raise translated(ValueError(), "read")
@@ -116,7 +119,7 @@ class Repository(Objects):
         return _patiently("read", self._odb.exists, pygit2.Oid(oid))
 
     def add(self, objects: Iterable[NewObject]) -> None:
-        _patiently("commit", storing.store, os.path.join(self.folder, "objects"), list(objects))
+        _patiently("commit", storing.store, self._objects_folder, list(objects))
 
     def commit(self, oid: bytes) -> Commit:
         commit = super().commit(oid)
@@ -160,6 +163,12 @@ class Repository(Objects):
             return None
 
         return _patiently("read the branch", look_up)
+
+    def followed(self, ref: str) -> str:
+        """Return the ref that `ref` is another name for, or else `ref`."""
+        with suppress(*FAILURES):
+            return self.git.lookup_reference(ref).resolve().name
+        return ref
 
     def refs(self, prefix: str) -> list[str]:
         listed = _patiently("list the refs", self.git.raw_listall_references)
@@ -249,7 +258,16 @@ class Repository(Objects):
             if other.startswith(ref + "/") or ref.startswith(other + "/"):
                 raise ConfigError(f"git cannot have {ref!r} beside {other!r}")
 
-    # People.
+    # Settings.
+
+    def ignore_files(self) -> list[bytes]:
+        """Return `info/exclude` and then the user's own ignore file, which gives way to it."""
+        home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+        own = os.path.join(home, "git", "ignore")
+        with suppress(*FAILURES):
+            own = self.git.config["core.excludesFile"] or os.devnull
+        file = Path(self.git.workdir or self.folder, os.path.expanduser(own))
+        return [_bytes_of(Path(self.folder, "info", "exclude")), _bytes_of(file)]
 
     def signatures(self, author: str | None) -> tuple[str, str]:
         """Return a commit's author and committer. `author` is a name, or `Name <address>`."""
@@ -273,10 +291,14 @@ def _person(text: str) -> str | None:
 
 
 def _text_of(file: Path) -> str:
+    return _bytes_of(file).decode("utf-8", "replace").strip()
+
+
+def _bytes_of(file: Path) -> bytes:
     try:
-        return file.read_text("utf-8", "replace").strip()
+        return file.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
-        return ""
+        return b""
     except OSError as error:
         raise translated(error, "read the repository") from None
 
@@ -288,8 +310,6 @@ def _opened(folder: str) -> pygit2.Repository:
         text, failure = str(error), translated(error, "open the repository")
     if "not owned" in text:
         raise AccessDeniedError("another user owns the repository; add it to git's safe.directory")
-    if re.search("unsupported (extension|repository version)|object ?format", text):
-        raise UnsupportedError("libgit2 cannot open this format, such as SHA-256 or reftable")
     if "not found" in text.lower():
         raise NotFoundError("there is no repository there; create=True makes one")
     raise failure

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import stat
 import struct
 import sys
 import zlib
@@ -30,6 +31,8 @@ def store(folder: str, objects: Iterable[NewObject]) -> None:
     """Add `objects`, even those that are there already: `git gc` may be about to prune them."""
     unique = list({each.oid: each for each in objects}.values())
     files = _as_loose(unique) if len(unique) <= _MOST_LOOSE else _as_pack(unique)
+    # So a repository that a group shares, or that is private, stays so whatever the umask is.
+    mode = stat.S_IMODE(os.stat(folder).st_mode)
     with ExitStack() as cleanup:
         written = []
         for directory, content, name in files:
@@ -37,7 +40,9 @@ def store(folder: str, objects: Iterable[NewObject]) -> None:
             # `git gc` removes the files with this prefix that a crash leaves.
             temporary = os.path.join(folder, f"tmp_obj_{os.urandom(8).hex()}")
             cleanup.callback(_remove, temporary)
-            file = cleanup.enter_context(open(temporary, "xb", opener=_read_only))
+            file = cleanup.enter_context(open(temporary, "xb", opener=_private))
+            if sys.platform != "win32":  # Windows could not delete a read-only file.
+                os.fchmod(file.fileno(), mode & 0o444)
             file.writelines(content)
             file.flush()
             if sys.platform == "linux":  # Starts the write, so that the flushes overlap.
@@ -51,10 +56,11 @@ def store(folder: str, objects: Iterable[NewObject]) -> None:
             with suppress(FileExistsError):
                 os.mkdir(directory)
                 changed.add(folder)
+                os.chmod(directory, mode)
             _publish(temporary, os.path.join(directory, final))
             changed.add(directory)
         for directory in changed:
-            _flush_directory(directory)
+            flush_directory(directory)
 
 
 _File = tuple[str, Iterable[bytes], Callable[[], str]]
@@ -114,9 +120,8 @@ def _compressed(header: bytes, each: NewObject) -> Iterator[bytes]:
     yield compressor.flush()
 
 
-def _read_only(path: str, flags: int) -> int:
-    # Windows could not delete a read-only file.
-    return os.open(path, flags, 0o666 if sys.platform == "win32" else 0o444)
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _publish(temporary: str, final: str) -> None:
@@ -131,7 +136,7 @@ def _remove(path: str) -> None:
         os.unlink(path)
 
 
-def _flush_directory(directory: str) -> None:
+def flush_directory(directory: str) -> None:
     if sys.platform != "win32":
         descriptor = os.open(directory, os.O_RDONLY)
         try:

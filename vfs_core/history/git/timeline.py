@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, partial
+from itertools import chain
 from typing import Any, BinaryIO
 
 from vfs_core import paths
@@ -205,7 +206,8 @@ class GitTimeline(Timeline):
         self, tree: Tree, work: Work, tops: Sequence[str], restored: Container[str] | None
     ) -> tuple[list[Pending], set[str]]:
         """Return what this view can see and commit, and the paths of what is ignored."""
-        is_ignored = _Ignoring(self._excluded, partial(self._source.ignore_file, tree, self._scope))
+        read = partial(self._source.ignore_file, tree, self._scope)
+        is_ignored = _Ignoring(self._excluded, read, self._source.branch.repository.ignore_files)
         chosen, ignored, named = [], set(), set(tops)
         for each in work.pending:
             if not each.path.startswith(self._scope and self._scope + "/"):
@@ -235,7 +237,9 @@ class GitTimeline(Timeline):
         root, staged = self._root_of(work.tip), {each.path for each in work.pending}
         for top in tops:
             if top in ignored:
-                raise UnsupportedError("a .gitignore or history_exclude leaves this out", path=top)
+                raise UnsupportedError(
+                    "git ignores this, or history_exclude leaves it out", path=top
+                )
             if not self._objects.item_at(root, top) and paths.join(self._scope, top) not in staged:
                 raise NotFoundError("in neither the live tree nor the newest revision", path=top)
 
@@ -295,25 +299,30 @@ def _scope_in(objects: Objects, root: Item, scope: str) -> Item:
 
 
 class _Ignoring:
-    """A call says whether `history_exclude` or a live `.gitignore` keeps out an untracked path."""
+    """A call says whether `history_exclude` or git's ignore files keep out an untracked path.
 
-    def __init__(self, excluded: Rules, read: Callable[[str], bytes]) -> None:
+    `read` returns a live `.gitignore`, and `read_others` the files that are outside the tree.
+    """
+
+    def __init__(
+        self, excluded: Rules, read: Callable[[str], bytes], read_others: Callable[[], list[bytes]]
+    ) -> None:
         self._excluded = excluded.for_walk()
-        self._read = read
-        self._lines_in = cache(self._parse)
+        self._lines_in = cache(lambda directory: _lines(read(paths.join(directory, ".gitignore"))))
+        self._other_lines = cache(lambda: [("", _lines(each)) for each in read_others()])
         self._is_in_ignored = cache(lambda path: bool(path) and self(path, True))
-
-    def _parse(self, directory: str) -> IgnoreRules | None:
-        text = paths.decode(self._read(paths.join(directory, ".gitignore")))
-        lines = (line.removesuffix("\r") for line in text.split("\n"))
-        return IgnoreRules(e for e in lines if len(e) <= paths.MAX_PATH_BYTES) if text else None
 
     def __call__(self, path: str, is_directory: bool) -> bool:
         if self._is_in_ignored(paths.parent(path)) or self._excluded(path, is_directory):
             return True
-        for directory in (*paths.ancestors(path), ""):
-            lines = self._lines_in(directory)
+        inside = ((each, self._lines_in(each)) for each in (*paths.ancestors(path), ""))
+        for directory, lines in chain(inside, self._other_lines()):
             inner = paths.relative(path, directory)
             if lines and (verdict := lines.verdict(inner, is_directory)) is not None:
                 return verdict
         return False
+
+
+def _lines(data: bytes) -> IgnoreRules | None:
+    lines = (line.removesuffix("\r") for line in paths.decode(data).split("\n"))
+    return IgnoreRules(e for e in lines if len(e) <= paths.MAX_PATH_BYTES) if data else None

@@ -26,6 +26,7 @@ from vfs_core import (
     mirror,
     open_filesystem,
 )
+from vfs_core.adapters.git import streaming
 from vfs_core.testing.checks import files_of, tree_of
 
 SUBMODULE = (0o160000, "1" * 40)
@@ -107,7 +108,8 @@ def test_a_shallow_clone_has_the_history_that_it_has(repo, tmp_path):
     fs = Repo(tmp_path / "shallow").open()
     fs.write("a", "3")
     fs.commit()
-    assert [each.parent is None for each in fs.list_revisions("a")] == [False, True]
+    for view in (fs, fs.draft()):
+        assert [each.parent is None for each in view.list_revisions("a")] == [False, True]
 
 
 def test_text_from_callers_cannot_forge_a_commits_fields(repo, fs):
@@ -175,9 +177,19 @@ def test_ignored_files_stay_staged_unless_they_are_tracked(repo, fs):
     assert repo("diff", first.id, "main") == "" and fs.read_many(ignored) == ignored
 
 
+def test_the_ignore_files_outside_the_tree_count_too(repo, fs, tmp_path):
+    (tmp_path / "own").write_text("*.pem\n*.tmp\n")
+    (repo.folder / "info/exclude").write_text(".env*\n!kept.tmp\n")
+    repo("config", "core.excludesFile", tmp_path / "own")
+    fs.write_many(dict.fromkeys([".env", ".envrc", "d/a.pem", "a.tmp", "kept.tmp"], "x"))
+    fs.write(".gitignore", "!.envrc")
+    fs.commit()
+    assert repo.paths() == [".envrc", ".gitignore", "kept.tmp"]
+
+
 def test_a_submodule_and_an_lfs_pointer_stay_as_they_are(repo, fs, tmp_path):
     pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 9\n" % (b"0" * 64)
-    repo.commit({"lib/sub": SUBMODULE, "big.bin": pointer, "lib/a": b"1"})
+    repo.commit({"lib/sub": SUBMODULE, "big.bin": pointer, "lib/a": b"1", ".gitmodules": b""})
     repo.commit({"lib/sub": (0o160000, "2" * 40), "lib/a": b"2"})
     assert (fs.stat("lib/sub").kind, fs.read("big.bin")) == ("other", pointer)
     for call in (fs.read, fs.at("HEAD").read, fs.delete, lambda path: fs.write(path, "")):
@@ -187,6 +199,14 @@ def test_a_submodule_and_an_lfs_pointer_stay_as_they_are(repo, fs, tmp_path):
         fs.move("lib", "moved")
     with pytest.raises(UnsupportedError), fs.recording("rm") as tracked:
         tracked.delete_directory("lib", recursive=True)
+    with pytest.raises(UnsupportedError):
+        fs.move(".gitmodules", "moved")
+    for view in (fs, fs.draft()):
+        with pytest.raises(UnsupportedError):
+            view.clear()
+        with pytest.raises(UnsupportedError):
+            view.delete_directory("lib", recursive=True)
+        assert view.diff() == []
     assert fs.diff() == []
     assert changes(fs, "HEAD~1") == {"lib/a": "modified", "lib/sub": "modified"}
     with pytest.raises(IncompleteError) as caught:
@@ -211,6 +231,46 @@ def test_a_large_file_is_staged_and_committed_in_bounded_memory(repo, fs):
     with fs.open("big") as reader, pytest.raises(ConflictError):
         fs.write("big", block * 3)
         reader.read()
+
+
+@pytest.mark.parametrize("others", [0, 120], ids=["loose", "packed"])
+def test_a_committed_file_is_read_in_blocks(repo, fs, others, monkeypatch):
+    monkeypatch.setattr(streaming, "BLOCK_SIZE", 70_000)
+    chance = random.Random(0)
+    files = {"even": bytes(210_000), "big": chance.randbytes(200_000) + b"ab" * 99_999}
+    fs.write_many(files | {str(number): str(number) for number in range(others)})
+    fs.commit()
+    assert fs.at("HEAD").read_many(files) == files
+    with fs.open("big") as reader:
+        for file in repo.folder.glob("objects/*/*"):  # As `git gc` does when it has packed them.
+            file.rename(file.with_name(file.name + "~"))
+        for offset in chance.choices(range(400_000), k=20):
+            reader.seek(offset)
+            assert reader.read(80_000) == files["big"][offset : offset + 80_000]
+    largest = max(repo.folder.glob("objects/*/*"), key=lambda file: file.stat().st_size)
+    data = bytearray(largest.read_bytes())
+    data[100_000] ^= 1
+    largest.unlink()
+    largest.write_bytes(data)
+    for file in list(repo.folder.glob("objects/*/*")):
+        file.rename(file.with_name(file.name[:-1]))
+    with pytest.raises(StorageError, match="fsck"):
+        fs.read("big")
+
+
+def test_an_alias_of_a_branch_commits_to_that_branch_with_the_repositorys_modes(repo):
+    repo.commit({"a": b"1"})
+    repo("symbolic-ref", "refs/heads/master", "refs/heads/main")
+    (objects := repo.folder / "objects").chmod(0o770)
+    before = set(objects.rglob("*"))
+    fs = repo.open(ref="master")
+    fs.write("b", "2")
+    made = fs.commit().id
+    assert repo("rev-parse", "main", "master").split() == [made] * 2
+    assert {new.stat().st_mode & 0o777 for new in set(objects.rglob("*")) - before} == {
+        0o770,
+        0o440,
+    }
 
 
 def test_a_large_commit_is_one_pack_that_git_reads(repo, fs):
@@ -289,6 +349,8 @@ def test_bad_locations_and_options_are_named(repo, tmp_path):
         (NotFoundError, f"git+file://{tmp_path}/missing", {}),
         (NotFoundError, f"{repo.url}/refs", {}),
         (NotFoundError, repo.url, {"ref": "typo"}),
+        (NotFoundError, repo.url, {"ref": "refs/tags/typo", "create": True}),
+        (NotFoundError, repo.url, {"ref": "f" * 40, "create": True}),
         (ConfigError, repo.url, {"ref": "a..b"}),
         (ConfigError, repo.url, {"ref": "main/below", "create": True}),
         (ConfigError, repo.url, {"branch": "main"}),

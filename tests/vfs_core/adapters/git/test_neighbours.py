@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import threading
 import time
@@ -122,6 +123,13 @@ def test_another_programs_lock_is_waited_for_and_never_removed(repo, fs, monkeyp
         fs.commit()
     threading.Timer(0.05, lock.unlink).start()
     assert fs.at(fs.commit()).read("a") == b"1"
+
+
+def test_a_write_is_not_lost_in_a_staging_file_that_has_been_deleted(repo, fs):
+    fs.write("a", "1")
+    shutil.rmtree(repo.folder / "vfs")
+    with pytest.raises(StorageError, match="deleted"):
+        fs.write("b", "2")
 
 
 def test_random_changes_and_commits_agree_with_memory(repo, fs):

@@ -6,7 +6,7 @@ import traceback
 
 import pytest
 
-from tests.stores.repositories import TOKEN, http_backend
+from tests.stores.repositories import TOKEN, Repo, http_backend
 from vfs_core import (
     AccessDeniedError,
     ConfigError,
@@ -102,6 +102,22 @@ def test_an_empty_repository_a_new_branch_and_a_race_at_the_server(repo, server,
     server.before_post = lambda: repo.commit({"b": b"1"})
     refused(ConflictError, fs.push)
     assert repo.paths() == ["a", "b"]
+
+
+def test_a_fetch_follows_refs_that_are_replaced_and_writes_no_file_for_each(repo, clone, tmp_path):
+    repo.commit({"a": b"1"})
+    repo.commit({"a": b"2"}, branch="fix", start="main")
+    repo("tag", "-a", "-m", "first", "v1", "fix")
+    clone(ref="fix").push()
+    repo("branch", "-m", "fix", "fix/one")
+    repo("tag", "-f", "v1", "main")
+    fs = clone()
+    assert fs.at("origin/fix/one").read("a") == fs.at("v1").read("a") == b"2"
+    refused(NotFoundError, fs.at, "origin/fix")
+    cached = Repo(next(tmp_path.glob("cache/*/clone.git")))
+    assert not [file for file in cached.folder.glob("refs/[rt]*/**/*") if file.is_file()]
+    assert "fetching" not in cached("for-each-ref")
+    cached.check()
 
 
 def test_a_pull_does_not_bring_back_what_the_server_rewrote(repo, clone):
