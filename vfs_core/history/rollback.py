@@ -45,7 +45,7 @@ def roll_back(
         within += _log_to_restore(tree, timeline.contents, target, path)
     name = target.revision.id
     before = Note(f"Before rollback to {name}", author)
-    result, live = timeline.record(tree, before, within, exactly=True)
+    result, live = timeline.record(tree, before, within, back_to=target)
     objects = timeline.contents
     left_out = {
         each: cause
@@ -129,9 +129,11 @@ def _plan(
         database = steady.database_of(path) if is_needed else None
         if database and untouchable.matches(database, False):
             is_needed = not steady.is_database(tree.files, database)
-        entry = live.entry(path)
+        entry, ignored = live.entry(path), live.ignored.get(path)
         if is_needed and any(node and node.kind == "other" for node in (now, wanted)):
             left_out[path] = "a submodule stays as it is"
+        elif is_needed and ignored and wanted and {ignored, wanted.kind} != {"directory"}:
+            left_out[path] = "something that git ignores is in the way"
         elif is_needed and entry is not None and entry.kind == "other":
             left_out[path] = "a socket, a FIFO or a device is in the way"
         elif is_needed and now and wanted and _cannot_be_emptied(tree, objects, live, path, wanted):

@@ -34,7 +34,7 @@ from vfs_core.history import storage
 from vfs_core.operations import files
 from vfs_core.views.tree import Tree
 
-_IGNORE_FILE_BYTES = 2**20
+IGNORE_FILE_BYTES = 2**20
 
 
 class Pending(NamedTuple):
@@ -156,7 +156,7 @@ class Staged(Source):
         with self.branch.staging.reading():
             place = LiveTree(self.branch).way_to(path)[-1]
             is_file = place.item is not None and place.item.kind == "file"
-            return self.branch.open(place).read(_IGNORE_FILE_BYTES) if is_file else b""
+            return self.branch.open(place).read(IGNORE_FILE_BYTES) if is_file else b""
 
     def advance(self, old: bytes | None, new: bytes) -> bool:
         return self.branch.swap(self.branch.ref, old, new)
@@ -258,7 +258,7 @@ class Drafted(Source):
     def ignore_file(self, tree: Tree, scope: str, path: str) -> bytes:
         if paths.is_within(path, scope):
             try:
-                return tree.files.read(paths.relative(path, scope), 0, _IGNORE_FILE_BYTES)[1]
+                return tree.files.read(paths.relative(path, scope), 0, IGNORE_FILE_BYTES)[1]
             except (*ABSENT, IsDirectoryError, LinkMet):
                 return b""
             except AccessDeniedError:

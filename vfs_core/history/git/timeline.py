@@ -16,7 +16,7 @@ from vfs_core.adapter import find_unless_behind_link
 from vfs_core.adapters.git.objects import DIRECTORY, EMPTY, LINK, Commit, Item, Layer, Objects, leaf
 from vfs_core.adapters.git.repository import is_ref_name
 from vfs_core.adapters.git.staging import BLOCK_SIZE
-from vfs_core.entries import Attributes, Entry
+from vfs_core.entries import Attributes, Entry, Kind
 from vfs_core.errors import (
     AccessDeniedError,
     ConfigError,
@@ -24,7 +24,7 @@ from vfs_core.errors import (
     NotFoundError,
     UnsupportedError,
 )
-from vfs_core.history.git.sources import Drafted, Pending, Source, Work
+from vfs_core.history.git.sources import IGNORE_FILE_BYTES, Drafted, Pending, Source, Work
 from vfs_core.history.revisions.records import Recorded, Revision
 from vfs_core.history.revisions.timeline import Contents, Live, Note, Timeline
 from vfs_core.history.revisions.trees import Listing
@@ -171,7 +171,7 @@ class GitTimeline(Timeline):
 
     def look(self, tree: Tree, path: str) -> Live:
         with self._source.work(tree, self._scope, [path], to_commit=False) as work:
-            chosen, _ = self._choose(tree, work, [path], None)
+            chosen, _ = self._choose(tree, work, [path])
             changes = [each for each in chosen if leaf(each.item) != leaf(each.committed)]
             return self._live(tree, work.tip, changes, keep_directories=False)
 
@@ -182,14 +182,15 @@ class GitTimeline(Timeline):
         tops: Sequence[str],
         *,
         must_exist: bool = False,
-        exactly: bool = False,
+        back_to: Recorded | None = None,
         restored: Mapping[str, Node | None] | None = None,
     ) -> tuple[Recorded, Live]:
         if "\0" in note.message:
             raise ConfigError("a commit's message cannot hold a NUL character")
+        exactly = back_to is not None
         for _ in attempts(CONTENTION_SECONDS):
             with self._source.work(tree, self._scope, tops, to_commit=True) as work:
-                chosen, ignored = self._choose(tree, work, tops, restored)
+                chosen, ignored = self._choose(tree, work, tops, restored, back_to)
                 if must_exist:
                     self._require_known(tree, work, tops, ignored)
                 changes = [each for each in chosen if leaf(each.item) != leaf(each.committed)]
@@ -199,16 +200,26 @@ class GitTimeline(Timeline):
                 self._tip = commit.oid
                 directories = [each for each in chosen if exactly and each.item == EMPTY]
                 live = self._live(tree, commit, directories, keep_directories=True)
-            return self._recorded(*self._last_change(commit.oid)), live
+            return self._recorded(*self._last_change(commit.oid)), live._replace(ignored=ignored)
         raise ConflictError("other commits kept getting in first")
 
     def _choose(
-        self, tree: Tree, work: Work, tops: Sequence[str], restored: Container[str] | None
-    ) -> tuple[list[Pending], set[str]]:
-        """Return what this view can see and commit, and the paths of what is ignored."""
+        self,
+        tree: Tree,
+        work: Work,
+        tops: Sequence[str],
+        restored: Container[str] | None = None,
+        back_to: Recorded | None = None,
+    ) -> tuple[list[Pending], dict[str, Kind]]:
+        """Return what this view can see and commit, and what is ignored."""
+        others = self._source.branch.repository.ignore_files
         read = partial(self._source.ignore_file, tree, self._scope)
-        is_ignored = _Ignoring(self._excluded, read, self._source.branch.repository.ignore_files)
-        chosen, ignored, named = [], set(), set(tops)
+        ignoring = [_Ignoring(self._excluded, read, others)]
+        if back_to is not None:
+            # Or undoing a rollback that took away a `.gitignore` would commit what it kept out.
+            root = self._objects.commit(bytes.fromhex(back_to.revision.id)).root
+            ignoring.append(_Ignoring(NO_RULES, partial(self._ignore_file_in, root), others))
+        chosen, ignored, named = [], {}, set(tops)
         for each in work.pending:
             if not each.path.startswith(self._scope and self._scope + "/"):
                 continue
@@ -225,14 +236,20 @@ class GitTimeline(Timeline):
             if restored is not None:
                 # Not what was ignored until the rollback took away a `.gitignore`.
                 chosen += [each] if path in restored else []
-            elif not is_tracked and is_ignored(each.path, each.item == EMPTY):
-                ignored.add(path)
+            elif not is_tracked and any(says(each.path, each.item == EMPTY) for says in ignoring):
+                ignored[path] = (each.item or EMPTY).kind
             else:
                 chosen.append(each)
         return chosen, ignored
 
+    def _ignore_file_in(self, root: Item, path: str) -> bytes:
+        item = self._objects.item_at(root, path)
+        if item is None or item.kind != "file":
+            return b""
+        return self._objects.open(item.oid).read(IGNORE_FILE_BYTES)
+
     def _require_known(
-        self, tree: Tree, work: Work, tops: Sequence[str], ignored: set[str]
+        self, tree: Tree, work: Work, tops: Sequence[str], ignored: Container[str]
     ) -> None:
         root, staged = self._root_of(work.tip), {each.path for each in work.pending}
         for top in tops:
@@ -301,7 +318,7 @@ def _scope_in(objects: Objects, root: Item, scope: str) -> Item:
 class _Ignoring:
     """A call says whether `history_exclude` or git's ignore files keep out an untracked path.
 
-    `read` returns a live `.gitignore`, and `read_others` the files that are outside the tree.
+    `read` returns a `.gitignore`, and `read_others` the files that are outside the tree.
     """
 
     def __init__(

@@ -79,7 +79,7 @@ class LogTimeline(Timeline):
         tops: Sequence[str],
         *,
         must_exist: bool = False,
-        exactly: bool = False,
+        back_to: Recorded | None = None,
         restored: Mapping[str, Node | None] | None = None,
     ) -> tuple[Recorded, Live]:
         recorded, snapshot = commit_snapshot(
@@ -88,12 +88,12 @@ class LogTimeline(Timeline):
             note,
             tops,
             must_exist=must_exist,
-            exactly=exactly,
+            exactly=back_to is not None,
             log=self._store.last_loaded() if self._has_committed else self._loaded,
             written={path: node for path, node in (restored or {}).items() if node},
         )
         self._loaded, self._objects, self._has_committed = None, None, True
-        if not exactly:
+        if back_to is None:
             return recorded, Live(snapshot.root, snapshot.entries.get, snapshot.missed)
         return recorded, self._as_live(snapshot)
 

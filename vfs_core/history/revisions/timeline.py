@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
 if TYPE_CHECKING:
-    from vfs_core.entries import Entry
+    from vfs_core.entries import Entry, Kind
     from vfs_core.history.revisions.records import Recorded, Revision
     from vfs_core.history.revisions.trees import Listing
     from vfs_core.operations.edits import Node
@@ -43,6 +43,8 @@ class Live(NamedTuple):
     missed: Mapping[str, str] = {}
     #: Those of `missed` that kept changing.
     busy: Collection[str] = ()
+    #: The kind of each path that is there, but that git ignores.
+    ignored: Mapping[str, Kind] = {}
 
 
 class Timeline(ABC):
@@ -91,14 +93,15 @@ class Timeline(ABC):
         tops: Sequence[str],
         *,
         must_exist: bool = False,
-        exactly: bool = False,
+        back_to: Recorded | None = None,
         restored: Mapping[str, Node | None] | None = None,
     ) -> tuple[Recorded, Live]:
         """Commit what is at and below `tops`. If nothing has changed, reuse the newest revision.
 
         Args:
             must_exist: Raise if one of `tops` is in neither the tree nor the newest revision.
-            exactly: The paths are about to be rolled back, which needs all of `Live`.
+            back_to: The revision that the paths are about to be rolled back to. That needs all
+                of `Live`.
             restored: The paths that a rollback has just changed, with each file that it wrote.
         """
 

@@ -177,6 +177,22 @@ def test_ignored_files_stay_staged_unless_they_are_tracked(repo, fs):
     assert repo("diff", first.id, "main") == "" and fs.read_many(ignored) == ignored
 
 
+def test_a_rollback_neither_commits_nor_replaces_an_ignored_file(repo, fs):
+    old = dict.fromkeys(["key", "out", "run/x"], b"old")
+    repo.commit({"a": b"1"} | old)
+    repo.commit({"a": b"2", ".gitignore": b".env\nkey\nout\nrun"} | dict.fromkeys(old))
+    newest, oldest = fs.list_revisions()
+    secrets = dict.fromkeys([".env", "key", "out/x", "run"], b"secret")
+    fs.write_many(secrets)
+    with pytest.raises(IncompleteError) as caught:
+        fs.rollback(oldest)
+    assert caught.value.paths == ("key", "out", "run")
+    assert files_of(fs) == {"a": b"1"} | secrets
+    fs.rollback(newest)
+    assert repo("diff", newest.id, "main") == "" and fs.read_many(secrets) == secrets
+    assert "secret" not in repo("cat-file", "--batch-all-objects", "--batch")
+
+
 def test_the_ignore_files_outside_the_tree_count_too(repo, fs, tmp_path):
     (tmp_path / "own").write_text("*.pem\n*.tmp\n")
     (repo.folder / "info/exclude").write_text(".env*\n!kept.tmp\n")
