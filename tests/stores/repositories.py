@@ -27,6 +27,8 @@ class Repo:
     @classmethod
     def bare(cls, folder):
         open_filesystem(f"git+{folder.as_uri()}", create=True).close()
+        with open(folder / "config", "a") as config:  # Not the developer's own ignore file.
+            config.write("[core]\nexcludesFile =\n")
         return cls(folder)
 
     def __call__(self, *arguments, input=None):
