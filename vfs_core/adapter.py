@@ -375,7 +375,8 @@ class Adapter(ABC):
     def append(self, path: str, data: bytes) -> Entry | None:
         """Add `data` to the file `path` in place, so that a program that has it open keeps it.
 
-        If the write fails, cut the file back to its old size.
+        If the write fails, cut the file back to its old size. Empty `data` only sets the file's
+        time. Long `data` may be a read-only `memoryview`.
 
         Returns:
             The file's entry, whose size is where `data` ends. Or `None`, with nothing done, to

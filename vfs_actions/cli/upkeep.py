@@ -160,11 +160,11 @@ def _root_to_prune(session: Session, text: str | None) -> Root:
 
 
 @click.command()
-@click.argument("root")
+@root_argument
 @path_option
 @yes_option
 @with_session
-def purge(session: Session, root: str, path: str) -> None:
+def purge(session: Session, root: str | None, path: str) -> None:
     """Erase the past of a file or directory from all revisions and undo records.
 
     Name it as ROOT, or with --path. The live file stays.

@@ -179,7 +179,10 @@ class AsyncWriter(_AsyncFile, Generic[AnyStr]):
         return int(await self._send(partial(self._file.truncate, size)))
 
     async def flush(self) -> None:
-        """Pass on the buffered writes, so that any error in them is raised. It does not publish."""
+        """Pass on the buffered writes, so that any error in them is raised.
+
+        It publishes them only in mode "a", outside `async with`.
+        """
         await self._send(self._file.flush)
 
     async def close(self) -> None:

@@ -73,7 +73,8 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
         return FsspecBridge, (self.filesystem, self._token)
 
     def __repr__(self) -> str:
-        return f"<FsspecBridge over {self.filesystem!r}>"
+        # fsspec caches a wrapper, such as its "dir" driver, by the `repr` of its arguments.
+        return f"<FsspecBridge {self._token} over {self.filesystem!r}>"
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:

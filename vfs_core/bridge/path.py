@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from glob import has_magic
 from itertools import takewhile
-from pathlib import PurePath, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, NamedTuple, Self, cast
 
 from vfs_core import paths
@@ -23,8 +23,10 @@ from vfs_core.bridge.fsspec import FsspecBridge
 from vfs_core.bridge.protocol import ProtocolBridge
 from vfs_core.errors import (
     ABSENT,
+    AccessDeniedError,
     AlreadyExistsError,
     ConfigError,
+    InvalidPathError,
     IsDirectoryError,
     NotDirectoryError,
     NotEmptyError,
@@ -67,9 +69,15 @@ class _Info(NamedTuple):
     def kind(self, follow: bool) -> str | None:
         if self.listed_kind and not (follow and self.listed_kind == "symlink"):
             return self.listed_kind
-        with suppress(*ABSENT):
+        try:
             return self.path.filesystem.stat(self.path.path, follow_links=follow).kind
-        return None
+        except ABSENT:
+            return None
+        except (AccessDeniedError, InvalidPathError):
+            # A link that loops or leads out of reach is broken. It must not end a loop over files.
+            if follow and self.is_symlink():
+                return None
+            raise
 
     def exists(self, *, follow_symlinks: bool = True) -> bool:
         return self.kind(follow_symlinks) is not None
@@ -230,9 +238,10 @@ class VFSPath(UPath):
         return self.with_segments("/", links.resolve(store, paths.normalize(self.path)))
 
     def samefile(self, other_path: Any) -> bool:
-        if self._is_foreign(other_path):
+        ours, other = self.resolve(strict=True), self._target(other_path)
+        if (there := _place_of(other.resolve(strict=True))) is None:
             return False
-        return self.resolve(strict=True) == self.with_segments(other_path).resolve(strict=True)
+        return _addresses(*there) == _addresses(ours.filesystem, ours.path)
 
     def readlink(self) -> Self:
         return self._with(PurePosixPath(self.filesystem.read_link(self.path)))
@@ -327,12 +336,15 @@ class VFSPath(UPath):
             return int(file.write(data))
 
     def touch(self, mode: int = 0o666, exist_ok: bool = True) -> None:
+        has_conditions = self.filesystem.supports("conditional_write")
         with suppress(AlreadyExistsError) if exist_ok else nullcontext():
-            if self.exists():
+            if (kind := _Info(self).kind(follow=True)) is None:
+                self.filesystem.write(self.path, b"", overwrite=not has_conditions)
+                self._narrow(mode)
+            elif not exist_ok:
                 raise AlreadyExistsError(path=self.path)
-            is_racy = not self.filesystem.supports("conditional_write")
-            self.filesystem.write(self.path, b"", overwrite=is_racy)
-            self._narrow(mode)
+            elif kind == "file" and (has_conditions or not self.filesystem.supports("write")):
+                self.filesystem.append(self.path, b"")
 
     def mkdir(self, mode: int = 0o777, parents: bool = False, exist_ok: bool = False) -> None:  # type: ignore[override]
         if self.exists(follow_symlinks=False):
@@ -392,8 +404,13 @@ class VFSPath(UPath):
             return self.with_segments(target)
         return target if isinstance(target, UPath) else UPath(target)
 
-    def copy(self, target: Any, **options: Any) -> Any:
-        if (there := _place_of(to := self._target(target))) is None:
+    def copy(self, target: Any, *, follow_symlinks: bool = True, **options: Any) -> Any:
+        to = self._target(target)
+        if not follow_symlinks and self.is_symlink():
+            link = self.filesystem.read_link(self.path)
+            (Path(to) if isinstance(to, os.PathLike) else to).symlink_to(link)
+            return to
+        if (there := _place_of(to)) is None:
             return super().copy(to, **options)
         copy_between_filesystems(self.filesystem, self.path, *there, overwrite=not self.is_dir())
         return to
@@ -434,7 +451,11 @@ def _place_of(path: Any) -> tuple[Filesystem, str] | None:
     if not isinstance(path, os.PathLike):
         return None
     folder, name = os.path.split(os.path.realpath(path))
-    return open_filesystem(folder, history=False), name
+    return open_filesystem(folder, history=False, create="on_write"), name
+
+
+def _addresses(filesystem: Filesystem, path: str) -> set[str]:
+    return set(filesystem._stack.files.addresses(paths.normalize(path)))
 
 
 def _path_in(bridge: FsspecBridge, pure: PurePosixPath, listed_kind: str | None = None) -> VFSPath:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from vfs_core._support import arguments
@@ -62,10 +64,14 @@ class ProtocolBridge(FsspecBridge):
             if registry is None:
                 raise ConfigError("'name' needs 'registry': a Registry, or the path of its config")
             filesystem = shared_registry(registry).get(name, tenant=tenant)
-        elif tenant is not None:
-            raise ConfigError("'tenant' goes with 'name', not with 'filesystem'")
+        elif tenant is not None or registry is not None:
+            raise ConfigError("'registry' and 'tenant' go with 'name', not with 'filesystem'")
         elif str(filesystem).lower().startswith("memory://"):
             raise ConfigError("memory:// would be a new store at each call; pass its Filesystem")
+        token = None
         if not isinstance(filesystem, Filesystem):
+            if not options and revision is None:
+                # Two paths made from one location must be equal, and able to meet in `rename`.
+                token = sha256(ascii((os.getcwd(), str(filesystem))).encode()).hexdigest()[:32]
             filesystem = open_filesystem(filesystem or "", **options or {})
-        super().__init__(filesystem if revision is None else filesystem.at(revision))
+        super().__init__(filesystem if revision is None else filesystem.at(revision), token)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,6 +15,7 @@ from vfs_core.adapter import Adapter, Content, WriteOptions, require_replaceable
 from vfs_core.entries import Entry
 from vfs_core.errors import ConfigError, ConflictError, StorageError, UnsupportedError, VFSError
 from vfs_core.operations import files, links
+from vfs_core.operations.steady import changes_in_place
 from vfs_core.views.protocol import Intent, admit
 
 if TYPE_CHECKING:
@@ -88,7 +90,7 @@ def open_changer(
     writer: BinaryWriter
     if purpose == "a":
         require_replaceable(store, path, found, options)
-        writer = _Appender(store, path, found.size if found else 0, publish)
+        writer = _Appender(store, path, found, publish)
     else:
         old, reader = links.follow(store.open, path)
         with reader:
@@ -179,8 +181,8 @@ class BinaryWriter(io.BufferedIOBase):
     """A seekable binary file, from `Filesystem.open` with mode "wb", "xb", "ab" or "r+b".
 
     Data is buffered in memory, then past 8 MiB in a temporary file. `close`, or a clean exit from
-    `with`, publishes it atomically. `flush` does not. Nothing is published if the `with` block
-    raises, after `discard`, or if the object is garbage-collected while open.
+    `with`, publishes it atomically. `flush` does so only in mode "ab", outside `with`. Nothing
+    more is published if the block raises, after `discard`, or if the object is garbage-collected.
 
     Attributes:
         entry: The new file's `Entry` once it is published, and `None` until then.
@@ -196,6 +198,8 @@ class BinaryWriter(io.BufferedIOBase):
         self.publish = publish
         self._held = SpooledTemporaryFile(_SPILL_SIZE)  # noqa: SIM115
         self._in_with = self._is_abandoned = False
+        # Closing calls `flush`, which must then publish nothing.
+        self._is_ending = False
         self._failure: StorageError | None = None
 
     def writable(self) -> bool:
@@ -251,12 +255,14 @@ class BinaryWriter(io.BufferedIOBase):
 
         It raises what `Filesystem.write` would, such as `ConflictError` for a stale `if_version`.
         """
+        self._is_ending = True
         super().close()
         if not self._in_with:
             self.discard() if self._is_abandoned else self._finish()
 
     def discard(self) -> None:
         """Close the file without publishing it."""
+        self._is_ending = True
         super().close()
         with suppress(OSError):
             self._held.close()
@@ -269,14 +275,17 @@ class BinaryWriter(io.BufferedIOBase):
         if self._held.closed:
             return
         try:
-            if self._failure is not None:
-                raise self._failure
-            with self._using_buffer(is_publishing=True):
-                size = self._held.seek(0, io.SEEK_END)  # This flushes, so it can fail.
-            self._held.seek(0)
-            self.entry = self._publish(self._held.read() if size <= _SPILL_SIZE else self._chunks())
+            self.entry = self._publish_held()
         finally:
             self.discard()
+
+    def _publish_held(self) -> Entry:
+        if self._failure is not None:
+            raise self._failure
+        with self._using_buffer(is_publishing=True):
+            size = self._held.seek(0, io.SEEK_END)  # This flushes, so it can fail.
+        self._held.seek(0)
+        return self._publish(self._held.read() if size <= _SPILL_SIZE else self._chunks())
 
     def _publish(self, content: Content) -> Entry:
         return self.publish(content)
@@ -301,14 +310,16 @@ class BinaryWriter(io.BufferedIOBase):
 class _Appender(BinaryWriter):
     """Holds only what is added, and puts it after whatever the file holds when it is published."""
 
-    def __init__(self, store: Adapter, path: str, start: int, publish: files.Publish) -> None:
+    def __init__(
+        self, store: Adapter, path: str, found: Entry | None, publish: files.Publish
+    ) -> None:
         self._append = partial(files.append, store, path, publish=publish)
         super().__init__(path, "ab", self._append)
-        self._start = start
+        self._store, self._last, self._is_plain = store, found, publish is files.write
 
     def tell(self) -> int:
         # A text file writes a byte order mark only at position 0.
-        return self._start + super().tell()
+        return (self._last.size if self._last else 0) + super().tell()
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if _position(offset, whence, end := self.tell(), end) != end:
@@ -319,7 +330,31 @@ class _Appender(BinaryWriter):
         return self.seek(self.tell() if size is None else size)
 
     def _publish(self, content: Content) -> Entry:
-        return self._append(content if isinstance(content, bytes) else self._chunks)
+        if not isinstance(content, bytes):
+            return self._add_in_place() or self._append(self._chunks)
+        if not content and self._last and self._is_plain:
+            return self._last.at(self.name)
+        return self._append(content)
+
+    def _add_in_place(self) -> Entry | None:
+        """Add the temporary file on disk, where another program may have the file open."""
+        if not (self._is_plain and self._last and changes_in_place(self._last)):
+            return None
+        # Mapped, since one call must add all of it, and it may not fit in memory.
+        data: Any = memoryview(mmap.mmap(self._held.fileno(), 0, access=mmap.ACCESS_READ))
+        entry = links.follow(self._store.append, self.name, data)
+        return entry and entry.at(self.name)
+
+    def flush(self) -> None:
+        """Outside `with`, add what has been written. A logger flushes, but never closes."""
+        super().flush()
+        if not (self._in_with or self._is_ending or self._is_abandoned) and self._size():
+            try:
+                self._last = self._publish_held()
+            finally:
+                self._held.seek(0, io.SEEK_END)
+            self._held.seek(0)
+            self._held.truncate()
 
 
 class _Editor(BinaryWriter):
@@ -380,6 +415,11 @@ class TextWriter(io.TextIOWrapper):
     def discard(self) -> None:
         """Close the file without publishing it."""
         self._writer.discard()
+
+    def close(self) -> None:
+        """Close the file and publish it, as `BinaryWriter.close` does."""
+        self._writer._is_ending = True
+        super().close()
 
     def __enter__(self) -> Self:
         self._writer.__enter__()

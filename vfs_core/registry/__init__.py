@@ -222,7 +222,8 @@ class Registry:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Registry {', '.join(map(repr, self.names))}>"
+        # Unique, for the same reason as that of a `Filesystem`.
+        return f"<Registry {', '.join(map(repr, self.names))} at {id(self):#x}>"
 
     def _cached(self, name: str, tenant: str | None, unrestricted: bool) -> Filesystem | None:
         """Return the cached filesystem, if any. A key in the cache has already been validated."""

@@ -97,3 +97,11 @@ def test_a_word_that_is_also_a_place_is_never_guessed_at(vfs, monkeypatch):
     with open_filesystem(change, create=True).recording("inner") as tracked:
         tracked.write("inner", "")
     assert vfs.json("undo", change)["paths"] == ["inner"]
+
+
+def test_purge_finds_its_root(vfs, monkeypatch):
+    fs, _ = filled("project")
+    monkeypatch.chdir("project/d")
+    vfs.error("purge", status=2)
+    vfs("purge", "-p", "b")
+    assert not fs.at("v1").exists("d/b") and fs.at("v1").exists("old")

@@ -4,6 +4,7 @@ import copy
 import pickle
 import stat
 import tempfile
+import time
 from pathlib import Path, PurePosixPath
 
 import pytest
@@ -174,3 +175,40 @@ def test_a_file_that_is_reached_in_two_ways_is_not_copied_onto_itself(tmp_path):
             with pytest.raises(InvalidPathError):
                 transfer(target)
     assert real.read_text() == "1"
+
+
+def test_touch_sets_the_time_and_keeps_the_rest(fs):
+    before = fs.write("a", "1", metadata={"by": "us"})
+    time.sleep(0.002)
+    (fs.as_path() / "a").touch()
+    after = fs.stat("a")
+    assert (fs.read("a"), after.metadata) == (b"1", {"by": "us"})
+    assert fs.supports("implicit_directories") or after.mtime > before.mtime  # S3 counts seconds.
+    with pytest.raises(AccessDeniedError):
+        (fs.read_only().as_path() / "a").touch()
+
+
+def test_links_that_lead_nowhere_and_paths_of_another_kind(tmp_path):
+    fs = open_filesystem(tmp_path / "root", create=True)
+    fs.write_many({"d/a": "1", "b": "2", ".env": "key"})
+    for name, target in {"loop": "loop", "out": tmp_path, "key": ".env", "l": "b"}.items():
+        (tmp_path / "root" / name).symlink_to(target)
+    root = fs.restricted(hide=[".env"]).as_path()
+    assert [path.name for path in root.rglob("*") if path.is_file()] == ["b", "a", "l"]
+    assert (root / "l").copy("l2", follow_symlinks=False).readlink().name == "b"
+    assert (root / "d/a").copy(tmp_path / "new/a").read_text() == "1"
+    for same in (tmp_path / "root/d/a", fs.scoped("d").as_path() / "a"):
+        assert (root / "d/a").samefile(same) and not (root / "b").samefile(same)
+    assert not (root / "d/a").samefile(tmp_path / "new/a")
+    with fs.draft() as draft:
+        assert not (draft.as_path() / "b").samefile("d/a")
+    assert not (fs.at(fs.commit()).as_path() / "b").samefile("d/a")
+
+
+def test_paths_from_one_location_are_in_one_filesystem(tmp_path):
+    from upath import UPath
+
+    one, other, again = (UPath(f"vfs://{name}", filesystem=tmp_path) for name in "aba")
+    one.write_text("1")
+    assert one == again and one.rename(other).read_text() == "1"
+    assert one != UPath("vfs://a", filesystem=tmp_path.parent)

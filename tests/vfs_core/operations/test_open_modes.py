@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import logging
 import tracemalloc
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -160,3 +161,54 @@ def test_both_modes_are_async_too(memory):
 
     assert asyncio.run(change()).metadata == {"by": "us"}
     assert memory.read("a") == b"One\ntwo\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_logger_saves_each_line_without_closing(memory, encoding):
+    logger = logging.Logger("app")
+    logger.addHandler(logging.StreamHandler(file := memory.open("log", "a", encoding=encoding)))
+    logger.error("one")
+    logger.error("two")
+    assert memory.read("log") == "one\ntwo\n".encode(encoding)
+    file.write("unfinished")
+    file.discard()
+    with pytest.raises(KeyError), memory.open("log", "a") as file:
+        print("half", file=file, flush=True)
+        raise KeyError
+    assert memory.read("log") == "one\ntwo\n".encode(encoding)
+
+
+def test_a_refused_flush_keeps_its_bytes_and_adding_nothing_changes_nothing(memory):
+    limited = memory.with_quota(max_bytes=4)
+    limited.write("other", "123")
+    file = limited.open("log", "ab")
+    file.write(b"ab")
+    with pytest.raises(LimitError):
+        file.flush()
+    limited.delete("other")
+    file.write(b"c")
+    file.flush()
+    saved = memory.stat("log")
+    file.close()
+    memory.open("log", "a").close()
+    assert memory.read("log") == b"abc"
+    assert memory.stat("log").version == file.entry.version == saved.version
+
+
+def test_a_long_append_keeps_the_file_that_another_program_has_open(tmp_path):
+    fs, long = open_filesystem(tmp_path, durable=False), bytes(9 * 2**20)
+
+    def add(to):
+        with to.open("log", "ab") as file:
+            file.write(long)
+
+    with open(tmp_path / "log", "ab", buffering=0) as theirs:
+        add(fs)
+        with fs.recording("more") as tracked:
+            add(tracked)
+        fs.undo(tracked.undo_id)
+        with fs.draft() as draft:
+            add(draft)
+            assert draft.read("log") == long * 2
+        theirs.write(b"theirs")
+    assert fs.read("log") == long + b"theirs"

@@ -15,7 +15,7 @@ from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.adapters.local.failures import NOT_A_FILE, READ_ONLY, Landed
 from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import DIRECTORY, WRITING, Root, split
-from vfs_core.adapters.local.versions import HardLinks, advance_ctime
+from vfs_core.adapters.local.versions import HardLinks, advance_ctime, advance_mtime
 from vfs_core.errors import (
     AccessDeniedError,
     ConfigError,
@@ -41,6 +41,8 @@ def append(root: Root, path: str, data: bytes, durable: bool) -> LocalEntry | No
             if can_tear:
                 journal.end(directory, journal.name_for(before))
         with Landed(path):
+            if not data:
+                advance_mtime(descriptor, before)
             return LocalEntry(path, system.fstat(descriptor), root).ending_at(end), can_tear
 
     return _change(root, path, os.O_APPEND, add, durable)

@@ -19,6 +19,7 @@ from vfs_core.views.protocol import Intent, admit
 
 def append(steps: Steps, path: str, data: bytes) -> Entry | None:
     """As `Adapter.append`, but rewrite the file if the store cannot add to it in place."""
+    data = bytes(data)
     for _ in attempts(files.CONTENTION_SECONDS):
         try:
             return _try_to_append(steps, path, data) if data else steps.store.append(path, data)
