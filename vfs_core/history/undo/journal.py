@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from vfs_core import paths
@@ -32,6 +32,7 @@ from vfs_core.history.undo.log import UndoLog
 from vfs_core.history.undo.records import FIRST, Header, Record, part_path
 from vfs_core.operations.edits import SMALL_FILE, Edit
 from vfs_core.operations.files import CONTENTION_SECONDS
+from vfs_core.views.protocol import quotas
 
 #: How much of the text that it writes one recording keeps. A bulk copy need not be stored twice.
 _MOST_RESULT_BYTES = 32 * 2**20
@@ -81,6 +82,7 @@ class Journal:
         self.room_for_results = min(
             _MOST_RESULT_BYTES, math.inf if max_bytes is None else max_bytes
         )
+        self._object_bytes = 0
         self._count = 0
         self._parts = itertools.count(1)
         self._void: list[int] = []
@@ -194,9 +196,18 @@ class Journal:
     def keep(self, data: bytes) -> None:
         """Save bytes that no undo depends on, if there is room. It never looks for a lender."""
         with self._writing:
-            if len(data) <= self.room_for_results:
+            if len(data) <= min(self.room_for_results, self._spare_bytes - self._object_bytes):
                 self.room_for_results -= len(data)
                 ObjectWriter(self._has_or_borrows, partial(self._add_object, False)).put(data)
+
+    @cached_property
+    def _spare_bytes(self) -> float:
+        """Half of a quota is left to the bytes that an undo needs."""
+        if not quotas(self.log.state, ""):
+            return math.inf
+        from vfs_core.views.quota.view import spare_bytes
+
+        return spare_bytes(self.log.state)
 
     def _has_or_borrows(self, digest: bytes) -> bool:
         if (key := digest[:KEY_SIZE]) in self._stored or key in self._pack.keys:
@@ -208,6 +219,7 @@ class Journal:
 
     def _add_object(self, quota_exempt: bool, digest: bytes, role: bytes, data: bytes) -> None:
         self._pack.add(digest, role, data)
+        self._object_bytes += len(data)
         if self._pack.size >= packs.PACK_SIZE:
             pack, self._pack = self._pack, PackBuilder()
             data = pack.build({"header": self.header})

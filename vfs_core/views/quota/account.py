@@ -135,6 +135,13 @@ class Account:
         self._checked = (used := terms.measure()), time.monotonic(), state
         return unit_over(used.plus(count.held))
 
+    def roughly_used(self, terms: Terms) -> Amount:
+        """Return what the count says, however old it is. Nothing is written."""
+        with self._mutex:
+            self._lease.read(terms.file, leases.USABLE_SECONDS)
+            count = self._lease.settled()
+        return terms.measure() if count.listed_at is None else count.total
+
     def begin(self, claim: Claim) -> None:
         with self._mutex:
             pause = 0 if self._claims else time.monotonic() - self._last_active

@@ -63,6 +63,13 @@ def limit_history(files: Adapter, state: Adapter, max_bytes: int) -> Quota:
     return Quota(state, files, state, _HISTORY, UNLIMITED._replace(bytes=max_bytes))
 
 
+def spare_bytes(store: Adapter) -> float:
+    """Return how much more `store` can take before one of its quotas is half full."""
+    limits = (each for each in quotas(store, "") if isinstance(each, Quota))
+    spare = (q._limit.bytes / 2 - q._shared.account.roughly_used(q._terms).bytes for q in limits)
+    return min(spare, default=float("inf"))
+
+
 def _fingerprint(hidden: Rules) -> str:
     """Return a suffix for the count's name, since views that hide different files count apart."""
     if not hidden:
