@@ -16,7 +16,7 @@ from vfs_actions.text.decoding import (
     line_end_of,
     with_plain_line_ends,
 )
-from vfs_core import Change, Entry, Filesystem
+from vfs_core import Change, Entry, Filesystem, NotFoundError
 from vfs_core._support.differ import MAX_DIFF_BYTES as MAX_DIFF_BYTES
 from vfs_core._support.differ import Difference, differences
 from vfs_core._support.differ import is_too_large as is_too_large
@@ -71,7 +71,10 @@ def describe_change(
     if any(entry.size > MAX_DIFF_BYTES for entry in entries):
         sizes = (entry.size if entry else 0 for entry in (before, after))
         return header + _summary("too large to compare", *sizes)
-    contents = _content(old, before), _content(new, after)
+    try:
+        contents = _content(old, before), _content(new, after)
+    except NotFoundError:
+        return f"{header}[changed since, and no copy was kept]\n"
     body = "" if contents[0] == contents[1] else "".join(_diff_lines(*contents, encoding))
     if before and after and before.mode and after.mode and before.mode != after.mode:
         return f"{header}[mode {before.mode:o} -> {after.mode:o}]\n{body}"

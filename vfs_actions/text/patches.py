@@ -14,7 +14,7 @@ from typing import NamedTuple
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.text.decoding import is_binary
 from vfs_actions.text.diffs import MAX_DIFF_BYTES, hunks, is_too_large, split_lines
-from vfs_core import Change, Entry, Filesystem, paths
+from vfs_core import Change, Entry, Filesystem, NotFoundError, paths
 
 _LINK_MODE = 0o120000
 _NO_OBJECT = "0" * 40
@@ -56,12 +56,17 @@ def patch(
 ) -> Iterator[bytes]:
     """Yield a patch from `old` to `new`, and call `left_out` with each path that it cannot hold.
 
-    Those are empty directories, and changes to permissions other than the executable bit.
+    Those are empty directories, changes to permissions other than the executable bit, and files of
+    which the history has no copy.
     """
     # Plain headers are enough for most changes. After one of git's, they would be read as its end.
     has_git_headers = False
     for path in _paths(changes):
-        before, after = _blob(old, path), _blob(new, path)
+        try:
+            before, after = _blob(old, path), _blob(new, path)
+        except NotFoundError:
+            left_out(path)
+            continue
         pairs = [(before, after)]
         if before and after and before.entry.kind != after.entry.kind:
             pairs = [(before, None), (None, after)]
@@ -94,7 +99,10 @@ def _blob(fs: Filesystem, path: str) -> _Blob | None:
         return _Blob(fs, entry, os.fsencode(fs.read_link(path)))
     if entry.kind != "file":
         return None
-    return _Blob(fs, entry, fs.read(path) if entry.size <= MAX_DIFF_BYTES else None)
+    if entry.size <= MAX_DIFF_BYTES:
+        return _Blob(fs, entry, fs.read(path))
+    fs.open(path).close()  # If it cannot be read, fail before its header is written.
+    return _Blob(fs, entry, None)
 
 
 def _is_link(fs: Filesystem, path: str) -> bool:

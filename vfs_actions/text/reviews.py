@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from vfs_actions.definition.paths import entry_at
-from vfs_actions.text.diffs import MAX_DIFF_BYTES, describe_change, diff_header
+from vfs_actions.text.diffs import MAX_DIFF_BYTES, describe_change
 from vfs_core import Change, Effect, Filesystem, Kind, NotFoundError, paths
 from vfs_core._support.concurrency import in_parallel
 
@@ -57,11 +57,7 @@ class ReviewedFile:
         old, new, change, was = self._effect.before, self._effect.after, self._change, None
         if change.to is not None and not self._is_intact:
             change, was = Change(change.to, "added", change.entry_kind), change.path
-        try:
-            text = describe_change(old, new, change, self._encoding, was)
-        except NotFoundError:
-            old_path = None if self.kind == "added" else self._change.path
-            text = f"{diff_header(old_path, change.path)}[changed since, and no copy was kept]\n"
+        text = describe_change(old, new, change, self._encoding, was)
         text += "[this includes what someone else has changed]\n" * self.mixed
         prefix = self.path.removesuffix(self._change.path)
         return f"In {prefix}\n{text}" if prefix else text

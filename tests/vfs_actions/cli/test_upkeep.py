@@ -135,7 +135,7 @@ def test_an_incomplete_rollback_or_forced_undo_does_the_rest(vfs, folder):
         tracked.write("a", "3")
     fs.delete("moved")
     assert changed_lines(vfs("diff", root, tracked.undo_id)) == ["-1", "+3"]
-    assert "others have changed since in big, moved" in vfs.notes
+    assert "a patch cannot hold the change to big, moved" in vfs.notes
     status, out, err = vfs.attempt("undo", root, "--force")
     assert (status, fs.read("a")) == (3, b"1") and "\n  big: " in err
 
