@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 from tests.stores.trees import contents
 from tests.stores.users import run_unprivileged, users_folder
 from tests.vfs_core.history.model.run import Run
-from vfs_core import ConflictError, open_filesystem
+from vfs_core import ConfigError, ConflictError, open_filesystem
 
 paths = st.sampled_from(["a", "b", "d/a", "d/e/f", "é [1]/x", "node_modules/m"])
 data = st.sampled_from([b"", b"1", b"2", b"3" * 5000])
@@ -160,10 +160,17 @@ class History(RuleBasedStateMachine):
             effect = self.fs.effect_of(left())
             assert differing(contents(effect.before), contents(effect.after)) == set(changed)
             assert contents(effect.after).items() <= self.files.items()
-            self.fs.undo(left(), paths=[path := changed[pick % len(changed)]])
-            tied = {path}
+            tied = {path := changed[pick % len(changed)]}
             for _ in moves:
                 tied = tied.union(*(ends for ends in moves if ends & tied))
+            named = [path]
+            while True:
+                try:
+                    self.fs.undo(left(), paths=named)
+                    break
+                except ConfigError as error:
+                    assert error.path in tied - {*named} and contents(self.fs) == self.files
+                    named.append(error.path)
             now = contents(self.fs)
             undone = differing(self.files, now)
             assert {path} <= undone <= tied and undone.isdisjoint(differing(start, now))

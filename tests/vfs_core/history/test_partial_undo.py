@@ -261,3 +261,33 @@ def test_an_effect_is_right_when_records_landed_out_of_order(memory):
         first.write("a", "2")
     effect = memory.effect_of([first.undo_id, second])
     assert (effect.before.read("a"), effect.after.read("a"), effect.mixed) == (b"0", b"2", ())
+
+
+def test_a_new_file_at_the_old_name_is_not_undone_unasked(memory):
+    memory.write("a", "old")
+    made = record(memory, ("move", "a", "b"), ("write", "a", "new"))
+    with pytest.raises(ConfigError) as refused:
+        memory.undo(made, paths=["b"])
+    assert refused.value.path == "a" and contents(memory) == {"a": b"new", "b": b"old"}
+    memory.undo(made, paths=["a", "b"])
+    assert contents(memory) == {"a": b"old"}
+
+
+def test_an_edit_by_someone_else_does_not_turn_the_order_of_records_around(memory):
+    made = [record(memory, ("write", "scratch", "ours"))]
+    memory.write("scratch", "formatted")
+    made.append(record(memory, ("delete", "scratch")))
+    effect = memory.effect_of(made)
+    assert contents(effect.after) == {} and "modified" not in [c.kind for c in effect.changes]
+
+
+def test_the_text_that_a_record_writes_leaves_half_of_a_quota_free(memory):
+    fs = memory.with_quota(max_history_bytes=100_000)
+    made = record(fs, ("write", "small", text()))
+    record(fs, ("write", "small", text(l1="ours")), ("write", "large", os.urandom(200_000).hex()))
+    for number in range(10):
+        record(fs, ("write", f"new {number}", os.urandom(15_000).hex()))
+    assert fs.usage().history_bytes < 60_000
+    record(fs, ("write", "new 0", "its old text must still fit"))
+    memory.delete("small")
+    assert fs.effect_of(made).after.read("small") == text()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
+from vfs_core.adapter import Adapter
 from vfs_core.entries import Change
 from vfs_core.history.undo import records, reversing, undoing
 from vfs_core.history.undo.held import Held, Step, holds, is_directory, node_of
@@ -29,7 +31,7 @@ class Net(NamedTuple):
 def effect_of(tree: Tree, log: UndoLog, names: Sequence[str]) -> Net:
     found = undoing.in_effect(log, undoing.named(log, names))
     own = [r._replace(edits=records.visible(r.left or r.edits, tree.hidden)) for r in found]
-    steps = _in_landing_order(reversing.steps_of(tree.files, log, own))
+    steps = _in_landing_order(tree.files, reversing.steps_of(tree.files, log, own))
     replay = _Replay()
     for step in steps:
         replay.step(step)
@@ -46,14 +48,14 @@ def effect_of(tree: Tree, log: UndoLog, names: Sequence[str]) -> Net:
     return Net(before, after, describe(edits), moves, tuple(sorted(mixed)))
 
 
-def _in_landing_order(steps: list[Step]) -> list[Step]:
+def _in_landing_order(store: Adapter, steps: list[Step]) -> list[Step]:
     """Recordings that ran at once may have written to a file in another order than they began."""
     places: dict[str, list[int]] = {}
     for number, step in enumerate(steps):
         for path in records.touched(step.edit):
             places.setdefault(path, []).append(number)
     ordered = list(steps)
-    for numbers in places.values():
+    for path, numbers in places.items():
         some = [steps[number] for number in numbers]
         following = {step.edit.before and step.edit.before.content: step for step in some}
         starts = following.keys() - {step.edit.after and step.edit.after.content for step in some}
@@ -63,8 +65,13 @@ def _in_landing_order(steps: list[Step]) -> list[Step]:
         while (link := following.pop(content, None)) is not None:
             chain.append(link)
             content = link.edit.after and link.edit.after.content
-        for number, step in zip(numbers, chain, strict=True) if len(chain) == len(some) else ():
-            ordered[number] = step
+        if len(chain) < len(some) or all(map(operator.is_, chain, some)):
+            continue
+        # Someone else's edit in between can also make a chain, if the file ends as it began.
+        last = some[-1]
+        if chain[-1] is last or not holds(reversing.observe(store, some)[path], last.edit.after):
+            for number, step in zip(numbers, chain, strict=True):
+                ordered[number] = step
     return ordered
 
 

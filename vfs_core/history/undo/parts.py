@@ -97,6 +97,16 @@ def _is_in(path: str, tops: Collection[str]) -> bool:
     return path in tops or "" in tops or any(each in tops for each in paths.ancestors(path))
 
 
+def unasked(parts: Iterable[Part], tops: Collection[str]) -> list[str]:
+    """Return where `parts` leave a file that has never been at or below `tops`."""
+    is_asked: dict[str, bool] = {}
+    for _, _, edit, _ in parts:
+        was_asked = is_asked.pop(edit.moved_from or edit.path, False)
+        if edit.after is not None and edit.after.kind != "directory":
+            is_asked[edit.path] = was_asked or any(_is_in(path, tops) for path in touched(edit))
+    return sorted(path for path in is_asked if not is_asked[path])
+
+
 def chosen(parts: Sequence[Part], tops: Collection[str]) -> list[Part]:
     """Return those of `parts`, oldest first, that an undo of all at or below `tops` reverses.
 

@@ -9,7 +9,7 @@ from itertools import groupby, islice
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import find_unless_behind_link
-from vfs_core.errors import ConflictError, CorruptError, IncompleteError, NotFoundError
+from vfs_core.errors import ConfigError, ConflictError, CorruptError, IncompleteError, NotFoundError
 from vfs_core.history.undo import parts, records, reversing
 from vfs_core.history.undo.access import narrowed
 from vfs_core.history.undo.journal import Journal
@@ -126,6 +126,9 @@ def _narrowed(
         if missing := [path for path in within if path not in recorded]:
             raise NotFoundError("there is no change to undo at this path", path=missing[0])
         left = [_in_full(tree, part) for part in parts.chosen(left, set(within))]
+        if others := parts.unasked(left, set(within)):
+            reason = "a move ties this other file to those paths, so name it too"
+            raise ConfigError(reason, path=others[0])
     by_record = {name: [*some] for name, some in groupby(left, lambda part: part.record_id)}
     kept = [record for record in found if within is None or record.id in by_record]
     return (
