@@ -163,7 +163,7 @@ def review(
 
 def _work(session: Session, fs: Filesystem, draft: str | None, run: str | None) -> _Run | _Draft:
     if draft is None and run is None:
-        if len(names := fs.list_drafts()) > 1:
+        if len(names := [name for name in fs.list_drafts() if fs.draft(name).changes()]) > 1:
             raise ConfigError(f"choose with --draft or --run; the drafts are {', '.join(names)}")
         draft, run = (names[0], None) if names else (None, records.newest_run(fs))
     return _Run(session, fs, run or "") if draft is None else _Draft(session, fs, draft)

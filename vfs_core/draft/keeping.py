@@ -9,7 +9,7 @@ from typing import Any
 
 from vfs_core import history
 from vfs_core.adapter import find
-from vfs_core.draft import choosing
+from vfs_core.draft import choosing, planning
 from vfs_core.draft.layers import Layers
 from vfs_core.draft.saved import SavedOverlay
 from vfs_core.draft.staged import Stage
@@ -71,6 +71,13 @@ class SavedStaging(Staging):
             self._reset_history()
         return journal
 
+    def _choose(self, named: Sequence[str] | None, is_apply: bool) -> set[str]:
+        chosen, stage = super()._choose(named, is_apply), self._files.stage
+        # Nobody can name what `changes` does not list, so it would keep the draft alive for ever.
+        rest = choosing.visible(stage, self._base.hidden.plus(self._protected)) - chosen
+        is_last = all(_has_same_size(stage, path) for path in rest)
+        return chosen | (planning.taken_back(stage, self._base.files, rest) if is_last else set())
+
     def _note_held(self, held: dict[str, Node]) -> None:
         self._files.note_held(held)
 
@@ -93,6 +100,11 @@ class SavedStaging(Staging):
 
     def close(self) -> None:
         """Keep the draft."""
+
+
+def _has_same_size(stage: Stage, path: str) -> bool:
+    staged, seen = stage.staged[path], stage.seen[path]
+    return bool(staged and seen and staged.entry.size == seen.size)
 
 
 def named_draft(base: Stack, name: str) -> Staging:

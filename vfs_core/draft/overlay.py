@@ -113,20 +113,22 @@ class Overlay(Layers):
         stage = self.stage
         seen = stage.seen.get(path)
         is_wanted = seen is None or (seen.kind == "file" and seen.size <= MAX_MERGE_BYTES)
-        if is_wanted and self._shows(path) and stage.spelled(path) == path:
+        was_removed = seen is not None and stage.staged.get(path, seen) is None
+        if is_wanted and (was_removed or self._shows(path)) and stage.spelled(path) == path:
             # Opening it takes the place of a `stat`. If that fails, the `stat` says why.
             with suppress(VFSError, LinkMet):
                 try:
                     entry, reader = self._from_base(path, lambda: self.base.open(path))
                 except NotFoundError:
-                    return None
+                    return self._found(path) if was_removed else None
                 with reader:
                     if entry == stage.seen.get(path) and entry.size <= MAX_MERGE_BYTES:
                         original = stage.spool.hold(files.stream(entry, reader))
                         with self.lock:
                             if entry == stage.seen.get(path):
                                 stage.originals[path] = original
-                return entry
+                if not was_removed:
+                    return entry
         return self._found(path)
 
     def _written(

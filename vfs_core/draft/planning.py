@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from vfs_core import metadata, paths
 from vfs_core.adapter import Adapter, Content, LinkMet
-from vfs_core.draft.staged import Extended, Stage, Staged
+from vfs_core.draft.staged import Bytes, Extended, Stage, Staged, chunks_in
 from vfs_core.entries import Attributes, Entry, kind_of
 from vfs_core.errors import ABSENT, ConflictError, IsDirectoryError
 from vfs_core.operations import files
@@ -28,11 +28,25 @@ def edits_of(stage: Stage, base: Adapter, chosen: Collection[str]) -> list[Edit]
             edits.append(Edit(path, Node.or_none(found), None))
             continue
         moved_from = origin.path if origin and origin.path != path else None
-        if moved_from or path in moves or not _is_unchanged(base, found, staged):
+        original = stage.originals.get(path)
+        if moved_from or path in moves or not _is_unchanged(base, found, staged, original):
             replaced = found or next(filter(None, map(stage.seen.get, stage.twins(path))), None)
             wanted = _wanted(base, staged, origin, replaced)
             edits.append(Edit(path, Node.or_none(found), wanted, moved_from, _added(staged)))
     return edits
+
+
+def taken_back(stage: Stage, base: Adapter, among: set[str]) -> set[str]:
+    """Return the files that have been written back as they were, and that no change depends on."""
+    sources = {
+        s.origin.path for p, s in stage.staged.items() if s and s.origin and s.origin.path != p
+    }
+    written = {
+        path
+        for path in stage.originals.keys() & among - sources
+        if stage.staged[path] and stage.staged.keys().isdisjoint(paths.ancestors(path))
+    }
+    return written - {edit.path for edit in edits_of(stage, base, written)}
 
 
 def new_files(stage: Stage) -> set[str]:
@@ -100,7 +114,9 @@ def _given(base: Adapter, staged: Staged, origin: Entry | None, found: Entry | N
     return attributes._replace(mode=None) if entry.mode == usual else attributes
 
 
-def _is_unchanged(base: Adapter, found: Entry | None, staged: Staged) -> bool:
+def _is_unchanged(
+    base: Adapter, found: Entry | None, staged: Staged, original: Bytes | None
+) -> bool:
     entry, given = staged.entry, staged.attributes
     if found is None or (found.kind, found.mode) != (entry.kind, entry.mode):
         return False
@@ -118,10 +134,13 @@ def _is_unchanged(base: Adapter, found: Entry | None, staged: Staged) -> bool:
             keeps_extras = given.extras is None and entry.mode is not None
             if not keeps_extras and (given.extras or ()) != (kept.extras or ()):
                 return False
-            if kept.visibility != given.visibility or now.version != found.version:
+            if kept.visibility != given.visibility or not (
+                original or now.version == found.version
+            ):
                 return False
-            old, new = files.stream(now, reader), files.stream(entry, staged.content.open())
-            return all(map(bytes.__eq__, old, new))
+            # An edit that was taken back stays no change, whatever others have written since.
+            old = chunks_in(original) if original else files.stream(now, reader)
+            return all(map(bytes.__eq__, old, chunks_in(staged.content)))
     except (*ABSENT, IsDirectoryError, LinkMet, ConflictError):
         return False
 

@@ -388,3 +388,23 @@ def test_a_mirror_of_the_history_has_the_drafts(memory, tmp_path):
     assert sorted(contents(copy.draft("diverged"))) == ["a", "theirs"]
     copy.draft("followed").apply()
     assert contents(copy) == contents(memory.draft("followed"))
+
+
+def test_an_edit_that_was_taken_back_is_no_conflict_and_does_not_outlast_the_rest(fs):
+    fs.write("a", LINES)
+    draft = fs.draft("night")
+    draft.write_many({"a": "edited", "b": "1"})
+    draft.write("a", LINES)
+    fs.write("a", "theirs")
+    assert [change.path for change in draft.changes()] == ["b"]
+    draft.apply(paths=["b"])
+    assert fs.list_drafts() == [] and contents(draft) == {"a": b"theirs", "b": b"1"}
+
+
+def test_a_file_that_was_deleted_and_written_again_is_merged(memory):
+    memory.write("a", LINES)
+    memory.draft("night").delete("a")
+    memory.draft("night").write("a", ours := LINES.replace("line 1", "ours"))
+    memory.append("a", "theirs\n")
+    memory.draft("night").apply(merge=True)
+    assert memory.read_text("a") == ours + "theirs\n"
