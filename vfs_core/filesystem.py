@@ -809,12 +809,6 @@ class Filesystem:
         """Return the names of the saved drafts that hold a change, in sorted order."""
         return history.list_drafts(self._stack.history().state, self._stack.hidden)
 
-    def _waiting(self, key: str) -> WaitingDraft:
-        """Return the saved draft in which the preview that `key` identifies waits for approval."""
-        from vfs_core.draft.keeping import PreviewStaging
-
-        return WaitingDraft._of(PreviewStaging(self._stack, key))
-
     def checkout(
         self, *, directory: PathLike | None = None, max_bytes: int | None = None
     ) -> Checkout:
@@ -1445,6 +1439,13 @@ class WaitingDraft(Draft):
     """A saved draft with an expiry and a note, for `vfs_actions` to keep a preview in."""
 
     _staging: PreviewStaging
+
+    @classmethod
+    def open_in(cls, base: Filesystem, key: str) -> Self:
+        """Return the one that `key` identifies in the history of `base`. It may be unfilled."""
+        from vfs_core.draft.keeping import PreviewStaging
+
+        return cls._of(PreviewStaging(base._stack, key))
 
     def fill(self, source: Draft | None, note: object) -> None:
         """Make it hold the changes of `source`, a draft of the same base, and the JSON `note`."""

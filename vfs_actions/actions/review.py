@@ -13,21 +13,17 @@ from vfs_actions.actions.undo import (
     newest_change,
     prefix_of,
     require_undo,
+    saved_draft,
     undo_groups,
 )
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.text.reviews import ReviewedFile, reviewed
-from vfs_core import AccessDeniedError, Change, Draft, Effect
+from vfs_core import AccessDeniedError, Change, Effect
 from vfs_core.errors import ABSENT
 from vfs_core.paths import is_within
 
 _BYTES_PER_FILE = 4000
-
-
-def _saved_draft(context: RunningContext) -> Draft | None:
-    fs = context._transaction.context.resolve()
-    return fs if isinstance(fs, Draft) and fs.name is not None else None
 
 
 def files_of_run(context: RunningContext, encoding: str = "") -> list[ReviewedFile]:
@@ -38,7 +34,7 @@ def files_of_run(context: RunningContext, encoding: str = "") -> list[ReviewedFi
 
 def has_own_work(context: RunningContext) -> bool:
     """Whether the run has ever changed a file."""
-    if _saved_draft(context) or context._ledger:
+    if saved_draft(context) or context._ledger:
         return True
     groups = undo_groups(context) if context._transaction.is_undoable else ()
     return bool(newest_change(context, groups, lambda each: bool(each.records) or each.undone))
@@ -76,7 +72,7 @@ class OwnWork:
 
 def _effects(context: RunningContext) -> Iterator[tuple[str, Effect]]:
     # The undo records of a saved draft end with the process, while its changes stay.
-    if draft := _saved_draft(context):
+    if draft := saved_draft(context):
         yield DEFAULT_FILESYSTEM, _without_hidden(context, draft.effect())
     else:
         require_undo(context)

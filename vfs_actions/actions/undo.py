@@ -23,6 +23,7 @@ from vfs_actions.replies.hints import with_causes
 from vfs_actions.replies.pages import decode_cursor, encode_cursor, fill_page
 from vfs_actions.replies.wording import LISTED_IN_DATA, SHORT_ID, counted
 from vfs_core import (
+    AccessDeniedError,
     ConflictError,
     Draft,
     Filesystem,
@@ -126,6 +127,7 @@ def undo(params: Undo, context: RunningContext) -> Undone | Listed:
     )
     if not wanted:
         _require_records(context, groups, newer_than=change)
+        _require_drafted_here(context, [change] if change else [])
     elif change is None and any(each.record_id == wanted for each in context._ledger):
         raise _records_gone("that change")
     if change is None:
@@ -184,6 +186,8 @@ def undo_all(params: UndoAll, context: RunningContext) -> Undone:
     """Take back every change of this run."""
     require_undo(context)
     changes = changes_in_effect(context, params.after)
+    if is_whole := params.paths is None and params.after is None:
+        _require_drafted_here(context, changes)
     within: dict[str, list[str]] | None = None if params.paths is None else {}
     changed = by_filesystem(context, changes)
     for given in params.paths or ():
@@ -194,7 +198,39 @@ def undo_all(params: UndoAll, context: RunningContext) -> Undone:
             message = f"There is no change to undo at this path: {quoted(given)}."
             raise ActionError("not_found", message, [given])
         within.setdefault(name, []).append(path)
-    return _undo_changes(context, changes, counted(len(changes), "change"), params.merge, within)
+    undone = _undo_changes(context, changes, counted(len(changes), "change"), params.merge, within)
+    if is_whole and (staged := _staged_paths(context)):
+        text = f"{undone.text} The draft keeps its other changes, to {listed(staged)}."
+        return undone.model_copy(update={"text": text})
+    return undone
+
+
+def saved_draft(context: RunningContext) -> Draft | None:
+    fs = context._transaction.context.resolve()
+    return fs if isinstance(fs, Draft) and fs.name is not None else None
+
+
+def _staged_paths(context: RunningContext) -> list[str]:
+    """Return the paths that the context's saved draft changes, less those that are hidden."""
+    draft, paths = saved_draft(context), []
+    for change in draft.changes() if draft else ():
+        with suppress(AccessDeniedError):
+            context.fs.exists(change.path)
+            paths.append(change.path)
+    return paths
+
+
+def _require_drafted_here(context: RunningContext, newest: Sequence[RunChange]) -> None:
+    """Raise if a saved draft has changes, and no record of any: those end with the process."""
+    staged = dict.fromkeys(_staged_paths(context))
+    if not staged or any(change.has_any_of(staged) for change in newest):
+        return
+    if not any(change.has_any_of(staged) for change in changes_in_effect(context)):
+        raise ActionError(
+            "not_found",
+            f"Nothing was undone: the draft's changes to {listed(staged)} were made before a"
+            " restart, or by someone else. Edit the files, or have those changes discarded.",
+        )
 
 
 def require_undo(context: RunningContext) -> None:

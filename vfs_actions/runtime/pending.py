@@ -16,6 +16,7 @@ from vfs_actions.definition.results import Preview
 from vfs_actions.definition.running import Transaction
 from vfs_actions.definition.seen import Seen, as_seen
 from vfs_core import Change, VFSError
+from vfs_core.filesystem import WaitingDraft
 
 
 class UsedError(ActionError):
@@ -32,8 +33,9 @@ class Pending:
         self._transaction = transaction
         self._key = fingerprint(who.tenant, who.actor, who.run_id, call_id, digest)
 
-    def _draft(self, name: str = DEFAULT_FILESYSTEM) -> Any:
-        return self._transaction.views(name).writable._waiting(fingerprint(self._key, name))
+    def _draft(self, name: str = DEFAULT_FILESYSTEM) -> WaitingDraft:
+        base = self._transaction.views(name).writable
+        return WaitingDraft.open_in(base, fingerprint(self._key, name))
 
     def _can_hold(self, name: str = DEFAULT_FILESYSTEM) -> bool:
         fs = self._transaction.views(name).writable
@@ -97,7 +99,7 @@ class Pending:
         """Return the saved preview, unless a path that it changes has changed since."""
         with suppress(VFSError, ActionError):
             preview = self.reopen()
-            drafts = cast(Any, self._transaction.drafts.values())
+            drafts = cast("list[WaitingDraft]", [*self._transaction.drafts.values()])
             return preview if all(draft.is_current() for draft in drafts) else None
         return None
 

@@ -205,3 +205,23 @@ def test_the_model_lists_its_changes_in_pages_without_asking_anyone(agent):
         arguments["cursor"] = page.data["next_cursor"]
         agent("undo", undo_id=listed[-1])
     assert listed == made[::-1]
+
+
+def test_an_undo_in_a_reopened_draft_says_what_it_cannot_take_back(agent):
+    agent.write("landed", "the same run, before it had a draft")
+    Agent(agent.fs.draft("night")).write("early", "1")
+    agent.fs.draft("night").write(".env", "hidden")
+    restarted = Agent(agent.fs.draft("night"))
+    for refused in (restarted.toolkit.run("undo", {}, restarted.context), restarted.undo_all()):
+        assert refused.error.code == "not_found" and "changes to 'early' were" in refused.text
+    restarted.write("late", "1")
+    assert restarted("undo").data["paths"] == ["late"]
+    restarted.write("late", "1")
+    assert "keeps its other changes, to 'early'" in restarted.undo_all().text
+
+
+def test_making_a_directory_that_exists_leaves_nothing_behind_an_undo(fs):
+    agent = Agent(fs)
+    agent.write("d/a", "1")
+    agent("create_directory", path="d")
+    assert agent.undo_all().ok and not fs.exists("d")
