@@ -10,7 +10,7 @@ import click
 import vfs_core
 from vfs_actions.cli.progress import is_file, progress_bar
 from vfs_actions.cli.records import Undoable
-from vfs_actions.cli.roots import can_be_in_root, locate_at
+from vfs_actions.cli.roots import can_be_in_root, locating
 from vfs_actions.cli.session import Location, Session, with_session, yes_option
 from vfs_actions.cli.terminal import Printer, listed, local_time, note
 from vfs_actions.replies.wording import counted
@@ -45,9 +45,10 @@ _no_undo = click.option("--no-undo", is_flag=True, help="Keep no undo record in 
 @with_session
 def ls(session: Session, location: str, long: bool, recursive: bool, at: str | None) -> None:
     """List a directory."""
-    found = locate_at(session, location, at)
+    locate = locating(session, at)
+    found = locate(location)
     is_directory = found.kind() == "directory"
-    fs, path, _ = found if is_directory else locate_at(session, location, at, follow_link=False)
+    fs, path, _ = found if is_directory else locate(location, follow_link=False)
     out = Printer(session.json)
     top = fs.stat(path, follow_links=is_directory)
     if top.kind == "directory":
@@ -82,7 +83,7 @@ def cat(session: Session, locations: Sequence[str], at: str | None) -> None:
     A pipe or a file gets the exact bytes. A terminal gets text, with control characters escaped.
     """
     with progress_bar("Reading", is_wanted=is_file(sys.stdout)):
-        for fs, path, _ in (locate_at(session, text, at) for text in locations):
+        for fs, path, _ in map(locating(session, at), locations):
             if sys.stdout.isatty():
                 _show_text(fs, path)
             else:
@@ -208,7 +209,8 @@ def _pairs(
     at: str | None = None,
 ) -> list[tuple[Location, Location]]:
     """Pair each source with its destination, validating all of them before anything changes."""
-    found = [locate_at(session, text, at, follow_link=follow_link) for text in sources]
+    locate = locating(session, at)
+    found = [locate(text, follow_link=follow_link) for text in sources]
     for source in found:
         source.fs.stat(source.path, follow_links=follow_link)
     target = session.locate(destination)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 from vfs_actions.cli import records
@@ -42,10 +43,17 @@ class Root(NamedTuple):
         return normalize_path(path if path.startswith("/") else paths.join(self.place, path))
 
 
-def find_root(session: Session, text: str | None, *, may_be_gone: bool = False) -> Root:
+def find_root(
+    session: Session,
+    text: str | None,
+    *,
+    may_be_gone: bool = False,
+    finder: records.Undoable | None = None,
+) -> Root:
     """Return the nearest root at or above `text`, or else `text` itself if it holds files.
 
-    With `may_be_gone`, `text` may also be a deleted path that the root's history knows.
+    With `may_be_gone`, `text` may also be a deleted path that the root's history knows. Searches
+    that are given one `finder` look at each directory once.
     """
     is_named, text = text is not None, "." if text is None else text
     if not can_be_in_root(text):
@@ -64,7 +72,7 @@ def find_root(session: Session, text: str | None, *, may_be_gone: bool = False) 
     if own is not None and _is_root(own, text):
         return Root(own, text)
     location = _locate(session, text)
-    if above := records.Undoable(session, "", True).root_of(location, removing=True):
+    if above := (finder or records.Undoable(session, "", True)).root_of(location, removing=True):
         place = paths.relative(location.path, above.directory)
         if not _is_there(above.fs, place) and not (may_be_gone and _is_known(above.fs, place)):
             raise problem if own is None else NotFoundError(path=text)
@@ -156,21 +164,25 @@ def is_revision(fs: Filesystem, text: str) -> bool:
     return True
 
 
-def locate_at(
-    session: Session, text: str, revision: str | None, *, follow_link: bool = True
-) -> Location:
-    """As `Session.locate`, but in `revision` of the root that `text` is in, if one is given."""
+def locating(session: Session, revision: str | None) -> Callable[..., Location]:
+    """Return `Session.locate`, but for `revision` of each place's root, if one is given."""
     if revision is None:
-        return session.locate(text, follow_link=follow_link)
-    root = find_root(session, text, may_be_gone=True)
-    name = revision_named(root.fs, revision)
-    then = Location(root.fs.at(name), root.place, text)
-    if then.kind(follow_links=False) is None:
-        # `log` follows a file back through its moves, so each revision that it lists must work.
-        then = then._replace(path=root.fs._name_in(root.place, name))
+        return session.locate
+    # Shared, so that many files cost one search for their root and come from one revision.
+    finder = records.Undoable(session, "", True)
+    past = cache(lambda fs: fs.at(revision_named(fs, revision)))
+
+    def locate(text: str, *, follow_link: bool = True) -> Location:
+        root = find_root(session, text, may_be_gone=True, finder=finder)
+        then = Location(past(root.fs), root.place, text)
         if then.kind(follow_links=False) is None:
-            raise NotFoundError(f"not in revision {revision[:50]}", path=text)
-    return session.remember(then)
+            # `log` follows a file back through its moves, so each revision that it lists must work.
+            earlier = root.fs._name_in(root.place, revision_named(root.fs, revision))
+            if (then := then._replace(path=earlier)).kind(follow_links=False) is None:
+                raise NotFoundError(f"not in revision {revision[:50]}", path=text)
+        return session.remember(then)
+
+    return locate
 
 
 def can_be_in_root(text: str) -> bool:

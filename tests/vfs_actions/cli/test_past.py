@@ -105,3 +105,17 @@ def test_purge_finds_its_root(vfs, monkeypatch):
     vfs.error("purge", status=2)
     vfs("purge", "-p", "b")
     assert not fs.at("v1").exists("d/b") and fs.at("v1").exists("old")
+
+
+def test_many_files_are_read_from_one_revision(vfs, monkeypatch):
+    fs, _ = filled("project")
+    at = type(fs).at
+
+    def at_then_commit(self, revision):
+        then = at(self, revision)
+        fs.write("d/b", "later\n")
+        fs.commit()
+        return then
+
+    monkeypatch.setattr(type(fs), "at", at_then_commit)
+    assert vfs("cat", "--at", "HEAD", "project/new", "project/d/b") == "one\nb\n"

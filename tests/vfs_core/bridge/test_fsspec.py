@@ -96,6 +96,12 @@ def test_every_spelling_of_a_dataset_reads(memory, path):
     assert [amounts(memory.scoped("sales"), root) for root in "/."] == [[1.5, 2.5, 4.0]] * 2
 
 
+def appender(bridge):
+    file = bridge.open("a", "ab")
+    file.write(b"more")
+    return file
+
+
 def parquet_writer(bridge):
     return pq.ParquetWriter("a", pa.table(SALES).schema, filesystem=bridge)
 
@@ -105,7 +111,7 @@ def parquet_writer(bridge):
     [
         lambda bridge: bridge.open("a", "wb"),
         lambda bridge: bridge.open("a", "w"),
-        lambda bridge: bridge.open("a", "ab"),
+        appender,
         lambda bridge: bridge.open("a", "w", compression="gzip"),
         lambda bridge: fsspec.core.OpenFile(bridge, "a", "wt", compression="gzip"),
         parquet_writer,
