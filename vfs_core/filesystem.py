@@ -451,8 +451,9 @@ class Filesystem:
 
         Args:
             mode: `"r"`; `"w"`; `"x"` to refuse an existing file; `"a"` to add to the end, as one
-                `append`; or `"r+"` to read and change one version, which is a `ConflictError` on
-                closing if someone else has changed the file. Add `"b"` for binary.
+                `append` (outside `with`, one for each `flush`); or `"r+"` to read and change one
+                version, which is a `ConflictError` on closing if someone else has changed the
+                file. Add `"b"` for binary.
             encoding, errors, newline: As for the built-in `open`, but the default is UTF-8.
             if_version: Read or replace only this version, or else raise `ConflictError`.
             visibility, content_type, metadata, headers: As for `write`. `"a"` and `"r+"` keep the
@@ -1301,7 +1302,8 @@ class Filesystem:
         return Filesystem._over, (self._stack,)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._stack.description}>"
+        # Unique, since fsspec caches a driver such as "simplecache" by the `repr` of its options.
+        return f"<{type(self).__name__} {self._stack.description} at {id(self):#x}>"
 
 
 def _bounds(keep_last: object, older_than: Duration | None) -> tuple[int | None, timedelta | None]:

@@ -89,3 +89,13 @@ def test_configured_defaults_leave_as_fsspec_alone(monkeypatch, tmp_path):
     monkeypatch.setitem(fsspec.config.conf, "vfs", {"filesystem": str(tmp_path)})
     assert read("vfs://a") == b"default"
     assert not open_filesystem("memory://").as_fsspec().exists("a")
+
+
+def test_a_driver_that_fsspec_caches_never_serves_another_tenant():
+    store = open_filesystem("memory://")
+    for tenant in ("a", "b"):
+        (fs := store.scoped(tenant)).write("who", tenant)
+        (registry := Registry()).register("home", fs)
+        for options in ({"filesystem": fs}, {"registry": registry, "name": "home"}):
+            assert read("simplecache::vfs://who", vfs=options) == tenant.encode()
+        assert fsspec.filesystem("dir", path="/", fs=fs.as_fsspec()).cat("who") == tenant.encode()
