@@ -54,7 +54,8 @@ def commit(params: Commit, context: RunningContext) -> Committed:
     before = [revision.id for revision in fs.list_revisions(limit=1)]
     revision, gaps = _partly(lambda: fs.commit(params.message, author=context.actor, paths=paths))
     done = "Nothing has changed since" if revision.id in before else "Saved"
-    return _committed(f"{done} revision {revision.id[:SHORT_ID]}.", revision, gaps)
+    caveat = " In this draft, a restart forgets revisions." if saved_draft(context) else ""
+    return _committed(f"{done} revision {revision.id[:SHORT_ID]}.{caveat}", revision, gaps)
 
 
 def _partly(step: Callable[[], Revision]) -> tuple[Revision, IncompleteError | None]:

@@ -74,9 +74,10 @@ class SavedStaging(Staging):
     def _choose(self, named: Sequence[str] | None, is_apply: bool) -> set[str]:
         chosen, stage = super()._choose(named, is_apply), self._files.stage
         # Nobody can name what `changes` does not list, so it would keep the draft alive for ever.
-        rest = choosing.visible(stage, self._base.hidden.plus(self._protected)) - chosen
-        is_last = all(_has_same_size(stage, path) for path in rest)
-        return chosen | (planning.taken_back(stage, self._base.files, rest) if is_last else set())
+        rows = self._files.log.rows.items()
+        alike = {p for p, r in rows if r.node and r.held and r.node.content == r.held.content}
+        alike &= choosing.visible(stage, self._base.hidden.plus(self._protected)) - chosen
+        return chosen | planning.taken_back(stage, self._base.files, alike)
 
     def _note_held(self, held: dict[str, Node]) -> None:
         self._files.note_held(held)
@@ -100,11 +101,6 @@ class SavedStaging(Staging):
 
     def close(self) -> None:
         """Keep the draft."""
-
-
-def _has_same_size(stage: Stage, path: str) -> bool:
-    staged, seen = stage.staged[path], stage.seen[path]
-    return bool(staged and seen and staged.entry.size == seen.size)
 
 
 def named_draft(base: Stack, name: str) -> Staging:

@@ -218,6 +218,7 @@ def test_an_undo_in_a_reopened_draft_says_what_it_cannot_take_back(agent):
     assert restarted("undo").data["paths"] == ["late"]
     restarted.write("late", "1")
     assert "keeps its other changes, to 'early'" in restarted.undo_all().text
+    assert "a restart forgets" in restarted("commit", message="checkpoint").text
 
 
 def test_making_a_directory_that_exists_leaves_nothing_behind_an_undo(fs):
