@@ -112,10 +112,10 @@ class Environment:
 
     def names_missing(self, extra):
         status, line = self.run(JOBS[extra])
-        # The command line comes before the server that it starts.
+        # The command line comes before the server that it starts, and actions before documents.
         return status != 0 and any(
             f"'{name}' extra" in line for name in (extra, *_NEEDED_FIRST.get(extra, ()))
         )
 
 
-_NEEDED_FIRST = {"mcp": ["cli"]}
+_NEEDED_FIRST = {"mcp": ["cli"], "documents": ["actions"]}

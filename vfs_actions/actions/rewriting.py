@@ -97,17 +97,19 @@ def rewrite(
 
     Return the file's entry, and whether it changed.
     """
-    seen, known = last_seen(context, path), context.known_version(path)
-    changed_from, old, new = None, b"", b""
+    seen = last_seen(context, path)
+    is_up_to_date, old, new = False, b"", b""
 
     def checked(data: bytes) -> bytes:
-        nonlocal changed_from, old, new
-        if expected or known:
+        nonlocal is_up_to_date, old, new
+        is_up_to_date = bool(seen and seen.digest and seen.digest == digest_of(data))
+        if expected or (seen and not is_up_to_date):
             # The write succeeds only if the file has not changed since `data` was read, and then
             # this is the version of `data`.
             entry = entry_at(context.fs, path)
-            changed_from = entry.version if entry else None
-            if expected not in (None, changed_from):
+            version = entry.version if entry else None
+            is_up_to_date = is_up_to_date or seen == version
+            if expected not in (None, version):
                 raise changed_since_read(path)
         old, new = data, change(data)
         if new == old and default is None:
@@ -119,7 +121,7 @@ def rewrite(
     except _Unchanged:
         return context.fs.stat(path), False
     # Keep the stale version if the file also holds another's change that the model has not seen.
-    if seen is not None and known == changed_from:
+    if seen is not None and is_up_to_date:
         context.note_version(path, after_edit(seen, entry.version, old, new))
     return entry, True
 

@@ -74,13 +74,24 @@ class Layers(ViewProtocol):
 
     def _from_base(self, path: str, ask: Callable[[], _Answer]) -> _Answer:
         """Call `ask`, and record the entry in `seen` if this is the first look at `path`."""
-        try:
-            answer = ask()
-        except NotFoundError:
-            self.stage.seen.setdefault(path, None)
-            raise
-        self.stage.seen.setdefault(path, answer if isinstance(answer, Entry) else answer[0])
-        return answer
+        while True:
+            stage, forgotten = self.stage, self.stage.forgotten
+            try:
+                answer: _Answer | NotFoundError = ask()
+            except NotFoundError as missing:
+                answer = missing
+            entry = answer[0] if isinstance(answer, tuple) else answer
+            with self.lock:
+                # Otherwise another thread may have applied a change to `path` since the answer.
+                is_current = self.stage is stage and stage.forgotten == forgotten
+                if is_current:
+                    stage.seen.setdefault(path, entry if isinstance(entry, Entry) else None)
+            if is_current:
+                if isinstance(answer, NotFoundError):
+                    raise answer
+                return answer
+            if isinstance(answer, tuple) and not isinstance(answer[1], bytes):
+                answer[1].close()
 
     def stat(self, path: str) -> Entry:
         staged = self._lookup(path)

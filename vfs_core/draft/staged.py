@@ -107,6 +107,8 @@ class Stage:
         self.spool = Spool()
         #: Replaced at every change, so that a write can detect a race.
         self.token = object()
+        #: How many times a change has been dropped, as when it is applied.
+        self.forgotten = 0
         # These two have every path that has been staged, and its parents.
         self._children: dict[str, set[str]] = {}
         self._spellings: dict[str, list[str]] = {}
@@ -164,6 +166,7 @@ class Stage:
     def forget(self, path: str, *, keeps_seen: bool = False) -> None:
         """Drop the change of `path`, so that the base shows there again."""
         self.token = object()
+        self.forgotten += 1
         self.changed.add(path)
         self.staged.pop(path, None)
         self.removed_directories.discard(path)

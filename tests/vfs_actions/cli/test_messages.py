@@ -15,7 +15,7 @@ PYTHON_ONLY = re.compile(
     r"|into=|overwrite=False|asynchronous=True|open_filesystem$|public_base_url= first"
     r'|history="only"'
 )
-NOT_MESSAGES = re.compile(r'PRAGMA|CREATE TABLE|SELECT |^import |="$|\(allow |^<')
+NOT_MESSAGES = re.compile(r'PRAGMA|CREATE TABLE|SELECT |^git |^import |="$|\(allow |^<')
 
 
 def sentences():

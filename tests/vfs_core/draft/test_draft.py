@@ -3,6 +3,7 @@ import tracemalloc
 
 import pytest
 
+import vfs_core
 from tests.stores.meddling import fail, two_users
 from tests.stores.snapshots import changes, on_disk, picture
 from tests.stores.trees import contents
@@ -280,3 +281,24 @@ def test_an_apply_that_was_put_back_can_be_tried_again():
         draft.apply()
     draft.apply()
     assert contents(fs) == {"a": b"2", "b": b"2", "link": b"2"}
+
+
+@pytest.mark.parametrize("name", [None, "saved"])
+def test_a_read_that_an_apply_overtakes_causes_no_conflict(name):
+    class Overtaken(vfs_core.MemoryAdapter):
+        meanwhile = None
+
+        def read(self, path, offset=0, length=None):
+            answer = super().read(path, offset, length)
+            if path == "a" and (step := self.meanwhile):
+                self.meanwhile = None
+                step()
+            return answer
+
+    fs = vfs_core.Filesystem(store := Overtaken())
+    fs.write("a", "1")
+    draft = fs.draft(name)
+    store.meanwhile = lambda: (draft.write("a", "2"), draft.apply())
+    draft.update("a", lambda old: old + b"3")
+    draft.apply()
+    assert fs.read("a") == b"23"
