@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -457,15 +456,5 @@ def _records_in(fs: Filesystem, groups: Sequence[str], limit: int | None) -> lis
     lists = [some for group in groups if (some := fs.list_undo_records(group=group, limit=limit))]
     if len(lists) < 2:
         return lists[0] if lists else []
-    # An undo in one group may have reversed a record of the other.
-    undone: dict[str, bool] = {}
-    records = []
-    for found in heapq.merge(*lists, key=lambda record: record.timestamp, reverse=True):
-        record = found
-        if found.id in undone and found.remaining in ((), found.paths):
-            is_undone = undone[found.id]
-            record = found._replace(undone=is_undone, remaining=() if is_undone else found.paths)
-        records.append(record)
-        for earlier in record.undoes:
-            undone[earlier] = undone.get(earlier, False) or not record.undone
-    return records[:limit]
+    # An undo in one group may have reversed a record of the other, which only a full list shows.
+    return [each for each in fs.list_undo_records(limit=None) if each.group in groups][:limit]

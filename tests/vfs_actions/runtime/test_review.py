@@ -1,7 +1,10 @@
 """`Toolkit.review`, the model's `diff` of its own work, and undo of a part of a run."""
 
+from pathlib import Path
+
 import pytest
 
+from tests.stores.snapshots import unpack
 from tests.stores.trees import contents
 from tests.vfs_core.history.test_partial_undo import text
 from vfs_actions import ActionContext, ActionError, Toolkit
@@ -226,3 +229,19 @@ def test_making_a_directory_that_exists_leaves_nothing_behind_an_undo(fs):
     agent.write("d/a", "1")
     agent("create_directory", path="d")
     assert agent.undo_all().ok and not fs.exists("d")
+
+
+def test_a_moved_file_that_someone_took_away_and_the_run_wrote_anew_is_added(agent):
+    agent.fs.write("a", "old")
+    agent("move_file", source="a", destination="b")
+    agent.fs.delete("b")
+    agent.write("b", "new\n")
+    assert agent.summary() == [("b", "added", None, 1, 0)]
+
+
+def test_the_rest_of_a_change_by_version_0_1_0_outlasts_a_partial_undo(tmp_path):
+    unpack(Path(__file__).with_name("format_1_delete.json"), tmp_path)
+    agent = Agent(open_filesystem(tmp_path))
+    assert agent.undo_all(paths=["d/a"]).ok
+    assert agent.summary() == [("d/b", "deleted", None, 0, 1)]
+    assert agent.undo_all().ok and contents(agent.fs) == {"d/a": b"a\n", "d/b": b"b\n"}

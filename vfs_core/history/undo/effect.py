@@ -42,7 +42,8 @@ def effect_of(tree: Tree, log: UndoLog, names: Sequence[str]) -> Net:
             live |= _without_later_records(tree, log, found, lacking)
             replay.settle_for(live, replay.fill_from(live))
     before, after = replay.before, replay.after
-    moves = {old: new for new, old in replay.origins.items() if old != new and after[new]}
+    ends = ((old, new) for new, old in replay.origins.items() if old != new)
+    moves = {old: new for old, new in ends if before[old] and after[new]}
     edits = _net_edits(before, after, {new: old for old, new in moves.items()})
     mixed = (path for path in replay.mixed if before[path] or after[path])
     return Net(before, after, describe(edits), moves, tuple(sorted(mixed)))

@@ -10,6 +10,7 @@ from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import find_unless_behind_link
 from vfs_core.errors import ConfigError, ConflictError, CorruptError, IncompleteError, NotFoundError
+from vfs_core.history import migration
 from vfs_core.history.undo import parts, records, reversing
 from vfs_core.history.undo.access import narrowed
 from vfs_core.history.undo.journal import Journal
@@ -108,7 +109,9 @@ def in_effect(log: UndoLog, found: list[Record], joining: Journal | None = None)
     if joining is not None:
         with joining.lock:
             tally.marked(joining.record("done"))
-    for record in log.newer(found, _group_of(found)):
+    # A run that version 0.1.0 began has gone on under another group.
+    is_old = migration.is_record_id(found[0].id)
+    for record in log.newer(found, None if is_old else _group_of(found)):
         tally.marked(record)
     return [tally.marked(record._replace(undoes=())) for record in found]
 
