@@ -15,7 +15,12 @@ from vfs_core._support.differ import MAX_DIFF_BYTES, Difference, differences, is
 MAX_MERGE_BYTES = MAX_DIFF_BYTES
 
 # UTF-32LE comes before UTF-16LE, whose byte order mark is the start of its own.
-_WIDE = ("utf-32le", "utf-32be", "utf-16le", "utf-16be")
+_WIDE = {
+    "utf-32le": codecs.BOM_UTF32_LE,
+    "utf-32be": codecs.BOM_UTF32_BE,
+    "utf-16le": codecs.BOM_UTF16_LE,
+    "utf-16be": codecs.BOM_UTF16_BE,
+}
 _CONTROL = re.compile("[\0-\x08\x0e-\x1a\x1c-\x1f]")
 _T = TypeVar("_T")
 
@@ -90,8 +95,7 @@ def _either(base: _T, ours: _T, theirs: _T) -> _T:
 def _text(data: bytes) -> _Text:
     if len(data) > MAX_MERGE_BYTES:
         raise _NoMerge
-    for encoding in _WIDE:
-        mark = "\ufeff".encode(encoding)
+    for encoding, mark in _WIDE.items():
         if data.startswith(mark):
             text = data[len(mark) :].decode(encoding)
             if "\0" in text:
