@@ -18,6 +18,7 @@ from vfs_core import (
     AlreadyRecordedError,
     ConflictError,
     InvalidPathError,
+    IsDirectoryError,
     LimitError,
     NotFoundError,
     StorageError,
@@ -457,3 +458,11 @@ def test_a_recording_that_comes_back_to_earlier_bytes_is_taken_back_exactly(fs, 
     if not fails:
         fs.undo(tracked.undo_id)
     assert (picture(fs), fs.get_visibility("a")) == (before, "private")
+
+
+def test_deleting_the_top_of_a_scope_says_that_it_is_a_directory():
+    fs = open_filesystem("memory://")
+    fs.write("top/a", b"1")
+    with pytest.raises(IsDirectoryError), fs.scoped("top").recording("delete") as recording:
+        recording.delete("")
+    assert contents(fs) == {"top/a": b"1"}

@@ -19,6 +19,7 @@ from vfs_core.adapter import (
 )
 from vfs_core.entries import Attributes, Entry, Visibility, mode_with
 from vfs_core.errors import (
+    AccessDeniedError,
     AlreadyExistsError,
     ConflictError,
     NotDirectoryError,
@@ -181,7 +182,13 @@ class Recorder(View, fast_reads=True):
 
     def delete(self, path: str, if_version: str | None = None) -> None:
         for _ in attempts(files.CONTENTION_SECONDS):
-            error = self.delete_many([Entry(path, "file", version=if_version or "")])[0]
+            try:
+                error = self.delete_many([Entry(path, "file", version=if_version or "")])[0]
+            except AccessDeniedError:
+                # `admit` cannot tell this from the removal of a directory, such as a mount point.
+                if (found := find(self.inner, path)) and found.kind == "directory":
+                    self.inner.delete(path, if_version)  # It refuses.
+                raise
             if if_version is not None or not isinstance(error, ConflictError):
                 break
         or_raise(error)
