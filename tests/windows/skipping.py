@@ -41,8 +41,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_ignore_collect(collection_path):
-    # These start with `fork`, import a framework, or need a sandbox.
-    return collection_path.name in ("test_retries.py", "test_call.py", "test_command.py") or None
+    return collection_path.name == "test_command.py" or None  # It needs a sandbox.
 
 
 @pytest.fixture(autouse=True)

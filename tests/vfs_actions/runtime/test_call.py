@@ -11,7 +11,6 @@ import pytest
 from tests.stores.snapshots import unpack
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, Pause, RunningContext, Toolkit, action
-from vfs_actions.integrations.langchain import file_tools
 from vfs_actions.integrations.mcp import create_server
 from vfs_actions.tasks import Agent
 from vfs_core import ConfigError, open_filesystem
@@ -286,10 +285,16 @@ def test_any_text_can_label_an_applied_draft(fs, context, label):
     assert fs.list_undo_records()[0].label == events[0].action == label
 
 
+def langchain_tools(toolkit, context):
+    from vfs_actions.integrations.langchain import file_tools
+
+    return file_tools(toolkit, context=context)
+
+
 @pytest.mark.parametrize(
     "host",
     [
-        lambda toolkit, context: file_tools(toolkit, context=context),
+        langchain_tools,
         create_server,
         lambda toolkit, context: Agent("a", {"vfs.request": "stat"}, toolkit=toolkit),
     ],

@@ -15,9 +15,6 @@ from tests.stores.trees import contents
 from vfs_actions import ActionContext, Toolkit
 from vfs_core import open_filesystem
 
-# A fresh interpreter for each of a hundred crashes would take minutes.
-PROCESSES = multiprocessing.get_context("fork")
-
 APPEND = ("write_file", {"path": "log.txt", "content": "sent\n", "append": True})
 STORAGE_CALLS = {os.write, os.rename, os.replace, os.link, os.unlink, os.mkdir, os.rmdir, os.fsync}
 
@@ -41,7 +38,8 @@ def test_two_processes_editing_one_file_lose_nothing(shared_store):
     url, options = shared_store
     fs = open_filesystem(url, **options)
     fs.write("shared.txt", "".join(f"line {n}\n" for n in range(200)))
-    with ProcessPoolExecutor(2, PROCESSES) as pool:
+    processes = multiprocessing.get_context("spawn" if sys.platform == "win32" else "fork")
+    with ProcessPoolExecutor(2, processes) as pool:
         editors = [pool.submit(edit_lines, url, options, range(first, 200, 2)) for first in (0, 1)]
         assert [editor.result() for editor in editors] == [[], []]
     assert fs.read_text("shared.txt") == "".join(f"edited {n}\n" for n in range(200))
@@ -145,11 +143,13 @@ def send_until_killed(url, options, call, fatal_step):
 def crashes(new_store, kind, set_up):
     """A store for each storage step of a call, with the call killed just before that step."""
     send(open_filesystem("memory://"), APPEND)  # so that no child has to import anything
+    # A fresh interpreter for each of a hundred crashes would take minutes.
+    forked = multiprocessing.get_context("fork").Process
     for fatal_step in itertools.count():
         url, options = new_store(kind)
         fs = open_filesystem(url, **options)
         call = set_up(fs)
-        process = PROCESSES.Process(target=send_until_killed, args=(url, options, call, fatal_step))
+        process = forked(target=send_until_killed, args=(url, options, call, fatal_step))
         process.start()
         process.join()
         yield fs, call
