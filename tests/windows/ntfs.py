@@ -16,6 +16,7 @@ from vfs_core._support import nt
 
 SYMLINK, JUNCTION, CLOUD, LINUX_LINK = 0xA000000C, 0xA0000003, 0x9000001A, 0xA000001D
 _DENIED, _NOT_EMPTY, _CANNOT_DELETE, _NO_PRIVILEGE = 0xC0000022, 0xC0000101, 0xC0000121, 0xC0000061
+_DELETE_PENDING, _INVALID_PARAMETER = 0xC0000056, 0xC000000D
 _WRITE, _WRITE_ATTRIBUTES, _DELETE, _READ_CONTROL, _WRITE_DAC = (
     0x6,
     0x100,
@@ -45,6 +46,10 @@ class File:
     flags: int = 0
     rules: list = field(default_factory=list)
     is_protected: bool = False
+    #: What it has inherited, if that no longer follows from its parent, as after a move.
+    kept: list | None = None
+    #: Whether its data is in the cloud, and its tag is hidden as it is from most programs.
+    is_disguised: bool = False
     is_deleted: bool = False
     streams: dict = field(default_factory=dict)
     short_names: dict = field(default_factory=dict)
@@ -54,6 +59,8 @@ class File:
         return int.from_bytes(self.reparse[:4], "little")
 
     def all_rules(self):
+        if self.kept is not None and not self.is_protected:
+            return self.rules + self.kept
         above = [] if self.is_protected or not self.parent else self.parent.all_rules()
         return self.rules + [e[:1] + bytes([e[1] | 0x10]) + e[2:] for e in above if e[1] & 0x3]
 
@@ -75,6 +82,9 @@ class Open:
 class Ntfs:
     def __init__(self, monkeypatch, scratch):
         self.may_make_symlinks = True
+        #: Only a folder with `SE_DACL_AUTO_INHERITED` marks the rules that it hands down.
+        self.marks_inherited = True
+        self.is_share = False
         #: The targets of links that an open has passed through.
         self.followed = []
         self.handles = {}
@@ -127,6 +137,8 @@ class Ntfs:
             return self._open_stream(above, name[1:], access, disposition)
         if above and name:
             assert "\\" not in name, "Windows would follow a link on the way"
+            if above.is_deleted:
+                raise nt.failure(_DELETE_PENDING)
             if above.tag & 0x20000000:
                 raise nt.failure(0xC000050B)
             name = above.short_names.get(name.upper(), name)
@@ -136,7 +148,12 @@ class Ntfs:
             self._files[number] = File(above or self._top)
         file = self._files[number]
         if security:
-            file.rules, file.is_protected = _parsed(security)
+            rules, file.is_protected = _parsed(security)
+            file.rules = [each for each in rules if not each[1] & 0x10]
+            file.kept = rules[len(file.rules) :]
+        elif disposition == 2 and not self.marks_inherited:
+            file.rules = [e[:1] + bytes([e[1] & ~0x10]) + e[2:] for e in file.all_rules()]
+            file.kept = []
         if file.tag & 0x20000000 and not options & _OPEN_REPARSE_POINT:
             self._real["close"](handle)
             self.followed.append(file.target()[0])
@@ -171,6 +188,7 @@ class Ntfs:
         found = bytearray(self._real["query"](handle, 9 if kind == 48 else kind, size))
         if kind in (4, 18):
             attributes = int.from_bytes(found[32:36], "little") | file.flags
+            attributes |= 0x400000 if file.is_disguised else 0
             struct.pack_into("<I", found, 32, attributes | (_REPARSE_POINT if file.tag else 0))
         if kind == 18:
             found[60] = file.is_deleted
@@ -209,7 +227,14 @@ class Ntfs:
         flags, directory, length = struct.unpack_from("<I4xQI", data)
         assert len(data) >= 24 + length
         name, file = data[20 : 20 + length].decode("utf-16-le"), self.handles[handle].file
+        if self.is_share:
+            if directory or kind == 65:
+                raise nt.failure(_INVALID_PARAMETER)
+            self._real["set_information"](handle, kind, data)
+            return
         above = self.handles[directory].file
+        if above.is_deleted:
+            raise nt.failure(_DELETE_PENDING)
         for opened in self.handles.values():
             inner = opened.file
             while inner := inner.parent:
@@ -223,7 +248,8 @@ class Ntfs:
         elif name.upper() in above.short_names:
             raise nt.failure(0xC0000035)
         self._real["set_information"](handle, 10, bytes([flags & 1]) + data[1:])
-        file.parent = above
+        if above is not file.parent:
+            file.parent, file.kept = above, file.all_rules()[len(file.rules) :]
 
     def _unlink(self, handle, ignore_read_only):
         """Take the name away at once, and leave the file to those who have it open."""
@@ -254,7 +280,8 @@ class Ntfs:
 
     def _read(self, handle, length, offset):
         data, opened = self._real["read"](handle, length, offset), self.handles[handle]
-        return bytes(len(data)) if opened.file.tag and opened.is_raw else data
+        is_elsewhere = opened.file.tag or opened.file.is_disguised
+        return bytes(len(data)) if is_elsewhere and opened.is_raw else data
 
     def _flush(self, handle):
         self._require(handle, _WRITE)
@@ -273,7 +300,7 @@ class Ntfs:
 
     def _set_security_of_tree(self, handle, acl, *, inherits):
         file = self._require(handle, _WRITE_DAC)
-        file.rules, file.is_protected = _rules_in(acl), not inherits
+        file.rules, file.is_protected, file.kept = _rules_in(acl), not inherits, None
 
 
 def _parsed(descriptor):

@@ -6,7 +6,13 @@ import pytest
 
 from tests.windows.ntfs import CLOUD, JUNCTION, LINUX_LINK, SYMLINK
 from tests.windows.test_names import calls_on, contents, short_name
-from vfs_core import AccessDeniedError, UnsupportedError, VFSError, open_filesystem
+from vfs_core import (
+    AccessDeniedError,
+    InvalidPathError,
+    UnsupportedError,
+    VFSError,
+    open_filesystem,
+)
 from vfs_core._support import nt
 
 
@@ -145,3 +151,22 @@ def test_cloud_files_are_ordinary_and_unknown_links_are_not_followed(ntfs, root)
     assert fs.read("cloud/a") == b"from the server!"
     with pytest.raises(UnsupportedError):
         fs.read("linux")
+
+
+def test_a_cloud_file_is_fetched_though_its_tag_is_hidden(ntfs, fs, root):
+    fs.write("a", b"from the server")
+    ntfs.file(root / "a").is_disguised = True
+    assert fs.read("a") == b"from the server"
+
+
+def test_no_spelling_of_a_target_makes_a_link_that_leads_out(ntfs, fs, root, outside):
+    for target in (
+        "..\\root-outside",
+        outside.as_posix(),
+        str(outside),
+        "\\\\server\\share",
+        "C:a",
+    ):
+        with pytest.raises((InvalidPathError, AccessDeniedError)):
+            fs.create_link("link", target)
+    assert list(root.iterdir()) == []

@@ -9,11 +9,14 @@ from vfs_core import (
     AccessDeniedError,
     Attributes,
     LocalAdapter,
+    UnsupportedError,
     WriteOptions,
     copy_between_filesystems,
     open_filesystem,
 )
+from vfs_core._support import nt
 
+SYSTEM = (18,)
 USERS, FINANCE, GUEST = (32, 545), (21, 1, 2, 3, 1001), (21, 1, 2, 3, 501)
 
 
@@ -104,3 +107,50 @@ def test_a_read_only_file_is_refused_restored_and_deleted_as_on_posix(either_dis
     assert (fs.stat("a").mode, fs.read("a")) == (0o444, b"1")
     fs.delete("a")
     assert not fs.exists("a")
+
+
+@pytest.mark.parametrize("flags", [0, stat.FILE_ATTRIBUTE_HIDDEN])
+def test_an_overwrite_does_not_open_up_a_file_that_was_moved(ntfs, fs, root, flags):
+    fs.create_directory("finance")
+    folder = ntfs.file(root / "finance")
+    folder.rules, folder.is_protected = [rule(FINANCE, flags=3)], True
+    fs.write("finance/a", b"1")
+    fs.move("finance/a", "a")
+    ntfs.file(root / "a").flags = flags
+    before = ntfs.file(root / "a").all_rules()
+    with fs.recording("edit") as recording:
+        recording.write("a", b"2")
+    assert ntfs.file(root / "a").all_rules() == before
+    fs.undo(recording.undo_id)
+    after = ntfs.file(root / "a")
+    assert (after.all_rules(), after.flags, lets_in_users(after)) == (before, flags, False)
+
+
+def test_in_a_home_folder_a_file_inherits_until_it_is_made_private(ntfs, fs, root):
+    ntfs.marks_inherited = False
+    ntfs.file(root).rules, ntfs.file(root).is_protected = [rule(SYSTEM, flags=3)], True
+    fs.write("a", b"1")
+    before = ntfs.file(root / "a").all_rules()
+    fs.write("a", b"2")
+    after = ntfs.file(root / "a")
+    assert (after.all_rules(), after.is_protected) == (before, False)
+    fs.set_visibility("a", "private")
+    assert ntfs.file(root / "a").is_protected
+
+
+def test_a_disk_without_acls_has_a_history_but_nothing_private(ntfs, fs, monkeypatch):
+    def refuse(*_, **__):
+        raise nt.failure(0xC00000BB)
+
+    for name in ("query_security", "set_security", "set_security_of_tree"):
+        monkeypatch.setattr(nt, name, refuse)
+    monkeypatch.setattr(nt, "volume_has", lambda _, feature: feature != 0x8)
+    fs.write("a", b"1")
+    first = fs.commit()
+    fs.write("a", b"2")
+    fs.rollback(first)
+    with pytest.raises(UnsupportedError):
+        fs.write("a", b"3", visibility="private")
+    with pytest.raises(UnsupportedError):
+        fs.set_visibility("a", "private")
+    assert fs.read("a") == b"1"

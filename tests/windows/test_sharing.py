@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -175,3 +176,48 @@ def test_a_sweep_spares_a_write_that_is_under_way(fs, root):
     (root / f".vfs-{'0' * 24}.tmp").touch()
     fs.write_stream("a", chunks())
     assert (os.listdir(root), fs.read("a")) == (["a"], b"12")
+
+
+def test_a_share_that_refuses_a_rename_relative_to_a_handle(ntfs, older_disk, fs):
+    ntfs.is_share = True
+    fs.write("d/a", b"old")
+    fs.write("d/a", b"new")
+    fs.move("d/a", "b")
+    assert fs.read("b") == b"new"
+
+
+def test_waiting_for_a_directory_on_the_way_does_not_multiply(fs, root, monkeypatch, impatient):
+    fs.write("d/a", b"1")
+    refusals, real = [], nt.InUse.error
+    monkeypatch.setattr(nt.InUse, "error", lambda: refusals.append(1) or real())
+    monkeypatch.setattr(nt, "attempts", lambda _: range(20))
+    monkeypatch.setattr(nt, "time", SimpleNamespace(monotonic=lambda: len(refusals) * 0.01))
+    with (
+        nt.create(None, f"\\??\\{root}\\d", nt.FILE_READ_DATA, share=0),
+        pytest.raises(StorageError, match="has it open"),
+    ):
+        fs.delete("d/a")
+    assert len(refusals) < 10
+
+
+def test_a_read_waits_for_a_locked_range(fs, monkeypatch):
+    fs.write("a", b"1")
+    real, refusals = nt._call, [nt.failure(0xC0000054)]
+
+    def call(name, *arguments, **options):
+        if name == "NtReadFile" and refusals:
+            raise refusals.pop()
+        return real(name, *arguments, **options)
+
+    monkeypatch.setattr(nt, "_call", call)
+    assert (fs.read("a"), refusals) == (b"1", [])
+
+
+def test_a_write_into_a_directory_that_is_removed_just_before_it(ntfs, fs, monkeypatch):
+    fs.create_directory("d")
+    removals = [lambda: fs.delete_directory("d")]
+    monkeypatch.setattr(
+        "vfs_core.adapters.local.temporary.Sweeper.visit", lambda *_: removals and removals.pop()()
+    )
+    fs.write("d/a", b"1")
+    assert fs.read("d/a") == b"1"

@@ -11,6 +11,7 @@ import errno
 import os
 import struct
 import sys
+import time
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint16, c_uint32, c_void_p
 from functools import cache, wraps
@@ -131,11 +132,14 @@ def patiently(step: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resu
 
     @wraps(step)
     def repeated(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        # By the clock, since a step may itself wait this long for a directory on its way.
+        deadline = time.monotonic() + _IN_USE_SECONDS
         for _ in attempts(_IN_USE_SECONDS):
             try:
                 return step(*arguments, **options)
             except InUse:
-                continue
+                if time.monotonic() > deadline:
+                    raise
         return step(*arguments, **options)
 
     return repeated
@@ -250,6 +254,14 @@ def set_information(handle: int, kind: int, data: bytes) -> None:
     _call("NtSetInformationFile", handle, _StatusBlock(), aligned, len(data), kind)
 
 
+def path_of(handle: int) -> str:
+    r"""Return the full name of an open file, such as `\Device\Mup\server\share\a`."""
+    found, object_name_information = ctypes.create_string_buffer(2**16 + 16), 1
+    _call("NtQueryObject", handle, object_name_information, found, len(found), None)
+    length, _, address = struct.unpack_from("HHP", found)
+    return narrow(ctypes.string_at(address, length))
+
+
 def records(data: bytes) -> Iterator[bytes]:
     """Split a chain of structures that each begin with the offset of the next."""
     start = 0
@@ -282,6 +294,7 @@ def control(handle: int, code: int, data: bytes = b"", size: int = 0) -> bytes:
     return found.raw[: block[1]]
 
 
+@patiently
 def read(handle: int, length: int, offset: int) -> bytes:
     found, block = ctypes.create_string_buffer(length), _StatusBlock()
     arguments = (None, None, None, block, found, length, byref(c_int64(offset)), None)

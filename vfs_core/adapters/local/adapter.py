@@ -38,7 +38,13 @@ from vfs_core.adapters.local import (
 from vfs_core.adapters.local.descriptors import Descriptor
 from vfs_core.adapters.local.directories import Locked, flush
 from vfs_core.adapters.local.entry import LocalEntry, not_a_file
-from vfs_core.adapters.local.failures import Landed, Translating, refuse_if_mounted, translated
+from vfs_core.adapters.local.failures import (
+    NOT_PRIVATE,
+    Landed,
+    Translating,
+    refuse_if_mounted,
+    translated,
+)
 from vfs_core.adapters.local.platforms import patiently, system
 from vfs_core.adapters.local.reader import open_reader, read
 from vfs_core.adapters.local.root import (
@@ -52,7 +58,7 @@ from vfs_core.adapters.local.root import (
 from vfs_core.adapters.local.temporary import Sweeper, remove_leftovers
 from vfs_core.adapters.local.versions import HardLinks
 from vfs_core.adapters.local.writer import PendingWrite
-from vfs_core.entries import Attributes, Entry, Kind
+from vfs_core.entries import Attributes, Entry, Kind, Visibility
 from vfs_core.errors import (
     ABSENT,
     AlreadyExistsError,
@@ -63,6 +69,7 @@ from vfs_core.errors import (
     NotDirectoryError,
     NotEmptyError,
     NotFoundError,
+    UnsupportedError,
     VFSError,
 )
 
@@ -320,6 +327,16 @@ class LocalAdapter(Adapter):
             # Without the lock, a concurrent overwrite could restore the old mode.
             with self._root.open(parent, DIRECTORY) as directory, Locked(directory):
                 self._change_mode(directory, name, path, mode)
+
+    def set_visibility(self, path: str, visibility: Visibility) -> None:
+        super().set_visibility(path, visibility)
+        # A Windows disk without ACLs accepts any mode.
+        if (
+            sys.platform == "win32"
+            and visibility == "private"
+            and (self.stat(path).mode or 0) & 0o077
+        ):
+            raise UnsupportedError(NOT_PRIVATE, path=path)
 
     def _change_mode(self, directory: int, name: bytes, path: str, mode: int) -> None:
         entry = LocalEntry(path, system.lstat(name, dir_fd=directory))

@@ -23,6 +23,7 @@ from vfs_core.errors import (
 NAME_TOO_LONG = "a name in the path is too long for this disk"
 BAD_NAME = "this disk cannot hold the name"
 NOT_A_FILE = "a pipe, socket or device is not a file"
+NOT_PRIVATE = "this disk cannot keep a file private"
 READ_ONLY = "the file is read-only"
 
 _MEANINGS: dict[int | None, tuple[type[VFSError], str | None]] = {

@@ -130,7 +130,13 @@ def give(descriptor: int, wanted: Permissions) -> None:
     if wanted == (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid, present):
         return
     # Shut others out while the rest changes. Setting `user.*` needs the owner's write bit.
-    if status.st_mode & 0o277 != 0o200:
+    keeps_access = (
+        sys.platform == "win32"  # There, a list that is taken away cannot be put back exactly.
+        and mode == stat.S_IMODE(status.st_mode)
+        and mode & 0o200
+        and present.get(ACL) == values.get(ACL)
+    )
+    if status.st_mode & 0o277 != 0o200 and not keeps_access:
         system.fchmod(descriptor, status.st_mode & 0o7700 | 0o200)
     for key in present.keys() - values.keys():
         if not xattrs.remove(descriptor, key) and key == ACL:
@@ -138,6 +144,8 @@ def give(descriptor: int, wanted: Permissions) -> None:
     for key, value in values.items():
         if key.startswith(USER) and present.get(key) != value:
             xattrs.put(descriptor, key, value)
+    if keeps_access:
+        return
     has_owner, has_group = change_owner(descriptor, owner, group)
     if not stat.S_ISDIR(status.st_mode) and not (has_owner and has_group):
         mode &= 0o777

@@ -18,6 +18,7 @@ from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.adapters.local.failures import (
     BAD_NAME,
     NOT_A_FILE,
+    NOT_PRIVATE,
     READ_ONLY,
     Landed,
     refuse_if_mounted,
@@ -42,6 +43,9 @@ from vfs_core.errors import (
     NotFoundError,
     UnsupportedError,
 )
+
+if sys.platform == "win32":
+    from vfs_core.adapters.local.windows.opening import mode_to_replace
 
 
 class PendingWrite:
@@ -110,8 +114,22 @@ class PendingWrite:
         if sys.platform == "win32" and not ordinary:
             # It takes a right of its own to change an ACL, so do not make one only to remove it.
             wanted = self._permissions(self._directory, self._found)
+            if self._keeps_access(wanted) and (
+                same := mode_to_replace(self._directory, self._name)
+            ):
+                return same
             ordinary = bool(wanted.mode & 0o004) and xattrs.ACL not in wanted.xattrs
         return 0o666 if ordinary and options.visibility != "private" else 0o600
+
+    def _keeps_access(self, wanted: Permissions) -> bool:
+        """Whether `wanted` lets in just those whom the file that is replaced does."""
+        return (
+            self._found is not None
+            and self._options.visibility != "private"
+            and wanted.mode == stat.S_IMODE(self._found.st_mode)
+            and wanted.xattrs.get(xattrs.ACL)
+            == xattrs.read_in(self._directory, self._name).get(xattrs.ACL)
+        )
 
     def _check(self, directory: int) -> os.stat_result | None:
         """Raise unless the write may go ahead. Return the status of the file to replace, if any."""
@@ -210,7 +228,7 @@ class PendingWrite:
                 if (mode := mode_with(mode, options.visibility)) != current:
                     system.fchmod(descriptor, mode)
         if options.visibility == "private" and system.fstat(descriptor).st_mode & 0o077:
-            raise UnsupportedError("this disk cannot keep a file private")
+            raise UnsupportedError(NOT_PRIVATE)
         return True
 
     def _permissions(self, directory: int, replaced: os.stat_result | None) -> Permissions:

@@ -14,7 +14,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from vfs_core._support import nt
 
@@ -52,6 +52,21 @@ class Access(NamedTuple):
     inherits: bool
     #: The rules that are not inherited, or `None` if the mode says all that they do.
     own: bytes | None
+
+
+class Exactly(int):
+    """A mode for a new file that stands for the list in a security descriptor.
+
+    An ordinary mode cannot. A moved file keeps what it inherited from its old folder, and many
+    folders, such as a user's own, hand rules down without marking them as inherited.
+    """
+
+    descriptor: bytes
+
+    def __new__(cls, descriptor: bytes) -> Self:
+        mode = super().__new__(cls, 0o600)
+        mode.descriptor = descriptor
+        return mode
 
 
 @lru_cache(maxsize=1024)

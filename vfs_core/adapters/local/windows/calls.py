@@ -33,6 +33,8 @@ def open(name: bytes | str, flags: int, mode: int = 0o777, *, dir_fd: int | None
         access |= nt.FILE_WRITE_DATA | nt.FILE_APPEND_DATA | nt.FILE_WRITE_ATTRIBUTES
     if flags & os.O_CREAT:
         assert dir_fd is not None
+        if isinstance(mode, acl.Exactly):
+            return _create_with(dir_fd, name, access, mode.descriptor)
         return opening.new(dir_fd, name, access, 0, acl.for_new(mode, is_directory=False))
     if flags & O_PATH and not flags & O_DIRECTORY:
         return opening.entry(dir_fd, name)
@@ -41,6 +43,20 @@ def open(name: bytes | str, flags: int, mode: int = 0o777, *, dir_fd: int | None
     if flags & os.O_APPEND:
         _appending.add(handle)
     return handle
+
+
+def _create_with(directory: int, name: bytes | str, access: int, security: bytes) -> int:
+    """Create a file with this descriptor, and by inheritance if that gives the same."""
+    handle = opening.new(directory, name, access, 0, None)
+    try:
+        if nt.query_security(handle) == security:
+            return handle
+    except OSError:
+        pass
+    # Changing the list would not shut out a program that has opened the file since.
+    nt.close(handle)
+    unlink(name, dir_fd=directory)
+    return opening.new(directory, name, access, 0, security)
 
 
 def close(handle: int) -> None:
@@ -187,7 +203,7 @@ def readlink(name: bytes, *, dir_fd: int | None) -> bytes:
 
 def symlink(target: bytes, name: bytes, target_is_directory: bool, *, dir_fd: int) -> None:
     style = links.DIRECTORY if target_is_directory else links.FILE
-    links.make(dir_fd, name, names.decoded(target), style)
+    links.make(dir_fd, name, links.checked(target), style)
 
 
 # Times and permissions.
@@ -204,13 +220,20 @@ def fchmod(handle: int, mode: int) -> None:
     if not is_directory:
         read_only = stat.FILE_ATTRIBUTE_READONLY
         status.set_attributes(handle, read_only, 0 if mode & 0o200 else read_only)
+    if not nt.volume_has(handle, nt.FILE_PERSISTENT_ACLS):
+        return
     if mode & 0o004 and not present & 0o004:
         xattrs.set_rules(handle, acl.empty(), inherits=True)
         with opening.entry(handle, b".") as again:
             if not status.of_handle(again).st_mode & 0o004:
                 xattrs.set_rules(handle, acl.public(is_directory), inherits=True)
-    elif present & ~mode & 0o044 and not mode & 0o004:
+    elif not mode & 0o004 and (present & ~mode & 0o044 or _is_private_by_its_folder(handle)):
         xattrs.set_rules(handle, acl.private(is_directory), inherits=False)
+
+
+def _is_private_by_its_folder(handle: int) -> bool:
+    """Whether an entry is private only until someone shares the folder that it is in."""
+    return status.access_of(handle) == acl.Access(shared=0, inherits=True, own=None)
 
 
 def chmod(name: bytes, mode: int, *, dir_fd: int, follow_symlinks: bool) -> None:

@@ -22,7 +22,7 @@ from vfs_core.errors import UnsupportedError
 _HEADER, _NAMES = struct.Struct("<IH2x"), struct.Struct("<4H")
 _MOST_BYTES = 16 * 1024
 _SYMLINK_FLAG_RELATIVE = 1
-_ON_A_DRIVE = re.compile(r"(//\?/)?[A-Za-z]:/")
+_ON_A_DRIVE = re.compile(r"//\?/[A-Za-z]:/")
 #: What Windows needs to know of a link besides its target.
 STYLES = FILE, DIRECTORY, JUNCTION = b"file", b"directory", b"junction"
 
@@ -45,6 +45,14 @@ def style_of(handle: int) -> bytes:
     if status.tag_of(handle) == status.JUNCTION:
         return JUNCTION
     return DIRECTORY if status.attributes_of(handle) & stat.FILE_ATTRIBUTE_DIRECTORY else FILE
+
+
+def checked(raw: bytes) -> str:
+    """Return a target as text, unless it would lead elsewhere on Windows than the views think."""
+    target = names.decoded(raw)
+    if "\\" in target or target[1:2] == ":":
+        raise names.BadName("a link's target on Windows cannot hold '\\' or start with a drive")
+    return target
 
 
 def make(directory: int, name: bytes, target: str, style: bytes, *, replace: bool = False) -> None:
@@ -87,7 +95,7 @@ def restyle(directory: int, name: bytes, style: bytes | None) -> None:
 
 def _reparse_data(target: str, style: bytes) -> bytes:
     shown = real = target.replace("/", "\\")
-    is_absolute = shown.startswith("\\\\") or _ON_A_DRIVE.match(shown.replace("\\", "/"))
+    is_absolute = target.startswith("//")
     if is_absolute:
         real = native(shown)
         shown = re.sub(r"^UNC(?=\\)", r"\\", real[4:])

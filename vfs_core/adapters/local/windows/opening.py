@@ -5,10 +5,14 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from contextlib import suppress
 
 from vfs_core._support import nt
 from vfs_core._support.host_paths import native
-from vfs_core.adapters.local.windows import names, status
+from vfs_core.adapters.local.windows import acl, names, status
+
+#: `RECALL_ON_DATA_ACCESS` and `RECALL_ON_OPEN`. Most programs are not shown a cloud file's tag.
+_IS_ELSEWHERE = 0x400000 | 0x40000
 
 
 def entry(
@@ -58,11 +62,12 @@ def contents(directory: int | None, raw: bytes | str, access: int, options: int)
     """Open a file or directory to use what is in it. A link is `ELOOP`, as with `O_NOFOLLOW`."""
     handle = entry(directory, raw, access, options)
     try:
-        tag = status.tag_of(handle)
+        attributes = status.attributes_of(handle)
+        tag = status.tag_of(handle) if attributes & stat.FILE_ATTRIBUTE_REPARSE_POINT else 0
     except BaseException:
         nt.close(handle)
         raise
-    if not tag:
+    if not (tag or attributes & _IS_ELSEWHERE):
         return handle
     with handle:
         kind = status.kind_of(stat.FILE_ATTRIBUTE_REPARSE_POINT, tag)
@@ -87,3 +92,15 @@ def new(
         if not names.is_same(name, names.stored(directory, name) or name):
             raise names.taken() from None
         raise
+
+
+def mode_to_replace(directory: int, name: bytes) -> acl.Exactly | None:
+    """Return the mode that gives a new file the very access control list of `name`, if it can."""
+    with suppress(PermissionError, FileNotFoundError):
+        # A file that this user cannot delete must not get a temporary one that cannot be either.
+        with suppress(nt.InUse):
+            nt.close(entry(directory, name, nt.DELETE))
+        with entry(directory, name) as handle:
+            if nt.volume_has(handle, nt.FILE_PERSISTENT_ACLS):
+                return acl.Exactly(nt.query_security(handle))
+    return None

@@ -111,11 +111,17 @@ def _replace_in_two_steps(moved: int, directory: int, name: str) -> None:
 
 
 def _set_name(moved: int, kind: int, flags: int, directory: int, name: str) -> None:
-    raw = nt.wide(name)
+    def set_to(above: int, raw: bytes) -> None:
+        nt.set_information(moved, kind, struct.pack("IPI", flags, above, len(raw)) + raw + bytes(4))
+
     try:
-        nt.set_information(
-            moved, kind, struct.pack("IPI", flags, directory, len(raw)) + raw + bytes(4)
-        )
+        with _unless_unsupported():
+            set_to(directory, nt.wide(name))
+            return
+        if kind == nt.RENAME_EX:
+            raise nt.error(errno.ENOSYS)
+        # A network share may refuse a name that is relative to a handle.
+        set_to(0, nt.wide(nt.path_of(directory).rstrip("\\") + "\\" + name))
     except PermissionError:
         # Windows also says "access denied" when the target, or a file in a moved tree, is open.
         right = nt.FILE_APPEND_DATA if _is_directory(moved) else nt.FILE_WRITE_DATA
