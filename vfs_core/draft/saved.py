@@ -387,20 +387,23 @@ class SavedOverlay(Overlay):
 
     def stat(self, path: str) -> Entry:
         with self.current():
-            return self._looked_at(super().stat(path), is_read=False)
+            since = self.stage.forgotten
+            return self._looked_at(super().stat(path), since, is_read=False)
 
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
         while True:
             with suppress(ReplacedError), self.current():
+                since = self.stage.forgotten
                 entry, reader = super().open(path)
-                return self._looked_at(entry), reader
+                return self._looked_at(entry, since), reader
             self._catch_up_again()
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
         while True:
             with suppress(ReplacedError), self.current():
+                since = self.stage.forgotten
                 entry, data = super().read(path, offset, length)
-                return self._looked_at(entry), data
+                return self._looked_at(entry, since), data
             self._catch_up_again()
 
     def _catch_up_again(self) -> None:
@@ -409,12 +412,14 @@ class SavedOverlay(Overlay):
         with self._turn:
             self._catch_up()
 
-    def _looked_at(self, entry: Entry, is_read: bool = True) -> Entry:
+    def _looked_at(self, entry: Entry, since: int, is_read: bool = True) -> Entry:
         """Let the latest read count, not the first, since a saved draft may be open for days."""
         stage = self.stage
         if (is_read or entry.kind == "directory") and stage.seen.get(entry.path, entry) != entry:
             with self.lock:
-                if stage.key(entry.path) is None and entry.path not in stage.changed:
+                # If a change has been dropped meanwhile, `entry` may be that one, not the base's.
+                is_staged = stage.key(entry.path) is not None or entry.path in stage.changed
+                if not is_staged and stage.forgotten == since:
                     stage.forget(entry.path)
                     stage.changed.discard(entry.path)
                     stage.seen[entry.path] = entry
