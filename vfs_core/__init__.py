@@ -33,7 +33,7 @@ from vfs_core.errors import (
     UnsupportedError,
     VFSError,
 )
-from vfs_core.filesystem import Draft, Effect, Filesystem, Recording
+from vfs_core.filesystem import Draft, Effect, Filesystem, Recording, WaitingDraft
 from vfs_core.functions import copy_between_filesystems, mirror, mount, open_filesystem
 from vfs_core.paths import normalize as normalize_path
 from vfs_core.patterns import GlobPattern, IgnoreRules
@@ -119,6 +119,7 @@ __all__ = [
     "VFSError",
     "View",
     "Visibility",
+    "WaitingDraft",
     "Write",
     "WriteOptions",
     "copy_between_filesystems",

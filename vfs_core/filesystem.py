@@ -1142,6 +1142,7 @@ class Filesystem:
                 of `paths`.
             ConflictError: A path no longer holds what the record left, or the recording is still
                 running. Nothing is changed. Its `mergeable` says whether `merge` would succeed.
+            ConfigError: A move ties another file to `paths`, and it is not among them.
             IncompleteError: With `force`, a file that was moved or appended to without a copy has
                 since been deleted or replaced. All else is undone.
         """
@@ -1438,7 +1439,7 @@ class Draft(Filesystem):
 
 
 class WaitingDraft(Draft):
-    """A saved draft with an expiry and a note, for `vfs_actions` to keep a preview in."""
+    """A saved draft that waits a week for approval, with a note. It is applied whole and once."""
 
     _staging: PreviewStaging
 

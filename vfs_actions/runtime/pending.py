@@ -15,8 +15,7 @@ from vfs_actions.definition.models import Image
 from vfs_actions.definition.results import Preview
 from vfs_actions.definition.running import Transaction
 from vfs_actions.definition.seen import Seen, as_seen
-from vfs_core import Change, VFSError
-from vfs_core.filesystem import WaitingDraft
+from vfs_core import Change, VFSError, WaitingDraft
 
 
 class UsedError(ActionError):
