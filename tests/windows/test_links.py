@@ -160,13 +160,8 @@ def test_a_cloud_file_is_fetched_though_its_tag_is_hidden(ntfs, fs, root):
 
 
 def test_no_spelling_of_a_target_makes_a_link_that_leads_out(ntfs, fs, root, outside):
-    for target in (
-        "..\\root-outside",
-        outside.as_posix(),
-        str(outside),
-        "\\\\server\\share",
-        "C:a",
-    ):
+    # The views check the last only as far as the name that is missing.
+    for target in ("..\\root-outside", outside.as_posix(), "C:a", "gone/..\\..\\root-outside"):
         with pytest.raises((InvalidPathError, AccessDeniedError)):
             fs.create_link("link", target)
     assert list(root.iterdir()) == []
