@@ -40,7 +40,7 @@ def require(program):
 @pytest.fixture(scope="session")
 def minio():
     require("minio")
-    with servers.minio_server() as server:
+    with servers.minio_server(servers.in_memory()) as server:
         yield server
 
 
@@ -49,7 +49,9 @@ def starting_seaweedfs(request):
     """Start it before the first test, so that its slow start overlaps with other work."""
     is_needed = any("seaweedfs" in item.nodeid.lower() for item in request.session.items)
     with (
-        servers.starting_seaweedfs() if is_needed and shutil.which("weed") else nullcontext() as it
+        servers.starting_seaweedfs(servers.in_memory())
+        if is_needed and shutil.which("weed")
+        else nullcontext() as it
     ):
         yield it
 

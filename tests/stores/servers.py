@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -105,6 +106,12 @@ def moto_server():
         yield S3Server(endpoint)
 
 
+def in_memory():
+    """A folder in RAM with room for a server's data, if there is one. Flushes there are free."""
+    folder = "/dev/shm"
+    return folder if os.path.isdir(folder) and shutil.disk_usage(folder).free > 6 << 30 else None
+
+
 def _free_ports(count):
     """Ports below those that the system hands out, so that they stay free until a server is up."""
     ports = []
@@ -115,10 +122,10 @@ def _free_ports(count):
 
 
 @contextmanager
-def _started(command, environment, address, health):
+def _started(command, environment, address, health, parent):
     """Start a server in a folder of its own, and yield a function that waits until it answers."""
     with (
-        tempfile.TemporaryDirectory(prefix=f"{command[0]}-") as folder,
+        tempfile.TemporaryDirectory(prefix=f"{command[0]}-", dir=parent) as folder,
         Path(folder, "log").open("wb") as log,
         subprocess.Popen(
             command, env=os.environ | environment, cwd=folder, stdout=log, stderr=log
@@ -140,7 +147,7 @@ def _started(command, environment, address, health):
 
 
 @contextmanager
-def minio_server():
+def minio_server(parent=None):
     address = f"127.0.0.1:{_free_ports(1)[0]}"
     environment = {
         "MINIO_UPDATE": "off",
@@ -150,7 +157,7 @@ def minio_server():
         "MINIO_ROOT_PASSWORD": SECRET_KEY,
     }
     command = ["minio", "server", "--quiet", "--address", address, "-S", "certs", "data"]
-    with _started(command, environment, address, "/minio/health/cluster") as wait:
+    with _started(command, environment, address, "/minio/health/cluster", parent) as wait:
         yield S3Server(wait())
 
 
@@ -164,7 +171,7 @@ class _SeaweedFS(S3Server):
 
 
 @contextmanager
-def starting_seaweedfs():
+def starting_seaweedfs(parent=None):
     """Yield a function that returns the server. It holds up writes for its first 15 seconds."""
     parts = [part + kind for part in ("master", "volume", "filer", "s3") for kind in _PORTS]
     ports = dict(zip(parts, _free_ports(len(parts)), strict=True))
@@ -180,7 +187,9 @@ def starting_seaweedfs():
         "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",
     }
     try:
-        with _started(command, environment, f"127.0.0.1:{ports['s3.port']}", "/healthz") as wait:
+        with _started(
+            command, environment, f"127.0.0.1:{ports['s3.port']}", "/healthz", parent
+        ) as wait:
             yield lambda: _SeaweedFS(wait())
     finally:
         for name, port in ports.items():  # It has no option to put these elsewhere.

@@ -24,6 +24,7 @@ from vfs_core.stack import Stack
 #: Returns the staged paths to apply or discard.
 Choice = Callable[[], set[str]]
 Recorded: TypeAlias = "AbstractContextManager[tuple[Adapter, history.Journal]]"
+_MERGE_TRIES = 20
 
 
 class Staging:
@@ -46,6 +47,7 @@ class Staging:
         )
         #: Replaced by a discard, after which a recording that fails gives nothing back.
         self._token = object()
+        self._lost_race: ConflictError | None = None
 
     def changes(self) -> list[Change]:
         with self._files.standing_still():
@@ -77,11 +79,18 @@ class Staging:
         named: Sequence[str] | None,
         merge: bool,
     ) -> str:
-        recording = recorded(self._base, into, label, actor)
-        outer = (into or self._base).journal
-        with self._files.standing_still():
-            journal = self._apply(recording, outer, partial(self._choose, named, True), merge)
-        return "" if self._base.state is None else journal.id
+        outer, choose = (into or self._base).journal, partial(self._choose, named, True)
+        tries_left = _MERGE_TRIES if merge else 1
+        while True:
+            recording = recorded(self._base, into, label, actor)
+            with self._files.standing_still():
+                try:
+                    journal = self._apply(recording, outer, choose, merge)
+                    return "" if self._base.state is None else journal.id
+                except ConflictError as conflict:
+                    # Someone wrote between the check and the write, and that may merge as well.
+                    if conflict is not self._lost_race or not (tries_left := tries_left - 1):
+                        raise
 
     def _apply(
         self, recording: Recorded, outer: history.Journal | None, choose: Choice, merge: bool
@@ -123,6 +132,9 @@ class Staging:
         as_seen = {edit.path for edit in edits if edit.found == stage.seen.get(edit.path)}
         try:
             apply(files, edits, ApplyOptions(anew=planning.new_files(stage)))
+        except ConflictError as conflict:
+            self._lost_race = conflict
+            raise
         finally:
             held = held_before([e for n, e in journal.edits.items() if n not in earlier])
             self._note_held({path: held[path] for path in as_seen & held.keys()})

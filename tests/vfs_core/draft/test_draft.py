@@ -1,5 +1,6 @@
 import os
 import tracemalloc
+from contextlib import nullcontext
 
 import pytest
 
@@ -302,3 +303,27 @@ def test_a_read_that_an_apply_overtakes_causes_no_conflict(name):
     draft.update("a", lambda old: old + b"3")
     draft.apply()
     assert fs.read("a") == b"23"
+
+
+@pytest.mark.parametrize("is_joined", [False, True])
+@pytest.mark.parametrize("name", [None, "saved"])
+def test_a_write_just_before_a_merging_apply_lands_is_merged_too(name, is_joined):
+    class Raced(vfs_core.MemoryAdapter):
+        meanwhile = None
+
+        def write(self, path, content, options=vfs_core.adapter.PLAIN_WRITE):
+            if path == "a" and (theirs := self.meanwhile):
+                self.meanwhile = None
+                super().write(path, theirs)
+            return super().write(path, content, options)
+
+    fs = vfs_core.Filesystem(store := Raced())
+    fs.write("a", "one\nand\ntwo\n")
+    draft = fs.draft(name)
+    draft.write_many({"a": "1\nand\ntwo\n", "b": "new"})
+    store.meanwhile = b"one\nand\n2\n"
+    with fs.recording("outer") if is_joined else nullcontext() as tracked:
+        undo_id = draft.apply(merge=True, into=tracked)
+    assert (fs.read("a"), fs.read("b"), draft.changes()) == (b"1\nand\n2\n", b"new", [])
+    fs.undo(undo_id)
+    assert (fs.read("a"), fs.exists("b")) == (b"one\nand\n2\n", False)

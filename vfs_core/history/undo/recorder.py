@@ -46,11 +46,20 @@ class Recorder(View, fast_reads=True):
         self._journal = journal
         self._steps = Steps(journal)
         self._saver = self._steps.saver
+        #: A directory is often looked for just before it is made, and on S3 that is two requests.
+        self._last_missing: str | None = None
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
         entry, data = self.inner.read(path, offset, length)
         self._saver.note_read(entry, data)
         return entry, data
+
+    def stat(self, path: str) -> Entry:
+        try:
+            return self.inner.stat(path)
+        except NotFoundError:
+            self._last_missing = path
+            raise
 
     def admit(self, intents: Sequence[Intent]) -> None:
         admit(self.inner, intents)
@@ -220,7 +229,11 @@ class Recorder(View, fast_reads=True):
     def make_directories(self, modes: Mapping[str, int | None]) -> None:
         with self._steps.changing():
             admit(self.inner, [Intent(path, None, "directory") for path in modes])
-            new = [path for path in modes if find(self.inner, path) is None]
+            missing, self._last_missing = self._last_missing, None
+            missing = (
+                missing if missing and self.supports("implicit_directories", missing) else None
+            )
+            new = [path for path in modes if path == missing or find(self.inner, path) is None]
             if new:
                 # These stay uncertain, like new parents. Undo ignores that flag for a directory.
                 self._steps.announce(
