@@ -44,7 +44,7 @@ def template(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("is_full", [False, pytest.param(True, marks=pytest.mark.external)])
+@pytest.mark.parametrize("is_full", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_no_fault_loses_a_draft_or_applies_it_twice(template, tmp_path, name, is_full):
     operation, landed, shown = OPERATIONS[name]

@@ -36,6 +36,7 @@ def bounded_answers(root, *calls):
     return [text for _, text, _ in results]
 
 
+@pytest.mark.slow
 def test_a_log_of_one_gibibyte(tmp_path):
     # Each MiB is one line that is mostly a hole, so the file takes next to no time or disk.
     with (tmp_path / "log").open("wb") as log:

@@ -228,7 +228,7 @@ _FOOTNOTE = """<?xml version="1.0" encoding="UTF-8"?>
 </office:text></office:body></office:document>"""
 
 
-@pytest.mark.external
+@pytest.mark.slow
 def test_documents_saved_by_libreoffice(tmp_path):
     if not shutil.which("soffice"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("soffice is not on PATH")

@@ -14,7 +14,7 @@ from vfs_actions.integrations.pydantic_ai import FileWorkspace, FileWorkspaceBac
 from vfs_core import open_filesystem
 
 # They start over a hundred commands.
-pytestmark = [pytest.mark.external, pytest.mark.anyio]
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 DIFFERENCES = {
     "as in the protocol, write replaces a file, and glob gives the whole paths of files": (

@@ -24,7 +24,7 @@ def fs(tmp_path):
 
 @pytest.mark.parametrize("network", [False, True])
 @pytest.mark.parametrize("host", [agents.PydanticAI, agents.DeepAgents, agents.OpenAIAgents])
-@pytest.mark.external
+@pytest.mark.slow
 def test_a_run_that_pauses_for_approval_runs_the_command_once(fs, host, network):
     toolkit = Toolkit(allow="write", commands=sandbox_by(network=network))
     name = "execute" if host is agents.DeepAgents else "run_command"
@@ -47,7 +47,7 @@ def test_mcp_confirms_and_runs_it_once(fs, protocol, network):
     assert COUNTING in person.questions[0]
 
 
-@pytest.mark.external
+@pytest.mark.slow
 def test_vfs_mcp_commands(fs, tmp_path):
     sandbox_by()
     options = ["--allow", "write", "--commands", "--command-env", "A=1", "--command-env", "B"]

@@ -162,7 +162,12 @@ def crashes(new_store, kind, set_up):
     ("kind", "call", "expected"),
     [
         ("local", APPEND, {"log.txt": b"old\nsent\n", "d/a": b"a", "d/b": b"b"}),
-        ("minio", APPEND, {"log.txt": b"old\nsent\n", "d/a": b"a", "d/b": b"b"}),
+        pytest.param(
+            "minio",
+            APPEND,
+            {"log.txt": b"old\nsent\n", "d/a": b"a", "d/b": b"b"},
+            marks=pytest.mark.slow,
+        ),
         (
             "local",
             ("move_file", {"source": "d", "destination": "e"}),

@@ -137,7 +137,7 @@ def test_no_process_outlives_its_command(method, is_ordinary, top):
 
 
 @by_each_method
-@pytest.mark.external
+@pytest.mark.slow
 def test_an_ordinary_users_command_cannot_lock_the_next_one_out(method, top):
     def work():
         subprocess.run(["git", "init", "-q", top], check=True, env={"PATH": os.defpath})
@@ -213,7 +213,7 @@ toolkit.run("run_command", {"command": command}, ActionContext(open_filesystem("
 
 
 @by_each_method
-@pytest.mark.external
+@pytest.mark.slow
 def test_a_command_ends_when_its_host_is_killed(method, top):
     sandbox_by(method)
     with subprocess.Popen([sys.executable, "-c", HOST, method, top.name], cwd=top) as host:

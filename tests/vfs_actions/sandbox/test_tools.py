@@ -142,7 +142,7 @@ PROJECT = {
 }
 
 
-@pytest.mark.external
+@pytest.mark.slow
 @pytest.mark.parametrize("method", CONFINING)
 @pytest.mark.parametrize("kind", ["local", "draft", "minio"])
 def test_an_agent_edits_tests_and_formats_a_project_and_all_is_undone(method, kind, open_store):

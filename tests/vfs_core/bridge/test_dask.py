@@ -4,9 +4,11 @@ import os
 
 import dask.dataframe as dd
 import pandas as pd
+import pytest
 from distributed import Client, LocalCluster
 
 
+@pytest.mark.slow
 def test_workers_write_partitions_to_minio_and_one_commit_records_them(open_store, tmp_path):
     fs = open_store("minio").scoped("acme")
     frame = dd.from_pandas(pd.DataFrame({"n": range(40), "half": [0, 1] * 20}), npartitions=4)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.external
+pytestmark = pytest.mark.slow
 HERE = Path(__file__).parent
 #: The tests of what only Django's own two classes do.
 THEIRS_ALONE = {

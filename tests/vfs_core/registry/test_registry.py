@@ -392,6 +392,7 @@ def test_a_tenants_filesystem_can_go_to_a_worker(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["local", "minio"])
+@pytest.mark.slow
 def test_10_000_tenants_need_bounded_memory_and_descriptors(new_store, kind):
     url, options = new_store(kind)
     registry = registry_of(

@@ -23,7 +23,7 @@ from vfs_core import (
     open_filesystem,
 )
 
-pytestmark = pytest.mark.external
+pytestmark = pytest.mark.slow
 
 CONFIG = """
 WORK_PATH = {folder}

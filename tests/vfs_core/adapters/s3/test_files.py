@@ -222,6 +222,7 @@ def test_a_move_does_not_erase_a_source_rewritten_meanwhile(bucket, files, data,
     assert bucket.fs.read("d/0") == b"raw"
 
 
+@pytest.mark.slow
 def test_a_gibibyte_streams_in_and_out_in_150_mib(minio):
     script = f"""
 import re, resource, sys, zlib
