@@ -12,6 +12,7 @@ def scene(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.slow
 def test_nothing_is_lost_when_a_step_fails(scene, name):
     outcome, steps = scene.trial(name)
     assert outcome == "done"

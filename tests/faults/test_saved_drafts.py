@@ -1,6 +1,5 @@
 """A kill, an error or a full disk at each step of a change to a saved draft."""
 
-import random
 import shutil
 
 import pytest
@@ -32,8 +31,6 @@ OPERATIONS = {
     "prune": (lambda fs: fs.prune(), BASE, STAGED),
     "purge": (lambda fs: fs.purge("a"), BASE, STAGED | {"a": BASE["a"]}),
 }
-#: Even the quick run gives these a kill at every step.
-ALWAYS_KILLED = ("write", "apply")
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +41,9 @@ def template(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("is_full", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_no_fault_loses_a_draft_or_applies_it_twice(template, tmp_path, name, is_full):
+def test_no_fault_loses_a_draft_or_applies_it_twice(template, tmp_path, name):
     operation, landed, shown = OPERATIONS[name]
 
     def trial(fault=None, at=0):
@@ -71,7 +68,5 @@ def test_no_fault_loses_a_draft_or_applies_it_twice(template, tmp_path, name, is
     outcome, steps = trial()
     assert outcome == "done"
     for fault in injection.FAULTS:
-        is_exhaustive = is_full or (fault == "kill" and name in ALWAYS_KILLED)
-        chosen = range(steps) if is_exhaustive else random.Random(name).sample(range(steps), 2)
-        outcomes = {trial(fault, at)[0] for at in chosen}
+        outcomes = {trial(fault, at)[0] for at in range(steps)}
         assert fault != "kill" or outcomes == {"killed"}

@@ -162,12 +162,7 @@ def crashes(new_store, kind, set_up):
     ("kind", "call", "expected"),
     [
         ("local", APPEND, {"log.txt": b"old\nsent\n", "d/a": b"a", "d/b": b"b"}),
-        pytest.param(
-            "minio",
-            APPEND,
-            {"log.txt": b"old\nsent\n", "d/a": b"a", "d/b": b"b"},
-            marks=pytest.mark.slow,
-        ),
+        ("minio", APPEND, {"log.txt": b"old\nsent\n", "d/a": b"a", "d/b": b"b"}),
         (
             "local",
             ("move_file", {"source": "d", "destination": "e"}),
@@ -175,6 +170,7 @@ def crashes(new_store, kind, set_up):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_request_killed_at_any_step_acts_once_when_resent(
     new_store, toolkit, kind, call, expected
 ):
@@ -188,6 +184,7 @@ def test_a_request_killed_at_any_step_acts_once_when_resent(
 
 
 @pytest.mark.parametrize("final", [False, True])
+@pytest.mark.slow
 def test_a_chunk_killed_at_any_step_is_added_once_when_resent(new_store, final):
     def begin(fs):
         upload_id = send(fs, ("write_stream", {"path": "a", "chunk": "1"}), None).data["upload_id"]

@@ -252,6 +252,7 @@ def swapped_after(system_calls, real, outside):
         sys.setprofile(None)
 
 
+@pytest.mark.slow
 def test_a_link_swapped_in_at_any_step_never_leads_outside(fs, root, outside, monkeypatch):
     # A flush takes no path, and waiting for thousands would take most of the time.
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)

@@ -264,6 +264,7 @@ def test_a_root_that_becomes_a_link_is_refused(fs, root):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.slow
 def test_a_gibibyte_streams_in_and_out_in_bounded_memory(root):
     script = """if True:
         import sys, zlib, vfs_core

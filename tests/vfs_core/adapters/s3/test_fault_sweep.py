@@ -147,6 +147,7 @@ def run_with_fault(bucket, operation, name, position):
 
 
 @pytest.mark.parametrize("operation", AFTER)
+@pytest.mark.slow
 def test_no_fault_loses_anything(real, operation):
     if os.environ.get("VFS_ALL_FAULTS"):
         for name in FAULTS:
