@@ -13,7 +13,6 @@ from vfs_core import history
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Data, Duration
 from vfs_core.adapter import PLAIN_WRITE, Adapter, Capability, ScanOptions, url_from
-from vfs_core.draft.staging import Staging
 from vfs_core.entries import Change, Entry, SignedUpload, Usage, Visibility
 from vfs_core.errors import ABSENT, ConfigError, ConflictError, NotFoundError, UnsupportedError
 from vfs_core.metadata import attachment
@@ -22,7 +21,6 @@ from vfs_core.operations.handles import BinaryReader, BinaryWriter, TextReader, 
 from vfs_core.paths import PathLike, normalize
 from vfs_core.patterns import GlobPattern
 from vfs_core.stack import Stack, open_stack
-from vfs_core.views.quota import measure, measure_history
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -31,6 +29,7 @@ if TYPE_CHECKING:
     from vfs_core.aio import AsyncFilesystem
     from vfs_core.checkout import Checkout
     from vfs_core.draft.keeping import PreviewStaging
+    from vfs_core.draft.staging import Staging
     from vfs_core.history import Capture, Revision, RevisionName, UndoRecord
 
 Feature = Capability | Literal["revisions", "git"]
@@ -251,6 +250,8 @@ class Filesystem:
 
     def usage(self) -> Usage:
         """Return the size and number of the files, and the size of the history. It lists both."""
+        from vfs_core.views.quota import measure, measure_history
+
         self._current("")
         state = self._stack.state
         return Usage(*measure(self._stack.files), measure_history(state) if state else 0)
@@ -801,6 +802,8 @@ class Filesystem:
             >>> undo_id = fs.draft("overnight").apply()
         """
         if name is None:
+            from vfs_core.draft.staging import Staging
+
             return Draft._of(Staging(self._stack))
         from vfs_core.draft.keeping import named_draft
 

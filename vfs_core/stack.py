@@ -13,7 +13,6 @@ from vfs_core.history.cache import Cache
 from vfs_core.history.history import BACKUPS, History, Supplier
 from vfs_core.patterns import VERSION_CONTROL
 from vfs_core.views.guard import READ_ONLY, Guard
-from vfs_core.views.quota import limit_files, limit_history
 from vfs_core.views.router import Route, Router
 from vfs_core.views.rules import NO_RULES, Rule, Rules
 from vfs_core.views.state import StateDirectory
@@ -164,6 +163,8 @@ class Stack(NamedTuple):
         self, max_bytes: int | None, max_files: int | None, max_history_bytes: int | None
     ) -> Stack:
         """Limit the size of the files, of the history, or of both."""
+        from vfs_core.views.quota import limit_files, limit_history
+
         files, state = self.files, self.state
         if max_bytes is not None or max_files is not None:
             files = limit_files(files, state, self.hidden, max_bytes, max_files)

@@ -38,7 +38,8 @@ def users_folder():
 
 def run_unprivileged(work):
     # Python or the checkout may be where only root can read, so nothing can be left to import.
-    for module in ("mimetypes", "concurrent.futures.thread", "pyfastcdc"):
+    ours = "vfs_core.draft.staging", "vfs_core.views.quota"
+    for module in ("mimetypes", "concurrent.futures.thread", "pyfastcdc", *ours):
         importlib.import_module(module)
     for name in history.__all__:
         getattr(history, name)
