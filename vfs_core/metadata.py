@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
-from urllib.parse import quote, unquote
 
 from vfs_core.errors import ConfigError, LimitError
 
@@ -70,7 +69,7 @@ def replaced(extras: Extras | None, new: Extras, kinds: tuple[str, ...] = (META,
 def metadata_in(extras: Extras) -> dict[str, str]:
     return {
         _decoded_name(name.removeprefix(META)): (
-            unquote(value.removeprefix(_ENCODED)) if value.startswith(_ENCODED) else value
+            _unquoted(value.removeprefix(_ENCODED)) if value.startswith(_ENCODED) else value
         )
         for name, value in extras
         if name.startswith(META)
@@ -80,7 +79,7 @@ def metadata_in(extras: Extras) -> dict[str, str]:
 def _decoded_name(name: str) -> str:
     if not name.startswith(_ENCODED_NAME):
         return name
-    return unquote(name.removeprefix(_ENCODED_NAME).replace(".", "%"))
+    return _unquoted(name.removeprefix(_ENCODED_NAME).replace(".", "%"))
 
 
 def headers_in(extras: Extras) -> Headers:
@@ -130,7 +129,7 @@ def _encoded(name: str, value: str) -> tuple[str, str]:
         name = _ENCODED_NAME + re.sub("[^a-z0-9-]", lambda c: "." + c[0].encode().hex("."), name)
     if len(name) > _MAX_NAME:
         raise LimitError(f"a name in metadata is over {_MAX_NAME} bytes once encoded")
-    return META + name, value if _PLAIN_VALUE.fullmatch(value) else _ENCODED + quote(value)
+    return META + name, value if _PLAIN_VALUE.fullmatch(value) else _ENCODED + _quoted(value)
 
 
 def _header(name: str, value: str) -> tuple[str, str]:
@@ -160,9 +159,24 @@ def attachment(filename: str) -> str:
     if len(filename) > _MAX_FILENAME:
         raise LimitError(f"filename is over {_MAX_FILENAME} characters")
     plain = re.sub(r'[^ -~]|["\\%;]', "_", filename)
-    encoded = quote(filename, safe="", errors="replace")
+    encoded = _quoted(filename, safe="", errors="replace")
     return f'attachment; filename="{plain}"; filename*={_ENCODED}{encoded}'
 
 
 def is_one_line(text: str) -> bool:
     return not re.search("[\0-\x1f\x7f\ud800-\udfff]", text)
+
+
+# Few values need these two, and `urllib` would slow every start.
+
+
+def _quoted(text: str, safe: str = "/", errors: str = "strict") -> str:
+    from urllib.parse import quote
+
+    return quote(text, safe, errors=errors)
+
+
+def _unquoted(text: str) -> str:
+    from urllib.parse import unquote
+
+    return unquote(text)
