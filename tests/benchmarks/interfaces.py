@@ -49,21 +49,22 @@ class Scene:
         self.fs.write_many({f"src/lib/{number}.py": TEXT for number in range(19)})
 
 
-def _capture(fs):
-    with fs.capture("edit"):
-        fs.append(FILE, "x")
+def _inside(block, work=lambda entered: None):
+    """Enter a blocking or an async `with` block, and do `work` in it."""
+    if not hasattr(block, "__aenter__"):
+        with block as entered:
+            return work(entered)
+
+    async def enter():
+        async with block as entered:
+            if (started := work(entered)) is not None:
+                await started
+
+    return enter()
 
 
 def _record(fs):
-    if not hasattr(recording := fs.recording("edit"), "__aenter__"):
-        with recording as tracked:
-            return tracked.write(FILE, TEXT)
-
-    async def record():
-        async with recording as tracked:
-            await tracked.write(FILE, TEXT)
-
-    return record()
+    return _inside(fs.recording("edit"), lambda tracked: tracked.write(FILE, TEXT))
 
 
 def _post(scene):
@@ -100,8 +101,6 @@ METHODS = {
     "usage": (lambda fs, _: fs.usage(), None),
     "get_visibility": (lambda fs, _: fs.get_visibility(FILE), None),
     "signed_url": (lambda fs, _: fs.signed_url(FILE), None),
-    "signed_upload": (lambda fs, _: fs.signed_upload(FILE, max_bytes=1, overwrite=True), None),
-    "finish_upload": (lambda fs, scene: fs.finish_upload(FILE, scene.upload.id), _post),
     "public_url": (lambda fs, _: fs.public_url(FILE), None),
     "write": (lambda fs, _: fs.write(FILE, TEXT), None),
     "write_stream": (lambda fs, _: fs.write_stream(FILE, [TEXT]), None),
@@ -111,8 +110,8 @@ METHODS = {
     "set_visibility": (lambda fs, _: fs.set_visibility(FILE, "private"), None),
     "set_mode": (lambda fs, _: fs.set_mode(FILE, 0o600), None),
     "create_link": (lambda fs, _: fs.create_link("spare/link", "file"), Scene.spare),
-    "checkout": (lambda fs, _: fs.checkout().close(), None),
-    "capture": (lambda fs, _: _capture(fs), None),
+    "checkout": (lambda fs, _: _inside(fs.checkout()), None),
+    "capture": (lambda fs, _: _inside(fs.capture("edit"), lambda _: fs.append(FILE, "x")), None),
     "copy": (lambda fs, _: fs.copy(FILE, "spare/copy"), Scene.spare),
     "move": (lambda fs, _: fs.move("spare/file", "spare/moved"), Scene.spare),
     "delete": (lambda fs, _: fs.delete("spare/file"), Scene.spare),
@@ -145,6 +144,9 @@ METHODS = {
     "private": (lambda fs, _: fs.private("notes"), None),
     "delete_history": (lambda fs, _: fs.delete_history(), Scene.commit),
     "clear": (lambda fs, _: fs.clear(), Scene.refill),
+    "finish_upload": (lambda fs, scene: fs.finish_upload(FILE, scene.upload.id), _post),
+    # Last, since each unused form makes later calls look for its post.
+    "signed_upload": (lambda fs, _: fs.signed_upload(FILE, max_bytes=1, overwrite=True), None),
 }
 _NOTHING_TO_TIME = {"push", "pull", "aio", "as_fsspec", "as_path", "close", "supports", "read_link"}
 
