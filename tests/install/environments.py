@@ -26,11 +26,20 @@ assert toolkit.run("write_file", {"path": "a", "content": "é"}, context).ok
 assert toolkit.run("grep", {"pattern": "é"}, context).data["matches"]
 """
 _DOCUMENT = """
-import docx, io
-(document := docx.Document()).add_paragraph("hello")
-document.save(file := io.BytesIO())
+import io, sys, zipfile
+OOXML = "http://schemas.openxmlformats.org"
+MAIN = "application/vnd.openxmlformats-officedocument.wordprocessingml.document.main+xml"
+with zipfile.ZipFile(file := io.BytesIO(), "w") as parts:
+    parts.writestr("[Content_Types].xml", f'''<Types xmlns="{OOXML}/package/2006/content-types">
+        <Override PartName="/word/document.xml" ContentType="{MAIN}"/></Types>''')
+    parts.writestr("_rels/.rels", f'''<Relationships xmlns="{OOXML}/package/2006/relationships">
+        <Relationship Id="rId1" Target="word/document.xml"
+        Type="{OOXML}/officeDocument/2006/relationships/officeDocument"/></Relationships>''')
+    parts.writestr("word/document.xml", f'''<document xmlns="{OOXML}/wordprocessingml/2006/main">
+        <body><p><r><t>hello</t></r></p></body></document>''')
 context.filesystem.write("a.docx", file.getvalue())
-assert toolkit.run("read_file", {"path": "a.docx"}, context).text == "1\\thello"
+text = toolkit.run("read_file", {"path": "a.docx"}, context).text
+sys.exit(0 if text == "1\\thello" else text)
 """
 
 
