@@ -49,20 +49,19 @@ def outdated(source: Side, entries: Mapping[str, Entry]) -> set[str]:
     return changed | (entries.keys() ^ seen.keys())
 
 
-def sparing(wanted: set[str], entries: Mapping[str, Entry], work: Mapping[str, object]) -> set[str]:
+def sparing(
+    wanted: set[str], entries: Mapping[str, Entry], work: Mapping[str, Entry | None]
+) -> set[str]:
     """Return the paths in `wanted` that can be brought in without touching the folder's `work`."""
     holding = paths.all_ancestors(work)
 
     def is_free(path: str) -> bool:
         if path in holding and kind_of(entries.get(path)) != "directory":
             return False
-        return all(each not in work or _is_directory(work[each]) for each in paths.ancestors(path))
+        above = (work[each] for each in paths.ancestors(path) if each in work)
+        return all(kind_of(entry) == "directory" for entry in above)
 
     return {path for path in wanted if path not in work and is_free(path)}
-
-
-def _is_directory(entry: object) -> bool:
-    return isinstance(entry, Entry) and entry.kind == "directory"
 
 
 class Pull:
