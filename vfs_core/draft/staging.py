@@ -89,7 +89,10 @@ class Staging:
                     return "" if self._base.state is None else journal.id
                 except ConflictError as conflict:
                     # Someone wrote between the check and the write, and that may merge as well.
-                    if conflict is not self._lost_race or not (tries_left := tries_left - 1):
+                    if conflict is not self._lost_race:
+                        raise
+                    if not (tries_left := tries_left - 1):
+                        self._checked_edits(choose(), merge)  # Its error says if it is mergeable.
                         raise
 
     def _apply(

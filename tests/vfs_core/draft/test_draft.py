@@ -307,7 +307,8 @@ def test_a_read_that_an_apply_overtakes_causes_no_conflict(name):
 
 @pytest.mark.parametrize("is_joined", [False, True])
 @pytest.mark.parametrize("name", [None, "saved"])
-def test_a_write_just_before_a_merging_apply_lands_is_merged_too(name, is_joined):
+@pytest.mark.parametrize("tries_plainly", [False, True])
+def test_a_write_just_before_an_apply_lands_can_be_merged_too(name, is_joined, tries_plainly):
     class Raced(vfs_core.MemoryAdapter):
         meanwhile = None
 
@@ -323,6 +324,10 @@ def test_a_write_just_before_a_merging_apply_lands_is_merged_too(name, is_joined
     draft.write_many({"a": "1\nand\ntwo\n", "b": "new"})
     store.meanwhile = b"one\nand\n2\n"
     with fs.recording("outer") if is_joined else nullcontext() as tracked:
+        if tries_plainly:
+            with pytest.raises(vfs_core.ConflictError) as caught:
+                draft.apply(into=tracked)
+            assert caught.value.mergeable
         undo_id = draft.apply(merge=True, into=tracked)
     assert (fs.read("a"), fs.read("b"), draft.changes()) == (b"1\nand\n2\n", b"new", [])
     fs.undo(undo_id)
