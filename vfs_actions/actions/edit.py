@@ -27,9 +27,8 @@ from vfs_actions.actions.rewriting import (
     rewrite_text,
 )
 from vfs_actions.definition.action import action
-from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.errors import ActionError, advice, quoted
 from vfs_actions.definition.models import Input, VirtualPath
-from vfs_actions.definition.names import advice
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.seen import ALL_LINES, Lines, Seen, digest_of, unread

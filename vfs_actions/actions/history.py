@@ -17,9 +17,8 @@ from pydantic import Field
 from vfs_actions.actions.read import EncodingName, ReadInput, ReadOutput, read_page
 from vfs_actions.actions.review import OwnWork, has_own_work
 from vfs_actions.definition.action import action
-from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.errors import ActionError, advice, quoted
 from vfs_actions.definition.models import Input, Page, VirtualPath
-from vfs_actions.definition.names import advice
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import OutOfTime, decode_cursor, encode_cursor, fill_page

@@ -14,9 +14,8 @@ from pydantic import AfterValidator, Field
 
 from vfs_actions.actions.changes import note_read
 from vfs_actions.definition.action import action
-from vfs_actions.definition.errors import ActionError
+from vfs_actions.definition.errors import ActionError, advice
 from vfs_actions.definition.models import Image, Input, Output, Page, VirtualPath
-from vfs_actions.definition.names import advice
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.seen import ALL_LINES, Lines
 from vfs_actions.replies.pages import (

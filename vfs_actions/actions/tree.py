@@ -17,9 +17,8 @@ from vfs_actions.actions.changes import (
 )
 from vfs_actions.definition.action import action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM
-from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.errors import ActionError, advice, quoted
 from vfs_actions.definition.models import Input, OnePath, Output, VirtualPath
-from vfs_actions.definition.names import advice
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.hints import explain

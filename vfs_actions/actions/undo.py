@@ -14,10 +14,9 @@ from vfs_actions.actions.changes import keeping_current
 from vfs_actions.definition.action import Action, action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM
 from vfs_actions.definition.errors import ActionError, listed, quoted
-from vfs_actions.definition.ledger import Landed, standing
 from vfs_actions.definition.models import Input, Output, Page, VirtualPath
 from vfs_actions.definition.running import RunningContext
-from vfs_actions.definition.runs import groups_of
+from vfs_actions.definition.runs import Landed, groups_of, standing
 from vfs_actions.replies.hints import with_causes
 from vfs_actions.replies.pages import decode_cursor, encode_cursor, fill_page
 from vfs_actions.replies.wording import LISTED_IN_DATA, SHORT_ID, counted

@@ -15,8 +15,7 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import BaseModel
 
 from vfs_actions.definition.context import ActionContext
-from vfs_actions.definition.schemas import Provider, Schema, flat_schema
-from vfs_actions.definition.strict import strict_schema
+from vfs_actions.definition.schemas import Provider, Schema, flat_schema, strict_schema
 from vfs_core import ConfigError
 
 _Params = TypeVar("_Params", bound=BaseModel)

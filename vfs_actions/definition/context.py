@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping, MutableMapping
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
-from vfs_actions.definition.ledger import Landed
+from vfs_actions.definition.runs import Landed, group_of
 from vfs_actions.definition.runs import fingerprint as fingerprint
-from vfs_actions.definition.runs import group_of
 from vfs_core import ConfigError, Filesystem
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import ActionContext, fingerprint
-from vfs_actions.definition.nesting import enclosing
 from vfs_actions.definition.policy import LruCache
 from vfs_actions.definition.results import Result
+from vfs_actions.definition.transaction import enclosing
 from vfs_actions.runtime.call import Arguments, Call
 from vfs_actions.runtime.toolkit import Toolkit, hosted
 from vfs_core import ConfigError

@@ -26,7 +26,7 @@ with needing("openai-agents", __name__):
     from vfs_actions.definition.action import Action
     from vfs_actions.definition.policy import LruCache
     from vfs_actions.definition.results import Result
-    from vfs_actions.definition.strict import strict_schema
+    from vfs_actions.definition.schemas import strict_schema
     from vfs_actions.integrations.approvals import (
         NO_LONGER_WAITING,
         Approvals,

@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from vfs_actions.definition.errors import ActionError, listed, quoted
-from vfs_actions.definition.names import advice
+from vfs_actions.definition.errors import ActionError, advice, listed, quoted
 from vfs_actions.definition.paths import entry_at
 from vfs_core import (
     ConflictError,

@@ -1,11 +1,18 @@
-"""Reporting each call's `Event` to the host's callback and to `logging`."""
+"""Audit events: one for each call, and one for what a host's own shell changed."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Event
+from vfs_actions.definition.runs import Landed
+from vfs_core import Capture
 
 logger = logging.getLogger("vfs_actions.audit")
 
@@ -32,3 +39,29 @@ def report(event: Event, on_event: Callable[[Event], object] | None) -> None:
         except Exception:
             # Any change has already landed, so the caller must still get its result.
             logger.exception("on_event failed")
+
+
+@contextmanager
+def capturing(policy: Policy, context: ActionContext, label: str) -> Iterator[Capture]:
+    fs = policy.views_of(context.resolve()).writable
+    started = time.perf_counter()
+    captured = fs.capture(label, actor=context.actor, group=context.undo_group)
+    try:
+        with captured:
+            yield captured
+    finally:
+        if captured.undo_id:
+            context._ledger.append(Landed(captured.undo_id, label, datetime.now(UTC), ()))
+        if captured.changes:
+            event = Event(
+                tenant=context.tenant,
+                actor=context.actor,
+                run_id=context.run_id,
+                action=label,
+                paths=tuple(dict.fromkeys(change.path for change in captured.changes)),
+                outcome="ok",
+                duration=time.perf_counter() - started,
+                undo_id=captured.undo_id or None,
+                request_id=None,
+            )
+            report(event, policy.on_event)

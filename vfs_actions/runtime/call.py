@@ -22,17 +22,17 @@ from vfs_actions.actions.selection import Selection
 from vfs_actions.actions.undo import newest_change, undo_groups
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext, fingerprint
-from vfs_actions.definition.errors import ActionError, logger, quoted
+from vfs_actions.definition.errors import ActionError, Naming, logger, quoted
 from vfs_actions.definition.models import Output
-from vfs_actions.definition.names import Naming
-from vfs_actions.definition.nesting import NestedTransaction, enclosing
 from vfs_actions.definition.paths import PathArguments
 from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Event, Preview, Result
-from vfs_actions.definition.running import RunningContext, Transaction
+from vfs_actions.definition.running import RunningContext
+from vfs_actions.definition.runs import in_flight
+from vfs_actions.definition.transaction import NestedTransaction, Transaction, enclosing
 from vfs_actions.replies import budget, hints
 from vfs_actions.replies.wording import LISTED_IN_DATA, encodable
-from vfs_actions.runtime import audit, in_flight, previews, waiting
+from vfs_actions.runtime import audit, previews, waiting
 from vfs_actions.runtime.arguments import parse
 from vfs_actions.runtime.pending import Pending, UsedError
 from vfs_core import AlreadyRecordedError, ConfigError, Draft, VFSError
@@ -427,7 +427,7 @@ class Call:
         return result
 
     def _change(self) -> Result:
-        with in_flight.landing(self.context.undo_group), self._recorded() as real:
+        with in_flight(self.context.undo_group), self._recorded() as real:
             if self._asks_first:
                 self._run_unrehearsed(real)
             elif self._digests:

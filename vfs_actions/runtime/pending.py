@@ -13,8 +13,8 @@ from vfs_actions.definition.context import DEFAULT_FILESYSTEM, fingerprint
 from vfs_actions.definition.errors import ActionError, logger
 from vfs_actions.definition.models import Image
 from vfs_actions.definition.results import Preview
-from vfs_actions.definition.running import Transaction
 from vfs_actions.definition.seen import Seen, as_seen
+from vfs_actions.definition.transaction import Transaction
 from vfs_core import Change, VFSError, WaitingDraft
 
 

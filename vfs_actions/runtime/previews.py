@@ -13,8 +13,8 @@ from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.moves import carried_to, moves_in
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.results import Preview
-from vfs_actions.definition.running import Transaction
 from vfs_actions.definition.seen import as_seen
+from vfs_actions.definition.transaction import Transaction
 from vfs_actions.text.diffs import describe_append, describe_change, for_reading
 from vfs_core import (
     Change,

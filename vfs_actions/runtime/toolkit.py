@@ -14,15 +14,14 @@ from vfs_actions.actions.undo import applying, undo_all
 from vfs_actions.definition.action import Action
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError
-from vfs_actions.definition.nesting import enclosing
 from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Event, Preview, Result
 from vfs_actions.definition.running import RunningContext
-from vfs_actions.definition.schemas import Provider, Schema
-from vfs_actions.definition.strict import fitting_anthropic
-from vfs_actions.runtime import in_flight
+from vfs_actions.definition.runs import wait_for_changes
+from vfs_actions.definition.schemas import Provider, Schema, fitting_anthropic
+from vfs_actions.definition.transaction import enclosing
+from vfs_actions.runtime.audit import capturing
 from vfs_actions.runtime.call import Approver, Arguments, Call
-from vfs_actions.runtime.capturing import capturing
 from vfs_actions.text.reviews import Review, loaded
 from vfs_core import Capture, ConfigError, Draft, Filesystem
 from vfs_core._support.arguments import flag, note, path_list
@@ -299,7 +298,7 @@ class Toolkit:
         call = self.call(undo_all, arguments, context, request_id=request_id)
         try:
             if not enclosing(context):
-                in_flight.wait_for(context.undo_group)
+                wait_for_changes(context.undo_group)
         except ActionError as error:
             return call._fail(error)
         return call.dry_run() if dry_run else call.land()

@@ -13,7 +13,8 @@ from pydantic import ValidationError
 
 from vfs_actions.definition.action import Action, action
 from vfs_actions.definition.models import Input
-from vfs_actions.definition.running import RunningContext, Transaction
+from vfs_actions.definition.running import RunningContext
+from vfs_actions.definition.transaction import Transaction
 from vfs_actions.runtime.toolkit import Toolkit, hosted
 from vfs_actions.tasks.messages import AgentState, Request, Signal
 from vfs_core import ConfigError, LimitError

@@ -18,7 +18,7 @@ from typing import Any
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.results import Preview, Result
-from vfs_actions.definition.running import run_callbacks
+from vfs_actions.definition.transaction import run_callbacks
 from vfs_actions.runtime.call import Approver
 from vfs_actions.runtime.previews import has_own_revision
 from vfs_actions.tasks.agent import ActionEffects, Agent, AgentContext, Instance

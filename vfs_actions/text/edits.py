@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Literal, NamedTuple
 
-from vfs_actions.definition.names import advice
+from vfs_actions.definition.errors import advice
 from vfs_actions.text.decoding import Encoding, is_binary, replacing_invalid
 from vfs_actions.text.encoding import TextError, encode, encoding_to_add_in, refuse_document
 from vfs_actions.text.near_misses import CHARACTERS_SEARCHED, no_match_message

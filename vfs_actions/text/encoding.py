@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from vfs_actions.definition.names import advice
+from vfs_actions.definition.errors import advice
 from vfs_actions.documents.kinds import IMAGES, kind_of
 from vfs_actions.text.decoding import (
     UTF8,

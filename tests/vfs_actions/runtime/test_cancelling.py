@@ -8,7 +8,7 @@ import pytest
 
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, RunningContext, Toolkit, action
-from vfs_actions.runtime import in_flight
+from vfs_actions.definition import runs
 from vfs_core import open_filesystem
 from vfs_core.aio.threads import SLOTS
 
@@ -64,7 +64,7 @@ def test_a_change_that_is_cancelled_in_its_preview_never_lands(fs, context):
 
 
 def test_undo_all_fails_rather_than_miss_a_change_that_does_not_end(toolkit, context, monkeypatch):
-    monkeypatch.setattr(in_flight, "_WAIT_SECONDS", 0)
+    monkeypatch.setattr(runs, "_WAIT_SECONDS", 0)
     held = Held()
     with ThreadPoolExecutor(1) as pool:
         pool.submit(toolkit.run, held.action, {}, context)

@@ -19,10 +19,8 @@ from vfs_core.errors import (
     UnsupportedError,
     VFSError,
 )
-from vfs_core.views.quota.amounts import NOTHING, Amount, total
+from vfs_core.views.quota.amounts import DIRECTORY, NOTHING, Amount, total
 
-#: The directory of the history that holds the counts.
-DIRECTORY = "quota"
 _MAX_FILE_BYTES = 2**20
 
 

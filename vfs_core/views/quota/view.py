@@ -29,9 +29,16 @@ from vfs_core.views.base import View
 from vfs_core.views.protocol import Intent, QuotaExempt, admit, is_view, origin, quotas
 from vfs_core.views.quota import lease, plans
 from vfs_core.views.quota.account import Account, Claim, Terms
-from vfs_core.views.quota.amounts import NOTHING, UNLIMITED, Amount, total
+from vfs_core.views.quota.amounts import (
+    NOTHING,
+    UNLIMITED,
+    Amount,
+    amount_in,
+    amount_in_history,
+    is_bookkeeping,
+    total,
+)
 from vfs_core.views.quota.count import CountFile, Hold, NoPlaceForCount
-from vfs_core.views.quota.measuring import amount_in, amount_in_history, is_bookkeeping
 from vfs_core.views.quota.places import Place, missing_parents
 from vfs_core.views.quota.sharing import Key, Shared, shared_by
 from vfs_core.views.rules import Rules
