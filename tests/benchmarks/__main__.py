@@ -16,6 +16,7 @@ BESIDE_PEERS = {
     "sqlite": "storage",
     "history": "history",
     "space": "space",
+    "bulk": "bulk",
     "repository": "repository",
     "actions": "actions",
     "commands": "commands",

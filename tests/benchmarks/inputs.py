@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from functools import partial
 from pathlib import Path
 from urllib.parse import urljoin
 from urllib.request import urlopen, urlretrieve
@@ -40,6 +41,18 @@ def flask_releases():
     return sorted(folder.iterdir())
 
 
+def _copy_altered(number, source, target):
+    """Copy a file so that no store can share it with another copy, and it still reads the same."""
+    data = Path(source).read_bytes()
+    if b"\0" in data:
+        data += bytes(number)  # Archives and images allow padding at the end.
+    elif data:
+        blank = b"\n" + b" " * number + b"\n"
+        data = data.replace(b"\n\n", blank) + blank
+    Path(target).write_bytes(data)
+    shutil.copystat(source, target)
+
+
 class Workbench:
     """Scratch space with copies of one real tree."""
 
@@ -51,7 +64,10 @@ class Workbench:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def copy(self, times=1):
-        """A new copy, without what git or a commit would leave out, so that all see the same."""
+        """A new copy, without what git or a commit would leave out, so that all see the same.
+
+        With `times`, it holds further copies in `copy1` and so on, each with content of its own.
+        """
         root = self.folder()
         left_out = (".git", ".gitignore", ".vfs", ".venv", "node_modules", "__pycache__", ".env*")
 
@@ -59,8 +75,10 @@ class Workbench:
             links = {name for name in names if Path(folder, name).is_symlink()}
             return links | shutil.ignore_patterns(*left_out)(folder, names)
 
-        for target in [root, *(root / f"copy{number}" for number in range(1, times))]:
-            shutil.copytree(self._original, target, ignore=unwanted, dirs_exist_ok=True)
+        shutil.copytree(self._original, root, ignore=unwanted, dirs_exist_ok=True)
+        for number in range(1, times):
+            copy = partial(_copy_altered, number)
+            shutil.copytree(self._original, root / f"copy{number}", False, unwanted, copy)
         os.sync()
         return root
 
