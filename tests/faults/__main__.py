@@ -1,17 +1,21 @@
-"""Every fault at every step of every operation, in each of the local adapter's modes."""
+"""Every fault at every step of every operation, in each of the local adapter's modes.
+
+Name operations to try only those.
+"""
 
 import itertools
+import sys
 import tempfile
 from collections import Counter
 
 from tests.faults.injection import FAULTS
 from tests.faults.trials import OPERATIONS, Scene
 
-survived = Counter()
+survived, chosen = Counter(), sys.argv[1:] or list(OPERATIONS)
 for durable, confinement in itertools.product((True, False), ("auto", "walk")):
     with tempfile.TemporaryDirectory() as folder:
         scene = Scene(folder, durable=durable, confinement=confinement)
-        for name in OPERATIONS:
+        for name in chosen:
             steps = scene.trial(name)[1]
             for fault, at in itertools.product(FAULTS, range(steps)):
                 try:
@@ -23,7 +27,7 @@ for durable, confinement in itertools.product((True, False), ("auto", "walk")):
     print(f"{durable=}, {confinement=}: {survived.total():,} faults so far", flush=True)
 
 print(f"\n| operation | {' | '.join(FAULTS)} |\n|---|--:|--:|--:|")
-for name in OPERATIONS:
+for name in chosen:
     print(f"| {name} | " + " | ".join(f"{survived[name, fault]:,}" for fault in FAULTS) + " |")
-totals = (sum(survived[name, fault] for name in OPERATIONS) for fault in FAULTS)
+totals = (sum(survived[name, fault] for name in chosen) for fault in FAULTS)
 print("| all | " + " | ".join(f"{total:,}" for total in totals) + " |")
