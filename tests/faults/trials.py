@@ -13,7 +13,15 @@ import pytest
 from tests.faults import injection
 from tests.stores.trees import contents
 from vfs_actions import ActionContext, Toolkit
-from vfs_core import AlreadyRecordedError, LimitError, StorageError, mirror, mount, open_filesystem
+from vfs_core import (
+    AlreadyRecordedError,
+    LimitError,
+    NotFoundError,
+    StorageError,
+    mirror,
+    mount,
+    open_filesystem,
+)
 
 LARGE = bytes(range(256)) * 5000
 FIRST = {"a": b"first", "d/x": b"first x", "gone/y": b"first y", "large": LARGE}
@@ -87,7 +95,7 @@ def _edit_as_a_program(folder):
 
 
 def _capture(fs, scene):
-    with fs.capture("shell"):
+    with fs.capture("shell", key="shell"):
         _edit_as_a_program(scene.root)
 
 
@@ -137,9 +145,11 @@ def _is_undone_whole(fs, scene):
     assert contents(fs) == BEFORE
 
 
-def _is_undone_unless_cut_short(fs, scene):
-    if fs.list_undo_records(limit=1)[0].label == "shell":
-        _is_undone_whole(fs, scene)
+def _is_captured(fs, scene):
+    # A capture that was cut short waits for another process to end it.
+    with suppress(NotFoundError):
+        fs.capture("shell", key="shell").end()
+    _is_undone_whole(fs, scene)
 
 
 def _is_purged(fs, scene):
@@ -215,7 +225,7 @@ OPERATIONS = {
         _patch, BEFORE | {"notes": b"one\n2\nthree\n4\nfive\n", "new/file": b"new\n"}
     ),
     "checkout": _recorded(_check_out, EDITED),
-    "capture": Operation(_capture, EDITED, is_whole=True, check=_is_undone_unless_cut_short),
+    "capture": Operation(_capture, EDITED, is_whole=True, check=_is_captured),
     "mirror with history": Operation(
         lambda fs, scene: mirror(fs, _backup(scene), history=True),
         BEFORE,
