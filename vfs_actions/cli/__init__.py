@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -14,11 +15,15 @@ from vfs_core import MissingExtraError
 
 __all__ = ["main"]
 
+#: Imports and listings make many objects and few cycles, so Python's default of 700 wastes time.
+_OBJECTS_PER_COLLECTION = 50_000
+
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command in `arguments`, by default the process's own, and exit with its status."""
     if not all(map(find_spec, ("click", "rich", "chardet"))):
         sys.exit(f"vfs: {MissingExtraError.naming('cli', 'the command line')}")
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     from vfs_actions.cli.program import run
 
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
@@ -33,4 +38,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda number, frame: sys.exit(128 + number))
-    sys.exit(run(sys.argv[1:] if arguments is None else arguments))
+    status = run(sys.argv[1:] if arguments is None else arguments)
+    gc.freeze()  # Everything has been closed, so spare Python its last collections.
+    sys.exit(status)

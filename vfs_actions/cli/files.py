@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import click
 
 import vfs_core
+from vfs_actions.cli.addresses import address_of
 from vfs_actions.cli.progress import is_file, progress_bar
 from vfs_actions.cli.records import Undoable
-from vfs_actions.cli.roots import can_be_in_root, locating
+from vfs_actions.cli.roots import locating
 from vfs_actions.cli.session import Location, Session, with_session, yes_option
 from vfs_actions.cli.terminal import Printer, listed, local_time, note
 from vfs_actions.replies.wording import counted
@@ -318,7 +319,7 @@ def mirror(
     undoable = Undoable(session, "mirror", not (no_undo or dry_run or history))
     origin = session.root(source)
     # A prefix with no keys opens like an empty directory, but is more likely a typing error.
-    may_be_missing = origin.supports("implicit_directories") and can_be_in_root(source)
+    may_be_missing = origin.supports("implicit_directories") and address_of(source).top
     is_suspect = may_be_missing and not allow_empty and not any(origin.list_contents(details=False))
     if is_suspect and session.locate(source).kind() is None:
         raise NotFoundError("no such directory (see --allow-empty)", path=source)
@@ -345,7 +346,7 @@ def mirror(
     with undoable:
         target = undoable.recorded_root(destination)
         if delete and not dry_run and session.asks:
-            is_recorded = can_be_in_root(destination) and undoable.root_of(
+            is_recorded = address_of(destination).top and undoable.root_of(
                 session.locate(destination)
             )
             planned = [] if is_recorded else run(target, dry_run=True)
@@ -355,6 +356,3 @@ def mirror(
     Printer(session.json).changes(changes)
     if not session.json:
         note(f"{counted(len(changes), 'change')}{' would be made' * dry_run}.")
-
-
-COMMANDS = (ls, cat, cp, mv, rm, mirror)

@@ -314,6 +314,3 @@ def _undo(
             option = "--merge" if conflict.mergeable else "--force"
             conflict.reason = f"nothing was undone, because of later changes (see {option})"
         raise
-
-
-COMMANDS = (log, commit, diff, rollback, undo)

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import click
 
-from vfs_actions.cli.session import Session, folder_of, with_session
+from vfs_actions.cli.session import Session, with_session
 from vfs_core import ConfigError, Draft, Filesystem
 
 if TYPE_CHECKING:
@@ -119,14 +119,11 @@ def mcp(
         sandbox = Sandbox(read_only=command_path, env=env, git=command_git, network=command_network)
     elif command_path or command_env or command_git or command_network:
         raise click.UsageError("The --command- options need --commands.")
-    # Importing the SDK creates many objects and no garbage, so collecting only slows start-up.
+    # Starting makes many objects and no garbage, so collecting would only slow it.
     gc.disable()
-    try:
-        from vfs_actions.integrations import mcp as hosting
-    finally:
-        gc.freeze()
-        gc.enable()
+    session.callback(gc.enable)
     from vfs_actions.cli import transports
+    from vfs_actions.integrations import mcp as hosting
     from vfs_actions.integrations.binding import can_change
     from vfs_actions.integrations.mcp.http import CALLS_PER_TENANT
     from vfs_actions.runtime.toolkit import Toolkit
@@ -180,15 +177,14 @@ class _ServedRoot:
         run_id: str | None,
         draft: str | None,
     ) -> None:
-        name, path = session.split(root)
+        address = session.address(root)
         self._session, self._root, self._needs_history = session, root, needs_history
         self._run_id, self._draft = run_id, draft
         self._drafts: WeakKeyDictionary[Filesystem, Draft] = WeakKeyDictionary()
-        self._name = None if path else name
-        self._is_named = name is not None
+        self._name = address.store if address.is_named and not address.path else None
+        self._is_named = address.is_named
         self._shared = None if self._name else session.root(root)
-        folder = folder_of(root)
-        self._folder = folder and os.path.abspath(folder)
+        self._folder = address.folder and os.path.abspath(address.folder)
 
     def context_for(self, token: AccessToken) -> ActionContext:
         return self._context(token.client_id, None)

@@ -40,8 +40,8 @@ _RESTATED = {
     "read_only has a path": "--command-path has a path",
     "run_id must not be empty": "--run must not be empty",
 }
-_PHRASES = re.compile("|".join(map(re.escape, sorted(_RESTATED, key=len, reverse=True))))
 
 
 def restated(reason: str) -> str:
-    return _PHRASES.sub(lambda found: _RESTATED[found[0]], reason)
+    phrases = "|".join(map(re.escape, sorted(_RESTATED, key=len, reverse=True)))
+    return re.sub(phrases, lambda found: _RESTATED[found[0]], reason)

@@ -8,10 +8,10 @@ import signal
 import sys
 from collections.abc import Mapping, Sequence
 from copy import copy
+from importlib import import_module
 
 import click
 
-from vfs_actions.cli import files, history, mcp, review, running, servers, summaries, upkeep
 from vfs_actions.cli.messages import restated
 from vfs_actions.cli.session import Session, shared_options
 from vfs_actions.cli.terminal import escaped, note
@@ -21,11 +21,30 @@ from vfs_core import ConflictError, IncompleteError, VFSError
 _FAILED, _INCOMPLETE = 1, 3
 # The statuses that a shell reports for SIGINT and SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 128 + signal.SIGINT, 128 + 13
+#: The commands of each module, in the order of `--help`. Only the one that runs is imported.
+_COMMANDS = {
+    "files": ("ls", "cat", "cp", "mv", "rm", "mirror"),
+    "summaries": ("status", "du"),
+    "history": ("log", "commit", "diff", "rollback", "undo"),
+    "review": ("review",),
+    "running": ("run", "capture"),
+    "upkeep": ("tag", "prune", "purge", "verify"),
+    "servers": ("push", "pull"),
+    "mcp": ("mcp",),
+}
 
 
 class _Program(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return [name for names in _COMMANDS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        wanted = [module for module, names in _COMMANDS.items() if cmd_name in names]
+        # For a mistyped name, click needs all the commands to suggest one.
+        for module in wanted or _COMMANDS:
+            for name in _COMMANDS[module]:
+                self.add_command(getattr(import_module(f"{__package__}.{module}"), name))
+        return super().get_command(ctx, cmd_name)
 
     def invoke(self, ctx: click.Context) -> None:
         # Caught here because click would turn both exceptions into exit status 1.
@@ -51,16 +70,6 @@ def _cut_short_a_clean_up(interrupt: BaseException) -> bool:
 
 @click.group(
     cls=_Program,
-    commands=[
-        *files.COMMANDS,
-        *summaries.COMMANDS,
-        *history.COMMANDS,
-        review.review,
-        *running.COMMANDS,
-        *upkeep.COMMANDS,
-        *servers.COMMANDS,
-        mcp.mcp,
-    ],
     context_settings={"help_option_names": ["-h", "--help"]},
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",

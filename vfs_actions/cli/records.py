@@ -7,18 +7,10 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vfs_actions.cli.session import (
-    Location,
-    Session,
-    has_parents,
-    is_database,
-    is_whole_store,
-    name_and_path,
-    repository_and_path,
-    store_and_path,
-)
+from vfs_actions.cli.addresses import address_of
+from vfs_actions.cli.session import Location, Session
 from vfs_actions.cli.terminal import note
 from vfs_actions.definition.runs import groups_of, run_id_in
 from vfs_core import (
@@ -27,11 +19,13 @@ from vfs_core import (
     Filesystem,
     NotFoundError,
     Recording,
-    UndoRecord,
     VFSError,
     paths,
 )
-from vfs_core._support.host_paths import has_drive, is_own
+from vfs_core._support.host_paths import is_own
+
+if TYPE_CHECKING:
+    from vfs_core import UndoRecord
 
 SHORT_ID = 8
 _MAX_SAVED_BYTES = 1 << 30
@@ -44,7 +38,7 @@ def has_history(fs: Filesystem) -> bool:
 def is_root(fs: Filesystem, text: str) -> bool:
     """Whether `fs`, opened at `text`, has a history of its own. A part of a branch has none."""
     if fs.supports("git"):
-        return is_whole_store(text) or bool(fs.list_undo_records(limit=1))
+        return not address_of(text).path or bool(fs.list_undo_records(limit=1))
     return has_history(fs)
 
 
@@ -224,21 +218,10 @@ class Undoable(ExitStack):
 
     def _store_prefix(self, text: str) -> str | None:
         """Return the store's `/`, `s3://bucket/` or `name:`, or `None` if nothing is recorded."""
-        if not self._is_wanted:
-            return None
-        if (name := name_and_path(text)[0]) is not None:
-            return f"{name}:"
-        if in_git := repository_and_path(text):
-            return in_git[0] + "//"
-        if not has_parents(text):
-            return None
-        store, _ = store_and_path(text, follow_link=False)
-        if is_database(text) and not os.path.isfile(os.path.expanduser(store.partition("://")[2])):
-            return None
-        return store.removesuffix("/") + "/"
+        return address_of(text, follow_link=False).top if self._is_wanted else None
 
     def _root_at(self, text: str, directory: str) -> _HistoryRoot | None:
-        is_local = text.startswith("/") or has_drive(text)
+        is_local = address_of(text).folder is not None
         # Anyone can start a history in a shared parent folder, and it would get the deleted files.
         if is_local and not is_own(os.path.join(text, paths.STATE_DIRECTORY)):
             return None

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from vfs_actions.cli import records
-from vfs_actions.cli.session import Location, Session, folder_of, has_parents, name_and_path
+from vfs_actions.cli.addresses import address_of
+from vfs_actions.cli.session import Location, Session
 from vfs_actions.cli.terminal import note
 from vfs_core import (
     AccessDeniedError,
@@ -19,13 +20,15 @@ from vfs_core import (
     CorruptError,
     Filesystem,
     NotFoundError,
-    UndoRecord,
     UnsupportedError,
     VFSError,
     normalize_path,
     paths,
 )
 from vfs_core.errors import ABSENT
+
+if TYPE_CHECKING:
+    from vfs_core import UndoRecord
 
 
 class Root(NamedTuple):
@@ -56,7 +59,7 @@ def find_root(
     that are given one `finder` look at each directory once.
     """
     is_named, text = text is not None, "." if text is None else text
-    if not can_be_in_root(text):
+    if (address := address_of(text)).top is None:
         return Root(session.root(text), text)
     own = None
     problem: VFSError = NotFoundError("no files and no history (see commit --init)", path=text)
@@ -65,9 +68,7 @@ def find_root(
     except ABSENT as error:
         problem = error
         # A scope keeps its history when its directory has gone.
-        if name_and_path(text)[0] is not None and _is_root(
-            gone := session.root(text, create=True), text
-        ):
+        if address.is_named and _is_root(gone := session.root(text, create=True), text):
             return Root(gone, text)
     if own is not None and _is_root(own, text):
         return Root(own, text)
@@ -185,12 +186,6 @@ def locating(session: Session, revision: str | None) -> Callable[..., Location]:
     return locate
 
 
-def can_be_in_root(text: str) -> bool:
-    """Whether `text` is on a store where the directories above it can be searched."""
-    is_named = name_and_path(text)[0] is not None
-    return is_named or has_parents(text)
-
-
 def is_there_or_known(fs: Filesystem, path: str) -> bool:
     return _is_there(fs, path) or _is_known(fs, path)
 
@@ -205,7 +200,7 @@ def _is_root(fs: Filesystem, text: str) -> bool:
 def _locate(session: Session, text: str) -> Location:
     """Resolve `text`. A link to a directory means that directory, and any other link itself."""
     location = session.locate(text)
-    if folder_of(text) is None or location.kind() == "directory":
+    if address_of(text).folder is None or location.kind() == "directory":
         return location
     return session.locate(text, follow_link=False)
 

@@ -12,10 +12,11 @@ from collections.abc import Sequence
 
 import click
 
+from vfs_actions.cli.addresses import address_of
 from vfs_actions.cli.history import root_argument
 from vfs_actions.cli.records import SHORT_ID
 from vfs_actions.cli.roots import Root, find_root
-from vfs_actions.cli.session import Session, folder_of, with_session
+from vfs_actions.cli.session import Session, with_session
 from vfs_actions.cli.terminal import note
 from vfs_actions.definition.runs import group_of
 from vfs_actions.replies.wording import counted
@@ -61,7 +62,7 @@ def run(
     # Arguments can hold secrets, so only the program's name goes into the history.
     label = label or f"run: {os.path.basename(command[0])}"
     group = run_id and group_of(session.tenant, run_id)
-    if (folder := folder_of(root or ".")) is None:
+    if (folder := address_of(root or ".").folder) is None:
         status = _in_checkout(session, found, command, label, group, ignored)
     else:
         with found.fs.capture(label, actor=session.user, group=group) as captured:
@@ -159,6 +160,3 @@ def end(
     fs, group = find_root(session, root).fs, run_id and group_of(session.tenant, run_id)
     captured = fs.capture(label or "capture", key=key, actor=session.user, group=group)
     _report(session, captured.changes if captured.end() else [], captured.undo_id)
-
-
-COMMANDS = (run, capture)

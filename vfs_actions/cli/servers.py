@@ -40,6 +40,3 @@ def _report(session: Session, fs: Filesystem, done: str) -> None:
     newest = next((revision.id for revision in fs.list_revisions(limit=1)), None)
     where = f"is at {newest[:SHORT_ID]}" if newest else "has no commit"
     Printer(session.json).result({"id": newest}, f"{done}. The branch {where}.")
-
-
-COMMANDS = (push, pull)

@@ -73,6 +73,3 @@ def _usage(session: Session, text: str) -> Usage:
     if (entry := fs.stat(path)).kind == "directory":
         return session.root(text).usage()
     return Usage(entry.size, 1, 0)
-
-
-COMMANDS = (status, du)

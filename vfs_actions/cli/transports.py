@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import signal
 import socket
-from typing import Any
-
-import uvicorn
-from mcp.server import Server
-from starlette.applications import Starlette
+from typing import TYPE_CHECKING, Any
 
 from vfs_actions.cli.terminal import note
 from vfs_actions.integrations.mcp import serve_stdio
 from vfs_actions.runtime.toolkit import Toolkit
 from vfs_actions.runtime.waiting import drain
 from vfs_core import ConfigError
+
+if TYPE_CHECKING:
+    from mcp.server import Server
+    from starlette.applications import Starlette
+
+
+def _begin_collecting() -> None:
+    """Turn the garbage collector on again, but not for what starting has made."""
+    gc.freeze()
+    gc.enable()
 
 
 def run_stdio(server: Server[Any], toolkit: Toolkit) -> None:
@@ -36,6 +43,7 @@ def run_stdio(server: Server[Any], toolkit: Toolkit) -> None:
         await asyncio.to_thread(drain)
         os._exit(128 + stopped.result())
 
+    _begin_collecting()
     try:
         asyncio.run(serve())
     except* ConnectionError:
@@ -43,6 +51,8 @@ def run_stdio(server: Server[Any], toolkit: Toolkit) -> None:
 
 
 def run_http(app: Starlette, host: str, port: int) -> None:
+    import uvicorn
+
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     try:
         listener = socket.create_server((host.strip("[]"), port), family=family)
@@ -57,4 +67,5 @@ def run_http(app: Starlette, host: str, port: int) -> None:
         config = uvicorn.Config(
             app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10
         )
+        _begin_collecting()
         asyncio.run(uvicorn.Server(config).serve([listener]))

@@ -195,6 +195,3 @@ def verify(session: Session, root: str | None) -> None:
         if not has_history(found.fs):
             raise NotFoundError("there is no history to check", path=found.text)
     Printer(session.json).result({"ok": True, "empty": False}, "The history is sound.")
-
-
-COMMANDS = (tag, prune, purge, verify)

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from contextlib import suppress
 
+from vfs_core.errors import ConfigError
+
+URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?:://|::(?=.*://))(.*)", re.DOTALL)
 _EXTENDED = "\\\\?\\"
 
 
@@ -27,6 +31,19 @@ def in_one_case(path: str) -> str:
 def has_drive(path: str) -> bool:
     """Whether this is Windows, and `path` starts at the top of a drive or names a share."""
     return sys.platform == "win32" and (path[1:3] in (":/", ":\\") or path[:2] in ("//", "\\\\"))
+
+
+def folder_in_url(rest: str) -> str:
+    """Return the folder that a file URL names, given the text after `file://`."""
+    from urllib.parse import unquote
+
+    host, slash, path = rest.partition("/")
+    if host in ("", "localhost"):
+        folder = unquote(slash + path, errors="surrogateescape")
+        return folder[1:] if has_drive(folder[1:]) else folder
+    if host in (".", "..") or has_drive(rest):
+        return unquote(rest, errors="surrogateescape")
+    raise ConfigError("a file URL takes three slashes, as in file:///srv/data")
 
 
 def split_top(path: str) -> tuple[str, str]:

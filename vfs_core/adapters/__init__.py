@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from vfs_core._support.host_paths import has_drive
+from vfs_core._support.host_paths import URL, folder_in_url
 from vfs_core.adapter import Adapter
 from vfs_core.errors import ConfigError
 
-URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?:://|::(?=.*://))(.*)", re.DOTALL)
 GIT_SCHEMES = ("git+file", "git+https", "git+http")
 _FILESYSTEM_OPTIONS = ("history", "history_exclude", "undo_ttl", "public_base_url")
 
@@ -74,19 +72,6 @@ def is_sqlite(scheme: str) -> bool:
     from importlib.metadata import entry_points
 
     return not entry_points(group="vfs_core.adapters", name=scheme)
-
-
-def folder_in_url(rest: str) -> str:
-    """Return the folder that a file URL names, given the text after `file://`."""
-    from urllib.parse import unquote
-
-    host, slash, path = rest.partition("/")
-    if host in ("", "localhost"):
-        folder = unquote(slash + path, errors="surrogateescape")
-        return folder[1:] if has_drive(folder[1:]) else folder
-    if host in (".", "..") or has_drive(rest):
-        return unquote(rest, errors="surrogateescape")
-    raise ConfigError("a file URL takes three slashes, as in file:///srv/data")
 
 
 def _open_other(scheme: str, url: str, options: dict[str, Any]) -> Adapter:

@@ -12,9 +12,9 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from vfs_core import paths
-from vfs_core._support.host_paths import has_drive, is_link, with_slashes
+from vfs_core._support.host_paths import URL, folder_in_url, has_drive, is_link, with_slashes
 from vfs_core.adapter import Adapter
-from vfs_core.adapters import GIT_SCHEMES, URL, folder_in_url, is_sqlite, open_adapter
+from vfs_core.adapters import GIT_SCHEMES, is_sqlite, open_adapter
 from vfs_core.errors import AccessDeniedError, ConfigError
 from vfs_core.registry.settings import SLOT, Setting, case_safe_name, suggestion
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from vfs_core.adapters import folder_in_url
+from vfs_core._support.host_paths import folder_in_url
 from vfs_core.adapters.git import repository as repositories
 from vfs_core.adapters.git import syncing
 from vfs_core.adapters.git.branch import Branch
