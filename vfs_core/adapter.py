@@ -16,6 +16,7 @@ from operator import attrgetter
 from typing import BinaryIO, Literal, NamedTuple, TypeAlias
 
 from vfs_core import paths
+from vfs_core._support.changes import NOT_WATCHED, Changes, Mark
 from vfs_core._support.concurrency import in_parallel, outcome_of
 from vfs_core._support.readers import read_fully
 from vfs_core.entries import Attributes, Entry, Extras, Kind, Visibility, mode_with, visibility_of
@@ -314,6 +315,14 @@ class Adapter(ABC):
         Reserved names are left out. A directory that disappears during the scan is skipped.
         """
         return scan_by_listing(self.list, path, options)
+
+    def changed_since(self, mark: Mark | None) -> Changes:
+        """Return a new mark, and the paths that may have changed since `mark`. By default, all.
+
+        Ask first and look afterwards: the answer need cover only the entries of directories that
+        have been listed since the first call, and of those above them.
+        """
+        return NOT_WATCHED
 
     def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
         """Try all the `writes`, and return each one's entry or error."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import BinaryIO
 
+from vfs_core._support.changes import NOT_WATCHED, Changes, Mark
 from vfs_core.adapter import (
     PLAIN_WRITE,
     WHOLE_TREE,
@@ -23,6 +24,9 @@ from vfs_core.entries import Attributes, Entry, Kind, Visibility
 from vfs_core.errors import VFSError
 from vfs_core.views.protocol import Intent, ViewProtocol, admit, origin, quotas
 
+#: A view that overrides one of these may show something else than the store has.
+_READING = ("check_read", "stat", "list", "scan", "open", "read", "attributes", "read_link")
+
 
 class View(ViewProtocol):
     """An adapter that passes calls on to the adapter `inner`. Subclass it to add a rule.
@@ -36,6 +40,7 @@ class View(ViewProtocol):
     back those that it has no need to see with class keywords, which are not inherited:
 
     - `fast_reads=True`: `read`, `scan` and the source of a copy skip `open` and `list`.
+      If no reading method is overridden, `watch=True` works through the view too.
     - `fast_writes=True`: `write_many`, `copy_from`, `append` and `truncate` skip `write`.
     - `fast_deletes=True`: `delete_many` and `remove_directories` skip their single forms.
     - All three, and neither check overridden: `move` is a rename.
@@ -55,7 +60,7 @@ class View(ViewProtocol):
         writing b.txt
     """
 
-    _fast_reads = _fast_writes = _fast_deletes = _renames = False
+    _fast_reads = _fast_writes = _fast_deletes = _renames = _shows_inner = False
 
     def __init_subclass__(
         cls, *, fast_reads: bool = False, fast_writes: bool = False, fast_deletes: bool = False
@@ -65,6 +70,7 @@ class View(ViewProtocol):
         # Renaming a directory would move the paths below it without checking them.
         checks = cls.check_read is not View.check_read or cls.check_change is not View.check_change
         cls._renames = fast_reads and fast_writes and fast_deletes and not checks
+        cls._shows_inner = fast_reads and all(getattr(cls, m) is getattr(View, m) for m in _READING)
 
     def __init__(self, inner: Adapter) -> None:
         self.inner = inner
@@ -185,6 +191,9 @@ class View(ViewProtocol):
             return super().scan(path, options)
         self.check_read(path)
         return self.inner.scan(path, options)
+
+    def changed_since(self, mark: Mark | None) -> Changes:
+        return self.inner.changed_since(mark) if self._shows_inner else NOT_WATCHED
 
     def origin(self, path: str) -> Origin:
         self.check_read(path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from vfs_core import paths
+from vfs_core._support.changes import Changes, Mark, outermost
 from vfs_core.adapter import WHOLE_TREE, Adapter, Capability, ScanOptions, find_unless_behind_link
 from vfs_core.entries import Entry, Kind, kind_of
 from vfs_core.errors import AccessDeniedError, VFSError
@@ -88,6 +89,26 @@ class Guard(View, fast_reads=True, fast_writes=True, fast_deletes=True):
     def _visible(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         is_hidden = self._hidden.for_walk()
         return (each for each in entries if not is_hidden(each.path, each.kind == "directory"))
+
+    def changed_since(self, mark: Mark | None) -> Changes:
+        if not (hidden := self._hidden):
+            return self.inner.changed_since(mark)
+        # A mark made under other rules says nothing about the paths that those hid.
+        is_own = mark is not None and isinstance(mark.view, tuple) and mark.view[0] == hidden
+        changes = self.inner.changed_since(mark.moment if mark and is_own else None)
+        if changes.mark is None:
+            return changes
+        shown = []
+        for path in changes.paths:
+            if path and hidden.mentions(path):
+                as_directory, as_file = hidden.matches(path, True), hidden.matches(path, False)
+                if as_directory and as_file:
+                    continue
+                if as_directory or as_file:
+                    # It may have been visible as the other kind, and its name must not show.
+                    path = paths.parent(path)
+            shown.append(path)
+        return Changes(Mark((hidden, changes.mark.view), changes.mark), outermost(shown))
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
         self.check_change(source)

@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import Any, BinaryIO, NamedTuple, TypeVar, TypeVarTuple
 
 from vfs_core import paths
+from vfs_core._support.changes import EVERYTHING, NOT_WATCHED, Changes, Mark, outermost
 from vfs_core.adapter import (
     PLAIN_WRITE,
     WHOLE_TREE,
@@ -182,6 +183,24 @@ class Router(ViewProtocol):
 
         entries = self._scan_route(route, path, options._replace(descend=descend))
         return (entry for entry in entries if entry.path not in self._fixed)
+
+    def changed_since(self, mark: Mark | None) -> Changes:
+        layout = tuple((route.point, route.root) for route in self._routes)
+        is_own = mark is not None and isinstance(mark.view, tuple) and mark.view[0] == layout
+        earlier = mark.moment if mark and is_own else [None] * len(layout)
+        marks, changed = [], []
+        for route, since in zip(self._routes, earlier, strict=True):
+            changes = route.adapter.changed_since(since)
+            marks.append(changes.mark)
+            if changes.covers(route.root):
+                changed.append(route.point)
+                continue
+            inside = (route.outward(p) for p in changes.paths if paths.is_within(p, route.root))
+            changed += (path for path in inside if self._route(path) is route)
+        if not any(marks):
+            return NOT_WATCHED
+        now = Mark((layout, *(each and each.view for each in marks)), marks)
+        return Changes(now, outermost(changed) if is_own else EVERYTHING)
 
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
         route = self._file_route(path)

@@ -187,7 +187,8 @@ PLANS = {
     "check_removal": (Entry("a", "file"),),
 }
 UNCHECKED = {
-    *("supports", "new_mode", "quotas", "addresses", "is_same_name", "is_public", "sweep", "close")
+    *("supports", "new_mode", "quotas", "addresses", "is_same_name", "is_public", "sweep", "close"),
+    "changed_since",
 }
 
 
@@ -233,7 +234,7 @@ LEFT_TO_DEFAULTS = {
     "Overlay": {
         *("write_many", "copy_from", "truncate", "delete_many", "remove_directories"),
         *("make_directories", "check_path", "sweep", "is_public", "close", "signed_upload"),
-        "check_removal",
+        *("check_removal", "changed_since"),
     },
 }
 READ_PATHS = {"read", "scan", "origin"}

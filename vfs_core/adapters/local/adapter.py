@@ -8,9 +8,10 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, BinaryIO, Literal, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, cast, get_args
 
 from vfs_core import paths
+from vfs_core._support.changes import NOT_WATCHED, Changes, Mark
 from vfs_core._support.concurrency import in_parallel, outcome_of
 from vfs_core._support.host_paths import with_slashes
 from vfs_core.adapter import (
@@ -73,6 +74,9 @@ from vfs_core.errors import (
     VFSError,
 )
 
+if TYPE_CHECKING:
+    from vfs_core.adapters.local.watching import Tracker
+
 _Outcome = TypeVar("_Outcome")
 
 # Threads help only while they wait for a flush. All other work is faster on one thread.
@@ -88,6 +92,9 @@ class LocalAdapter(Adapter):
             until the first write creates it.
         durable: `False` skips flushing for plain changes, so a power cut can lose the latest ones.
         confinement: `"walk"` opens one name at a time, even where the faster `openat2` works.
+        watch: On Linux, learn from inotify what has changed, so that commits, diffs, rollbacks and
+            searches need not scan the tree. They then miss a write through a memory map that is
+            still open. Where watching is not possible, the tree is scanned as usual.
 
     Raises:
         NotFoundError: `root` is missing, and `create` is false.
@@ -106,11 +113,14 @@ class LocalAdapter(Adapter):
         create: bool | Literal["on_write"] = False,
         durable: bool = True,
         confinement: Confinement = "auto",
+        watch: bool = False,
     ) -> None:
         if not isinstance(create, bool) and create != "on_write":
             raise ConfigError("create must be True, False or 'on_write'")
         if not isinstance(durable, bool):
             raise ConfigError("durable must be True or False")
+        if not isinstance(watch, bool):
+            raise ConfigError("watch must be True or False")
         if confinement not in get_args(Confinement):
             raise ConfigError("confinement must be 'auto' or 'walk'")
         self._durable = durable
@@ -120,6 +130,7 @@ class LocalAdapter(Adapter):
             self._root = Root(
                 _location(root), made_on_write=create == "on_write", confinement=confinement
             )
+            self._tracker = _tracker_of(self._root) if watch else None
             try:
                 if create is True:
                     self._root.make()
@@ -142,10 +153,13 @@ class LocalAdapter(Adapter):
             raise translated(error, path) from None
 
     def list(self, path: str) -> Iterable[Entry]:
-        return listing.entries_in(self._root, path, ScanOptions(everything=True))
+        return listing.entries_in(self._root, path, ScanOptions(everything=True), self._tracker)
 
     def scan(self, path: str, options: ScanOptions = WHOLE_TREE) -> Iterator[Entry]:
-        return listing.scan(self._root, path, options)
+        return listing.scan(self._root, path, options, self._tracker)
+
+    def changed_since(self, mark: Mark | None) -> Changes:
+        return self._tracker.changed_since(mark) if self._tracker else NOT_WATCHED
 
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
         if not path:
@@ -452,8 +466,18 @@ class LocalAdapter(Adapter):
         folder = with_slashes(paths.decode(self._root.location))
         return [paths.join("file:" + folder.rstrip("/"), path)]
 
+    def close(self) -> None:
+        if self._tracker:
+            self._tracker.close()
+
     def __repr__(self) -> str:
         return "<LocalAdapter>"
+
+
+def _tracker_of(root: Root) -> Tracker | None:
+    from vfs_core.adapters.local.watching import Tracker
+
+    return Tracker(root) if sys.platform == "linux" else None
 
 
 def _location(root: Any) -> bytes:

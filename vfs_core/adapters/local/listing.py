@@ -14,7 +14,7 @@ from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import chain
 from stat import S_ISDIR
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from vfs_core import paths
 from vfs_core.adapter import LinkMet, ScanOptions
@@ -25,6 +25,9 @@ from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import DIRECTORY, Root
 from vfs_core.entries import Entry, Kind
 from vfs_core.errors import ABSENT, InvalidPathError
+
+if TYPE_CHECKING:
+    from vfs_core.adapters.local.watching import Tracker
 
 #: The sorted names, with `/` after each directory's, and the kinds of links and special files.
 _Names: TypeAlias = tuple[Sequence[str], Mapping[str, Kind]]
@@ -50,9 +53,9 @@ _disks: dict[int, tuple[float, bool]] = {}
 _room = _MOST_NAMES
 
 
-def scan(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
+def scan(root: Root, path: str, options: ScanOptions, tracker: Tracker | None) -> Iterator[Entry]:
     recursive, after, descend, _, everything = options
-    levels = [entries_in(root, path, options)]
+    levels = [entries_in(root, path, options, tracker)]
     while levels:
         for entry in levels[-1]:
             if entry._kind != "directory":
@@ -68,7 +71,7 @@ def scan(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
                 and (descend is None or descend(inner))
             ):
                 try:
-                    levels.append(entries_in(root, inner, options))
+                    levels.append(entries_in(root, inner, options, tracker))
                 except (*ABSENT, LinkMet):
                     continue
                 break
@@ -76,9 +79,13 @@ def scan(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
             levels.pop()
 
 
-def entries_in(root: Root, path: str, options: ScanOptions) -> Iterator[Entry]:
+def entries_in(
+    root: Root, path: str, options: ScanOptions, tracker: Tracker | None = None
+) -> Iterator[Entry]:
     """Return one directory's entries in order, from the one that is or holds `options.after`."""
     prefix = path + "/" if path else ""
+    if tracker:
+        tracker.before_listing(path)
     try:
         directory = root.open(path, DIRECTORY)
         try:

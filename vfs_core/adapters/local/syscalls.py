@@ -29,6 +29,8 @@ _GET_FLAGS = 0x80006601 | struct.calcsize("l") << 16
 _CASEFOLD = 0x40000000
 #: The `statfs` types of ext2 to 4, Btrfs, F2FS, tmpfs and overlayfs.
 _FOLD_ONLY_IF_FLAGGED = {0xEF53, 0x9123683E, 0xF2F52010, 0x01021994, 0x794C7630}
+#: Those, XFS and ZFS. On a network or FUSE disk, a change need not pass through this kernel.
+_WATCHABLE = _FOLD_ONLY_IF_FLAGGED | {0x58465342, 0x2FC12FC1}
 
 
 @cache
@@ -79,7 +81,7 @@ def openat2() -> Openat2 | None:
 
 
 def failure(result: Descriptor) -> int:
-    """Return the `errno` of the `openat2` call that has just returned the negative `result`."""
+    """Return the `errno` of the call that has just returned the negative `result`."""
     failed(result)
     number: int = sys.modules["ctypes"].get_errno()
     return number
@@ -116,13 +118,55 @@ def compares_bytes(directory: int) -> bool:
     """Whether `directory` is known to tell all names apart. `False` means that it may not."""
     if sys.platform != "linux" or disk_type(directory) not in _FOLD_ONLY_IF_FLAGGED:
         return False
+    flags = _flags(directory)
+    return flags is not None and not flags & _CASEFOLD
+
+
+def _flags(directory: int) -> int | None:
     import fcntl
 
-    try:
-        flags = fcntl.ioctl(directory, _GET_FLAGS, bytes(8))
-    except OSError:
-        return False
-    return not int.from_bytes(flags[:4], sys.byteorder) & _CASEFOLD
+    with suppress(OSError):
+        return int.from_bytes(fcntl.ioctl(directory, _GET_FLAGS, bytes(8))[:4], sys.byteorder)
+    return None
+
+
+def reports_every_change(directory: int) -> bool:
+    """Whether inotify tells of all changes in `directory`, by the names that a listing has."""
+    return disk_type(directory) in _WATCHABLE and not (_flags(directory) or 0) & _CASEFOLD
+
+
+def new_inotify() -> Descriptor:
+    """Return a new inotify instance, whose reads never wait."""
+    if (libc := _libc()) is None:
+        raise OSError(errno.ENOSYS, "this system has no inotify")
+    create = libc["inotify_init1"]
+    create.restype = Descriptor
+    queue: Descriptor = create(os.O_NONBLOCK | _O_CLOEXEC)
+    if queue < 0:
+        raise OSError(failure(queue), "no inotify instance is to be had")
+    return queue
+
+
+def add_watch(queue: int, directory: int, mask: int) -> int:
+    """Watch the open `directory`, and return the number of the watch."""
+    libc = _libc()
+    number = libc.inotify_add_watch(queue, b"/proc/self/fd/%d" % directory, mask) if libc else -1
+    if number < 0:
+        raise OSError("no inotify watch is to be had")
+    return number
+
+
+def remove_watch(queue: int, number: int) -> None:
+    """End a watch, unless the kernel has done so already."""
+    if libc := _libc():
+        libc.inotify_rm_watch(queue, number)
+
+
+def bytes_waiting(queue: int) -> int:
+    import fcntl
+    import termios
+
+    return int.from_bytes(fcntl.ioctl(queue, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 def replaces_open_files(descriptor: int) -> bool:

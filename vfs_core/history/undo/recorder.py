@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from vfs_core import paths
+from vfs_core._support.changes import Changes, Mark
 from vfs_core._support.concurrency import attempts, outcome_of
 from vfs_core.adapter import (
     PLAIN_WRITE,
@@ -60,6 +61,9 @@ class Recorder(View, fast_reads=True):
         except NotFoundError:
             self._last_missing = path
             raise
+
+    def changed_since(self, mark: Mark | None) -> Changes:
+        return self.inner.changed_since(mark)
 
     def admit(self, intents: Sequence[Intent]) -> None:
         admit(self.inner, intents)
