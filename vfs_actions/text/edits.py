@@ -224,7 +224,8 @@ class EditableText:
 
     def insert(self, line: int, text: str) -> None:
         """Insert `text` as whole lines after the line numbered `line`. With 0, at the top."""
-        if not 0 <= line <= (count := self.line_count):
+        count = self.line_count
+        if not 0 <= line <= count:
             raise TextError(f"insert_line must be from 0 to {count}, the file's last line.")
         lines = text.replace("\r\n", "\n").removesuffix("\n") + "\n"
         self._change_lines([LineChange(line, line, lines)])

@@ -51,6 +51,7 @@ def test_an_edit_inserts_whole_lines(fs, run, before, line, text, after):
 def test_an_insertion_needs_a_line_that_is_still_where_it_was_read(fs, run):
     fs.write("f", "a\n")
     assert "from 0 to 1" in run("edit_file", path="f", insert_line=2, new_text="x").text
+    assert "from 0 to 1" in run("edit_file", path="f", insert_line=-1, new_text="x").text
     assert "not both" in run("edit_file", path="f", insert_line=1, old_text="a", new_text="").text
     run("read_file", path="f")
     fs.write("f", "theirs\na\n")
