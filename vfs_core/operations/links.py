@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import dropwhile
 from typing import Any, TypeVar
 
 from vfs_core import paths
@@ -71,6 +72,8 @@ def leads_inside(store: Adapter, path: str, target: str, among: Adapter | None =
     Any other link would let a program that follows it reach what the link's maker could not.
     Other links on the way are read from `among`, which by default is `store`.
     """
+    if _climbs_after_a_name(target):
+        return False
     tree = store if among is None else among
 
     def read_link(other: str) -> str | None:
@@ -85,6 +88,12 @@ def leads_inside(store: Adapter, path: str, target: str, among: Adapter | None =
     return goal is not None
 
 
+def _climbs_after_a_name(target: str) -> bool:
+    """Whether `target` is like `a/..`, which leads anywhere once `a` is made a link."""
+    parts = target.replace("\\", "/").split("/")  # Windows takes either slash.
+    return ".." in dropwhile({"", ".", ".."}.__contains__, parts)
+
+
 def create(store: Adapter, path: str, target: str) -> Entry:
     if not target or "\0" in target:
         raise InvalidPathError("a link's target cannot be empty or hold NUL", path=path)
@@ -93,7 +102,10 @@ def create(store: Adapter, path: str, target: str) -> Entry:
     def make(current: str) -> Entry:
         find(store, current)  # If a parent is a link, the target is relative to where that leads.
         if store.supports("links", current) and not leads_inside(store, current, target):
-            raise AccessDeniedError("the link would lead out of what this view shows", path=path)
+            reason = "the link would lead out of what this view shows"
+            if _climbs_after_a_name(target):
+                reason = "a link's target can have '..' only at its start"
+            raise AccessDeniedError(reason, path=path)
         return store.make_link(current, target)
 
     return follow(make, path).at(path)

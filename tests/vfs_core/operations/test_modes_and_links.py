@@ -74,3 +74,11 @@ def test_a_bucket_has_neither(open_store):
             view.set_mode("a", 0o600)
         with pytest.raises(UnsupportedError):
             view.create_link("b", "a")
+
+
+@pytest.mark.parametrize("target", ["self/..", "d/../d/a", "./self/./../other"])
+def test_a_link_that_a_later_one_could_send_out_of_the_root_is_refused(tree, target):
+    with pytest.raises(AccessDeniedError, match="only at its start"):
+        tree.create_link("out", target)
+    tree.create_link("d/fine", "./../d/a")
+    assert tree.read("d/fine") == b"1"
