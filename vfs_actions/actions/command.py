@@ -20,6 +20,7 @@ from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies import hints
 from vfs_actions.replies.wording import LISTED_IN_DATA, counted, shown
 from vfs_core import Change, ConfigError, VFSError
+from vfs_core.paths import all_ancestors
 
 if TYPE_CHECKING:
     from vfs_actions.sandbox.process import Finished
@@ -63,7 +64,7 @@ class Ran(Output):
     changes: list[dict[str, Any]]
     #: Whether the changes were made, and not dropped.
     applied: bool
-    #: The new paths that can never land.
+    #: The new paths that `remarks` says have not landed.
     not_saved: list[str] = Field(default_factory=list)
     output: str
     stderr: str = Field(default="", exclude=True)
@@ -172,15 +173,21 @@ def _run(workspaces: Workspaces, can_write: bool, params: Command, context: Runn
             raise _not_applied(finished, error, context.max_chars) from error
         landing = {change.to or change.path for change in changes if change.kind != "deleted"}
         strays = [path for path in workspace.strays if path not in landing]
+        left = workspace.left_behind(changes) if can_write else []
+        if left:
+            landing.update(all_ancestors(landing))
+            left = [path for path in left if path not in landing]
     remarks = _listing(changes, applies, context.max_chars)
-    if strays:
-        named = ", ".join(map(quoted, strays[:_STRAYS_IN_TEXT]))
-        remarks = (
-            f"{remarks or _UNCHANGED}\nNot saved, since hidden paths and links out of the root"
-            f" never are: {named}{' and more' * (len(strays) > _STRAYS_IN_TEXT)}."
-        )
+    for why, paths in (
+        ("since hidden paths and links out of the root never are", strays),
+        ("and seen only by later commands (git-ignored, or a link that cannot be stored)", left),
+    ):
+        if paths:
+            named = ", ".join(map(quoted, paths[:_STRAYS_IN_TEXT]))
+            more = " and more" * (len(paths) > _STRAYS_IN_TEXT)
+            remarks = f"{remarks or _UNCHANGED}\nNot saved, {why}: {named}{more}."
     ran = _ran(finished, changes, applies, remarks, context.max_chars)
-    return ran.model_copy(update={"not_saved": strays[:LISTED_IN_DATA]})
+    return ran.model_copy(update={"not_saved": [*strays, *left][:LISTED_IN_DATA]})
 
 
 def _limit_passed(sandbox: Sandbox, limit: str, timeout: float) -> str:

@@ -10,13 +10,14 @@ from vfs_actions.sandbox.watch import UNWATCHED
 from vfs_core import Filesystem, VFSError
 
 
-def settle(fs: Filesystem, top: str, place: str, since: int) -> list[str]:
-    """Return the paths, made in `top` from the time `since`, that cannot land.
+def settle(fs: Filesystem, top: str, place: str, since: int) -> tuple[list[str], set[str]]:
+    """Return the paths, made in `top` from the time `since`, that cannot land, and all of them.
 
     A new link to an absolute path in `place`, where the command saw `top`, is made relative.
     """
     strays, hidden = [], fs._stack.hidden
-    for path, entry in _new_entries(top, since):
+    touched = dict(_new_entries(top, since))
+    for path, entry in touched.items():
         with suppress(OSError):
             if hidden.matches(path, entry.is_dir(follow_symlinks=False)):
                 strays.append(path)
@@ -30,7 +31,7 @@ def settle(fs: Filesystem, top: str, place: str, since: int) -> list[str]:
                     os.symlink(os.path.relpath(target, parent), entry)
                 elif os.path.isabs(target):
                     strays.append(path)
-    return sorted(strays)
+    return sorted(strays), set(touched)
 
 
 def _stored_link(fs: Filesystem, path: str) -> str | None:

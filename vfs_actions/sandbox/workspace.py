@@ -78,6 +78,7 @@ class Workspace:
         self._is_cancelled: Callable[[], bool] = bool
         #: The new paths of the last command that can never land.
         self.strays: list[str] = []
+        self._touched: set[str] = set()
         self._just_copied: Filesystem | None = fs
         self._may_have_changes = False
         self.is_spoiled = False
@@ -181,9 +182,9 @@ class Workspace:
                 started = self._around.stat().st_ctime_ns
                 finished = process.run(plan, timeout, self._disk, self._is_cancelled)
                 self._may_have_changes = self._watch.has_seen_changes()
-        self.strays = []
+        self.strays, self._touched = [], set()
         if self._may_have_changes and not finished.stopped:
-            found = strays.settle(fs, str(self._files), self.place, started)
+            found, self._touched = strays.settle(fs, str(self._files), self.place, started)
             self.strays = [path for path in found if Path(path) not in self._lent]
         self.is_spoiled = finished.stopped == "disk"
         return finished
@@ -200,6 +201,21 @@ class Workspace:
         self._may_have_changes = bool(changes)
         python.forget_bytecode(self._files, (change.to or change.path for change in changes))
         return changes
+
+    def left_behind(self, changes: list[Change]) -> list[str]:
+        """Return the new paths that stay in the checkout, where their absence would surprise.
+
+        That is a link, or whatever may have taken the place of a deleted file, as after `gzip`.
+        """
+        has_deleted = any(change.kind == "deleted" for change in changes)
+        return sorted(
+            entry.path
+            for entry in self._checkout._folder.staying
+            if (has_deleted or entry.kind == "symlink")
+            and entry.path in self._touched
+            and entry.path not in self.strays
+            and Path(entry.path) not in self._lent
+        )
 
     def are_too_large(self, changes: list[Change]) -> bool:
         """Whether `changes` pass the disk limit once sparse files and hard links are filled in."""

@@ -25,11 +25,15 @@ class Side:
         self.contents: dict[str, bytes] = {}
         #: Paths whose version might survive an edit, so that their bytes have to be compared.
         self._unsettled: set[str] = set()
+        #: For the folder: the topmost entries that the last look found to be no change to land.
+        self.staying: list[Entry] = []
+        #: For the folder: the last time at which no file is known to have been missing.
+        self.whole_at = time.time()
 
     def copy(self) -> Side:
         twin = Side(self.store)
         twin.seen, twin.contents = dict(self.seen), dict(self.contents)
-        twin._unsettled = set(self._unsettled)
+        twin._unsettled, twin.whole_at = set(self._unsettled), self.whole_at
         return twin
 
     def note(self, entry: Entry, content: bytes, started: float) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
 from contextlib import suppress
 from functools import cache, cached_property
 
 from vfs_core import paths
-from vfs_core.adapter import WHOLE_TREE, Adapter, ScanOptions, scan_readable
+from vfs_core.adapter import Adapter, ScanOptions, scan_readable
+from vfs_core.checkout.moved import moved_among
 from vfs_core.checkout.sides import Side
 from vfs_core.entries import Entry, kind_of
 from vfs_core.errors import VFSError
@@ -29,6 +30,7 @@ def unapplied(folder: Side, source: Side, hidden: Rules, ignored: bool) -> dict[
 
     With `ignored`, that includes git-ignored and generated files.
     """
+    started = time.time()
     is_barred = hidden.plus(_NEVER_LANDS).for_walk()
     is_generated = (Rules() if ignored else _GENERATED).for_walk()
     ignores, new_links = _GitIgnores(folder.store), _Links(folder, source)
@@ -78,8 +80,11 @@ def unapplied(folder: Side, source: Side, hidden: Rules, ignored: bool) -> dict[
         changed[path] = entry
         filled.add(paths.parent(path))
     changed.update(dict.fromkeys(_deleted(folder, source, present, skipped)))
+    folder.staying = staying
+    if all(changed.values()):
+        folder.whole_at = started
     # A deletion that is half of a move must not land alone: the file would go with the folder.
-    for old, moved in _moved_among(staying, folder, changed):
+    for old, moved in list(moved_among(folder, source, changed, is_generated)):
         is_link = moved.kind == "symlink"
         if is_barred(moved.path, False) or (is_link and not new_links.can_land(moved)):
             del changed[old]
@@ -90,25 +95,6 @@ def unapplied(folder: Side, source: Side, hidden: Rules, ignored: bool) -> dict[
             if not changed.get(above) and kind_of(folder.seen.get(above)) != "directory":
                 changed[above] = folder.store.stat(above)
     return dict(sorted(changed.items()))
-
-
-def _moved_among(
-    staying: list[Entry], folder: Side, changed: dict[str, Entry | None]
-) -> Iterator[tuple[str, Entry]]:
-    """Yield each deleted path whose file is now at or below one of `staying`, with its entry."""
-
-    def identity(entry: Entry) -> str:
-        # A version on disk ends with the ctime, which is all of it that a rename changes.
-        return entry.version.rpartition("-")[0]
-
-    gone = {identity(folder.seen[path]): path for path, now in changed.items() if now is None}
-    for landing in ("", *(identity(now) for now in changed.values() if now)):
-        gone.pop(landing, None)
-    for top in staying if gone else ():
-        is_directory = top.kind == "directory"
-        below = scan_readable(folder.store, top.path, WHOLE_TREE, bool) if is_directory else [top]
-        with suppress(VFSError):
-            yield from ((gone.pop(identity(e)), e) for e in below if identity(e) in gone)
 
 
 def _bring_back(path: str, folder: Side, source: Side) -> None:

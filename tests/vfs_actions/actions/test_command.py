@@ -261,3 +261,12 @@ def test_no_kind_of_change_is_missed_after_a_command_that_only_read(files):
         assert shell("true").data["changed"] == 0
         assert shell(command).data["changed"], command
         files.write("brought/in/later.txt", "")
+
+
+def test_the_model_is_told_when_what_replaced_a_file_is_not_saved(open_store):
+    (fs := open_store("s3")).write_many({".gitignore": "*.gz\n", "a": "1", "b": "2", "c": "3"})
+    shell = Shell(fs)
+    assert shell("echo > old.gz").data["not_saved"] == []
+    time.sleep(0.02)  # For the clock that stamps files.
+    result = shell("gzip a; ln -sf c b")
+    assert result.data["not_saved"] == ["a.gz", "b"] and "'a.gz', 'b'." in result.text

@@ -392,3 +392,26 @@ def test_undoing_a_drafted_move_into_a_new_directory_removes_that_directory(fs):
     draft.move("a", "lib/deep/a")
     fs.undo(draft.apply())
     assert list(picture(fs)) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("mv src/n.py n.log; echo 4 >> n.log", {"n.log": b"1\n2\n3\n4\n"}),
+        ("mv src/n.py n.log; sed -i s/3/4/ n.log", {"n.log": b"1\n2\n4\n"}),
+        ("mkdir dist; mv src dist; sed -i s/3/4/ dist/src/n.py", {"dist/src/n.py": b"1\n2\n4\n"}),
+        ("mv src .venv; echo 4 >> .venv/n.py", {".venv/n.py": b"1\n2\n3\n4\n"}),
+        ("mv src/n.py .env; echo 4 >> .env", {"src/n.py": b"1\n2\n3\n"}),
+        ("rm src/n.py; echo other > n.log", {}),
+        ("mkdir .venv; cp src/n.py .venv; rm src/n.py", {}),
+        ("mkdir dist; cp src/n.py dist; touch -t 202001010000 dist/n.py; rm src/n.py", {}),
+    ],
+)
+def test_a_file_that_is_moved_to_where_new_ones_stay_and_edited_is_not_lost(script, expected):
+    fs = open_filesystem("memory://")
+    fs.write_many({".gitignore": FILES[".gitignore"], "src/n.py": "1\n2\n3\n"})
+    with fs.restricted(hide=[".env"]).checkout() as folder:
+        sh(folder, script)
+        folder.apply()
+    found = {e.path for e in fs.list_contents(recursive=True) if e.kind == "file"}
+    assert {path: fs.read(path) for path in found - {".gitignore"}} == expected
