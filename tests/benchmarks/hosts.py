@@ -78,7 +78,7 @@ def _mcp(root):
             server = StdioServerParameters(command=commands[name][0], args=commands[name][1:])
             return running.enter_context(portal.wrap_async_context_manager(Client(server)))
 
-        aim = {"idle server": 1 / 1.3}
+        aim = {"idle server": 1}
         starts = {
             name: Side(lambda name=name: portal.call(read, start(name), 1), before=running.close)
             for name in commands

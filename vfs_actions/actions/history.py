@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import Field
 
@@ -24,7 +24,10 @@ from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import OutOfTime, decode_cursor, encode_cursor, fill_page
 from vfs_actions.replies.wording import SHORT_ID, shown
 from vfs_actions.text.diffs import describe_change
-from vfs_core import Change, Filesystem, NotDirectoryError, NotFoundError, Revision, paths
+from vfs_core import Change, Filesystem, NotDirectoryError, NotFoundError, paths
+
+if TYPE_CHECKING:
+    from vfs_core import Revision
 
 # A shorter list of changes is recomputed for each page instead of being cached.
 _LONG_LIST = 100

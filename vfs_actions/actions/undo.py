@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -27,9 +28,10 @@ from vfs_core import (
     Filesystem,
     IncompleteError,
     Recording,
-    Revision,
-    UndoRecord,
 )
+
+if TYPE_CHECKING:
+    from vfs_core import Revision, UndoRecord
 
 _MAX_CONCURRENT_CALLS = 64
 

@@ -7,12 +7,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Event
 from vfs_actions.definition.runs import Landed
-from vfs_core import Capture
+
+if TYPE_CHECKING:
+    from vfs_core import Capture
 
 logger = logging.getLogger("vfs_actions.audit")
 

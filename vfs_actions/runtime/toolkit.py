@@ -23,12 +23,13 @@ from vfs_actions.definition.transaction import enclosing
 from vfs_actions.runtime.audit import capturing
 from vfs_actions.runtime.call import Approver, Arguments, Call
 from vfs_actions.text.reviews import Review, loaded
-from vfs_core import Capture, ConfigError, Draft, Filesystem
+from vfs_core import ConfigError, Draft, Filesystem
 from vfs_core._support.arguments import flag, note, path_list
 from vfs_core.paths import PathLike
 
 if TYPE_CHECKING:
     from vfs_actions.sandbox.sandbox import Sandbox
+    from vfs_core import Capture
 
 
 class Toolkit:

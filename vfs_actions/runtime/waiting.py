@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from vfs_core.aio.calls import ThreadCall, look
-from vfs_core.aio.threads import STALL_SECONDS, THREADS
+from vfs_core._support.thread_calls import ThreadCall, look
+from vfs_core._support.threads import STALL_SECONDS, THREADS
 
 __all__ = ["ask_host", "drain", "is_cancelled", "look", "on_thread", "watching_for_stalls"]
 

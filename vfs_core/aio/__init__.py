@@ -10,7 +10,7 @@ from typing import Any
 from vfs_core import functions
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Duration
-from vfs_core.aio.calls import ThreadCall
+from vfs_core._support.thread_calls import ThreadCall
 from vfs_core.aio.filesystem import AsyncCheckout, AsyncDraft, AsyncFilesystem, AsyncRecording
 from vfs_core.aio.handles import AsyncEditor, AsyncReader, AsyncWriter
 from vfs_core.entries import Change, Progress

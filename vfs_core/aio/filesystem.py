@@ -31,7 +31,7 @@ from typing import (
 
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Data
-from vfs_core.aio.calls import OnCancel, ThreadCall, change, finish, look
+from vfs_core._support.thread_calls import OnCancel, ThreadCall, change, finish, look
 from vfs_core.aio.handles import AsyncEditor, AsyncReader, AsyncWriter, Opening
 from vfs_core.aio.streams import AsyncReadable, Feed, iterate
 from vfs_core.checkout import Checkout

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from typing import Any, AnyStr, Generic, Self, TypeVar, cast
 
-from vfs_core.aio.calls import ThreadCall, change, finish
+from vfs_core._support.thread_calls import ThreadCall, change, finish
 from vfs_core.entries import Entry
 from vfs_core.errors import StorageError
 

@@ -10,7 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Data
-from vfs_core.aio.calls import ThreadCall, finish, look
+from vfs_core._support.thread_calls import ThreadCall, finish, look
 
 _Item = TypeVar("_Item")
 

@@ -132,7 +132,7 @@ class Registry:
         self, name: str, *, tenant: str | None = None, unrestricted: bool = False
     ) -> AsyncFilesystem:
         """As `get`, but return an `AsyncFilesystem`. A cache miss is opened on a thread."""
-        from vfs_core.aio.calls import look
+        from vfs_core._support.thread_calls import look
 
         found = self._cached(name, tenant, unrestricted) or await look(
             partial(self.get, name, tenant=tenant, unrestricted=unrestricted)

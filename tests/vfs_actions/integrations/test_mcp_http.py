@@ -327,16 +327,20 @@ def test_oauth_scopes_are_checked_and_a_read_only_app_writes_nothing(tmp_path):
 
 
 def test_what_a_run_has_read_lasts_at_least_a_week_and_then_is_removed(open_store, monkeypatch):
-    fs, now = open_store("memory"), time.time()
+    fs, now, uptime = open_store("memory"), time.time(), time.monotonic()
 
     def after(weeks, run="run"):
         monkeypatch.setattr(time, "time", lambda: now + weeks * 7 * 24 * 3600)
+        monkeypatch.setattr(time, "monotonic", lambda: uptime + weeks * 7 * 24 * 3600)
         return versions.StoredVersions(ActionContext(fs), run, None)
 
     after(0).update({"kept": "v1", "changed": "v1", "gone": "v1"})
     after(1)["changed"] = "v2"
     after(1).pop("gone")
     assert (dict(after(1)), dict(after(1, "other"))) == ({"kept": "v1", "changed": "v2"}, {})
-    after(3)["new"] = "v1"
-    assert dict(after(3)) == {"new": "v1"}
+    after(1.9)["kept"] = "v1"
+    after(2.8)["new"] = "v1"
+    assert after(2.8)["kept"] == "v1"
+    after(5)["new"] = "v1"
+    assert dict(after(5)) == {"new": "v1"}
     assert len(contents(fs.private("mcp-versions"))) == 1

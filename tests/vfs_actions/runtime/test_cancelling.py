@@ -10,7 +10,7 @@ from tests.stores.trees import contents
 from vfs_actions import ActionContext, Input, RunningContext, Toolkit, action
 from vfs_actions.definition import runs
 from vfs_core import open_filesystem
-from vfs_core.aio.threads import SLOTS
+from vfs_core._support.threads import SLOTS
 
 
 class Held:

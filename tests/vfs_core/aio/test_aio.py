@@ -27,7 +27,7 @@ from vfs_core import (
     aio,
     open_filesystem,
 )
-from vfs_core.aio.threads import SLOTS
+from vfs_core._support.threads import SLOTS
 
 MIB = 2**20
 

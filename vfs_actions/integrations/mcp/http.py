@@ -71,7 +71,7 @@ def create_app(
     if type(max_request_bytes) is not int or max_request_bytes < 1:
         raise ConfigError("max_request_bytes must be a whole number, at least 1")
     allows_changes = can_change(toolkit)
-    without_history = open_filesystem("memory://", history=False)
+    without_history = open_filesystem("memory://")
 
     def context_of(request: ServerRequestContext[Any]) -> ActionContext:
         assert request.request is not None

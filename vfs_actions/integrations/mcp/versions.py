@@ -17,14 +17,13 @@ from vfs_core import Filesystem, NotFoundError, VFSError
 
 _WEEK_SECONDS = 7 * 24 * 3600
 _notes_of: WeakKeyDictionary[Filesystem, Filesystem] = WeakKeyDictionary()
-_swept_in_week: WeakKeyDictionary[Filesystem, int] = WeakKeyDictionary()
 
 
 class StoredVersions(MutableMapping[str, str]):
     """A run's `ActionContext.versions`, stored as one small file (a note) for each path.
 
-    Notes are in one directory per week. This week's and last week's are read, and older ones are
-    deleted. They are kept with the history, or in `without_history` if there is no writable one.
+    Notes are kept with the history, or in `without_history` if there is no writable one. Each
+    names its week, so one that is in use is rewritten before it expires.
     """
 
     def __init__(self, context: ActionContext, run_id: str, without_history: Filesystem) -> None:
@@ -34,12 +33,9 @@ class StoredVersions(MutableMapping[str, str]):
         self._week = int(time.time() // _WEEK_SECONDS)
 
     def __getitem__(self, path: str) -> str:
-        for week in (self._week, self._week - 1):
-            if (note := self._read(self._name(week, path))) is not None:
-                if note[1] is None:
-                    break
-                return Seen.of(*note[1:])
-        raise KeyError(path)
+        if (note := self._read(path)) is None or note[2] is None:
+            raise KeyError(path)
+        return Seen.of(*note[2:])
 
     def __setitem__(self, path: str, version: str) -> None:
         self._write(path, version)
@@ -48,11 +44,8 @@ class StoredVersions(MutableMapping[str, str]):
         self._write(path, None)
 
     def __iter__(self) -> Iterator[str]:
-        notes = self._notes
-        listings = (notes.glob(f"{week}/{self._run}/*") for week in (self._week - 1, self._week))
-        stored = notes.read_many(entry.path for listing in listings for entry in listing)
-        known = dict(json.loads(note)[:2] for note in stored.values())
-        return (path for path, version in known.items() if version is not None)
+        stored = self._notes.read_many(entry.path for entry in self._notes.glob(f"{self._run}/*"))
+        return (note[1] for note in map(json.loads, stored.values()) if note[2] is not None)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -65,37 +58,29 @@ class StoredVersions(MutableMapping[str, str]):
     def _notes(self) -> Filesystem:
         fs = self._resolve()
         if not (fs.supports("revisions") and fs.supports("write")):
-            return self._without_history
+            fs = self._without_history
         if fs not in _notes_of:
-            _notes_of[fs] = fs.private("mcp-versions")
+            _notes_of[fs] = fs.private("mcp-versions", ttl=2 * _WEEK_SECONDS)
         return _notes_of[fs]
 
-    def _name(self, week: int, path: str) -> str:
-        return f"{week}/{self._run}/{fingerprint(path)}"
+    def _name(self, path: str) -> str:
+        return f"{self._run}/{fingerprint(path)}"
 
-    def _read(self, name: str) -> list[Any] | None:
-        """Return a note: the path, its version or `None`, and any other fields of `Seen`."""
+    def _read(self, path: str) -> list[Any] | None:
+        """Return a note: its week, the path, the version or `None`, and the rest of `Seen`."""
         with suppress(NotFoundError):
-            return list(json.loads(self._notes.read(name)))
+            return list(json.loads(self._notes.read(self._name(path))))
         return None
 
     def _write(self, path: str, version: str | None) -> None:
-        notes, name = self._notes, self._name(self._week, path)
-        note: list[Any] = [path, version]
+        notes = self._notes
+        note: list[Any] = [self._week, path, version]
         if isinstance(version, Seen):
             note += version.digest, list(map(list, version.lines))
         try:
             # On disk, a read that may save an fsync pays off. Remotely it is an extra round trip.
-            if notes.supports("remote") or self._read(name) != note:
-                notes.write(name, json.dumps(note))
-                self._sweep(notes)
+            if notes.supports("remote") or self._read(path) != note:
+                notes.write(self._name(path), json.dumps(note))
         except VFSError as error:
             # The call itself has succeeded by now, so its caller must still get the result.
             logger.warning("Could not note which version of a file a run has seen: %s", error.code)
-
-    def _sweep(self, notes: Filesystem) -> None:
-        if _swept_in_week.get(notes) != self._week:
-            _swept_in_week[notes] = self._week
-            for week in list(notes.list_contents()):
-                if week.name.isdecimal() and int(week.name) < self._week - 1:
-                    notes.delete_directory(week.path, recursive=True, missing_ok=True)

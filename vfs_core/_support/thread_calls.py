@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
-from vfs_core.aio.threads import STALL_SECONDS, THREADS
+from vfs_core._support.threads import STALL_SECONDS, THREADS
 from vfs_core.errors import LimitError
 
 _Result = TypeVar("_Result")
