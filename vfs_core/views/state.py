@@ -33,8 +33,8 @@ from vfs_core.views.router import Route, Router
 from vfs_core.views.shelter import FORMAT_FILE
 
 FORMAT_VERSION = 2
-#: The format file beside a shelter has a leading zero, and a number that the code of format 1
-#: refuses. The zero tells a store that is otherwise flat that it holds a copy of a shelter.
+#: What the format file beside a shelter holds. Version 0.1.0 refuses its number. The leading zero
+#: marks the layout, so that a folder which was copied to S3 is still read from its shelter.
 _SIGNPOST = b"vfs history 02\n"
 _RACE_SECONDS = 10
 
@@ -46,6 +46,13 @@ def require_known_format(version: int) -> None:
             f"{FORMAT_VERSION}; upgrade vfs-core",
             about_history=True,
         )
+
+
+def blaming_history(error: VFSError, attempt: str) -> VFSError:
+    """Reword `error` without its path, which the caller would mistake for one in its own tree."""
+    error.reason, error.path = f"cannot {attempt}: {error.reason}", None
+    error.about_history = True
+    return error
 
 
 class _Format(NamedTuple):
@@ -191,9 +198,7 @@ class StateDirectory(View, fast_reads=True, fast_deletes=True):
                 _bring_up_to_date(self.inner, self._format)
         except VFSError as error:
             if error.path is not None:
-                # Drop the path, which the caller would mistake for one in its own tree.
-                error.reason, error.path = f"cannot write the history: {error.reason}", None
-                error.about_history = True
+                blaming_history(error, "write the history")
             raise
         self._prepared = self._format_checked = True
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,8 +16,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from vfs_core._support.concurrency import new_lock
-from vfs_core.errors import VFSError
+from vfs_core._support import heartbeat
 
 #: A recording that has written nothing for this long is presumed dead.
 LEASE_SECONDS = 60.0
@@ -60,73 +58,32 @@ def _boot_id() -> str:
     return ""
 
 
-_lock = new_lock()
-#: For each running recording: when its next heartbeat is due, and the function that sends it.
-_running: dict[str, tuple[float, Callable[[], object]]] = {}
-_beater: threading.Thread | None = None
+#: The function that renews each running recording's lease.
+_running: dict[str, Callable[[], object]] = {}
 
 
 def started(name: str, beat: Callable[[], object]) -> None:
-    global _beater
-    with _lock:
-        _running[name] = time.monotonic() + _BEAT_SECONDS, beat
-        if _beater is None:
-            _beater = threading.Thread(target=_keep_beating, name="vfs-heartbeat", daemon=True)
-            _beater.start()
+    _running[name] = beat
+    heartbeat.start(beat, _BEAT_SECONDS)
 
 
 def ended(name: str) -> None:
-    with _lock:
-        _running.pop(name, None)
-
-
-def _keep_beating() -> None:
-    global _beater
-    while True:
-        time.sleep(_BEAT_SECONDS / 4)
-        with _lock:
-            if not _running:
-                _beater = None
-                return
-            now = time.monotonic()
-            due = {name: beat for name, (when, beat) in _running.items() if when <= now}
-            _running.update((name, (now + _BEAT_SECONDS, beat)) for name, beat in due.items())
-        for beat in due.values():
-            with suppress(VFSError):
-                beat()
+    if beat := _running.pop(name, None):
+        heartbeat.stop(beat)
 
 
 def is_running(name: str, owner: Owner, last_heard: float) -> bool:
     me = this_process()
     if owner.process == me.process:
         return name in _running
-    if me.machine and owner.machine == me.machine and not _process_exists(owner.pid):
+    if me.machine and owner.machine == me.machine and not heartbeat.process_exists(owner.pid):
         return False
     return time.time() - last_heard < LEASE_SECONDS
 
 
-def _process_exists(pid: int) -> bool:
-    if sys.platform == "win32":
-        from vfs_core._support import nt
-
-        return nt.process_exists(pid)
-    try:
-        os.kill(pid, 0)
-    except (ProcessLookupError, OverflowError):
-        return False
-    except PermissionError:
-        return True
-    with suppress(OSError):
-        # A zombie is dead, although it still has its PID.
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] != b"Z"
-    return True
-
-
 def _forget_the_parent() -> None:
-    global _beater
     this_process.cache_clear()
     _running.clear()
-    _beater = None
 
 
 if hasattr(os, "register_at_fork"):

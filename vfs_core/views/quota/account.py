@@ -7,6 +7,9 @@ The count is never lower than what is stored, because of two rules:
 - Only the holder of the count's lock may lower it, by looking up what it replaces or by listing the
   tree. So no file is subtracted twice, even on a server that ignores the condition on a delete.
 
+Three words are used throughout. A *share* is the room that one process has reserved, under a lease.
+A *charge* is one change in flight, which draws on that share. A *hold* is room for a signed upload.
+
 A change takes the lock only when it does not fit. Nothing is read or written between changes, so an
 idle process keeps what it last reserved until that expires.
 """
@@ -20,9 +23,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from vfs_core._support import heartbeat
 from vfs_core._support.concurrency import new_lock
 from vfs_core.errors import LimitError, VFSError
-from vfs_core.views.quota import heartbeat
 from vfs_core.views.quota import lease as leases
 from vfs_core.views.quota.amounts import NOTHING, UNLIMITED, Amount, total
 from vfs_core.views.quota.count import Count, CountFile, Hold, Share
@@ -48,7 +51,7 @@ _UNITS = ("bytes", "files", "directories and links")
 
 
 class Terms(NamedTuple):
-    """What one view brings to the account. Its own adapters make every request on its behalf."""
+    """One view's limit, and how it reaches the count and lists the tree. Views share an account."""
 
     file: CountFile | None
     measure: Callable[[], Amount]
@@ -62,7 +65,7 @@ class Terms(NamedTuple):
 
 
 @dataclass(eq=False)
-class Claim:
+class Charge:
     """One change in flight. Pass it to `Account.begin` first and to `Account.end` last.
 
     Attributes:
@@ -91,14 +94,14 @@ class Claim:
 
 
 class Account:
-    """One process's dealings with one count. Thread-safe."""
+    """One process's reservations in one count. Thread-safe."""
 
     def __init__(self) -> None:
         self._mutex = new_lock()
         self._lease = Lease()
-        self._claims: set[Claim] = set()
-        #: The claim that holds the lock, or is queueing for it, on behalf of this process.
-        self._turn: Claim | None = None
+        self._charges: set[Charge] = set()
+        #: The charge that holds the lock, or is queueing for it, on behalf of this process.
+        self._turn: Charge | None = None
         self._streak, self._streak_total, self._last_active = 0, NOTHING, float("-inf")
         #: Changes in a row with less than a long lease between them.
         self._slow_streak = 0
@@ -142,97 +145,97 @@ class Account:
             count = self._lease.settled()
         return terms.measure() if count.listed_at is None else count.total
 
-    def begin(self, claim: Claim) -> None:
+    def begin(self, charge: Charge) -> None:
         with self._mutex:
-            pause = 0 if self._claims else time.monotonic() - self._last_active
+            pause = 0 if self._charges else time.monotonic() - self._last_active
             if pause > leases.USABLE_SECONDS:
                 self._streak, self._streak_total = 0, NOTHING
             self._streak += 1
             self._slow_streak = 1 if pause > leases.LONG_SECONDS else self._slow_streak + 1
-            self._claims.add(claim)
-            if claim.terms.file is not None:
+            self._charges.add(charge)
+            if charge.terms.file is not None:
                 heartbeat.start(self._renew)
 
-    def reserve(self, claim: Claim, wanted: Amount) -> None:
-        """Raise what `claim` may add to `wanted`, or raise `LimitError`."""
-        if self.try_to_reserve(claim, wanted):
+    def reserve(self, charge: Charge, wanted: Amount) -> None:
+        """Raise what `charge` may add to `wanted`, or raise `LimitError`."""
+        if self.try_to_reserve(charge, wanted):
             return
-        frees_nothing = not claim.is_estimate and claim.overdraft == NOTHING
-        if frees_nothing and self._reserve_without_lock(claim, wanted):
+        frees_nothing = not charge.is_estimate and charge.overdraft == NOTHING
+        if frees_nothing and self._reserve_without_lock(charge, wanted):
             return
-        self._reserve_under_lock(claim, wanted)
-        if claim.is_stream and claim.replaced == NOTHING:
-            self._unlock(claim)
+        self._reserve_under_lock(charge, wanted)
+        if charge.is_stream and charge.replaced == NOTHING:
+            self._unlock(charge)
 
-    def try_to_reserve(self, claim: Claim, wanted: Amount) -> bool:
+    def try_to_reserve(self, charge: Charge, wanted: Amount) -> bool:
         """As `reserve`, but return `False` if it takes a closer look to tell whether it fits."""
-        lease, file = self._lease, claim.terms.file
+        lease, file = self._lease, charge.terms.file
         for _ in _polls(file, _LOCK_WAIT_SECONDS):
             with self._mutex:
                 lease.read(file, leases.CACHE_SECONDS)
-                is_due = claim.wanted == NOTHING and self._is_due(lease.count)
-            if is_due and self.lock(claim, wait=False):
+                is_due = charge.wanted == NOTHING and self._is_due(lease.count)
+            if is_due and self.lock(charge, wait=False):
                 if self._is_due(self._snapshot()):
-                    self._recount(claim)
-                is_taken = self._take(claim, wanted, keep_lock=False)
-                self._unlock(claim)
+                    self._recount(charge)
+                is_taken = self._take(charge, wanted, keep_lock=False)
+                self._unlock(charge)
                 return is_taken
             # Whoever has the lock will list the tree. Only the first listing has to be waited for.
             if not is_due or lease.count.listed_at is not None:
                 break
-        return self._take(claim, wanted)
+        return self._take(charge, wanted)
 
-    def reserve_regardless(self, claim: Claim, wanted: Amount) -> None:
+    def reserve_regardless(self, charge: Charge, wanted: Amount) -> None:
         """As `reserve`, for a change that neither the limit nor a full disk may stop."""
         with self._mutex, suppress(VFSError):
-            self._lease.read(claim.terms.file, leases.USABLE_SECONDS)
+            self._lease.read(charge.terms.file, leases.USABLE_SECONDS)
             if self._lease.count.listed_at is not None:
-                self._take(claim, wanted, regardless=True)
-        claim.wanted = wanted
+                self._take(charge, wanted, regardless=True)
+        charge.wanted = wanted
 
-    def lock_if_tight(self, claim: Claim) -> bool:
+    def lock_if_tight(self, charge: Charge) -> bool:
         """Take the lock if it is free and the quota is half full. This never waits or fails."""
         with suppress(VFSError):
             with self._mutex:
-                self._lease.read(claim.terms.file, leases.CACHE_SECONDS)
-                is_tight = not self._lease.count.total.scaled(2).is_within(claim.terms.limit)
-            return is_tight and self.lock(claim, wait=False)
+                self._lease.read(charge.terms.file, leases.CACHE_SECONDS)
+                is_tight = not self._lease.count.total.scaled(2).is_within(charge.terms.limit)
+            return is_tight and self.lock(charge, wait=False)
         return False
 
-    def lock(self, claim: Claim, wait: bool = True) -> bool:
-        """Get the count's lock for `claim`, and return whether that worked."""
-        for _ in _polls(claim.terms.file, _LOCK_WAIT_SECONDS if wait else 0):
+    def lock(self, charge: Charge, wait: bool = True) -> bool:
+        """Get the count's lock for `charge`, and return whether that worked."""
+        for _ in _polls(charge.terms.file, _LOCK_WAIT_SECONDS if wait else 0):
             with self._mutex:
                 if self._turn is None:
-                    self._turn = claim
-                if self._turn is claim and self._queue(claim, wait):
-                    if claim.tenure is not self._lease.tenure:
-                        claim.tenure, claim.replaced = self._lease.tenure, NOTHING
+                    self._turn = charge
+                if self._turn is charge and self._queue(charge, wait):
+                    if charge.tenure is not self._lease.tenure:
+                        charge.tenure, charge.replaced = self._lease.tenure, NOTHING
                     return True
-                if self._turn is not claim and self._turn.thread == claim.thread:
+                if self._turn is not charge and self._turn.thread == charge.thread:
                     # The holder is a stream whose own source is making this change.
                     break
-        self._unlock(claim)
+        self._unlock(charge)
         return False
 
-    def end(self, claim: Claim, give_back: bool = False) -> None:
-        """Count what `claim` did. With `give_back`, others see that at once. This never fails."""
-        lease, file = self._lease, claim.terms.file
+    def end(self, charge: Charge, give_back: bool = False) -> None:
+        """Count what `charge` did. With `give_back`, others see that at once. This never fails."""
+        lease, file = self._lease, charge.terms.file
         with self._mutex:
-            self._claims.discard(claim)
-            if not self._claims:
+            self._charges.discard(charge)
+            if not self._charges:
                 heartbeat.stop(self._renew)
-            is_exact = claim.added is not None and self._has_lock(claim)
-            added = claim.wanted if claim.added is None else claim.added
+            is_exact = charge.added is not None and self._has_lock(charge)
+            added = charge.wanted if charge.added is None else charge.added
             lease.added = lease.added.plus(added)
             if is_exact:
-                lease.freed = lease.freed.plus(claim.replaced)
-            if claim.added is None or claim.is_unsure or (claim.is_estimate and not is_exact):
+                lease.freed = lease.freed.plus(charge.replaced)
+            if charge.added is None or charge.is_unsure or (charge.is_estimate and not is_exact):
                 lease.estimates += 1
-            if self._turn is claim:
-                is_rewrite = is_exact and added.files == claim.replaced.files == 1
+            if self._turn is charge:
+                is_rewrite = is_exact and added.files == charge.replaced.files == 1
                 written = added._replace(others=0)
-                self._last_exact = (claim.tenure, claim.path, written) if is_rewrite else None
+                self._last_exact = (charge.tenure, charge.path, written) if is_rewrite else None
                 self._turn = None
             self._ended += 1
             self._streak_total = self._streak_total.plus(added)
@@ -240,27 +243,27 @@ class Account:
             with suppress(VFSError):
                 if lease.share is None and not (lease.estimates or is_exact or any(lease.added)):
                     return
-                if give_back or self._is_in_the_way(claim):
+                if give_back or self._is_in_the_way(charge):
                     self._report(file, keep_share=False)
                 elif not lease.is_usable or not self._held().is_within(lease.unspent):
                     self._report(file, keep_share=self._streak > 1)
 
     # Holds.
 
-    def hold(self, claim: Claim, name: str, hold: Hold) -> None:
-        """Turn the room that `claim` has reserved into a hold, which outlives this process."""
+    def hold(self, charge: Charge, name: str, hold: Hold) -> None:
+        """Turn the room that `charge` has reserved into a hold, which outlives this process."""
 
         def edit(count: Count) -> tuple[Count, Share]:
             now = time.time()
             live = {each: other for each, other in count.holds.items() if other.expires > now}
             if len(live) >= _MAX_HOLDS:
-                raise LimitError(f"{_MAX_HOLDS:,} signed uploads are unfinished", path=claim.path)
-            others = self._held().minus(self._held_by(claim))
+                raise LimitError(f"{_MAX_HOLDS:,} signed uploads are unfinished", path=charge.path)
+            others = self._held().minus(self._held_by(charge))
             return count._replace(holds=live | {name: hold}), Share(others)
 
         with self._mutex:
-            self._lease.save(claim.terms.file, edit)
-            claim.wanted = claim.added = NOTHING
+            self._lease.save(charge.terms.file, edit)
+            charge.wanted = charge.added = NOTHING
 
     def holds(self, file: CountFile | None, name: str) -> bool:
         """Whether the hold `name` is there, and will be for long enough to hand its room over."""
@@ -274,7 +277,7 @@ class Account:
             if name not in count.holds:
                 return None
             rest = {each: hold for each, hold in count.holds.items() if each != name}
-            return count._replace(holds=rest), Share(self._held()) if self._claims else None
+            return count._replace(holds=rest), Share(self._held()) if self._charges else None
 
         with self._mutex:
             self._lease.save(file, edit)
@@ -283,7 +286,7 @@ class Account:
 
     def _take(
         self,
-        claim: Claim,
+        charge: Charge,
         wanted: Amount,
         floor: Amount | None = None,
         *,
@@ -294,25 +297,25 @@ class Account:
         lease = self._lease
 
         def needs() -> tuple[Amount, Amount]:
-            """Return what all the claims hold with this one raised, and its unchecked part."""
-            held, before = wanted.beyond(self._credit(claim)), self._held_by(claim)
-            unchecked = held.beyond(before) if claim.lapses == lease.lapses else held
+            """Return what all the charges hold with this one raised, and its unchecked part."""
+            held, before = wanted.beyond(self._credit(charge)), self._held_by(charge)
+            unchecked = held.beyond(before) if charge.lapses == lease.lapses else held
             return self._held().minus(before).plus(held), unchecked
 
         def edit(count: Count) -> tuple[Count, Share] | None:
             held, growth = needs()
             count = count if floor is None else count._replace(floor=floor)
-            ceiling, after = _ceiling(claim, count), count.total.plus(held)
+            ceiling, after = _ceiling(charge, count), count.total.plus(held)
             is_over = count.listed_at is None or after.unit_over(ceiling, growth) is not None
             if is_over and not regardless:
                 return None
             if not keep_lock or self._turn is None:
                 count = self._dequeued(count)
-            return count, self._share_for(claim, wanted, count, held, ceiling.beyond(after))
+            return count, self._share_for(charge, wanted, count, held, ceiling.beyond(after))
 
         with self._mutex:
             held, growth = needs()
-            ceiling = UNLIMITED if regardless else _ceiling(claim, lease.count)
+            ceiling = UNLIMITED if regardless else _ceiling(charge, lease.count)
             is_covered = (
                 lease.is_usable
                 and lease.count.listed_at is not None
@@ -321,16 +324,16 @@ class Account:
             )
             # A busy holder of the lock has already seen that the count has no room.
             is_full = lease.tenure and lease.is_usable and not edit(lease.settled())
-            if is_covered or (not is_full and lease.save(claim.terms.file, edit)):
-                claim.wanted, claim.lapses = wanted, lease.lapses
+            if is_covered or (not is_full and lease.save(charge.terms.file, edit)):
+                charge.wanted, charge.lapses = wanted, lease.lapses
                 return True
             return False
 
     def _share_for(
-        self, claim: Claim, wanted: Amount, count: Count, held: Amount, free: Amount
+        self, charge: Charge, wanted: Amount, count: Count, held: Amount, free: Amount
     ) -> Share:
         """Return a share of `held` and some of what is `free`. A lone write takes nothing extra."""
-        file, limit = claim.terms.file, claim.terms.limit
+        file, limit = charge.terms.file, charge.terms.limit
         if file and file.is_remote and self._streak == 1 < self._slow_streak:
             # These writes are too far apart to share a short lease.
             room = held.scaled(_LONG_RUN).at_most(limit.scaled(1, _LONG_SHARE))
@@ -341,112 +344,114 @@ class Account:
                 and self._lease.id not in count.queue
             ):
                 return Share(room, is_long=True)
-        if not (claim.is_stream and wanted.bytes) and (self._streak < 2 or self._is_crowded()):
+        if not (charge.is_stream and wanted.bytes) and (self._streak < 2 or self._is_crowded()):
             return Share(held)
         part = free.scaled(1, 2 if self._may_linger() else 4 if file and file.is_remote else 32)
         return Share(held.plus(self._streak_total.plus(wanted).scaled(_LONG_RUN).at_most(part)))
 
-    def _reserve_without_lock(self, claim: Claim, wanted: Amount) -> bool:
+    def _reserve_without_lock(self, charge: Charge, wanted: Amount) -> bool:
         """Settle the common cases of a change that frees nothing. Return whether it has room."""
-        limit = claim.terms.limit
-        for attempt, _ in enumerate(_polls(claim.terms.file, _BRIEF_WAIT_SECONDS)):
-            if attempt and self._take(claim, wanted):
+        limit = charge.terms.limit
+        for attempt, _ in enumerate(_polls(charge.terms.file, _BRIEF_WAIT_SECONDS)):
+            if attempt and self._take(charge, wanted):
                 return True
             count = self._snapshot()
             if total([count.used, count.held, wanted]).unit_over(limit, wanted) is not None:
                 is_cheap = count.entries <= _PAGE or self._is_exact(count)
-                unit = self.check(claim.terms, wanted, NOTHING) if is_cheap else None
+                unit = self.check(charge.terms, wanted, NOTHING) if is_cheap else None
                 if unit is not None:
-                    raise claim.terms.refusal(unit, claim.path)
+                    raise charge.terms.refusal(unit, charge.path)
                 break
             # If only the shares of busy processes are in the way, they will soon be reported.
             if count.estimates or not count.shares:
                 break
             with self._mutex:
                 if self._lease.share is not None and self._lease.share.room != self._held():
-                    self._report(claim.terms.file, keep_share=bool(any(self._held())))
+                    self._report(charge.terms.file, keep_share=bool(any(self._held())))
         return False
 
-    def _reserve_under_lock(self, claim: Claim, wanted: Amount) -> None:
+    def _reserve_under_lock(self, charge: Charge, wanted: Amount) -> None:
         unit = wanted.unit_over(NOTHING, wanted) or 0
         deadline = None
-        while self.lock(claim):
+        while self.lock(charge):
             if not self._lease.is_alone:
                 self._crowded_at = time.monotonic()
             count = self._snapshot()
             is_cheap = count.estimates * _ENTRIES_PER_ESTIMATE > count.entries
             is_cheap &= count.estimates >= _LONG_RUN or not self._may_linger()
-            stored = self._recount(claim) if is_cheap or self._is_due(count) else None
-            if self._take_exactly(claim, wanted):
+            stored = self._recount(charge) if is_cheap or self._is_due(count) else None
+            if self._take_exactly(charge, wanted):
                 return
             if stored is None and not self._is_exact(self._snapshot()):
-                stored = self._recount(claim)
-                if self._take_exactly(claim, wanted):
+                stored = self._recount(charge)
+                if self._take_exactly(charge, wanted):
                     return
             with self._mutex:
                 count, level = self._lease.settled(), self._level()
             stored = count.used if stored is None else stored
             is_outdated = stored != count.used
             floor = None
-            if claim.overdraft != NOTHING:
+            if charge.overdraft != NOTHING:
                 # Start from where any earlier overdraft did, so that failed plans cannot add up.
-                floor = stored.at_most(count.floor or UNLIMITED).at_least(claim.terms.limit)
-                if self._take(claim, wanted, floor):
+                floor = stored.at_most(count.floor or UNLIMITED).at_least(charge.terms.limit)
+                if self._take(charge, wanted, floor):
                     return
                 stored = stored.at_most(floor)
-            growth = wanted.beyond(claim.replaced)
-            ceiling = _ceiling(claim, count._replace(floor=floor))
+            growth = wanted.beyond(charge.replaced)
+            ceiling = _ceiling(charge, count._replace(floor=floor))
             least = total([stored, count.reserved_for_long, count.held, growth])
             if (over := least.unit_over(ceiling, growth)) is not None:
-                raise claim.terms.refusal(over, claim.path)
+                raise charge.terms.refusal(over, charge.path)
             # It would fit but for others' reservations, which may yet be returned or expire.
             unit = total([*level, growth]).unit_over(ceiling, growth) or 0
             deadline = deadline or time.monotonic() + leases.USABLE_SECONDS * 2.5
             if is_outdated and time.monotonic() < deadline:
                 # Others reported changes during the listing, so list again.
                 continue
-            if not self._wait_for_room(claim, level, deadline):
+            if not self._wait_for_room(charge, level, deadline):
                 break
-        raise claim.terms.refusal(unit, claim.path)
+        raise charge.terms.refusal(unit, charge.path)
 
-    def _take_exactly(self, claim: Claim, wanted: Amount) -> bool:
+    def _take_exactly(self, charge: Charge, wanted: Amount) -> bool:
         last = self._last_exact
-        is_known = last is not None and last[:2] == (claim.tenure, claim.path)
-        claim.replaced = last[2] if last and is_known else claim.look_up()
-        return self._take(claim, wanted)
+        is_known = last is not None and last[:2] == (charge.tenure, charge.path)
+        charge.replaced = last[2] if last and is_known else charge.look_up()
+        return self._take(charge, wanted)
 
     def _level(self) -> tuple[Amount, Amount]:
         """Return what is used and what is reserved."""
         count = self._lease.settled()
         return count.used, total([count.reserved, count.held, self._held()])
 
-    def _wait_for_room(self, claim: Claim, before: tuple[Amount, Amount], deadline: float) -> bool:
+    def _wait_for_room(
+        self, charge: Charge, before: tuple[Amount, Amount], deadline: float
+    ) -> bool:
         """Release the lock, and return whether the level falls from `before` by `deadline`."""
         with self._mutex:
-            self._turn, claim.tenure, claim.replaced = None, None, NOTHING
+            self._turn, charge.tenure, charge.replaced = None, None, NOTHING
             # The share stays, which tells a busy process that it is no longer alone.
-            self._report(claim.terms.file, keep_share=True)
-        for _ in _polls(claim.terms.file, deadline - time.monotonic()):
+            self._report(charge.terms.file, keep_share=True)
+        for _ in _polls(charge.terms.file, deadline - time.monotonic()):
             with self._mutex:
-                self._lease.read(claim.terms.file)
+                self._lease.read(charge.terms.file)
                 now = self._level()
             is_lower = not all(map(Amount.is_within, before, now))
             if is_lower or self._lease.count.listed_at is None:
                 return time.monotonic() < deadline
         return False
 
-    def _recount(self, claim: Claim) -> Amount:
+    def _recount(self, charge: Charge) -> Amount:
         """List the tree under the lock, correct the count, and return what the listing showed."""
         lease = self._lease
         with self._mutex:
             if lease.settled() != lease.settled(expire=False):
                 # Until an expiry is written, the share's owner can still renew it.
-                self._report(claim.terms.file, keep_share=True)
-            start, claim.replaced, self._last_exact = lease.settled(expire=False), NOTHING, None
-        stored = claim.terms.measure()
+                self._report(charge.terms.file, keep_share=True)
+            start, charge.replaced, self._last_exact = lease.settled(expire=False), NOTHING, None
+        stored = charge.terms.measure()
 
         def edit(count: Count) -> tuple[Count, Share] | None:
-            if not self._has_lock(claim):
+            if not self._has_lock(charge):
                 return None
             # The listing may have missed what was reported meanwhile, or is still in a share.
             meanwhile = count.used.beyond(start.used)
@@ -458,7 +463,7 @@ class Account:
             return count, Share(held)
 
         with self._mutex:
-            lease.save(claim.terms.file, edit)
+            lease.save(charge.terms.file, edit)
         return stored
 
     def _is_due(self, count: Count) -> bool:
@@ -487,20 +492,20 @@ class Account:
             return self._lease.settled()
 
     def _held(self) -> Amount:
-        return total(map(self._held_by, self._claims))
+        return total(map(self._held_by, self._charges))
 
-    def _held_by(self, claim: Claim) -> Amount:
-        return claim.wanted.beyond(self._credit(claim))
+    def _held_by(self, charge: Charge) -> Amount:
+        return charge.wanted.beyond(self._credit(charge))
 
-    def _credit(self, claim: Claim) -> Amount:
-        return claim.replaced if self._has_lock(claim) else NOTHING
+    def _credit(self, charge: Charge) -> Amount:
+        return charge.replaced if self._has_lock(charge) else NOTHING
 
     # The lock, and giving back.
 
-    def _has_lock(self, claim: Claim) -> bool:
-        return claim.tenure is not None and claim.tenure is self._lease.tenure
+    def _has_lock(self, charge: Charge) -> bool:
+        return charge.tenure is not None and charge.tenure is self._lease.tenure
 
-    def _queue(self, claim: Claim, wait: bool) -> bool:
+    def _queue(self, charge: Charge, wait: bool) -> bool:
         """Join the queue for the lock, or check on it. Return whether this process holds it."""
         lease = self._lease
 
@@ -512,18 +517,18 @@ class Account:
             return None if is_current else (count, Share(self._held()))
 
         if lease.tenure is None or not lease.is_usable:
-            lease.save(claim.terms.file, edit)
+            lease.save(charge.terms.file, edit)
         return lease.tenure is not None
 
     def _dequeued(self, count: Count) -> Count:
         return count._replace(queue=tuple(each for each in count.queue if each != self._lease.id))
 
-    def _unlock(self, claim: Claim) -> None:
+    def _unlock(self, charge: Charge) -> None:
         with self._mutex:
-            if self._turn is claim:
-                self._turn, claim.tenure, claim.replaced = None, None, NOTHING
+            if self._turn is charge:
+                self._turn, charge.tenure, charge.replaced = None, None, NOTHING
                 if self._lease.id in self._lease.count.queue:
-                    self._report(claim.terms.file, keep_share=True)
+                    self._report(charge.terms.file, keep_share=True)
 
     def _may_linger(self) -> bool:
         """Whether to keep the lock and a large share between changes, to save requests."""
@@ -532,27 +537,27 @@ class Account:
     def _is_crowded(self) -> bool:
         return time.monotonic() - self._crowded_at < leases.USABLE_SECONDS
 
-    def _is_in_the_way(self, claim: Claim) -> bool:
-        """Whether another process might soon have to wait for what this one still holds."""
+    def _is_in_the_way(self, charge: Charge) -> bool:
+        """Whether this process's lock or unused share might soon make another process wait."""
         lease = self._lease
         if lease.share is None or self._may_linger():
             return False
         if self._turn is None and lease.id in lease.count.queue:
             return True
-        free = _ceiling(claim, lease.count).beyond(lease.count.total)
-        margin = 2 if claim.terms.file and claim.terms.file.is_remote else 16
+        free = _ceiling(charge, lease.count).beyond(lease.count.total)
+        margin = 2 if charge.terms.file and charge.terms.file.is_remote else 16
         is_large = not lease.share.room.scaled(margin).is_within(free)
-        return not self._claims and (is_large or self._is_crowded())
+        return not self._charges and (is_large or self._is_crowded())
 
     def _report(self, file: CountFile | None, keep_share: bool) -> None:
-        """Write this process's changes to the count, and return all that no claim is using."""
+        """Write this process's changes to the count, and return all that no charge is using."""
 
         def edit(count: Count) -> tuple[Count, Share | None] | None:
             if self._lease.version is None:
                 # There is no count to correct. Making one could revive an erased history.
                 return None
             count = count if self._turn else self._dequeued(count)
-            return count, Share(self._held()) if keep_share or self._claims else None
+            return count, Share(self._held()) if keep_share or self._charges else None
 
         self._lease.save(file, edit)
 
@@ -563,21 +568,21 @@ class Account:
             if lease.share is None:
                 return None
             # A slow stream must not keep spare room from others for as long as it lasts.
-            is_hoarding = count.shares and any(claim.is_stream for claim in self._claims)
+            is_hoarding = count.shares and any(charge.is_stream for charge in self._charges)
             spare = NOTHING if is_hoarding else lease.unspent
             return count, lease.share._replace(room=self._held().at_least(spare))
 
         with self._mutex, suppress(VFSError):
-            if self._claims and lease.share is not None and lease.age > 0.75:
-                lease.save(next(iter(self._claims)).terms.file, edit)
+            if self._charges and lease.share is not None and lease.age > 0.75:
+                lease.save(next(iter(self._charges)).terms.file, edit)
 
 
-def _ceiling(claim: Claim, count: Count) -> Amount:
-    """Return the most that the count may be after `claim`."""
-    if count.floor is None or claim.overdraft == NOTHING:
-        return claim.terms.limit
-    floor = count.floor.at_least(claim.terms.limit)
-    return floor.plus(claim.overdraft.at_most(floor))
+def _ceiling(charge: Charge, count: Count) -> Amount:
+    """Return the most that the count may be after `charge`."""
+    if count.floor is None or charge.overdraft == NOTHING:
+        return charge.terms.limit
+    floor = count.floor.at_least(charge.terms.limit)
+    return floor.plus(charge.overdraft.at_most(floor))
 
 
 def _polls(file: CountFile | None, seconds: float) -> Iterator[None]:

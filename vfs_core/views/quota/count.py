@@ -20,6 +20,7 @@ from vfs_core.errors import (
     VFSError,
 )
 from vfs_core.views.quota.amounts import DIRECTORY, NOTHING, Amount, total
+from vfs_core.views.state import blaming_history
 
 _MAX_FILE_BYTES = 2**20
 
@@ -111,7 +112,7 @@ class CountFile:
         except ABSENT:
             return Count(), None
         except VFSError as error:
-            raise _about_the_count(error, "read") from None
+            raise blaming_history(error, "read the quota's count") from None
         return _decode(data), entry.version
 
     def write(self, count: Count, version: str | None) -> str | None:
@@ -125,18 +126,11 @@ class CountFile:
             is_public = isinstance(error, ConfigError) and self._state.is_public()
             if is_public or isinstance(error, UnsupportedError):
                 raise NoPlaceForCount from None
-            raise _about_the_count(error, "write") from None
+            raise blaming_history(error, "write the quota's count") from None
 
 
 class NoPlaceForCount(UnsupportedError):
     """The store turned out to be public, or not to enforce conditional writes."""
-
-
-def _about_the_count(error: VFSError, verb: str) -> VFSError:
-    # Drop the path, which the caller would mistake for one in its own tree.
-    error.reason, error.path = f"cannot {verb} the quota's count: {error.reason}", None
-    error.about_history = True
-    return error
 
 
 def _encode(count: Count) -> bytes:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import cache
 
 from vfs_core._support.concurrency import attempts
+from vfs_core._support.heartbeat import process_exists
 from vfs_core.errors import StorageError
 from vfs_core.views.quota.amounts import NOTHING, Amount, total
 from vfs_core.views.quota.count import Count, CountFile, Share
@@ -177,13 +178,8 @@ def _this_machine() -> str:
 
 
 def _has_ended(share: Share) -> bool:
-    if not share.machine or share.machine != _this_machine():
-        return False
-    try:
-        os.kill(share.pid, 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
+    is_local = bool(share.machine) and share.machine == _this_machine()
+    return is_local and not process_exists(share.pid)
 
 
 if hasattr(os, "register_at_fork"):

@@ -20,7 +20,7 @@ _BUSY = 4
 _LISTED = 900
 
 
-class Place(NamedTuple):
+class Destination(NamedTuple):
     """Whether a file may be at a path already, and the directories that writing it would create."""
 
     is_taken: bool
@@ -55,11 +55,11 @@ class Places:
         self._streak = 0
         self._last_used = self._cleared_at = float("-inf")
 
-    def look(self, store: Adapter, path: str, in_batch: bool = False) -> Place:
+    def look(self, store: Adapter, path: str, in_batch: bool = False) -> Destination:
         if not store.supports("implicit_directories", path):
             if find(store, path) is not None:
-                return Place(True)
-            return Place(False, missing_parents(store, path))
+                return Destination(True)
+            return Destination(False, missing_parents(store, path))
         require_readable(store, path)
         with self._lock:
             now = time.monotonic()
@@ -75,10 +75,10 @@ class Places:
             # Refuse only on what the store holds now, and list afresh if that has changed.
             self.forget()
             require_no_clash(store, [path])
-            return Place(True, missing_parents(store, path))
-        return Place(kind is not None, missing)
+            return Destination(True, missing_parents(store, path))
+        return Destination(kind is not None, missing)
 
-    def note(self, path: str, kind: Kind, place: Place) -> None:
+    def note(self, path: str, kind: Kind, place: Destination) -> None:
         """Add an entry that has been made, and its new parents, to the remembered listings."""
         with self._lock:
             if self._listings:

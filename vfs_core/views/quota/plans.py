@@ -17,7 +17,7 @@ from vfs_core.views.protocol import Intent
 from vfs_core.views.quota.amounts import NOTHING, Amount, total
 
 
-class Plan:
+class PlanTotals:
     """A list of intents, added up.
 
     Attributes:
@@ -66,15 +66,15 @@ class Plan:
         self.overdraft = self.overdraft.minus(self._frees.pop(path, NOTHING))
 
 
-_admitted: ContextVar[weakref.WeakKeyDictionary[object, Plan]] = ContextVar("plans")
+_admitted: ContextVar[weakref.WeakKeyDictionary[object, PlanTotals]] = ContextVar("plans")
 
 
-def remember(quota: object, plan: Plan) -> None:
+def remember(quota: object, plan: PlanTotals) -> None:
     # A new mapping each time, as threads that copied this context have plans of their own.
     _admitted.set(weakref.WeakKeyDictionary({**_admitted.get({}), quota: plan}))
 
 
-def plan_for(quota: object, path: str) -> Plan | None:
+def plan_for(quota: object, path: str) -> PlanTotals | None:
     """Return the plan in which a change to `path` is a step that has not landed yet, if any."""
     plans = _admitted.get(None)
     plan = plans.get(quota) if plans else None

@@ -28,7 +28,7 @@ from vfs_core.errors import ABSENT, LimitError, StorageError, VFSError
 from vfs_core.views.base import View
 from vfs_core.views.protocol import Intent, QuotaExempt, admit, is_view, origin, quotas
 from vfs_core.views.quota import lease, plans
-from vfs_core.views.quota.account import Account, Claim, Terms
+from vfs_core.views.quota.account import Account, Charge, Terms
 from vfs_core.views.quota.amounts import (
     NOTHING,
     UNLIMITED,
@@ -39,7 +39,7 @@ from vfs_core.views.quota.amounts import (
     total,
 )
 from vfs_core.views.quota.count import CountFile, Hold, NoPlaceForCount
-from vfs_core.views.quota.places import Place, missing_parents
+from vfs_core.views.quota.places import Destination, missing_parents
 from vfs_core.views.quota.sharing import Key, Shared, shared_by
 from vfs_core.views.rules import Rules
 
@@ -152,11 +152,11 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         wanted = Amount(sum(len(write.data) for write in writes), len(writes)).plus(missing)
         is_taken = any(place.is_taken for place in places)
         is_exempt = any(isinstance(write.options, QuotaExempt) for write in writes)
-        with self._claim(writes[-1].path, is_estimate=is_taken) as claim:
+        with self._charge(writes[-1].path, is_estimate=is_taken) as charge:
             if is_taken or is_exempt:
-                fits = self._reserving(claim, Account.try_to_reserve, wanted)
+                fits = self._reserving(charge, Account.try_to_reserve, wanted)
             else:
-                fits = self._reserving(claim, Account.reserve, wanted) is None
+                fits = self._reserving(charge, Account.reserve, wanted) is None
             if fits:
                 outcomes = self.inner.write_many(writes)
                 added = [missing]
@@ -164,10 +164,10 @@ class Quota(View, fast_reads=True, fast_deletes=True):
                     if isinstance(outcome, Entry | StorageError):
                         added.append(Amount(len(write.data), 1))
                         self._note(write.path, place)
-                    claim.is_estimate |= isinstance(outcome, VFSError)
-                claim.added = total(added)
+                    charge.is_estimate |= isinstance(outcome, VFSError)
+                charge.added = total(added)
                 return outcomes
-            claim.added, claim.is_estimate = NOTHING, False
+            charge.added, charge.is_estimate = NOTHING, False
         return super().write_many(writes)
 
     def append(self, path: str, data: bytes) -> Entry | None:
@@ -176,10 +176,10 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         if self.supports("implicit_directories", path):
             # An object store cannot append, so spare it the requests for a reservation.
             return None
-        with self._claim(path) as claim:
-            self._reserving(claim, Account.reserve, Amount(len(data)))
+        with self._charge(path) as charge:
+            self._reserving(charge, Account.reserve, Amount(len(data)))
             entry = self.inner.append(path, data)
-            claim.added = claim.wanted if entry else NOTHING
+            charge.added = charge.wanted if entry else NOTHING
             return entry
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
@@ -199,19 +199,21 @@ class Quota(View, fast_reads=True, fast_deletes=True):
             return self.inner.move(source, path, overwrite)
         if self.supports("implicit_directories", source):
             return False
-        with self._claim(path, is_estimate=overwrite) as claim:
+        with self._charge(path, is_estimate=overwrite) as charge:
             if missing := 0 if self._is_history else len(missing_parents(self.inner, path)):
-                self._reserve_directories(claim, missing)
+                self._reserve_directories(charge, missing)
             # A listing would miss a file that is renamed past it, so wait for the lock. A full
             # disk cannot record the lock, and must not stop a rename.
             with suppress(LimitError, NoPlaceForCount):
-                if not self._shared.account.lock(claim):
-                    claim.added = NOTHING
+                if not self._shared.account.lock(charge):
+                    charge.added = NOTHING
                     return False
             is_other = overwrite and not self.is_same_name(source, path)
             replaced = Amount.of_entry(find(self.inner, path) if is_other else None)
             is_moved = self.inner.move(source, path, overwrite)
-            claim.added, claim.replaced = (claim.wanted, replaced) if is_moved else (NOTHING,) * 2
+            charge.added, charge.replaced = (
+                (charge.wanted, replaced) if is_moved else (NOTHING,) * 2
+            )
             return is_moved
 
     # Removing.
@@ -219,10 +221,10 @@ class Quota(View, fast_reads=True, fast_deletes=True):
     def delete(self, path: str, if_version: str | None = None) -> None:
         if self._is_uncounted(path):
             return self.inner.delete(path, if_version)
-        with self._removing([path]) as claim:
-            found = find(self.inner, path) if claim.tenure else None
+        with self._removing([path]) as charge:
+            found = find(self.inner, path) if charge.tenure else None
             self.inner.delete(path, if_version)
-            claim.added, claim.replaced = NOTHING, Amount.of_entry(found)
+            charge.added, charge.replaced = NOTHING, Amount.of_entry(found)
             return None
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
@@ -231,9 +233,9 @@ class Quota(View, fast_reads=True, fast_deletes=True):
     def remove_directory(self, path: str) -> None:
         if self._is_history or self._is_uncounted(path):
             return self.inner.remove_directory(path)
-        with self._removing([path]) as claim:
+        with self._removing([path]) as charge:
             self.inner.remove_directory(path)
-            claim.added, claim.replaced = NOTHING, Amount(others=bool(path))
+            charge.added, charge.replaced = NOTHING, Amount(others=bool(path))
             return None
 
     def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
@@ -247,18 +249,18 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         found = find(self.inner, path)
         if found is None or found.version != if_version or found.size < size:
             return None
-        with self._removing([path]) as claim:
+        with self._removing([path]) as charge:
             entry = self.inner.truncate(path, size, if_version)
-            claim.added, claim.replaced = NOTHING, Amount(found.size - size if entry else 0)
+            charge.added, charge.replaced = NOTHING, Amount(found.size - size if entry else 0)
             return entry
 
     # Signed uploads.
 
     def hold(self, name: str, size: int, expires: int) -> None:
         """Keep room for a file of `size` until the Unix time `expires`, or raise `LimitError`."""
-        with self._claim("") as claim:
-            self._reserving(claim, Account.reserve, Amount(size, 1))
-            self._shared.account.hold(claim, name, Hold(size, expires))
+        with self._charge("") as charge:
+            self._reserving(charge, Account.reserve, Amount(size, 1))
+            self._shared.account.hold(charge, name, Hold(size, expires))
 
     def holds(self, name: str) -> bool:
         return self._shared.account.holds(self._terms.file, name)
@@ -277,13 +279,13 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         is_repeat = all(plans.plan_for(self, each.path) for each in intents)
         if not refusable:
             if arriving and (not has_files or (len(intents) > 1 and not is_repeat)):
-                plans.remember(self, plans.Plan(intents))
+                plans.remember(self, plans.PlanTotals(intents))
         elif has_files or not is_repeat:
-            self._require_room(plan := plans.Plan(intents), intents, refusable)
+            self._require_room(plan := plans.PlanTotals(intents), intents, refusable)
             plans.remember(self, plan)
 
     def _require_room(
-        self, plan: plans.Plan, intents: Sequence[Intent], refusable: Sequence[Intent]
+        self, plan: plans.PlanTotals, intents: Sequence[Intent], refusable: Sequence[Intent]
     ) -> None:
         growing = [each for each in refusable if max(each.growth) > 0] or refusable
         staged = Amount(*(intents[0].staged or {}).get(self, ()))
@@ -318,34 +320,37 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         return is_count or not self.inner.supports("write", path)
 
     @contextmanager
-    def _claim(self, path: str, is_removal: bool = False, **details: Any) -> Iterator[Claim]:
+    def _charge(self, path: str, is_removal: bool = False, **details: Any) -> Iterator[Charge]:
         """Track one change. If it raises, count what that error says about its effect."""
-        claim = Claim(self._terms, path, **details)
+        charge = Charge(self._terms, path, **details)
         is_refused = False
         try:
-            self._shared.account.begin(claim)
-            yield claim
+            self._shared.account.begin(charge)
+            yield charge
         except VFSError as error:
             if not isinstance(error, StorageError):
                 # Nothing changed, except that new parents may have been left behind.
-                claim.added, claim.replaced = Amount(others=claim.wanted.others), NOTHING
-                claim.is_estimate = claim.added != NOTHING
+                charge.added, charge.replaced = Amount(others=charge.wanted.others), NOTHING
+                charge.is_estimate = charge.added != NOTHING
                 is_refused = isinstance(error, LimitError)
             raise
         finally:
-            self._shared.account.end(claim, is_refused or (is_removal and bool(claim.tenure)))
+            self._shared.account.end(charge, is_refused or (is_removal and bool(charge.tenure)))
 
     def _reserving(
-        self, claim: Claim, reserve: Callable[[Account, Claim, Amount], bool | None], wanted: Amount
+        self,
+        charge: Charge,
+        reserve: Callable[[Account, Charge, Amount], bool | None],
+        wanted: Amount,
     ) -> bool | None:
         try:
-            return reserve(self._shared.account, claim, wanted)
+            return reserve(self._shared.account, charge, wanted)
         except NoPlaceForCount:
-            self._shared.account.end(claim)
+            self._shared.account.end(charge)
             self._state = self._opened = None
-            claim.terms = self._terms
-            self._shared.account.begin(claim)
-            return reserve(self._shared.account, claim, wanted)
+            charge.terms = self._terms
+            self._shared.account.begin(charge)
+            return reserve(self._shared.account, charge, wanted)
 
     @contextmanager
     def _writing(
@@ -358,13 +363,13 @@ class Quota(View, fast_reads=True, fast_deletes=True):
             return Amount.of_entry(found)
 
         def grow_to(size: int) -> None:
-            self._reserving(claim, reserve, Amount(size, 1, parents))
+            self._reserving(charge, reserve, Amount(size, 1, parents))
 
         def landed(entry: Entry | None) -> None:
             if entry is None:
-                claim.added, claim.replaced, claim.is_estimate = NOTHING, NOTHING, False
+                charge.added, charge.replaced, charge.is_estimate = NOTHING, NOTHING, False
             else:
-                claim.added = Amount(entry.size, 1, parents)
+                charge.added = Amount(entry.size, 1, parents)
                 self._note(path, place)
 
         is_exempt = isinstance(options, QuotaExempt)
@@ -373,13 +378,13 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         reserve = Account.reserve_regardless if is_put_back else Account.reserve
         place = self._place_of(path, options)
         parents = plan.made_by(path, place.missing) if plan else len(place.missing)
-        with self._claim(
+        with self._charge(
             path,
             look_up=look_up,
             overdraft=plan.overdraft if plan and is_exempt else NOTHING,
             is_stream=size is None,
             is_estimate=place.is_taken,
-        ) as claim:
+        ) as charge:
             grow_to(size or 0)
             try:
                 yield grow_to, landed
@@ -392,25 +397,25 @@ class Quota(View, fast_reads=True, fast_deletes=True):
     @contextmanager
     def _making(self, path: str) -> Iterator[None]:
         """Count a new directory or link, and its new parents."""
-        place = Place(False, missing_parents(self.inner, path))
-        with self._claim(path) as claim:
-            self._reserve_directories(claim, 1 + len(place.missing))
+        place = Destination(False, missing_parents(self.inner, path))
+        with self._charge(path) as charge:
+            self._reserve_directories(charge, 1 + len(place.missing))
             yield
-            claim.added = claim.wanted
+            charge.added = charge.wanted
             self._note(path, place, "directory")
 
-    def _reserve_directories(self, claim: Claim, number: int) -> None:
-        plan = plans.plan_for(self, claim.path)
-        claim.overdraft = plan.overdraft if plan else NOTHING
+    def _reserve_directories(self, charge: Charge, number: int) -> None:
+        plan = plans.plan_for(self, charge.path)
+        charge.overdraft = plan.overdraft if plan else NOTHING
         reserve = Account.reserve_regardless if plan and plan.is_put_back else Account.reserve
-        self._reserving(claim, reserve, Amount(others=number))
+        self._reserving(charge, reserve, Amount(others=number))
 
     @contextmanager
-    def _removing(self, removed: Sequence[str]) -> Iterator[Claim]:
-        with self._claim(removed[0], is_removal=True, is_estimate=True) as claim:
-            self._shared.account.lock_if_tight(claim)
+    def _removing(self, removed: Sequence[str]) -> Iterator[Charge]:
+        with self._charge(removed[0], is_removal=True, is_estimate=True) as charge:
+            self._shared.account.lock_if_tight(charge)
             try:
-                yield claim
+                yield charge
             finally:
                 for path in removed:
                     if plan := plans.plan_for(self, path):
@@ -424,31 +429,31 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         counted = {entry.path for entry in entries if not self._is_uncounted(entry.path)}
         if not counted:
             return remove(entries)
-        with self._removing(list(counted)) as claim:
+        with self._removing(list(counted)) as charge:
             errors = remove(entries)
             gone = [e for e, error in zip(entries, errors, strict=True) if not error]
             # A delete that is conditional on the listed version frees exactly the listed size.
             known = [e for e in gone if e.path in counted and (e.version or e.kind == "directory")]
-            claim.added, claim.replaced = NOTHING, total(map(Amount.of_entry, known))
+            charge.added, charge.replaced = NOTHING, total(map(Amount.of_entry, known))
             is_unsure = any(isinstance(error, StorageError) for error in errors)
-            claim.is_unsure = is_unsure or len(known) < len(gone)
+            charge.is_unsure = is_unsure or len(known) < len(gone)
             return errors
 
-    def _note(self, path: str, place: Place, kind: Kind = "file") -> None:
+    def _note(self, path: str, place: Destination, kind: Kind = "file") -> None:
         """Remember that an entry has been made."""
         self._shared.places.note(path, kind, place)
         if plan := plans.plan_for(self, path):
             plan.landed(path)
 
-    def _place_of(self, path: str, options: WriteOptions, in_batch: bool = False) -> Place:
+    def _place_of(self, path: str, options: WriteOptions, in_batch: bool = False) -> Destination:
         if self._is_history:
-            return Place(options.overwrite)
+            return Destination(options.overwrite)
         if options.if_version is not None:
-            return Place(True)
+            return Destination(True)
         return self._shared.places.look(self.inner, path, in_batch)
 
-    def _places_of(self, writes: Sequence[Write]) -> Sequence[Place]:
-        def place_of(write: Write) -> Place:
+    def _places_of(self, writes: Sequence[Write]) -> Sequence[Destination]:
+        def place_of(write: Write) -> Destination:
             return self._place_of(write.path, write.options, in_batch=True)
 
         # The first file goes alone, so that the others can share its listing.
