@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import BinaryIO, Literal, NamedTuple, TypeAlias
 
 from vfs_core import paths
@@ -89,7 +89,19 @@ class WriteOptions(NamedTuple):
 
     def giving(self, attributes: Attributes) -> WriteOptions:
         """Return these options, for a file that is to have `attributes`."""
-        return self._replace(**attributes._asdict())
+        mode, modified_ns, content_type, visibility, extras = attributes
+        return type(self)(
+            self.overwrite,
+            self.if_version,
+            visibility,
+            content_type,
+            mode,
+            self.parent_mode,
+            self.durable,
+            modified_ns,
+            extras,
+            self.metadata,
+        )
 
     def extras_over(self, old: Extras | None) -> Extras:
         """Return the new file's extras, on a store where an overwrite keeps the `old` ones."""
@@ -348,9 +360,7 @@ class Adapter(ABC):
     def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         """Try to remove the directories `entries`, deepest first. Return each error or `None`."""
         errors: dict[str, VFSError | None] = {}
-        deepest_first = sorted((entry.path for entry in entries), key=_depth, reverse=True)
-        for _, same_depth in groupby(deepest_first, _depth):
-            level = tuple(same_depth)
+        for level in deepest_first(entries):
             outcomes = in_parallel(outcome_of(self.remove_directory), level, self.concurrency)
             errors.update(zip(level, outcomes, strict=True))
         return [errors[entry.path] for entry in entries]
@@ -557,8 +567,11 @@ def scan_by_listing(
             levels.pop()
 
 
-def _depth(path: str) -> int:
-    return path.count("/")
+def deepest_first(entries: Iterable[Entry]) -> Iterator[Sequence[str]]:
+    """Yield the paths of `entries`, one depth at a time."""
+    depth = methodcaller("count", "/")
+    ordered = sorted((entry.path for entry in entries), key=depth, reverse=True)
+    return (tuple(level) for _, level in groupby(ordered, depth))
 
 
 def _kind_and_mode(store: Adapter, path: str) -> tuple[Kind, int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import BinaryIO
 
@@ -226,6 +226,13 @@ class View(ViewProtocol):
             return None
         self.check_change(path, "file")
         return self.inner.truncate(path, size, if_version)
+
+    def make_directories(self, modes: Mapping[str, int | None]) -> None:
+        if not self._fast_writes or type(self).make_directory is not View.make_directory:
+            return super().make_directories(modes)
+        for path in modes:
+            self.check_change(path, "directory")
+        return self.inner.make_directories(modes)
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         if not self._fast_deletes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from operator import attrgetter
@@ -307,6 +307,18 @@ class Router(ViewProtocol):
         if path not in self._fixed:
             route = self._route(path)
             route.call(route.adapter.make_directory, path, mode)
+
+    def make_directories(self, modes: Mapping[str, int | None]) -> None:
+        batches: dict[Route, dict[str, int | None]] = {}
+        for path, mode in modes.items():
+            if path not in self._fixed:
+                route = self._route(path)
+                batches.setdefault(route, {})[route.inward(path)] = mode
+        for route, batch in batches.items():
+            try:
+                route.adapter.make_directories(batch)
+            except VFSError as error:
+                raise route.translate(error, route.outward(next(iter(batch)))) from None
 
     def remove_directory(self, path: str) -> None:
         # The root of a scope may be removed. The scope then shows it as empty.

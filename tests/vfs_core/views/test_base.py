@@ -229,8 +229,8 @@ def all_views(kind=ViewProtocol):
 
 #: For `View` and each view that is not one: what it leaves to defaults, which call its own methods.
 LEFT_TO_DEFAULTS = {
-    "View": {"make_directories", "check_path", "check_removal"},
-    "Router": {"make_directories", "check_path", "check_removal", "close"},
+    "View": {"check_path", "check_removal"},
+    "Router": {"check_path", "check_removal", "close"},
     "Overlay": {
         *("write_many", "copy_from", "truncate", "delete_many", "remove_directories"),
         *("make_directories", "check_path", "sweep", "is_public", "close", "signed_upload"),

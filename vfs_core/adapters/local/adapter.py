@@ -6,8 +6,10 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from itertools import chain, islice
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, cast, get_args
 
 from vfs_core import paths
@@ -24,10 +26,11 @@ from vfs_core.adapter import (
     ScanOptions,
     Write,
     WriteOptions,
-    chunks_of,
+    deepest_first,
     find,
 )
 from vfs_core.adapters.local import (
+    batches,
     databases,
     in_place,
     listing,
@@ -43,6 +46,7 @@ from vfs_core.adapters.local.failures import (
     NOT_PRIVATE,
     Landed,
     Translating,
+    not_lasting,
     refuse_if_mounted,
     translated,
 )
@@ -81,6 +85,7 @@ _Outcome = TypeVar("_Outcome")
 
 # Threads help only while they wait for a flush. All other work is faster on one thread.
 _FLUSHES_AT_ONCE = 4
+_path_of = attrgetter("path")
 
 
 class LocalAdapter(Adapter):
@@ -188,28 +193,60 @@ class LocalAdapter(Adapter):
     def _write(
         self, path: str, content: Content, options: WriteOptions, flush_directory: bool = False
     ) -> Entry:
-        translating = Translating(path)
-        durable = self._durable or options.durable
-        with translating:
+        pending = self._filled(path, content, options, self._durable or options.durable)
+        with closing(pending):
+            return pending.publish(flush_directory=flush_directory)
+
+    def _filled(
+        self, path: str, content: Content, options: WriteOptions, durable: bool
+    ) -> PendingWrite:
+        with Translating(path):
             pending = PendingWrite(
                 self, self._root, path, options, durable, self._sweeper, self._links
             )
         try:
-            write = pending.file.write if options.extras is None else pending.file.write_sparse
-            for chunk in chunks_of(content):
-                with translating:
-                    write(chunk)
-            with translating:
-                streamed = not isinstance(content, bytes)
-                return pending.publish(streamed=streamed, flush_directory=flush_directory)
-        finally:
+            pending.fill(content)
+        except BaseException:
             pending.close()
+            raise
+        return pending
 
     def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
         flushes = sum(self._durable or each.options.durable for each in writes)
+        if disk := batches.Disk.if_cheaper(self._root, flushes):
+            return self._write_together(writes, disk)
         workers = _FLUSHES_AT_ONCE if flushes > 2 * _FLUSHES_AT_ONCE else 1
         outcomes = tuple(in_parallel(outcome_of(lambda each: self._write(*each)), writes, workers))
         return self._flush_batch([(each.path, each.options) for each in writes], outcomes)
+
+    def _write_together(
+        self, writes: Sequence[Write], disk: batches.Disk
+    ) -> Sequence[Entry | VFSError]:
+        """Fill many files, flush the whole disk, rename them, and flush it again."""
+        outcomes: dict[int, Entry | VFSError] = {}
+        step = batches.files_at_once()
+        for start in range(0, len(writes), step):
+            with ExitStack() as opened:
+                ready: dict[int, PendingWrite] = {}
+                for index, write in enumerate(writes[start : start + step], start):
+                    # One that fails is tried again alone, with no other file held open.
+                    with suppress(VFSError):
+                        pending = self._filled(*write, False)
+                        opened.callback(outcome_of(pending.close))
+                        if pending.file.status.st_dev == disk.device:
+                            ready[index] = pending
+                # If this fails, single flushes tell which files are concerned.
+                with suppress(OSError):
+                    for first in islice(ready.values(), 1):
+                        disk.flush(first.file.descriptor)
+                    for index, pending in ready.items():
+                        outcomes[index] = outcome_of(pending.publish)()
+        try:
+            disk.flush()
+        except OSError as error:
+            outcomes = {i: _unflushed(each, writes[i].path, error) for i, each in outcomes.items()}
+        write_alone = outcome_of(lambda each: self.write(*each))
+        return [outcomes.get(index) or write_alone(each) for index, each in enumerate(writes)]
 
     def _to_flush(self, path: str, options: WriteOptions) -> Sequence[str]:
         if self._durable:
@@ -228,17 +265,17 @@ class LocalAdapter(Adapter):
         self, changes: Sequence[tuple[str, WriteOptions]], outcomes: Sequence[_Outcome | VFSError]
     ) -> Sequence[_Outcome | VFSError]:
         """Flush each changed directory once. Return `outcomes`, with any flush errors put in."""
-        flushed: set[str] = set()
-
-        def confirm(change: tuple[str, WriteOptions], outcome: _Outcome) -> _Outcome:
-            if not isinstance(outcome, VFSError):
-                waiting = [path for path in self._to_flush(*change) if path not in flushed]
-                with Landed(change[0]):
-                    self._root.flush_all(waiting)
-                flushed.update(waiting)
-            return outcome
-
-        return tuple(map(outcome_of(confirm), changes, outcomes))
+        needed = [
+            () if isinstance(outcome, VFSError) else self._to_flush(*change)
+            for change, outcome in zip(changes, outcomes, strict=True)
+        ]
+        errors = batches.flush_directories(self._root, dict.fromkeys(chain.from_iterable(needed)))
+        if not errors:
+            return outcomes
+        return [
+            next((_unflushed(outcome, path, errors[d]) for d in some if d in errors), outcome)
+            for (path, _), outcome, some in zip(changes, outcomes, needed, strict=True)
+        ]
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
         return moves.move(self._root, source, path, overwrite, self._durable, self._links)
@@ -282,7 +319,9 @@ class LocalAdapter(Adapter):
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         delete = outcome_of(self._delete)
-        outcomes = [delete(entry.path, entry.version or None, False) for entry in entries]
+        outcomes = batches.by_directory(
+            lambda entry: delete(entry.path, entry.version or None, False), entries, _path_of
+        )
         return self._flush_batch([(entry.path, PLAIN_WRITE) for entry in entries], outcomes)
 
     def sweep(self, path: str) -> None:
@@ -300,9 +339,23 @@ class LocalAdapter(Adapter):
     # Directories.
 
     def make_directory(self, path: str, mode: int | None = None) -> None:
+        self._make_directory(path, mode, self._durable)
+
+    def make_directories(self, modes: Mapping[str, int | None]) -> None:
+        changes = []
+        for path, mode in modes.items():
+            # One that needs parents too is flushed with them, as it is made.
+            parent = paths.parent(path)
+            can_wait = len(modes) > 1 and (parent in modes or find(self, parent) is not None)
+            self._make_directory(path, mode, self._durable and not can_wait)
+            changes += [(path, PLAIN_WRITE)] * can_wait
+        for error in filter(None, self._flush_batch(changes, [None] * len(changes))):
+            raise error
+
+    def _make_directory(self, path: str, mode: int | None, durable: bool) -> None:
         with Translating(path):
             try:
-                self._root.open_or_make(path, self._durable, mode=mode).close()
+                self._root.open_or_make(path, durable, mode=mode).close()
             except (NotADirectoryError, PermissionError) as error:
                 found = None if isinstance(error, LinkMet) else find(self, path)
                 if found is None:
@@ -310,8 +363,19 @@ class LocalAdapter(Adapter):
                 if found.kind != "directory":
                     raise AlreadyExistsError("a file has that name") from None
 
-    @patiently
     def remove_directory(self, path: str) -> None:
+        self._remove_directory(path, self._durable)
+
+    def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        remove = outcome_of(lambda path: self._remove_directory(path, False))
+        outcomes: dict[str, VFSError | None] = {}
+        for level in deepest_first(entries):
+            outcomes.update(zip(level, batches.by_directory(remove, level, str), strict=True))
+        changes = [(entry.path, PLAIN_WRITE) for entry in entries]
+        return self._flush_batch(changes, [outcomes[entry.path] for entry in entries])
+
+    @patiently
+    def _remove_directory(self, path: str, durable: bool) -> None:
         if not path:
             raise InvalidPathError("the root cannot be removed", path=path)
         parent, name = split(path)
@@ -323,7 +387,7 @@ class LocalAdapter(Adapter):
                 with suppress(OSError), self._root.open(path, DIRECTORY) as inner:
                     remove_leftovers(inner)
                 system.rmdir(name, dir_fd=directory)
-            _flush_change(directory, path, self._durable)
+            _flush_change(directory, path, durable)
 
     # Modes and links.
 
@@ -488,6 +552,11 @@ def _location(root: Any) -> bytes:
     if not location or b"\0" in location:
         raise ConfigError("the root cannot be empty or hold NUL; '.' is the current directory")
     return location
+
+
+def _unflushed(outcome: object, path: str, error: OSError) -> VFSError:
+    """Return the error for a change whose flush has failed, unless it was refused anyway."""
+    return outcome if isinstance(outcome, VFSError) else not_lasting(error, path)
 
 
 def _remove(call: Callable[..., None], directory: int, name: bytes) -> None:

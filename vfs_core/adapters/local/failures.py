@@ -100,4 +100,8 @@ class Landed(Translating):
     __slots__ = ()
 
     def _restated(self, error: OSError) -> VFSError:
-        return _storage_error("the change was made, but may not last", error, self._path)
+        return not_lasting(error, self._path)
+
+
+def not_lasting(error: OSError, path: str) -> VFSError:
+    return _storage_error("the change was made, but may not last", error, path)

@@ -114,6 +114,24 @@ def disk_type(descriptor: int) -> int | None:
     return fields[0] & 0xFFFFFFFF if libc.fstatfs(descriptor, fields) == 0 else None
 
 
+@cache
+def has_syncfs() -> bool:
+    """Whether `syncfs` is there and reports failed writes, as it does from Linux 5.8."""
+    if sys.platform != "linux" or not hasattr(_libc(), "syncfs"):
+        return False
+    with suppress(ValueError):
+        return tuple(map(int, os.uname().release.split(".")[:2])) >= (5, 8)
+    return False
+
+
+def syncfs(descriptor: int) -> None:
+    """Flush the whole filesystem that `descriptor` is on."""
+    from ctypes import get_errno
+
+    if (libc := _libc()) is None or libc.syncfs(descriptor):
+        raise OSError(get_errno(), os.strerror(get_errno()))
+
+
 def compares_bytes(directory: int) -> bool:
     """Whether `directory` is known to tell all names apart. `False` means that it may not."""
     if sys.platform != "linux" or disk_type(directory) not in _FOLD_ONLY_IF_FLAGGED:

@@ -10,7 +10,14 @@ from contextlib import suppress
 from itertools import takewhile
 
 from vfs_core import paths
-from vfs_core.adapter import PLAIN_WRITE, Adapter, WriteOptions, require_replaceable
+from vfs_core.adapter import (
+    PLAIN_WRITE,
+    Adapter,
+    Content,
+    WriteOptions,
+    chunks_of,
+    require_replaceable,
+)
 from vfs_core.adapters.local import permissions, versions, xattrs
 from vfs_core.adapters.local.descriptors import Descriptor
 from vfs_core.adapters.local.directories import Locked, flush, lstat_or_none
@@ -21,6 +28,7 @@ from vfs_core.adapters.local.failures import (
     NOT_PRIVATE,
     READ_ONLY,
     Landed,
+    Translating,
     refuse_if_mounted,
 )
 from vfs_core.adapters.local.permissions import UNCHANGED, Permissions
@@ -73,6 +81,7 @@ class PendingWrite:
         self._options = options
         self._durable = durable
         self._links = links
+        self._is_streamed = False
         self._given: Permissions | None = None
         self._metadata: dict[str, bytes] = {}
         self._parent, self._name = split(path)
@@ -148,20 +157,37 @@ class PendingWrite:
             raise AccessDeniedError(READ_ONLY)
         return found
 
-    def publish(self, *, streamed: bool, flush_directory: bool) -> LocalEntry:
-        """Flush the file if the write is durable, and rename it into place.
+    def fill(self, content: Content) -> None:
+        """Give the file its bytes and attributes, and flush it if the write is durable."""
+        write = self.file.write if self._options.extras is None else self.file.write_sparse
+        translating = Translating(self._path)
+        # An error from the caller's chunks must pass through unchanged.
+        for chunk in chunks_of(content):
+            with translating:
+                write(chunk)
+        self._is_streamed = not isinstance(content, bytes)
+        with translating:
+            self._finish()
 
-        A `streamed` write may have taken a long time, so its parent directory is opened again.
-        """
+    def _finish(self) -> None:
         self._root.hand_over(self._path, self.file.descriptor)
         if self._options is not PLAIN_WRITE:
             self._set_metadata()
-        if not streamed:
+        if not self._is_streamed:
             self._set_permissions(self._directory, self._found)
         if self._options.modified_ns is not None:
             versions.set_mtime(self.file.descriptor, self._options.modified_ns)
         if self._durable:
             flush(self.file.descriptor)
+
+    def publish(self, *, flush_directory: bool = False) -> LocalEntry:
+        """Rename the filled file into place."""
+        with Translating(self._path):
+            return self._publish(flush_directory)
+
+    def _publish(self, flush_directory: bool) -> LocalEntry:
+        # A stream may have taken a long time, so its parent directory is opened again.
+        streamed = self._is_streamed
         for attempt in range(RETRIES):
             try:
                 if self._temporary_parent == self._parent and not streamed and not attempt:
