@@ -7,16 +7,16 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 
-from vfs_actions.actions.undo import (
+from vfs_actions.actions.run_changes import (
     by_filesystem,
     changes_in_effect,
     newest_change,
-    prefix_of,
     require_undo,
     saved_draft,
     undo_groups,
 )
-from vfs_actions.definition.context import DEFAULT_FILESYSTEM
+from vfs_actions.definition.context import DEFAULT_FILESYSTEM, prefix_of
+from vfs_actions.definition.moves import moves_in
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.text.reviews import ReviewedFile, reviewed
 from vfs_core import AccessDeniedError, Change, Effect
@@ -95,5 +95,4 @@ def _without_hidden(context: RunningContext, effect: Effect) -> Effect:
         return True
 
     changes = list(filter(is_visible, effect.changes))
-    moves = {change.path: change.to for change in changes if change.to is not None}
-    return Effect(before, after, changes, moves, ())
+    return Effect(before, after, changes, moves_in(changes), ())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, MutableMapping
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
-from vfs_actions.definition.runs import Landed, group_of
+from vfs_actions.definition.runs import LedgerEntry, group_of
 from vfs_actions.definition.runs import fingerprint as fingerprint
 from vfs_core import ConfigError, Filesystem
 
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 #: The name by which a model refers to the context's own filesystem.
 DEFAULT_FILESYSTEM = "default"
+
+
+def prefix_of(name: str) -> str:
+    """Return what stands before a path of the filesystem `name` in an answer."""
+    return "" if name == DEFAULT_FILESYSTEM else f"{name}:"
 
 
 class ActionContext:
@@ -78,7 +83,7 @@ class ActionContext:
         self._check()
         self.undo_group = os.urandom(16).hex() if run_id is None else group_of(tenant, run_id)
         self.versions = {} if versions is None else versions
-        self._ledger: list[Landed] = []
+        self._ledger: list[LedgerEntry] = []
 
     def _check(self) -> None:
         for name in ("tenant", "actor", "run_id", "absolute_root"):
@@ -122,6 +127,10 @@ class ActionContext:
             return given
         assert self.registry is not None
         return self.registry.get(given, tenant=self.tenant)
+
+    @property
+    def _filesystem_names(self) -> tuple[str, ...]:
+        return DEFAULT_FILESYSTEM, *self.filesystems
 
     @property
     def fs(self) -> Filesystem:

@@ -38,7 +38,7 @@ def run_id_in(group: str) -> str:
     return group.partition("/")[2] if group.startswith(_TENANT) else group
 
 
-class Landed(NamedTuple):
+class LedgerEntry(NamedTuple):
     """One call's change to one filesystem."""
 
     record_id: str
@@ -49,7 +49,9 @@ class Landed(NamedTuple):
     undoes: tuple[str, ...]
 
 
-def standing(ledger: Sequence[Landed], undone_elsewhere: Iterable[str] = ()) -> list[Landed]:
+def standing(
+    ledger: Sequence[LedgerEntry], undone_elsewhere: Iterable[str] = ()
+) -> list[LedgerEntry]:
     """Return the changes that are not undos and have not been undone, newest first."""
     undone, found = set(undone_elsewhere), []
     for each in reversed(ledger):

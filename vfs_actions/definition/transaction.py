@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext
 from vfs_actions.definition.errors import ActionError, listed, logger, quoted
 from vfs_actions.definition.policy import Policy, Views
-from vfs_actions.definition.runs import Landed
+from vfs_actions.definition.runs import LedgerEntry
 from vfs_core import AccessDeniedError, Draft, Filesystem, Recording
 
 
@@ -34,7 +34,7 @@ class Transaction:
     #: The `approve` function that decides on this change, and so on every part of it.
     approve: object = None
     #: Whether the caller has stopped waiting. A running command asks, and is then stopped.
-    is_cancelled: Callable[[], bool] = bool
+    is_cancelled: Callable[[], bool] = staticmethod(lambda: False)
     _recordings: ExitStack | None = None
 
     def __init__(self, policy: Policy, context: ActionContext, paths: list[str]) -> None:
@@ -46,7 +46,8 @@ class Transaction:
         self.view_id = views.id
         self.deadline = time.monotonic() + policy.search_seconds
         self.versions: dict[str, str | None] = {}
-        #: Set by the first callback, so also when another transaction lands this one's changes.
+        #: Set once the call has succeeded. A callback sets it, because the callbacks are handed to
+        #: whichever transaction applies this one's drafts.
         self.success = _Flag()
         self.callbacks: list[Callable[[], object]] = [self.success.set]
         self.records: list[Recording] = []
@@ -66,7 +67,7 @@ class Transaction:
         same reasons as the real call.
         """
         self.key, self.label, self._on_drafts = key, label, on_drafts
-        self.view_id = object()  # Nothing that is cached may outlast these changes.
+        self.view_id = object()  # What it caches is never shared with another call.
         with ExitStack() as self._recordings:
             self.fs = self.open(DEFAULT_FILESYSTEM, True)
             yield
@@ -77,7 +78,7 @@ class Transaction:
 
     def _known(self, name: str) -> str:
         if name != DEFAULT_FILESYSTEM and name not in self.context.filesystems:
-            known = listed([DEFAULT_FILESYSTEM, *self.context.filesystems])
+            known = listed(self.context._filesystem_names)
             raise ActionError("not_found", f"No filesystem is named {quoted(name)}. Use {known}.")
         return name
 
@@ -88,7 +89,7 @@ class Transaction:
 
     def name_of(self, fs: Filesystem) -> str | None:
         """Return the name of `fs`, if it is a filesystem of the host's or was opened from one."""
-        for name in (DEFAULT_FILESYSTEM, *self.context.filesystems):
+        for name in self.context._filesystem_names:
             if fs is self.current(name) or fs is self.context.resolve(name):
                 return name
         return None
@@ -107,7 +108,7 @@ class Transaction:
         return self.policy.undo
 
     def is_approved_by(self, policy: Policy, approve: object) -> bool:
-        """Whether the approval of this change stands for that of a toolkit's `approve`."""
+        """Whether approving this change also covers an inner call on a toolkit with `approve`."""
         return policy is self.policy or approve == self.approve
 
     def known_version(self, path: str) -> str | None:
@@ -157,10 +158,10 @@ class Transaction:
     def succeed(self) -> None:
         """Carry out the pending effects: keep the noted versions, and run the callbacks."""
         self._keep_versions()
-        # A draft's records end with the draft, so their absence will mean nothing.
+        # A draft's undo records are deleted with it, so the ledger must not expect to find them.
         if not isinstance(self.context.filesystem, Draft):
             self.context._ledger.extend(
-                Landed(record.undo_id, self.label, datetime.now(UTC), tuple(self.undoes))
+                LedgerEntry(record.undo_id, self.label, datetime.now(UTC), tuple(self.undoes))
                 for record in self.records
                 if record.paths
             )

@@ -70,7 +70,7 @@ class StoredPause(Pause):
                 space.delete(self.key, if_version=entry.version)
                 return None
             question = Question(**json.loads(stored))
-            if not question.text and (saved := self.call._pending(question.digest).preview()):
+            if not question.text and (saved := self.call._saved_preview(question.digest).preview()):
                 question = question._replace(text=saved.text, diff=encodable(saved.diff))
         except (VFSError, ActionError, ValueError, TypeError):
             return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Event
-from vfs_actions.definition.runs import Landed
+from vfs_actions.definition.runs import LedgerEntry
 
 if TYPE_CHECKING:
     from vfs_core import Capture
@@ -20,11 +20,32 @@ if TYPE_CHECKING:
 logger = logging.getLogger("vfs_actions.audit")
 
 
-def is_wanted(on_event: Callable[[Event], object] | None) -> bool:
-    return on_event is not None or logger.isEnabledFor(logging.INFO)
+def is_wanted(policy: Policy) -> bool:
+    return policy.on_event is not None or logger.isEnabledFor(logging.INFO)
 
 
-def report(event: Event, on_event: Callable[[Event], object] | None) -> None:
+def report(
+    policy: Policy,
+    context: ActionContext,
+    action: str,
+    paths: Iterable[str],
+    outcome: str,
+    started: float,
+    undo_id: str | None,
+    request_id: str | None = None,
+) -> None:
+    """Log the `Event` of something that began at `started`, and pass it to `on_event`."""
+    event = Event(
+        tenant=context.tenant,
+        actor=context.actor,
+        run_id=context.run_id,
+        action=action,
+        paths=tuple(dict.fromkeys(paths)),
+        outcome=outcome,
+        duration=time.perf_counter() - started,
+        undo_id=undo_id,
+        request_id=request_id,
+    )
     logger.info(
         "action=%r outcome=%s tenant=%r actor=%r paths=%r undo_id=%s duration=%.1fms",
         event.action,
@@ -36,9 +57,9 @@ def report(event: Event, on_event: Callable[[Event], object] | None) -> None:
         event.duration * 1000,
         extra={"vfs_event": event},
     )
-    if on_event is not None:
+    if policy.on_event is not None:
         try:
-            on_event(event)
+            policy.on_event(event)
         except Exception:
             # Any change has already landed, so the caller must still get its result.
             logger.exception("on_event failed")
@@ -54,17 +75,7 @@ def capturing(policy: Policy, context: ActionContext, label: str) -> Iterator[Ca
             yield captured
     finally:
         if captured.undo_id:
-            context._ledger.append(Landed(captured.undo_id, label, datetime.now(UTC), ()))
+            context._ledger.append(LedgerEntry(captured.undo_id, label, datetime.now(UTC), ()))
         if captured.changes:
-            event = Event(
-                tenant=context.tenant,
-                actor=context.actor,
-                run_id=context.run_id,
-                action=label,
-                paths=tuple(dict.fromkeys(change.path for change in captured.changes)),
-                outcome="ok",
-                duration=time.perf_counter() - started,
-                undo_id=captured.undo_id or None,
-                request_id=None,
-            )
-            report(event, policy.on_event)
+            paths = (change.path for change in captured.changes)
+            report(policy, context, label, paths, "ok", started, captured.undo_id or None)

@@ -6,10 +6,8 @@ import asyncio
 import inspect
 import json
 import time
-from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
-from contextvars import copy_context
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
@@ -19,22 +17,21 @@ from pydantic import BaseModel
 from vfs_actions.actions import BUILT_IN
 from vfs_actions.actions.command import CommandAction
 from vfs_actions.actions.selection import Selection
-from vfs_actions.actions.undo import newest_change, undo_groups
 from vfs_actions.definition.action import Action
-from vfs_actions.definition.context import DEFAULT_FILESYSTEM, ActionContext, fingerprint
-from vfs_actions.definition.errors import ActionError, Naming, logger, quoted
+from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.errors import ActionError, Naming
 from vfs_actions.definition.models import Output
 from vfs_actions.definition.paths import PathArguments
 from vfs_actions.definition.policy import Policy
-from vfs_actions.definition.results import Event, Preview, Result
+from vfs_actions.definition.results import Preview, Result
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.runs import in_flight
 from vfs_actions.definition.transaction import NestedTransaction, Transaction, enclosing
 from vfs_actions.replies import budget, hints
 from vfs_actions.replies.wording import LISTED_IN_DATA, encodable
-from vfs_actions.runtime import audit, previews, waiting
+from vfs_actions.runtime import audit, outcomes, previews, waiting
 from vfs_actions.runtime.arguments import parse
-from vfs_actions.runtime.pending import Pending, UsedError
+from vfs_actions.runtime.pending import SavedPreview, UsedError
 from vfs_core import AlreadyRecordedError, ConfigError, Draft, VFSError
 
 Arguments: TypeAlias = "Mapping[str, Any] | BaseModel | str | None"
@@ -154,7 +151,7 @@ class Call:
         while not isinstance(step, Result):
             try:
                 answer = step()
-                answer = _wait_for(answer) if inspect.isawaitable(answer) else answer
+                answer = waiting.wait_for(answer) if inspect.isawaitable(answer) else answer
             except Exception:
                 self._set_aside()
                 raise
@@ -181,8 +178,7 @@ class Call:
         return step
 
     async def _on_thread(self, step: Callable[[], _Step]) -> _Step:
-        is_built_in = self._allowed is None or self._allowed.function in _BUILT_IN_FUNCTIONS
-        with nullcontext() if is_built_in else waiting.watching_for_stalls():
+        with nullcontext() if self._is_built_in else waiting.watching_for_stalls():
             try:
                 return await self._run_step(step, self.mutates)
             except asyncio.CancelledError:
@@ -207,7 +203,7 @@ class Call:
                 answer, digest = resumed
                 self._start_step(digest)
         if self.approve is not None:
-            askers.append(partial(_call_safely, "approve", self.approve))
+            askers.append(partial(waiting.call_safely, "approve", self.approve))
         while askers and answer is True and result is None:
             if isinstance(preview := self.preview(), Result):
                 result = preview
@@ -216,17 +212,17 @@ class Call:
         if result is None:
             if answer is not True and resumed is not None and resumed[1] is not None:
                 with suppress(Exception):
-                    self._pending(resumed[1]).discard()
+                    self._saved_preview(resumed[1]).discard()
             result = self.land() if answer is True else self.decline(answer)
         if pause is not None and resumed is not None:
-            yield partial(_call_safely, "Pause.finish", pause.finish)
+            yield partial(waiting.call_safely, "Pause.finish", pause.finish)
         yield result
 
     # Waiting for an answer that may come to another process.
 
-    def _pending(self, digest: str) -> Pending:
+    def _saved_preview(self, digest: str) -> SavedPreview:
         self._is_change()
-        return Pending(self._begin(), self._id, digest)
+        return SavedPreview(self._begin(), self._id, digest)
 
     def _save(self) -> bool:
         """Save the preview that is held, if applying its drafts is all that landing it takes."""
@@ -234,7 +230,7 @@ class Call:
             preview, drafted = self._held
             with suppress(VFSError):
                 if not self._writes_history(drafted):
-                    self._is_saved = Pending(drafted, self._id, preview.digest).save(preview)
+                    self._is_saved = SavedPreview(drafted, self._id, preview.digest).save(preview)
         return self._is_saved
 
     def _set_aside(self) -> None:
@@ -262,10 +258,10 @@ class Call:
                 return held
         drafted = self._begin()
         try:
-            preview = Pending(drafted, self._id, *self._digests).reopen()
+            preview = SavedPreview(drafted, self._id, *self._digests).reopen()
         except UsedError:
             # A file action can safely run again, to see whether it would make the same change.
-            if self._action.function in _BUILT_IN_FUNCTIONS:
+            if self._is_built_in:
                 return None
             raise
         if preview is None:
@@ -357,6 +353,11 @@ class Call:
             raise self._selection.refusal(self.name)
         return self._allowed
 
+    @property
+    def _is_built_in(self) -> bool:
+        """Whether only this library's code runs, with no effect outside the files."""
+        return self._allowed is None or self._allowed.function in _BUILT_IN_FUNCTIONS
+
     def _is_change(self) -> bool:
         """Parse the arguments, once. Asking for the next page of an answer is never a change."""
         if not self._is_parsed:
@@ -384,8 +385,9 @@ class Call:
 
     def _execute(self, transaction: Transaction) -> None:
         """Call the action's function."""
-        names = (DEFAULT_FILESYSTEM, *self.context.filesystems)
-        # `_params` keeps the model's spelling, so that a retry is the same call.
+        names = self.context._filesystem_names
+        # A path may be stored in another Unicode form. `_params` keeps the one that the model sent,
+        # so that a retry has the same `_id`.
         params, paths = self._params, self._paths
         if stored := paths.respelled(lambda: [transaction.open(name, False) for name in names]):
             params, paths = parse(self._action, self.arguments, stored)[0], stored
@@ -429,7 +431,7 @@ class Call:
     def _change(self) -> Result:
         with in_flight(self.context.undo_group), self._recorded() as real:
             if self._asks_first:
-                self._run_unrehearsed(real)
+                self._run_announced_command(real)
             elif self._digests:
                 self._change_as_previewed(real)
             elif isinstance(real, NestedTransaction):
@@ -443,13 +445,13 @@ class Call:
                 # The arguments named no path, so the audit event gets those that changed.
                 self._paths.found[:] = [path for record in real.records for path in record.paths]
             for record in real.records if real.key else ():
-                record.set_result(self._for_replay(result))
+                record.set_result(outcomes.for_replay(result, self._id, self.context))
         real.succeed()
         return result
 
     @contextmanager
     def _recorded(self) -> Iterator[Transaction]:
-        """Begin the real transaction. Raises `_Replayed` if the request has already landed."""
+        """Begin the real transaction. Raises `Replayed` if the request has already landed."""
         if self.request_id is not None and enclosing(self.context):
             message = "A call inside an action is a part of its change, and takes no request_id."
             raise ActionError("unsupported", message)
@@ -461,10 +463,10 @@ class Call:
             with transaction.writing(self.name, self._key):
                 yield transaction
         except AlreadyRecordedError as earlier:
-            raise _Replayed(self._replay(earlier)) from None
+            raise outcomes.Replayed(outcomes.replay(earlier, self._id, self._begin())) from None
 
-    def _run_unrehearsed(self, real: Transaction) -> None:
-        """Run a command that its preview only announced."""
+    def _run_announced_command(self, real: Transaction) -> None:
+        """Run a command whose preview only said that it would run, once that is approved."""
         if isinstance(real, NestedTransaction):
             # The outer action may be in its preview, or may run twice.
             message = "A command with the network, or not confined, cannot run inside an action."
@@ -510,7 +512,7 @@ class Call:
     def _draft_unless_replayed(self) -> tuple[Preview, Transaction]:
         if self.request_id is None:
             return self._draft()
-        # Entering a recording is how to learn whether its key has been used.
+        # Only entering a recording shows whether its key has been used. Raising leaves it unsealed.
         with suppress(_ReleaseKey), self._recorded():
             held = self._draft()
             raise _ReleaseKey
@@ -569,31 +571,6 @@ class Call:
             return outer.key
         return self.request_id and fingerprint(who.tenant, who.actor, who.run_id, self.request_id)
 
-    def _for_replay(self, result: Result) -> dict[str, Any]:
-        """Return what the undo record keeps of `result`. This is a stored format."""
-        kept = {"text": result.text, "data": result.data, "undo_id": result.undo_id}
-        return {"call": self._id, "group": self.context.undo_group} | kept
-
-    def _replay(self, earlier: AlreadyRecordedError) -> Result:
-        if (kept := earlier.result) is None:
-            text = (
-                "This request_id has been used, so nothing was done again. Its result was erased."
-            )
-            return Result(text, {"erased": True}, undo_id=earlier.record.id, replayed=True)
-        if kept["call"] != self._id:
-            message = "This request_id was already used for a different call. Use a new one."
-            raise ActionError("conflict", message)
-        text, data, undo_id = kept["text"], kept["data"], kept["undo_id"]
-        reading = RunningContext(self._begin())
-        # Without a `run_id`, the first call may have come from another run.
-        groups = [kept["group"]] if reading.run_id is None else undo_groups(reading)
-        change = newest_change(reading, groups, lambda change: change.id == undo_id)
-        if change is not None and change.undone:
-            text = f"This request ran earlier and has since been undone. Its result was:\n{text}"
-            data = data | {"undone": True}
-        text = budget.clipped(text, self._policy.max_chars)
-        return Result(text, data, undo_id=undo_id, replayed=True)
-
     # Results.
 
     def _result(self, output: BaseModel | str) -> Result:
@@ -623,27 +600,11 @@ class Call:
         return view, self.context.undo_group, self.context.actor, self._id, digest
 
     def _fail(self, cause: Exception) -> Result:
-        if isinstance(cause, _Replayed):
+        if isinstance(cause, outcomes.Replayed):
             return self._finish(cause.result, "replayed")
-        if isinstance(cause, ActionError):
-            error = cause
-        elif isinstance(cause, VFSError):
-            fs = None
-            with suppress(Exception):
-                fs = self._begin().fs
-            with Naming(self._names):
-                error = hints.explain(cause, fs)
-        else:
-            # Its message may hold anything, such as a host path or a secret, so only logs get it.
-            logger.error("%s raised an exception", quoted(self.name), exc_info=cause)
-            code = "storage" if isinstance(cause, OSError) else "internal"
-            error = ActionError(code, f"The action failed unexpectedly ({type(cause).__name__}).")
-        message = budget.clipped(encodable(error.message), self._policy.max_chars)
-        reported = ActionError(error.code, message, error.paths, error.mergeable)
-        reported.__cause__ = cause
-        data: dict[str, Any] = {"paths": list(error.paths[:LISTED_IN_DATA])} if error.paths else {}
-        data |= {"mergeable": True} if error.mergeable else {}
-        return self._finish(Result(message, data, reported), error.code)
+        with Naming(self._names):
+            error = outcomes.explained(cause, self.name, self._begin)
+        return self._finish(outcomes.failure(error, cause, self._policy.max_chars), error.code)
 
     def _finish(self, result: Result, outcome: str = "ok") -> Result:
         """End the call, and audit its result."""
@@ -652,7 +613,7 @@ class Call:
         if self._drafted:
             result.preview = self._held[0] if self._held else None
             self.close()
-        if audit.is_wanted(self._policy.on_event):
+        if audit.is_wanted(self._policy):
             context, undo_id = self.context, result.undo_id
             if outcome == "ok" and self._is_change():
                 if enclosing(context):
@@ -660,55 +621,12 @@ class Call:
                 elif isinstance(context.filesystem, Draft):
                     # Nothing has reached the store, and the undo record ends with the draft.
                     outcome, undo_id = "drafted", None
-            event = Event(
-                tenant=context.tenant,
-                actor=context.actor,
-                run_id=context.run_id,
-                action=self.name[:64],
-                paths=tuple(dict.fromkeys(self._paths.found)),
-                outcome=outcome,
-                duration=time.perf_counter() - self._started,
-                undo_id=undo_id,
-                request_id=self.request_id,
+            paths, name = self._paths.found, self.name[:64]
+            audit.report(
+                self._policy, context, name, paths, outcome, self._started, undo_id, self.request_id
             )
-            audit.report(event, self._policy.on_event)
         return result
 
 
 class _ReleaseKey(Exception):
     """Leaves a recording without sealing it, which frees its key."""
-
-
-class _Replayed(Exception):
-    """Ends a call whose `request_id` has already landed, with the first result."""
-
-    def __init__(self, result: Result) -> None:
-        self.result = result
-
-
-def _call_safely(name: str, function: Callable[..., object], *arguments: object) -> object:
-    """Call a host's function, sync or async. If it raises, log that and answer `False`."""
-
-    async def wait(answer: Awaitable[object]) -> object:
-        try:
-            return await answer
-        except Exception:
-            logger.exception("%s failed", name)
-            return False
-
-    try:
-        answer = function(*arguments)
-    except Exception:
-        logger.exception("%s failed", name)
-        return False
-    return wait(answer) if inspect.isawaitable(answer) else answer
-
-
-def _wait_for(answer: Awaitable[object]) -> object:
-    """Await `answer` on a thread of its own, since this one may be running an event loop."""
-
-    async def wait() -> object:
-        return await answer
-
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(copy_context().run, asyncio.run, wait()).result()

@@ -24,7 +24,7 @@ class UsedError(ActionError):
         super().__init__("conflict", message)
 
 
-class Pending:
+class SavedPreview:
     """The saved drafts of one preview, in the filesystems that `transaction` can reach."""
 
     def __init__(self, transaction: Transaction, call_id: str, digest: str) -> None:

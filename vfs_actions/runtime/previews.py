@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
-from vfs_actions.definition.context import DEFAULT_FILESYSTEM, fingerprint
+from vfs_actions.definition.context import DEFAULT_FILESYSTEM, fingerprint, prefix_of
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.moves import carried_to, moves_in
 from vfs_actions.definition.paths import entry_at
@@ -46,8 +46,8 @@ def preview_of(action: str, params: BaseModel, call_id: str, drafted: Transactio
     digest = hashlib.sha256(fingerprint(call_id, drafted.context.tenant).encode())
     room, is_cut = _MAX_DIFF_CHARS, False
     for name, draft in drafted.drafts.items():
-        staged = _Staged(drafted.views(name).readable, draft, drafted.appends)
-        prefix = "" if name == DEFAULT_FILESYSTEM else f"{name}:"
+        staged = _DraftChanges(drafted.views(name).readable, draft, drafted.appends)
+        prefix = prefix_of(name)
         for change in staged.changes:
             digest.update(fingerprint(name, change.path, *staged.states[change]).encode())
             to = change.to and prefix + change.to
@@ -63,7 +63,7 @@ def preview_of(action: str, params: BaseModel, call_id: str, drafted: Transactio
     return Preview(action, arguments, changes, diff, digest.hexdigest()[:32])
 
 
-class _Staged:
+class _DraftChanges:
     """The changes in one draft, and in `states` what identifies each path before and after."""
 
     def __init__(self, base: Filesystem, draft: Draft, appends: dict[str, str]) -> None:
@@ -203,8 +203,7 @@ def require_same_changes(drafted: Transaction, real: Transaction, changes: list[
     moves = moves_in(changes)
     only_moved = {*moves.values(), *(moves.keys() - {c.path for c in changes if c.to is None})}
     for made, shown in zip(real.records, drafted.records, strict=True):
-        name = real.name_of(made)
-        prefix = "" if name == DEFAULT_FILESYSTEM else f"{name}:"
+        prefix = prefix_of(real.name_of(made) or DEFAULT_FILESYSTEM)
         written = [path for path in made.paths if prefix + path not in only_moved]
         if made.paths != shown.paths or _differ(made, shown, written):
             raise stale_preview()

@@ -1,17 +1,29 @@
-"""Awaiting blocking work on the threads of `fs.aio`, with its rules for cancellation."""
+"""Waiting for blocking work on the threads of `fs.aio`, and for a host's own functions."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+import inspect
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
-from vfs_core._support.thread_calls import ThreadCall, look
-from vfs_core._support.threads import STALL_SECONDS, THREADS
+from vfs_actions.definition.errors import logger
+from vfs_core._support.thread_calls import ThreadCall, look, watching_for_stalls
+from vfs_core._support.threads import THREADS
 
-__all__ = ["ask_host", "drain", "is_cancelled", "look", "on_thread", "watching_for_stalls"]
+__all__ = [
+    "ask_host",
+    "call_safely",
+    "drain",
+    "is_cancelled",
+    "look",
+    "on_thread",
+    "result_of",
+    "wait_for",
+    "watching_for_stalls",
+]
 
 _Result = TypeVar("_Result")
 
@@ -51,19 +63,30 @@ async def ask_host(function: Callable[[], _Result]) -> _Result:
     return await call.run(work)
 
 
-@contextmanager
-def watching_for_stalls() -> Iterator[None]:
-    """Keep the pool moving while a host's action runs: it may wait for a call that is queued."""
-    loop = asyncio.get_running_loop()
-    timer: asyncio.TimerHandle
+def call_safely(name: str, function: Callable[..., object], *arguments: object) -> object:
+    """Call a host's function, sync or async. If it raises, log that and answer `False`."""
 
-    def watch() -> None:
-        nonlocal timer
-        THREADS.release_slots_if_stalled()
-        timer = loop.call_later(STALL_SECONDS, watch)
+    async def wait(answer: Awaitable[object]) -> object:
+        try:
+            return await answer
+        except Exception:
+            logger.exception("%s failed", name)
+            return False
 
-    timer = loop.call_later(STALL_SECONDS, watch)
     try:
-        yield
-    finally:
-        timer.cancel()
+        answer = function(*arguments)
+    except Exception:
+        logger.exception("%s failed", name)
+        return False
+    return wait(answer) if inspect.isawaitable(answer) else answer
+
+
+def wait_for(answer: Awaitable[object]) -> object:
+    """Await `answer` on a thread of its own, since this one may be running an event loop."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(copy_context().run, asyncio.run, result_of(answer)).result()
+
+
+async def result_of(answer: Awaitable[object]) -> object:
+    """Wrap any awaitable in a coroutine, which is all that asyncio's runners take."""
+    return await answer

@@ -6,7 +6,7 @@ import asyncio
 import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -21,6 +21,7 @@ from vfs_actions.definition.results import Preview, Result
 from vfs_actions.definition.transaction import run_callbacks
 from vfs_actions.runtime.call import Approver
 from vfs_actions.runtime.previews import has_own_revision
+from vfs_actions.runtime.waiting import result_of
 from vfs_actions.tasks.agent import ActionEffects, Agent, AgentContext, Instance
 from vfs_actions.tasks.landing import Gate, Landing
 from vfs_actions.tasks.messages import REQUEST_SIGNAL, Outcome, Report, Request, Signal, Status
@@ -273,7 +274,7 @@ class Work:
         """Return `value`, first awaiting it on the host's event loop if it is awaitable."""
         if not inspect.isawaitable(value):
             return value
-        future = asyncio.run_coroutine_threadsafe(_result_of(value), self._loop)
+        future = asyncio.run_coroutine_threadsafe(result_of(value), self._loop)
         self._waiting_on.add(future)
         try:
             return future.result(0 if self._is_over else min(seconds, self._seconds_left))
@@ -281,7 +282,3 @@ class Work:
             self._waiting_on.discard(future)
             with suppress(RuntimeError):  # The loop has closed.
                 future.cancel()
-
-
-async def _result_of(awaitable: Awaitable[object]) -> object:
-    return await awaitable

@@ -6,8 +6,8 @@ import asyncio
 import contextvars
 import inspect
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
@@ -105,26 +105,16 @@ class ThreadCall(Generic[_Result]):
     async def _serve_request(self) -> None:
         """Run the oldest request in this task, so that its context and its timeouts apply."""
         function, reply = self._requests[0]
-        timer: asyncio.TimerHandle
-
-        # The function may make calls of its own, queued behind ones that wait for this call's lock.
-        def watch() -> None:
-            nonlocal timer
-            THREADS.release_slots_if_stalled()
-            timer = self._loop.call_later(STALL_SECONDS, watch)
-
-        timer = self._loop.call_later(STALL_SECONDS, watch)
         try:
-            answer = function()
-            reply.put((await answer if inspect.isawaitable(answer) else answer, None))
+            with watching_for_stalls():
+                answer = function()
+                reply.put((await answer if inspect.isawaitable(answer) else answer, None))
         except asyncio.CancelledError:
             raise
         except BaseException as error:
             reply.put((None, error))
             if isinstance(error, GeneratorExit):
                 raise
-        finally:
-            timer.cancel()
         self._requests.popleft()
 
     async def _cancel(self) -> None:
@@ -211,6 +201,27 @@ class ThreadCall(Generic[_Result]):
                 raise error
             self.stop_if_cancelled()
             return answer
+
+
+@contextmanager
+def watching_for_stalls() -> Iterator[None]:
+    """Keep the pool from deadlocking while a user's function runs.
+
+    It may wait for a call that is queued behind others, which wait for a lock that it holds.
+    """
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def watch() -> None:
+        nonlocal timer
+        THREADS.release_slots_if_stalled()
+        timer = loop.call_later(STALL_SECONDS, watch)
+
+    timer = loop.call_later(STALL_SECONDS, watch)
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 async def look(work: Callable[[], _Result]) -> _Result:

@@ -125,7 +125,7 @@ class _Deferral(StoredPause):
             call.name, call.arguments, call.context, request_id=call.request_id
         )
         with closing(original):
-            shown = original._pending(question.digest).if_current() or original.preview()
+            shown = original._saved_preview(question.digest).if_current() or original.preview()
         if isinstance(new, Result) or isinstance(shown, Result) or shown.digest != question.digest:
             return None
         was_shown = {c.path for c in new.changes} <= {c.path for c in shown.changes}
