@@ -75,7 +75,9 @@ class SavedStaging(Staging):
         chosen, stage = super()._choose(named, is_apply), self._files.stage
         # Nobody can name what `changes` does not list, so it would keep the draft alive for ever.
         rows = self._files.log.rows.items()
-        alike = {p for p, r in rows if r.node and r.held and r.node.content == r.held.content}
+        alike = {
+            p for p, r in rows if r.original and r.pieces and r.pieces[0][:2] == r.original[:2]
+        }
         alike &= choosing.visible(stage, self._base.hidden.plus(self._protected)) - chosen
         return chosen | planning.taken_back(stage, self._base.files, alike)
 

@@ -49,7 +49,8 @@ class Layers(ViewProtocol):
             key = stage.key(path)
             if key is not None and (staged := stage.staged[key]):
                 return staged if key == path else staged._replace(entry=staged.entry.at(path))
-            above = {each: k for each in paths.ancestors(path) if (k := stage.key(each))}
+            if not (above := stage.above(path)) and key is None:
+                return None
             # The topmost staged parent that is not a directory blocks the path.
             blocked_at = next(
                 (e for e in reversed(above) if not _is_directory(stage.staged[above[e]])), None

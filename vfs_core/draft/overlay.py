@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
-from itertools import chain, filterfalse, takewhile
+from itertools import filterfalse, takewhile
 from typing import Any, TypeVar, cast
 
 from vfs_core import metadata, paths
@@ -25,7 +25,7 @@ from vfs_core.adapter import (
     require_replaceable,
 )
 from vfs_core.draft.layers import Layers
-from vfs_core.draft.staged import Bytes, Extended, Stage, Staged
+from vfs_core.draft.staged import Bytes, Extended, Stage, Staged, with_appended
 from vfs_core.entries import Attributes, Entry, Extras, Kind, Visibility, kind_of, mode_with
 from vfs_core.errors import (
     ABSENT,
@@ -163,18 +163,19 @@ class Overlay(Layers):
         if (found := self._found(path)) is None or found.kind != "file":
             return None
         old = self._lookup(path)
-        if old is not None and not isinstance(old.content, Extended):
+        if old is not None and old.content is None:
             return None
         self.admit([Intent(path, found, "file", found.size + len(data))])
-        # Only the added bytes are held, since the base's file may be a huge log.
-        earlier = old.content if old and isinstance(old.content, Extended) else None
-        added = self.stage.spool.hold(chain(earlier.added_chunks() if earlier else (), [data]))
-        content = Extended(self.base, earlier.start if earlier else found, added)
-        self._stage(
-            path,
-            found,
-            staged := self._written(path, found, content, files.rewriting(self, found)),
-        )
+        content, spool = old and old.content, self.stage.spool
+        if content is None:
+            # Only the added bytes are held, since the base's file may be a huge log.
+            content = Extended(self.base, found, with_appended(None, data, spool))
+        elif isinstance(content, Extended):
+            content = content._replace(added=with_appended(content.added, data, spool))
+        else:
+            content = with_appended(content, data, spool)
+        staged = self._written(path, found, content, files.rewriting(self, found))
+        self._stage(path, found, staged)
         return staged.entry
 
     @_atomic

@@ -15,13 +15,13 @@ from vfs_core._support.concurrency import in_parallel, new_lock
 from vfs_core.adapter import PLAIN_WRITE, WHOLE_TREE, Content, ScanOptions, Write, WriteOptions
 from vfs_core.draft.conflicts import held_before
 from vfs_core.draft.overlay import Overlay
-from vfs_core.draft.staged import Bytes, Extended, Slot, Stage, Staged, chunks_in
+from vfs_core.draft.staged import Bytes, Extended, Slot, Stage, Staged, chunks_in, joined, pieces_of
 from vfs_core.entries import Attributes, Entry, Visibility
 from vfs_core.errors import AccessDeniedError, ConflictError, LimitError, VFSError
 from vfs_core.history import storage
 from vfs_core.history.drafts import upkeep
 from vfs_core.history.drafts.log import HEAD, DraftLog, PartWriter, ReplacedError, tries
-from vfs_core.history.drafts.rows import Row
+from vfs_core.history.drafts.rows import Piece, Row
 from vfs_core.history.undo.journal import Journal
 from vfs_core.history.undo.recording import recover_one
 from vfs_core.operations.edits import SMALL_FILE, Node
@@ -42,15 +42,14 @@ class _Stored(NamedTuple):
     """Bytes that are in the draft's own parts."""
 
     log: DraftLog
-    node: Node
-    uses: tuple[str, ...]
+    piece: Piece
 
     @property
     def size(self) -> int:
-        return self.node.size
+        return self.piece.size
 
     def open(self) -> BinaryIO:
-        return self.log.open(self.node, self.uses)
+        return self.log.open(self.piece)
 
 
 class SavedOverlay(Overlay):
@@ -130,13 +129,13 @@ class SavedOverlay(Overlay):
         staged = None
         if row.entry and (node := row.node):
             content: Bytes | None = None
-            if node.kind == "file" and node.content:
-                content = _Stored(self.log, node, row.uses)
+            if row.pieces:
+                content = joined([_Stored(self.log, piece) for piece in row.pieces])
                 content = Extended(self.base, row.start, content) if row.start else content
             attributes = None if row.is_only_moved else node.attributes
             target = paths.decode(node.content) if node.kind == "symlink" else ""
             staged = Staged(row.entry, attributes, content, target, row.origin)
-        original = _Stored(self.log, row.held, row.uses) if row.held and row.has_original else None
+        original = row.original and _Stored(self.log, row.original)
         return Slot(staged, row.seen, row.visibility, row.was_removed, row.held, original)
 
     # Changing.
@@ -152,7 +151,7 @@ class SavedOverlay(Overlay):
         """Run `step`, and store what it has staged along with these `fields` of the head."""
         log, tried = self.log, tries()
         writer = PartWriter(log, "", options)
-        stored: dict[Bytes, _Stored] = {}
+        stored: dict[Bytes, Piece] = {}
         while True:
             is_fresh = not next(tried) and self in _current.get()
             with self._turn:
@@ -166,6 +165,8 @@ class SavedOverlay(Overlay):
                         result = step()
                     if self._store(writer, stored, fields):
                         return result
+                except ReplacedError:
+                    continue  # The step read bytes that another change has just merged away.
                 except LimitError:
                     writer.abandon()
                     raise
@@ -195,18 +196,17 @@ class SavedOverlay(Overlay):
         return self.log.head.applying is None
 
     def _store(
-        self, writer: PartWriter, stored: dict[Bytes, _Stored], fields: dict[str, Any]
+        self, writer: PartWriter, stored: dict[Bytes, Piece], fields: dict[str, Any]
     ) -> bool:
         log, stage = self.log, self.stage
         if not stage.changed and not fields:
             return True
 
-        def kept(content: Bytes) -> _Stored:
+        def kept(content: Bytes) -> Piece:
             if isinstance(content, _Stored) and content.log is log:
-                return content
+                return content.piece
             if content not in stored:
-                digest, uses = writer.put(chunks_in(content), content.size)
-                stored[content] = _Stored(log, Node("file", content.size, digest), tuple(uses))
+                stored[content] = writer.put(chunks_in(content), content.size)
             return stored[content]
 
         def row(path: str) -> Row | None:
@@ -442,10 +442,13 @@ class SavedOverlay(Overlay):
             return super().write(path, content, options)
 
     def append(self, path: str, data: bytes) -> Entry | None:
-        # A small file is stored whole, so that it can be read and merged whatever the base does.
         with self.current():
-            found = self._found(path)
-            return super().append(path, data) if found and found.size > SMALL_FILE else None
+            if (found := self._found(path)) is None:
+                return None
+            # The base's small file is copied, so that it can be read and merged whatever the base
+            # does later.
+            is_copied = found.size <= SMALL_FILE and self._lookup(path) is None
+            return None if is_copied else super().append(path, data)
 
     def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
         return self._batch(partial(super().write_many, writes), len(writes))
@@ -464,23 +467,21 @@ class SavedOverlay(Overlay):
             return [error] * count
 
 
-def _row(stage: Stage, path: str, kept: Callable[[Bytes], _Stored]) -> Row:
+def _row(stage: Stage, path: str, kept: Callable[[Bytes], Piece]) -> Row:
     staged, seen, visibility, was_removed, held, original = stage.slot(path)
     parent = stage.seen.get(paths.parent(path))
     row = Row(seen, parent, held=held, was_removed=was_removed, visibility=visibility)
     if staged is None:
         return row
     if original and staged.content:
-        stored = kept(original)
-        row = row._replace(held=stored.node, has_original=True, uses=stored.uses)
+        piece = kept(original)
+        row = row._replace(held=Node("file", piece.size, piece.content), original=piece)
     entry, content, start = staged.entry, staged.content, None
     node = Node(entry.kind, 0, paths.encode(staged.target), staged.attributes or Attributes())
     if isinstance(content, Extended):
         start, content = content.start, content.added
     if content is not None:
-        stored = kept(content)
-        node = node._replace(size=stored.size, content=stored.node.content)
-        row = row._replace(uses=tuple({*row.uses, *stored.uses}))
+        row = row._replace(pieces=tuple(map(kept, pieces_of(content))))
     is_only_moved = staged.attributes is None
     return row._replace(
         entry=entry, origin=staged.origin, start=start, node=node, is_only_moved=is_only_moved

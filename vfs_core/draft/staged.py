@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import BinaryIO, NamedTuple, Protocol
+from itertools import chain
+from typing import BinaryIO, NamedTuple, Protocol, cast
 
 from vfs_core import paths
-from vfs_core._support.readers import open_blocks, read_fully
+from vfs_core._support.readers import SizedReader, open_blocks, read_fully
 from vfs_core.adapter import Adapter
 from vfs_core.draft.spool import Spool
 from vfs_core.entries import Attributes, Entry, Visibility, kind_of
@@ -17,6 +18,8 @@ from vfs_core.operations.edits import Node
 from vfs_core.views.protocol import Intent, quotas
 
 _BLOCK_SIZE = 2**20
+#: An append always takes in a last piece up to the first size, and never one over the second.
+_SMALL_PIECE, _LARGE_PIECE = 2**14, 2**24
 
 
 class Bytes(Protocol):
@@ -30,6 +33,58 @@ class Bytes(Protocol):
 
 def chunks_in(content: Bytes, path: str = "") -> Iterator[bytes]:
     return files.stream(Entry(path, "file", content.size), content.open())
+
+
+class Joined(NamedTuple):
+    """Content that has been appended to, and so lies in several pieces."""
+
+    pieces: tuple[Bytes, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(piece.size for piece in self.pieces)
+
+    def open(self) -> BinaryIO:
+        return cast(BinaryIO, _JoinedReader(self.pieces))
+
+
+class _JoinedReader(SizedReader):
+    def __init__(self, pieces: Sequence[Bytes]) -> None:
+        self._readers = [(piece.size, piece.open()) for piece in pieces]
+        self._size = sum(piece.size for piece in pieces)
+
+    def _take(self, count: int) -> bytes:
+        parts, skip = [], self._position
+        for size, reader in self._readers:
+            if count and skip < size:
+                reader.seek(skip)
+                parts.append(read_fully(reader, min(count, size - skip)))
+                count -= len(parts[-1])
+            skip = max(skip - size, 0)
+        return b"".join(parts)
+
+
+def pieces_of(content: Bytes) -> tuple[Bytes, ...]:
+    return content.pieces if isinstance(content, Joined) else (content,)
+
+
+def joined(pieces: Sequence[Bytes]) -> Bytes:
+    return pieces[0] if len(pieces) == 1 else Joined(tuple(pieces))
+
+
+def with_appended(content: Bytes | None, data: bytes, spool: Spool) -> Bytes:
+    """Return `content` and then `data`.
+
+    Each piece is kept over twice as large as the next. So n appends leave about log n pieces, and
+    copy each byte about log n times.
+    """
+    kept = list(pieces_of(content)) if content else []
+    merged: list[Bytes] = []
+    size = len(data)
+    while kept and kept[-1].size <= min(max(2 * size, _SMALL_PIECE), _LARGE_PIECE):
+        merged.insert(0, kept.pop())
+        size += merged[0].size
+    return joined([*kept, spool.hold(chain(*map(chunks_in, merged), [data]))])
 
 
 class Extended(NamedTuple):
@@ -47,17 +102,25 @@ class Extended(NamedTuple):
         return chunks_in(self.added, self.start.path)
 
     def open(self) -> BinaryIO:
+        return Joined((_InBase(self.base, self.start), self.added)).open()
+
+
+class _InBase(NamedTuple):
+    base: Adapter
+    entry: Entry
+
+    @property
+    def size(self) -> int:
+        return self.entry.size
+
+    def open(self) -> BinaryIO:
         return open_blocks(self.size, _BLOCK_SIZE, self._block)
 
     def _block(self, number: int) -> bytes:
-        offset, old = number * _BLOCK_SIZE, b""
-        if (length := min(self.start.size - offset, _BLOCK_SIZE)) > 0:
-            old = self.base.read(self.start.path, offset, length)[1]
-            if len(old) < length:
-                raise ConflictError("changed since the draft first saw it", path=self.start.path)
-        with self.added.open() as added:
-            added.seek(max(-length, 0))
-            return old + read_fully(added, _BLOCK_SIZE - len(old))
+        length = min(self.size - (offset := number * _BLOCK_SIZE), _BLOCK_SIZE)
+        if len(data := self.base.read(self.entry.path, offset, length)[1]) < length:
+            raise ConflictError("changed since the draft first saw it", path=self.entry.path)
+        return data
 
 
 class Staged(NamedTuple):
@@ -114,6 +177,8 @@ class Stage:
         self._spellings: dict[str, list[str]] = {}
         #: Directories of the base in which something has been staged.
         self._parents: set[str] = set()
+        #: A directory at and above which nothing is staged. It spares a deep walk its lookups.
+        self._unstaged = ""
         self._is_same_name = cache(base.is_same_name)
         self._base = base
         self._grown: dict[str, tuple[int, int]] = {}
@@ -131,7 +196,11 @@ class Stage:
 
     def _enter(self, path: str, staged: Staged | None) -> None:
         self.staged[path] = staged
-        for each in (path, *paths.ancestors(path)):
+        if paths.is_within(self._unstaged, path):
+            self._unstaged = paths.parent(path)
+        elif paths.is_within(spelling.folded(self._unstaged), spelling.folded(path)):
+            self._unstaged = ""
+        for each in chain([path], paths.ancestors(path)):
             siblings = self._children.setdefault(paths.parent(each), set())
             if each in siblings:
                 break
@@ -193,19 +262,37 @@ class Stage:
 
     def twins(self, path: str) -> list[str]:
         """Return the spellings of `path` that have been used."""
-        alike = self._spellings.get(spelling.folded(path), ())
+        if (alike := self._spellings.get(spelling.folded(path))) is None:
+            return []
         return [each for each in alike if each == path or self._is_same_name(each, path)]
 
     def key(self, path: str) -> str | None:
         """Return the spelling under which something is staged at `path`, or was removed there."""
         if self.staged.get(path):
             return path
-        known = [each for each in self.twins(path) if each in self.staged]
-        return next((each for each in known if self.staged[each]), next(iter(known), None))
+        removed = None
+        for each in self.twins(path):
+            if self.staged.get(each):
+                return each
+            if removed is None and each in self.staged:
+                removed = each
+        return removed
+
+    def above(self, path: str) -> dict[str, str]:
+        """Return the `key` of each parent of `path` that has one, nearest first."""
+        found = {}
+        for each in paths.ancestors(path):
+            if paths.is_within(self._unstaged, each):
+                break
+            if key := self.key(each):
+                found[each] = key
+        if not found and not paths.is_within(self._unstaged, parent := paths.parent(path)):
+            self._unstaged = parent
+        return found
 
     def spelled(self, path: str) -> str:
         """Return `path`, with the spelling that the draft already has for it or for its parents."""
-        for each in (path, *paths.ancestors(path)):
+        for each in chain([path], paths.ancestors(path)):
             if (key := self.key(each)) is None:
                 known = [twin for twin in self.twins(each) if twin in self._parents]
             else:

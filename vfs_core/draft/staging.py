@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from vfs_core import history
 from vfs_core.adapter import Adapter
+from vfs_core.adapters.memory import MemoryAdapter
 from vfs_core.draft import choosing, planning
 from vfs_core.draft.conflicts import conflicts, held_before, merged
 from vfs_core.draft.overlay import HistoryOverlay, Overlay
@@ -37,13 +38,15 @@ class Staging:
         self._base = base
         self._files = files or Overlay(base.files)
         self._state = None if base.state is None else HistoryOverlay(base.state)
+        #: Git's commits are apart from the history, here as in the repository itself.
+        self._commits = base.supplier and Overlay(MemoryAdapter())
         self.stack = base.viewed(
             "draft",
             files=self._files,
             state=self._state,
             cache=base.cache.copy(),
             journal=None,
-            supplier=base.supplier and self._state and base.supplier.drafted(self._state),
+            supplier=base.supplier and self._commits and base.supplier.drafted(self._commits),
         )
         #: Replaced by a discard, after which a recording that fails gives nothing back.
         self._token = object()
@@ -170,8 +173,8 @@ class Staging:
                 stage.forget(path)
 
     def _reset_history(self) -> None:
-        if self._state is not None:
-            self._state.reset()
+        for overlay in filter(None, (self._state, self._commits)):
+            overlay.reset()
         self.stack.cache.clear()
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import threading
 import time
+from random import Random
 
 import pytest
 
@@ -15,9 +16,12 @@ from vfs_core import (
     ConfigError,
     ConflictError,
     CorruptError,
+    Filesystem,
     LimitError,
+    MemoryAdapter,
     StorageError,
     UnsupportedError,
+    View,
     mirror,
     open_filesystem,
 )
@@ -408,3 +412,33 @@ def test_a_file_that_was_deleted_and_written_again_is_merged(memory):
     memory.append("a", "theirs\n")
     memory.draft("night").apply(merge=True)
     assert memory.read_text("a") == ours + "theirs\n"
+
+
+def test_appends_and_overwrites_store_about_what_they_add(memory):
+    memory.write("notes", "in the base")
+    drafts, lines = [memory.draft("d"), memory.draft("d")], Random(0)
+    log = [lines.randbytes(8000) for _ in range(150)]
+    for number, line in enumerate(log):
+        drafts[number % 2].append("log", line)
+        drafts[0].write("notes", lines.randbytes(8000))
+    whole, reopened = b"".join(log), memory.draft("d")
+    assert reopened.read("log", offset=1_000_000, length=199_999) == whole[1_000_000:-1]
+    assert memory.usage().history_bytes < 1.2 * len(whole)
+    memory.verify()
+    memory.purge("notes")
+    reopened.apply()
+    assert contents(memory) == {"notes": b"in the base", "log": whole}
+
+
+def test_an_append_does_not_store_the_file_again():
+    written = []
+
+    class Counting(View):
+        def write(self, path, content, options):
+            written.append((entry := self.inner.write(path, content, options)).size)
+            return entry
+
+    draft, lines = Filesystem(Counting(MemoryAdapter())).draft("d"), Random(0)
+    for _ in range(200):
+        draft.append("log", lines.randbytes(8000))
+    assert sum(written) < 8 * 200 * 8000

@@ -16,12 +16,11 @@ from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core.adapter import PLAIN_WRITE, Adapter, WriteOptions, find
 from vfs_core.errors import ABSENT, AlreadyExistsError, ConflictError, VFSError
 from vfs_core.history import storage
-from vfs_core.history.drafts.rows import Head, Row
+from vfs_core.history.drafts.rows import Head, Piece, Row
 from vfs_core.history.frames import damaged, frame, parsing, unframe
 from vfs_core.history.objects import packs
 from vfs_core.history.objects.contents import WHOLE_FILE, Objects, ObjectWriter
 from vfs_core.history.objects.packs import KEY_SIZE, PackBuilder, PackReader, Place, places_in
-from vfs_core.operations.edits import Node
 from vfs_core.operations.files import CONTENTION_SECONDS, readers
 
 HEAD = "head"
@@ -123,12 +122,12 @@ class DraftLog:
                 del self._users[name]
         return released
 
-    def open(self, node: Node, uses: Sequence[str]) -> BinaryIO:
-        """Open a stored file. Any thread may."""
-        return _RowObjects(self._objects, uses).open(node.content, node.size)
+    def open(self, piece: Piece) -> BinaryIO:
+        """Open stored bytes. Any thread may."""
+        return _RowObjects(self._objects, piece.parts).open(piece.content, piece.size)
 
-    def chunks(self, node: Node, uses: Sequence[str]) -> Iterable[bytes]:
-        return _RowObjects(self._objects, uses).chunks(node.content, node.size)
+    def chunks(self, piece: Piece) -> Iterable[bytes]:
+        return _RowObjects(self._objects, piece.parts).chunks(piece.content, piece.size)
 
     # Writing.
 
@@ -195,8 +194,8 @@ class PartWriter:
     def _begin_part(self) -> None:
         self._name, self._pack = f"{self.epoch}-{os.urandom(10).hex()}", PackBuilder()
 
-    def put(self, chunks: Iterable[bytes], size: int) -> tuple[bytes, set[str]]:
-        """Store a file of `size` bytes. Return its content id, and the parts that hold it."""
+    def put(self, chunks: Iterable[bytes], size: int) -> Piece:
+        """Store the `size` bytes of `chunks`."""
         uses: set[str] = set()
 
         def has(digest: bytes) -> bool:
@@ -212,8 +211,10 @@ class PartWriter:
 
         # A large file is always cut, since that is what finds every part that it lies in.
         if size <= WHOLE_FILE:
-            return ObjectWriter(has, add).put(b"".join(chunks)), uses
-        return ObjectWriter(has, add).put_stream(chunks, size)[0], uses
+            content = ObjectWriter(has, add).put(b"".join(chunks))
+        else:
+            content = ObjectWriter(has, add).put_stream(chunks, size)[0]
+        return Piece(size, content, tuple(sorted(uses)))
 
     def finish(self, rows: Rows) -> str:
         """Write the part with `rows`, and return its name."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, get_args
 
@@ -19,6 +19,14 @@ from vfs_core.views.rules import Rules
 is_part_name = re.compile(r"[0-9a-f]{8}-[0-9a-f]{20}").fullmatch
 
 
+class Piece(NamedTuple):
+    """Stored bytes: their size, their content id, and the parts that hold them."""
+
+    size: int
+    content: bytes
+    parts: tuple[str, ...]
+
+
 class Row(NamedTuple):
     """The change of one path."""
 
@@ -31,26 +39,31 @@ class Row(NamedTuple):
     origin: Entry | None = None
     #: The base's file, if the stored bytes are only what has been appended to it.
     start: Entry | None = None
-    #: The attributes of `entry`, and its target or the id and size of its stored bytes.
+    #: The attributes of `entry`, and its target if it is a link.
     node: Node | None = None
     #: The content of `seen`, if that is known.
     held: Node | None = None
     #: Whether `entry` has only been moved, so that it has the attributes of `origin`.
     is_only_moved: bool = False
-    #: Whether the bytes of `held` are stored, for a merge.
-    has_original: bool = False
     #: Whether the base's directory was removed, even if one was then made again.
     was_removed: bool = False
     visibility: Visibility | None = None
-    #: The parts that have the stored bytes.
-    uses: tuple[str, ...] = ()
+    #: The bytes of `entry`. There are several if it has been appended to.
+    pieces: tuple[Piece, ...] = ()
+    #: The bytes of `held`, if they are stored for a merge.
+    original: Piece | None = None
 
-    def stored(self) -> Iterator[Node]:
-        """Yield the files whose bytes are stored."""
-        if self.node and self.node.kind == "file" and self.node.content:
-            yield self.node
-        if self.held and self.has_original:
-            yield self.held
+    def stored(self) -> tuple[Piece, ...]:
+        return (*self.pieces, self.original) if self.original else self.pieces
+
+    def with_each_piece(self, change: Callable[[Piece], Piece]) -> Row:
+        original = self.original and change(self.original)
+        return self._replace(pieces=tuple(map(change, self.pieces)), original=original)
+
+    @property
+    def uses(self) -> set[str]:
+        """The parts that have the stored bytes."""
+        return {name for piece in self.stored() for name in piece.parts}
 
     def entries(self) -> Iterator[Entry]:
         return filter(None, (self.seen, self.entry, self.origin))
@@ -60,7 +73,9 @@ class Row(NamedTuple):
 
     def encode(self) -> list[Any]:
         entries = (each and _encode_entry(each, each is self.entry) for each in self[:5])
-        return [*entries, *(each and nodes.encode(each) for each in self[5:7]), *self[7:]]
+        flags = self.is_only_moved, self.original is not None, self.was_removed, self.visibility
+        stored = [(size, content.hex(), parts) for size, content, parts in self.stored()]
+        return [*entries, *(each and nodes.encode(each) for each in self[5:7]), *flags, stored]
 
     @classmethod
     def decode(cls, path: str, fields: list[Any]) -> Row:
@@ -68,12 +83,18 @@ class Row(NamedTuple):
         seen, parent, entry, origin, start = (e and _decode_entry(e) for e in fields[:5])
         node, held = (each and nodes.decode(each) for each in fields[5:7])
         is_only_moved, has_original, was_removed = (typed(each, bool) for each in fields[7:10])
-        visibility, uses = fields[10:]
-        require(path and paths.normalize(path) == path and all(map(is_part_name, uses)))
+        visibility, stored = fields[10:]
+        if stored and isinstance(stored[0], str):  # The earlier form lists only the parts.
+            whole = (node, held if has_original else None)
+            stored = [(n.size, n.content.hex(), stored) for n in whole if n and n.content]
+        pieces = [Piece(natural(n), bytes.fromhex(id), tuple(parts)) for n, id, parts in stored]
+        require(all(is_part_name(name) for piece in pieces for name in piece.parts))
+        require(path and paths.normalize(path) == path and (pieces or not has_original))
         require(all(each.path == path for each in (seen, entry) if each))
         require((entry is None) == (node is None) and visibility in (None, "public", "private"))
-        flags = is_only_moved, has_original, was_removed
-        return cls(seen, parent, entry, origin, start, node, held, *flags, visibility, tuple(uses))
+        original = pieces.pop() if has_original else None
+        rest = is_only_moved, was_removed, visibility, tuple(pieces), original
+        return cls(seen, parent, entry, origin, start, node, held, *rest)
 
 
 def _encode_entry(entry: Entry, is_shown: bool) -> list[Any]:

@@ -79,9 +79,9 @@ def require_nothing_hidden(state: Adapter, hidden: Rules) -> None:
 def verify(state: Adapter) -> None:
     for log in _logs(state, DRAFTS):
         for row in log.rows.values():
-            for node in row.stored():
+            for piece in row.stored():
                 with suppress(ReplacedError):
-                    deque(log.chunks(node, row.uses), maxlen=0)
+                    deque(log.chunks(piece), maxlen=0)
 
 
 # Pruning.
@@ -141,8 +141,7 @@ def _rewrite(source: DraftLog, target: DraftLog, head: Head, rows: Mapping[str, 
     copied = {}
     with suppress(ReplacedError):
         for path, row in rows.items():
-            uses = (writer.put(source.chunks(n, row.uses), n.size)[1] for n in row.stored())
-            copied[path] = row._replace(uses=tuple(set().union(*uses)))
+            copied[path] = row.with_each_piece(lambda p: writer.put(source.chunks(p), p.size))
         if target.commit(head._replace(parts=()), copied, writer):
             return True
     writer.abandon()
@@ -177,7 +176,7 @@ def purge(state: Adapter, is_erased: Callable[[Entry], bool]) -> None:
 
 
 def _holds(row: Row, is_erased: Callable[[Entry], bool]) -> bool:
-    return any(row.stored()) and any(map(is_erased, row.entries()))
+    return bool(row.stored()) and any(map(is_erased, row.entries()))
 
 
 def _without(rows: Mapping[str, Row], is_erased: Callable[[Entry], bool]) -> dict[str, Row]:
@@ -188,9 +187,9 @@ def _without(rows: Mapping[str, Row], is_erased: Callable[[Entry], bool]) -> dic
         if not _holds(row, is_erased):
             kept[path] = row
             continue
-        bare = row._replace(start=None, held=None, has_original=False, uses=())
+        bare = row._replace(start=None, held=None, pieces=(), original=None)
         parent = rows.get(paths.parent(path))
-        if row.node and not row.node.content:
+        if row.node and not row.pieces:
             kept[path] = bare
         elif row.node and row.origin and row.origin.path != path:
             node = row.node._replace(size=0, content=b"")
@@ -221,4 +220,7 @@ def _copy(mine: DraftLog, theirs: DraftLog, left_out: Rules) -> None:
 
 
 def _gist(log: DraftLog) -> dict[str, Row]:
-    return {path: row._replace(uses=()) for path, row in log.rows.items()}
+    return {
+        path: row.with_each_piece(lambda piece: piece._replace(parts=()))
+        for path, row in log.rows.items()
+    }
