@@ -31,7 +31,7 @@ from vfs_actions.replies import budget, hints
 from vfs_actions.replies.wording import LISTED_IN_DATA, encodable
 from vfs_actions.runtime import audit, outcomes, previews, waiting
 from vfs_actions.runtime.arguments import parse
-from vfs_actions.runtime.pending import SavedPreview, UsedError
+from vfs_actions.runtime.pending import SavedDigests, SavedPreview, UsedError
 from vfs_core import AlreadyRecordedError, ConfigError, Draft, VFSError
 
 Arguments: TypeAlias = "Mapping[str, Any] | BaseModel | str | None"
@@ -130,6 +130,8 @@ class Call:
         self._paths = PathArguments(context.absolute_root)
         #: Every digest that was shown or asked for. The change must match them all.
         self._digests: set[str] = set()
+        #: Those that were asked for, whose previews an earlier call may have saved.
+        self._given_digests: set[str] = set()
         self._drafted: list[Transaction] = []
         #: How `arun` gets a thread. A host replaces it to ration them.
         self._run_step = waiting.on_thread
@@ -210,9 +212,6 @@ class Call:
             else:
                 answer = yield partial(askers.pop(0), preview)
         if result is None:
-            if answer is not True and resumed is not None and resumed[1] is not None:
-                with suppress(Exception):
-                    self._saved_preview(resumed[1]).discard()
             result = self.land() if answer is True else self.decline(answer)
         if pause is not None and resumed is not None:
             yield partial(waiting.call_safely, "Pause.finish", pause.finish)
@@ -234,34 +233,68 @@ class Call:
         return self._is_saved
 
     def _set_aside(self) -> None:
+        """End this object's part, and keep its preview for the call that will land it."""
         with closing(self):
-            if not self._save():
-                self._cache_command()
+            # Running a built-in action again costs little, and gives the same change.
+            if not self._save() and not self._is_built_in:
+                self._keep_in_memory()
 
-    def _cache_command(self) -> None:
-        """Keep a command's preview in memory, so that landing it does not run the command again."""
-        if self._is_command and self._held is not None and not enclosing(self.context):
-            key = "preview", self._cache_key(self._held[0].digest)
-            self._policy.cache.put(key, [self._held], _CACHED_PREVIEW_BYTES)
-            self._drafted.remove(self._held[1])
+    def _keep_in_memory(self) -> None:
+        """Keep the held preview in the toolkit, so that landing it here runs nothing again."""
+        if self._held is not None and not enclosing(self.context):
+            preview, drafted = self._held
+            if not self._writes_history(drafted):
+                # In a list, so that only one of two threads can take it.
+                self._policy.cache.put(
+                    self._memory_key(preview.digest), [self._held], _CACHED_PREVIEW_BYTES
+                )
+                self._drafted.remove(drafted)
+
+    def _memory_key(self, digest: str) -> object:
+        # Its `on_success` callbacks may use the `deps` that they were made with.
+        return (
+            "preview",
+            self._cache_key(digest),
+            None if self._is_command else id(self.context.deps),
+        )
+
+    def _take_from_memory(self, digest: str) -> tuple[Preview, Transaction] | None:
+        with suppress(IndexError):
+            kept = self._policy.cache.get(self._memory_key(digest)) or []
+            held: tuple[Preview, Transaction] = kept.pop()
+            self._drafted.append(held[1])
+            return held
+        return None
+
+    def _prepare(self) -> Preview | Result:
+        """Do `Toolkit.prepare`."""
+        with closing(self):
+            found = self.preview()
+            self._set_aside()
+            if self._is_saved and isinstance(found, Preview):
+                SavedDigests(self._begin(), self._id).add(found.digest)
+            return found
+
+    def _decline_prepared(self, digest: str | None, reason: str | None) -> Result:
+        """Do `Toolkit.decline`."""
+        with suppress(Exception):
+            if digest is None and self._is_change():
+                self._given_digests.update(SavedDigests(self._begin(), self._id).all())
+        self._start_step(digest)
+        return self.decline(reason)
 
     def _reopen(self) -> tuple[Preview, Transaction] | None:
         """Return the saved preview that was approved, if there is one."""
         if len(self._digests) != 1 or enclosing(self.context):
             return None
-        if self._is_command:
-            # A list, so that only one of two threads can take it.
-            with suppress(IndexError):
-                cached = self._policy.cache.get(("preview", self._cache_key(*self._digests))) or []
-                held: tuple[Preview, Transaction] = cached.pop()
-                self._drafted.append(held[1])
-                return held
+        if not self._is_built_in and (held := self._take_from_memory(*self._digests)):
+            return held
         drafted = self._begin()
         try:
             preview = SavedPreview(drafted, self._id, *self._digests).reopen()
-        except UsedError:
+        except UsedError as error:
             # A file action can safely run again, to see whether it would make the same change.
-            if self._is_built_in:
+            if self._is_built_in and not error.is_declined:
                 return None
             raise
         if preview is None:
@@ -311,6 +344,9 @@ class Call:
         self._start_step(None)
         with suppress(Exception):
             self._is_change()  # Parsing finds the paths for the audit event.
+            for digest in self._given_digests:
+                self._take_from_memory(digest)
+                self._saved_preview(digest).decline()
         advice = reason if isinstance(reason, str) and reason else "Ask the user how to go on."
         message = f"Not approved, so nothing was changed. {advice}"
         return self._fail(ActionError("not_approved", message))
@@ -329,7 +365,8 @@ class Call:
         text = encodable(f"Dry run; nothing was changed. {preview.text}")
         result = self._fit(budget.Answer(text, data))
         result.preview = preview
-        self._cache_command()
+        if self._is_command:
+            self._keep_in_memory()
         return self._finish(result, "dry_run")
 
     def close(self) -> None:
@@ -344,6 +381,7 @@ class Call:
             raise ConfigError("this call has ended; make a new one with toolkit.call")
         if digest is not None:
             self._digests.add(digest)
+            self._given_digests.add(digest)
 
     # Running the action. Everything below raises on failure.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from dataclasses import fields
+from datetime import timedelta
 from typing import Any, cast
 
 from pydantic import BaseModel
@@ -17,11 +18,41 @@ from vfs_actions.definition.seen import Seen, as_seen
 from vfs_actions.definition.transaction import Transaction
 from vfs_core import Change, VFSError, WaitingDraft
 
+#: The note that takes the place of a preview once it has been declined.
+_DECLINED = {"declined": True}
+#: As long as a saved preview lasts.
+_KEPT_FOR = timedelta(days=7)
+
 
 class UsedError(ActionError):
-    def __init__(self) -> None:
-        message = "This approval has been used, so nothing was done. Repeat the call if it is due."
-        super().__init__("conflict", message)
+    """The saved preview has been landed already, or declined."""
+
+    def __init__(self, is_declined: bool = False) -> None:
+        self.is_declined = is_declined
+        what = "change was declined" if is_declined else "approval has been used"
+        super().__init__(
+            "conflict", f"This {what}, so nothing was done. Repeat the call if it is due."
+        )
+
+
+class SavedDigests:
+    """The digests under which one call has saved previews, for a host that declines without one."""
+
+    def __init__(self, transaction: Transaction, call_id: str) -> None:
+        who = transaction.context
+        self._base = transaction.views(DEFAULT_FILESYSTEM).writable
+        self._directory = fingerprint(who.tenant, who.actor, who.run_id, call_id)
+
+    def add(self, digest: str) -> None:
+        with suppress(VFSError):
+            self._base.private("previews", ttl=_KEPT_FOR).write(f"{self._directory}/{digest}", b"")
+
+    def all(self) -> list[str]:
+        with suppress(VFSError):
+            return [
+                each.name for each in self._base.private("previews").list_contents(self._directory)
+            ]
+        return []
 
 
 class SavedPreview:
@@ -70,7 +101,7 @@ class SavedPreview:
     def preview(self) -> Preview | None:
         """Return the saved preview, if it is still waiting."""
         note = self._draft().note() if self._can_hold() else None
-        return _preview_in(note) if note else None
+        return None if note in (None, _DECLINED) else _preview_in(note)
 
     def reopen(self) -> Preview | None:
         """Give the transaction the saved drafts and answer, as if the action had just run in it.
@@ -82,8 +113,8 @@ class SavedPreview:
         """
         if not self._can_hold() or not (first := self._draft()).is_filled():
             return None
-        if (note := first.note()) is None:
-            raise UsedError
+        if (note := first.note()) in (None, _DECLINED):
+            raise UsedError(is_declined=note is not None)
         if (output := _decoded(note["output"])) is None:
             return None
         transaction = self._transaction
@@ -102,10 +133,15 @@ class SavedPreview:
             return preview if all(draft.is_current() for draft in drafts) else None
         return None
 
-    def discard(self) -> None:
-        with suppress(VFSError, ActionError):
-            for draft in self._transaction.drafts.values() if self.reopen() else ():
-                draft.discard()
+    def decline(self) -> None:
+        """Delete the saved changes, and refuse this digest until its preview is saved again."""
+        with suppress(VFSError):
+            if not self._can_hold() or not (first := self._draft()).is_filled():
+                return
+            if (note := first.note()) not in (None, _DECLINED):
+                first.fill(None, _DECLINED)
+                for name in note["filesystems"]:
+                    self._draft(name).discard()
 
 
 def _seen(version: str | None) -> object:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -38,7 +38,8 @@ class Toolkit:
     Args:
         allow: `"read"`, `"write"`, `"all"`, or names of actions to allow beside the read ones.
         extra: The host's own actions, made with `@action`. Passing one allows it.
-        exclude: Built-in actions to leave out. This and the other options use original names.
+        exclude: Built-in actions to leave out. This and the other options use original names. It
+            removes a tool, not a permission: without `write_file`, `apply_patch` still writes.
         rename: The names by which the model is to know built-in actions.
         replace: The host's own actions, each to take the name and group of a built-in one.
         supported_by: Leave out the built-in actions that this filesystem cannot do.
@@ -222,10 +223,7 @@ class Toolkit:
 
         The preview is saved for a week, so that `land` need not run the action again.
         """
-        with closing(self.call(action, arguments, context, request_id=request_id)) as call:
-            found = call.preview()
-            call._set_aside()
-            return found
+        return self.call(action, arguments, context, request_id=request_id)._prepare()
 
     def land(
         self,
@@ -247,9 +245,15 @@ class Toolkit:
         *,
         request_id: str | None = None,
         reason: str | None = None,
+        if_preview: str | None = None,
     ) -> Result:
-        """As `call`, then return the audited `not_approved` result, with `reason` for the model."""
-        return self.call(action, arguments, context, request_id=request_id).decline(reason)
+        """As `call`, then return the audited `not_approved` result, with `reason` for the model.
+
+        The previews that `prepare` saved for this call can no longer be landed. With `if_preview`,
+        that holds only for the one with this digest.
+        """
+        call = self.call(action, arguments, context, request_id=request_id)
+        return call._decline_prepared(if_preview, reason)
 
     # For the host itself, whatever `allow` says.
 

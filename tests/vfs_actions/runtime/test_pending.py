@@ -156,6 +156,42 @@ def test_an_effect_outside_the_files_is_not_lost_by_waiting(open_store):
     assert toolkit.land("notify", {}, context, if_preview=digest).ok and sent == [0]
 
 
+@pytest.mark.parametrize("is_same_deps", [True, False])
+def test_an_action_with_callbacks_runs_once_where_it_was_prepared(open_store, is_same_deps):
+    @action(mutates=True)
+    def notify(params: Input, context: ActionContext) -> str:
+        """Write, and then tell someone."""
+        runs.append(1)
+        context.fs.write("a", "1")
+        context.on_success(lambda: context.deps.append("sent"))
+        return "Done."
+
+    fs, toolkit, first = open_store("memory"), Toolkit(extra=[notify]), []
+    digest = toolkit.prepare("notify", {}, ActionContext(fs, run_id="r", deps=first)).digest
+    later = ActionContext(fs, run_id="r", deps=first if is_same_deps else [])
+    assert toolkit.land("notify", {}, later, if_preview=digest).ok
+    assert (later.deps, len(runs), fs.read("a")) == (["sent"], 2 - is_same_deps, b"1")
+
+
+@pytest.mark.parametrize("way", ["call", "digest", "approve", "pause"])
+@pytest.mark.parametrize("name", ["write_file", "stamp"])
+def test_a_declined_preview_cannot_be_landed(tmp_path, name, way):
+    arguments = {"path": "a", "content": "1"} if name == "write_file" else {}
+    call = name, arguments, ActionContext(fs := open_filesystem(tmp_path))
+    toolkit = Toolkit(allow="write", extra=[stamp], approve=lambda preview: False)
+    digest = toolkit.prepare(*call).digest
+    declined = {
+        "call": lambda: toolkit.decline(*call),
+        "digest": lambda: toolkit.decline(*call, if_preview=digest),
+        "approve": lambda: toolkit.run(*call, if_preview=digest),
+        "pause": lambda: toolkit.call(*call).run(pause=Later((False, digest))),
+    }[way]()
+    assert declined.error.code == "not_approved"
+    assert "was declined" in toolkit.land(*call, if_preview=digest).text
+    assert (contents(fs), [path.name for path in _saved(tmp_path)]) == ({}, ["head"])
+    assert toolkit.land(*call, if_preview=toolkit.prepare(*call).digest).ok
+
+
 def test_a_toolkit_applies_part_of_a_saved_draft_and_merges(open_store, toolkit):
     fs = open_store("memory")
     fs.write("a", LINES)

@@ -184,6 +184,7 @@ def test_a_host_can_wait_in_its_own_way(memory):
     preview = toolkit.prepare(*EDIT, context, request_id="r")
     assert isinstance(preview, Preview)
     assert toolkit.decline(*EDIT, context, reason="Not today.").text.endswith("Not today.")
+    assert toolkit.prepare(*EDIT, context, request_id="r") == preview
     assert toolkit.land(*EDIT, context, request_id="r", if_preview=preview.digest).ok
     assert toolkit.prepare(*EDIT, context, request_id="r").replayed
     assert [event.outcome for event in events] == ["not_approved", "ok", "replayed"]
