@@ -10,7 +10,7 @@ from vfs_core.adapter import Adapter, LinkMet
 from vfs_core.draft.staged import Stage
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, InvalidPathError, IsDirectoryError, NotFoundError
-from vfs_core.history.undo.excerpt import Excerpt
+from vfs_core.history.undo.effect import Excerpt
 from vfs_core.history.undo.held import Held
 from vfs_core.operations import files
 from vfs_core.operations.edits import Edit, Node

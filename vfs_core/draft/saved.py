@@ -23,7 +23,7 @@ from vfs_core.history.drafts import upkeep
 from vfs_core.history.drafts.log import HEAD, DraftLog, PartWriter, ReplacedError, tries
 from vfs_core.history.drafts.rows import Piece, Row
 from vfs_core.history.undo.journal import Journal
-from vfs_core.history.undo.recording import recover_one
+from vfs_core.history.undo.lifecycle import recover_one
 from vfs_core.operations.edits import SMALL_FILE, Node
 from vfs_core.stack import Stack
 from vfs_core.views.protocol import Intent, require_readable

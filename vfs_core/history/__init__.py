@@ -16,13 +16,12 @@ if TYPE_CHECKING:
     from vfs_core.history.revisions.records import Revision
     from vfs_core.history.revisions.timeline import Note
     from vfs_core.history.rollback import roll_back
-    from vfs_core.history.undo.effect import effect_of
-    from vfs_core.history.undo.excerpt import Excerpt
+    from vfs_core.history.undo.calls import list_undo_records, undo_records
+    from vfs_core.history.undo.effect import Excerpt, effect_of
     from vfs_core.history.undo.journal import Journal
     from vfs_core.history.undo.keys import AlreadyRecordedError
-    from vfs_core.history.undo.recording import joined, recording, recover
+    from vfs_core.history.undo.lifecycle import joined, recording, recover
     from vfs_core.history.undo.records import UndoRecord
-    from vfs_core.history.undo.undoing import list_undo_records, undo_records
     from vfs_core.history.upkeep import delete_history, list_prunable, prune, verify
 else:
     __getattr__ = on_first_use(
@@ -30,7 +29,7 @@ else:
         {
             "AlreadyRecordedError": ".undo.keys",
             "Capture": ".capture",
-            "Excerpt": ".undo.excerpt",
+            "Excerpt": ".undo.effect",
             "Journal": ".undo.journal",
             "Note": ".revisions.timeline",
             "Revision": ".revisions.records",
@@ -43,20 +42,20 @@ else:
             "delete_tag": ".revisions.naming",
             "diff": ".revisions.comparing",
             "effect_of": ".undo.effect",
-            "joined": ".undo.recording",
+            "joined": ".undo.lifecycle",
             "list_drafts": ".drafts.upkeep",
             "list_revisions": ".revisions.comparing",
             "list_tags": ".revisions.naming",
-            "list_undo_records": ".undo.undoing",
+            "list_undo_records": ".undo.calls",
             "name_in": ".revisions.comparing",
             "list_prunable": ".upkeep",
             "prune": ".upkeep",
             "purge_path": ".purge",
-            "recording": ".undo.recording",
-            "recover": ".undo.recording",
+            "recording": ".undo.lifecycle",
+            "recover": ".undo.lifecycle",
             "roll_back": ".rollback",
             "tag": ".revisions.naming",
-            "undo_records": ".undo.undoing",
+            "undo_records": ".undo.calls",
             "verify": ".upkeep",
         },
     )

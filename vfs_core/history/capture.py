@@ -26,9 +26,9 @@ from vfs_core.history.revisions.store import PackWriter, StoredObjects
 from vfs_core.history.revisions.trees import node_at
 from vfs_core.history.undo import records
 from vfs_core.history.undo.held import before_at
+from vfs_core.history.undo.lifecycle import recording
 from vfs_core.history.undo.log import UndoLog
-from vfs_core.history.undo.recording import recording
-from vfs_core.history.undo.saving import Saver
+from vfs_core.history.undo.steps import Saver
 from vfs_core.operations.edits import Edit, Node, describe, whole_if_small
 from vfs_core.operations.files import CONTENTION_SECONDS
 from vfs_core.views.tree import Tree, rules_for

@@ -31,9 +31,8 @@ from vfs_core.history.revisions.store import PackWriter, RevisionStore, StoredOb
 from vfs_core.history.undo import expiry, keys, records
 from vfs_core.history.undo.borrowing import Borrower
 from vfs_core.history.undo.log import UndoLog
+from vfs_core.history.undo.objects import PartWriter, SavedObjects
 from vfs_core.history.undo.records import END, FIRST, NUMBER_LENGTH, Record, number_of, part_path
-from vfs_core.history.undo.repacking import PartWriter
-from vfs_core.history.undo.saved import SavedObjects
 from vfs_core.operations.files import CONTENTION_SECONDS
 from vfs_core.operations.mirror import mirror_trees
 from vfs_core.views.router import Route, Router

@@ -31,10 +31,10 @@ from vfs_core.history.revisions.pruning import Selection
 from vfs_core.history.revisions.records import Recorded
 from vfs_core.history.revisions.store import StoredObjects
 from vfs_core.history.revisions.trees import Editor, differences, node_at
-from vfs_core.history.undo import borrowing, expiry, liveness, records, repacking
+from vfs_core.history.undo import borrowing, expiry, liveness, records
 from vfs_core.history.undo.log import Stored, UndoLog
+from vfs_core.history.undo.objects import SavedObjects, upgrade_records
 from vfs_core.history.undo.records import END, Record, part_path
-from vfs_core.history.undo.saved import SavedObjects
 from vfs_core.operations.apply import apply
 from vfs_core.operations.edits import Edit
 from vfs_core.views.rules import Rules
@@ -217,7 +217,7 @@ class _Purge:
     def run(self) -> None:
         history = self._history
         upkeep.tidy_records(self._log)
-        repacking.upgrade_records(self._log, list(self._log.stored(details=True)))
+        upgrade_records(self._log, list(self._log.stored(details=True)))
         self._purge_records()
         pruning.prune(history.revisions, self._choose, upkeep.Borrowings(self._log))
         history.cache.directories.clear()

@@ -16,7 +16,7 @@ from vfs_core.history.revisions.records import Recorded, Revision
 from vfs_core.history.revisions.timeline import Contents, Live, Note
 from vfs_core.history.revisions.trees import differences, node_at
 from vfs_core.history.undo.journal import Journal
-from vfs_core.history.undo.recording import joined
+from vfs_core.history.undo.lifecycle import joined
 from vfs_core.operations import steady
 from vfs_core.operations.apply import restore
 from vfs_core.operations.edits import Edit, Node, Source, restoring

@@ -32,12 +32,12 @@ from vfs_core.history.revisions.pruning import Selection
 from vfs_core.history.revisions.records import Recorded, Revision
 from vfs_core.history.revisions.store import StoredObjects
 from vfs_core.history.revisions.trees import differences
-from vfs_core.history.undo import expiry, keys, repacking
+from vfs_core.history.undo import expiry, keys
+from vfs_core.history.undo.calls import verify_record, verify_records
 from vfs_core.history.undo.expiry import Found
 from vfs_core.history.undo.log import UndoLog
+from vfs_core.history.undo.objects import SavedObjects, upgrade_records
 from vfs_core.history.undo.records import Record
-from vfs_core.history.undo.saved import SavedObjects
-from vfs_core.history.undo.undoing import verify_record, verify_records
 from vfs_core.operations.apply import apply
 from vfs_core.operations.edits import Edit
 from vfs_core.operations.files import readers
@@ -85,7 +85,7 @@ def prune(tree: Tree, history: History, keep_last: int | None, older_than: timed
 
     dropped = pruning.prune(store, choose, lambda: {**captured, **borrowings()})
     with suppress(LimitError):
-        repacking.upgrade_records(history.undo, (each.stored for each in found))
+        upgrade_records(history.undo, (each.stored for each in found))
     return dropped
 
 

@@ -37,7 +37,7 @@ from vfs_core import (
     mirror,
     open_filesystem,
 )
-from vfs_core.history.undo import liveness, recording
+from vfs_core.history.undo import lifecycle, liveness
 
 OLD = {"a": b"old a", "d/b": b"old b" * 100}
 NEW = {"a": b"new a", "d/b": b"new b"}
@@ -492,6 +492,6 @@ def test_well_checksummed_nonsense_gives_only_typed_errors(
         lambda: fs.purge("a"),
     ):
         # A key whose holder is dated in the future is waited for.
-        no_wait = patch.object(recording, "_KEY_WAIT_SECONDS", 0.01)
+        no_wait = patch.object(lifecycle, "_KEY_WAIT_SECONDS", 0.01)
         with no_wait, patch.object(liveness, "LEASE_SECONDS", 0), suppress(VFSError):
             call()

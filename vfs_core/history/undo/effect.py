@@ -5,19 +5,38 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, NoReturn
 
+from vfs_core import paths
+from vfs_core._support.readers import open_blocks
 from vfs_core.adapter import Adapter
-from vfs_core.entries import Change
-from vfs_core.history.undo import records, reversing, undoing
-from vfs_core.history.undo.held import Held, Step, holds, is_directory, node_of
+from vfs_core.entries import Attributes, Change, Entry
+from vfs_core.errors import (
+    AccessDeniedError,
+    InvalidPathError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotFoundError,
+)
+from vfs_core.history.undo import calls, planner, records
+from vfs_core.history.undo.held import (
+    Held,
+    Merger,
+    Overlap,
+    Step,
+    holds,
+    is_directory,
+    is_same,
+    node_of,
+)
 from vfs_core.history.undo.log import UndoLog
-from vfs_core.history.undo.merging import Merger, Overlap, is_same
+from vfs_core.history.undo.planner import Holdings
 from vfs_core.history.undo.records import Record
-from vfs_core.history.undo.reversing import Holdings
 from vfs_core.operations.content import content_id
-from vfs_core.operations.edits import Edit, describe
+from vfs_core.operations.edits import Edit, Node, describe
 from vfs_core.views.tree import Tree
+
+_BLOCK = 16 * 2**20
 
 
 class Net(NamedTuple):
@@ -29,15 +48,15 @@ class Net(NamedTuple):
 
 
 def effect_of(tree: Tree, log: UndoLog, names: Sequence[str]) -> Net:
-    found = undoing.in_effect(log, undoing.named(log, names))
+    found = calls.in_effect(log, calls.named(log, names))
     own = [r._replace(edits=records.visible(r.left or r.edits, tree.hidden)) for r in found]
-    steps = _in_landing_order(tree.files, reversing.steps_of(tree.files, log, own))
+    steps = _in_landing_order(tree.files, planner.steps_of(tree.files, log, own))
     replay = _Replay()
     for step in steps:
         replay.step(step)
     if lacking := replay.lacking():
         lacking_steps = [step for step in steps if step.edit.path in lacking]
-        live = reversing.observe(tree.files, lacking_steps)
+        live = planner.observe(tree.files, lacking_steps)
         if lacking := replay.fill_from(live):
             live |= _without_later_records(tree, log, found, lacking)
             replay.settle_for(live, replay.fill_from(live))
@@ -70,7 +89,7 @@ def _in_landing_order(store: Adapter, steps: list[Step]) -> list[Step]:
             continue
         # Someone else's edit in between can also make a chain, if the file ends as it began.
         last = some[-1]
-        if chain[-1] is last or not holds(reversing.observe(store, some)[path], last.edit.after):
+        if chain[-1] is last or not holds(planner.observe(store, some)[path], last.edit.after):
             for number, step in zip(numbers, chain, strict=True):
                 ordered[number] = step
     return ordered
@@ -224,9 +243,9 @@ def _without_later_records(
         record._replace(edits=records.visible(record.edits, tree.hidden))
         for record in log.newer(found[-1:])
     ]
-    wanted = reversing.with_moves(lacking, (edit for record in later for edit in record.edits))
+    wanted = planner.with_moves(lacking, (edit for record in later for edit in record.edits))
     oldest_first = (r._replace(edits=[e for e in r.edits if e.path in wanted]) for r in later[::-1])
-    held = reversing.plan(tree.files, log, oldest_first, force=True).held
+    held = planner.plan(tree.files, log, oldest_first, force=True).held
     return {path: each for path, each in held.items() if each is None or each.chunks}
 
 
@@ -245,3 +264,63 @@ def _is_unchanged(old: Held | None, new: Held | None) -> bool:
     one, other = old.node.attributes, new.node.attributes
     has_same_mode = one.mode == other.mode or None in (one.mode, other.mode)
     return has_same_mode and one.visibility == other.visibility and is_same(old, new)
+
+
+class Excerpt(Adapter):
+    """A store of only some paths, and the directories above them."""
+
+    def __init__(self, live: Adapter, holdings: Holdings) -> None:
+        present = {path: held for path, held in holdings.items() if held}
+        above = {"", *paths.all_ancestors(present)}
+        self._held = dict.fromkeys(above, Held(Node("directory"), None)) | present
+        self._children: dict[str, list[str]] = {}
+        for path in self._held.keys() - {""}:
+            self._children.setdefault(paths.parent(path), []).append(path)
+        shared = (name for name in ("modes", "visibility") if live.supports(name))
+        self.capabilities = frozenset({"links", *shared})  # type: ignore[arg-type]
+
+    def _at(self, path: str, *, follow: bool = False) -> Held:
+        for each in (path, *paths.ancestors(path))[not follow :]:
+            if each in self._held and self._held[each].node.kind == "symlink":
+                raise self.link_met(each)
+        if path not in self._held:
+            raise NotFoundError(path=path)
+        return self._held[path]
+
+    def stat(self, path: str) -> Entry:
+        node = self._at(path).node
+        size = 0 if node.kind == "directory" else node.size
+        mode, _, content_type, _, extras = node.attributes
+        version = node.content.hex()
+        return Entry(path, node.kind, size, None, version, mode, content_type, extras or ())
+
+    def attributes(self, entry: Entry, with_acl: bool = True) -> Attributes:
+        return self._at(entry.path).node.attributes
+
+    def list(self, path: str) -> Iterable[Entry]:
+        if self._at(path, follow=True).node.kind != "directory":
+            raise NotDirectoryError(path=path)
+        return [self.stat(child) for child in self._children.get(path, ())]
+
+    def open(self, path: str) -> tuple[Entry, BinaryIO]:
+        held = self._at(path, follow=True)
+        if held.node.kind == "directory":
+            raise IsDirectoryError(path=path)
+        if (chunks := held.chunks) is None:
+            raise NotFoundError("the history has no copy of these bytes", path=path)
+        size = held.node.size
+
+        def block(number: int) -> bytes:
+            return b"".join(chunks(number * _BLOCK, min(_BLOCK, size - number * _BLOCK)))
+
+        return self.stat(path), open_blocks(size, _BLOCK, block)
+
+    def read_link(self, path: str) -> str:
+        if (node := self._at(path).node).kind != "symlink":
+            raise InvalidPathError("not a symbolic link", path=path)
+        return paths.decode(node.content)
+
+    def _refused(self, path: str, *arguments: object) -> NoReturn:
+        raise AccessDeniedError("the past cannot be changed", path=path)
+
+    write = delete = make_directory = remove_directory = _refused  # type: ignore[assignment]

@@ -1,14 +1,19 @@
-"""What a path holds at one point of a walk back through recorded edits."""
+"""What a path holds at one point of a pass through recorded edits, and combining two of those."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from vfs_core.entries import ACCESS_EXTRAS, Attributes
 from vfs_core.history import migration
-from vfs_core.history.undo.saved import SavedObjects
+from vfs_core.history.undo.objects import SavedObjects
 from vfs_core.operations.content import content_id
 from vfs_core.operations.edits import Edit, Node
+from vfs_core.operations.merge import MAX_MERGE_BYTES, merge
+
+#: The tags, in hex, of the rules of a POSIX ACL that `chmod` sets: the owner, the mask and others.
+_SAME_AS_MODE = ("0100", "1000", "2000")
 
 
 class Step(NamedTuple):
@@ -117,3 +122,82 @@ def before_at(edit: Edit, path: str) -> Node | None:
 
 def is_directory(node: Node | None) -> bool:
     return node is not None and node.kind == "directory"
+
+
+class Merger:
+    """Merges what paths hold. It remembers each result, since a plan takes several walks."""
+
+    def __init__(self) -> None:
+        self._results: dict[tuple[bytes, ...], bytes | None] = {}
+
+    def merged(self, base: Held | None, ours: Held | None, theirs: Held | None) -> Held | None:
+        """Return `base` with both changes and the attributes of `theirs`, or raise `Overlap`."""
+        if is_same(ours, theirs) or is_same(base, ours):
+            return theirs
+        if is_same(base, theirs):
+            if ours and theirs and ours.node.kind == "file" and ours.node.mode != theirs.node.mode:
+                return ours.but(ours.node._replace(attributes=theirs.node.attributes, entry=None))
+            return ours
+        if not (base and ours and theirs and all(map(can_merge, (base, ours, theirs)))):
+            raise Overlap
+        key = base.content(), ours.content(), theirs.content()
+        if key not in self._results:
+            self._results[key] = merge(base.read(), ours.read(), theirs.read())
+        if (data := self._results[key]) is None:
+            raise Overlap
+        node = theirs.node._replace(size=len(data), content=content_id(data), entry=None)
+        return Held(node.but(modified_ns=None), lambda start, count: [data[start : start + count]])
+
+
+class Overlap(Exception):
+    """Two changes to a path cannot both be kept."""
+
+
+def can_merge(held: Held) -> bool:
+    return (
+        held.node.kind == "file" and held.chunks is not None and held.node.size <= MAX_MERGE_BYTES
+    )
+
+
+def is_same(one: Held | None, other: Held | None) -> bool:
+    if one is other:
+        return True
+    if one is None or other is None or one.node.kind != "file":
+        return holds(one, node_of(other))
+    is_alike = other.node[:2] == one.node[:2]
+    return is_alike and one.content() != b"" and one.content() == other.content()
+
+
+def _access(attributes: Attributes) -> dict[str, str]:
+    """Return the extras that say who can read an entry, besides its owner and its mode."""
+    access = {n: v for n, v in attributes.extras or () if n in ACCESS_EXTRAS and n != "owner"}
+    if acl := access.get("acl"):
+        rules = (acl[at : at + 16] for at in range(8, len(acl), 16))
+        access["acl"] = "".join(rule for rule in rules if not rule.startswith(_SAME_AS_MODE))
+    return access
+
+
+def access_differs(now: Node, left: Node | None) -> bool:
+    if left is None:
+        return True
+    mine, theirs = now.attributes, left.attributes
+    if mine.visibility != theirs.visibility or theirs.mode not in (None, mine.mode):
+        return True
+    return None not in (mine.extras, theirs.extras) and _access(mine) != _access(theirs)
+
+
+def narrowed(node: Node, other: Node) -> Node:
+    """Return `node`, readable only by those who can read `other` too."""
+    mine, theirs = node.attributes, other.attributes
+    mode, extras = mine.mode, mine.extras
+    if mode is not None and theirs.mode is not None:
+        mode &= theirs.mode | 0o700
+    if extras is not None and theirs.extras is not None:
+        ours, others = _access(mine), _access(theirs)
+        if mode is not None and ours != others:
+            # The two name different people, so only what both grant to everyone is safe.
+            everyone = 0 if "acl" in ours | others else mode & (mode >> 3) & 0o7
+            mode = mode & ~0o077 | everyone << 3 | everyone
+        if ours.get("own:grants") != others.get("own:grants"):
+            extras = tuple(each for each in extras if each[0] != "own:grants")
+    return node.but(mode=mode, visibility=theirs.visibility and mine.visibility, extras=extras)

@@ -1,15 +1,23 @@
-"""`Recorder`: the view behind `Filesystem.recording`."""
+"""`Recorder`: the view behind `Filesystem.recording`.
+
+An append is recorded as the bytes that it adds, and a truncation as those that it cuts off. A move
+is recorded as a move, after a delete if it replaces a file.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import copy_context
 from functools import partial
+from itertools import chain
 
 from vfs_core import paths
 from vfs_core._support.changes import Changes, Mark
 from vfs_core._support.concurrency import attempts, outcome_of
+from vfs_core._support.readers import read_fully
 from vfs_core.adapter import (
     PLAIN_WRITE,
+    Adapter,
     Content,
     Write,
     WriteOptions,
@@ -25,16 +33,20 @@ from vfs_core.errors import (
     ConflictError,
     NotDirectoryError,
     NotFoundError,
+    StorageError,
     UnsupportedError,
     VFSError,
 )
-from vfs_core.history.undo import appending, moving
+from vfs_core.history.undo import planner
 from vfs_core.history.undo.journal import Journal
-from vfs_core.history.undo.steps import Steps, new_directory, or_raise
-from vfs_core.operations import files, steady
+from vfs_core.history.undo.steps import KEPT_ANYWAY, Steps, new_directory, or_raise
+from vfs_core.operations import copies, files, spelling, steady
+from vfs_core.operations.apply import admitted, apply
 from vfs_core.operations.content import ContentHasher, content_id
-from vfs_core.operations.edits import Edit, Node
+from vfs_core.operations.edits import Edit, Node, whole_if_small
+from vfs_core.operations.landing import ApplyOptions
 from vfs_core.operations.merge import MAX_MERGE_BYTES
+from vfs_core.operations.steady import changes_in_place
 from vfs_core.views.base import View
 from vfs_core.views.protocol import Intent, admit
 
@@ -181,17 +193,17 @@ class Recorder(View, fast_reads=True):
 
     def append(self, path: str, data: bytes) -> Entry | None:
         with self._steps.changing():
-            return appending.append(self._steps, path, data)
+            return _append(self._steps, path, data)
 
     def truncate(self, path: str, size: int, if_version: str) -> Entry | None:
         with self._steps.changing():
-            return appending.truncate(self._steps, path, size, if_version)
+            return _truncate(self._steps, path, size, if_version)
 
     # Moving and deleting.
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
         with self._steps.changing():
-            return moving.move(self._steps, source, path, overwrite)
+            return _move(self._steps, source, path, overwrite)
 
     def delete(self, path: str, if_version: str | None = None) -> None:
         for _ in attempts(files.CONTENTION_SECONDS):
@@ -304,3 +316,154 @@ class Recorder(View, fast_reads=True):
 
             edit = saved._replace(after=saved.before and changed(saved.before))
             self._steps.land_one(edit, changed_entry)
+
+
+def _append(steps: Steps, path: str, data: bytes) -> Entry | None:
+    """As `Adapter.append`, but rewrite the file if the store cannot add to it in place."""
+    data = bytes(data)
+    for _ in attempts(files.CONTENTION_SECONDS):
+        try:
+            return _try_to_append(steps, path, data) if data else steps.store.append(path, data)
+        except NotFoundError:
+            return None
+        except ConflictError:
+            continue
+    raise ConflictError("others kept changing the file first", path=path)
+
+
+def _try_to_append(steps: Steps, path: str, data: bytes) -> Entry:
+    store, journal = steps.store, steps.journal
+    entry, reader = store.open(path)
+    with reader:
+        admit(store, [Intent(path, entry, "file", entry.size + len(data))])
+        before = Node("file", entry.size, b"", store.attributes(entry))
+        after = before._replace(size=entry.size + len(data))
+        old = read_fully(reader, entry.size) if entry.size <= KEPT_ANYWAY else None
+        content, size = journal.save(data, len(data), False)
+        edit = unsaved = Edit(path, before, after, appended=Node("file", size, content))
+        if old is not None:
+            edit = edit._replace(
+                before=before._replace(content=journal.save(old, len(old), False)[0]),
+                after=after._replace(content=content_id(old + data)),
+                saved=True,
+            )
+
+        def extend() -> Entry:
+            if extended := store.append(path, data):
+                return extended
+            chunks = chain(files.stream(entry, reader) if old is None else [old], [data])
+            options = files.rewriting(store, entry, before.attributes)
+            return store.write(path, whole_if_small(after.size, chunks), options)
+
+        numbers = steps.announce([edit], False)
+        steps.settle(numbers, [outcome := outcome_of(extend)()])
+    result = or_raise(outcome)
+    if result.size != after.size:
+        # Another program added to the file first.
+        before, after = (before._replace(size=result.size - each) for each in (len(data), 0))
+        journal.landed(numbers[0], result, unsaved._replace(before=before, after=after))
+    return result
+
+
+def _truncate(steps: Steps, path: str, size: int, if_version: str) -> Entry:
+    """As `Adapter.truncate`, but rewrite the file if the store cannot cut it in place."""
+    store, journal = steps.store, steps.journal
+    entry, reader = store.open(path)
+    with reader:
+        if entry.size <= size or (entry.version != if_version and not changes_in_place(entry)):
+            raise ConflictError(path=path)
+        admit(store, [Intent(path, entry, "file", size)])
+        before = Node("file", entry.size, b"", store.attributes(entry))
+        if entry.size <= KEPT_ANYWAY:
+            old = read_fully(reader, entry.size)
+            saved = before._replace(content=journal.save(old, len(old), False)[0])
+            edit = Edit(
+                path, saved, before._replace(size=size, content=content_id(old[:size])), saved=True
+            )
+        else:
+            journal.require_room(length := entry.size - size, path)
+            tail = whole_if_small(length, files.stream(entry, reader, offset=size))
+            cut = Node("file", length, journal.save(tail, length, False)[0])
+            edit = Edit(path, before, before._replace(size=size), appended=cut)
+
+    def shorten() -> Entry:
+        if shortened := store.truncate(path, size, if_version):
+            return shortened
+        kept = whole_if_small(size, files.stream(*store.open(path), length=size))
+        options = files.rewriting(store, entry, before.attributes)._replace(if_version=if_version)
+        return store.write(path, kept, options)
+
+    return steps.land_one(edit, shorten)
+
+
+def _move(steps: Steps, source: str, path: str, overwrite: bool) -> bool:
+    """As `Adapter.move`, but copy and delete if the store cannot rename."""
+    store = steps.store
+    if not copies.is_one_place(store, source, path):
+        return False
+    top = store.stat(source)
+    is_respelling = spelling.is_respelling(store, source, path)
+    if (found := None if is_respelling else find(store, path)) is not None:
+        if not overwrite:
+            raise AlreadyExistsError(path=path)
+        if "directory" in (top.kind, found.kind):
+            return False
+    # This only asks whether the paths may change. A quota counts new parents as the move lands.
+    admit(store, [Intent(source, None, None), Intent(path, None, None)])
+    contents = copies.with_everything_below(store, top)
+    replaced = [] if found is None else [steps.saver.save(path)]
+    found = replaced[0].found if replaced else None
+    edits = [*(replaced if found else ()), *steps.saver.moves(contents, path)]
+    numbers = steps.announce(edits, quota_exempt=False)
+    outcome = outcome_of(store.move)(source, path, False)
+    if found is not None and isinstance(outcome, AlreadyExistsError):
+        return _move_over(steps, numbers, contents, found)
+    if outcome is False and is_respelling:
+        steps.settle(numbers, [UnsupportedError()] * len(numbers))
+        return False
+    return _finish(steps, numbers, _or_copy(store, outcome, contents, path, found))
+
+
+def _move_over(steps: Steps, numbers: range, contents: Sequence[Entry], found: Entry) -> bool:
+    # A rename cannot be made conditional, so it must not replace what may have changed.
+    store, journal = steps.store, steps.journal
+    if (error := store.delete_many([found])[0]) is not None:
+        return _finish(steps, numbers, error)
+    steps.settle(numbers[:1], [None])
+    outcome = outcome_of(store.move)(contents[0].path, found.path, False)
+    outcome = _or_copy(store, outcome, contents, found.path, None)
+    if isinstance(outcome, VFSError) and not isinstance(outcome, StorageError):
+        # A move that is refused must leave the file that it was to replace.
+        deletion = journal.record("interrupted")._replace(edits=[journal.edits[numbers[0]]])
+        reversal = planner.plan(store, journal.log, [deletion])
+        apply(store, reversal.edits, ApplyOptions(quota_exempt=True))
+        if not reversal.conflicts:
+            journal.void(numbers[0])
+    return _finish(steps, numbers[1:], outcome)
+
+
+def _or_copy(
+    store: Adapter,
+    renamed: bool | VFSError,
+    contents: Sequence[Entry],
+    path: str,
+    found: Entry | None,
+) -> bool | VFSError:
+    """Return `renamed`, or move by copying if it is false. A failure part-way is raised."""
+    if renamed is not False:
+        return renamed
+    options = ApplyOptions(whole_directories=True, workers=files.readers(store))
+    # A quota remembers one plan for each context, and this move may be a step of a larger one.
+    context = copy_context()
+    try:
+        plan = copies.plan_copy(store, contents, store, path, found, True, "move")
+        context.run(admitted, store, plan, options)
+    except VFSError as refusal:
+        return refusal
+    context.run(apply, store, plan, options)
+    return True
+
+
+def _finish(steps: Steps, numbers: range, outcome: bool | VFSError) -> bool:
+    steps.settle(numbers, [outcome] * len(numbers))
+    return or_raise(outcome)

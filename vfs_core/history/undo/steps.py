@@ -1,23 +1,39 @@
-"""`Steps`: announcing edits in the journal, making them, and noting how each turned out."""
+"""The steps of a recorded change: save what it destroys, announce it, make it, note the result."""
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import contextmanager, suppress
+from typing import BinaryIO, TypeVar, cast
 
+from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel, outcome_of
-from vfs_core.adapter import Adapter, mode_for
-from vfs_core.entries import Attributes
-from vfs_core.errors import AccessDeniedError, ConflictError, StorageError, VFSError
+from vfs_core.adapter import Adapter, LinkMet, find, mode_for
+from vfs_core.entries import Attributes, Entry
+from vfs_core.errors import (
+    ABSENT,
+    AccessDeniedError,
+    ConflictError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotFoundError,
+    StorageError,
+    VFSError,
+)
 from vfs_core.history.undo.journal import Journal
-from vfs_core.history.undo.saving import Saver
 from vfs_core.operations import files
-from vfs_core.operations.edits import Edit, Node
+from vfs_core.operations.content import content_id
+from vfs_core.operations.edits import SMALL_FILE, Edit, Node, whole_if_small
 from vfs_core.operations.landing import in_batches
+from vfs_core.operations.merge import MAX_MERGE_BYTES, is_mergeable
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+#: A move or an append destroys nothing, so it saves no copy, unless that is at most this large.
+#: With a copy, `force` can undo it even after someone has replaced the file.
+KEPT_ANYWAY = 16 * 1024
+_MOST_FILES_KEPT = 16
 
 
 class Steps:
@@ -104,3 +120,129 @@ def or_raise(outcome: _Result | VFSError) -> _Result:
     if isinstance(outcome, VFSError):
         raise outcome
     return outcome
+
+
+class Saver:
+    """Each method returns edits that have their `before`, with its bytes saved in the journal."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._store = journal.files
+        self._last_read: tuple[Entry, bytes] | None = None
+
+    def note_read(self, entry: Entry, data: bytes) -> None:
+        """Cache a small file that was just read, since an edit usually overwrites it next."""
+        if len(data) == entry.size <= SMALL_FILE:
+            self._last_read = entry, data
+
+    def save(
+        self,
+        path: str,
+        *,
+        if_version: str | None = None,
+        quota_exempt: bool = False,
+        check: Callable[[Entry | None], None] = lambda found: None,
+    ) -> Edit:
+        """Save the file or link at `path`, unless `check` refuses the change by raising."""
+        try:
+            entry, reader = self._open(path, if_version)
+        except NotFoundError:
+            check(None)
+            return Edit(path, None, None)
+        except LinkMet as signal:
+            if signal.link != path:
+                raise
+            check(entry := self._store.stat(path))
+            return Edit(path, Node.in_full(self._store, entry), None)
+        with reader:
+            check(entry)
+            node = Node.in_full(self._store, entry)
+            if content := self._journal.content_if_own(entry):
+                # This recording wrote these bytes, and an undo restores the ones before them.
+                return Edit(path, node._replace(content=content), None)
+            self._journal.require_room(entry.size, path)
+            data = whole_if_small(entry.size, files.stream(entry, reader))
+            content, size = self._journal.save(data, entry.size, quota_exempt)
+        return Edit(path, node._replace(content=content, size=size), None, saved=True)
+
+    def wants_result(self, saved: Edit) -> bool:
+        """Whether to keep the text that is written, for after someone else has changed it.
+
+        A merge needs it of a file that is replaced, and the review of a group of a new file too.
+        """
+        journal = self._journal
+        return saved.before is not None or not (
+            journal.header.group is None or journal.quota_exempt
+        )
+
+    def keep_result(self, saved: Edit, data: bytes) -> None:
+        if self.wants_result(saved) and is_mergeable(data):
+            self._journal.keep(data)
+
+    def keep_from_tree(self, made: Edit) -> None:
+        """As `keep_result`, for an edit that another program has already made."""
+        node = None if made.moved_from else made.after
+        room = min(MAX_MERGE_BYTES, self._journal.room_for_results)
+        if node and node.kind == "file" and node.size <= room and self.wants_result(made):
+            with suppress(*ABSENT, AccessDeniedError, IsDirectoryError, LinkMet):
+                if content_id(data := self._store.read(made.path, 0, node.size)[1]) == node.content:
+                    self.keep_result(made, data)
+
+    def _open(self, path: str, if_version: str | None) -> tuple[Entry, BinaryIO]:
+        recent = self._last_read
+        if recent is not None and (recent[0].path, recent[0].version) == (path, if_version):
+            return recent[0], cast(BinaryIO, io.BytesIO(recent[1]))
+        return self._store.open(path)
+
+    def directory(self, entry: Entry) -> Node:
+        with suppress(*ABSENT, AccessDeniedError):
+            return Node.in_full(self._store, entry)
+        return Node.of(entry)
+
+    def moves(self, contents: Sequence[Entry], dst: str) -> list[Edit]:
+        """Return the edits that move `contents`, a tree and all that is in it, to `dst`."""
+        sizes = [entry.size for entry in contents if entry.kind == "file"]
+        is_small = sum(sizes) <= KEPT_ANYWAY and len(sizes) <= _MOST_FILES_KEPT
+        # On a remote store the server copies, and nothing is downloaded.
+        keeps = is_small and not self._store.supports("remote", dst)
+        edits = []
+        for entry in contents:
+            node, is_saved = Node(entry.kind, entry.size, b"", Attributes(entry.mode)), False
+            if entry.kind == "symlink":
+                node = Node.in_full(self._store, entry)
+            elif entry.kind == "file" and keeps:
+                with suppress(AccessDeniedError):
+                    opened, data = self._store.read(entry.path)
+                    content, size = self._journal.save(data, len(data), False)
+                    node = Node("file", size, content, self._store.attributes(opened))
+                    is_saved = True
+            path = paths.rebase(entry.path, contents[0].path, dst)
+            edits.append(Edit(path, None, node, entry.path, saved=is_saved))
+        return edits
+
+    def missing_parents(self, edits: Sequence[Edit]) -> list[str]:
+        """Return the directories that `edits` will create on their way, if the store records any.
+
+        Raise if a file is in the way, which a plain write on S3 would not notice.
+        """
+        store, missing = self._store, list[str]()
+        known = {edit.path: edit.after for edit in edits}
+        new = [edit.path for edit in edits if edit.before is None and edit.after is not None]
+        level = {paths.parent(path): path for path in new}
+        while asked := [path for path in level if path and path not in known]:
+            found = in_parallel(lambda path: find(store, path), asked, files.readers(store))
+            known.update((p, Node.or_none(e)) for p, e in zip(asked, found, strict=True))
+            missing += (path for path in asked if known[path] is None)
+            level |= {paths.parent(path): level[path] for path in asked if known[path] is None}
+        for parent, path in level.items():
+            if (node := known.get(parent)) is not None and node.kind == "file":
+                raise NotDirectoryError(path=path)
+        return sorted(path for path in missing if not store.supports("implicit_directories", path))
+
+    def as_landed(self, edit: Edit, result: object) -> Edit:
+        """Return `edit` with the access that it really left, so that undo can see a change."""
+        if isinstance(result, Entry) and edit.after and result.mode is not None and edit.before:
+            with suppress(*ABSENT, AccessDeniedError):
+                attributes = self._store.attributes(result)
+                return edit._replace(after=edit.after._replace(attributes=attributes))
+        return edit

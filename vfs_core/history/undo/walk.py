@@ -4,9 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 
-from vfs_core.history.undo.access import access_differs, narrowed
-from vfs_core.history.undo.held import Held, Step, before_at, holds, is_directory, node_of
-from vfs_core.history.undo.merging import Merger, Overlap, can_merge
+from vfs_core.history.undo.held import (
+    Held,
+    Merger,
+    Overlap,
+    Step,
+    access_differs,
+    before_at,
+    can_merge,
+    holds,
+    is_directory,
+    narrowed,
+    node_of,
+)
 from vfs_core.history.undo.records import touched
 from vfs_core.operations.content import content_id
 from vfs_core.operations.edits import Edit, Node

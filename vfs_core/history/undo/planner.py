@@ -15,12 +15,11 @@ from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Adapter, LinkMet, ScanOptions, find, find_unless_behind_link
 from vfs_core.entries import Attributes, Entry
 from vfs_core.errors import ABSENT
-from vfs_core.history.undo.held import Held, Step, before_at, holds, is_directory, node_of
+from vfs_core.history.undo.held import Held, Merger, Step, before_at, holds, is_directory, node_of
 from vfs_core.history.undo.log import UndoLog
-from vfs_core.history.undo.merging import Merger
+from vfs_core.history.undo.objects import SavedObjects
 from vfs_core.history.undo.records import Record, touched
-from vfs_core.history.undo.saved import SavedObjects
-from vfs_core.history.undo.walking import Walk
+from vfs_core.history.undo.walk import Walk
 from vfs_core.operations import files, spelling
 from vfs_core.operations.content import content_id
 from vfs_core.operations.edits import SMALL_FILE, Edit, Node, restoring

@@ -1,4 +1,4 @@
-"""Listing records, undoing them, and checking them."""
+"""What `Filesystem` calls to list records, undo them and check them."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import find_unless_behind_link
 from vfs_core.errors import ConfigError, ConflictError, CorruptError, IncompleteError, NotFoundError
 from vfs_core.history import migration
-from vfs_core.history.undo import parts, records, reversing
-from vfs_core.history.undo.access import narrowed
+from vfs_core.history.undo import parts, planner, records
+from vfs_core.history.undo.held import narrowed
 from vfs_core.history.undo.journal import Journal
+from vfs_core.history.undo.lifecycle import joined
 from vfs_core.history.undo.log import UndoLog
-from vfs_core.history.undo.recording import joined
+from vfs_core.history.undo.objects import SavedObjects
 from vfs_core.history.undo.records import Record, UndoRecord
-from vfs_core.history.undo.saved import SavedObjects
 from vfs_core.operations.apply import restore
 from vfs_core.operations.edits import Node
 from vfs_core.operations.files import readers
@@ -45,9 +45,9 @@ def undo_records(
         found, taken = _narrowed(tree, found, within)
     first, group = found[0].header, _group_of(found)
     label = f"undo: {first.label}"[:200] if len(found) == 1 else f"undo: {len(found)} records"
-    reversal = reversing.plan(tree.files, log, found, force=force, merge=merge)
+    reversal = planner.plan(tree.files, log, found, force=force, merge=merge)
     if reversal.conflicts and not force:
-        mergeable = not merge and not reversing.plan(tree.files, log, found, merge=True).conflicts
+        mergeable = not merge and not planner.plan(tree.files, log, found, merge=True).conflicts
         reason = "changed since it was recorded"
         raise ConflictError(reason, paths=reversal.conflicts, mergeable=mergeable)
     if reversal.blocked:
