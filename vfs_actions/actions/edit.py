@@ -35,7 +35,7 @@ from vfs_actions.definition.seen import ALL_LINES, Lines, Seen, digest_of, unrea
 from vfs_actions.documents.kinds import kind_of
 from vfs_actions.replies.wording import counted
 from vfs_actions.text.decoding import Encoding, decode, encoding_from_start, is_binary
-from vfs_actions.text.edits import Edit, EditableText, line_ends_advice
+from vfs_actions.text.edits import EditableText, TextEdit, line_ends_advice
 from vfs_actions.text.encoding import addition, encode_like
 from vfs_core import ConflictError, Entry, Filesystem
 
@@ -237,7 +237,7 @@ def edit_file(params: EditFile, context: RunningContext) -> Edited:
     """Replace exact text in a file, or insert lines. Each old_text must match once, without line
     numbers, unless replace_all. Edits apply in order, all or none."""
     path = params.path
-    edits = [Edit(e.old_text, e.new_text, e.replace_all, e.insert_line) for e in params.edits]
+    edits = [TextEdit(e.old_text, e.new_text, e.replace_all, e.insert_line) for e in params.edits]
     insertions = sum(edit.insert_line is not None for edit in edits)
 
     def change(text: EditableText) -> int:
@@ -276,7 +276,7 @@ def _summary(done: Rewritten[int], insertions: int, line_ends: str | None) -> st
     return "; ".join(parts)
 
 
-def _why_unchanged(edits: list[Edit], line_ends: str | None) -> str:
+def _why_unchanged(edits: list[TextEdit], line_ends: str | None) -> str:
     if line_ends and not edits:
         return f"it has no line end other than {line_ends.upper()}."
     if any("\r" in edit.old_text + edit.new_text for edit in edits):

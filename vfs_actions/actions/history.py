@@ -24,7 +24,7 @@ from vfs_actions.definition.running import RunningContext
 from vfs_actions.replies.pages import OutOfTime, decode_cursor, encode_cursor, fill_page
 from vfs_actions.replies.wording import SHORT_ID, shown
 from vfs_actions.text.diffs import describe_change
-from vfs_core import Change, Filesystem, NotDirectoryError, NotFoundError, paths
+from vfs_core import Change, Filesystem, NotDirectoryError, NotFoundError
 
 if TYPE_CHECKING:
     from vfs_core import Revision
@@ -33,8 +33,6 @@ if TYPE_CHECKING:
 _LONG_LIST = 100
 _TAGS = 20
 _BYTES_PER_CHANGE = 200
-#: To be followed through a move, a file is read into memory.
-_MAX_FOLLOWED_BYTES = 64 << 20
 #: In a cursor of `diff`, in place of a revision.
 _OWN_WORK = "run"
 _FROM_HEAD = re.compile(r"\s*(HEAD)?\s*(?=~|$)", re.IGNORECASE)
@@ -117,21 +115,10 @@ def read_revision(params: ReadRevisionInput, context: RunningContext) -> ReadOut
 
 def _earlier_name(fs: Filesystem, path: str, revision: str) -> str | None:
     """Return the path in `revision` of the file `path`, which has been moved since."""
-    newest = entry_at(fs.at("HEAD"), path, follow_links=False)
-    if newest is None or newest.kind != "file" or newest.size > _MAX_FOLLOWED_BYTES:
-        return None
-    try:
-        data = fs.read_revision(path, revision)
-    except (NotFoundError, NotDirectoryError):
-        return None
-    past = fs.at(revision)
-    gone = [c for c in fs.diff(revision, "HEAD") if c.kind != "added" and c.entry_kind == "file"]
-    gone.sort(key=lambda c: (c.kind != "deleted", paths.name_of(c.path) != paths.name_of(path)))
-    for change in gone:
-        entry = entry_at(past, change.path, follow_links=False)
-        could_be = entry is not None and (entry.kind, entry.size) == ("file", len(data))
-        if could_be and past.read(change.path) == data:
-            return change.path
+    with suppress(NotFoundError, NotDirectoryError):
+        earlier = fs._name_in(path, revision)
+        if earlier != path and fs.at(revision).stat(earlier, follow_links=False).kind == "file":
+            return earlier
     return None
 
 

@@ -32,7 +32,7 @@ from vfs_core import (
 )
 
 
-class Transfer(Input):
+class TransferInput(Input):
     source: VirtualPath
     destination: TargetPath
     overwrite: bool = False
@@ -44,7 +44,7 @@ class Transferred(Output):
 
 
 @action(mutates=True, paged=False)
-def move_file(params: Transfer, context: RunningContext) -> Transferred:
+def move_file(params: TransferInput, context: RunningContext) -> Transferred:
     """Move or rename a file or directory. destination is the full new path."""
     with _transferring(params, context, context.fs, context.fs) as fs:
         fs.move(params.source, params.destination, overwrite=params.overwrite)
@@ -54,14 +54,14 @@ def move_file(params: Transfer, context: RunningContext) -> Transferred:
 
 
 @action(mutates=True, paged=False)
-def copy_file(params: Transfer, context: RunningContext) -> Transferred:
+def copy_file(params: TransferInput, context: RunningContext) -> Transferred:
     """Copy a file or directory. destination is the full path of the copy."""
     with _transferring(params, context, context.fs, context.fs) as fs:
         fs.copy(params.source, params.destination, overwrite=params.overwrite)
     return _transferred("Copied", params)
 
 
-class TransferBetween(Transfer):
+class TransferBetween(TransferInput):
     source_filesystem: str | None = None
     destination_filesystem: str | None = None
 
@@ -90,7 +90,7 @@ def copy_between_filesystems(params: TransferBetween, context: RunningContext) -
 
 @contextmanager
 def _transferring(
-    params: Transfer, context: RunningContext, source: Filesystem, target: Filesystem
+    params: TransferInput, context: RunningContext, source: Filesystem, target: Filesystem
 ) -> Iterator[Filesystem]:
     """Yield the view of `target` to write to. It refuses stale overwrites, and explains errors."""
     destination = params.destination.removesuffix("/")
@@ -123,7 +123,9 @@ def _transferring(
         ) from None
 
 
-def _transferred(verb: str, params: Transfer, origin: str = "", target: str = "") -> Transferred:
+def _transferred(
+    verb: str, params: TransferInput, origin: str = "", target: str = ""
+) -> Transferred:
     return Transferred(
         text=f"{verb} {quoted(params.source)}{origin} to {quoted(params.destination)}{target}.",
         source=params.source,

@@ -1,25 +1,31 @@
-"""Actions that return whole files and listings, for backends that a program calls, not a model.
+"""What the frameworks' file backends share: actions for programs, and paths that match a shell's.
 
-Each has the name of a built-in action, so `allow`, approval and auditing treat it as that one.
+These actions return whole files and listings. Each has the name of a built-in action, so `allow`,
+approval and auditing treat it as that one.
 """
 
 from __future__ import annotations
 
 import hashlib
+import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from vfs_actions.actions import tree
 from vfs_actions.actions.changes import check_unchanged
+from vfs_actions.actions.command import NAME, CommandAction
 from vfs_actions.definition.action import Action, action
+from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, OnePath, Output
 from vfs_actions.definition.results import Result
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.seen import Seen, digest_of
+from vfs_actions.replies.wording import encodable
+from vfs_actions.runtime.toolkit import Toolkit
 from vfs_core import (
     AccessDeniedError,
     Entry,
@@ -33,20 +39,15 @@ from vfs_core import (
 _MAX_LINKS = 40
 
 
-class Found(Output):
+class ValueOutput(Output):
     text: str = Field(default="Done.", exclude=True)
     #: Excluded from `data`, so that the budget does not apply to it.
     value: Any = Field(default=None, exclude=True)
 
 
 def value_of(result: Result) -> Any:
-    assert isinstance(result.output, Found)
+    assert isinstance(result.output, ValueOutput)
     return result.output.value
-
-
-def relative(path: str) -> str:
-    """Strip the leading `/`, which in a backend's paths means the filesystem's root."""
-    return path.lstrip("/")
 
 
 class ReadBytes(OnePath):
@@ -54,7 +55,7 @@ class ReadBytes(OnePath):
 
 
 @action(name="read_file", paged=False)
-def read_bytes(params: ReadBytes, context: RunningContext) -> Found:
+def read_bytes(params: ReadBytes, context: RunningContext) -> ValueOutput:
     """Read a whole file."""
     with context.fs.open(params.path) as reader:
         if params.max_bytes is not None and reader.entry.size > params.max_bytes:
@@ -62,7 +63,7 @@ def read_bytes(params: ReadBytes, context: RunningContext) -> Found:
             raise ActionError("limit", message, [params.path])
         content = reader.read()
     context.note_version(params.path, Seen.of(reader.entry.version, digest_of(content)))
-    return Found(value=content)
+    return ValueOutput(value=content)
 
 
 class WriteBytes(OnePath):
@@ -72,7 +73,7 @@ class WriteBytes(OnePath):
 
 
 @action(name="write_file", mutates=True, paged=False)
-def _write_bytes(params: WriteBytes, context: RunningContext) -> Found:
+def _write_bytes(params: WriteBytes, context: RunningContext) -> ValueOutput:
     """Create or replace a file."""
 
     def replaced(_old: bytes) -> bytes:
@@ -81,12 +82,12 @@ def _write_bytes(params: WriteBytes, context: RunningContext) -> Found:
 
     entry = context.fs.update(params.path, replaced, default=b"")
     context.note_version(params.path, Seen.of(entry.version, digest_of(params.content)))
-    return Found()
+    return ValueOutput()
 
 
 def write_call(path: str, content: bytes) -> tuple[Action, dict[str, Any]]:
     digest = hashlib.sha256(content).hexdigest()
-    return _write_bytes, {"path": relative(path), "content": bytes(content), "sha256": digest}
+    return _write_bytes, {"path": path, "content": bytes(content), "sha256": digest}
 
 
 class Stat(OnePath):
@@ -94,22 +95,24 @@ class Stat(OnePath):
 
 
 @action(name="stat", paged=False)
-def stat(params: Stat, context: RunningContext) -> Found:
+def stat(params: Stat, context: RunningContext) -> ValueOutput:
     """Get an entry."""
-    return Found(value=context.fs.stat(params.path, follow_links=params.follow_links))
+    return ValueOutput(value=context.fs.stat(params.path, follow_links=params.follow_links))
 
 
 def delete_call(path: str, found: Result) -> tuple[str, dict[str, Any]]:
     """Return the action and arguments that delete `path`, given its `stat(follow_links=False)`."""
     if found.ok and value_of(found).kind == "directory":
-        return "delete_directory", {"path": relative(path), "recursive": True}
-    return "delete_file", {"path": relative(path)}
+        return "delete_directory", {"path": path, "recursive": True}
+    return "delete_file", {"path": path}
 
 
 @action(name="list_contents", paged=False)
-def list_directory(params: OnePath, context: RunningContext) -> Found:
+def list_directory(params: OnePath, context: RunningContext) -> ValueOutput:
     """List a directory, with each link that can be followed shown as what it leads to."""
-    return Found(value=[_followed(context.fs, e) for e in context.fs.list_contents(params.path)])
+    return ValueOutput(
+        value=[_followed(context.fs, e) for e in context.fs.list_contents(params.path)]
+    )
 
 
 def _followed(fs: Filesystem, entry: Entry) -> Entry:
@@ -122,7 +125,7 @@ def _followed(fs: Filesystem, entry: Entry) -> Entry:
 def _replacing_links(transfer: Action) -> Action:
     """Make `transfer` replace a link at the destination, not its target, as `rename(2)` does."""
 
-    def function(params: tree.Transfer, context: RunningContext) -> BaseModel | str:
+    def function(params: tree.TransferInput, context: RunningContext) -> BaseModel | str:
         if params.source != params.destination and _link_target(context.fs, params.destination):
             context.fs.delete(params.destination)
         return transfer.function(params, context)
@@ -140,7 +143,7 @@ class RealPath(Input):
 
 
 @action(name="stat", paged=False)
-def real_path(params: RealPath, context: RunningContext) -> Found:
+def real_path(params: RealPath, context: RunningContext) -> ValueOutput:
     """Resolve every link in a path. What is missing stays as it is written."""
     resolved, links = "", 0
     pending = params.path.split("/")[::-1]
@@ -157,7 +160,7 @@ def real_path(params: RealPath, context: RunningContext) -> Found:
         else:
             pending += target.split("/")[::-1]
     context.note_paths([resolved])
-    return Found(value=resolved)
+    return ValueOutput(value=resolved)
 
 
 def _link_target(fs: Filesystem, path: str) -> str | None:
@@ -165,3 +168,53 @@ def _link_target(fs: Filesystem, path: str) -> str | None:
         if fs.stat(path, follow_links=False).kind == "symlink":
             return fs.read_link(path)
     return None
+
+
+#: Where commands see a checkout if it cannot be mounted. A run may have had several in turn.
+_ANY_CHECKOUT = re.compile(r".*?/vfs-checkout-\w+/files(?=/|$)")
+
+
+def command_action(toolkit: object) -> CommandAction | None:
+    action = toolkit._selection.built_in(NAME) if isinstance(toolkit, Toolkit) else None
+    return action if isinstance(action, CommandAction) else None
+
+
+class BackendRoot(NamedTuple):
+    """Converts a backend's absolute paths. `place` is where commands see the root, if any do."""
+
+    place: str = ""
+
+    def inside(self, path: str) -> str | None:
+        """Return `path` from the root, or `None` if it is an absolute path of something else."""
+        if not path.startswith("/"):
+            return path
+        if f"{path}/".startswith(f"{self.place}/"):
+            return path.removeprefix(self.place).lstrip("/")
+        if _ANY_CHECKOUT.fullmatch(self.place) and (earlier := _ANY_CHECKOUT.match(path)):
+            return path[earlier.end() :].lstrip("/")
+        return None
+
+    def is_above(self, path: str) -> bool:
+        """Whether `path` is a directory that holds `place`."""
+        return path.startswith("/") and self.place.startswith(f"{path.rstrip('/')}/")
+
+    def relative(self, path: str) -> str:
+        """Return `path` from the root, for which `/` also stands."""
+        inside = self.inside(path)
+        return path.lstrip("/") if inside is None else inside
+
+    def absolute(self, path: str) -> str:
+        return f"{self.place}/{path}" if path else self.place or "/"
+
+    def shown(self, path: str) -> str:
+        return encodable(self.absolute(path))
+
+
+def root_of(toolkit: Toolkit, context: ActionContext) -> BackendRoot:
+    """Return the `BackendRoot` of a toolkit's backend. It may block, to make the run's checkout."""
+    if (action := command_action(toolkit)) is None:
+        return BackendRoot()
+    try:
+        return BackendRoot(action.place(context, toolkit._policy.views(context)))
+    except (ActionError, VFSError):
+        return BackendRoot()  # The files can still be used, and a command will report the cause.

@@ -26,8 +26,13 @@ with needing("deepagents", __name__):
     from vfs_actions.definition.results import Result
     from vfs_actions.documents.limits import BINARY
     from vfs_actions.integrations import backend_actions
-    from vfs_actions.integrations.backend_actions import relative, value_of, write_call
-    from vfs_actions.integrations.backend_commands import Root, command_action, root_of
+    from vfs_actions.integrations.backend_actions import (
+        BackendRoot,
+        command_action,
+        root_of,
+        value_of,
+        write_call,
+    )
     from vfs_actions.integrations.binding import ContextSource, as_base64, flagged_text
     from vfs_actions.integrations.graph import GraphCalls
     from vfs_actions.runtime.call import Call, Pause
@@ -114,11 +119,11 @@ class FileBackend(backends.BackendProtocol):
         self._calls = _BuiltInCalls(toolkit, context, approval)
         self._toolkit = toolkit
 
-    def _root(self) -> Root:
-        return Root()
+    def _root(self) -> BackendRoot:
+        return BackendRoot()
 
-    async def _aroot(self) -> Root:
-        return Root()
+    async def _aroot(self) -> BackendRoot:
+        return BackendRoot()
 
     def ls(self, path: str) -> backends.LsResult:
         root = self._root()
@@ -302,10 +307,10 @@ class _CommandBackend(FileBackend, backends.SandboxBackendProtocol):
     def id(self) -> str:
         return f"vfs-{uuid.uuid4().hex}"
 
-    def _root(self) -> Root:
+    def _root(self) -> BackendRoot:
         return root_of(self._toolkit, self._calls.context())
 
-    async def _aroot(self) -> Root:
+    async def _aroot(self) -> BackendRoot:
         return await look(self._root)
 
     def execute(self, command: str, *, timeout: int | None = None) -> backends.ExecuteResponse:
@@ -347,7 +352,7 @@ def _kind_of(suffix: str) -> str:
     return "image" if suffix in _IMAGE_SUFFIXES else "media"
 
 
-def _file_info(root: Root, entry: Entry) -> backends.FileInfo:
+def _file_info(root: BackendRoot, entry: Entry) -> backends.FileInfo:
     is_directory = entry.kind == "directory"
     info = backends.FileInfo(path=root.shown(entry.sort_key), is_dir=is_directory, size=entry.size)
     if entry.modified:
@@ -410,14 +415,14 @@ def _lines(page: Result) -> backends.ReadResult:
 
 def _translate_glob(pattern: str) -> str:
     """In deepagents, a glob without a slash matches at any depth, and one with is anchored."""
-    return "./" + relative(pattern) if "/" in pattern else "**/" + pattern
+    return "./" + pattern.lstrip("/") if "/" in pattern else "**/" + pattern
 
 
 def _passes_dot_rule(pattern: str | None, path: str) -> bool:
     """Whether deepagents would match `path` too: unlike ours, its wildcards skip a leading dot."""
     if not pattern or "/." not in "/" + path:
         return True
-    return compile_grep_include_glob(pattern)(relative(path))
+    return compile_grep_include_glob(pattern)(path.lstrip("/"))
 
 
 def _globbed(page: Result) -> list[dict[str, Any]]:
@@ -440,10 +445,12 @@ def _edit_arguments(path: str, old: str, new: str, replace_all: bool) -> dict[st
     return {"path": path, "edits": [edit]}
 
 
-def _error_and_path(root: Root, path: str, result: Result) -> tuple[str | None, str | None]:
+def _error_and_path(root: BackendRoot, path: str, result: Result) -> tuple[str | None, str | None]:
     """Return a deepagents result's first two fields. A replay of an undone change is an error."""
-    if result.data.get("undone") or not result.ok:
-        return flagged_text(result).replace(result.text, _code(result) + result.text), None
+    if not result.ok:
+        return f"Error: {_code(result)}{result.text}", None
+    if result.data.get("undone"):
+        return result.text, None
     return None, root.shown(root.relative(path)) if root.place else path
 
 
@@ -456,7 +463,7 @@ def _code(result: Result) -> str:
     return _EDIT_ERRORS.get(result.error.code, "")
 
 
-def _edited(root: Root, path: str, result: Result) -> backends.EditResult:
+def _edited(root: BackendRoot, path: str, result: Result) -> backends.EditResult:
     return backends.EditResult(
         *_error_and_path(root, path, result), result.data.get("replacements")
     )

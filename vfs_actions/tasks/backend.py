@@ -21,7 +21,7 @@ from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.tasks.agent import Agent
 from vfs_actions.tasks.landing import Gate
 from vfs_actions.tasks.messages import REQUEST_SIGNAL, Outcome, Request, Signal, encoded_input
-from vfs_actions.tasks.work import Setup, Work, logger
+from vfs_actions.tasks.work import RequestRunner, Setup, logger
 from vfs_core import ConfigError, ConflictError, LimitError, StorageError
 from vfs_core._support import arguments
 
@@ -41,7 +41,7 @@ class Handle:
         outcome: `None` until the request has ended. It never changes afterwards.
     """
 
-    def __init__(self, backend: AgentBackend, work: Work) -> None:
+    def __init__(self, backend: AgentBackend, work: RequestRunner) -> None:
         self.request: Request = work.request
         self.outcome: Outcome | None = None
         self._backend = backend
@@ -138,7 +138,7 @@ class AgentBackend:
         self._cancel_timeout = seconds("cancel_timeout", cancel_timeout)
         self._max_running = arguments.count("max_running", max_running, minimum=1)
         self._max_queued = arguments.count("max_queued", max_queued)
-        self._ledger = _Ledger(arguments.count("max_remembered", max_remembered))
+        self._requests = _RequestIndex(arguments.count("max_remembered", max_remembered))
         self._workers = ThreadPoolExecutor(max_running, "vfs-request")
         self._cancellers = ThreadPoolExecutor(max_running, "vfs-cancel")
         #: The open request of each task's newest revision.
@@ -185,7 +185,7 @@ class AgentBackend:
         request = Request(json.loads(encoded), request_id, task_id, task_revision)
         content = json.dumps(request.input, sort_keys=True)
         digest = fingerprint(self._setup.agent.name, task_id, task_revision, content)
-        if is_named and (first := self._ledger.find(request_id)):
+        if is_named and (first := self._requests.find(request_id)):
             if first._work.digest != digest:
                 raise ConflictError("this request id was already used for a different request")
             return first
@@ -194,12 +194,12 @@ class AgentBackend:
         waiting = len(self._queued) - (earlier in self._queued)
         if len(self._running) + waiting >= self._max_running + self._max_queued:
             raise LimitError("too many requests are running and queued; try again later")
-        self._ledger.evict()
+        self._requests.evict()
         gate = Gate(time.monotonic() + wait, earlier._work.gate if earlier else None)
-        handle = Handle(self, Work(self._setup, request, digest, gate, is_named))
+        handle = Handle(self, RequestRunner(self._setup, request, digest, gate, is_named))
         if earlier is not None:
             self._supersede(earlier, handle)
-        self._ledger.open[request_id] = self._current[task_id] = handle
+        self._requests.open[request_id] = self._current[task_id] = handle
         self._timers[handle] = loop.call_later(wait, self._give_up, handle, "missed its deadline")
         self._queued[handle] = copy_context()
         self._start_queued()
@@ -219,17 +219,17 @@ class AgentBackend:
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
-                    for handle in list(self._ledger.open.values()):
+                    for handle in list(self._requests.open.values()):
                         await handle
         finally:
             for handle in list(self._queued):
                 self._withdraw(handle, "The backend closed before the request started.")
-            for handle in list(self._ledger.open.values()):
+            for handle in list(self._requests.open.values()):
                 self._give_up(handle, "was still running when the backend closed")
             self._workers.shutdown(wait=False)
             self._cancellers.shutdown(wait=False)
-            self._ledger.close()
-        known = dict.fromkeys([*self._ledger.ended.values(), *self._running])
+            self._requests.close()
+        known = dict.fromkeys([*self._requests.ended.values(), *self._running])
         return [h.outcome for h in known if h.outcome and h.outcome.status == "uncertain"]
 
     async def __aenter__(self) -> Self:
@@ -314,7 +314,7 @@ class AgentBackend:
         work.end()
         self._timers.pop(handle).cancel()
         self._queued.pop(handle, None)
-        self._ledger.end(handle.request.request_id)
+        self._requests.end(handle.request.request_id)
         handle.outcome = outcome
         handle._settled.set()
 
@@ -381,7 +381,7 @@ def _checked_id(name: str, value: object) -> str:
     return checked
 
 
-class _Ledger:
+class _RequestIndex:
     """Keeps the handles of open requests, and of the last `size` that have ended.
 
     For older requests it keeps only a digest of the id, in a temporary SQLite database that spills

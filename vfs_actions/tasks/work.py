@@ -45,8 +45,8 @@ class Setup:
     )
 
 
-class Work:
-    """Runs one request. An outcome of `None` means that whatever ended the request supplies it."""
+class RequestRunner:
+    """Runs one request. A method returns `None` if the request was ended from outside."""
 
     def __init__(
         self, setup: Setup, request: Request, digest: str, gate: Gate, may_be_repeat: bool

@@ -104,14 +104,6 @@ def _kind(fs: Filesystem | None, entry: Entry | None) -> str:
     return entry.kind
 
 
-def unified_diff(path: str, old: bytes | None, new: bytes | None, encoding: str = "") -> str:
-    """Return the diff of one file. `None` means that it does not exist on that side."""
-    if old == new:
-        return ""
-    header = diff_header(None if old is None else path, None if new is None else path)
-    return header + "".join(_diff_lines(old, new, encoding))
-
-
 def diff_header(old_path: str | None, new_path: str | None) -> str:
     old = "/dev/null" if old_path is None else shown(f"a/{old_path}")
     new = "/dev/null" if new_path is None else shown(f"b/{new_path}")

@@ -36,7 +36,7 @@ class AmbiguousMatchError(TextError):
     code = "ambiguous_match"
 
 
-class Edit(NamedTuple):
+class TextEdit(NamedTuple):
     old_text: str
     new_text: str
     replace_all: bool = False
@@ -243,7 +243,7 @@ class EditableText:
             raise _too_much_growth()
         return data
 
-    def _apply(self, edits: Sequence[Edit]) -> int:
+    def _apply(self, edits: Sequence[TextEdit]) -> int:
         """Make `edits` in order, each on the previous result. Return how many places changed."""
         if len(edits) * self._size > _MAX_BYTES_SEARCHED:
             most = _MAX_BYTES_SEARCHED // self._size

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from tests.vfs_actions.paging import joined, matches, pages
 from vfs_actions import ActionContext, Toolkit
 from vfs_actions.text.decoding import UTF8, decode
-from vfs_actions.text.diffs import unified_diff
-from vfs_actions.text.edits import AmbiguousMatchError, Edit, EditableText, NoMatchError
+from vfs_actions.text.diffs import describe_change
+from vfs_actions.text.edits import AmbiguousMatchError, EditableText, NoMatchError, TextEdit
 from vfs_actions.text.encoding import TextError, addition, encode_like
-from vfs_core import LimitError, open_filesystem
+from vfs_core import Change, LimitError, open_filesystem
 
 SAVED_AS = {
     "utf-8": (b"", "utf-8"),
@@ -32,6 +32,13 @@ def apply_edits(data, edits):
     text = EditableText(data)
     text._apply(edits)
     return text.to_bytes()
+
+
+def unified_diff(path, old, new):
+    before, after = open_filesystem("memory://"), open_filesystem("memory://")
+    before.write(path, old or b"")
+    after.write(path, new)
+    return describe_change(before, after, Change(path, "added" if old is None else "modified"))
 
 
 def saved(text, form):
@@ -115,20 +122,20 @@ def test_valid_utf8_is_never_misread(text, caplog):
 def test_windows_code_pages(encoding, text):
     data = text.encode(encoding)
     assert decode(data).text == text
-    assert apply_edits(data, [Edit("\n", "!\n", True)]) == data.replace(b"\n", b"!\n")
+    assert apply_edits(data, [TextEdit("\n", "!\n", True)]) == data.replace(b"\n", b"!\n")
 
 
 @pytest.mark.parametrize(
     ("before", "edit", "after"),
     [
-        (b"a\r\nb\r\n", Edit("a", "x\ny"), b"x\r\ny\r\nb\r\n"),
-        (b"a\r\nb\r\n", Edit("a\r\nb", "c\r\nd"), b"c\r\nd\r\n"),
-        (b"a\r\nb\r\n", Edit("\nb", ""), b"a\r\n"),
-        (b"a\r\nb\nc\r\n", Edit("a\nb\nc", "x\ny\nz"), b"x\r\ny\nz\r\n"),
-        (b"a\rb\r", Edit("a\nb", "a\nx\nb"), b"a\rx\rb\r"),
-        (b"50%\r99%\nb", Edit("b", "c"), b"50%\r99%\nc"),
-        (b"caf\xe9\r\n", Edit("\n", " crème\n"), b"caf\xe9 cr\xe8me\r\n"),
-        (b"aaaa", Edit("aa", "b", True), b"bb"),
+        (b"a\r\nb\r\n", TextEdit("a", "x\ny"), b"x\r\ny\r\nb\r\n"),
+        (b"a\r\nb\r\n", TextEdit("a\r\nb", "c\r\nd"), b"c\r\nd\r\n"),
+        (b"a\r\nb\r\n", TextEdit("\nb", ""), b"a\r\n"),
+        (b"a\r\nb\nc\r\n", TextEdit("a\nb\nc", "x\ny\nz"), b"x\r\ny\nz\r\n"),
+        (b"a\rb\r", TextEdit("a\nb", "a\nx\nb"), b"a\rx\rb\r"),
+        (b"50%\r99%\nb", TextEdit("b", "c"), b"50%\r99%\nc"),
+        (b"caf\xe9\r\n", TextEdit("\n", " crème\n"), b"caf\xe9 cr\xe8me\r\n"),
+        (b"aaaa", TextEdit("aa", "b", True), b"bb"),
     ],
 )
 def test_an_edit_keeps_line_ends(before, edit, after):
@@ -141,7 +148,7 @@ def test_an_edit_keeps_line_ends(before, edit, after):
 )
 def test_an_edit_of_any_bytes_changes_only_its_own_or_is_refused(head, tail):
     try:
-        edited = apply_edits(head + b" ZZZ " + tail, [Edit("ZZZ", "YY")])
+        edited = apply_edits(head + b" ZZZ " + tail, [TextEdit("ZZZ", "YY")])
     except TextError:
         return
     assert edited == head + b" YY " + tail
@@ -149,17 +156,17 @@ def test_an_edit_of_any_bytes_changes_only_its_own_or_is_refused(head, tail):
 
 def test_edits_build_on_each_other_and_the_one_that_fails_is_named():
     text = EditableText(b"a\nb\n")
-    count = text._apply([Edit("b", "c"), Edit("c", "d")])
+    count = text._apply([TextEdit("b", "c"), TextEdit("c", "d")])
     assert (text.to_bytes(), count, text.lines_changed) == (b"a\nd\n", 2, [2, 2])
     with pytest.raises(NoMatchError, match="Edit 2 of 2"):
-        apply_edits(b"a\nb\n", [Edit("b", "c"), Edit("b", "d")])
+        apply_edits(b"a\nb\n", [TextEdit("b", "c"), TextEdit("b", "d")])
 
 
 def test_an_ambiguous_edit_gives_the_line_of_each_match():
     with pytest.raises(AmbiguousMatchError, match=r"lines 1, 3\."):
-        apply_edits(b"x\r\ny\r\nx\r\n", [Edit("x", "z")])
+        apply_edits(b"x\r\ny\r\nx\r\n", [TextEdit("x", "z")])
     with pytest.raises(AmbiguousMatchError):
-        apply_edits(b"aaa", [Edit("aa", "b")])
+        apply_edits(b"aaa", [TextEdit("aa", "b")])
 
 
 @pytest.mark.parametrize(
@@ -172,7 +179,7 @@ def test_an_ambiguous_edit_gives_the_line_of_each_match():
 def test_a_near_miss_is_shown_and_never_applied(old_text, line, shown):
     source = b"def f():\n    if ready:\n        start(engine)\n    return total_price\n"
     with pytest.raises(NoMatchError) as caught:
-        apply_edits(source, [Edit(old_text, "x")])
+        apply_edits(source, [TextEdit(old_text, "x")])
     assert f"line {line}." in str(caught.value)
     assert str(caught.value).endswith(":\n" + shown)
 
@@ -180,10 +187,10 @@ def test_a_near_miss_is_shown_and_never_applied(old_text, line, shown):
 @pytest.mark.parametrize(
     ("data", "edit", "cause"),
     [
-        (b"a", Edit("", "b"), "empty"),
-        (b"a\0", Edit("a", "b"), "binary"),
-        (FRENCH.encode("cp1252"), Edit("bon", "→"), r"cannot hold '→' \(U\+2192\)"),
-        (b"a", Edit("a", "\ud800"), "half of a character"),
+        (b"a", TextEdit("", "b"), "empty"),
+        (b"a\0", TextEdit("a", "b"), "binary"),
+        (FRENCH.encode("cp1252"), TextEdit("bon", "→"), r"cannot hold '→' \(U\+2192\)"),
+        (b"a", TextEdit("a", "\ud800"), "half of a character"),
     ],
 )
 def test_refused_edits_name_the_cause(data, edit, cause):
@@ -193,22 +200,22 @@ def test_refused_edits_name_the_cause(data, edit, cause):
 
 def test_edits_cannot_blow_a_file_up():
     with pytest.raises(LimitError):
-        apply_edits(b"a" * 100_000, [Edit("a", "b" * 100_000, True)])
+        apply_edits(b"a" * 100_000, [TextEdit("a", "b" * 100_000, True)])
 
 
 def test_the_work_of_one_call_is_bounded():
     data = b"a\r\nb\n" * 1_000_000
     with pytest.raises(LimitError, match="at most 858 edits"):
-        apply_edits(data, [Edit("a", "a", True)] * 1000)
+        apply_edits(data, [TextEdit("a", "a", True)] * 1000)
     with pytest.raises(LimitError, match="too much work"):
-        apply_edits(b"\r\n" + b"\n" * 9_000_000, [Edit("\n", "", True)])
+        apply_edits(b"\r\n" + b"\n" * 9_000_000, [TextEdit("\n", "", True)])
 
 
 def test_replacing_everywhere_needs_only_a_few_copies_of_the_file():
     data = "a 😀\r\n".encode() * 500_000
     tracemalloc.start()
     try:
-        edited = apply_edits(data, [Edit("a", "b", True), Edit("\nb", "\nc", True)])
+        edited = apply_edits(data, [TextEdit("a", "b", True), TextEdit("\nb", "\nc", True)])
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -224,7 +231,7 @@ def test_replacing_everywhere_leaves_other_line_ends_alone(parts, old, new):
     # `|` is in no match, so whatever the line ends beside it were, they must stay.
     original = "\r\n|\n|" + "".join(parts) + old + "|\n|\r\n"
     assume(old != "\n")
-    edited = apply_edits(original.encode(), [Edit(old, new, True)]).decode()
+    edited = apply_edits(original.encode(), [TextEdit(old, new, True)]).decode()
     assert edited.replace("\r\n", "\n") == original.replace("\r\n", "\n").replace(old, new)
     assert edited.startswith("\r\n|\n|") and edited.endswith("|\n|\r\n")
 
@@ -286,7 +293,7 @@ def test_small_changes_to_a_repetitive_file_give_a_small_diff():
 
 
 def test_a_diff_says_what_lines_cannot_show():
-    assert unified_diff("a", b"x\n", b"x\n") == ""
+    assert unified_diff("a", b"x\n", b"x\n") == "--- a/a\n+++ b/a\n[same content]\n"
     assert unified_diff("a", None, b"") == "--- /dev/null\n+++ b/a\n[empty file]\n"
     assert "binary file: 1 -> 2 bytes" in unified_diff("a", b"\0", b"\0\0")
     assert "saved as utf-8, CRLF; was utf-8, LF" in unified_diff("a", b"x\n", b"x\r\n")

@@ -25,8 +25,7 @@ from vfs_actions.definition.context import ActionContext, fingerprint
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.results import Result
 from vfs_actions.integrations import backend_actions
-from vfs_actions.integrations.backend_actions import value_of
-from vfs_actions.integrations.backend_commands import Root, command_action, root_of
+from vfs_actions.integrations.backend_actions import BackendRoot, command_action, root_of, value_of
 from vfs_actions.integrations.binding import Binding, ContextSource
 from vfs_actions.runtime.toolkit import Toolkit
 from vfs_actions.runtime.waiting import look
@@ -124,8 +123,8 @@ class FileWorkspaceBackend:
         """Copy the file or directory `src` to `dst`, replacing a file or link there."""
         await self._transfer(backend_actions.copy, src, dst)
 
-    async def _root(self) -> Root:
-        return Root()
+    async def _root(self) -> BackendRoot:
+        return BackendRoot()
 
     async def _relative(self, path: str) -> str:
         root = await self._root()
@@ -154,7 +153,7 @@ class _CommandWithStreams(Command):
 
 
 class _CommandWorkspaceBackend(FileWorkspaceBackend):
-    async def _root(self) -> Root:
+    async def _root(self) -> BackendRoot:
         return await look(lambda: root_of(self._toolkit, self._context))
 
     async def run(
@@ -224,7 +223,7 @@ class FileWorkspace(AbstractCapability[Any]):
         raise error
 
 
-def _file_entry(root: Root, entry: Entry) -> FileEntry:
+def _file_entry(root: BackendRoot, entry: Entry) -> FileEntry:
     return FileEntry(
         name=entry.name,
         path=root.absolute(entry.path),
