@@ -1,16 +1,58 @@
-"""What an agent reads and searches, beside deepagents and ripgrep."""
+"""What an agent reads and searches, beside deepagents, ripgrep and obstore."""
 
+import json
 import shutil
 import subprocess
-from unittest import mock
+import sys
 
+import re2
 from deepagents.backends import filesystem as deep
 
-from tests.benchmarks.timing import OURS, Side, compare, first_and_again
+from tests.benchmarks.timing import OURS, Side, compare
+from tests.stores import servers
+from tests.stores.proxy import proxy_process
 from vfs_actions import ActionContext, Toolkit
-from vfs_core import open_filesystem
+from vfs_actions.documents import processes
+from vfs_actions.documents.kinds import IMAGES, kind_of
+from vfs_core import copy_between_filesystems, open_filesystem
 
 WORDS = "def __init__"
+#: A common literal, a rare one, a regex, and a word in any case: our arguments, and ripgrep's.
+SEARCHES = [
+    ({"pattern": WORDS}, ["-F"]),
+    ({"pattern": "ZeroDivisionError"}, ["-F"]),
+    ({"pattern": r"class \w+Error\("}, []),
+    ({"pattern": "deadlock", "ignore_case": True}, ["-i"]),
+]
+_GREP_BUCKET = """
+import json, sys
+from vfs_actions import ActionContext, Toolkit
+from vfs_core import open_filesystem
+bucket, endpoint, words = sys.argv[1:]
+toolkit, found, cursor = Toolkit(), [], ""
+context = ActionContext(open_filesystem(f"s3://{bucket}/tree", endpoint_url=endpoint))
+while cursor is not None:
+    page = toolkit.run("grep", {"pattern": words, "cursor": cursor}, context).data
+    found, cursor = found + page["paths"], page["next_cursor"]
+print(json.dumps(found))
+"""
+_FETCH_BUCKET = """
+import asyncio, json, sys
+from obstore.store import S3Store
+bucket, endpoint, words = sys.argv[1:]
+store = S3Store(bucket, prefix="tree", endpoint=endpoint, client_options={"allow_http": True})
+async def search(path, turns):
+    async with turns:
+        data = await (await store.get_async(path)).bytes_async()
+    return path if words.encode() in bytes(data) else ""
+async def main():
+    turns, searches = asyncio.Semaphore(64), []
+    async for page in store.list():
+        paths = (each["path"] for each in page if not each["path"].startswith(".vfs/"))
+        searches += (asyncio.create_task(search(path, turns)) for path in paths)
+    print(json.dumps(await asyncio.gather(*searches)))
+asyncio.run(main())
+"""
 
 
 def every_page(fs, action, field, toolkit=None, **arguments):
@@ -25,6 +67,27 @@ def every_page(fs, action, field, toolkit=None, **arguments):
 
 
 def actions(bench):
+    for rows in (reads, globs, greps, grep_on_s3):
+        yield from rows(bench)
+
+
+def _forget():
+    """Empty every cache outside the toolkit, and stop the process that converts documents."""
+    re2.purge()
+    processes._close_idle()
+
+
+def _first(search, answer):
+    return Side(lambda: search(Toolkit()), answer, _forget)
+
+
+def _repeated(search, answer):
+    toolkit = Toolkit()
+    search(toolkit)
+    return Side(lambda: search(toolkit), answer)
+
+
+def reads(bench):
     root = bench.folder()
     fs, backend = open_filesystem(root), deep.FilesystemBackend(root, max_file_size_mb=100)
     toolkit, context = Toolkit(), ActionContext(fs)
@@ -56,54 +119,103 @@ def actions(bench):
         {"deepagents": 4},
     )
 
-    tree, tree_backend = open_filesystem(bench.tree), deep.FilesystemBackend(bench.tree)
+
+def globs(bench):
+    fs, backend = open_filesystem(bench.tree), deep.FilesystemBackend(bench.tree)
 
     def undotted(paths):
         # deepagents' `*` passes over names that start with a dot.
         return {path for path in paths if "/." not in "/" + path}
 
-    yield from first_and_again(
-        "`glob` `**/*.py` over the tree, every page",
-        {
-            OURS: Side(lambda: every_page(tree, "glob", "paths", pattern="**/*.py"), undotted),
-            "deepagents": Side(
-                lambda: tree_backend.glob("**/*.py"),
-                lambda result: undotted(match["path"][1:] for match in result.matches),
-            ),
-        },
-        {"deepagents": 5},
+    def search(toolkit):
+        return every_page(fs, "glob", "paths", toolkit, pattern="**/*.py")
+
+    theirs = Side(
+        lambda: backend.glob("**/*.py"),
+        lambda result: undotted(match["path"][1:] for match in result.matches),
     )
+    for when, side in (("first time", _first), ("repeated", _repeated)):
+        sides = {OURS: side(search, undotted), "deepagents": theirs}
+        yield compare(
+            f"`glob` `**/*.py` over the tree, every page, {when}", sides, {"deepagents": 5}
+        )
 
-    def in_sources(places):
-        # The three differ on what counts as a text file, so they are compared on Python files.
-        return {(path, int(line)) for path, line in places if path.endswith(".py")}
 
-    def without_ripgrep():
-        with mock.patch.object(deep, "_resolve_ripgrep_path", lambda: None):
-            return tree_backend.grep(WORDS)
+def _in_sources(places):
+    # Tools differ on what counts as a text file, so they are compared on Python files.
+    return {(path, int(line)) for path, line in places if path.endswith(".py")}
 
-    def ripgrep():
-        command = ["rg", "-n", "--hidden", "--no-config", "--no-ignore", "-F", WORDS, "."]
-        return subprocess.check_output(command, cwd=bench.tree)
+
+def _our_places(matches):
+    return _in_sources((match["path"], match["line"]) for match in matches)
+
+
+def _beside_ripgrep(work, root, side, target, searches=SEARCHES, **options):
+    """One row, with the mean time of the searches. Each is timed apart, so each can start cold."""
+    fs = open_filesystem(root, **options)
 
     def places_in(printed):
         lines = printed.decode(errors="replace").split("\n")[:-1]
-        return in_sources(line[2:].split(":", 2)[:2] for line in lines)
+        return _in_sources(line[2:].split(":", 2)[:2] for line in lines)
 
-    ours = Side(
-        lambda: every_page(tree, "grep", "matches", pattern=WORDS),
-        lambda matches: in_sources((match["path"], match["line"]) for match in matches),
+    def timed(arguments, flags):
+        command = ["rg", "-n", "--hidden", "--no-config", *flags, arguments["pattern"], "."]
+        ripgrep = Side(lambda: subprocess.check_output(command, cwd=root), places_in)
+        ours = side(lambda kit: every_page(fs, "grep", "matches", kit, **arguments), _our_places)
+        sides = {OURS: ours, "ripgrep": shutil.which("rg") and ripgrep}
+        return compare(work, sides, {"ripgrep": target}, rounds=5)
+
+    with fs:
+        rows = [timed(*search) for search in searches]
+    for name in rows[0].seconds:
+        rows[0].seconds[name] = sum(row.seconds[name] for row in rows) / len(rows)
+    return rows[0]
+
+
+def _without_documents(root):
+    for path in root.rglob("*"):
+        if path.is_file() and kind_of(path.read_bytes()) not in (None, *IMAGES):
+            path.unlink()
+    return root
+
+
+def greps(bench):
+    work, tree = "`grep` over the tree, every page", bench.tree
+    plain = _without_documents(bench.copy())
+    yield _beside_ripgrep(f"{work}, first time", tree, _first, 0.5)
+    equal_work = f"{work}, first time, without the documents and archives that ripgrep skips"
+    yield _beside_ripgrep(equal_work, plain, _first, 0.5)
+    yield _beside_ripgrep(f"{work}, repeated", tree, _repeated, 1)
+
+    fs, backend = open_filesystem(tree), deep.FilesystemBackend(tree)
+
+    def search(toolkit):
+        return every_page(fs, "grep", "matches", toolkit, pattern=WORDS)
+
+    # It runs ripgrep, and takes only literals.
+    theirs = shutil.which("rg") and Side(
+        lambda: backend.grep(WORDS),
+        lambda result: _in_sources((m["path"][1:], m["line"]) for m in result.matches),
     )
-    theirs = Side(
-        without_ripgrep,
-        lambda result: in_sources((m["path"][1:], m["line"]) for m in result.matches),
-    )
-    yield from first_and_again(
-        "`grep` over the tree, every page",
-        {
-            OURS: ours,
-            "deepagents": theirs,
-            "ripgrep": shutil.which("rg") and Side(ripgrep, places_in),
-        },
-        {"deepagents": 5, "ripgrep": 1 / 3},
-    )
+    for when, side in (("first time", _first), ("repeated", _repeated)):
+        sides = {OURS: side(search, _our_places), "deepagents": theirs}
+        yield compare(f"`grep` for a common literal, every page, {when}", sides, rounds=5)
+
+
+def grep_on_s3(bench):
+    with servers.minio_server() as server, proxy_process(server.endpoint, 0.02) as endpoint:
+        bucket = server.new_bucket()
+        with open_filesystem(f"s3://{bucket}/tree", **server.options) as fs:
+            copy_between_filesystems(open_filesystem(bench.tree), "", fs, "", overwrite=True)
+            fs.commit()
+
+        def in_new_process(program):
+            command = [sys.executable, "-c", program, bucket, endpoint, WORDS]
+            return Side(
+                lambda: subprocess.check_output(command),
+                lambda printed: {path for path in json.loads(printed) if path.endswith(".py")},
+            )
+
+        sides = {OURS: in_new_process(_GREP_BUCKET), "obstore": in_new_process(_FETCH_BUCKET)}
+        work = "`grep` of the committed tree on S3, every page, new process, 20 ms"
+        yield compare(work, sides, {"obstore": 4}, rounds=3)
