@@ -13,6 +13,7 @@ from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.compression import compr
 from fsspec.core import get_compression
+from fsspec.spec import AbstractBufferedFile
 
 from vfs_core import paths
 from vfs_core.bridge.expansion import Names, local_names
@@ -30,6 +31,7 @@ from vfs_core.errors import (
     UnsupportedError,
 )
 from vfs_core.filesystem import Filesystem
+from vfs_core.operations.handles import BinaryReader
 
 Info = dict[str, Any]
 
@@ -321,9 +323,11 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
 
     def _open(
         self, path: str, mode: str = "rb", autocommit: bool = True, **options: Any
-    ) -> BinaryIO | BridgeWriter:
+    ) -> BinaryIO | BridgeWriter | _BlockFile:
         if mode == "rb":
             reader = self.filesystem.open(path)
+            if options.get("cache_type") == "none":
+                return _BlockFile(self, path, reader, options.get("block_size"))
             vars(reader).update(fs=self, path=path, size=reader.entry.size)
             return reader
         if mode not in ("wb", "xb", "ab", "r+b", "rb+"):
@@ -411,3 +415,19 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
         for source, target in moves:
             if recursive or len(sources) == 1 or not self.isdir(source):
                 self.filesystem.move(source, target, overwrite=True)
+
+
+class _BlockFile(AbstractBufferedFile):  # type: ignore[misc]
+    """A reader of fsspec's own class, for a driver such as "blockcache" to put its cache in."""
+
+    def __init__(self, fs: FsspecBridge, path: str, reader: BinaryReader, block_size: Any) -> None:
+        self._reader, self.entry = reader, reader.entry
+        super().__init__(fs, path, block_size=block_size, cache_type="none", size=reader.entry.size)
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        self._reader.seek(start)
+        return self._reader.read(end - start)
+
+    def close(self) -> None:
+        super().close()
+        self._reader.close()

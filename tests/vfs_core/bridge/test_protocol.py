@@ -1,6 +1,7 @@
 """`vfs://` URLs. The examples in docs/fsspec.md run them with pandas and the other libraries."""
 
 import pickle
+import random
 
 import fsspec
 import pytest
@@ -99,3 +100,18 @@ def test_a_driver_that_fsspec_caches_never_serves_another_tenant():
         for options in ({"filesystem": fs}, {"registry": registry, "name": "home"}):
             assert read("simplecache::vfs://who", vfs=options) == tenant.encode()
         assert fsspec.filesystem("dir", path="/", fs=fs.as_fsspec()).cat("who") == tenant.encode()
+
+
+@pytest.mark.parametrize("cache", ["blockcache", "filecache", "simplecache"])
+@pytest.mark.parametrize("size", [0, 10_000])
+def test_every_cache_of_fsspec_can_stand_in_front(tmp_path, cache, size):
+    fs, data = open_filesystem("memory://"), random.Random(0).randbytes(size)
+    options = {"vfs": {"filesystem": fs}, cache: {"cache_storage": str(tmp_path)}}
+    with fsspec.open(f"{cache}::vfs://d/a", "wb", **options) as file:
+        file.write(data)
+    assert fs.read("d/a") == data
+    cached, path = fsspec.url_to_fs(f"{cache}::vfs://d/a", **options)
+    for start in (size // 2, 0, 0):
+        with cached.open(path, block_size=4096) as file:
+            file.seek(start)
+            assert file.read() == data[start:]
