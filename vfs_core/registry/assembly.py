@@ -109,10 +109,10 @@ class Assembly:
         for store in histories:
             _erase_history(Filesystem(MemoryAdapter(), history=self._history(store, tenant)))
         for store in trees:
-            _erase_tree(tree := self.adapter(store, tenant))
-            if store.scheme == "sqlite":
-                tree.sweep("")  # Its log still holds the deleted bytes.
+            _erase_tree(self.adapter(store, tenant))
         for store in (*histories, *trees):
+            # No listing shows an abandoned upload, or the deleted bytes in a database's log.
+            self.adapter(store, tenant, is_history=True).sweep("")
             with self._lock:
                 self._memory.pop((store.setting.key, tenant), None)
             if store.scheme == "file":
@@ -147,7 +147,7 @@ def _erase_tree(store: Adapter) -> None:
         left = list(store.scan("", ScanOptions(everything=True)))
         if not left:
             return
-        # Uncovering the next level is progress. Anything else was written since the last pass.
+        # A directory that a deleted file was hiding costs no pause. Anything else is a new write.
         is_uncovered = any(e.kind == "directory" and e.path in deleted for e in left)
         if not is_uncovered and next(pauses, None) is None:
             break
