@@ -600,7 +600,7 @@ class Filesystem:
 
     def get_visibility(self, path: PathLike) -> Visibility:
         """Return whether `path` is `"public"` or `"private"`. Raises as `set_visibility` does."""
-        return files.get_visibility(self._stack.files, normalize(path))
+        return files.get_visibility(self._stack.files, self._current(path))
 
     def set_visibility(self, path: PathLike, visibility: Visibility) -> None:
         """Give `path` this `visibility`, `"public"` or `"private"`, by its mode or its S3 ACL.
@@ -610,7 +610,7 @@ class Filesystem:
             UnsupportedError: The store has no visibility.
         """
         store = self._stack.files
-        links.follow(store.set_visibility, normalize(path), arguments.visibility(visibility))
+        links.follow(store.set_visibility, self._current(path), arguments.visibility(visibility))
 
     def set_mode(self, path: PathLike, mode: int) -> None:
         """Set the permission bits of the file or directory `path` to `mode`, such as `0o755`.

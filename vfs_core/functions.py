@@ -11,7 +11,13 @@ from vfs_core._support.arguments import Duration
 from vfs_core.adapter import overlap
 from vfs_core.adapters import open_adapter
 from vfs_core.entries import Change, Progress
-from vfs_core.errors import ConfigError, IncompleteError, InvalidPathError, UnsupportedError
+from vfs_core.errors import (
+    ConfigError,
+    IncompleteError,
+    InvalidPathError,
+    UnsupportedError,
+    VFSError,
+)
 from vfs_core.filesystem import Filesystem
 from vfs_core.operations import trees
 from vfs_core.paths import PathLike, normalize
@@ -116,7 +122,7 @@ def copy_between_filesystems(
     """
     trees.copy(
         _stack_of("src_fs", src_fs).files,
-        normalize(src),
+        src_fs._current(src),
         _stack_of("dst_fs", dst_fs).files,
         normalize(dst),
         arguments.flag("overwrite", overwrite),
@@ -166,22 +172,16 @@ def mirror(
 
     source, target = _stack_of("src_fs", src_fs), _stack_of("dst_fs", dst_fs)
     excluded = Rules.of(exclude, folded=False)
-    histories = (
-        (source.history(), target.writable_history())
-        if history == "only" or arguments.flag("history", history)
-        else None
-    )
-    if any(each.supplier for each in histories or ()):
-        raise UnsupportedError("history=True cannot copy to or from git's commits; use git")
-    if history == "only":
-        if delete:
-            raise ConfigError('delete is for files, so it cannot go with history="only"')
-        if histories and overlap(histories[0].state, "", histories[1].state, ""):
-            raise InvalidPathError("the two histories overlap", path="")
-    changes, left_out = (
-        ([], {})
-        if history == "only"
-        else mirror_trees(
+    histories = None
+    if history == "only" or arguments.flag("history", history):
+        histories = source.history(), target.writable_history()
+        if any(each.supplier for each in histories):
+            raise UnsupportedError("history=True cannot copy to or from git's commits; use git")
+    changes: list[Change] = []
+    left_out: Mapping[str, VFSError] = {}
+    if history != "only":
+        src_fs._current("")
+        changes, left_out = mirror_trees(
             source.tree,
             target.tree,
             target.state,
@@ -191,7 +191,10 @@ def mirror(
             allow_empty=arguments.flag("allow_empty", allow_empty),
             excluded=excluded,
         )
-    )
+    elif delete:
+        raise ConfigError('delete is for files, so it cannot go with history="only"')
+    elif histories and overlap(histories[0].state, "", histories[1].state, ""):
+        raise InvalidPathError("the two histories overlap", path="")
     if histories is not None and not dry_run:
         from vfs_core.history import copy_history
 

@@ -135,6 +135,7 @@ class Stack(NamedTuple):
         """Make a program's private directory, inside the history, the root."""
         files = self.history().private(name, ttl)
         if name == BACKUPS and self.hidden:
+            # Unlike any other, this directory holds the tree's own files, under their paths.
             files = Guard(files, self.hidden)
         return Stack(files, None, Cache(), f"{self.description}, private", self.undo_ttl)
 
@@ -191,13 +192,16 @@ def open_stack(
         return _git_stack(adapter, files, history, excluded, undo_ttl)
     if not adapter.supports("write"):
         files = Guard.refusing_changes(files, UnsupportedError)
-    if history is True:
-        can_hold = adapter.supports("conditional_write")
-        state: Adapter | None = StateDirectory(adapter, paths.STATE_DIRECTORY) if can_hold else None
-    else:
-        state = _separate_state(files, history) if history else None
     name = type(adapter).__name__.removesuffix("Adapter").lower()
-    return Stack(files, state, Cache(), name, undo_ttl, excluded)
+    return Stack(files, _state(files, history, adapter), Cache(), name, undo_ttl, excluded)
+
+
+def _state(files: Adapter, history: Adapter | bool, home: Adapter) -> Adapter | None:
+    """Return the directory for the history of `files`. By default it is `.vfs` in `home`."""
+    if not isinstance(history, bool):
+        return _separate_state(files, history)
+    can_hold = history and home.supports("conditional_write")
+    return StateDirectory(home, paths.STATE_DIRECTORY) if can_hold else None
 
 
 def _git_stack(
@@ -209,11 +213,7 @@ def _git_stack(
     from vfs_core.history.git import GitSupplier
 
     assert isinstance(adapter, GitAdapter)
-    if history is True:
-        home = LocalAdapter(adapter.branch.home, create="on_write")
-        state: Adapter | None = StateDirectory(home, paths.STATE_DIRECTORY)
-    else:
-        state = _separate_state(files, history) if history else None
+    state = _state(files, history, LocalAdapter(adapter.branch.home, create="on_write"))
     if reason := adapter.read_only_because:
         files = Guard(files, read_only=AccessDeniedError, reason=reason)
         state = state and Guard(state, read_only=AccessDeniedError, reason=reason)

@@ -19,6 +19,8 @@ from vfs_core import (
     NotFoundError,
     UnsupportedError,
     View,
+    copy_between_filesystems,
+    mirror,
     mount,
     open_filesystem,
 )
@@ -168,6 +170,22 @@ def test_an_upload_that_nobody_finishes_arrives_when_it_is_looked_for(fs):
         view.finish_upload("d/$a%.txt", late.id)
     assert post(view.signed_upload("d/$a%.txt", max_bytes=1, overwrite=True), b"3")
     assert view.read("d/$a%.txt") == b"3"
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        lambda fs, other: mirror(fs, other),
+        lambda fs, other: copy_between_filesystems(fs, "a", other, "a"),
+        lambda fs, other: other.write("a", fs.get_visibility("a") and b"1"),
+        lambda fs, other: other.write("a", fs.set_visibility("a", "private") or b"1"),
+    ],
+)
+def test_transfers_and_visibility_look_for_an_upload_too(open_store, look):
+    fs, other = open_store("memory"), open_store("memory")
+    assert post(fs.signed_upload("a", max_bytes=1), b"1")
+    look(fs, other)
+    assert other.read("a") == b"1"
 
 
 @pytest.mark.parametrize("kind", ["memory", "minio"])

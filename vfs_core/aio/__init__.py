@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from vfs_core import functions
 from vfs_core._support import arguments
@@ -103,7 +103,7 @@ async def mirror(
     progress: Callable[[Progress], object] | None = None,
     allow_empty: bool = False,
     exclude: Iterable[str] = (),
-    history: bool = False,
+    history: bool | Literal["only"] = False,
 ) -> list[Change]:
     """As `vfs_core.mirror`, for async or blocking filesystems.
 
