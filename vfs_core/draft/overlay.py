@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import wraps
 from itertools import filterfalse, takewhile
 from typing import Any, TypeVar, cast
 
 from vfs_core import metadata, paths
+from vfs_core._support.concurrency import outcome_of
 from vfs_core._support.readers import metered
 from vfs_core.adapter import (
     PLAIN_WRITE,
@@ -41,6 +42,8 @@ from vfs_core.errors import (
 )
 from vfs_core.operations import copies, files, spelling
 from vfs_core.views.protocol import Intent
+
+_STAGED_VERSION = "draft-"
 
 _Result = TypeVar("_Result")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -180,7 +183,20 @@ class Overlay(Layers):
 
     @_atomic
     def delete(self, path: str, if_version: str | None = None) -> None:
-        found = self.stat(path)
+        self._delete(path, self.stat(path), if_version)
+
+    @_atomic
+    def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        def delete(entry: Entry) -> None:
+            # A listing of the base counts as the look at a file. `apply` catches a later change.
+            is_listed = entry.mtime is not None and entry.version != ""
+            is_current = is_listed and not entry.version.startswith(_STAGED_VERSION)
+            found = entry if is_current and self._shows(entry.path) else self.stat(entry.path)
+            self._delete(entry.path, found, entry.version or None)
+
+        return tuple(map(outcome_of(delete), entries))
+
+    def _delete(self, path: str, found: Entry, if_version: str | None) -> None:
         if found.kind == "directory":
             raise IsDirectoryError(path=path)
         self.admit([Intent(path, found, None)])
@@ -252,11 +268,43 @@ class Overlay(Layers):
 
     @_atomic
     def remove_directory(self, path: str) -> None:
+        self._remove_directory(path, None)
+
+    @_atomic
+    def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        wanted = {entry.path for entry in entries}
+        emptied: dict[str, Entry] = {}
+        parents = set(map(paths.parent, wanted))
+        for top in wanted & parents:
+            if paths.parent(top) not in wanted:
+                emptied |= self._if_all_wanted(top, wanted)
+        errors: dict[str, VFSError | None] = {}
+        for path in sorted(wanted, reverse=True):
+            errors[path] = outcome_of(self._remove_directory)(path, emptied.get(path))
+            for above in paths.ancestors(path) if errors[path] else ():
+                emptied.pop(above, None)
+        return [errors[entry.path] for entry in entries]
+
+    def _if_all_wanted(self, top: str, wanted: set[str]) -> dict[str, Entry]:
+        """Return what is below `top` if that is only `wanted` directories. It takes one scan."""
+        found = {}
+        try:
+            for entry in self.scan(top, ScanOptions(everything=True)):
+                if entry.kind != "directory" or entry.path not in wanted:
+                    return {}
+                found[entry.path] = entry
+        except (VFSError, LinkMet):
+            return {}
+        return found
+
+    def _remove_directory(self, path: str, found: Entry | None) -> None:
+        """`found` is its entry, if it is known to be empty."""
         self.admit([Intent(path, None, "directory")])
-        if (found := self.stat(path)).kind != "directory":
-            raise NotDirectoryError(path=path)
-        if any(self.list(path)):
-            raise NotEmptyError(path=path)
+        if found is None:
+            if (found := self.stat(path)).kind != "directory":
+                raise NotDirectoryError(path=path)
+            if any(self.list(path)):
+                raise NotEmptyError(path=path)
         try:
             self.admit([Intent(path, found, None)])
         except AccessDeniedError:
@@ -417,5 +465,5 @@ def _new_entry(
     content_type: str | None = None,
     extras: Extras | None = None,
 ) -> Entry:
-    version = "draft-" + os.urandom(8).hex()
+    version = _STAGED_VERSION + os.urandom(8).hex()
     return Entry(path, kind, size, time.time(), version, mode, content_type, extras or ())

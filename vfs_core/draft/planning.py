@@ -128,6 +128,8 @@ def _is_unchanged(
             return entry.kind == "directory" and has_same_extras
         if (found.size, found.content_type) != (entry.size, entry.content_type):
             return False
+        if original and not _is_same(chunks_in(original), staged.content):
+            return False
         now, reader = base.open(entry.path)
         with reader:
             kept = base.attributes(now)
@@ -139,10 +141,13 @@ def _is_unchanged(
             ):
                 return False
             # An edit that was taken back stays no change, whatever others have written since.
-            old = chunks_in(original) if original else files.stream(now, reader)
-            return all(map(bytes.__eq__, old, chunks_in(staged.content)))
+            return original is not None or _is_same(files.stream(now, reader), staged.content)
     except (*ABSENT, IsDirectoryError, LinkMet, ConflictError):
         return False
+
+
+def _is_same(chunks: Iterator[bytes], content: Bytes) -> bool:
+    return all(map(bytes.__eq__, chunks, chunks_in(content)))
 
 
 def _added(staged: Staged) -> Node | None:

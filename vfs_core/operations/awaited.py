@@ -81,15 +81,19 @@ def finish_within(store: Adapter, path: str) -> None:
     """Land what has been posted to this process's forms for `path` or below it."""
     with suppress(VFSError):  # The call that is looking reports its own errors.
         for address in store.addresses(path):
-            with _lock:
-                expected = list(_at_or_below.get(address, {}).values())
-            if not expected:
+            if (first := _oldest(address)) is None:
                 continue
-            first, now = expected[0], time.time()
             waiting = waiting_in(first.place.adapter, dict(first.directories())[address])
-            for form in expected:
-                post, is_done = waiting.get(form.key), form.key + DONE in waiting
-                if post and not is_done:
-                    form.finish(post)
-                if post or is_done or now > form.deadline:
+            for key, post in waiting.items():
+                if form := _at_or_below.get(address, {}).get(key.removesuffix(DONE)):
+                    if form.key + DONE not in waiting:
+                        form.finish(post)
                     forget(form.key)
+            now = time.time()
+            while (form := _oldest(address)) and now > form.deadline:
+                forget(form.key)
+
+
+def _oldest(address: str) -> Form | None:
+    with _lock:
+        return next(iter(_at_or_below.get(address, {}).values()), None)
