@@ -16,7 +16,6 @@ from vfs_core.errors import (
     IncompleteError,
     InvalidPathError,
     UnsupportedError,
-    VFSError,
 )
 from vfs_core.filesystem import Filesystem
 from vfs_core.operations import trees
@@ -178,7 +177,7 @@ def mirror(
         if any(each.supplier for each in histories):
             raise UnsupportedError("history=True cannot copy to or from git's commits; use git")
     changes: list[Change] = []
-    left_out: Mapping[str, VFSError] = {}
+    left_out: dict[str, str] = {}
     if history != "only":
         src_fs._current("")
         changes, left_out = mirror_trees(

@@ -104,6 +104,11 @@ class Transaction:
         return self.fs if isinstance(self.fs, Recording) else None
 
     @property
+    def has_callbacks(self) -> bool:
+        """Whether the action has used `on_success`. The first callback is the one for `success`."""
+        return len(self.callbacks) > 1
+
+    @property
     def is_undoable(self) -> bool:
         return self.policy.undo
 

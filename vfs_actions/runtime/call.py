@@ -38,8 +38,6 @@ Arguments: TypeAlias = "Mapping[str, Any] | BaseModel | str | None"
 Approver: TypeAlias = "Callable[[Preview], object]"
 _Step = TypeVar("_Step")
 
-#: What a cached preview counts as. The content of its drafts is mostly on disk.
-_CACHED_PREVIEW_BYTES = 4 << 20
 #: A second preview that fails with one of these says nothing about whether the files changed.
 _NOT_ABOUT_THE_FILES = ("storage", "corrupt", "config", "unsupported", "access_denied", "limit")
 _BUILT_IN_FUNCTIONS = [action.function for action in BUILT_IN.values()]
@@ -240,31 +238,11 @@ class Call:
                 self._keep_in_memory()
 
     def _keep_in_memory(self) -> None:
-        """Keep the held preview in the toolkit, so that landing it here runs nothing again."""
         if self._held is not None and not enclosing(self.context):
             preview, drafted = self._held
             if not self._writes_history(drafted):
-                # In a list, so that only one of two threads can take it.
-                self._policy.cache.put(
-                    self._memory_key(preview.digest), [self._held], _CACHED_PREVIEW_BYTES
-                )
+                self._saved_preview(preview.digest).keep_in_memory(preview, drafted)
                 self._drafted.remove(drafted)
-
-    def _memory_key(self, digest: str) -> object:
-        # Its `on_success` callbacks may use the `deps` that they were made with.
-        return (
-            "preview",
-            self._cache_key(digest),
-            None if self._is_command else id(self.context.deps),
-        )
-
-    def _take_from_memory(self, digest: str) -> tuple[Preview, Transaction] | None:
-        with suppress(IndexError):
-            kept = self._policy.cache.get(self._memory_key(digest)) or []
-            held: tuple[Preview, Transaction] = kept.pop()
-            self._drafted.append(held[1])
-            return held
-        return None
 
     def _prepare(self) -> Preview | Result:
         """Do `Toolkit.prepare`."""
@@ -287,11 +265,13 @@ class Call:
         """Return the saved preview that was approved, if there is one."""
         if len(self._digests) != 1 or enclosing(self.context):
             return None
-        if not self._is_built_in and (held := self._take_from_memory(*self._digests)):
-            return held
         drafted = self._begin()
+        saved = SavedPreview(drafted, self._id, *self._digests)
+        if held := saved.take_from_memory():
+            self._drafted.append(held[1])
+            return held
         try:
-            preview = SavedPreview(drafted, self._id, *self._digests).reopen()
+            preview = saved.reopen()
         except UsedError as error:
             # A file action can safely run again, to see whether it would make the same change.
             if self._is_built_in and not error.is_declined:
@@ -345,7 +325,6 @@ class Call:
         with suppress(Exception):
             self._is_change()  # Parsing finds the paths for the audit event.
             for digest in self._given_digests:
-                self._take_from_memory(digest)
                 self._saved_preview(digest).decline()
         advice = reason if isinstance(reason, str) and reason else "Ask the user how to go on."
         message = f"Not approved, so nothing was changed. {advice}"

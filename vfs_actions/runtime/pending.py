@@ -1,4 +1,8 @@
-"""Previews that wait for an answer. Each is a saved draft, with the action's answer as its note."""
+"""Previews that wait for an answer.
+
+Each is a saved draft, with the action's answer as its note. One that cannot be stored, such as one
+with callbacks, can wait in the toolkit's cache instead.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +24,8 @@ from vfs_core import Change, VFSError, WaitingDraft
 
 #: The note that takes the place of a preview once it has been declined.
 _DECLINED = {"declined": True}
+#: What a preview in memory counts as. The content of its drafts is mostly on disk.
+_BYTES_IN_MEMORY = 4 << 20
 #: As long as a saved preview lasts.
 _KEPT_FOR = timedelta(days=7)
 
@@ -75,8 +81,7 @@ class SavedPreview:
         """Save what the transaction has drafted. Return false if the action must run again."""
         drafted = self._transaction
         names = list(drafted.drafts)
-        # The first callback is the transaction's own. The others are code, which cannot be stored.
-        if drafted.callbacks[1:] or not all(map(self._can_hold, [DEFAULT_FILESYSTEM, *names])):
+        if drafted.has_callbacks or not all(map(self._can_hold, [DEFAULT_FILESYSTEM, *names])):
             return False
         if (output := _encoded(drafted.output)) is None:
             return False
@@ -97,6 +102,25 @@ class SavedPreview:
             logger.warning("A preview could not be saved, so its action will run again: %s", error)
             return False
         return True
+
+    def keep_in_memory(self, preview: Preview, drafted: Transaction) -> None:
+        """Keep a preview that is not saved, so that this toolkit need not run it again."""
+        # In a list, so that only one of two threads can take it.
+        self._transaction.policy.cache.put(self._memory_key, [(preview, drafted)], _BYTES_IN_MEMORY)
+
+    def take_from_memory(self) -> tuple[Preview, Transaction] | None:
+        with suppress(IndexError):
+            kept = self._transaction.policy.cache.get(self._memory_key) or []
+            preview, drafted = kept.pop()
+            # Its callbacks may use the `deps` that they were made with.
+            if not drafted.has_callbacks or drafted.context.deps is self._transaction.context.deps:
+                return preview, drafted
+        return None
+
+    @property
+    def _memory_key(self) -> object:
+        transaction = self._transaction
+        return "preview", transaction.view_id, transaction.context.undo_group, self._key
 
     def preview(self) -> Preview | None:
         """Return the saved preview, if it is still waiting."""
@@ -135,6 +159,7 @@ class SavedPreview:
 
     def decline(self) -> None:
         """Delete the saved changes, and refuse this digest until its preview is saved again."""
+        self.take_from_memory()
         with suppress(VFSError):
             if not self._can_hold() or not (first := self._draft()).is_filled():
                 return

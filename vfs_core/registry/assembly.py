@@ -22,7 +22,7 @@ from vfs_core.registry.stores import Store
 from vfs_core.stack import Stack, mount_stacks
 from vfs_core.views.base import View
 from vfs_core.views.protocol import Intent, admit
-from vfs_core.views.quota.count import DIRECTORY as COUNTS
+from vfs_core.views.quota.amounts import DIRECTORY as COUNTS
 from vfs_core.views.router import Route, Router
 
 #: How long erasing a tenant pauses in all, while someone else keeps writing.
