@@ -243,6 +243,17 @@ def test_a_listing_does_not_miss_what_another_machine_writes_meanwhile():
     assert fits(view, "z", 600)
 
 
+def test_a_busy_process_seldom_writes_the_count_to_move_or_delete():
+    [machine] = machines(1)
+    view = machine.fs.with_quota(max_files=1000)
+    for _ in range(100):
+        view.write("a", "1")
+        view.move("a", "b")
+        view.delete("b")
+    assert machine.calls["write", True] < 30
+    assert fill(view, "f", 0) == 1000
+
+
 def test_a_file_that_two_machines_replace_at_once_is_subtracted_once(short_leases, monkeypatch):
     monkeypatch.setattr(lease, "USABLE_SECONDS", 0.2)
     one, other = machines()

@@ -185,6 +185,17 @@ class Account:
                 break
         return self._take(charge, wanted)
 
+    def has_spare_room(self) -> bool:
+        """Whether this process has reserved ahead, for one more file at least."""
+        with self._mutex:
+            return self._lease.is_usable and self._lease.unspent.files > self._held().files
+
+    def reserve_from_share(self, charge: Charge, wanted: Amount) -> bool:
+        """As `try_to_reserve`, but only from the room that this process has reserved ahead."""
+        with self._mutex:
+            is_spare = self._held().plus(wanted).is_within(self._lease.unspent)
+            return is_spare and self._lease.is_usable and self._take(charge, wanted)
+
     def reserve_regardless(self, charge: Charge, wanted: Amount) -> None:
         """As `reserve`, for a change that neither the limit nor a full disk may stop."""
         with self._mutex, suppress(VFSError):
@@ -198,7 +209,8 @@ class Account:
         with suppress(VFSError):
             with self._mutex:
                 self._lease.read(charge.terms.file, leases.CACHE_SECONDS)
-                is_tight = not self._lease.count.total.scaled(2).is_within(charge.terms.limit)
+                # This process's own spare room does not make it so.
+                is_tight = not self._lease.settled().total.scaled(2).is_within(charge.terms.limit)
             return is_tight and self.lock(charge, wait=False)
         return False
 

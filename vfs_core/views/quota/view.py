@@ -202,8 +202,16 @@ class Quota(View, fast_reads=True, fast_deletes=True):
         with self._charge(path, is_estimate=overwrite) as charge:
             if missing := 0 if self._is_history else len(missing_parents(self.inner, path)):
                 self._reserve_directories(charge, missing)
-            # A listing would miss a file that is renamed past it, so wait for the lock. A full
-            # disk cannot record the lock, and must not stop a rename.
+            # A listing would miss a file that is renamed past it. So count it again, which is free
+            # for a busy process, or else wait for the lock.
+            if self._counts_again(charge, source):
+                charge.is_estimate = True
+                is_moved = self.inner.move(source, path, overwrite)
+                # It may have grown since it was looked at.
+                moved = Amount.of_entry(find(self.inner, path))
+                charge.added = charge.wanted.at_least(moved) if is_moved else NOTHING
+                return is_moved
+            # A full disk cannot record the lock, and must not stop a rename.
             with suppress(LimitError, NoPlaceForCount):
                 if not self._shared.account.lock(charge):
                     charge.added = NOTHING
@@ -215,6 +223,13 @@ class Quota(View, fast_reads=True, fast_deletes=True):
                 (charge.wanted, replaced) if is_moved else (NOTHING,) * 2
             )
             return is_moved
+
+    def _counts_again(self, charge: Charge, source: str) -> bool:
+        account = self._shared.account
+        found = find(self.inner, source) if account.has_spare_room() else None
+        if found is None or found.kind != "file":
+            return False
+        return account.reserve_from_share(charge, charge.wanted.plus(Amount.of_entry(found)))
 
     # Removing.
 
