@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 import weakref
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import NamedTuple, cast
@@ -16,6 +16,7 @@ from vfs_core.errors import (
     AccessDeniedError,
     ConfigError,
     CorruptError,
+    IncompleteError,
     LimitError,
     NotFoundError,
     StorageError,
@@ -24,7 +25,9 @@ from vfs_core.errors import (
 )
 
 #: `secure_delete` overwrites deleted bytes, so that a purge or a tenant's deletion is real.
-_SETTINGS = "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"
+#: Up to 4 MiB of the log is kept for reuse, since a flush is faster if the file has not grown.
+_SETTINGS = "synchronous=FULL", "fullfsync=ON", "secure_delete=ON", "journal_size_limit=4194304"
+_ERASE_SECONDS = 10
 _NOT_OURS = "the file is not a vfs database"
 
 _channels: weakref.WeakSet[_Channel] = weakref.WeakSet()
@@ -40,22 +43,28 @@ class Schema(NamedTuple):
     statements: tuple[str, ...]
     #: How long a writer waits for another.
     busy_seconds: int
-    #: How much of the log is kept for reuse. A flush is faster if the file has not grown.
-    log_bytes: int = 0
 
 
 class Database:
     """One file. `reader` and `writer` each lend a connection, so a write never holds up a read."""
 
     def __init__(self, location: str, schema: Schema, may_create: bool) -> None:
-        self.location = location
+        self.location, self._schema = location, schema
         self.writer = _Channel(location, schema, may_create, is_writer=True)
         self.reader = _Channel(location, schema, may_create, is_writer=False)
 
-    def erase_log(self) -> bool:
-        """Empty the write-ahead log, which holds deleted content. Return false if it is in use."""
-        with self.reader("") as connection:
-            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+    def erase_log(self) -> None:
+        """Empty the write-ahead log, which holds deleted content."""
+        # A connection of its own, since this waits for others and must not hold up our reads.
+        channel = _Channel(
+            self.location, self._schema._replace(busy_seconds=_ERASE_SECONDS), True, False
+        )
+        with closing(channel), channel("") as connection:
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                raise IncompleteError(
+                    "deleted bytes stay in the database's log while another program is in a "
+                    "transaction there; try again"
+                )
 
     def close(self) -> None:
         self.reader.close()
@@ -115,7 +124,7 @@ class _Channel:
         )
         try:
             is_ready = _has_schema(connection, self._schema)
-            for setting in (*_SETTINGS, f"journal_size_limit = {self._schema.log_bytes}"):
+            for setting in _SETTINGS:
                 connection.execute(f"PRAGMA {setting}")
             if not is_ready and self.is_writer:
                 _set_up(connection, self._schema)

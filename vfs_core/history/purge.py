@@ -68,10 +68,12 @@ def purge_path(tree: Tree, history: History, path: str) -> None:
         purge.run()
     for scope in inside:
         _erase_scope(scope)
-    with suppress(*ABSENT):
-        history.state.sweep("")
     if len(names) > 1:
         storage.remove(history.state, [note])
+    # No listing shows what a crashed writer left, or the deleted bytes in a database's log.
+    for store, directory in ((history.state, ""), (tree.files, path)):
+        with suppress(*ABSENT):
+            store.sweep(directory)
 
 
 def _listed(history: History, directory: str, *, recursive: bool = False) -> list[Entry]:

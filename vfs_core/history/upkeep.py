@@ -16,6 +16,7 @@ from vfs_core.errors import (
     AccessDeniedError,
     ConflictError,
     CorruptError,
+    IncompleteError,
     LimitError,
     NotEmptyError,
 )
@@ -66,7 +67,7 @@ def prune(tree: Tree, history: History, keep_last: int | None, older_than: timed
         list_prunable(tree, history, keep_last, older_than)  # Refuse before anything is removed.
     # What needs no write comes first, since the disk may be full.
     for each in (tree.files, history.state):
-        with suppress(*ABSENT):
+        with suppress(*ABSENT, IncompleteError):
             each.sweep("")
     known = store.cache.log
     areas = storage.areas(history.state)

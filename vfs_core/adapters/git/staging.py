@@ -28,7 +28,7 @@ _STATEMENTS = (
     "CREATE TABLE blocks (path BLOB, number INTEGER, data BLOB, UNIQUE (path, number))",
 )
 #: The id is "vfsg". A writer may have to wait for the whole of a large commit.
-_SCHEMA = Schema(0x76667367, 1, _STATEMENTS, busy_seconds=120, log_bytes=4 * BLOCK_SIZE)
+_SCHEMA = Schema(0x76667367, 1, _STATEMENTS, busy_seconds=120)
 
 
 class Row(NamedTuple):

@@ -192,17 +192,21 @@ class SQLiteAdapter(Adapter):
         if mode is None:
             mode = old.mode if old else self.new_mode("file", path)
         moment = time.time_ns() if options.modified_ns is None else options.modified_ns
-        row = Row.new(
+        row = Row(
             "file",
+            stored + len(data),
+            max(-(2**63), min(moment, 2**63 - 1)),
+            rows.new_version(),
             mode_with(mode, options.visibility),
-            size=stored + len(data),
-            modified_ns=max(-(2**63), min(moment, 2**63 - 1)),
-            content_type=options.content_type,
-            extras=rows.encoded(options.extras_over(rows.decoded(old and old.extras))),
-            content=rows.new_content() if content is None else content,
+            options.content_type,
+            rows.encoded(options.extras_over(rows.decoded(old and old.extras))),
+            rows.new_content() if content is None else content,
         )
         if old is None:
             self._make_parents(db, path, options.parent_mode)
+        elif not stored and rows.rewrite_chunk(db, old, data):
+            rows.put(db, path, row := row._replace(content=old.content))
+            return row.entry(path)
         else:
             rows.remove_chunks(db, old.content)
         rows.put_chunks(db, row.content, stored // CHUNK_SIZE, data)
@@ -355,7 +359,8 @@ class SQLiteAdapter(Adapter):
 
     def _replaceable(self, db: Connection, path: str, options: WriteOptions) -> Row | None:
         row = self._find(db, path)
-        require_replaceable(self, path, row and row.entry(path), options)
+        if options.is_conditional or (row and row.kind != "file"):
+            require_replaceable(self, path, row and row.entry(path), options)
         return row
 
     def _new_directory(self, path: str, mode: int | None) -> Row:

@@ -47,7 +47,7 @@ class Row(NamedTuple):
     mode: int
     content_type: str | None = None
     extras: str | None = None
-    #: Names the file's chunks. It is never reused, and an append only adds to them.
+    #: Names the file's chunks. Where there are several, they change only by an append.
     content: int | None = None
     target: bytes | None = None
 
@@ -56,7 +56,7 @@ class Row(NamedTuple):
         return cls(kind, 0, time.time_ns(), "", mode).changed(**fields)
 
     def changed(self, **fields: Any) -> Row:
-        return self._replace(version=os.urandom(8).hex(), **fields)
+        return self._replace(version=new_version(), **fields)
 
     def entry(self, path: str) -> Entry:
         kind, size, modified_ns, version, mode, content_type, extras, _, _ = self
@@ -70,6 +70,10 @@ def encoded(extras: Extras) -> str | None:
 
 def decoded(extras: str | None) -> Extras:
     return tuple(sorted(json.loads(extras).items())) if extras else ()
+
+
+def new_version() -> str:
+    return os.urandom(8).hex()
 
 
 def new_content() -> int:
@@ -139,6 +143,17 @@ def put_chunks(db: Connection, content: int | None, first: int, data: bytes) -> 
         for number, start in enumerate(range(0, len(data), CHUNK_SIZE), first)
     )
     db.executemany("REPLACE INTO chunks VALUES (?, ?, ?)", pieces)
+
+
+def rewrite_chunk(db: Connection, old: Row, data: bytes) -> bool:
+    """Replace the only chunk of `old` with `data`, if both are one chunk.
+
+    That changes half as many pages. A file so small is read whole, so no reader is disturbed.
+    """
+    if not (old.size <= CHUNK_SIZE and 0 < len(data) <= CHUNK_SIZE):
+        return False
+    query = "UPDATE chunks SET data = ? WHERE content = ? AND number = 0"
+    return bool(db.execute(query, (data, old.content)).rowcount)
 
 
 def remove_chunks(db: Connection, content: int | None) -> None:

@@ -10,7 +10,7 @@ from vfs_core.adapter import Adapter
 from vfs_core.adapters.git import GitAdapter, syncing
 from vfs_core.adapters.git.branch import Branch
 from vfs_core.adapters.git.remote import Remote
-from vfs_core.errors import AccessDeniedError, IncompleteError, StorageError, UnsupportedError
+from vfs_core.errors import AccessDeniedError, IncompleteError, UnsupportedError
 from vfs_core.history.git.sources import Drafted, Source, Staged
 from vfs_core.history.git.timeline import GitTimeline
 from vfs_core.views.rules import Rules
@@ -51,8 +51,7 @@ class GitSupplier(NamedTuple):
             self.branch.repository.verify(tip)
 
     def purge(self, path: str) -> None:
-        if not self.branch.staging.database.erase_log():
-            raise StorageError("the staged changes stayed in use", retryable=True)
+        self.branch.staging.database.erase_log()
         if self.branch.repository.has_ever_held(paths.join(self.scope, path)):
             causes = {path: "git's commits hold it, and they are never rewritten"}
             raise IncompleteError("only the undo records were purged", causes=causes)

@@ -22,6 +22,7 @@ from vfs_core import (
     ConfigError,
     ConflictError,
     CorruptError,
+    IncompleteError,
     NotFoundError,
     Registry,
     StorageError,
@@ -158,6 +159,29 @@ def test_a_large_file_streams_in_bounded_memory_and_gives_its_space_back(fs, fil
     fs.clear()
     fs.close()
     assert file.stat().st_size < MIB and b"swordfish" not in file.read_bytes()
+
+
+@pytest.mark.parametrize("history", [True, "memory://"])
+def test_a_purge_leaves_no_deleted_bytes_in_the_log(tmp_path, history, monkeypatch):
+    def is_on_disk():
+        # Not the database itself: closing it would drop this process's locks on it.
+        return b"swordfish" in (tmp_path / "files.db-wal").read_bytes()
+
+    monkeypatch.setattr("vfs_core.adapters.database._ERASE_SECONDS", 0.01)
+    with open_filesystem(f"sqlite://{tmp_path}/files.db", create=True, history=history) as base:
+        fs = base.scoped("tenant")
+        fs.write("secret", "swordfish" * 1000)
+        fs.commit()
+        with closing(sqlite3.connect(tmp_path / "files.db", isolation_level=None)) as backup:
+            backup.execute("BEGIN").execute("SELECT * FROM nodes").fetchall()
+            fs.write("secret", "redacted")
+            fs.prune()
+            with pytest.raises(IncompleteError, match="database's log"):
+                fs.purge("secret")
+            assert is_on_disk()
+        fs.purge("secret")
+        assert not is_on_disk()
+    assert b"swordfish" not in (tmp_path / "files.db").read_bytes()
 
 
 def test_a_reader_never_mixes_two_versions(fs):
