@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.stores.snapshots import picture
 from tests.stores.trees import contents
 from vfs_core import (
     AccessDeniedError,
@@ -108,7 +109,7 @@ def test_a_file_that_is_in_the_way_is_not_undone_unasked(memory):
     with memory.recording("replace") as tracked:
         tracked.delete_directory("d", recursive=True)
         tracked.write("d", "new")
-    with pytest.raises(ConflictError):
+    with pytest.raises(ConfigError, match="name it too: 'd'"):
         memory.undo(tracked.undo_id, paths=["d/a"], force=True)
     assert contents(memory) == {"d": b"new"}
 
@@ -291,3 +292,25 @@ def test_the_text_that_a_record_writes_leaves_half_of_a_quota_free(memory):
     record(fs, ("write", "new 0", "its old text must still fit"))
     memory.delete("small")
     assert fs.effect_of(made).after.read("small") == text()
+
+
+@pytest.mark.parametrize("stays", [False, True])
+def test_a_directory_comes_back_whole_after_a_file_has_had_its_name(open_store, stays):
+    (fs := open_store("memory")).write_many({"d/a": "1", "d/b": "2"})
+    before = picture(fs)
+    with fs.recording("replace") as tracked:
+        tracked.delete_directory("d", recursive=True)
+        tracked.write("d", "a file")
+    ids = [tracked.undo_id]
+    if stays:
+        with pytest.raises(ConfigError, match="name it too") as refused:
+            fs.undo(ids, paths=["d/a"])
+        assert refused.value.path == "d"
+    else:
+        with fs.recording("delete") as tracked:
+            tracked.delete("d")
+        ids.append(tracked.undo_id)
+        fs.undo(ids, paths=["d/a"])
+        assert picture(fs) == {path: before[path] for path in ("d", "d/a")}
+    fs.undo(ids[0], paths=["d"])
+    assert picture(fs) == before

@@ -140,11 +140,24 @@ def chosen(parts: Sequence[Part], tops: Collection[str]) -> list[Part]:
     halves = [n for n in range(1, len(parts)) if parts[n].whole is parts[n - 1].whole]
     other_half = {n: n - 1 for n in halves} | {n - 1: n for n in halves}
 
+    def was_replaced(directory: str) -> bool:
+        """Whether a directory has been removed for good, and a file has had its name since."""
+        first, last = (parts[by_path[directory][end]].edit for end in (0, -1))
+        is_back = last.path == directory and last.after and last.after.kind == "directory"
+        was_one = first.path == directory and first.before and first.before.kind == "directory"
+        had_file = not all(_is_about_directories(parts[n].edit) for n in by_path[directory])
+        return bool(was_one and had_file and not is_back)
+
     waiting = [number for path in by_path if _is_in(path, tops) for number in by_path[path]]
-    found = set(waiting)
+    found, looked_at = set(waiting), set[str]()
     while waiting:
         number = waiting.pop()
-        waiting += (new := {*links[number], other_half.get(number, number)} - found)
+        new = {*links[number], other_half.get(number, number)}
+        for path in paths.all_ancestors(touched(parts[number].edit)) - looked_at:
+            looked_at.add(path)
+            if path in by_path and was_replaced(path):
+                new.update(by_path[path])
+        waiting += new - found
         found |= new
 
     above = paths.all_ancestors(path for n in found for path in touched(parts[n].edit))
