@@ -86,6 +86,10 @@ class _Batch:
             )
         return kind == "file" and self.is_stale(path)
 
+    def is_link(self, path: str) -> bool:
+        entry = entry_at(self.draft, self._set_aside.get(path, path), follow_links=False)
+        return entry is not None and entry.kind == "symlink"
+
     def clear_the_way(self, files: list[FilePatch]) -> None:
         """Set aside each file that is to move and is in the way of a move, as in a swap."""
         moves = {
@@ -316,6 +320,9 @@ def _patch_file(batch: _Batch, file: FilePatch, encoding: str) -> None:
         batch.delete(old)
         batch.report(f"deleted {shown(old)}", path=old, kind="deleted")
         return
+    if file.hunks and new != old and not file.is_copy and batch.is_link(old):
+        # From its new place, the link may lead to another file.
+        raise TextError("It is a link. Edit the file that it leads to, and move it separately.")
     if file.is_copy:
         batch.copy(old, new)
     elif new != old:

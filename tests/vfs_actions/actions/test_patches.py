@@ -328,3 +328,12 @@ def test_replace_text_takes_brackets_that_exist_literally_and_explains_an_empty_
 def test_plain_text_under_the_name_of_a_document_is_written_with_a_warning():
     context = ActionContext(open_filesystem("memory://"))
     assert "plain text" in WRITE.run("write_file", {"path": "a.DOCX", "content": "x"}, context).text
+
+
+def test_a_link_is_not_moved_and_edited_at_once():
+    fs = open_filesystem("memory://")
+    fs.write_many({"a": "one\n", "d/a": "one\n"})
+    fs.create_link("link", "a")
+    patch = "*** Begin Patch\n*** Update File: link\n*** Move to: d/link\n-one\n+1\n*** End Patch"
+    result = Toolkit(allow="write").run("apply_patch", {"patch": patch}, ActionContext(fs))
+    assert "It is a link" in result.text and fs.read("a") == fs.read("d/a") == b"one\n"
