@@ -18,6 +18,7 @@ from vfs_actions.cli.records import SHORT_ID
 from vfs_actions.cli.roots import Root, find_root
 from vfs_actions.cli.session import Session, with_session
 from vfs_actions.cli.terminal import note
+from vfs_actions.definition.errors import listed
 from vfs_actions.definition.runs import group_of
 from vfs_actions.replies.wording import counted
 from vfs_core import Change, VFSError
@@ -92,6 +93,8 @@ def _in_checkout(
             raise
         if not (ignored or session.json) and (dropped := len(folder.changes(ignored=True))):
             note(f"Dropped {counted(dropped, 'change')} to ignored files; --ignored lands them.")
+        if not session.json and folder.staying:
+            note(f"Dropped, as hidden or impossible to store: {listed(folder.staying)}")
     _report(session, changes, undo_id)
     return status
 

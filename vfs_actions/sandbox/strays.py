@@ -46,9 +46,10 @@ def _new_entries(top: str, since: int) -> Iterator[tuple[str, os.DirEntry[str]]]
         with suppress(OSError):
             has_changed = os.stat(f"{top}/{directory}").st_ctime_ns >= since
             for entry in list(os.scandir(f"{top}/{directory}")):
-                if entry.name in UNWATCHED:
+                # A new repository is named, or the model would take its commits for saved.
+                if entry.name in UNWATCHED and entry.name != ".git":
                     continue
-                if entry.is_dir(follow_symlinks=False):
+                if entry.name != ".git" and entry.is_dir(follow_symlinks=False):
                     pending.append(f"{directory}{entry.name}/")
                 if has_changed and entry.stat(follow_symlinks=False).st_ctime_ns >= since:
                     yield directory + entry.name, entry

@@ -208,14 +208,14 @@ class Workspace:
         That is a link, or whatever may have taken the place of a deleted file, as after `gzip`.
         """
         has_deleted = any(change.kind == "deleted" for change in changes)
-        return sorted(
-            entry.path
-            for entry in self._checkout._folder.staying
-            if (has_deleted or entry.kind == "symlink")
-            and entry.path in self._touched
-            and entry.path not in self.strays
-            and Path(entry.path) not in self._lent
-        )
+        return [
+            path
+            for path in self._checkout.staying
+            if path in self._touched
+            and (has_deleted or (self._files / path).is_symlink())
+            and path not in self.strays
+            and Path(path) not in self._lent
+        ]
 
     def are_too_large(self, changes: list[Change]) -> bool:
         """Whether `changes` pass the disk limit once sparse files and hard links are filled in."""

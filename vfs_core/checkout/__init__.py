@@ -121,6 +121,17 @@ class Checkout:
         with self._lock:
             return describe(Push(self._folder, self._source, self._work(paths, ignored)).edits())
 
+    @property
+    def staying(self) -> list[str]:
+        """The topmost new paths that the last `changes` or `apply` found would not land."""
+        folder = self._folder
+        was = (kind_of(folder.seen.get(entry.path)) for entry in folder.staying)
+        return sorted(
+            entry.path
+            for entry, kind in zip(folder.staying, was, strict=True)
+            if entry.kind != kind or kind == "symlink"
+        )
+
     def apply(
         self,
         label: str = "apply checkout",

@@ -270,3 +270,7 @@ def test_the_model_is_told_when_what_replaced_a_file_is_not_saved(open_store):
     time.sleep(0.02)  # For the clock that stamps files.
     result = shell("gzip a; ln -sf c b")
     assert result.data["not_saved"] == ["a.gz", "b"] and "'a.gz', 'b'." in result.text
+
+
+def test_the_model_is_told_that_a_new_repository_is_not_saved(files):
+    assert Shell(files)("mkdir .git; echo > .git/HEAD").data["not_saved"] == [".git"]

@@ -73,3 +73,10 @@ def test_work_that_cannot_land_is_kept(vfs, tmp_path):
         "old",
     )
     shutil.rmtree(kept.parent)
+
+
+def test_what_can_never_land_from_a_temporary_copy_is_named(vfs, tmp_path):
+    with open_filesystem(url := f"sqlite://{tmp_path}/files.db", create=True) as fs:
+        fs.write("a", "old")
+        assert "store: 'a'" in vfs.attempt("run", url, "--", "ln", "-sf", "../b", "a")[2]
+        assert "Dropped" not in vfs.attempt("run", url, "--", "touch", "b")[2]
