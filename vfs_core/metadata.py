@@ -1,7 +1,8 @@
 """A file's `metadata` and `headers`, to and from the extras that every store keeps them as.
 
-An extra holds what S3 is sent, so a copy between stores changes nothing. Whatever HTTP would alter
-or could misread, such as a capital in a name or a line break in a value, is percent-encoded.
+Every store keeps them in the form that is sent to S3, so a copy between stores changes nothing.
+Whatever HTTP would alter or could misread, such as a capital in a name or a line break in a value,
+is percent-encoded.
 """
 
 from __future__ import annotations

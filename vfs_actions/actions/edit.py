@@ -76,7 +76,7 @@ def write_file(params: WriteFile, context: RunningContext) -> Written:
     def encoded(old: bytes) -> bytes:
         nonlocal used, replaced, data
         encode = addition if params.append else encode_like
-        # An object that is only compressed for transport is no archive, and can be replaced.
+        # A file stored with `Content-Encoding: gzip` is not an archive, so it may be overwritten.
         is_packed = existing and kind_of(old) == "gzip" and "content-encoding" in existing.headers
         like = b"" if is_packed and not params.append else old
         replaced, (data, used) = old, encode(like, params.content, params.encoding)
@@ -98,7 +98,8 @@ def write_file(params: WriteFile, context: RunningContext) -> Written:
         if not has_changed:
             hint = line_ends_advice() * (b"\r" in data or "\r" in params.content)
             return _unchanged(path, entry, f"it already holds this content.{hint}")
-        # A version without a note was read in another context, which knows how much of it.
+        # With `if_version` and no note, the file was read in another context. Assume that all of it
+        # was.
         lines = seen.lines if seen is not None else ALL_LINES if expected else ()
         note = _unread_note(replaced, existing.size, lines)
     else:
@@ -148,14 +149,14 @@ def _append(
     fs = context.fs
     start = _start_of(fs, path, existing.size, _SAMPLE_BYTES)
     if len(start) < existing.size and start.isascii() and not content.isascii():
-        # The encoding matters for this text, and nothing has shown it yet.
+        # The new text is not ASCII but the sample is, so read on to learn the file's encoding.
         start = _start_of(fs, path, existing.size, rewriting.MAX_EDITED_BYTES)
     data = encoded(start)
     is_known = context.known_version(path) == existing.version
     entry = fs.append(path, data)
     if entry.size == existing.size + len(data):
         context._transaction.appends[entry.version] = existing.version
-        # The model's version stays stale if the file also holds another's change.
+        # Note the new version only if the model had read the old one, and nobody has replaced it.
         if is_known and fs.read(path, length=len(start)) == start:
             seen = last_seen(context, path) or Seen()
             digest = digest_of(start + data) if len(start) == existing.size else ""
@@ -246,7 +247,7 @@ def edit_file(params: EditFile, context: RunningContext) -> Edited:
             text.set_line_ends(params.line_ends)
         return count
 
-    # Nothing but its version shows that a line number still means what the model meant.
+    # A line number is right only for the version that the model read, so require that version.
     expected = check_unchanged(context, path) if insertions else None
     done = rewrite_text(context, path, change, params.encoding, expected)
     if done.has_changed:

@@ -120,7 +120,7 @@ def rewrite(
         entry = context.fs.update(path, checked, default=default)
     except _Unchanged:
         return context.fs.stat(path), False
-    # Keep the stale version if the file also holds another's change that the model has not seen.
+    # If the file also holds someone else's change that the model has not read, it stays stale.
     if seen is not None and is_up_to_date:
         context.note_version(path, after_edit(seen, entry.version, old, new))
     return entry, True
@@ -145,7 +145,7 @@ def check_size(path: str, size: int, change: str) -> None:
 
 
 def refuse_converted(context: RunningContext, path: str, encoding: str) -> None:
-    """As `refuse_document`, for a file that is known by its name: one for a host's converter."""
+    """Raise if the model reads `path` through a converter, since an edit would ruin the file."""
     if context.converter_for(path) and not encoding:
         raise TextError(
             "This file is shown through a converter, so it cannot be edited as text. If its source"

@@ -136,7 +136,7 @@ def changes_in_effect(context: RunningContext, after: str | None = None) -> list
     earlier = {record_id for change in recorded[place:] for record_id in change.ids}
 
     def took_back_an_earlier_one(change: RunChange) -> bool:
-        # The model's own undo is a part of its turn. What the host has rejected stays rejected.
+        # An `undo` by the model is reversed like its other calls. An `undo_all` by the host is not.
         undoes = (each for record in change.records.values() for each in record.undoes)
         return change.action == "undo" and not earlier.isdisjoint(undoes)
 
@@ -154,7 +154,7 @@ def by_filesystem(
 def require_records(
     context: RunningContext, groups: Sequence[str], newer_than: RunChange | None
 ) -> None:
-    """Raise if the change to undo only seems the newest because a later one has lost its record."""
+    """Raise if the history has lost the record of a change that was made after `newer_than`."""
     ledger = list(context._ledger)
     if newer_than is not None:
         ledger = [

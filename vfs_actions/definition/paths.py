@@ -21,8 +21,8 @@ PATH_NAMES = frozenset(
 
 _WINDOWS_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
 _ODD_NAME = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028\u2029\udc80-\udcff][^/]*|^~(?![^/])")
-# The escapes that answers use for an undecodable byte of a name, and for a backslash that would
-# pass for the start of one.
+# Answers show an undecodable byte in a name as `\udcXX`, and a real backslash before `udc` as
+# `\u005c`.
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f]|005c(?=udc))")
 _MAX_LEVELS_RESPELLED = 64
 
@@ -48,7 +48,7 @@ class PathArguments:
         return path
 
     def respelled(self, filesystems: Callable[[], list[Filesystem]]) -> PathArguments | None:
-        """Return a collector that gives each path as it is stored, if that differs for any."""
+        """If a path is stored in another Unicode form, return a collector that gives that form."""
         if all(map(str.isascii, self._given)):
             return None
         stored = {}

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from vfs_core import Filesystem, VFSError
 
-#: Ranges of line numbers, in order and apart. Each has its first line, and the one after its last.
+#: Sorted, disjoint, half-open ranges of line numbers.
 Lines: TypeAlias = tuple[tuple[int, int], ...]
 END = sys.maxsize
 ALL_LINES: Lines = ((1, END),)
@@ -21,7 +21,7 @@ _MAX_RANGES = 64
 
 
 class Seen(str):
-    """A version that the model has seen. A host that stores it as a plain string loses the rest.
+    """A version that the model has seen. `digest` and `lines` are lost if it is stored as a `str`.
 
     Without `digest`, a mere `touch` counts as a change. Without `lines`, all count as read.
     """

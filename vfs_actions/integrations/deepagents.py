@@ -374,7 +374,7 @@ def _is_pdf_for_provider(name: str, page: Result) -> bool:
     """Whether to send a file as the PDF that it is. A provider reads scans too."""
     marker = re.match(r"\[Page 1 of (\d+)\]", page.data["content"])
     is_small = page.data["size"] <= _MAX_MEDIA_BYTES
-    # Without the extra, nothing is known against it.
+    # Without the `documents` extra the pages cannot be counted, so send the file anyway.
     is_sound = (
         int(marker[1]) <= _MAX_PDF_PAGES if marker else "extra" in (page.data["problem"] or "")
     )

@@ -160,7 +160,7 @@ def apply_drafts(drafted: Transaction, real: Transaction, label: str, merge: boo
         given[reported_path] = reported
     contents = {}
     for path in given if DEFAULT_FILESYSTEM in drafted.drafts else ():
-        # A host's action may mean something else by `path` and `version`.
+        # In a host's own output model, `path` need not be a file.
         with suppress(VFSError):
             base, draft = (
                 drafted.views(DEFAULT_FILESYSTEM).readable,
@@ -188,7 +188,7 @@ def _apply(draft: Draft, target: Filesystem, label: str, merge: bool) -> None:
     try:
         draft.apply(label, into=into)
     except ConflictError as error:
-        # If someone has made the very same change, as to a counter, a merge would lose one of them.
+        # Never merge with an identical change: two increments of a counter would become one.
         is_repeat = (_state(draft, path) == _state(target, path) for path in error.paths)
         if not (merge and error.mergeable) or any(is_repeat):
             raise stale_preview(error.paths) from error

@@ -89,7 +89,7 @@ def _changes(hunk: Hunk, line: int) -> Iterator[LineChange]:
 
 
 class _Index:
-    """A file's lines as one way of comparing sees them, and where the `wanted` ones are."""
+    """A file's lines, normalised by `key`, and the line numbers of the `wanted` ones."""
 
     def __init__(self, lines: list[str], wanted: set[str], key: Callable[[str], str]) -> None:
         self.key = key
@@ -153,7 +153,7 @@ class _Finder:
                     self._shift = places[0] - hunk.start
                 return places
         if hunk.lines[-1] == (" ", "") and not hunk.is_at_end:
-            # Models take the nothing after a file's last line end for an empty line.
+            # Models often add an empty context line after the file's final line end.
             shorter = Hunk(hunk.lines[:-1])
             start = len(self._lines) - len(old := _old_lines(shorter))
             if old and start >= 0 and self._lines[start:] == old:
@@ -175,7 +175,8 @@ class _Finder:
 
         if hunk.is_at_end and (places := matching([len(lines) - len(old)])):
             return places
-        # A program's hunks have all moved alike. A model's numbers are each wrong in their own way.
+        # In a generated diff, a hunk is usually off by as many lines as the previous one. In one
+        # that a model wrote, the errors are unrelated.
         shift = self._shift if hunk.is_counted else 0
         stated = () if hunk.start is None else sorted({hunk.start, hunk.start + shift})
         if self._trusts_numbers and (places := matching(stated)):

@@ -58,7 +58,7 @@ class FilePatch:
 def parse_patch(patch: str) -> list[FilePatch]:
     """Return the patch of each file, in order. Raise `TextError` if some part makes no sense."""
     lines = patch.removeprefix("\ufeff").split("\n")
-    # A CR in the patch's own structure shows that it says nothing about the files' line ends.
+    # If even the headers end in CR, the patch itself was saved with CRLF, so drop every CR.
     marks = ("@@", "*** ", "diff --git ")
     first = next((line for line in lines if line.startswith(marks)), "")
     if first.endswith("\r") or first.startswith("*** "):
@@ -154,7 +154,7 @@ def _add_to_update(file: FilePatch, number: int, line: str) -> None:
         if line:
             _add_line(hunks[-1], line)
         else:
-            hunks[-1].lines.append(("", ""))  # Context, unless it only parts two hunks.
+            hunks[-1].lines.append(("", ""))  # Dropped later if it ends the hunk.
 
 
 class _UnifiedParser:
@@ -268,7 +268,7 @@ class _UnifiedParser:
         return hunk
 
     def _check_additions(self, first: int, end: int, count: int) -> None:
-        """Raise at a line that may be new text or prose. With no old lines, nothing else tells."""
+        """In a hunk that only adds, raise at an unmarked line: it could be new text or a remark."""
         # The lines past the count that would be added, or the one within it that would be lost.
         doubtful = range(first + count, end) if end - first >= count else [end] * (end < self._at)
         for number in doubtful:

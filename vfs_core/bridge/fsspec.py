@@ -268,7 +268,7 @@ class FsspecBridge(AbstractFileSystem):  # type: ignore[misc]
             return reader.read(len(span))
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **options: Any) -> None:
-        # That name is private to fsspec. Should it go, `open` is slower but always right.
+        # `_intrans` is private to fsspec. If it is ever removed, `open` is slower but still right.
         if getattr(self, "_intrans", True):
             with self.open(path, "xb" if mode == "create" else "wb") as writer:
                 writer.write(value)

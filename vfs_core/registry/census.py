@@ -57,7 +57,7 @@ def _holds_anything(root: Adapter) -> bool:
 
 
 def _candidates(store: Store) -> Iterable[str]:
-    """Yield each id that gives the first name with `{tenant}` in it a name that exists."""
+    """List the directory above the first `{tenant}`, and yield each id that fits a name there."""
     before, _, after = store.location.partition(SLOT)
     above, _, start = before.rpartition("/")
     template = start + SLOT + after.partition("/")[0]

@@ -218,7 +218,7 @@ def _move(outer: Adapter, entry: Entry, target: str, is_established: bool) -> No
         _copy(outer, entry, target, CREATE)
         outer.delete(entry.path)
     else:
-        # Of two files with one name, the first stands. Only private files are ever overwritten.
+        # Both places have this file. Keep the shelter's, unless it is a private file and older.
         if _is_private(entry) and (entry.mtime or 0) > (there.mtime or 0):
             _copy(outer, entry, target, REPLACE._replace(if_version=there.version))
         outer.delete(entry.path)

@@ -371,7 +371,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
     def _writing(
         self, path: str, size: int | None, options: WriteOptions
     ) -> Iterator[tuple[Callable[[int], None], Callable[[Entry | None], None]]]:
-        """Reserve room for a file. Yield functions to call with a larger size, and the result."""
+        """Reserve room for a file. Yield one function to reserve more, and one to report the entry."""
 
         def look_up() -> Amount:
             require_replaceable(self.inner, path, found := find(self.inner, path), options)
@@ -404,7 +404,8 @@ class Quota(View, fast_reads=True, fast_deletes=True):
             try:
                 yield grow_to, landed
             except BaseException as error:
-                # It may have landed, and putting it back is then no step of the plan.
+                # The write may have happened. Mark its step as done, so that a write which puts the
+                # old file back is not taken for that step.
                 if isinstance(error, StorageError) or not isinstance(error, VFSError):
                     self._note(path, place)
                 raise
