@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from vfs_actions.definition.context import DEFAULT_FILESYSTEM, prefix_of
-from vfs_actions.definition.errors import ActionError, quoted
+from vfs_actions.definition.errors import ActionError, advice, quoted
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.runs import LedgerEntry, groups_of, standing
 from vfs_actions.replies.wording import counted
@@ -134,11 +134,12 @@ def changes_in_effect(context: RunningContext, after: str | None = None) -> list
         raise ActionError("not_found", f"No change of this run has the id {quoted(after, 60)}.")
     _require_recorded([e for e in ledger if e.timestamp >= recorded[place].timestamp], recorded)
     earlier = {record_id for change in recorded[place:] for record_id in change.ids}
+    labels = "undo", advice("{undo}")  # A record has the name that the toolkit gives the action.
 
     def took_back_an_earlier_one(change: RunChange) -> bool:
         # An `undo` by the model is reversed like its other calls. An `undo_all` by the host is not.
         undoes = (each for record in change.records.values() for each in record.undoes)
-        return change.action == "undo" and not earlier.isdisjoint(undoes)
+        return change.action in labels and not earlier.isdisjoint(undoes)
 
     return [each for each in recorded[:place] if each.in_effect or took_back_an_earlier_one(each)]
 

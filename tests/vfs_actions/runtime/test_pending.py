@@ -192,6 +192,13 @@ def test_a_declined_preview_cannot_be_landed(tmp_path, name, way):
     assert toolkit.land(*call, if_preview=toolkit.prepare(*call).digest).ok
 
 
+def test_a_full_history_does_not_keep_a_declined_preview_alive(open_store):
+    fs, toolkit = open_store("memory"), Toolkit(extra=[stamp])
+    digest = toolkit.prepare("stamp", {}, ActionContext(fs)).digest
+    toolkit.decline("stamp", {}, ActionContext(fs.with_quota(max_history_bytes=1)))
+    assert not toolkit.land("stamp", {}, ActionContext(fs), if_preview=digest).ok
+
+
 def test_a_toolkit_applies_part_of_a_saved_draft_and_merges(open_store, toolkit):
     fs = open_store("memory")
     fs.write("a", LINES)

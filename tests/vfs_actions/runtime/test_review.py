@@ -152,11 +152,12 @@ def test_what_a_capture_recorded_is_reviewed_and_merged_like_any_change(tmp_path
     assert contents(agent.fs) == {"a": text(l9="theirs"), "b": b"new\n"}
 
 
-def test_undo_all_rewinds_to_a_turn(fs):
-    agent = Agent(fs)
+@pytest.mark.parametrize("undo", ["undo", "take_back"])
+def test_undo_all_rewinds_to_a_turn(fs, undo):
+    agent = Agent(fs, rename={"undo": undo})
     agent.write("rejected", "1"), agent.write("a", "1")
     turn = agent.write("b", "1")
-    agent("undo")
+    agent(undo)
     agent.write("a", "2"), agent.write("c", "2")
     assert agent.undo_all(paths=["rejected"]).ok
     assert agent.undo_all(after=turn).ok

@@ -371,7 +371,7 @@ class Quota(View, fast_reads=True, fast_deletes=True):
     def _writing(
         self, path: str, size: int | None, options: WriteOptions
     ) -> Iterator[tuple[Callable[[int], None], Callable[[Entry | None], None]]]:
-        """Reserve room for a file. Yield one function to reserve more, and one to report the entry."""
+        """Reserve room for a file. Yield a function to reserve more, and one for the result."""
 
         def look_up() -> Amount:
             require_replaceable(self.inner, path, found := find(self.inner, path), options)
