@@ -91,7 +91,7 @@ class _Batch:
         return entry is not None and entry.kind == "symlink"
 
     def clear_the_way(self, files: list[FilePatch]) -> None:
-        """Set aside each file that is to move and is in the way of a move, as in a swap."""
+        """Give a temporary name to each file that must move before another can, as in a swap."""
         moves = {
             f.old: f.new for f in files if f.old and f.new and f.old != f.new and not f.is_copy
         }
@@ -177,7 +177,7 @@ class _Batch:
         """Apply the draft, and return a line about each file."""
         self.draft.apply()
         for path, seen in self._seen.items():
-            # A draft's version is not the real one, but the digest leads to it.
+            # The note has the draft's version. Look up the real file's, if its content is the same.
             version = seen and seen.at(seen.current_version(self.context.fs, path))
             self.context.note_version(path, version)
         self.files.sort(key=lambda file: file["path"])
@@ -275,7 +275,7 @@ def _without_prefixes(file: FilePatch, context: RunningContext) -> tuple[str | N
 
 
 def _refuse_withheld(file: FilePatch, context: RunningContext) -> None:
-    """A host that takes away `delete_file` or `move_file` means that for patches too."""
+    """Raise if `file` is a deletion or a move, and the host has taken that action away."""
     needed = "delete" if file.new is None else "move"
     is_taken_away = file.old not in (None, file.new) and not file.is_copy
     if is_taken_away and f"{needed}_file" in context._transaction.policy.withheld:
@@ -463,7 +463,8 @@ def _text_of(
         return None
     with suppress(TextError, ActionError, *VANISHED):
         data = batch.read(path, encoding)
-        # One name is given for many files, so it only takes the place of a guess.
+        # `encoding` is given for many files at once, so it applies only where ours would be a
+        # guess.
         if encoding and not (found := identify(data)).is_guess and not data.isascii():
             encoding = found.name
         return EditableText(data, encoding), data
