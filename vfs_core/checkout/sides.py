@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from vfs_core import paths
-from vfs_core.adapter import Adapter, Content, chunks_of, find_unless_behind_link
+from vfs_core.adapter import Adapter, Content, find_unless_behind_link
 from vfs_core.entries import Attributes, Entry
 from vfs_core.operations import steady
-from vfs_core.operations.content import ContentHasher, content_id
+from vfs_core.operations.content import content_id
+from vfs_core.operations.copies import read_and_hash
 from vfs_core.operations.edits import Edit, Node, Source
 from vfs_core.operations.landing import UnreadableError, reading
 
@@ -92,20 +93,13 @@ class Transfer:
             self._sent[path] = entry, target
             return Node(entry.kind, len(target), target, attributes_for(entry))
 
+        def done(opened: Entry, content: bytes) -> None:
+            self._sent[path] = opened, content
+
         def load() -> tuple[Content, Attributes]:
+            opened, content = read_and_hash(store, entry, done)
             with reading(path):
-                opened, content = steady.content(store, entry)
-                attributes = attributes_for(opened)
-
-            def hashed() -> Iterator[bytes]:
-                with reading(path):
-                    yield from (hasher := ContentHasher()).passing(chunks_of(content))
-                self._sent[path] = opened, hasher.digest()
-
-            if isinstance(content, bytes):
-                self._sent[path] = opened, content_id(content)
-                return content, attributes
-            return hashed(), attributes
+                return content, attributes_for(opened)
 
         return Node("file", entry.size, b"", Attributes(entry.mode), None, Source(load))
 

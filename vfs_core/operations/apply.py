@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter, LinkMet
@@ -104,6 +105,11 @@ def _admit(store: Adapter, edits: Sequence[Edit], options: ApplyOptions) -> None
         e.moved_from: e.after for e in edits if e.moved_from and e.after and not e.after.source
     }
     leaving = {e.path for e in edits if not e.after and e.before and e.before.kind == "directory"}
+
+    @cache
+    def emptied(directory: str) -> int:
+        return len(leaving.intersection((directory, *paths.ancestors(directory)))) if leaving else 0
+
     intents = []
     for edit in edits:
         path, found, wanted = edit.path, edit.found, edit.after
@@ -111,8 +117,7 @@ def _admit(store: Adapter, edits: Sequence[Edit], options: ApplyOptions) -> None
             found = Entry(path, "file") if found.kind == "file" else None
         if wanted is None:
             if options.whole_directories or (found and found.kind != "directory"):
-                emptied = len(leaving.intersection(paths.ancestors(path))) if leaving else 0
-                intents.append(Intent(path, found, None, emptied=emptied))
+                intents.append(Intent(path, found, None, emptied=emptied(paths.parent(path))))
             continue
         paths.require_length(path)
         is_renamed = edit.moved_from in renamed

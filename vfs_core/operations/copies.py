@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache, partial
 from typing import Literal
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter, Content, ScanOptions, WriteOptions
-from vfs_core.entries import OWN_EXTRA, Attributes, Entry, guess_content_type
+from vfs_core.entries import OWN_EXTRA, Attributes, Entry, Extras, guess_content_type
 from vfs_core.errors import (
     AccessDeniedError,
     AlreadyExistsError,
     IsDirectoryError,
     NotDirectoryError,
 )
-from vfs_core.operations import files
-from vfs_core.operations.edits import SMALL_FILE, Edit, Node, Source
+from vfs_core.operations import files, steady
+from vfs_core.operations.content import ContentHasher, content_id
+from vfs_core.operations.edits import SMALL_FILE, Edit, Node, Source, only_mode
+from vfs_core.operations.landing import reading
 from vfs_core.views.protocol import origin, quotas
 
 #: A move or a mirror keeps each file's time. Only a move or a copy inside one filesystem keeps a
@@ -57,9 +61,9 @@ def plan_copy(
     present = {} if found is None else {dst: found}
     if found is not None and found.kind == "directory":
         present.update((entry.path, entry) for entry in target.scan(dst))
-    edits = []
+    edits, copier, top = [], Copier(source, target, purpose), contents[0].path
     for entry in contents:
-        path = paths.rebase(entry.path, contents[0].path, dst)
+        path = entry.path if top == dst else paths.rebase(entry.path, top, dst)
         there = present.get(path)
         if there is not None:
             if there.kind == entry.kind == "directory":
@@ -70,7 +74,7 @@ def plan_copy(
                 raise IsDirectoryError(path=path)
             if entry.kind == "directory":
                 raise NotDirectoryError(path=path)
-        edits.append(Edit(path, Node.or_none(there), copy_of(source, entry, target, path, purpose)))
+        edits.append(Edit(path, there and Node.of(there), copier.copy_of(entry, path)))
     if purpose == "move":
         edits += map(Edit.removing, contents)
     return edits
@@ -83,56 +87,97 @@ def _read(store: Adapter, entry: Entry) -> tuple[Entry, Content]:
     return opened, files.stream(opened, reader)
 
 
-def copy_of(
-    source: Adapter,
-    entry: Entry,
-    target: Adapter,
-    path: str,
-    purpose: Purpose,
-    read: Callable[[Adapter, Entry], tuple[Entry, Content]] = _read,
-) -> Node:
-    """Plan a copy of `entry` at `path`, with its attributes. It is private if it has no mode."""
-    if entry.kind != "file":
-        return Node.in_full(source, entry)._replace(entry=None)
+def read_and_hash(
+    store: Adapter,
+    listed: Entry,
+    done: Callable[[Entry, bytes], object],
+    guard: Callable[[str], AbstractContextManager[None]] = reading,
+) -> tuple[Entry, Content]:
+    """As `steady.content`, inside `guard`. After the last byte, call `done` with its content id."""
+    with guard(listed.path):
+        entry, content = steady.content(store, listed)
+        if isinstance(content, bytes):
+            done(entry, content_id(content))
+            return entry, content
 
-    looked_up: dict[str, Attributes] = {}
+    def hashed() -> Iterator[bytes]:
+        with guard(listed.path):
+            yield from (hasher := ContentHasher()).passing(content)
+            done(entry, hasher.digest())
 
-    def is_at_home() -> bool:
-        return purpose in ("copy", "move") and (
-            origin(source, entry.path).adapter is origin(target, path).adapter
-        )
+    return entry, hashed()
 
-    def attributes_for(opened: Entry) -> Attributes:
-        if opened.version not in looked_up:
-            looked_up[opened.version] = carried(opened, is_at_home())
-        return looked_up[opened.version]
 
-    def carried(opened: Entry, at_home: bool) -> Attributes:
-        kept = source.attributes(opened, at_home)
-        if purpose.startswith("copy"):
-            kept = kept._replace(modified_ns=None)
-        elif kept.modified_ns is None and opened.mtime and target.supports("modes", path):
-            kept = kept._replace(modified_ns=round(opened.mtime * 1e6) * 1000)
-        if at_home:
-            return kept
-        if kept.content_type == guess_content_type(path) and target.supports("modes", path):
-            kept = kept._replace(content_type=None)  # S3 stores a type even if none was given.
-        is_private = kept.mode is None and target.supports("modes", path)
-        return kept._replace(
-            visibility="private" if is_private else None,
-            extras=kept.extras and tuple(e for e in kept.extras if not e[0].startswith(OWN_EXTRA)),
-        )
+class Copier:
+    """Plans copies from one store to another, with their attributes."""
 
-    def load() -> tuple[Content, Attributes]:
-        opened, content = read(source, entry)
-        return content, attributes_for(opened)
+    def __init__(
+        self,
+        source: Adapter,
+        target: Adapter,
+        purpose: Purpose,
+        read: Callable[[Adapter, Entry], tuple[Entry, Content]] = _read,
+    ) -> None:
+        self._source = source
+        self._target = target
+        self._may_be_at_home = purpose in ("copy", "move")
+        self._keeps_time = purpose in ("move", "mirror")
+        self._read = read
 
-    def copy_in_place(to: str, options: WriteOptions) -> Entry | None:
+    def copy_of(self, entry: Entry, path: str) -> Node:
+        """Plan a copy of `entry` at `path`. It is private if it has no mode."""
+        if entry.kind != "file":
+            return Node(*Node.in_full(self._source, entry)[:4])
+        # A plan holds these for every file, and closures would keep the garbage collector busy.
+        if entry.size <= SMALL_FILE and steady.changes_in_place(entry):
+            source = Source(partial(Copier._load, self, entry, path))  # No store copies it faster.
+        else:
+            known: dict[str, Attributes] = {}
+            source = Source(
+                partial(Copier._load, self, entry, path, known),
+                partial(Copier._copy_in_store, self, entry, known),
+            )
+        return Node("file", entry.size, b"", only_mode(entry.mode), None, source)
+
+    def _load(
+        self, entry: Entry, path: str, known: Mapping[str, Attributes] | None = None
+    ) -> tuple[Content, Attributes]:
+        opened, content = self._read(self._source, entry)
+        return content, (known and known.get(opened.version)) or self._attributes(opened, path)
+
+    def _copy_in_store(
+        self, entry: Entry, known: dict[str, Attributes], path: str, options: WriteOptions
+    ) -> Entry | None:
+        source = self._source
         # A remote store's own copy keeps everything but the ACL, so spare the request if it can be.
         if not source.supports("remote", entry.path) or (
-            is_at_home() and source.supports("visibility", entry.path)
+            self._is_at_home(entry, path) and source.supports("visibility", entry.path)
         ):
-            options = options.giving(attributes_for(entry))
-        return target.copy_from(origin(source, entry.path), entry, to, options)
+            known[entry.version] = attributes = self._attributes(entry, path)
+            options = options.giving(attributes)
+        return self._target.copy_from(origin(source, entry.path), entry, path, options)
 
-    return Node("file", entry.size, b"", Attributes(entry.mode), None, Source(load, copy_in_place))
+    def _is_at_home(self, entry: Entry, path: str) -> bool:
+        """Whether the copy stays in its store, where all of its attributes are valid."""
+        return self._may_be_at_home and (
+            origin(self._source, entry.path).adapter is origin(self._target, path).adapter
+        )
+
+    def _attributes(self, entry: Entry, path: str) -> Attributes:
+        at_home, has_modes = self._is_at_home(entry, path), self._target.supports("modes", path)
+        mode, moment, content_type, visibility, extras = self._source.attributes(entry, at_home)
+        if not self._keeps_time:
+            moment = None
+        elif moment is None and entry.mtime and has_modes:
+            moment = round(entry.mtime * 1e6) * 1000
+        if not at_home:
+            if content_type and has_modes and content_type == guess_content_type(path):
+                content_type = None  # S3 stores a type even if none was given.
+            visibility = "private" if mode is None and has_modes else None
+            extras = extras and _portable(extras)
+        return Attributes(mode, moment, content_type, visibility, extras)
+
+
+@lru_cache(64)
+def _portable(extras: Extras) -> Extras:
+    return tuple(each for each in extras if not each[0].startswith(OWN_EXTRA))

@@ -136,15 +136,17 @@ def _removals(edits: Sequence[Edit], anew: Container[str]) -> tuple[list[Entry],
     """Return the entries to remove before the writes, and those to remove after them."""
     in_the_way: dict[str, Entry] = {}
     leaving = []
-    needed = paths.all_ancestors(edit.path for edit in edits if edit.after)
-    for edit in edits:
+    replacing = [edit for edit in edits if edit.before]
+    needed = paths.all_ancestors(edit.path for edit in edits if edit.after) if replacing else ()
+    for edit in replacing:
         path, found, wanted = edit.path, edit.found, edit.after
         if found is None or (
             wanted and wanted.kind == found.kind != "symlink" and path not in anew
         ):
             continue
         blocks_a_path = path in needed and found.kind != "directory"
-        if wanted or blocks_a_path or not in_the_way.keys().isdisjoint(paths.ancestors(path)):
+        is_below_one = in_the_way and not in_the_way.keys().isdisjoint(paths.ancestors(path))
+        if wanted or blocks_a_path or is_below_one:
             in_the_way[path] = found
         else:
             leaving.append(found)
@@ -183,7 +185,10 @@ def _make_writable_directories(
     store: Adapter, wanted: Mapping[str, Attributes], existing: set[str], options: ApplyOptions
 ) -> None:
     """Create or update directories with their attributes, plus full access for the owner."""
-    writable = {path: each._replace(mode=(each.mode or 0) | 0o700) for path, each in wanted.items()}
+    writable = {
+        path: each._replace(mode=mode | 0o700) if ~(mode := each.mode or 0) & 0o700 else each
+        for path, each in wanted.items()
+    }
     new = {path: each.mode for path, each in writable.items() if path not in existing}
     for path in writable:
         if path in existing:
@@ -241,6 +246,7 @@ class _FileWriter:
         self._store = store
         self._files = [each for each in wanted if not options.is_left_out(each[0].path)]
         self._plain = plain
+        self._for_new_file = plain._replace(overwrite=options.unconditional)
         self._options = options
         self._files_done = self._bytes_done = 0
         self._bytes_total = sum(node.size for _, node in self._files)
@@ -270,7 +276,9 @@ class _FileWriter:
         store, path, found, options = self._store, edit.path, edit.found, self._plain
         if found is not None and (entry := self._in_place(edit, found, node)):
             return entry
-        if not self._options.unconditional:
+        if found is None and store.supports("conditional_write", path):
+            options = self._for_new_file
+        elif not self._options.unconditional:
             options = expecting(store, path, found, options)
         if node.source is None:
             # The file is only to be cut short, which this store cannot do in place.
@@ -285,7 +293,8 @@ class _FileWriter:
             if not store.supports("attributes", path):
                 mode = mode_without_acl(mode, attributes.extras)
             # Drop setuid and setgid, since the new file may belong to another user.
-            attributes = attributes._replace(mode=mode & 0o777)
+            if (mode := mode & 0o777) != attributes.mode:
+                attributes = attributes._replace(mode=mode)
         options = options.giving(attributes)
         if isinstance(content, bytes):
             return Write(path, content, options)

@@ -86,9 +86,10 @@ class Memo:
         if entry.version and entry.is_settled(started):
             self._note(_version_key(store, entry), self.shortened(content))
 
-    def is_copy(self, target: Adapter, copy: Entry, original: Entry) -> bool:
-        """Whether `copy` was given the attributes that `original` has now."""
-        return self._recall(self._stamp_key(original)) == _version_key(target, copy)
+    def content_if_copy(self, target: Adapter, copy: Entry, original: Entry) -> bytes | None:
+        """As `content_of` for `copy`, or `None` unless it was made from `original` as it is."""
+        key = _version_key(target, copy)
+        return self._recall(key) if self._recall(self._stamp_key(original)) == key else None
 
     def note_copy(self, target: Adapter, copy: Entry, original: Entry, started: float) -> None:
         if copy.version and original.version and original.is_settled(started):

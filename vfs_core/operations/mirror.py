@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from vfs_core import metadata, paths
+from vfs_core._support.collector import fewer_collections
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import (
     Adapter,
@@ -14,7 +15,6 @@ from vfs_core.adapter import (
     LinkMet,
     ScanOptions,
     WriteOptions,
-    chunks_of,
     overlap,
     scan_readable,
 )
@@ -39,7 +39,7 @@ from vfs_core.errors import (
 )
 from vfs_core.operations import copies, files, spelling, steady
 from vfs_core.operations.apply import admitted, apply
-from vfs_core.operations.content import ContentHasher, content_id
+from vfs_core.operations.content import content_id
 from vfs_core.operations.edits import Edit, Node, Source, describe
 from vfs_core.operations.landing import ApplyOptions, reading
 from vfs_core.operations.memo import UNREAD, Memo
@@ -48,6 +48,7 @@ from vfs_core.views.rules import NO_RULES, Rules
 from vfs_core.views.tree import Tree, rules_for
 
 
+@fewer_collections()
 def mirror_trees(
     source: Tree,
     target: Tree,
@@ -150,8 +151,8 @@ class _Listings:
             if (
                 paths.is_reserved(paths.name_of(path))
                 or kind_of(wanted or found) == "other"
-                or any(guarded.matches(path, each) for each in as_directory)
-                or (found and any(unseen.matches(path, each) for each in as_directory))
+                or (guarded and any(guarded.matches(path, each) for each in as_directory))
+                or (unseen and found and any(unseen.matches(path, each) for each in as_directory))
             ):
                 self.wanted.pop(path, None)
                 if self.present.pop(path, None):
@@ -232,6 +233,7 @@ class _Contents:
         self._target = target
         self._memo = memo
         self._listed = listed
+        self._copier = copies.Copier(source, target, "mirror", self._send)
         self._started = time.time()
         #: For each file on its way: the source's entry, and its content id.
         self._sent: dict[str, tuple[Entry, bytes]] = {}
@@ -246,9 +248,10 @@ class _Contents:
             return source.read_link(entry.path) == target.read_link(found.path)
         if entry.kind == "directory":
             return None in (entry.mode, found.mode) or self._have_same_attributes(entry, found)
-        is_copy = memo.is_copy(target, found, entry)
-        if is_copy and memo.content_of(target, found) == UNREAD:
+        known = memo.content_if_copy(target, found, entry)
+        if known and known in (UNREAD, memo.content_of(source, entry)):
             return True
+        is_copy = known is not None
         with self._reading(entry.path):
             seen, content = self._hashed(source, entry)
         try:
@@ -308,34 +311,28 @@ class _Contents:
 
     def _send(self, store: Adapter, listed: Entry) -> tuple[Entry, Content]:
         started, path = time.time(), listed.path
-        with self._reading(path):
-            entry, content = steady.content(store, listed)
 
-        def hashed() -> Iterator[bytes]:
-            with self._reading(path):
-                yield from (hasher := ContentHasher()).passing(chunks_of(content))
-                # A SQLite log fits only the state of its database that is being copied.
-                database = self._listed.get(path.removesuffix("-wal").removesuffix("-journal"))
-                if database is not None and database is not listed and database.kind == "file":
-                    steady.require_no_transaction(store, database)
+        def done(entry: Entry, content: bytes) -> None:
+            # A SQLite log fits only the state of its database that is being copied.
+            database = self._listed.get(path.removesuffix("-wal").removesuffix("-journal"))
+            if database is not None and database is not listed and database.kind == "file":
+                steady.require_no_transaction(store, database)
             if entry.version == listed.version:
-                self._memo.note_content(store, listed, started, hasher.digest())
-            self._sent[path] = listed if entry.version == listed.version else entry, hasher.digest()
+                self._memo.note_content(store, entry := listed, started, content)
+            self._sent[path] = entry, content
 
-        return entry, b"".join(hashed()) if isinstance(content, bytes) else hashed()
+        return copies.read_and_hash(store, listed, done, self._reading)
 
     def copy_of(self, entry: Entry) -> Node:
         with self._reading(entry.path):
-            node = copies.copy_of(
-                self._source, entry, self._target, entry.path, "mirror", self._send
-            )
-        if (source := node.source) is None:
+            node = self._copier.copy_of(entry, entry.path)
+        if (source := node.source) is None or (copy_in_store := source.copy) is None:
             return node
 
         def copy(path: str, options: WriteOptions) -> Entry | None:
             self._sent[path] = entry, UNREAD
             try:
-                return source.copy and source.copy(path, options)
+                return copy_in_store(path, options)
             except ABSENT:
                 return None
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from vfs_core import paths
+from vfs_core._support.collector import fewer_collections
 from vfs_core.adapter import Adapter, ScanOptions, overlap
 from vfs_core.entries import Entry, Progress, kind_of
 from vfs_core.errors import (
@@ -71,6 +72,7 @@ def glob(store: Adapter, pattern: GlobPattern, details: bool) -> Iterator[Entry]
     return (entry for entry in entries if pattern.matches(entry.path, entry.kind == "directory"))
 
 
+@fewer_collections()
 def copy(
     source: Adapter,
     src: str,
@@ -168,6 +170,7 @@ def _transfer(store: Adapter, edits: list[Edit], options: ApplyOptions) -> None:
         raise
 
 
+@fewer_collections()
 def delete_directory(store: Adapter, path: str, recursive: bool) -> None:
     if not path:
         raise InvalidPathError("the root cannot be deleted; to empty it use clear", path="")
@@ -187,6 +190,7 @@ def delete_directory(store: Adapter, path: str, recursive: bool) -> None:
     store.remove_directory(top.path)
 
 
+@fewer_collections()
 def clear(store: Adapter, protected: Rules) -> None:
     if not store.supports("write"):
         raise AccessDeniedError("the filesystem is read-only", path="")

@@ -8,6 +8,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from itertools import chain, islice
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, cast, get_args
@@ -85,7 +86,8 @@ _Outcome = TypeVar("_Outcome")
 
 # Threads help only while they wait for a flush. All other work is faster on one thread.
 _FLUSHES_AT_ONCE = 4
-_path_of = attrgetter("path")
+#: Others poll for a directory's lock, so it is held briefly. Windows may wait for each file.
+_MOST_PER_LOCK = 1 if sys.platform == "win32" else 64
 
 
 class LocalAdapter(Adapter):
@@ -305,23 +307,38 @@ class LocalAdapter(Adapter):
     def _delete(self, path: str, if_version: str | None, durable: bool) -> None:
         if not path:
             raise IsDirectoryError(path=path)
-        parent, name = split(path)
-        with Translating(path), self._root.open(parent, DIRECTORY) as directory:
+        with Translating(path), self._root.open(paths.parent(path), DIRECTORY) as directory:
             with Locked(directory, conditional=if_version is not None):
-                found = system.lstat(name, dir_fd=directory)
-                if stat.S_ISDIR(found.st_mode):
-                    raise IsDirectoryError()
-                if if_version is not None and not self._links.matches(if_version, found):
-                    raise ConflictError()
-                with self._links.changing(directory, name, found):
-                    _remove(system.unlink, directory, name)
+                self._unlink(directory, path, if_version)
             _flush_change(directory, path, durable)
 
-    def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+    def _unlink(self, directory: int, path: str, if_version: str | None) -> None:
+        """Delete `path` from its parent `directory`, which the caller has locked."""
+        name = split(path)[1]
+        with Translating(path):
+            found = system.lstat(name or b".", dir_fd=directory)
+            if stat.S_ISDIR(found.st_mode):
+                raise IsDirectoryError()
+            if if_version is not None and not self._links.matches(if_version, found):
+                raise ConflictError()
+            with self._links.changing(directory, name, found):
+                _remove(system.unlink, directory, name)
+
+    def _delete_together(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        """Delete `entries`, which are all in one directory, without flushing it."""
+        if 1 < len(entries) <= _MOST_PER_LOCK:
+            unlink = outcome_of(self._unlink)
+            with (
+                suppress(OSError, VFSError),
+                self._root.open(paths.parent(entries[0].path), DIRECTORY) as directory,
+                Locked(directory, conditional=True),
+            ):
+                return [unlink(directory, each.path, each.version or None) for each in entries]
         delete = outcome_of(self._delete)
-        outcomes = batches.by_directory(
-            lambda entry: delete(entry.path, entry.version or None, False), entries, _path_of
-        )
+        return [delete(each.path, each.version or None, False) for each in entries]
+
+    def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
+        outcomes = batches.by_directory(self._delete_together, entries, attrgetter("path"))
         return self._flush_batch([(entry.path, PLAIN_WRITE) for entry in entries], outcomes)
 
     def sweep(self, path: str) -> None:
@@ -367,7 +384,7 @@ class LocalAdapter(Adapter):
         self._remove_directory(path, self._durable)
 
     def remove_directories(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
-        remove = outcome_of(lambda path: self._remove_directory(path, False))
+        remove = partial(map, outcome_of(lambda path: self._remove_directory(path, False)))
         outcomes: dict[str, VFSError | None] = {}
         for level in deepest_first(entries):
             outcomes.update(zip(level, batches.by_directory(remove, level, str), strict=True))

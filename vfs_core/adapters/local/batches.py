@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import TypeVar
@@ -26,7 +26,7 @@ _BYTES_PER_FLUSH = 2**19
 #: The `statfs` types of ext2 to 4, XFS, Btrfs and F2FS. On others, `syncfs` may do nothing.
 _FLUSHED_WHOLE = {0xEF53, 0x58465342, 0x9123683E, 0xF2F52010}
 _THREADS = 8
-_MOST_PER_TASK = 64
+_MOST_PER_TASK = 16
 _TRIAL_SECONDS = 0.004
 
 
@@ -93,9 +93,11 @@ def files_at_once() -> int:
 
 
 def by_directory(
-    work: Callable[[_Item], _Result], items: Sequence[_Item], path_of: Callable[[_Item], str]
+    work: Callable[[Sequence[_Item]], Iterable[_Result]],
+    items: Sequence[_Item],
+    path_of: Callable[[_Item], str],
 ) -> list[_Result]:
-    """Return `work(item)` for each item. No two threads work in one directory, which has a lock.
+    """Call `work` with the `items` of each directory, and return each item's result, in order.
 
     Threads slow down a disk that never waits. So they start only once this one is seen to wait,
     as one does that discards each freed block at once.
@@ -106,7 +108,8 @@ def by_directory(
     results: dict[int, _Result] = {}
 
     def run(some: Sequence[list[int]]) -> None:
-        results.update({index: work(items[index]) for group in some for index in group})
+        for group in some:
+            results.update(zip(group, tuple(work([items[i] for i in group])), strict=True))
 
     started, worked = time.perf_counter(), time.thread_time()
     for done, group in enumerate(groups, 1):

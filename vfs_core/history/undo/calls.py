@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby, islice
 
 from vfs_core import paths
+from vfs_core._support.collector import fewer_collections
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import find_unless_behind_link
 from vfs_core.errors import ConfigError, ConflictError, CorruptError, IncompleteError, NotFoundError
@@ -25,6 +26,7 @@ from vfs_core.operations.landing import ApplyOptions
 from vfs_core.views.tree import Tree
 
 
+@fewer_collections()
 def undo_records(
     tree: Tree,
     log: UndoLog,

@@ -95,9 +95,10 @@ class Journal:
         self._stored: set[bytes] = set()
         self._uses: dict[str, None] = {}
         self._to_offer: list[borrowing.Lender] = []
-        #: The files saved since the last step, to save again if a remembered lender has gone.
+        #: The files saved since the last step, to save again if a remembered lender has gone, and
+        #: their size. Once that passes `SMALL_FILE`, no more are kept.
         self._to_repeat: list[bytes] = []
-        self._is_repeatable = True
+        self._since_step: float = 0
 
     # The record's number.
 
@@ -187,10 +188,11 @@ class Journal:
             self._borrower.expect(size, self._number, quota_exempt)
             writer = ObjectWriter(self._has_or_borrows, partial(self._add_object, quota_exempt))
             if not isinstance(content, bytes):
-                self._is_repeatable = False
+                self._since_step = math.inf
                 return writer.put_stream(content, size)
-            self._is_repeatable &= sum(map(len, self._to_repeat)) + size <= SMALL_FILE
-            self._to_repeat += [content] * self._is_repeatable
+            self._since_step += size
+            if self._since_step <= SMALL_FILE:
+                self._to_repeat.append(content)
             return writer.put(content), len(content)
 
     def keep(self, data: bytes) -> None:
@@ -237,7 +239,7 @@ class Journal:
         """Write a step that lists the coming `edits`, and return their numbers."""
         for edit in edits:
             paths.require_length(edit.path)
-        edits = [edit._replace(uncertain=True) for edit in edits]
+        edits = [edit.with_doubt(True) for edit in edits]
         with self._writing:
             numbers = range(self._count, self._count + len(edits))
             # Use up the numbers even if the write fails, since a failed write may still land.
@@ -256,8 +258,8 @@ class Journal:
 
     def _write_with_objects(self, edits: Sequence[Edit], first: int, quota_exempt: bool) -> None:
         pack, borrowed = self._pack, self._borrower.take_borrowed()
-        to_repeat = self._to_repeat if self._is_repeatable else None
-        self._pack, self._to_repeat, self._is_repeatable = PackBuilder(), [], True
+        to_repeat = self._to_repeat if self._since_step <= SMALL_FILE else None
+        self._pack, self._to_repeat, self._since_step = PackBuilder(), [], 0
         part = self._write_step(edits, first, quota_exempt, pack)
         while (files := self._borrower.confirm(borrowed, self._number)) is not None:
             if files <= self._uses.keys():
@@ -317,7 +319,7 @@ class Journal:
         is_whole = edit.after is not None and edit.after.content and edit.appended is None
         if isinstance(result, Entry) and result.kind == "file" and result.version and is_whole:
             self._own_files[result.path] = result.version, number
-        self.edits[number] = edit._replace(uncertain=False)
+        self.edits[number] = edit.with_doubt(False)
 
     def void(self, number: int) -> None:
         del self.edits[number]

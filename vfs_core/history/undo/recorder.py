@@ -43,7 +43,7 @@ from vfs_core.history.undo.steps import KEPT_ANYWAY, Steps, new_directory, or_ra
 from vfs_core.operations import copies, files, spelling, steady
 from vfs_core.operations.apply import admitted, apply
 from vfs_core.operations.content import ContentHasher, content_id
-from vfs_core.operations.edits import Edit, Node, whole_if_small
+from vfs_core.operations.edits import SMALL_FILE, Edit, Node, whole_if_small
 from vfs_core.operations.landing import ApplyOptions
 from vfs_core.operations.merge import MAX_MERGE_BYTES
 from vfs_core.operations.steady import changes_in_place
@@ -220,10 +220,12 @@ class Recorder(View, fast_reads=True):
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         def save(listed: Entry) -> Edit:
-            if (saved := self._saver.save(listed.path, quota_exempt=True)).found is None:
+            saved = self._saver.save(
+                listed.path, is_small=listed.size <= SMALL_FILE, quota_exempt=True
+            )
+            if (found := saved.found) is None:
                 raise NotFoundError(path=listed.path)
-            has_changed = listed.version not in ("", saved.found.version)
-            if has_changed and not self._store_judges(saved.found):
+            if listed.version not in ("", found.version) and not self._store_judges(found):
                 raise ConflictError(path=listed.path)
             return saved
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, TypeVar, cast
+from typing import BinaryIO, TypeVar
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel, outcome_of
@@ -122,6 +122,10 @@ def or_raise(outcome: _Result | VFSError) -> _Result:
     return outcome
 
 
+class _Read(io.BytesIO):
+    """A whole file that has been read already."""
+
+
 class Saver:
     """Each method returns edits that have their `before`, with its bytes saved in the journal."""
 
@@ -140,12 +144,16 @@ class Saver:
         path: str,
         *,
         if_version: str | None = None,
+        is_small: bool = False,
         quota_exempt: bool = False,
         check: Callable[[Entry | None], None] = lambda found: None,
     ) -> Edit:
-        """Save the file or link at `path`, unless `check` refuses the change by raising."""
+        """Save the file or link at `path`, unless `check` refuses the change by raising.
+
+        `is_small` says that it is likely to be a small file, which one call can read.
+        """
         try:
-            entry, reader = self._open(path, if_version)
+            entry, reader = self._open(path, if_version, is_small)
         except NotFoundError:
             check(None)
             return Edit(path, None, None)
@@ -161,9 +169,13 @@ class Saver:
                 # This recording wrote these bytes, and an undo restores the ones before them.
                 return Edit(path, node._replace(content=content), None)
             self._journal.require_room(entry.size, path)
-            data = whole_if_small(entry.size, files.stream(entry, reader))
+            data = (
+                reader.getvalue()
+                if type(reader) is _Read
+                else whole_if_small(entry.size, files.stream(entry, reader))
+            )
             content, size = self._journal.save(data, entry.size, quota_exempt)
-        return Edit(path, node._replace(content=content, size=size), None, saved=True)
+        return Edit(path, Node(node.kind, size, content, node.attributes, entry), None, saved=True)
 
     def wants_result(self, saved: Edit) -> bool:
         """Whether to keep the text that is written, for after someone else has changed it.
@@ -188,10 +200,14 @@ class Saver:
                 if content_id(data := self._store.read(made.path, 0, node.size)[1]) == node.content:
                     self.keep_result(made, data)
 
-    def _open(self, path: str, if_version: str | None) -> tuple[Entry, BinaryIO]:
+    def _open(self, path: str, if_version: str | None, is_small: bool) -> tuple[Entry, BinaryIO]:
         recent = self._last_read
         if recent is not None and (recent[0].path, recent[0].version) == (path, if_version):
-            return recent[0], cast(BinaryIO, io.BytesIO(recent[1]))
+            return recent[0], _Read(recent[1])
+        if is_small and not self._store.supports("remote", path):
+            entry, data = self._store.read(path, 0, SMALL_FILE)
+            if len(data) == entry.size:
+                return entry, _Read(data)
         return self._store.open(path)
 
     def directory(self, entry: Entry) -> Node:
