@@ -132,7 +132,7 @@ def _narrowed(
             raise NotFoundError("there is no change to undo at this path", path=missing[0])
         left = [_in_full(tree, part) for part in parts.chosen(left, set(within))]
         if others := parts.unasked(left, set(within)):
-            reason = "a move ties this other file to those paths, so name it too"
+            reason = "those paths cannot be undone without this other file, so name it too"
             raise ConfigError(reason, path=others[0])
     by_record = {name: [*some] for name, some in groupby(left, lambda part: part.record_id)}
     kept = [record for record in found if within is None or record.id in by_record]
