@@ -4,6 +4,7 @@ import pytest
 
 import vfs_core
 from tests.stores.proxy import Proxy
+from vfs_core.adapters.s3 import connection
 
 MIB = 1 << 20
 
@@ -33,13 +34,21 @@ class WatchedBucket:
         return vfs_core.open_filesystem(self.url, client=client)
 
     def with_pages_of(self, size):
-        """The same filesystem, with at most `size` keys in each page of a listing."""
-        client = self.server.new_client(endpoint_url=self.proxy.endpoint)
-        client.meta.events.register(
-            "provide-client-params.s3.ListObjectsV2",
-            lambda params, **_: params.update(MaxKeys=min(size, params.get("MaxKeys", size))),
+        """The same filesystem on a new client, with at most `size` keys in each listing's page."""
+        connection._shared.cache_clear()
+        adapter = vfs_core.S3Adapter(self.name, "root", **self.options)
+        page = adapter._bucket.page
+        adapter._bucket.page = lambda *where, **how: page(
+            *where, **how | {"MaxKeys": min(size, how.get("MaxKeys", size))}
         )
-        return vfs_core.open_filesystem(self.url, client=client)
+        return vfs_core.Filesystem(adapter)
+
+    def impatient(self, seconds, tries):
+        """The same filesystem, which waits `seconds` for a reply, and tries `tries` times."""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(connection, "_READ_SECONDS", seconds)
+            patch.setenv("AWS_MAX_ATTEMPTS", str(tries))
+            return vfs_core.open_filesystem(self.url, **self.options)
 
     def put(self, path, body=b"raw", **parameters):
         self.raw.put_object(Bucket=self.name, Key=f"root/{path}", Body=body, **parameters)

@@ -55,6 +55,10 @@ class Request:
         return ".vfs-trial" in self.key
 
     @property
+    def is_from_botocore(self):
+        return "amz-sdk-invocation-id" in self.headers
+
+    @property
     def query(self):
         return parse_qs(self.target.partition("?")[2], keep_blank_values=True)
 
@@ -215,11 +219,13 @@ class _Server(socketserver.ThreadingTCPServer):
 class Proxy:
     """`delay` is the round trip in seconds. `requests` holds every `Request` so far.
 
+    With an `SSLContext` as `tls`, its clients speak HTTPS.
+
     The requests with which the library tests a server, once, are kept apart in `trials`, and meet
     only the faults that are injected with `trials=True`.
     """
 
-    def __init__(self, upstream, delay=0.0):
+    def __init__(self, upstream, delay=0.0, tls=None):
         address = urlsplit(upstream)
         self.upstream = address.hostname, address.port
         self.delay = delay
@@ -230,7 +236,9 @@ class Proxy:
         self._server = _Server(("127.0.0.1", 0), Exchange)
         self._server.proxy = self
         self.port = self._server.server_address[1]
-        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()

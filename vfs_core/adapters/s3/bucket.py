@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
 from vfs_core import paths
-from vfs_core.adapters.s3 import failures, hooks
+from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.connection import Connection
 from vfs_core.adapters.s3.headers import ObjectEntry, RequestOptions, stored
-from vfs_core.adapters.s3.hooks import S3Call
+from vfs_core.adapters.s3.hooks import Reply, S3Call
 from vfs_core.adapters.s3.server import Server, server_of
 from vfs_core.errors import (
     AccessDeniedError,
@@ -26,8 +26,6 @@ from vfs_core.errors import (
     StorageError,
     VFSError,
 )
-
-Reply: TypeAlias = dict[str, Any]
 
 MIB = 1 << 20
 MAX_KEY_BYTES = 1024
@@ -45,6 +43,8 @@ class Bucket:
         self.prefix = checked_prefix(prefix)
         self.options = options
         self.server = server_of(connection, self.name)
+        #: For each recent long listing, the `StartAfter` of each page that would repeat it.
+        self.page_starts: dict[Hashable, list[str]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bucket, (self.connection, self.name, self.prefix, self.options)
@@ -78,19 +78,13 @@ class Bucket:
 
     def send(self, call: str | S3Call, path: str, **parameters: Any) -> Reply:
         """Send a request for this bucket. `path` is used only in errors."""
-        from botocore import xform_name
-
         call = S3Call(call) if isinstance(call, str) else call
         call.headers = self.options.added_to(call.operation, call.headers or {})
-        outer = hooks.current.set(call)
         try:
-            method = getattr(self.connection.client, xform_name(call.operation))
-            reply: Reply = method(Bucket=self.name, **parameters)
+            reply = self.connection.send(call, self.name, parameters)
         except Exception as error:
             self._note_server(getattr(error, "response", None) or {})
             raise failures.translated(error, path) from None
-        finally:
-            hooks.current.reset(outer)
         self._note_server(reply)
         return reply
 
@@ -121,7 +115,7 @@ class Bucket:
         # A server that keeps folders serves one as an empty file, but knows better in a HEAD.
         if (
             reply is not None
-            and reply.get("ContentLength") == 0
+            and header(reply, "content-length") == "0"
             and (self.server.keeps_folders or not version_of(reply))
             and self.head(path) is None
         ):
@@ -272,10 +266,18 @@ def header(reply: Reply, name: str) -> str:
 
 
 def server_time(reply: Reply) -> float | None:
+    return _http_time(header(reply, "date"))
+
+
+@lru_cache(1024)
+def _http_time(stamp: str) -> float | None:
     from email.utils import parsedate_to_datetime
 
+    from botocore.utils import parse_timestamp
+
     try:
-        return parsedate_to_datetime(header(reply, "date")).timestamp()
+        is_usual = stamp.endswith(" GMT")  # botocore's parser takes any form, but is slow.
+        return (parsedate_to_datetime if is_usual else parse_timestamp)(stamp).timestamp()
     except ValueError:
         return None
 
@@ -293,10 +295,9 @@ def etag(version: str, path: str, quote: str = '"') -> str:
 
 def entry_of(path: str, reply: Reply) -> ObjectEntry:
     """Build an entry from the reply to a HEAD or a GET."""
-    whole = reply.get("ContentRange", "").rpartition("/")[2] or reply.get("ContentLength")
-    if whole is None:
+    sent = reply["ResponseMetadata"]["HTTPHeaders"]
+    whole = sent.get("content-range", "").rpartition("/")[2] or str(sent.get("content-length"))
+    if not whole.isdecimal():
         raise StorageError("the server did not give the file's size", path=path)
-    modified = reply.get("LastModified")
-    mtime = modified and modified.timestamp()
-    headers = stored(reply["ResponseMetadata"]["HTTPHeaders"])
-    return ObjectEntry(path, int(whole), mtime, version_of(reply), headers)
+    mtime = _http_time(sent.get("last-modified", ""))
+    return ObjectEntry(path, int(whole), mtime, version_of(reply), stored(sent))

@@ -1,4 +1,4 @@
-"""botocore clients, shared by adapters with the same settings and renewed after a `fork`."""
+"""Clients, shared by adapters with the same settings and renewed after a `fork`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from datetime import datetime
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -19,10 +18,12 @@ if TYPE_CHECKING:
     from botocore.loaders import Loader
     from botocore.session import Session
 
+    from vfs_core.adapters.s3.direct import Direct
+
 CONCURRENCY = 32
 _CLIENTS_KEPT = 64
 _TRIES = 5
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _READ_SECONDS = 10, 60
 _VARIABLES = ("AWS_", "BOTO_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _SHARED_FILES = {
     "AWS_CONFIG_FILE": "~/.aws/config",
@@ -71,6 +72,7 @@ class Connection:
         self._client = hooks.install(client)
         self._settings = settings
         self._session = session
+        self._direct = self._new_direct()
         self._process = os.getpid()
         #: The same for every spelling of the endpoint, and for all of Amazon's regions.
         self.service = service_at(client.meta.endpoint_url)
@@ -86,12 +88,33 @@ class Connection:
                     self._process = os.getpid()
         return self._client
 
+    def send(self, call: hooks.S3Call, bucket: str, parameters: dict[str, Any]) -> hooks.Reply:
+        """Make a call, with retries. It raises botocore's errors."""
+        client = self.client
+        if self._direct and (reply := self._direct.send(call, bucket, parameters)):
+            return reply
+        from botocore import xform_name
+
+        with call:
+            return dict(getattr(client, xform_name(call.operation))(Bucket=bucket, **parameters))
+
+    def _new_direct(self) -> Direct | None:
+        """A user's own client makes every call itself, so that its handlers and options apply."""
+        if self._session is None:
+            return None
+        try:
+            from vfs_core.adapters.s3.direct import Direct
+        except ImportError:
+            raise MissingExtraError.naming("s3", "an S3 filesystem") from None
+        return Direct(self._client, self._session)
+
     def _reconnect_after_fork(self) -> None:
         if self._session is None or self._settings is None:
             # This drops the sockets that the parent still uses, and leaves the client working.
             self._client.close()
         else:
             self._client = hooks.install(_new_client(self._session, self._pinned(self._settings)))
+            self._direct = self._new_direct()
 
     def _pinned(self, settings: Settings) -> Settings:
         """Return `settings` with this endpoint filled in, so the environment cannot change it."""
@@ -151,8 +174,10 @@ def _shared(settings: Settings, environment: object) -> Connection:
     try:
         session = Session(profile=settings.profile)
         session.register_component("data_loader", _service_models())
-        parsers = session.get_component("response_parser_factory")
-        parsers.set_parser_defaults(timestamp_parser=_parse_timestamp)
+        if settings.access_key_id and settings.secret_access_key:
+            session.set_credentials(
+                settings.access_key_id, settings.secret_access_key, settings.session_token
+            )
         return Connection(_new_client(session, settings), settings, session)
     except ProfileNotFound as error:
         raise ConfigError(str(error)) from None
@@ -170,18 +195,6 @@ def _service_models() -> Loader:
     return create_loader()
 
 
-def _parse_timestamp(stamp: str) -> datetime:
-    """Parse HTTP dates directly, as botocore's general parser is a tenth of a read's cost."""
-    from email.utils import parsedate_to_datetime
-
-    from botocore.utils import parse_timestamp
-
-    try:
-        return parsedate_to_datetime(stamp) if stamp.endswith(" GMT") else parse_timestamp(stamp)
-    except ValueError:
-        return parse_timestamp(stamp)
-
-
 def _new_client(session: Session, settings: Settings) -> Any:
     from botocore import UNSIGNED
     from botocore.config import Config
@@ -191,13 +204,11 @@ def _new_client(session: Session, settings: Settings) -> Any:
             "s3",
             endpoint_url=settings.endpoint_url,
             region_name=settings.region,
-            aws_access_key_id=settings.access_key_id,
-            aws_secret_access_key=settings.secret_access_key,
-            aws_session_token=settings.session_token,
             config=Config(
                 signature_version=UNSIGNED if settings.anonymous else None,
                 max_pool_connections=2 * CONCURRENCY,
                 connect_timeout=_CONNECT_SECONDS,
+                read_timeout=_READ_SECONDS,
                 tcp_keepalive=True,
                 parameter_validation=False,
                 retries={

@@ -13,7 +13,15 @@ from typing import TypeAlias
 
 from vfs_core._support.concurrency import in_parallel, outcome_of
 from vfs_core.adapters.s3 import failures, folders
-from vfs_core.adapters.s3.bucket import PAGE_SIZE, Bucket, Reply, etag, is_valid_name, version_of
+from vfs_core.adapters.s3.bucket import (
+    PAGE_SIZE,
+    Bucket,
+    Reply,
+    etag,
+    header,
+    is_valid_name,
+    version_of,
+)
 from vfs_core.adapters.s3.connection import CONCURRENCY
 from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.adapters.s3.listing import start_before
@@ -152,8 +160,9 @@ def _remove_one(bucket: Bucket, path: str, version: str) -> None:
         if outcome := _outcome(call, error):
             raise outcome from None
     else:
-        if reply.get("DeleteMarker") and reply.get("VersionId"):
-            for _ in restore_overtaken(bucket, {path: reply["VersionId"]}, {path: version}):
+        marker = header(reply, "x-amz-version-id")
+        if marker and header(reply, "x-amz-delete-marker") == "true":
+            for _ in restore_overtaken(bucket, {path: marker}, {path: version}):
                 raise ConflictError(path=path)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from vfs_core._support.readers import SizedReader
 from vfs_core.adapters.s3 import failures
-from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of
+from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, header
 from vfs_core.adapters.s3.buffers import Buffers, room
 from vfs_core.adapters.s3.headers import ObjectEntry
 from vfs_core.entries import Entry
@@ -166,9 +166,7 @@ class _Reader(SizedReader):
             start = end
 
     def _fill(self, block: mmap, start: int) -> mmap:
-        source = _Range(self._bucket, self._entry, start, start + len(block))
-        while source.position < source.end:
-            block.write(source.read(MIB))
+        _Range(self._bucket, self._entry, start, start + len(block)).fill(memoryview(block))
         return block
 
     def _drop_fetches(self) -> None:
@@ -198,7 +196,7 @@ class _Range:
 
     def attach(self, reply: Reply) -> None:
         self._body = reply["Body"]
-        given = reply.get("ContentRange") or "bytes 0-"
+        given = header(reply, "content-range") or "bytes 0-"
         if _state(entry_of(self._entry.path, reply)) != _state(self._entry):
             self.close()
             raise ConflictError(path=self._entry.path)
@@ -208,18 +206,26 @@ class _Range:
 
     def read(self, size: int) -> bytes:
         """Return `size` bytes, or all that are left."""
-        size = min(size, self.end - self.position)
-        parts: list[bytes] = []
+        # `getvalue` does not copy, once the view is released.
+        data = io.BytesIO(bytes(min(size, self.end - self.position)))
+        with data.getbuffer() as view:
+            self.fill(view)
+        return data.getvalue()
+
+    def fill(self, buffer: memoryview) -> None:
+        start, goal = self.position, self.position + len(buffer)
         # The reply for an empty object is read too, or its connection could not be reused.
-        while size > 0 or (self.end == 0 and self._body is not None and not parts):
+        while self.position < goal or (self.position == self.end and self._body is not None):
             if self._body is None:
                 self._request()
             try:
-                # Reading to the end frees the connection, and makes botocore verify any checksum.
-                part = self._body.read(size)
-                if self.position + len(part) == self.end:
-                    self._body.read(1)
-                elif not part:
+                # A user's client reads into a copy first, so ask for little at a time.
+                with buffer[self.position - start :][:MIB] as rest:
+                    count = self._body.readinto(rest) if rest else 0
+                if self.position + count == self.end:
+                    self._body.read(1)  # This frees the connection, and verifies any checksum.
+                    self.close()
+                elif not count:
                     raise ConnectionError
             except Exception as error:
                 self.close()
@@ -228,12 +234,7 @@ class _Range:
                 if self._interruptions > _RESUMES or not getattr(failure, "retryable", False):
                     raise failure from None
             else:
-                parts.append(part)
-                size -= len(part)
-                self.position += len(part)
-        if self.position >= self.end:
-            self.close()
-        return b"".join(parts)
+                self.position += count
 
     def read_start(self) -> bytes:
         """Read the first MiB, then close the reply: MinIO blocks writers while one is open."""

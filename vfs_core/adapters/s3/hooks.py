@@ -7,20 +7,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, TypeAlias
 from urllib.parse import urlencode
 
+Reply: TypeAlias = dict[str, Any]
+
 PRESIGN = "presign"
-#: A longer conditional write waits for `100 Continue`. A server that refused it without reading
-#: the body would close the connection, which would hide the refusal.
 _LARGEST_WITHOUT_CONTINUE = 256 * 1024
 
 
 @dataclass(slots=True)
 class S3Call:
-    """The state of one call, shared by all of botocore's retries of it."""
+    """The state of one call, shared by all its tries. The handlers see it in a `with` block."""
 
     operation: str
     #: Called before each retry. It may raise to prevent the retry.
@@ -36,9 +36,24 @@ class S3Call:
     replied: Mapping[str, str] | None = None
     #: The region that the last try was signed for, after any redirect, or that a URL is to be.
     region: str = ""
+    #: The last request that botocore prepared.
+    request: Any = None
+    #: The reply or the exception that botocore is to take for its first try's, without sending it.
+    first_try: Any = None
+    _outer: Token[S3Call | None] | None = None
+
+    def __enter__(self) -> Self:
+        self._outer = _current.set(self)
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        if self._outer:
+            _current.reset(self._outer)
+        if self.first_try is not None:  # botocore failed before it could look at the outcome.
+            self.first_try, self.in_doubt = None, True
 
 
-current: ContextVar[S3Call | None] = ContextVar("vfs_s3_call", default=None)
+_current: ContextVar[S3Call | None] = ContextVar("vfs_s3_call", default=None)
 
 
 def install(client: Any) -> Any:
@@ -51,9 +66,8 @@ def install(client: Any) -> Any:
         (events.register_first, "choose-signer.s3.PutObject", _post_with_v4),
         (events.register_last, "before-endpoint-resolution.s3", _presign_for_region),
         (events.register_first, "before-sign.s3.GetObject", _presign_headers),
-        (events.register_first, "before-send.s3.HeadObject", _note_region),
         (events.register_first, "request-created.s3", _recheck),
-        (events.register_first, "before-send.s3", _hang_up),
+        (events.register_first, "before-send.s3", _before_send),
         # The wildcard puts it ahead of botocore's search for an error, which parses the page too.
         (events.register_first, "before-parse.*.ListObjectsV2", _keep_page),
         (events.register_last, "response-received.s3", _note_doubt),
@@ -64,7 +78,7 @@ def install(client: Any) -> Any:
 
 def _own_call(event_name: str) -> S3Call | None:
     # botocore makes calls of its own inside ours, to find a bucket's region.
-    call = current.get()
+    call = _current.get()
     return call if call and event_name.endswith(call.operation) else None
 
 
@@ -83,8 +97,17 @@ def _skip_continue(event_name: str, params: dict[str, Any], **_: object) -> None
     headers = params["headers"]
     if "Expect" in headers and _own_call(event_name):
         conditional = "If-Match" in headers or "If-None-Match" in headers
-        if not conditional or int(headers["Content-Length"]) <= _LARGEST_WITHOUT_CONTINUE:
+        if not must_wait(conditional, int(headers.get("Content-Length", 0))):
             del headers["Expect"]
+
+
+def must_wait(is_conditional: bool, size: int) -> bool:
+    """Whether a write waits for `100 Continue` before it sends its body.
+
+    A server that refused a long body without reading it would close the connection, and that
+    would hide the refusal.
+    """
+    return is_conditional and size > _LARGEST_WITHOUT_CONTINUE
 
 
 def _add_md5(event_name: str, params: dict[str, Any], **_: object) -> None:
@@ -108,14 +131,6 @@ def _post_with_v4(**_: object) -> str | None:
     return "s3v4-presign-post" if _own_call(PRESIGN) else None
 
 
-def _note_region(event_name: str, request: Any, **_: object) -> None:
-    if call := _own_call(event_name):
-        signature = request.headers.get("Authorization", "")
-        text = signature.decode() if isinstance(signature, bytes) else signature
-        if scope := re.search("/([^/]+)/s3/aws4_request", text):
-            call.region = scope[1]
-
-
 def _presign_for_region(builtins: dict[str, Any], context: dict[str, Any], **_: object) -> None:
     """botocore would sign for the client's region, and use a host that newer regions lack."""
     call = _own_call(PRESIGN)
@@ -137,10 +152,21 @@ def _recheck(event_name: str, **_: object) -> None:
         call.recheck()
 
 
-def _hang_up(event_name: str, request: Any, **_: object) -> None:
+def _before_send(event_name: str, request: Any, **_: object) -> Any:
+    """Note the request. Returning a reply, or raising, stops botocore from sending it."""
     call = _own_call(event_name)
-    if call and call.hang_up:
+    if call is None:
+        return None
+    if call.hang_up:
         request.headers["Connection"] = "close"
+    signature = request.headers.get("Authorization", "")
+    text = signature.decode() if isinstance(signature, bytes) else signature
+    if scope := re.search("/([^/]+)/s3/aws4_request", text):
+        call.region = scope[1]
+    call.request, outcome, call.first_try = request, call.first_try, None
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 def _note_doubt(

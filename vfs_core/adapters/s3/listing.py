@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 
 from vfs_core import paths
@@ -30,6 +32,8 @@ _LAST_CHARACTER = "\U0010ffff"
 # that. Other servers treat it as part of a key that does not exist.
 _WALK_TO_THE_END = "[minio_cache:v2,return:]"
 _SENDING_SECONDS = 0.002
+_PAGES_AHEAD = 16
+_LISTINGS_KEPT, _STARTS_KEPT = 16, 2000
 
 
 class _Keys:
@@ -51,31 +55,49 @@ class _Keys:
         self._skipped = prefix
 
     def __iter__(self) -> Iterator[Row]:
-        page, prefetch = self._first_page(), False
-        reordering = folders.Reordering(self._bucket, self._path, self._prefix)
+        bucket, name = self._bucket, (self._prefix, bool(self._delimiter))
+        page = first = self._first_page()
+        prefetch = False
+        rows: list[Row] | None = None
+        ahead = _PagesAhead(self._fetch, bucket.page_starts.get(name, ()))
+        reordering = folders.Reordering(bucket, self._path, self._prefix)
+        starts, counted = [], 0
         while True:
             following: Callable[[], ListingPage] = partial(
                 self._fetch, ContinuationToken=page.next_token
             )
             # Prefetch only once the caller has read a whole page, and so probably wants the rest.
-            if prefetch and page.next_token:
+            if prefetch and page.next_token and not ahead:
                 following = _in_background(following)
-            rows = page.rows()
+                time.sleep(_SENDING_SECONDS)  # Let it go out, before the parsing holds the GIL.
+            rows = page.rows() if rows is None else rows
             self.any_seen |= bool(rows)
             reached = rows[-1].key if rows else ""
             is_last = page.next_token is None
-            if self._bucket.server.keeps_folders:
+            if bucket.server.keeps_folders:
                 # Such a server calls a page the last if it fills up at the edge of a folder.
                 is_last &= bool(self._delimiter) or len(rows) < page.capacity
                 rows = reordering.ready(rows, is_last)
                 reached = reordering.reached
+            # The next listing's pages must overlap, and each has room for a few new keys.
+            step = page.capacity - page.capacity // 100
             for row in rows:
+                counted += 1
                 if self._skipped is None or not row.key.startswith(self._skipped):
+                    if counted >= step:
+                        starts += start_before(self._prefix, row.key).values()
+                        counted = 1
                     yield row
             if is_last:
-                return
+                break
             jump = self._jump_from(reached) or ({} if page.next_token else {"StartAfter": reached})
-            page, prefetch = (self._fetch(**jump), False) if jump else (following(), True)
+            if jump:
+                starts += jump.values()
+                counted, following = 0, partial(self._fetch, **jump)
+            page, rows = ahead.after(jump.get("StartAfter", reached)) or (following(), None)
+            prefetch = not jump
+        if self._after <= self._prefix and not bucket.server.keeps_folders:
+            _remember(bucket, name, [] if page is first else starts)
 
     def _first_page(self) -> ListingPage:
         server = self._bucket.server
@@ -101,15 +123,55 @@ class _Keys:
         return jump if key < start and start.startswith(self._skipped) else {}
 
 
+class _PagesAhead:
+    """Pages that are fetched at once, from where the last listing of a prefix was split.
+
+    Those starts are only guesses. A page is used only if it starts at or before the key that the
+    listing has reached, so no key is missed, whatever has been added or removed since.
+    """
+
+    def __init__(self, fetch: Callable[..., ListingPage], starts: Iterable[str]) -> None:
+        self._fetch = fetch
+        self._starts = deque(starts)
+        self._coming: deque[tuple[str, Callable[[], ListingPage]]] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._starts or self._coming)
+
+    def after(self, key: str) -> tuple[ListingPage, list[Row]] | None:
+        """Return a page that goes on from `key`, with its rows after `key`, if there is one."""
+        starts, coming = self._starts, self._coming
+        while len(starts) > 1 and starts[1] <= key:
+            starts.popleft()
+        while len(coming) > 1 and coming[1][0] <= key:
+            coming.popleft()
+        if starts and starts[0] <= key:
+            coming.clear()
+        while starts and len(coming) < _PAGES_AHEAD:
+            start = starts.popleft()
+            coming.append((start, _in_background(partial(self._fetch, StartAfter=start))))
+        if not coming or coming[0][0] > key:
+            return None
+        page = coming.popleft()[1]()
+        rows = [row for row in page.rows() if row.key > key]
+        return (page, rows) if rows or not page.next_token else None
+
+
+def _remember(bucket: Bucket, name: Hashable, starts: list[str]) -> None:
+    if starts or name in bucket.page_starts:
+        # A new dictionary, so that other threads need no lock.
+        others = [each for each in bucket.page_starts.items() if each[0] != name]
+        latest = [(name, sorted(set(starts))[:_STARTS_KEPT])] if starts else []
+        bucket.page_starts = dict((others + latest)[-_LISTINGS_KEPT:])
+
+
 def _in_background(fetch: Callable[[], ListingPage]) -> Callable[[], ListingPage]:
     """Start `fetch` on another thread, and return a function that waits for its result."""
-    from concurrent.futures import ThreadPoolExecutor, wait
+    from concurrent.futures import ThreadPoolExecutor
 
     pool, process = ThreadPoolExecutor(1, thread_name_prefix="vfs"), os.getpid()
     coming = pool.submit(fetch)
     pool.shutdown(wait=False)
-    # Give the thread time to send the request, before the caller's parsing holds the GIL.
-    wait([coming], _SENDING_SECONDS)
     return lambda: coming.result() if os.getpid() == process else fetch()
 
 

@@ -63,13 +63,11 @@ def _signing(
     if not timedelta() < expires_in <= _LONGEST:
         raise ConfigError("expires_in must be over zero and at most 7 days", path=path)
     region = bucket.server.answer("region", lambda: _region_of(bucket, path))
-    outer = hooks.current.set(hooks.S3Call(hooks.PRESIGN, headers=query, region=region))
     try:
-        yield math.ceil(expires_in.total_seconds())
+        with hooks.S3Call(hooks.PRESIGN, headers=query, region=region):
+            yield math.ceil(expires_in.total_seconds())
     except Exception as error:
         raise failures.translated(error, path) from None
-    finally:
-        hooks.current.reset(outer)
 
 
 def _region_of(bucket: Bucket, path: str) -> str:

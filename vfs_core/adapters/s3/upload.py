@@ -13,7 +13,16 @@ from typing import IO, Any
 from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core.adapter import Content, WriteOptions, chunks_of
 from vfs_core.adapters.s3 import failures, folders, trials
-from vfs_core.adapters.s3.bucket import MIB, Bucket, Reply, entry_of, etag, server_time, version_of
+from vfs_core.adapters.s3.bucket import (
+    MIB,
+    Bucket,
+    Reply,
+    entry_of,
+    etag,
+    header,
+    server_time,
+    version_of,
+)
 from vfs_core.adapters.s3.buffers import Buffers, PacedBuffers
 from vfs_core.adapters.s3.headers import (
     ENCRYPTION,
@@ -264,7 +273,7 @@ class Upload:
         """Return the object's entry if it has this write's token. Otherwise raise."""
         with suppress(VFSError):
             found = self.bucket.head(self.path)
-            if found and self._token in found.get("Metadata", {}).values():
+            if found and header(found, TOKEN) == self._token:
                 return entry_of(self.path, found)
         if isinstance(error, StorageError):
             raise error

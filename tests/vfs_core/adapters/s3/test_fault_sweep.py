@@ -208,9 +208,7 @@ def run_with_fault(bucket, operation, name, position):
     scene, after = Scene(bucket.other, operation), AFTER[operation]
     fs = bucket.fs
     if name == "timeout":
-        fs = bucket.through_client(
-            read_timeout=0.5, retries={"mode": "standard", "max_attempts": 9}
-        )
+        fs = bucket.impatient(0.5, tries=10)
     fault, times = FAULTS[name]
     if name == "denied key":
         hit = bucket.inject("DeleteObjects", fault, skip=position)

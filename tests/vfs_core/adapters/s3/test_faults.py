@@ -101,7 +101,7 @@ def test_a_cut_download_resumes_and_a_hopeless_one_is_a_storage_error(real):
 
 
 def test_an_outage_is_never_not_there(moto):
-    impatient = moto.through_client(read_timeout=0.05, retries={"total_max_attempts": 2})
+    impatient = moto.impatient(0.05, tries=2)
     for fault in (UNAVAILABLE, drop, stall):
         moto.proxy.heal()
         moto.proxy.inject(fault, times=None)

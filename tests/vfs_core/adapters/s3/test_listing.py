@@ -1,6 +1,8 @@
 """Directories from flat keys, page by page, whoever wrote them."""
 
 import pickle
+import random
+import threading
 
 import pytest
 
@@ -38,6 +40,44 @@ def test_listings_agree_with_memory_from_every_starting_point(anywhere, page_siz
         ):
             options["after"] = after
             assert listed(fs, path, **options) == listed(model, path, **options), (path, options)
+
+
+def test_a_repeated_listing_is_right_whatever_was_added_or_removed(anywhere):
+    fs, model, choose = anywhere.with_pages_of(4), open_filesystem("memory://"), random.Random(1)
+    names = [f"{a}{b}" for a in ("a", "a-b/", "a.b", "ab/", "b/", "é ") for b in "!01z😀"]
+    kept = set()
+    for share in (0.6, 0, 0.1, 0.1, 0.5, 1, 0.2):
+        flipped = {name for name in names if choose.random() < share}
+        for store in (anywhere.other, model):
+            store.write_many(dict.fromkeys(flipped - kept, b""))
+            for name in flipped & kept:
+                store.delete(name)
+        kept ^= flipped
+        for options in (
+            {"recursive": True},
+            {"recursive": True, "after": "ab/1"},
+            {"recursive": True, "descend": lambda path: path != "ab"},
+            {},
+        ):
+            found, expected = (
+                [entry.path for entry in store.list_contents(**options) if entry.kind == "file"]
+                for store in (fs, model)
+            )
+            assert found == expected, (share, options)
+
+
+def test_a_repeated_listing_asks_for_its_pages_at_once(bucket):
+    names = [f"{number:02}" for number in range(15)]
+    bucket.other.write_many(dict.fromkeys(names, b""))
+    fs, all_asked = bucket.with_pages_of(4), threading.Barrier(4, timeout=30)
+    assert listed(fs) == names
+    with bucket.proxy.counting() as requests:
+        next(fs.list_contents())
+    assert requests == ["ListObjectsV2"]
+    bucket.inject("ListObjectsV2", lambda it: (all_asked.wait(), relay(it)), skip=1, times=4)
+    with bucket.proxy.counting() as requests:
+        assert listed(fs) == names
+    assert (requests, all_asked.broken) == (["ListObjectsV2"] * 5, False)
 
 
 def test_a_listed_file_has_the_content_type_that_stat_gives(moto):
@@ -121,7 +161,7 @@ def test_names_that_xml_cannot_carry_are_deleted_too(bucket):
 def test_a_reply_that_is_no_whole_listing_is_not_an_empty_one(moto, body):
     moto.inject("ListObjectsV2", lambda exchange: exchange.answer(200, body), times=None)
     with pytest.raises(StorageError):
-        listed(moto.through_client(retries={"total_max_attempts": 1}))
+        listed(moto.fs)
 
 
 def test_deleting_a_tree_takes_its_markers_and_spares_what_arrives_meanwhile(bucket):
