@@ -112,6 +112,8 @@ class LiveTree:
         self._staging = branch.staging
         self._objects = branch.repository
         self._rows_in: Callable[[str], list[Row]] = self._staging.directly_in
+        #: The parents that `way_to` has passed, which the files of a batch share.
+        self._passed: dict[str, Place] = {}
 
     @cached_property
     def tip(self) -> Commit | None:
@@ -122,12 +124,16 @@ class LiveTree:
     def way_to(self, path: str) -> list[Place]:
         """Return the places from the root down to `path`."""
         way = [*reversed([*paths.ancestors(path)]), path] if path else []
-        rows = self._staging.at(way or [""])
+        rows = self._staging.at([each for each in way if each not in self._passed] or [""])
         root = self.tip.root if self.tip else EMPTY
         places = [Place("", None, root, root)]
         for each in way:
-            committed = self._objects.children(places[-1].committed).get(paths.name_of(each))
-            places.append(self._place(each, rows.get(each), committed))
+            if (place := self._passed.get(each)) is None:
+                committed = self._objects.children(places[-1].committed).get(paths.name_of(each))
+                place = self._place(each, rows.get(each), committed)
+                if each != path:
+                    self._passed[each] = place
+            places.append(place)
         return places
 
     def inside(self, directory: Place) -> Iterator[Place]:
@@ -201,15 +207,19 @@ class LiveTree:
         if item is None and place.committed and place.item and place.item.mode == DIRECTORY:
             row = row._replace(emptied=place.committed.oid)
         staged = Place(place.path, row, place.committed, item)
-        if self._is_needed(staged):
+        self._passed.pop(place.path, None)
+        if is_needed := self._is_needed(staged):
             self._staging.put(row, blocks)
         else:
             self._staging.drop(place.path)
         for parent, before in zip(reversed(above), way[-2:0:-1], strict=True):
-            if not self._is_needed(parent):
+            if not (is_needed := is_needed or self._is_needed(parent)):
                 self._staging.drop(parent.path)
             elif parent.row is not None and parent.row is not before.row:
                 self._staging.put(parent.row)
+            else:
+                continue
+            self._passed.pop(parent.path, None)
         return staged
 
     def tidy(self, places: Iterable[Place]) -> None:

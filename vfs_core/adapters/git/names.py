@@ -15,6 +15,8 @@ _MOST_NAME_BYTES = 255
 _MOST_DEPTH = 256
 _MOST_ATTRIBUTES_LINE, _MOST_ATTRIBUTES_BYTES = 2047, 100 * 2**20
 
+#: A short ASCII path with no name that could be one of git's, or of ours.
+_is_ordinary = re.compile(r"(?!\.|.*/\.)[ -\[\]-}]{1,255}").fullmatch
 #: The characters that macOS leaves out when it compares names.
 _INVISIBLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 #: Git's own files, with the stem of the hashed short name that Windows gives to each.
@@ -52,6 +54,8 @@ def is_safe(name: str) -> bool:
 
 
 def require_storable(path: str, kind: Kind) -> None:
+    if kind != "other" and _is_ordinary(path):
+        return
     names = path.split("/")
     if len(names) > _MOST_DEPTH:
         raise InvalidPathError(f"a path in git has at most {_MOST_DEPTH} names", path=path)

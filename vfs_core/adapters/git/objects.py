@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from io import BytesIO
 from typing import BinaryIO, Literal, NamedTuple, TypeAlias
@@ -91,11 +91,21 @@ class NewObject(NamedTuple):
     open: Callable[[], BinaryIO]
 
 
+class _Tree(NamedTuple):
+    #: The entries without unsafe names, and all of them.
+    shown: dict[str, Item]
+    every: dict[str, Item]
+    data: bytes
+
+
+_NO_TREE = _Tree({}, {}, b"")
+
+
 class Objects(ABC):
     """An object database. Objects never change, so what has been parsed is kept."""
 
     def __init__(self) -> None:
-        self._trees: dict[bytes, tuple[dict[str, Item], dict[str, Item]]] = {}
+        self._trees: dict[bytes, _Tree] = {}
         self._commits: dict[bytes, Commit] = {}
         self._cached = 0
 
@@ -121,26 +131,22 @@ class Objects(ABC):
 
     def children(self, directory: Item | None) -> Mapping[str, Item]:
         """Return what is in `directory`, without unsafe names. Any other item holds nothing."""
-        return self._tree(directory)[0]
+        return self._tree(directory).shown
 
-    def _tree(self, directory: Item | None) -> tuple[dict[str, Item], dict[str, Item]]:
-        """Return the entries of a tree that may be shown, and all its entries."""
+    def _tree(self, directory: Item | None) -> _Tree:
         if directory is None or directory.mode != DIRECTORY or directory == EMPTY:
-            return {}, {}
-        if (known := self._trees.get(directory.oid)) is None:
-            found = _TREE_ENTRY.findall(self.read(directory.oid))
-            every = {paths.decode(name): Item(_known(int(m, 8)), oid) for m, name, oid in found}
-            known = self._keep(directory.oid, every, [n for n in every if not names.is_safe(n)])
+            return _NO_TREE
+        if (known := self._trees.get(oid := directory.oid)) is None:
+            found = _TREE_ENTRY.findall(data := self.read(oid))
+            every = {paths.decode(name): Item(_known(int(m, 8)), id) for m, name, id in found}
+            known = self._keep(oid, data, every, {n for n in every if not names.is_safe(n)})
         return known
 
-    def _keep(
-        self, oid: bytes, every: dict[str, Item], unsafe: Iterable[str]
-    ) -> tuple[dict[str, Item], dict[str, Item]]:
+    def _keep(self, oid: bytes, data: bytes, every: dict[str, Item], unsafe: set[str]) -> _Tree:
         self._make_room(len(every))
-        left_out = set(unsafe)
-        shown = {name: every[name] for name in every if name not in left_out} if left_out else every
-        self._trees[oid] = shown, every
-        return shown, every
+        shown = {name: every[name] for name in every if name not in unsafe} if unsafe else every
+        self._trees[oid] = tree = _Tree(shown, every, data)
+        return tree
 
     def _make_room(self, entries: int) -> None:
         self._cached += entries
@@ -175,7 +181,7 @@ class Objects(ABC):
         clashes = [] if clashes is None else clashes
         for directory in sorted(inside, key=len, reverse=True):
             old = self.item_at(root, directory)
-            shown, before = self._tree(old)
+            shown, before, _ = tree = self._tree(old)
             every = dict(before)
             for name, item in inside[directory].items():
                 if item is None:
@@ -197,8 +203,9 @@ class Objects(ABC):
                 continue
             if leaf(old) and directory not in changes:
                 clashes.append(directory)
-            new = Item(DIRECTORY, self.write("tree", _encoded_tree(every)))
-            self._keep(new.oid, every, before.keys() - shown.keys() if shown is not before else ())
+            data = _patched(tree, every, inside[directory]) or _encoded_tree(every)
+            new = Item(DIRECTORY, self.write("tree", data))
+            self._keep(new.oid, data, every, set() if shown is before else {*before} - {*shown})
             inside[paths.parent(directory)][paths.name_of(directory)] = new
         return new
 
@@ -254,7 +261,7 @@ class Layer(Objects):
     def size(self, oid: bytes) -> int:
         return own.size if (own := self._own(oid)) else self._base.size(oid)
 
-    def _tree(self, directory: Item | None) -> tuple[dict[str, Item], dict[str, Item]]:
+    def _tree(self, directory: Item | None) -> _Tree:
         is_own = directory and (directory.oid in self._trees or self._own(directory.oid))
         return super()._tree(directory) if is_own else self._base._tree(directory)
 
@@ -266,6 +273,19 @@ def _known(mode: int) -> int:
     """Old versions of git stored other permissions, which git now reads as one of its two."""
     kind = mode & 0o170000
     return kind if kind in _KINDS else file_mode(mode)
+
+
+def _patched(tree: _Tree, items: Mapping[str, Item], changed: Collection[str]) -> bytes | None:
+    """Return the bytes of `tree` with one id replaced, if that is all that makes it `items`."""
+    if len(changed) != 1:
+        return None
+    [name] = changed
+    old, new = tree.every.get(name), items.get(name)
+    if old is None or new is None or old.mode != new.mode:
+        return None
+    start = b"%o %s\0" % (old.mode, paths.encode(name))
+    is_unique = tree.data.count(start + old.oid) == tree.data.count(old.oid) == 1
+    return tree.data.replace(start + old.oid, start + new.oid) if is_unique else None
 
 
 def _encoded_tree(items: Mapping[str, Item]) -> bytes:

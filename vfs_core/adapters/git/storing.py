@@ -19,11 +19,14 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import chain
 
+from vfs_core._support.concurrency import in_parallel
+from vfs_core._support.readers import read_fully
 from vfs_core.adapters.git.objects import NewObject
 
 #: As git's `transfer.unpackLimit`. Each pack slows every lookup, so a few objects stay loose.
 _MOST_LOOSE = 100
 _CHUNK_SIZE = 2**20
+_LEVEL = zlib.Z_BEST_SPEED  # As git has for loose objects.
 _TYPES = {"commit": 1, "tree": 2, "blob": 3}
 
 
@@ -33,34 +36,39 @@ def store(folder: str, objects: Iterable[NewObject]) -> None:
     files = _as_loose(unique) if len(unique) <= _MOST_LOOSE else _as_pack(unique)
     # So a repository that a group shares, or that is private, stays so whatever the umask is.
     mode = stat.S_IMODE(os.stat(folder).st_mode)
-    with ExitStack() as cleanup:
-        written = []
-        for directory, content, name in files:
-            directory = os.path.join(folder, directory)
-            # `git gc` removes the files with this prefix that a crash leaves.
-            temporary = os.path.join(folder, f"tmp_obj_{os.urandom(8).hex()}")
-            cleanup.callback(_remove, temporary)
-            file = cleanup.enter_context(open(temporary, "xb", opener=_private))
-            if sys.platform != "win32":  # Windows could not delete a read-only file.
-                os.fchmod(file.fileno(), mode & 0o444)
-            file.writelines(content)
-            file.flush()
-            if sys.platform == "linux":  # Starts the write, so that the flushes overlap.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            written.append((file, temporary, directory, name()))
-        for file, *_ in written:
-            os.fsync(file.fileno())
-            file.close()
+    unpublished: list[str] = []
+    try:
+        with ExitStack() as opened:
+            written = []
+            for directory, content, name in files:
+                # `git gc` removes the files with this prefix that a crash leaves.
+                unpublished.append(temporary := f"{folder}/tmp_obj_{os.urandom(8).hex()}")
+                file = opened.enter_context(open(temporary, "xb", 2**16, opener=_private))
+                if sys.platform != "win32":  # Windows could not delete a read-only file.
+                    os.fchmod(file.fileno(), mode & 0o444)
+                file.writelines(content)
+                file.flush()
+                if sys.platform == "linux":  # Starts the write, so that the flushes overlap.
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                written.append((file, temporary, f"{folder}/{directory}", name()))
+            for file, *_ in written:
+                os.fsync(file.fileno())
         changed = set()
         for _, temporary, directory, final in written:
-            with suppress(FileExistsError):
-                os.mkdir(directory)
+            if not os.path.isdir(directory):
                 changed.add(folder)
-                os.chmod(directory, mode)
-            _publish(temporary, os.path.join(directory, final))
+                with suppress(FileExistsError):
+                    os.mkdir(directory)
+                    os.chmod(directory, mode)
+            if _publish(temporary, f"{directory}/{final}"):
+                unpublished.remove(temporary)
             changed.add(directory)
         for directory in changed:
             flush_directory(directory)
+    finally:
+        for temporary in unpublished:
+            with suppress(FileNotFoundError):
+                os.unlink(temporary)
 
 
 _File = tuple[str, Iterable[bytes], Callable[[], str]]
@@ -70,7 +78,9 @@ def _as_loose(objects: Sequence[NewObject]) -> Iterator[_File]:
     """Yield each file's directory, its content, and a function that names it once it is written."""
     for each in objects:
         header = b"%s %d\0" % (each.kind.encode(), each.size)
-        yield each.oid[:1].hex(), _compressed(header, each), each.oid[1:].hex
+        # A tree is mostly ids, which do not compress.
+        level = 0 if each.kind == "tree" else _LEVEL
+        yield each.oid[:1].hex(), _compressed(header, each, level), each.oid[1:].hex
 
 
 def _as_pack(objects: Sequence[NewObject]) -> Iterator[_File]:
@@ -80,9 +90,11 @@ def _as_pack(objects: Sequence[NewObject]) -> Iterator[_File]:
     def pack() -> Iterator[bytes]:
         yield start
         end = len(start)
-        for each in objects:
+        compressed = chain.from_iterable(in_parallel(_compress_all, _in_batches(objects), 2))
+        for each, whole in zip(objects, compressed, strict=True):
             offset, checksum = end, 0
-            for data in chain([_entry_header(each)], _compressed(b"", each)):
+            body = _compressed(b"", each, _LEVEL) if whole is None else [whole]
+            for data in chain([_entry_header(each)], body):
                 digest.update(data)
                 end, checksum = end + len(data), zlib.crc32(data, checksum)
                 yield data
@@ -91,6 +103,26 @@ def _as_pack(objects: Sequence[NewObject]) -> Iterator[_File]:
 
     yield "pack", pack(), lambda: f"pack-{digest.hexdigest()}.pack"
     yield "pack", [_index(sorted(rows), digest.digest())], lambda: f"pack-{digest.hexdigest()}.idx"
+
+
+def _in_batches(objects: Sequence[NewObject]) -> Iterator[list[bytes | None]]:
+    """Read the objects, on the thread that has their transaction. A large one is left as `None`."""
+    batch: list[bytes | None] = []
+    size = 0
+    for each in objects:
+        if each.size > _CHUNK_SIZE:
+            batch.append(None)
+            continue
+        with each.open() as reader:
+            batch.append(read_fully(reader, each.size))
+        if (size := size + each.size) >= _CHUNK_SIZE:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _compress_all(batch: list[bytes | None]) -> list[bytes | None]:
+    return [None if data is None else zlib.compress(data, _LEVEL) for data in batch]
 
 
 def _entry_header(each: NewObject) -> bytes:
@@ -112,8 +144,8 @@ def _index(rows: Sequence[tuple[bytes, int, int]], pack_digest: bytes) -> bytes:
     return data + hashlib.sha1(data).digest()
 
 
-def _compressed(header: bytes, each: NewObject) -> Iterator[bytes]:
-    compressor = zlib.compressobj(zlib.Z_BEST_SPEED)  # As git does for loose objects.
+def _compressed(header: bytes, each: NewObject, level: int) -> Iterator[bytes]:
+    compressor = zlib.compressobj(level)
     with each.open() as reader:
         chunks = iter(partial(reader.read, _CHUNK_SIZE), b"")
         yield from map(compressor.compress, chain([header], chunks))
@@ -124,16 +156,13 @@ def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _publish(temporary: str, final: str) -> None:
+def _publish(temporary: str, final: str) -> bool:
     try:
         os.replace(temporary, final)
     except PermissionError:
         os.utime(final)  # Windows does not replace a read-only file. It has the same content.
-
-
-def _remove(path: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(path)
+        return False
+    return True
 
 
 def flush_directory(directory: str) -> None:

@@ -154,7 +154,11 @@ class Staged(Source):
 
     def ignore_file(self, tree: Tree, scope: str, path: str) -> bytes:
         with self.branch.staging.reading():
-            place = LiveTree(self.branch).way_to(path)[-1]
+            live = LiveTree(self.branch)
+            is_staged = self.branch.staging.at([path])
+            if not (is_staged or self.objects.item_at(live.tip and live.tip.root, path)):
+                return b""
+            place = live.way_to(path)[-1]
             is_file = place.item is not None and place.item.kind == "file"
             return self.branch.open(place).read(IGNORE_FILE_BYTES) if is_file else b""
 

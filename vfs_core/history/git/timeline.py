@@ -7,7 +7,6 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, partial
-from itertools import chain
 from typing import Any, BinaryIO
 
 from vfs_core import paths
@@ -325,19 +324,28 @@ class _Ignoring:
         self, excluded: Rules, read: Callable[[str], bytes], read_others: Callable[[], list[bytes]]
     ) -> None:
         self._excluded = excluded.for_walk()
-        self._lines_in = cache(lambda directory: _lines(read(paths.join(directory, ".gitignore"))))
-        self._other_lines = cache(lambda: [("", _lines(each)) for each in read_others()])
+        self._read, self._read_others = read, read_others
+        self._rules_in = cache(self._find_rules)
         self._is_in_ignored = cache(lambda path: bool(path) and self(path, True))
 
     def __call__(self, path: str, is_directory: bool) -> bool:
         if self._is_in_ignored(paths.parent(path)) or self._excluded(path, is_directory):
             return True
-        inside = ((each, self._lines_in(each)) for each in (*paths.ancestors(path), ""))
-        for directory, lines in chain(inside, self._other_lines()):
-            inner = paths.relative(path, directory)
-            if lines and (verdict := lines.verdict(inner, is_directory)) is not None:
+        for directory, lines in self._rules_in(paths.parent(path)):
+            if (
+                verdict := lines.verdict(paths.relative(path, directory), is_directory)
+            ) is not None:
                 return verdict
         return False
+
+    def _find_rules(self, directory: str) -> list[tuple[str, IgnoreRules]]:
+        """Return the rules that apply in `directory`, strongest first, and where each is from."""
+        if directory:
+            outer = self._rules_in(paths.parent(directory))
+        else:
+            outer = [("", lines) for each in self._read_others() if (lines := _lines(each))]
+        own = _lines(self._read(paths.join(directory, ".gitignore")))
+        return [(directory, own), *outer] if own else outer
 
 
 def _lines(data: bytes) -> IgnoreRules | None:
