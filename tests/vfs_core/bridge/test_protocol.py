@@ -115,3 +115,12 @@ def test_every_cache_of_fsspec_can_stand_in_front(tmp_path, cache, size):
         with cached.open(path, block_size=4096) as file:
             file.seek(start)
             assert file.read() == data[start:]
+
+
+def test_a_file_opened_without_a_cache_reads_one_version():
+    fs = open_filesystem("memory://")
+    fs.write("a", "one\ntwo\n")
+    with fs.as_fsspec().open("a", cache_type="none") as file:
+        assert file.readline() == b"one\n"
+        fs.write("a", "changed")
+        assert file.read() == b"two\n"

@@ -232,7 +232,7 @@ LEFT_TO_DEFAULTS = {
     "View": {"check_path", "check_removal"},
     "Router": {"check_path", "check_removal", "close"},
     "Overlay": {
-        *("write_many", "copy_from", "truncate", "delete_many", "remove_directories"),
+        *("write_many", "copy_from", "truncate"),
         *("make_directories", "check_path", "sweep", "is_public", "close", "signed_upload"),
         *("check_removal", "changed_since"),
     },
