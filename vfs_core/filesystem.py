@@ -1190,17 +1190,19 @@ class Filesystem:
         return Effect(before, after, net.changes, net.moves, net.mixed)
 
     def list_undo_records(
-        self, *, limit: int | None = None, group: str | None = None
+        self, *, limit: int | None = None, group: str | None = None, interrupted: bool = False
     ) -> list[UndoRecord]:
         """Return up to `limit` finished or interrupted undo records, newest first.
 
         With `group`, return only the records of that group. An undo inherits its record's group.
+        With `interrupted`, return only the interrupted ones, which spares reading most others.
         """
         return history.list_undo_records(
             self._stack.tree,
             self._stack.history().undo,
             arguments.optional_count("limit", limit),
             arguments.optional_text("group", group),
+            arguments.flag("interrupted", interrupted),
         )
 
     def recover(self) -> list[UndoRecord]:

@@ -147,9 +147,7 @@ def delete_file(params: OnePath, context: RunningContext) -> Changed:
 @action(mutates=True, destructive=False, idempotent=True, paged=False)
 def create_directory(params: OnePath, context: RunningContext) -> Changed:
     """Create a directory and its parents."""
-    # On S3, making a directory that is there already writes a marker, which no undo would remove.
-    if (found := entry_at(context.fs, params.path)) is None or found.kind != "directory":
-        context.fs.create_directory(params.path)
+    context.fs.create_directory(params.path)
     return Changed(text=f"The directory {quoted(params.path)} now exists.", path=params.path)
 
 

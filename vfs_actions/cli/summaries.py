@@ -26,7 +26,7 @@ def status(session: Session, root: str | None) -> None:
     with progress_bar("Comparing"):
         newest = next(iter(fs.list_revisions(limit=1)), None)
         changes = fs.diff(newest, path=found.narrowed())
-        interrupted = [record for record in fs.list_undo_records() if record.interrupted]
+        interrupted = [each for each in fs.list_undo_records(interrupted=True) if not each.undone]
         drafts = fs.list_drafts()
     if session.json:
         data = {

@@ -268,6 +268,44 @@ def test_a_killed_recording_is_recovered(shared_store, way):
     assert contents(fs) == {"log": b"", "other": b"1"}
 
 
+def test_recovery_reads_only_the_records_that_it_must():
+    store, fs, _ = two_users()
+    for number in range(5):
+        recorded(fs, lambda tracked, number=number: tracked.write("earlier", str(number)))
+    read = []
+    store.read = lambda path, *more: read.append(path) or type(store).read(store, path, *more)
+    assert (fs.recover(), fs.list_undo_records(interrupted=True)) == ([], [])
+    assert not [path for path in read if "/undo/" in path]
+
+    # A put-back that someone has overtaken leaves a record that is sealed, and yet interrupted.
+    with pytest.raises(ConflictError), fs.recording("overtaken") as tracked:
+        tracked.write("a", "1")
+        fs.write("a", "2")
+        raise RuntimeError
+    fs.write("a", "1")
+    recorded(fs, lambda tracked: tracked.write("later", "1"))
+    read.clear()
+    assert [record.label for record in fs.list_undo_records(interrupted=True)] == ["overtaken"]
+    assert len({path for path in read if path.endswith(".end")}) == 2
+    assert [record.label for record in fs.recover()] == ["overtaken"] and not fs.exists("a")
+    assert [record.undone for record in fs.list_undo_records(interrupted=True)] == [True]
+
+
+def test_making_a_directory_that_is_there_leaves_nothing_for_undo_to_miss(fs):
+    made = recorded(fs, lambda tracked: tracked.write("d/a", "1"))
+    fs.undo([made, recorded(fs, lambda tracked: tracked.create_directory("d"))])
+    assert picture(fs) == {}
+
+
+@pytest.mark.parametrize("leave", [lambda fs: fs.delete("d/a"), lambda fs: fs.move("d/a", "b")])
+def test_a_directory_that_a_recording_asked_for_outlasts_its_last_file(fs, leave):
+    made = recorded(fs, lambda tracked: tracked.write("d/a", "1"))
+    emptied = recorded(fs, lambda tracked: (tracked.create_directory("d"), leave(tracked)))
+    assert fs.stat("d").kind == "directory"
+    fs.undo([made, emptied])
+    assert picture(fs) == {}
+
+
 def test_a_live_recording_is_never_disturbed(fs):
     with fs.recording("running") as tracked:
         tracked.write("a", "1")

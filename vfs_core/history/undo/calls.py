@@ -154,9 +154,10 @@ def _in_full(tree: Tree, part: parts.Part) -> parts.Part:
 
 
 def list_undo_records(
-    tree: Tree, log: UndoLog, limit: int | None, group: str | None
+    tree: Tree, log: UndoLog, limit: int | None, group: str | None, interrupted: bool
 ) -> list[UndoRecord]:
-    pairs = ((each, each.summary(tree.hidden)) for each in log.current(group, limit or 1000))
+    found = log.interrupted(group) if interrupted else log.current(group, limit or 1000)
+    pairs = ((each, each.summary(tree.hidden)) for each in found)
     # Skip a record that changed only hidden paths, since its label is likely to name them.
     shown = (seen for record, seen in pairs if seen.paths or not record.edits)
     return list(islice(shown, limit))

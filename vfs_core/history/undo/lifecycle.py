@@ -268,7 +268,7 @@ def recover_one(tree: Tree, log: UndoLog, record: Record) -> bool:
 
 def recover(tree: Tree, log: UndoLog) -> list[UndoRecord]:
     recovered = []
-    for record in [each for each in log.current() if each.outcome != "done" and not each.undone]:
+    for record in [each for each in log.interrupted() if not each.undone]:
         with suppress(AccessDeniedError, CorruptError):
             if _recover(tree, log, record)[0]:
                 recovered.append(record.summary(tree.hidden))

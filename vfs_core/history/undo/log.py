@@ -13,12 +13,20 @@ from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import ScanOptions, find
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, AlreadyExistsError, CorruptError
-from vfs_core.history import storage
+from vfs_core.history import migration, storage
 from vfs_core.history.frames import frame, natural, optional, parsing, require, typed
 from vfs_core.history.revisions.store import RevisionStore
 from vfs_core.history.undo import liveness, records
 from vfs_core.history.undo.parts import Tally
-from vfs_core.history.undo.records import END, FIRST, NUMBER_LENGTH, Header, Record, part_path
+from vfs_core.history.undo.records import (
+    END,
+    FIRST,
+    INTERRUPTED,
+    NUMBER_LENGTH,
+    Header,
+    Record,
+    part_path,
+)
 from vfs_core.operations.edits import Edit
 from vfs_core.operations.files import readers
 
@@ -38,7 +46,15 @@ class Stored(NamedTuple):
 
     @property
     def last_written(self) -> float:
-        return max((part.mtime or 0 for part in self.parts), default=0)
+        # Whoever finds a recording dead writes the mark, so it is no sign of life.
+        written = (part for part in self.parts if not part.path.endswith(INTERRUPTED))
+        return max((part.mtime or 0 for part in written), default=0)
+
+    @property
+    def may_be_interrupted(self) -> bool:
+        """Whether the names leave that open. Format 1 did not mark such a record."""
+        is_marked = any(part.path.endswith(INTERRUPTED) for part in self.parts)
+        return is_marked or self.sealed_id is None or migration.is_record_id(self.stem)
 
 
 class UndoLog:
@@ -154,6 +170,17 @@ class UndoLog:
         """Yield every record that can be undone, newest first. A damaged one cannot."""
         return map(Tally().marked, self._undoable(self.stored(), group, at_once))
 
+    def interrupted(self, group: str | None = None) -> list[Record]:
+        """As `current`, for the interrupted records. Any other is read only if it may undo one."""
+        listed = list(self.stored())
+        suspects = (each for each in listed if each.may_be_interrupted)
+        found = [each for each in self._undoable(suspects, group, 1000) if each.outcome != "done"]
+        if not found:
+            return []
+        oldest = records.stem_of(found[-1].id)
+        since = self._undoable(takewhile(lambda each: each.stem <= oldest, listed), group, 1000)
+        return [each for each in map(Tally().marked, since) if each.outcome != "done"]
+
     def newer(self, chosen: Sequence[Record], group: str | None = None) -> Iterator[Record]:
         """Yield the other records since the oldest of `chosen`, newest first and not marked."""
         stems = {records.stem_of(record.id) for record in chosen}
@@ -178,6 +205,8 @@ class UndoLog:
 
     def seal(self, record: Record) -> bool:
         """Seal `record`, or return `False` if it is sealed. Its owner and recovery may race."""
+        if record.outcome == "interrupted" and not migration.is_record_id(record.id):
+            self._create(part_path(record.id, INTERRUPTED), b"")
         return self._create(part_path(record.id, END), frame(record.fields()))
 
     def fenced(self, record: Record) -> Record:

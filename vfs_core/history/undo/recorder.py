@@ -26,7 +26,7 @@ from vfs_core.adapter import (
     mode_for,
     require_replaceable,
 )
-from vfs_core.entries import Attributes, Entry, Visibility, mode_with
+from vfs_core.entries import Attributes, Entry, Visibility, kind_of, mode_with
 from vfs_core.errors import (
     AccessDeniedError,
     AlreadyExistsError,
@@ -61,6 +61,8 @@ class Recorder(View, fast_reads=True):
         self._saver = self._steps.saver
         #: A directory is often looked for just before it is made, and on S3 that is two requests.
         self._last_missing: str | None = None
+        #: On S3: directories that the caller asked for, and that exist only through their files.
+        self._unmarked: set[str] = set()
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> tuple[Entry, bytes]:
         entry, data = self.inner.read(path, offset, length)
@@ -203,7 +205,10 @@ class Recorder(View, fast_reads=True):
 
     def move(self, source: str, path: str, overwrite: bool) -> bool:
         with self._steps.changing():
-            return _move(self._steps, source, path, overwrite)
+            if is_moved := _move(self._steps, source, path, overwrite):
+                self._unmarked -= {e for e in self._unmarked if paths.is_within(e, source)}
+                self._keep_directories([source])
+            return is_moved
 
     def delete(self, path: str, if_version: str | None = None) -> None:
         for _ in attempts(files.CONTENTION_SECONDS):
@@ -237,7 +242,9 @@ class Recorder(View, fast_reads=True):
 
         with self._steps.changing():
             admit(self.inner, [Intent(entry.path, None, None) for entry in entries])
-            return self._steps.save_and_land(entries, save, land)
+            outcomes = self._steps.save_and_land(entries, save, land)
+            self._keep_directories(entry.path for entry in entries)
+            return outcomes
 
     # Directories, links and attributes.
 
@@ -251,13 +258,27 @@ class Recorder(View, fast_reads=True):
             missing = (
                 missing if missing and self.supports("implicit_directories", missing) else None
             )
-            new = [path for path in modes if path == missing or find(self.inner, path) is None]
+            found = {path: None if path == missing else find(self.inner, path) for path in modes}
+            new = [path for path in modes if found[path] is None]
+            # Making one that is already there would add a marker, which no undo could remove.
+            there = {
+                path
+                for path, entry in found.items()
+                if kind_of(entry) == "directory" and self.supports("implicit_directories", path)
+            }
+            self._unmarked |= there
             if new:
                 # These stay uncertain, like new parents. Undo ignores that flag for a directory.
                 self._steps.announce(
                     [new_directory(self.inner, path, modes[path]) for path in new], False
                 )
-            self.inner.make_directories(modes)
+            self.inner.make_directories({p: mode for p, mode in modes.items() if p not in there})
+
+    def _keep_directories(self, above: Iterable[str]) -> None:
+        """Make those that the caller has asked for, if they have gone with their last file."""
+        if self._unmarked and (emptied := self._unmarked & paths.all_ancestors(above)):
+            self._unmarked -= emptied
+            self.make_directories(dict.fromkeys(sorted(emptied)))
 
     def remove_directory(self, path: str) -> None:
         if (entry := self.inner.stat(path)).kind != "directory":
@@ -268,7 +289,10 @@ class Recorder(View, fast_reads=True):
         with self._steps.changing():
             edits = [Edit(entry.path, self._saver.directory(entry), None) for entry in entries]
             act = partial(self.inner.remove_directories, entries)
-            return self._steps.land(edits, act, quota_exempt=True) if entries else ()
+            outcomes = self._steps.land(edits, act, quota_exempt=True) if entries else ()
+            self._unmarked.difference_update(entry.path for entry in entries)
+            self._keep_directories(entry.path for entry in entries)
+            return outcomes
 
     def make_link(self, path: str, target: str) -> Entry:
         with self._steps.changing():

@@ -23,7 +23,7 @@ from vfs_core.operations.edits import Edit, Node
 from vfs_core.views.rules import Rules
 
 DIRECTORY = "undo"
-FIRST, END, BEAT = "0", "end", "beat"
+FIRST, END, BEAT, INTERRUPTED = "0", "end", "beat", "interrupted"
 ID_LENGTH, NUMBER_LENGTH = 28, 13
 is_id = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}").fullmatch
 is_key_name = re.compile("[0-9a-f]{64}").fullmatch
