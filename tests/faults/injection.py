@@ -12,7 +12,7 @@ from vfs_core.adapters.local import syscalls
 FAULTS = ("exception", "full disk", "kill")
 _NEEDS_SPACE = {"open", "write", "mkdir", "symlink"}
 _STEPS = [(os, name) for name in (*_NEEDS_SPACE, "fsync", "unlink", "rmdir", "fchmod", "utime")]
-_STEPS.append((syscalls, "rename"))
+_STEPS += [(syscalls, "rename"), (syscalls, "syncfs")]
 _REFUSED, _BROKEN = 1, 2
 
 

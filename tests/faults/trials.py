@@ -22,6 +22,7 @@ from vfs_core import (
     mount,
     open_filesystem,
 )
+from vfs_core.adapters.local import batches
 
 LARGE = bytes(range(256)) * 5000
 FIRST = {"a": b"first", "d/x": b"first x", "gone/y": b"first y", "large": LARGE}
@@ -40,6 +41,7 @@ EDITED = {
     "log": b"12",
     "large": b"small now",
 }
+DELETED = {"old/1": b"1", "old/sub/2": b"2", "old/sub/3": b"3"}
 PATCH = """\
 --- a/notes
 +++ b/notes
@@ -108,6 +110,23 @@ def _check_out(fs, scene):
 def _delete_tree(fs, scene):
     with fs.recording("delete") as tracked:
         tracked.delete_directory("d", recursive=True)
+
+
+def _in_batches(run):
+    """Take the paths that are meant for a large tree, though this one is small."""
+
+    def patched(fs, scene):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(batches, "_MANY_FLUSHES", 2)
+            patch.setattr(batches, "_BYTES_PER_FLUSH", 2**50)
+            run(fs, scene)
+
+    return patched
+
+
+def _clear(fs, scene):
+    with fs.recording("clear") as tracked:
+        tracked.clear()
 
 
 def _change_in_place(fs, scene):
@@ -211,6 +230,10 @@ OPERATIONS = {
     # It is left to its key, which must recover it unasked.
     "recording": Operation(_record, EDITED, is_repeated=True, check=_is_undone_whole),
     "recorded delete of a tree": _recorded(_delete_tree, _without("d/")),
+    "recorded clear, in batches": _recorded(_in_batches(_clear), {}),
+    "undo of a tree's delete, in batches": _recorded(
+        _in_batches(lambda fs, scene: fs.undo(scene.deleted_id)), BEFORE | DELETED
+    ),
     "recorded mode and link": _recorded(_change_attributes, BEFORE | {"log": b"12"}),
     "undo": _recorded(lambda fs, scene: fs.undo(scene.undo_id), UNDONE),
     "partial undo": _recorded(
@@ -243,6 +266,10 @@ class Scene:
     def __init__(self, folder, **options):
         self._folder, self.options = Path(folder), options
         fs = open_filesystem(self._folder / "template", create=True)
+        fs.write_many(DELETED)
+        with fs.recording("delete") as tracked:
+            tracked.delete_directory("old", recursive=True)
+        self.deleted_id = tracked.undo_id
         fs.write_many(FIRST)
         self.first = fs.commit()
         fs.clear()
