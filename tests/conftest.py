@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+import tempfile
 from contextlib import ExitStack, nullcontext
 
 import pytest
@@ -126,3 +127,12 @@ def pytest_collection():
 def pytest_collection_finish():
     gc.freeze()
     gc.enable()
+
+
+@pytest.fixture
+def in_memory():
+    """A new folder on tmpfs."""
+    if not os.access("/dev/shm", os.W_OK):
+        pytest.skip("there is no tmpfs")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as made:
+        yield made

@@ -19,7 +19,6 @@ from vfs_actions.sandbox.launch import Launch, Mount, real_system_paths
 from vfs_actions.sandbox.limits import DiskMeter
 from vfs_actions.sandbox.process import Finished, Process, SandboxFailure
 from vfs_actions.sandbox.sandbox import Sandbox
-from vfs_actions.sandbox.watch import Watch
 from vfs_core import Change, Checkout, Filesystem
 from vfs_core._support.concurrency import new_lock
 
@@ -63,7 +62,9 @@ class Workspace:
         self.place = str(self._files)
         if sandbox._method.can_mount:
             self.place = mount_point(fs, absolute_root)
-        self._watch = Watch(str(self._files))
+        # A hard link cannot cross a mount, so only the checkout's own mount need be watched.
+        writable = self._files if sandbox._method.can_mount else self._around
+        self._checkout._reserve(writable if sandbox._method.confines else None)
         try:
             self._refuse_exposure()
             self._mounts, self._env = self._layout()
@@ -80,12 +81,10 @@ class Workspace:
         self.strays: list[str] = []
         self._touched: set[str] = set()
         self._just_copied: Filesystem | None = fs
-        self._may_have_changes = False
         self.is_spoiled = False
         self.is_unwanted = False
 
     def close(self) -> None:
-        self._watch.close()
         self._checkout.close()
 
     def expect_changes(self) -> None:
@@ -161,9 +160,9 @@ class Workspace:
         with Process(sandbox._limits, split_output=split_output) as process:
             for mount in self._mounts:
                 if mount.writable:
-                    os.chmod(mount.source, 0o700)
+                    _open_to_owner(mount.source)
             if self._just_copied is not fs:
-                self._checkout.refresh(self._copied(fs), discard=self._may_have_changes)
+                self._checkout.refresh(self._copied(fs), discard=True)
             self._just_copied = None
             if not sandbox._method.can_mount:
                 self._link_lent_paths()
@@ -177,14 +176,14 @@ class Workspace:
                     Launch(argv, start, dict(self._env), mounts, sandbox._network)
                 )
                 self._disk.start()
-                self._watch.start()
-                os.utime(self._around)  # To read the clock that stamps files.
-                started = self._around.stat().st_ctime_ns
-                finished = process.run(plan, timeout, self._disk, self._is_cancelled)
-                self._may_have_changes = self._watch.has_seen_changes()
+                # To read the clock that stamps files.
+                (clock := self._around / "clock").touch()
+                with self._checkout._lent() as tops:
+                    started = clock.stat().st_ctime_ns
+                    finished = process.run(plan, timeout, self._disk, self._is_cancelled)
         self.strays, self._touched = [], set()
-        if self._may_have_changes and not finished.stopped:
-            found, self._touched = strays.settle(fs, str(self._files), self.place, started)
+        if not finished.stopped:
+            found, self._touched = strays.settle(fs, str(self._files), tops, self.place, started)
             self.strays = [path for path in found if Path(path) not in self._lent]
         self.is_spoiled = finished.stopped == "disk"
         return finished
@@ -197,8 +196,7 @@ class Workspace:
 
     def changes(self) -> list[Change]:
         """Return what the last command changed. The next one drops whatever was not applied."""
-        changes = self._checkout.changes() if self._may_have_changes else []
-        self._may_have_changes = bool(changes)
+        changes = self._checkout.changes()
         python.forget_bytecode(self._files, (change.to or change.path for change in changes))
         return changes
 
@@ -247,7 +245,7 @@ class Workspace:
         kept.rename(shown)
         yield [objects]
         # A rename needs the permissions that a `chmod -R` may have taken.
-        self._files.chmod(0o700)
+        _open_to_owner(self._files)
         if shown.is_symlink() or shown.is_file():
             shown.unlink()
         elif shown.exists():
@@ -281,6 +279,12 @@ class Workspace:
             ended = process.run(plan, sandbox._max_timeout, self._disk, self._is_cancelled)
         if ended.stopped or ended.exit_code:
             raise SandboxFailure(ended.stopped or ended.stdout[-1000:])
+
+
+def _open_to_owner(directory: str | Path) -> None:
+    # A needless `chmod` would count as a change to everything in the directory.
+    if os.stat(directory).st_mode & 0o7777 != 0o700:
+        os.chmod(directory, 0o700)
 
 
 def _search_path(prefixes: Iterable[str]) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NoReturn, Self
@@ -15,8 +17,10 @@ from vfs_core.adapter import overlap
 from vfs_core.adapters.local import LocalAdapter
 from vfs_core.checkout import pulling
 from vfs_core.checkout.folder import Folder
+from vfs_core.checkout.listing import Listing
 from vfs_core.checkout.pushing import Push
 from vfs_core.checkout.sides import Side
+from vfs_core.checkout.touches import Touches
 from vfs_core.checkout.unapplied import IGNORE_FILE, unapplied
 from vfs_core.draft.recorded import recorded
 from vfs_core.entries import Change, Entry, kind_of
@@ -48,9 +52,12 @@ class Checkout:
 
     def __init__(self, fs: Filesystem, directory: str | None, max_bytes: int | None) -> None:
         self._stack = fs._stack
-        self._max_bytes = max_bytes
+        self._listing = Listing(max_bytes)
         self._lock = new_lock()
         self._times: dict[str, int] = {}
+        #: Set by `_reserve`. The folder then changes only in `_lent`, so `_work` is remembered.
+        self._touches: Touches | None = None
+        self._known_work: dict[str, Entry | None] | None = None
         try:
             self._directory = Folder(directory)
         except OSError as error:
@@ -58,8 +65,8 @@ class Checkout:
         self.path: Path = self._directory.path
         self.origin: Path | None = self.origin_of(fs)
         self.left_out: dict[str, str] = {}
-        self._source = Side(fs._stack.files)
-        self._folder = Side(LocalAdapter(self.path, durable=False))
+        self._source = Side(fs._stack.files, {})
+        self._folder = Side(LocalAdapter(self.path, durable=False), self._source.contents)
         try:
             if overlap(self._source.store, "", self._folder.store, ""):
                 raise ConfigError("the checkout would be inside its own tree; pass directory=")
@@ -94,23 +101,32 @@ class Checkout:
                 addresses = self._source.store.addresses("")
                 if not isinstance(fs, Filesystem) or fs._stack.files.addresses("") != addresses:
                     raise ConfigError("refresh takes a view of the files that were checked out")
+                if fs._stack.hidden != self._stack.hidden:
+                    self._known_work = None
                 self._stack, self._source.store = fs._stack, fs._stack.files
             return self._refresh(arguments.flag("discard", discard), is_first=False)
 
     def _refresh(self, discard: bool, is_first: bool) -> list[Change]:
-        source, left_out = self._source, dict[str, str]()
-        entries = pulling.listing(source, self._max_bytes, left_out)
-        wanted, edits = pulling.outdated(source, entries), []
-        if discard:
-            wanted |= self._work(None, False).keys()
+        source = self._source
+        wanted, edits = self._listing.update(source), list[Edit]()
+        entries, left_out = self._listing.entries, dict(self._listing.denied)
+        pull = partial(pulling.Pull, source, self._folder, self._times, is_first)
+        if is_first:
+            pull().fill(entries, self.path)
+            wanted -= source.seen.keys()
+        elif discard:
+            wanted |= (work := self._work(None, False)).keys()
+            # Looking for work can forget a path, to have it brought back.
             wanted |= entries.keys() - source.seen.keys()
-        elif wanted and not is_first:
+            self._known_work = None if work else self._known_work
+        elif wanted:
             wanted = pulling.sparing(wanted, entries, self._work(None, False))
         while wanted:
-            pull = pulling.Pull(source, self._folder, self._times, is_first)
-            edits += (done := pull.run(wanted, entries, left_out))
-            shows_more = discard and any(map(_may_show_changes, done))
-            wanted = set(self._work(None, False)) - wanted if shows_more else set()
+            known, self._known_work = self._known_work, None
+            edits += (done := pull().run(wanted, entries, left_out))
+            if not (shows_more := any(map(_may_show_changes, done))):
+                self._known_work = known
+            wanted = set(self._work(None, False)) - wanted if discard and shows_more else set()
         self.left_out = left_out
         return [] if is_first else describe(edits)
 
@@ -168,11 +184,15 @@ class Checkout:
                     self.path / path, _READ_DIRECTORY
                 ):
                     raise AccessDeniedError("the directory can no longer be read", path=path)
+            self._known_work = None
             (push := Push(self._folder, self._source, work)).check()
             if not (edits := push.edits()):
                 return ""
             options = ApplyOptions(on_written=push.transfer.arrived)
-            forget = partial(self._go_back_to, self._source.copy(), self._folder.copy())
+            contents = dict(self._source.contents)
+            forget = partial(
+                self._go_back_to, *(s.copy(contents) for s in (self._source, self._folder))
+            )
             try:
                 with recorded(self._stack, None if into is None else into._stack, label, actor) as (
                     files,
@@ -184,19 +204,58 @@ class Checkout:
             except BaseException:
                 forget()
                 raise
+            if self._touches and paths is None:
+                self._known_work = {}
             return "" if self._stack.state is None else journal.id
 
     def _go_back_to(self, source: Side, folder: Side) -> None:
         """Count the changes as unapplied again, since they have been put back."""
         with self._lock:
             source.store = self._source.store
-            self._source, self._folder = source, folder
+            self._source, self._folder, self._known_work = source, folder, None
+            self._listing.start_again()
+
+    def _reserve(self, writable: Path | None) -> None:
+        """Take the promise that this new checkout changes only within `_lent`.
+
+        `writable` holds all the places from which a program could link to its files, if known.
+        """
+        self._touches, self._known_work = Touches(writable), {}
+
+    @contextmanager
+    def _lent(self) -> Iterator[list[str]]:
+        """Let programs work in the folder. They must all have ended when the block does.
+
+        Yields:
+            A list that then holds the topmost paths that they touched, `""` for any.
+        """
+        assert self._touches is not None
+        known, self._known_work, tops = self._known_work, None, list[str]()
+        if known == {}:
+            self._folder.whole_at = time.time()
+        self._touches.start()
+        yield tops
+        if (touched := self._touches.since_start()) is None:
+            tops.append("")
+        elif not touched:
+            self._known_work = known
+        else:
+            inside = (p.relative_to(self.path) for p in touched if p.is_relative_to(self.path))
+            tops += ["/".join(path.parts) for path in inside]
+            tops += [""] * (self.path.parent in touched)
+        if self._directory.hides_writes:
+            self._folder.distrust(tops)
 
     def _work(self, paths: Iterable[PathLike] | None, ignored: bool) -> dict[str, Entry | None]:
         self._require_open()
         chosen = None if paths is None else set(arguments.path_list(paths))
         ignored = arguments.flag("ignored", ignored)
-        work = unapplied(self._folder, self._source, self._stack.hidden, ignored)
+        if ignored or (work := self._known_work) is None:
+            if self._directory.hides_writes and not self._touches:
+                self._folder.distrust([""])
+            work = unapplied(self._folder, self._source, self._stack.hidden, ignored)
+            if self._touches and not ignored:
+                self._known_work = work
         if chosen is None or "" in chosen:
             return work
         taken = {p for p in work if not chosen.isdisjoint((p, *path_functions.ancestors(p)))}
@@ -211,6 +270,8 @@ class Checkout:
     def close(self) -> None:
         """Remove the directory. The filesystem stays open."""
         with self._lock:
+            if self._touches:
+                self._touches.close()
             self._folder.store.close()
             self._directory.remove()
 

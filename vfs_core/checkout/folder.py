@@ -12,8 +12,12 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
+from vfs_core.adapters.local import syscalls
+
 _PREFIX = "vfs-checkout-"
 _FILES = "files"
+#: The `statfs` types of tmpfs and ramfs.
+_IN_MEMORY = (0x01021994, 0x858458F6)
 
 
 class Folder:
@@ -21,7 +25,9 @@ class Folder:
 
     def __init__(self, parent: str | None) -> None:
         outer = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)).resolve()
-        self.remove = weakref.finalize(self, _release, outer, _locked(outer), os.getpid())
+        self.remove = weakref.finalize(self, _release, outer, lock := _locked(outer), os.getpid())
+        #: Whether a write through `mmap` can leave all of a file's times as they were.
+        self.hides_writes = lock is not None and syscalls.disk_type(lock) in _IN_MEMORY
         self.path = outer / _FILES
         self.path.mkdir(0o700)
         _remove_abandoned(outer.parent)

@@ -3,50 +3,30 @@
 from __future__ import annotations
 
 import math
+import os
+import stat
+import sys
 import time
 from collections.abc import Container, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
-from vfs_core.adapter import WHOLE_TREE, ScanOptions, find_unless_behind_link, scan_readable
+from vfs_core.adapter import ScanOptions, find_unless_behind_link
+from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.checkout.sides import Side, Transfer
 from vfs_core.entries import Attributes, Entry, kind_of
-from vfs_core.errors import LimitError, VFSError
-from vfs_core.operations import files
+from vfs_core.errors import VFSError
+from vfs_core.operations import files, spelling, steady
 from vfs_core.operations.apply import restore
-from vfs_core.operations.edits import Edit, Node
-from vfs_core.operations.landing import ApplyOptions
+from vfs_core.operations.content import content_id
+from vfs_core.operations.edits import SMALL_FILE, Edit, Node
+from vfs_core.operations.landing import ApplyOptions, UnreadableError, reading
 
 _SECOND = 1_000_000_000
 #: A file dated further ahead than this is given the current time, not one later still.
 _FAR_FUTURE = 3600 * _SECOND
-
-
-def listing(source: Side, max_bytes: int | None, left_out: dict[str, str]) -> dict[str, Entry]:
-    """Return all that the filesystem shows, or raise as soon as that is over `max_bytes`."""
-
-    def denied(error: VFSError) -> None:
-        left_out[error.path or ""] = error.reason
-
-    entries, total = {}, 0
-    for entry in scan_readable(source.store, "", WHOLE_TREE, denied):
-        if entry.kind != "other":
-            entries[entry.path] = entry
-            total += entry.size
-            if max_bytes is not None and total > max_bytes:
-                raise LimitError(f"too large to check out: the files are over {max_bytes:,} bytes")
-    return entries
-
-
-def outdated(source: Side, entries: Mapping[str, Entry]) -> set[str]:
-    """Return the paths that have changed in the filesystem, whose listing is `entries`."""
-    seen = source.seen
-    doubtful = [entry for path, entry in entries.items() if path in seen]
-    verdicts = in_parallel(
-        lambda entry: source.has_changed(entry.path, entry), doubtful, files.readers(source.store)
-    )
-    changed = {entry.path for entry, verdict in zip(doubtful, verdicts, strict=True) if verdict}
-    return changed | (entries.keys() ^ seen.keys())
 
 
 def sparing(
@@ -75,6 +55,46 @@ class Pull:
         self._transfer = Transfer(source, folder)
         self._times = times
         self._is_first = is_first
+
+    def fill(self, entries: Mapping[str, Entry], top: Path) -> None:
+        """Make the directories and small files of the new, empty folder `top`, with few calls.
+
+        Nobody else can see it yet, and it holds no link. So a write need not be atomic, locked or
+        confined. Whatever is unusual or fails is left to `run`, which reports it.
+        """
+        source, folder, started = self._source, self._folder, time.time()
+        if sys.platform == "win32" or any(spelling.respellings(folder.store, entries)):
+            return
+        prefix, made, small = os.fsencode(top) + b"/", {""}, []
+
+        def arrived(entry: Entry, content: bytes, status: os.stat_result) -> None:
+            source.note(entry, content, started)
+            folder.note(LocalEntry(entry.path, status), content, math.inf)
+
+        def read(entry: Entry) -> tuple[Entry, bytes, Attributes] | None:
+            with suppress(UnreadableError), reading(entry.path):
+                opened, data = steady.read(source.store, entry.path)
+                return opened, data, self._attributes(opened)
+            return None
+
+        for path, entry in entries.items():
+            if paths.parent(path) not in made:
+                continue
+            if entry.kind == "file" and entry.size <= SMALL_FILE:
+                small.append(entry)
+            elif entry.kind == "directory":
+                with suppress(OSError):
+                    mode = self._attributes(entry).mode or 0
+                    status = _new_directory(prefix + paths.encode(path), mode | 0o700)
+                    made.add(path)
+                    if stat.S_IMODE(status.st_mode) == mode:
+                        arrived(entry, b"", status)
+        for opened, data, wanted in filter(
+            None, in_parallel(read, small, files.readers(source.store))
+        ):
+            with suppress(OSError, OverflowError):
+                status = _new_file(prefix + paths.encode(opened.path), data, wanted)
+                arrived(opened, content_id(data), status)
 
     def run(
         self, wanted: set[str], entries: Mapping[str, Entry], left_out: dict[str, str]
@@ -141,3 +161,30 @@ class Pull:
         # Python takes a `.pyc` for current if the size and the whole second of its source are.
         later = (self._times.get(entry.path, 0) // _SECOND + 1) * _SECOND
         return now if later > now + _FAR_FUTURE else max(now, later)
+
+
+def _new_directory(location: bytes, mode: int) -> os.stat_result:
+    os.mkdir(location, mode)
+    if stat.S_IMODE((status := os.lstat(location)).st_mode) == mode:
+        return status
+    os.chmod(location, mode)  # The umask has taken some of it.
+    return os.lstat(location)
+
+
+def _new_file(location: bytes, data: bytes, wanted: Attributes) -> os.stat_result:
+    mode, modified = (wanted.mode or 0) & 0o777, wanted.modified_ns or 0
+    descriptor = os.open(location, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        written = 0
+        while written < len(data):
+            written += os.write(descriptor, data[written:])
+        os.utime(descriptor, ns=(modified, modified))
+        if stat.S_IMODE((status := os.fstat(descriptor)).st_mode) == mode:
+            return status
+        os.fchmod(descriptor, mode)
+        return os.fstat(descriptor)
+    except BaseException:
+        os.unlink(location)
+        raise
+    finally:
+        os.close(descriptor)

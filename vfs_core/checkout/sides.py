@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 from vfs_core import paths
+from vfs_core._support.changes import Changes
 from vfs_core.adapter import Adapter, Content, find_unless_behind_link
-from vfs_core.entries import Attributes, Entry
+from vfs_core.entries import Attributes, Entry, Kind
 from vfs_core.operations import steady
 from vfs_core.operations.content import content_id
 from vfs_core.operations.copies import read_and_hash
@@ -19,36 +20,43 @@ from vfs_core.operations.landing import UnreadableError, reading
 class Side:
     """The filesystem or the folder, with the entry that each path had when the two last agreed."""
 
-    def __init__(self, store: Adapter) -> None:
+    def __init__(self, store: Adapter, contents: dict[str, bytes]) -> None:
         self.store = store
         self.seen: dict[str, Entry] = {}
-        #: A file's content id, or a link's target.
-        self.contents: dict[str, bytes] = {}
-        #: Paths whose version might survive an edit, so that their bytes have to be compared.
-        self._unsettled: set[str] = set()
+        #: A file's content id, or a link's target. Both sides share this.
+        self.contents = contents
+        #: The kind, version and mode of each path whose version cannot survive an edit. The bytes
+        #: of any other have to be compared.
+        self.settled: dict[str, tuple[Kind, str, int | None]] = {}
         #: For the folder: the topmost entries that the last look found to be no change to land.
         self.staying: list[Entry] = []
         #: For the folder: the last time at which no file is known to have been missing.
         self.whole_at = time.time()
 
-    def copy(self) -> Side:
-        twin = Side(self.store)
-        twin.seen, twin.contents = dict(self.seen), dict(self.contents)
-        twin._unsettled, twin.whole_at = set(self._unsettled), self.whole_at
+    def copy(self, contents: dict[str, bytes]) -> Side:
+        twin = Side(self.store, contents)
+        twin.seen, twin.settled, twin.whole_at = dict(self.seen), dict(self.settled), self.whole_at
         return twin
 
     def note(self, entry: Entry, content: bytes, started: float) -> None:
         """Note that `entry`, which was read or written after the time `started`, has `content`."""
-        self.seen[entry.path], self.contents[entry.path] = entry, content
-        if entry.version and entry.is_settled(started):
-            self._unsettled.discard(entry.path)
+        path, kind, version = entry.path, entry.kind, entry.version
+        self.seen[path], self.contents[path] = entry, content
+        if kind == "directory" or (version and entry.is_settled(started)):
+            self.settled[path] = kind, version, entry.mode
         else:
-            self._unsettled.add(entry.path)
+            self.settled.pop(path, None)
 
     def forget(self, path: str) -> None:
         self.seen.pop(path, None)
         self.contents.pop(path, None)
-        self._unsettled.discard(path)
+        self.settled.pop(path, None)
+
+    def distrust(self, tops: Collection[str]) -> None:
+        """Have the bytes compared of the files at and below `tops`, whatever their versions."""
+        if tops:
+            covers = Changes(None, frozenset(tops)).covers
+            self.settled = {path: each for path, each in self.settled.items() if not covers(path)}
 
     def content_of(self, entry: Entry) -> bytes | None:
         """Return a file's content id or a link's target, or `None` if it cannot be read."""
@@ -64,7 +72,9 @@ class Side:
             return was is not now
         if was.kind != now.kind or (by_mode and was.mode != now.mode):
             return True
-        if now.kind == "directory" or (was.version == now.version and path not in self._unsettled):
+        if now.kind == "directory" or (
+            path in self.settled and self.settled[path][1] == now.version
+        ):
             return False
         started = time.time()
         if now.kind == "file" and now.size != was.size:

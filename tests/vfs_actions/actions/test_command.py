@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.stores.trees import contents
-from tests.vfs_actions.sandbox.methods import SYSTEM_PYTHON, Shell, sandbox_by
+from tests.vfs_actions.sandbox.methods import CONFINING, SYSTEM_PYTHON, Shell, sandbox_by
 from vfs_actions import Input, Preview, RunningContext, Toolkit, action
 from vfs_core import ConfigError, Filesystem, MemoryAdapter, open_filesystem
 
@@ -261,6 +261,61 @@ def test_no_kind_of_change_is_missed_after_a_command_that_only_read(files):
         assert shell("true").data["changed"] == 0
         assert shell(command).data["changed"], command
         files.write("brought/in/later.txt", "")
+
+
+#: Reading first maps the page, and then tmpfs does not notice the write.
+THROUGH_MMAP = (
+    f"{SYSTEM_PYTHON} -S -c \"import mmap; f = open('a.txt', 'r+b');"
+    ' m = mmap.mmap(f.fileno(), 0); m[0] = m[0] + 1"'
+)
+
+
+@pytest.mark.parametrize("method", [*CONFINING, "none"])
+def test_a_write_through_a_hard_link_is_not_missed(files, method):
+    shell = Shell(files, sandbox_by(method))
+    shell.output("mkdir node_modules .vfs")
+    places = ["", "node_modules/", ".vfs/", *["$HOME/"] * (method != "bubblewrap")]
+    for place in places:
+        assert shell("true").data["changed"] == 0
+        command = f"ln a.txt {place}link && echo x >> {place}link && rm {place}link"
+        assert shell(command).data["changed"] == 1, place
+    shell.output("ln a.txt node_modules/kept")
+    shell.output("echo x >> node_modules/kept")
+    assert files.read_text("a.txt") == "one\n" + "x\n" * (len(places) + 1)
+
+
+@pytest.mark.parametrize("method", [CONFINING[0], "none"])
+def test_a_write_through_mmap_is_not_missed_on_tmpfs(files, method, in_memory):
+    shell = Shell(files, sandbox_by(method, directory=in_memory))
+    shell.output("true")
+    assert shell(THROUGH_MMAP).data["changed"] == 1
+    assert files.read("a.txt") == b"pne\n"
+
+
+def test_a_change_after_more_events_than_the_kernel_queues_is_not_missed(files):
+    shell = Shell(files)
+    shell.output("mkdir node_modules")
+    flood = "for i in $(seq 9000); do : > node_modules/a; : > node_modules/b; done"
+    shell.output(f"{flood}; mkdir new; echo x >> a.txt")
+    assert files.read("a.txt") == b"one\nx\n"
+    assert shell("true").data["changed"] == 0
+    assert shell("echo 1 > new/file").data["changed"] == 1
+
+
+def test_commands_see_what_others_did_in_a_watched_folder(tmp_path):
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/a").write_text("1")
+    shell = Shell(open_filesystem(tmp_path, watch=True, durable=False))
+    assert shell.output("cat old/a") == "1"
+    (tmp_path / "old").rename(tmp_path / "new")
+    (tmp_path / "new/.env").write_text("secret")
+    assert shell.output("find . -type f") == "./new/a\n"
+    preview = shell.toolkit.prepare("run_command", {"command": "echo 3 > new/a"}, shell.context)
+    assert preview.changes and shell.output("cat new/a") == "1"
+    (tmp_path / "new/a").write_text("2")
+    assert shell.output("cat new/a; rm new/a") == "2"
+    assert shell.toolkit.undo_all(shell.context).ok
+    assert shell.output("cat new/a") == "2"
 
 
 def test_the_model_is_told_when_what_replaced_a_file_is_not_saved(open_store):

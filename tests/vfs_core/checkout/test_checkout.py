@@ -1,6 +1,7 @@
 """A checkout holds what the views show, and lands what was done in it and nothing else."""
 
 import asyncio
+import mmap
 import multiprocessing
 import os
 import shutil
@@ -415,3 +416,25 @@ def test_a_file_that_is_moved_to_where_new_ones_stay_and_edited_is_not_lost(scri
         folder.apply()
     found = {e.path for e in fs.list_contents(recursive=True) if e.kind == "file"}
     assert {path: fs.read(path) for path in found - {".gitignore"}} == expected
+
+
+def test_a_write_through_mmap_lands_from_tmpfs(in_memory):
+    fs = open_filesystem("memory://")
+    fs.write("a.txt", "a")
+    with fs.checkout(directory=in_memory) as folder:
+        with open(folder.path / "a.txt", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+            mapped[0] += 1
+        folder.apply()
+    assert fs.read("a.txt") == b"b"
+
+
+def test_a_watched_filesystem_is_listed_only_once(tmp_path, monkeypatch):
+    fs = open_filesystem(tmp_path, watch=True, durable=False)
+    fs.write_many(FILES)
+    with fs.checkout() as folder:
+        (tmp_path / "a.txt").write_text("new")
+        assert [change.path for change in folder.refresh()] == ["a.txt"]
+        if sys.platform == "linux":
+            monkeypatch.delattr(os, "scandir")
+        assert folder.refresh() == []
+        monkeypatch.undo()

@@ -81,9 +81,14 @@ def agreed(fs, folder, inside, has_modes, discard=True):
     assert folder.changes() == []
 
 
-@pytest.mark.parametrize(("kind", "seeds"), [("memory", 20), ("local", 10), ("s3", 1)])
+@pytest.mark.parametrize(
+    ("kind", "seeds"), [("memory", 20), ("local", 10), ("watched", 10), ("s3", 1)]
+)
 def test_no_work_on_either_side_is_lost(open_store, kind, seeds, request):
     # So that the folder gives a new entry the mode that memory would.
     request.addfinalizer(partial(os.umask, os.umask(0o077)))
     for seed in range(seeds):
-        run(open_store(kind, **{"durable": False} if kind == "local" else {}), seed)
+        if kind in ("local", "watched"):
+            run(open_store("local", durable=False, watch=kind == "watched"), seed)
+        else:
+            run(open_store(kind), seed)

@@ -12,7 +12,7 @@ from __future__ import annotations
 import os
 import select
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import takewhile
 from stat import S_ISDIR
@@ -42,10 +42,16 @@ _NOT_THERE = (FileNotFoundError, NotADirectoryError, LinkMet)
 
 
 class Tracker:
-    """Watches a root from the first call of `changed_since`. It starts afresh when in doubt."""
+    """Watches a root from the first call of `changed_since`. It starts afresh when in doubt.
 
-    def __init__(self, root: Root) -> None:
+    Only `with_reserved` does it watch and report `.vfs` and temporary files.
+    """
+
+    def __init__(self, root: Root, *, with_reserved: bool = False) -> None:
         self._root = root
+        self._skips: Callable[[str], bool] = (
+            (lambda _: False) if with_reserved else paths.is_reserved
+        )
         self._lock = new_lock()
         self._view = object()
         self._session: _Session | None = None
@@ -57,7 +63,7 @@ class Tracker:
             if session is None or not session.catch_up():
                 session = None  # Its watches count against the user's limit until it is freed.
                 try:
-                    session = _Session(self._root)
+                    session = _Session(self._root, self._skips)
                 except OSError:
                     return NOT_WATCHED
             self._session = session
@@ -86,8 +92,8 @@ class Tracker:
 class _Session:
     """One inotify instance and what it has told. Its descriptors close when it is freed."""
 
-    def __init__(self, root: Root) -> None:
-        self._root = root
+    def __init__(self, root: Root, skips: Callable[[str], bool]) -> None:
+        self._root, self._skips = root, skips
         self._queue = syscalls.new_inotify()
         # Mounting has no inotify event, but makes this file signal `POLLPRI`.
         self._mounts = open_in(None, "/proc/self/mountinfo", os.O_RDONLY)
@@ -131,7 +137,7 @@ class _Session:
             lambda path: path not in self.watches, (directory, *paths.ancestors(directory))
         )
         for path in reversed(list(unwatched)):
-            if paths.is_reserved(paths.name_of(path)):
+            if self._skips(paths.name_of(path)):
                 return
             try:
                 self._watch(path)
@@ -154,7 +160,7 @@ class _Session:
             if number in self._directories:
                 raise OSError("already watched by another path, as after a move or a bind mount")
             # A write to a file is reported only for the name that it was opened by.
-            linked = {paths.join(path, name) for name in _names_in(directory)[0]}
+            linked = {paths.join(path, name) for name in _names_in(directory, self._skips)[0]}
         self.watches[path], self._directories[number] = number, path
         self._children[path] = linked
         self._blind |= linked
@@ -189,7 +195,7 @@ class _Session:
             if mask & _OVERFLOW:
                 return False
             directory = self._directories.get(number)
-            if directory is None or paths.is_reserved(name):
+            if directory is None or self._skips(name):
                 continue
             self._note(path := paths.join(directory, name))
             if mask & (_REPLACED | _IGNORED):
@@ -218,14 +224,14 @@ class _Session:
             waiting.append(top)
         while waiting:
             with suppress(OSError), self._root.open(path := waiting.pop(), DIRECTORY) as directory:
-                linked, inner = _names_in(directory)
+                linked, inner = _names_in(directory, self._skips)
                 if linked:
                     return True
                 waiting += (f"{path}/{name}" for name in inner)
         return False
 
 
-def _names_in(directory: int) -> tuple[list[str], list[str]]:
+def _names_in(directory: int, skips: Callable[[str], bool]) -> tuple[list[str], list[str]]:
     """Return the names of the files that have several hard links, and those of directories."""
     linked: list[str] = []
     directories: list[str] = []
@@ -240,6 +246,6 @@ def _names_in(directory: int) -> tuple[list[str], list[str]]:
                     continue
             except FileNotFoundError:
                 continue
-            if not paths.is_reserved(item.name):
+            if not skips(item.name):
                 names.append(paths.decode(os.fsencode(item.name)))
     return linked, directories
