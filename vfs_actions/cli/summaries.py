@@ -26,7 +26,7 @@ def status(session: Session, root: str | None) -> None:
     with progress_bar("Comparing"):
         newest = next(iter(fs.list_revisions(limit=1)), None)
         changes = fs.diff(newest, path=found.narrowed())
-        interrupted = [each for each in fs.list_undo_records(interrupted=True) if not each.undone]
+        interrupted = [each for each in fs.list_undo_records(interrupted=True) if each.remaining]
         drafts = fs.list_drafts()
     if session.json:
         data = {

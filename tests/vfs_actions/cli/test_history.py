@@ -151,6 +151,21 @@ def test_what_a_crash_left_is_shown_and_put_back(vfs, folder, by_id):
     assert vfs("undo", root, "--interrupted") == "Nothing was left half done.\n"
 
 
+def crash_before_any_change(fs):
+    with fs.recording("idle") as tracked:
+        os._exit(not tracked.undo_id)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_crash_that_changed_nothing_left_nothing_half_done(vfs, folder):
+    root, fs = folder
+    child = multiprocessing.get_context("fork").Process(target=crash_before_any_change, args=(fs,))
+    child.start()
+    child.join()
+    assert [record.interrupted for record in fs.list_undo_records()] == [True]
+    assert "half done" not in vfs("status", root)
+
+
 def test_log_says_when_it_is_cut_and_reaches_old_records(vfs, folder):
     root, fs = folder
     for number in range(40):

@@ -57,6 +57,8 @@ class Journal:
         self.claim: Claim | None = None
         self.lock = new_lock()
         self.is_open = True
+        #: Whether a seal as done has been sent. One whose reply is lost may still have landed.
+        self.may_be_done = False
         #: Whether this process knows that the record is sealed as done.
         self.is_done = False
         #: Set by an undo, which must work even when the history's quota is full.
@@ -307,7 +309,7 @@ class Journal:
 
     def seal_as_done(self) -> bool:
         """Seal the record, or return `False` if another process has."""
-        name = self.id
+        name, self.may_be_done = self.id, True
         if is_first := self.log.seal(self.record("done")):
             self.is_done = True
             borrowing.offer(self.log, records.number_of(name), self._to_offer)

@@ -142,7 +142,7 @@ def _abort(tree: Tree, journal: Journal, error: BaseException) -> None:
     try:
         with _reporting_failure(error):
             # Without edits there is nothing to put back, so do not touch a failing store.
-            sealed = log.read_sealed(journal.id) if journal.edits else None
+            sealed = log.read_sealed(journal.id) if journal.edits or journal.may_be_done else None
             if is_done := sealed is not None and sealed.outcome == "done":
                 return  # Its seal landed after all, so its changes must stay.
             stuck = _abort_after_takeover(tree, journal, sealed) if sealed else put_back(journal)

@@ -154,3 +154,15 @@ def test_a_whole_read_that_fails_part_way_can_be_retried_without_skipping_bytes(
         with pytest.raises(StorageError):
             reader.read()
         assert reader.read() == LARGE
+
+
+def test_a_capture_whose_seal_lands_unheard_keeps_what_it_saved(real):
+    real.other.write("a", b"old")
+    capture = real.fs.capture("shell")
+    capture.begin()
+    real.other.write("a", b"new")
+    real.proxy.inject(lose_reply, when=lambda request: request.key.endswith(".end"), times=None)
+    with pytest.raises(StorageError):
+        capture.end()
+    real.other.undo(real.other.list_undo_records()[0].id)
+    assert real.other.read("a") == b"old"
