@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     from vfs_core.aio import AsyncFilesystem
     from vfs_core.checkout import Checkout
-    from vfs_core.draft.keeping import PreviewStaging
+    from vfs_core.draft.saved_staging import PreviewStaging
     from vfs_core.draft.staging import Staging
     from vfs_core.history import Capture, Revision, RevisionName, UndoRecord
 
@@ -805,7 +805,7 @@ class Filesystem:
             from vfs_core.draft.staging import Staging
 
             return Draft._of(Staging(self._stack))
-        from vfs_core.draft.keeping import named_draft
+        from vfs_core.draft.saved_staging import named_draft
 
         return Draft._of(named_draft(self._stack, arguments.text("name", name)))
 
@@ -1451,7 +1451,7 @@ class WaitingDraft(Draft):
     @classmethod
     def open_in(cls, base: Filesystem, key: str) -> Self:
         """Return the one that `key` identifies in the history of `base`. It may be unfilled."""
-        from vfs_core.draft.keeping import PreviewStaging
+        from vfs_core.draft.saved_staging import PreviewStaging
 
         return cls._of(PreviewStaging(base._stack, key))
 

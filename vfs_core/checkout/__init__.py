@@ -22,7 +22,7 @@ from vfs_core.checkout.pushing import Push
 from vfs_core.checkout.sides import Side
 from vfs_core.checkout.touches import Touches
 from vfs_core.checkout.unapplied import IGNORE_FILE, unapplied
-from vfs_core.draft.recorded import recorded
+from vfs_core.draft.staging import recorded
 from vfs_core.entries import Change, Entry, kind_of
 from vfs_core.errors import AccessDeniedError, ConfigError, UnsupportedError
 from vfs_core.filesystem import Filesystem, Recording

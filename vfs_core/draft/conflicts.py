@@ -8,7 +8,8 @@ from contextlib import suppress
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Adapter, LinkMet, ScanOptions, find_unless_behind_link
-from vfs_core.draft.staged import Bytes, Stage, chunks_in
+from vfs_core.draft.contents import Bytes, chunks_in
+from vfs_core.draft.stage import Stage
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, IsDirectoryError
 from vfs_core.operations import files, spelling

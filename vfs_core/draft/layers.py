@@ -12,7 +12,7 @@ from typing import BinaryIO, NoReturn, TypeVar
 from vfs_core import paths
 from vfs_core._support.concurrency import new_lock
 from vfs_core.adapter import WHOLE_TREE, Adapter, Capability, LinkMet, Origin, ScanOptions
-from vfs_core.draft.staged import Stage, Staged
+from vfs_core.draft.stage import Stage, Staged
 from vfs_core.entries import Attributes, Entry, Kind, Visibility
 from vfs_core.errors import (
     ABSENT,

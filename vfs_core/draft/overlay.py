@@ -25,8 +25,9 @@ from vfs_core.adapter import (
     mode_for,
     require_replaceable,
 )
+from vfs_core.draft.contents import Bytes, Extended, with_appended
 from vfs_core.draft.layers import Layers
-from vfs_core.draft.staged import Bytes, Extended, Stage, Staged, with_appended
+from vfs_core.draft.stage import Stage, Staged
 from vfs_core.entries import Attributes, Entry, Extras, Kind, Visibility, kind_of, mode_with
 from vfs_core.errors import (
     ABSENT,

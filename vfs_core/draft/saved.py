@@ -14,8 +14,9 @@ from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel, new_lock
 from vfs_core.adapter import PLAIN_WRITE, WHOLE_TREE, Content, ScanOptions, Write, WriteOptions
 from vfs_core.draft.conflicts import held_before
+from vfs_core.draft.contents import Bytes, Extended, chunks_in, joined, pieces_of
 from vfs_core.draft.overlay import Overlay
-from vfs_core.draft.staged import Bytes, Extended, Slot, Stage, Staged, chunks_in, joined, pieces_of
+from vfs_core.draft.stage import Slot, Stage, Staged
 from vfs_core.entries import Attributes, Entry, Visibility
 from vfs_core.errors import AccessDeniedError, ConflictError, LimitError, VFSError
 from vfs_core.history import storage
@@ -68,9 +69,10 @@ class SavedOverlay(Overlay):
         self._tree = base.tree._replace(files=files)
         #: Held while the log is used. It is always taken before `lock`.
         self._turn = new_lock()
-        #: The paths that the stage has from the log.
+        #: The staged paths that were loaded from the log.
         self._shown: set[str] = set()
-        #: What the paths of this overlay's own apply held, for if that is put back.
+        #: The content that this overlay's apply replaced. If the apply is put back, the files get
+        #: new versions, and this shows that they are unchanged.
         self._held_before: dict[Entry | None, Node] = {}
 
     # Catching up.
@@ -119,7 +121,7 @@ class SavedOverlay(Overlay):
                     if row.parent:
                         stage.seen.setdefault(row.parent.path, row.parent)
                 else:
-                    # A change that was only tried must not erase what was read before it.
+                    # Dropping a change that failed must keep the version that was read before it.
                     stage.forget(path, keeps_seen=path not in self._shown)
                     self._shown.discard(path)
             log.touched.clear()
@@ -253,7 +255,7 @@ class SavedOverlay(Overlay):
     def begin_apply(
         self, journal: Journal, choose: Callable[[], set[str]], is_joined: bool
     ) -> set[str]:
-        """Take the draft for an apply in the recording of `journal`, and return what it chose.
+        """Lock the draft for an apply in the recording of `journal`. Return the chosen paths.
 
         A recording that `is_joined` may succeed although the apply fails. So there the paths are
         named only once they have landed, by `note_landed`.
@@ -316,7 +318,7 @@ class SavedOverlay(Overlay):
                 self._show()
                 return
             self._catch_up()
-            # Another process may have settled it first, without knowing what this one does.
+            # Another process may have settled it first, and could not store `_held_before`.
             for _ in self.log.turns() if self._held_before else ():
                 if not (rows := self._with_held({})) or self.log.commit(self.log.head, rows):
                     self._held_before = {}
@@ -366,7 +368,7 @@ class SavedOverlay(Overlay):
         return is_stored
 
     def _with_held(self, held: dict[str, Node]) -> dict[str, Row]:
-        """Return the rows that lack what `held`, or this overlay's own apply, knows of them."""
+        """Return the rows whose `held` can now be filled in, from `held` or `_held_before`."""
         found = (
             (path, row, self._held_before.get(row.seen) or held.get(path))
             for path, row in self.log.rows.items()
@@ -413,7 +415,7 @@ class SavedOverlay(Overlay):
             self._catch_up()
 
     def _looked_at(self, entry: Entry, since: int, is_read: bool = True) -> Entry:
-        """Let the latest read count, not the first, since a saved draft may be open for days."""
+        """Make this read the one that conflicts are judged by: a saved draft lasts for days."""
         stage = self.stage
         if (is_read or entry.kind == "directory") and stage.seen.get(entry.path, entry) != entry:
             with self.lock:

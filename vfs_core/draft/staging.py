@@ -10,13 +10,13 @@ from typing import TypeAlias
 from vfs_core import history
 from vfs_core.adapter import Adapter
 from vfs_core.adapters.memory import MemoryAdapter
-from vfs_core.draft import choosing, planning
+from vfs_core.draft import plan, selection
 from vfs_core.draft.conflicts import conflicts, held_before, merged
 from vfs_core.draft.overlay import HistoryOverlay, Overlay
-from vfs_core.draft.recorded import recorded
-from vfs_core.draft.staged import Slot
+from vfs_core.draft.stage import Slot
 from vfs_core.entries import Change
-from vfs_core.errors import ConflictError
+from vfs_core.errors import ConfigError, ConflictError
+from vfs_core.history.cache import Cache
 from vfs_core.operations.apply import apply
 from vfs_core.operations.edits import Edit, Node, describe
 from vfs_core.operations.landing import ApplyOptions
@@ -48,7 +48,7 @@ class Staging:
             journal=None,
             supplier=base.supplier and self._commits and base.supplier.drafted(self._commits),
         )
-        #: Replaced by a discard, after which a recording that fails gives nothing back.
+        #: Replaced by a discard, so that `_resume` does not restore discarded changes.
         self._token = object()
         self._lost_race: ConflictError | None = None
 
@@ -58,21 +58,19 @@ class Staging:
 
     def effect(self) -> tuple[Stack, list[Change]]:
         """Return the changed paths as the draft first saw them, and the changes."""
-        from vfs_core.draft.effect import as_first_seen
-
         with self._files.standing_still():
             edits = self._visible_edits()
-            before = as_first_seen(self._files.stage, self._base.files, edits)
+            before = plan.as_first_seen(self._files.stage, self._base.files, edits)
         return self._base.excerpt(before, "before a draft"), describe(edits)
 
     def _visible_edits(self) -> list[Edit]:
         stage = self._files.stage
-        shown = choosing.visible(stage, self._base.hidden)
-        return planning.edits_of(stage, self._base.files, shown)
+        shown = selection.visible(stage, self._base.hidden)
+        return plan.edits_of(stage, self._base.files, shown)
 
     def _choose(self, named: Sequence[str] | None, is_apply: bool) -> set[str]:
         base = self._base
-        return choosing.choose(self._files.stage, base.files, named, base.hidden, is_apply)
+        return selection.choose(self._files.stage, base.files, named, base.hidden, is_apply)
 
     def apply(
         self,
@@ -113,10 +111,10 @@ class Staging:
 
     def _checked_edits(self, chosen: set[str], merge: bool) -> list[Edit]:
         stage, files = self._files.stage, self._base.files
-        edits = planning.edits_of(stage, files, chosen)
+        edits = plan.edits_of(stage, files, chosen)
         changed = conflicts(stage, files, edits)
         if any(edit.found != stage.seen[edit.path] for edit in edits):
-            edits = planning.edits_of(stage, files, chosen)  # With the versions that they have now.
+            edits = plan.edits_of(stage, files, chosen)  # With the versions that they have now.
         planned = {edit.path: edit for edit in edits}
         sources = {edit.moved_from for edit in edits}
         unmerged: list[str] = []
@@ -130,14 +128,14 @@ class Staging:
             reason = "changed since the draft first saw it"
             raise ConflictError(reason, paths=refused, mergeable=not unmerged)
         edits = list(planned.values())
-        return [*edits, *planning.directories_to_keep(stage, files, edits, chosen)]
+        return [*edits, *plan.directories_to_keep(stage, files, edits, chosen)]
 
     def _land(self, files: Adapter, journal: history.Journal, edits: list[Edit]) -> None:
         stage, earlier = self._files.stage, set(journal.edits)
-        # A merged file is written over one that the draft has not seen, which says nothing of it.
+        # A merge replaces a newer version than the draft saw, so its old content is not noted.
         as_seen = {edit.path for edit in edits if edit.found == stage.seen.get(edit.path)}
         try:
-            apply(files, edits, ApplyOptions(anew=planning.new_files(stage)))
+            apply(files, edits, ApplyOptions(anew=plan.new_files(stage)))
         except ConflictError as conflict:
             self._lost_race = conflict
             raise
@@ -179,3 +177,17 @@ class Staging:
 
     def close(self) -> None:
         self.discard(None)
+
+
+def recorded(
+    base: Stack, into: Stack | None, label: str, actor: str | None
+) -> AbstractContextManager[tuple[Adapter, history.Journal]]:
+    """Join the recording `into`, or the one that `base` is in, or else start one."""
+    stack = into or base
+    if stack.state is not base.state:
+        raise ConfigError("into= must be a recording of the same filesystem")
+    if stack.state is None:
+        # Without history, record in memory so that a failed apply can still be put back.
+        stack = stack._replace(state=Overlay(MemoryAdapter()), cache=Cache())
+    log = stack.writable_history().undo
+    return history.joined(stack.tree, log, stack.journal, label, actor=actor)

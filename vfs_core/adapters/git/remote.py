@@ -20,8 +20,8 @@ import pygit2
 from vfs_core._support.concurrency import attempts
 from vfs_core.adapters.git.failures import translated
 from vfs_core.adapters.git.names import BRANCHES, TAGS
+from vfs_core.adapters.git.object_files import flush_directory
 from vfs_core.adapters.git.repository import FAILURES, Repository, is_ref_name
-from vfs_core.adapters.git.storing import flush_directory
 from vfs_core.errors import (
     AccessDeniedError,
     ConfigError,

@@ -16,7 +16,7 @@ from pygit2.enums import RepositoryOpenFlag
 
 from vfs_core._support.concurrency import attempts
 from vfs_core._support.readers import SizedReader
-from vfs_core.adapters.git import storing, streaming
+from vfs_core.adapters.git import object_files
 from vfs_core.adapters.git.failures import translated
 from vfs_core.adapters.git.names import BRANCHES, TAGS
 from vfs_core.adapters.git.objects import DIRECTORY, SUBMODULE, Commit, Item, NewObject, Objects
@@ -102,8 +102,8 @@ class Repository(Objects):
         return _patiently("read", self._odb.read, pygit2.Oid(oid))[1]
 
     def open(self, oid: bytes) -> BinaryIO:
-        is_large = (size := self.size(oid)) > streaming.BLOCK_SIZE
-        if is_large and (reader := streaming.open_blob(self._objects_folder, oid, size)):
+        is_large = (size := self.size(oid)) > object_files.BLOCK_SIZE
+        if is_large and (reader := object_files.open_blob(self._objects_folder, oid, size)):
             return reader
         blob = _patiently("read", self.git.__getitem__, pygit2.Oid(oid))
         if not isinstance(blob, pygit2.Blob):
@@ -119,7 +119,7 @@ class Repository(Objects):
         return _patiently("read", self._odb.exists, pygit2.Oid(oid))
 
     def add(self, objects: Iterable[NewObject]) -> None:
-        _patiently("commit", storing.store, self._objects_folder, list(objects))
+        _patiently("commit", object_files.store, self._objects_folder, list(objects))
 
     def commit(self, oid: bytes) -> Commit:
         commit = super().commit(oid)

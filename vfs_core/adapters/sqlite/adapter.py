@@ -121,7 +121,9 @@ class SQLiteAdapter(Adapter):
         return row, data
 
     def open(self, path: str) -> tuple[Entry, BinaryIO]:
-        row, start = self._read(path, 0, _READ_AT_ONCE)
+        row, start = self._read(path, 0, CHUNK_SIZE)
+        if len(start) < row.size <= _READ_AT_ONCE:
+            row, start = self._read(path, 0, _READ_AT_ONCE)
         if len(start) == row.size:
             return row.entry(path), io.BytesIO(start)
 
@@ -380,7 +382,7 @@ def _renew_upload(db: Connection, path: str, content: int, is_new: bool) -> None
     elif not db.execute(
         "UPDATE uploads SET touched_ns = ? WHERE content = ?", (now, content)
     ).rowcount:
-        raise StorageError("the stream was silent for so long that it was cleared away", path=path)
+        raise StorageError("the stream stored nothing for an hour, and was cleared away", path=path)
 
 
 def _drop_uploads(db: Connection, condition: str, value: int) -> None:

@@ -26,7 +26,7 @@ from vfs_core import (
     mirror,
     open_filesystem,
 )
-from vfs_core.adapters.git import streaming
+from vfs_core.adapters.git import object_files
 from vfs_core.testing.checks import files_of, tree_of
 
 SUBMODULE = (0o160000, "1" * 40)
@@ -251,7 +251,7 @@ def test_a_large_file_is_staged_and_committed_in_bounded_memory(repo, fs):
 
 @pytest.mark.parametrize("others", [0, 120], ids=["loose", "packed"])
 def test_a_committed_file_is_read_in_blocks(repo, fs, others, monkeypatch):
-    monkeypatch.setattr(streaming, "BLOCK_SIZE", 70_000)
+    monkeypatch.setattr(object_files, "BLOCK_SIZE", 70_000)
     chance = random.Random(0)
     files = {"even": bytes(210_000), "big": chance.randbytes(200_000) + b"ab" * 99_999}
     fs.write_many(files | {str(number): str(number) for number in range(others)})

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from vfs_core import paths
 from vfs_core.adapter import Adapter
-from vfs_core.draft.staged import Stage, Staged
+from vfs_core.draft.stage import Stage, Staged
 from vfs_core.entries import kind_of
 from vfs_core.errors import AccessDeniedError, ConfigError, NotFoundError
 from vfs_core.operations.edits import Node
@@ -32,8 +32,8 @@ def choose(
 ) -> set[str]:
     """Return the staged paths at or below `named`, and those that must go along with them.
 
-    These are the other end of a move, and the directories above. A write or a delete never goes
-    along unasked: if one would have to, that is a `ConfigError`.
+    These are the other end of a move, and the directories above. A write or a delete is never
+    added: if one would have to be, that is a `ConfigError`.
     """
     reachable = visible(stage, hidden)
     chosen = set(reachable) if named is None else set()

@@ -2,141 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from itertools import chain
-from typing import BinaryIO, NamedTuple, Protocol, cast
+from typing import NamedTuple
 
 from vfs_core import paths
-from vfs_core._support.readers import SizedReader, open_blocks, read_fully
 from vfs_core.adapter import Adapter
-from vfs_core.draft.spool import Spool
+from vfs_core.draft.contents import Bytes, Spool
 from vfs_core.entries import Attributes, Entry, Visibility, kind_of
-from vfs_core.errors import ConflictError
-from vfs_core.operations import files, spelling
+from vfs_core.operations import spelling
 from vfs_core.operations.edits import Node
 from vfs_core.views.protocol import Intent, quotas
-
-_BLOCK_SIZE = 2**20
-#: An append always takes in a last piece up to the first size, and never one over the second.
-_SMALL_PIECE, _LARGE_PIECE = 2**14, 2**24
-
-
-class Bytes(Protocol):
-    """The content of a staged file, wherever it is kept."""
-
-    @property
-    def size(self) -> int: ...
-
-    def open(self) -> BinaryIO: ...
-
-
-def chunks_in(content: Bytes, path: str = "") -> Iterator[bytes]:
-    return files.stream(Entry(path, "file", content.size), content.open())
-
-
-class Joined(NamedTuple):
-    """Content that has been appended to, and so lies in several pieces."""
-
-    pieces: tuple[Bytes, ...]
-
-    @property
-    def size(self) -> int:
-        return sum(piece.size for piece in self.pieces)
-
-    def open(self) -> BinaryIO:
-        return cast(BinaryIO, _JoinedReader(self.pieces))
-
-
-class _JoinedReader(SizedReader):
-    def __init__(self, pieces: Sequence[Bytes]) -> None:
-        self._readers = [(piece.size, piece.open()) for piece in pieces]
-        self._size = sum(piece.size for piece in pieces)
-
-    def _take(self, count: int) -> bytes:
-        parts, skip = [], self._position
-        for size, reader in self._readers:
-            if count and skip < size:
-                reader.seek(skip)
-                parts.append(read_fully(reader, min(count, size - skip)))
-                count -= len(parts[-1])
-            skip = max(skip - size, 0)
-        return b"".join(parts)
-
-
-def pieces_of(content: Bytes) -> tuple[Bytes, ...]:
-    return content.pieces if isinstance(content, Joined) else (content,)
-
-
-def joined(pieces: Sequence[Bytes]) -> Bytes:
-    return pieces[0] if len(pieces) == 1 else Joined(tuple(pieces))
-
-
-def with_appended(content: Bytes | None, data: bytes, spool: Spool) -> Bytes:
-    """Return `content` and then `data`.
-
-    Each piece is kept over twice as large as the next. So n appends leave about log n pieces, and
-    copy each byte about log n times.
-    """
-    kept = list(pieces_of(content)) if content else []
-    merged: list[Bytes] = []
-    size = len(data)
-    while kept and kept[-1].size <= min(max(2 * size, _SMALL_PIECE), _LARGE_PIECE):
-        merged.insert(0, kept.pop())
-        size += merged[0].size
-    return joined([*kept, spool.hold(chain(*map(chunks_in, merged), [data]))])
-
-
-class Extended(NamedTuple):
-    """The content of a file that is the base's file `start`, with the bytes `added` after it."""
-
-    base: Adapter
-    start: Entry
-    added: Bytes
-
-    @property
-    def size(self) -> int:
-        return self.start.size + self.added.size
-
-    def added_chunks(self) -> Iterator[bytes]:
-        return chunks_in(self.added, self.start.path)
-
-    def open(self) -> BinaryIO:
-        return Joined((_InBase(self.base, self.start), self.added)).open()
-
-
-class _InBase(NamedTuple):
-    base: Adapter
-    entry: Entry
-
-    @property
-    def size(self) -> int:
-        return self.entry.size
-
-    def open(self) -> BinaryIO:
-        return open_blocks(self.size, _BLOCK_SIZE, self._block)
-
-    def _block(self, number: int) -> bytes:
-        length = min(self.size - (offset := number * _BLOCK_SIZE), _BLOCK_SIZE)
-        if len(data := self.base.read(self.entry.path, offset, length)[1]) < length:
-            raise ConflictError("changed since the draft first saw it", path=self.entry.path)
-        return data
 
 
 class Staged(NamedTuple):
     """A file, directory or link that is at its path only in the overlay."""
 
     entry: Entry
-    #: As a write was given them. `None` for one that has only been moved, and so has the base's.
+    #: Those that the write asked for. `None` if it was only moved, and so keeps the base's.
     attributes: Attributes | None = Attributes()
     content: Bytes | None = None
     target: str = ""
-    #: The base's entry that this is, after a move or a change. It has the extras not given since.
+    #: The base's entry that was moved or changed to make this. It supplies the extras not set here.
     origin: Entry | None = None
 
 
 class Slot(NamedTuple):
-    """All that a `Stage` has on one changed path."""
+    """Everything that a `Stage` records about one changed path."""
 
     staged: Staged | None
     seen: Entry | None
@@ -172,7 +65,7 @@ class Stage:
         self.token = object()
         #: How many times a change has been dropped, as when it is applied.
         self.forgotten = 0
-        # These two have every path that has been staged, and its parents.
+        # Indexes, by parent and by folded name, of every path ever staged and of its parents.
         self._children: dict[str, set[str]] = {}
         self._spellings: dict[str, list[str]] = {}
         #: Directories of the base in which something has been staged.

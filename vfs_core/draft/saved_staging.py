@@ -9,10 +9,10 @@ from typing import Any
 
 from vfs_core import history
 from vfs_core.adapter import find
-from vfs_core.draft import choosing, planning
+from vfs_core.draft import plan, selection
 from vfs_core.draft.layers import Layers
 from vfs_core.draft.saved import SavedOverlay
-from vfs_core.draft.staged import Stage
+from vfs_core.draft.stage import Stage
 from vfs_core.draft.staging import Choice, Recorded, Staging
 from vfs_core.errors import (
     AccessDeniedError,
@@ -44,7 +44,7 @@ class SavedStaging(Staging):
         log = DraftLog(base.history().state, f"{area}/{hashed_name(name)}", name)
         super().__init__(base, SavedOverlay(base, log))
         self.name = name
-        # The base's views never see a read of what is staged, and a wider view may have staged it.
+        # A wider view may have staged hidden files, and reading those bypasses the base's guard.
         self._protected = base.protected if base.files.supports("write") else NO_RULES
         if base.hidden or self._protected:
             self.stack = self.stack._replace(files=Guard(self._files, base.hidden, self._protected))
@@ -73,13 +73,14 @@ class SavedStaging(Staging):
 
     def _choose(self, named: Sequence[str] | None, is_apply: bool) -> set[str]:
         chosen, stage = super()._choose(named, is_apply), self._files.stage
-        # Nobody can name what `changes` does not list, so it would keep the draft alive for ever.
+        # Add the files that were written back as they were. `changes` does not list them, so no
+        # caller would choose them, and the draft would never become empty.
         rows = self._files.log.rows.items()
         alike = {
             p for p, r in rows if r.original and r.pieces and r.pieces[0][:2] == r.original[:2]
         }
-        alike &= choosing.visible(stage, self._base.hidden.plus(self._protected)) - chosen
-        return chosen | planning.taken_back(stage, self._base.files, alike)
+        alike &= selection.visible(stage, self._base.hidden.plus(self._protected)) - chosen
+        return chosen | plan.taken_back(stage, self._base.files, alike)
 
     def _note_held(self, held: dict[str, Node]) -> None:
         self._files.note_held(held)
@@ -88,7 +89,7 @@ class SavedStaging(Staging):
         def choose() -> set[str]:
             chosen = self._choose(named, False)
             for path in chosen if self._protected else ():
-                if choosing.is_matched(self._files.stage, path, self._protected):
+                if selection.is_matched(self._files.stage, path, self._protected):
                     raise AccessDeniedError("protected from changes", path=path)
             return chosen
 
@@ -149,6 +150,6 @@ class PreviewStaging(SavedStaging):
         if is_apply and self._files.log.head.note is None:
             raise ConflictError("this change has been made or declined already")
         stage = self._files.stage
-        if len(choosing.visible(stage, self._base.hidden)) < len(stage.staged):
+        if len(selection.visible(stage, self._base.hidden)) < len(stage.staged):
             raise AccessDeniedError("the change is to something that this view cannot reach")
         return set(stage.staged)

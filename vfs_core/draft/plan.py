@@ -1,14 +1,17 @@
-"""Turning what a draft has staged into edits of its base."""
+"""What a draft has staged, as edits of its base and as the files that those replace."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 
 from vfs_core import metadata, paths
 from vfs_core.adapter import Adapter, Content, LinkMet
-from vfs_core.draft.staged import Bytes, Extended, Stage, Staged, chunks_in
+from vfs_core.draft.contents import Bytes, Extended, chunks_in
+from vfs_core.draft.stage import Stage, Staged
 from vfs_core.entries import Attributes, Entry, kind_of
-from vfs_core.errors import ABSENT, ConflictError, IsDirectoryError
+from vfs_core.errors import ABSENT, ConflictError, InvalidPathError, IsDirectoryError, NotFoundError
 from vfs_core.operations import files
 from vfs_core.operations.edits import Edit, Node, Source, whole_if_small
 
@@ -157,3 +160,29 @@ def _added(staged: Staged) -> Node | None:
     return Node(
         "file", content.added.size, source=Source(lambda: (content.added_chunks(), Attributes()))
     )
+
+
+def as_first_seen(stage: Stage, base: Adapter, edits: Sequence[Edit]) -> Adapter:
+    """Return what the paths of `edits` first held, so that a diff leaves out others' changes."""
+    from vfs_core.history.undo.effect import Excerpt
+    from vfs_core.history.undo.held import Held
+
+    def chunks(entry: Entry, offset: int, length: int) -> Iterator[bytes]:
+        if original := stage.originals.get(entry.path):
+            yield from files.stream(entry, original.open(), offset=offset, length=length)
+            return
+        with suppress(*ABSENT, IsDirectoryError, LinkMet):
+            now, data = base.read(entry.path, offset, length)
+            if now.size == entry.size:
+                yield data
+                return
+        raise NotFoundError("it has changed, and the draft has no copy", path=entry.path)
+
+    def held(entry: Entry) -> Held:
+        node = Node.of(entry)
+        if entry.kind == "symlink":
+            with suppress(*ABSENT, InvalidPathError, LinkMet):
+                node = Node.in_full(base, entry)
+        return Held(node, partial(chunks, entry))
+
+    return Excerpt(base, {edit.path: held(edit.found) for edit in edits if edit.found})
