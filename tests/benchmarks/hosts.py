@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
@@ -42,19 +42,6 @@ def _import_time():
     rounds = [(seconds("vfs_core"), seconds("fsspec")) for _ in range(_IMPORTS)]
     ours, theirs = (sorted(times)[_IMPORTS // 2] for times in zip(*rounds, strict=True))
     return Row("`import vfs_core`", {OURS: ours, "fsspec": theirs}, {"fsspec": 2})
-
-
-@contextmanager
-def over_mcp(root):
-    """A function that calls a tool of `vfs mcp` over stdio, and says whether it succeeded."""
-    server = StdioServerParameters(
-        command=VFS[0], args=[*VFS[1:], "mcp", str(root), "--allow", "all"]
-    )
-    with (
-        start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(Client(server)) as client,
-    ):
-        yield lambda name, arguments: not portal.call(client.call_tool, name, arguments).is_error
 
 
 def _mcp(root):

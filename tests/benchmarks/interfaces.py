@@ -414,6 +414,8 @@ def _applies(name, store, through):
     return (store, through) != ("draft", "mcp") or name not in _ON_REVISIONS
 
 
+#: git hashes and compresses a file as a whole.
+_WHOLE_IN_GIT = "read, a range", "append", "write_file, appending"
 _ON_REVISIONS = "list_revisions", "read_revision", "diff", "undo", "commit", "rollback"
 
 
@@ -435,7 +437,8 @@ def _column(stores, store, through, jobs):
         connect = contextmanager(interface.connect)
         sides = [(scene, running.enter_context(connect(scene))) for scene in scenes]
         for name, job in jobs.items():
-            most, small, large = 20 if job.is_whole else 3, float("inf"), float("inf")
+            is_whole = job.is_whole or (store == "git" and name in _WHOLE_IN_GIT)
+            most, small, large = 20 if is_whole else 3, float("inf"), float("inf")
             try:
                 for _ in range(4):  # One slow call may be a cold cache, or a busy machine.
                     now = [_best_time(*side, name, job, interface.calls) for side in sides]

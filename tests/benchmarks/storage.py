@@ -1,6 +1,7 @@
 """Files on disk, in memory and in SQLite."""
 
 import asyncio
+import itertools
 import os
 
 import fsspec
@@ -115,9 +116,11 @@ def memory(bench):
 def sqlite(bench):
     from agentfs_sdk import AgentFS, AgentFSOptions
 
-    folder, data, calls = bench.folder(), os.urandom(4096), 100
+    folder, calls = bench.folder(), 100
+    contents = [os.urandom(4096) for _ in range(calls)]
     fs = open_filesystem(f"sqlite://{folder}/vfs.db", create=True)
     with asyncio.Runner() as runner:
+        # By default it is as durable as we are: a write-ahead log, and `synchronous = FULL`.
         agent = runner.run(AgentFS.open(AgentFSOptions(path=str(folder / "agent.db"))))
 
         def beside(work, ours, theirs):
@@ -136,10 +139,13 @@ def sqlite(bench):
         async def their_size():
             return (await agent.fs.stat(DEEP)).size
 
-        def write():
-            fs.write(DEEP, data)
+        # New bytes each time, since SQLite would skip a page that stays the same.
+        ours, theirs = (itertools.cycle(contents) for _ in range(2))
 
-        yield beside("overwrite, 4 KiB", write, lambda: agent.fs.write_file(DEEP, data))
+        def write():
+            fs.write(DEEP, next(ours))
+
+        yield beside("overwrite, 4 KiB", write, lambda: agent.fs.write_file(DEEP, next(theirs)))
         yield beside("read, 4 KiB", lambda: fs.read(DEEP), lambda: agent.fs.read_file(DEEP, None))
         yield beside("stat", lambda: fs.stat(DEEP).size, their_size)
         runner.run(agent.close())

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import threading
 import time
+from contextlib import suppress
 from random import Random
 
 import pytest
@@ -238,6 +239,19 @@ def test_a_narrower_view_neither_sees_nor_takes_what_it_hides(memory):
     assert contents(memory) == {"vault/key": b"SECRET", "old/.env": b"SECRET", "b": b"1"}
     wide.apply()
     assert contents(memory) == {"key": b"SECRET", "new/.env": b"SECRET", "b": b"1"}
+
+
+def test_a_rewritten_move_never_shows_more_than_it_will_once_applied(fs):
+    fs.write("vault/key", "SECRET")
+    (wide := fs.draft("d")).move("vault/key", "key")
+    wide.write("key", "redacted")
+    view = fs.restricted(hide=["vault/"])
+    effect = (narrow := view.draft("d")).effect()
+    assert contents(effect.before) == {}
+    with suppress(AccessDeniedError):
+        assert narrow.read("key") == b"redacted"
+    wide.apply()
+    assert contents(view) == {"key": b"redacted"}
 
 
 def test_protection_and_read_only_bind_a_reopened_draft(memory):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.stores.buckets import bucket_fixture
 from vfs_actions import ActionContext, Toolkit
+from vfs_core import ConflictError
 
 real = bucket_fixture("minio")
 FILES = {f"d/{number}": b"text\n" for number in range(8)} | {"e/f/g": b"deep\n"}
@@ -88,6 +89,16 @@ def test_the_requests_of_a_history_call(real, past, name):
     with real.proxy.counting() as requests:
         call(real.fs, *past)
     assert len(requests) <= most, " ".join(requests)
+
+
+def test_a_draft_deletes_a_tree_without_a_request_for_each_entry(real):
+    real.fs.write_many({f"t/{number % 5}/{number}": b"" for number in range(20)})
+    with real.proxy.counting() as requests:
+        (draft := real.fs.draft()).delete_directory("t", recursive=True)
+    assert len(requests) <= 7, " ".join(requests)
+    real.fs.write("t/0/0", b"since")
+    with pytest.raises(ConflictError):
+        draft.apply()
 
 
 def test_sharing_pieces_with_the_last_edit_of_a_large_file_costs_one_request(real):
