@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from vfs_core.checkout import Checkout
     from vfs_core.history import AlreadyRecordedError, Capture, Revision, UndoRecord
     from vfs_core.registry import Registry
+    from vfs_core.scanner import Scanner
 else:
     __getattr__ = on_first_use(
         __name__,
@@ -65,6 +66,7 @@ else:
             "Revision": ".history",
             "S3Adapter": ".adapters.s3",
             "SQLiteAdapter": ".adapters.sqlite",
+            "Scanner": ".scanner",
             "UndoRecord": ".history",
         },
     )
@@ -111,6 +113,7 @@ __all__ = [
     "S3Adapter",
     "SQLiteAdapter",
     "ScanOptions",
+    "Scanner",
     "SignedUpload",
     "StorageError",
     "UndoRecord",

@@ -28,6 +28,7 @@ from vfs_actions.definition.paths import (
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.seen import Seen, digest_of
 from vfs_actions.replies.wording import LISTED_IN_DATA, counted, shown
+from vfs_actions.search.contents import is_document
 from vfs_actions.search.walk import VANISHED, Walk
 from vfs_actions.text.decoding import BINARY_SAMPLE, WIDE_MARKS, identify, is_binary
 from vfs_actions.text.edits import EditableText, line_ends_advice
@@ -377,15 +378,14 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
     # ASCII is the same bytes in every encoding but UTF-16 and UTF-32.
     needed = max(re.findall("[ -~]+", old), key=len, default="").encode()
     skipped: list[str] = []
-    is_document = walk.contents.is_document
     entries = (e for e in walk if e.kind == "file" and (wanted is None or wanted(e.path)))
 
     def replace_in(entry: Entry) -> bool:
         """Stage one file's change. Return whether it holds the old text."""
         if time.monotonic() > context.deadline:
             raise _out_of_time()
-        path, sample = walk.contents.fetch(entry)
-        if not (sample is None or _may_hold(sample, needed) or is_document(path, sample)):
+        path, sample = entry.path, walk.fetch(entry)
+        if not (sample is None or _may_hold(sample, needed) or is_document(context, path, sample)):
             return False
         if (found := _text_of(batch, path, sample, params.encoding)) is None:
             skipped.append(path)
@@ -409,7 +409,7 @@ def replace_text(params: ReplaceText, context: RunningContext) -> Replaced:
     replacements = sum(file["replacements"] for file in batch.files)
     context.note_paths(file["path"] for file in batch.files)
     searched = len(matches) - len(skipped)
-    skipped = sorted(skipped + walk.contents.unreadable)
+    skipped = sorted(skipped + walk.unreadable)
     notes = (
         f"\n[Not searched, as binary, a document, too large or unreadable: {listed(skipped)}]"
         * bool(skipped)

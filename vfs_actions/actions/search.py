@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from pydantic import Field
@@ -33,6 +33,7 @@ from vfs_actions.search.lines import Hit, LineSearch
 from vfs_actions.search.patterns import LinePattern
 from vfs_actions.search.report import MatchReport
 from vfs_actions.search.spans import SpanSearch
+from vfs_actions.search.stretches import Stretches
 from vfs_actions.search.walk import VANISHED, Walk
 from vfs_core import Entry, paths
 
@@ -40,6 +41,8 @@ _MAX_COUNTS_IN_DATA = 1000
 _MAX_TALLIED = 10_000
 _TALLY_SHOWN = 50
 _FILES_NAMED = 3
+# The more files of a remote store are read at once, the more of them share a request.
+_REMOTE_BATCH = 1000
 _IGNORED_NOTE = " Paths in .gitignore were skipped: set include_ignored to search them."
 
 
@@ -76,13 +79,17 @@ def glob(params: GlobInput, context: RunningContext) -> SearchOutput:
     passed_over: list[Entry] = []
 
     def found() -> Iterator[tuple[Entry, str]]:
+        done = after
         try:
-            for entry in walk:
-                if pattern.matches(entry.path[skip:], True):
-                    if (entry.kind == "directory") == wants_directories:
-                        yield entry, shown(entry.sort_key)
+            for stretch in Stretches(context, walk, None if is_anywhere else question):
+                for entry in pattern.among(stretch.entries, skip):
+                    if (key := entry.sort_key) <= done:
+                        continue
+                    if (key[-1] == "/") == wants_directories:
+                        yield entry, shown(key)
                     else:
                         passed_over[:] = [entry]
+                done = stretch.last
         except VANISHED:
             # A missing directory is an error in `path`, but in the pattern it only means no match.
             if root == params.path or not _is_directory(context, params.path):
@@ -106,7 +113,7 @@ def glob(params: GlobInput, context: RunningContext) -> SearchOutput:
     return SearchOutput(
         text=text,
         paths=[entry.path for entry in entries],
-        unreadable=walk.contents.unreadable,
+        unreadable=walk.unreadable,
         next_cursor=cursor,
     )
 
@@ -189,7 +196,7 @@ def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
     named = context.fs.stat(params.path) if params.path else None
     searcher = Grep(
         context,
-        walk.contents,
+        walk,
         lines,
         cursor_at,
         files_only=params.files_only and not params.count,
@@ -197,17 +204,22 @@ def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
         encoding=params.encoding,
         is_one_file=named is not None and named.kind != "directory",
     )
-    files: Iterable[Entry]
-    if named and named.kind != "directory":
-        files = [named.at(params.path)] if start.offset_line or not start.path else []
-    else:
-        below = (e for e in walk if e.kind == "file" and (wanted is None or wanted(e.path)))
-        files = chain(_resumed_file(context, params.path, start), below)
+    if walk.is_remote:
+        walk.batch_size = _REMOTE_BATCH
 
     def found() -> Generator[tuple[SearchPosition, Hit], None, None]:
-        yield from searcher.search(files, start)
-        if walk.stopped_at:
-            raise OutOfTime(cursor_at(SearchPosition(walk.stopped_at)))
+        if named and named.kind != "directory":
+            if start.offset_line or not start.path:
+                place = start if start.path == params.path else SearchPosition(params.path)
+                yield from searcher.search_file(named.at(params.path), place)
+            return
+        if start.offset_line and paths.is_within(start.path, params.path):
+            with suppress(*VANISHED):
+                resumed = context.fs.stat(start.path).at(start.path)
+                yield from searcher.search_file(resumed, start)
+        is_pruned = descend is not None and "/" in params.glob
+        stretches = Stretches(context, walk, params.glob if is_pruned else None)
+        yield from searcher.search_tree(stretches, wanted)
 
     with closing(found()) as hits:
         if params.count:
@@ -221,7 +233,7 @@ def grep(params: GrepInput, context: RunningContext) -> GrepOutput:
     fields: dict[str, Any] = {
         "text": _incomplete_note(lines, walk, searcher) + (text or "No more matches."),
         "image": None,
-        "unreadable": walk.contents.unreadable,
+        "unreadable": walk.unreadable,
         "not_searched": dict(islice(_not_searched(searcher), LISTED_IN_DATA)),
         "matches": matches,
         "paths": list(dict.fromkeys(match["path"] for match in matches)),
@@ -297,12 +309,6 @@ def _counted(
     return "\n".join(lines) + (out_of_time_note(cursor) if cursor else ""), cursor
 
 
-def _resumed_file(context: RunningContext, root: str, start: SearchPosition) -> Iterator[Entry]:
-    if start.offset_line and paths.is_within(start.path, root):
-        with suppress(*VANISHED):
-            yield context.fs.stat(start.path).at(start.path)
-
-
 def file_filter(
     wanted: str, root: str, context: RunningContext
 ) -> tuple[Callable[[str], bool] | None, Callable[[str], bool] | None]:
@@ -370,7 +376,7 @@ def _incomplete_note(lines: LineSearch, walk: Walk, searcher: Grep) -> str:
 
 
 def _walk_note(walk: Walk) -> str:
-    note = refusal_note(walk.contents.unreadable)
+    note = refusal_note(walk.unreadable)
     if walk.oversized_ignore_file:
         note += f"[Too large to apply in full: {quoted(walk.oversized_ignore_file, 40)}]\n"
     return note

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from vfs_actions.definition.errors import logger
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.documents import limits, processes, worker
+from vfs_actions.documents.gunzip import Gunzipped
 from vfs_actions.documents.kinds import IMAGES
 from vfs_actions.documents.limits import Unreadable
 from vfs_core._support.concurrency import Lock, new_lock
@@ -22,6 +23,9 @@ Converter = Callable[[bytes], str]
 _NO_PROCESS = "the host cannot start the process that reads documents"
 # The machine may only have been busy, so a conversion that failed like this is tried again.
 _RETRY_SECONDS = {limits.TOO_SLOW: 600, _NO_PROCESS: 5}
+# Some versions of `tarfile` take quadratic time on a crafted header, or go round in circles.
+_SMALL_ARCHIVE = {"zip": 2**19, "tar": 12 * 1024}
+_SECONDS_TO_LIST = 0.05
 _making_lock = new_lock()
 
 
@@ -89,7 +93,29 @@ def _recall(
     return known[0] if known and time.monotonic() < known[1] else None
 
 
+def needs_process(kind: str, data: bytes) -> bool:
+    """Whether a file of this kind may be converted in a process. Gzip is read as a stream."""
+    return kind != "gzip" and _small_archive(kind, data, False) is None
+
+
+def _small_archive(kind: str, data: bytes, is_gzipped: bool) -> bytes | None:
+    """Return an archive, unpacked if gzipped, if it is too small for a listing to cost much.
+
+    Only the standard library reads it, and no member is unpacked.
+    """
+    most = _SMALL_ARCHIVE.get(kind, 0)
+    if is_gzipped and most:
+        data = (inside := Gunzipped(io.BytesIO(data))).read(most + 1)
+        most = 0 if inside.problem else most
+    is_office = kind == "zip" and len(data) <= most and b"[Content_Types]" in data
+    return data if 0 < len(data) <= most and not is_office else None
+
+
 def _built_in(kind: str, data: bytes, is_gzipped: bool) -> Converted:
+    if archive := _small_archive(kind, data, is_gzipped):
+        facts, content = worker.convert(kind, archive, False, time.monotonic() + _SECONDS_TO_LIST)
+        if not facts:
+            return Converted(content)
     try:
         facts, content = processes.convert(kind, data, is_gzipped)
     except Unreadable as error:

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import string
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from unicodedata import normalize
 
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.paths import relative_path, spellings
 from vfs_actions.definition.running import RunningContext
-from vfs_core import GlobPattern, LimitError
+from vfs_core import Entry, GlobPattern, LimitError
 
+# No other character composes to one of these, as the Kelvin sign does to K.
+_PLAIN = frozenset(string.ascii_letters + string.digits + "._-") - {"K"}
 _composed = partial(normalize, "NFC")
+
+
+def _ending(pattern: str) -> str:
+    """Return plain text that every match ends with."""
+    plain = "".join(takewhile(_PLAIN.__contains__, reversed(pattern.rstrip("/"))))[::-1]
+    # A last name of `.` or `..` is not in the paths that match.
+    return plain if plain.strip(".") else ""
 
 
 class Glob:
@@ -31,6 +42,13 @@ class Glob:
                 self._patterns.append(GlobPattern(other))
         #: The deepest directory that every match is below, as the model spelled it.
         self.root = first.root
+        self._endings = tuple({_ending(each) for each in (relative, *others)})
+
+    def among(self, entries: list[Entry], skip: int) -> list[Entry]:
+        """Return the entries, of any kind, that match without their first `skip` characters."""
+        endings, matches = self._endings, self.matches
+        likely = [entry for entry in entries if entry.path.endswith(endings)]
+        return [entry for entry in likely if matches(entry.path[skip:], True)]
 
     def matches(self, path: str, is_directory: bool = False) -> bool:
         for pattern in self._patterns:

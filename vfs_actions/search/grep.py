@@ -5,22 +5,29 @@ from __future__ import annotations
 import io
 import re
 import time
-import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from contextvars import copy_context
+from functools import partial
 from typing import NamedTuple
 
 from vfs_actions.definition.running import RunningContext
-from vfs_actions.documents.kinds import FIRST_BYTES
 from vfs_actions.documents.limits import BINARY
 from vfs_actions.replies.pages import OutOfTime, version_tag
+from vfs_actions.search.contents import LARGE, OPAQUE, Contents, Sample
 from vfs_actions.search.lines import Chunk, Hit, LineSearch, Paused, chunks
 from vfs_actions.search.sources import Source, version_key
-from vfs_actions.search.walk import VANISHED, Contents
-from vfs_actions.text.decoding import BINARY_SAMPLE, Encoding
-from vfs_actions.text.excerpts import TextFile
+from vfs_actions.search.stretches import Stretch
+from vfs_actions.search.walk import VANISHED, Walk
+from vfs_actions.text.decoding import Encoding
+from vfs_actions.text.excerpts import BLOCK_SIZE
 from vfs_core import Entry
 
+#: How much of the files after a document is read and held while the document is converted.
+_BYTES_AHEAD = 16 * 2**20
 _SECTION = re.compile(rb"^\[((?:Page|Sheet|Slide|Cell) .{1,80})\]$", re.MULTILINE)
 
 
@@ -44,7 +51,7 @@ class Grep:
     def __init__(
         self,
         context: RunningContext,
-        contents: Contents,
+        walk: Walk,
         lines: LineSearch,
         cursor_at: Callable[[SearchPosition], str],
         *,
@@ -54,7 +61,8 @@ class Grep:
         is_one_file: bool,
     ) -> None:
         self._context = context
-        self._contents = contents
+        self._walk = walk
+        self._contents = Contents(context, walk)
         self._lines = lines
         self._cursor_at = cursor_at
         self._files_only = files_only
@@ -69,41 +77,98 @@ class Grep:
         #: The first file searched whose encoding was a guess.
         self.first_guess: tuple[str, Encoding] | None = None
 
-    def search(
-        self, files: Iterable[Entry], start: SearchPosition
+    def search_file(
+        self, entry: Entry, start: SearchPosition
     ) -> Generator[tuple[SearchPosition, Hit], None, None]:
-        """Yield each match with the position just past it. Raise `OutOfTime` at the deadline."""
-        deadline, may_match = self._context.deadline, self._lines.pattern.may_match
-        contents, is_forced = self._contents, self._is_forced
-        has_converters = bool(self._context._transaction.policy.converters)
-        previous, now = "", time.monotonic
-        with closing(contents.each(files)) as fetched:
-            for path, data in fetched:
-                if now() > deadline and previous:
-                    raise OutOfTime(self._cursor_at(SearchPosition(previous)))
-                previous = path
-                self.files_met += 1
-                if data is None or is_forced:
-                    pass
-                elif data.find(0, 0, BINARY_SAMPLE) >= 0:
-                    if contents.is_opaque(path, data):
-                        self.skipped[path] = BINARY
-                        continue
-                elif not may_match(data):
-                    # Most files end here, so they are spared the full test for a document.
-                    is_plain = data and data[0] not in FIRST_BYTES and data.isascii()
-                    if (is_plain and not has_converters) or not contents.is_document(path, data):
-                        continue
-                position = start if path == start.path else SearchPosition(path)
-                yield from self._open_and_search(data, position)
+        """Yield each match in the file `start.path` with the position just past it."""
+        self.files_met += 1
+        sample = self._contents.sample_of(entry)
+        # With an encoding, even a file that looks binary is searched.
+        yield from self._search_sample(LARGE if sample is OPAQUE else sample, start)
 
-    def _open_and_search(
-        self, data: bytes | None, start: SearchPosition
+    def search_tree(
+        self,
+        stretches: Iterable[Stretch],
+        wanted: Callable[[str], bool] | None,
+    ) -> Generator[tuple[SearchPosition, Hit], None, None]:
+        """As `search_file`, for the files of a walk. Raise `OutOfTime` at the deadline."""
+        deadline, now = self._context.deadline, time.monotonic
+        stop_after = None
+        with closing(self._converting_ahead(self._candidates(stretches, wanted))) as files:
+            for path, sample in files:
+                if stop_after:
+                    raise OutOfTime(self._cursor_at(SearchPosition(stop_after)))
+                if sample is OPAQUE:
+                    self.skipped[path] = BINARY
+                elif sample:
+                    yield from self._search_sample(sample, SearchPosition(path))
+                if now() > deadline:
+                    stop_after = path
+        if self._walk.stopped_at:
+            raise OutOfTime(self._cursor_at(SearchPosition(self._walk.stopped_at)))
+
+    def _candidates(
+        self, stretches: Iterable[Stretch], wanted: Callable[[str], bool] | None
+    ) -> Generator[tuple[str, Sample], None, None]:
+        contents, done = self._contents, self._walk.after
+        for stretch in stretches:
+            paths = stretch.file_paths
+            chosen: Sequence[int] = range(bisect_right(paths, done), len(paths))
+            if wanted is not None:
+                chosen = [index for index in chosen if wanted(paths[index])]
+            self.files_met += len(chosen)
+            yield from contents.candidates(stretch, chosen, self._lines.pattern.may_match)
+            done = stretch.last
+
+    def _converting_ahead(
+        self, files: Generator[tuple[str, Sample], None, None]
+    ) -> Generator[tuple[str, Sample], None, None]:
+        """Yield `files` in order. While a process converts one, read on and hold the rest."""
+        context = self._context
+        held: deque[tuple[tuple[str, Sample], Future[None] | None, int]] = deque()
+        pool, size = None, 0
+        try:
+            for file in files:
+                path, sample = file
+                data = sample if isinstance(sample, bytes) else sample.data or b""
+                is_slow = not isinstance(sample, bytes) and sample.needs_process
+                if not (held or is_slow):
+                    yield file
+                    continue
+                job = None
+                if is_slow:
+                    pool = pool or ThreadPoolExecutor(1, thread_name_prefix="vfs")
+                    job = pool.submit(copy_context().run, self._convert, path, data)
+                held.append((file, job, len(data) + 200))
+                size += len(data) + 200
+                is_late = time.monotonic() > context.deadline
+                while held and (is_late or size > _BYTES_AHEAD or _is_ready(held[0][1])):
+                    size -= held[0][2]
+                    yield held.popleft()[0]
+            yield from (file for file, _, _ in held)
+        finally:
+            files.close()
+            if pool is not None:
+                pool.shutdown(cancel_futures=True)
+
+    def _convert(self, path: str, data: bytes) -> None:
+        """Put a document's text in the toolkit's cache, where the search then finds it."""
+        if time.monotonic() < self._context.deadline:
+            Source(self._context, path, io.BytesIO(data), len(data))
+
+    def _search_sample(
+        self, sample: Sample, start: SearchPosition
     ) -> Iterator[tuple[SearchPosition, Hit]]:
-        if data is not None:
-            version = zlib.crc32(data) + 1
-            yield from self._search_source(io.BytesIO(data), len(data), None, start, version)
-            return
+        data = sample if isinstance(sample, bytes) else sample.data
+        if data is None:
+            return self._open_and_search(start)
+        version = self._lines.pattern.simd.hash(data) % 2**32 + 1
+        is_one_block = data is sample and 0 < len(data) < BLOCK_SIZE and not self._encoding
+        if is_one_block and data.isascii() and b"\r" not in data:
+            return self._search_chunks(lambda *_: iter([Chunk(0, data, None)]), start, version)
+        return self._search_source(io.BytesIO(data), len(data), None, start, version)
+
+    def _open_and_search(self, start: SearchPosition) -> Iterator[tuple[SearchPosition, Hit]]:
         opened_at = time.time()
         with suppress(*VANISHED), self._context.fs.open(start.path) as reader:
             entry = reader.entry
@@ -124,19 +189,23 @@ class Grep:
             self.unfinished[path] = "it is an archive, so only the names in it were"
         try:
             sections = _Sections(source.converted_text) if source.kind == "document" else None
-            yield from self._search_file(source.text, start, version, sections)
+            yield from self._search_chunks(partial(chunks, source.text), start, version, sections)
         finally:
             if source.problem:
                 self.unfinished[path] = source.problem
 
-    def _search_file(
-        self, file: TextFile, start: SearchPosition, version: int, sections: _Sections | None
+    def _search_chunks(
+        self,
+        chunks_from: Callable[[int, bool], Iterator[Chunk]],
+        start: SearchPosition,
+        version: int,
+        sections: _Sections | None = None,
     ) -> Iterator[tuple[SearchPosition, Hit]]:
         path, reported, lines = start.path, start.line, self._lines
         passed = 0
         if start.version != version:
             start, passed = SearchPosition(path, reported, 0, 1, version), reported
-        remaining = chunks(file, start.offset, bool(start.mid_line))
+        remaining = chunks_from(start.offset, bool(start.mid_line))
         chunk, line = next(remaining, None), start.offset_line
         place, earlier, searched = start, b"", start.searched
         while chunk:
@@ -181,6 +250,10 @@ class Grep:
             if count is not None:
                 return [Hit(line, b"", 0, [], [], None, weight=count)] if count else []
         return self._lines.hits(chunk, line, after, neighbours)
+
+
+def _is_ready(job: Future[None] | None) -> bool:
+    return job is None or job.done()
 
 
 class _Sections:

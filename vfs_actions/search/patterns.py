@@ -7,7 +7,6 @@ import unicodedata
 from typing import Any
 
 from vfs_actions.definition.errors import ActionError
-from vfs_actions.text.decoding import WIDE_MARKS
 
 _MAX_LENGTH = 4096
 # At worst each byte searched costs one step for each instruction.
@@ -15,6 +14,7 @@ _MAX_INSTRUCTIONS = 12_000
 # About half a second of matching at its slowest.
 _STEPS_PER_STRETCH = 50_000_000
 _STRETCHES_PER_LINE = 10
+_MOST_REQUIRED = 3
 
 _SPECIAL = frozenset(r"\.+*?()|[]{}^$")
 _PUNCTUATION = re.compile(r"[ -/:-@\[-`{-~]")
@@ -23,6 +23,9 @@ _TOKEN = re.compile(
     r"\\Q.*?(?:\\E|$)|\{[0-9,]+\}|\\w\+|\\.|\[\^?+\]?+(?:\[:\^?[a-z]+:\]|\\.|[^\]])*+\]|."
 )
 _WORD = r"\pL\pM\pN_"
+_LOWER_CASE = bytes(range(256)).lower()
+# The Kelvin sign and the long s are the only other characters that match an ASCII letter.
+_FOLD_TO_ASCII = ((b"k", "\u212a".encode()), (b"s", "\u017f".encode()))
 _MARKS = (b"vfs_start", b"vfs_end")
 
 
@@ -38,6 +41,9 @@ class LinePattern:
         whole_word: bool = False,
         multiline: bool = False,
     ) -> None:
+        import stringzilla  # It finds text in bytes five times as fast as `in` does.
+
+        self.simd = stringzilla
         if len(pattern) > _MAX_LENGTH:
             raise ActionError("limit", f"Shorten the pattern to {_MAX_LENGTH:,} characters.")
         if "\n" in pattern and not multiline:
@@ -63,25 +69,35 @@ class LinePattern:
         #: The bytes to search between deadline checks, and the longest line to search whole.
         self.stretch: int = _STEPS_PER_STRETCH // steps_per_byte
         self.longest_line = self.stretch * _STRETCHES_PER_LINE
-        runs = [] if ignore_case else _required_runs(pattern)
-        plain = (part for run in runs for part in re.findall("[ -~]+", run))
-        self._required = max(plain, key=len, default="").encode()
+        plain = (part for run in _required_runs(pattern) for part in re.findall("[ -~]+", run))
+        required = sorted(plain, key=len, reverse=True)[:_MOST_REQUIRED]
+        #: Texts that every match contains.
+        self._required = [(each.lower() if ignore_case else each).encode() for each in required]
+        letters = b"".join(self._required) if ignore_case else b""
+        self._lookalikes = [other for letter, other in _FOLD_TO_ASCII if letter in letters]
 
     def may_match(self, data: bytes) -> bool:
-        """Whether the raw bytes of a file with no NUL could hold a match, without decoding them.
+        """Whether the raw bytes of a file could hold a match, without decoding them.
 
         It relies on ASCII being the same in every encoding but UTF-16 and UTF-32.
         """
-        if self._required not in data or not data:
-            return data.startswith(WIDE_MARKS)
+        if not data:
+            return False
+        contains = self.simd.contains
+        folded = self.simd.translate(data, _LOWER_CASE) if self._ignore_case else data
+        for text in self._required:
+            if not contains(folded, text):
+                return self._ignore_case and any(contains(data, x) for x in self._lookalikes)
         if self._needle or len(data) > self.stretch or b"\r" in data or not data.isascii():
             return True
         return self.find(data, 0, len(data), True) >= 0
 
     def find(self, text: bytes, start: int, end: int, is_ascii: bool) -> int:
         """Return the start of the first match in a range, or -1. Anchors see the text around it."""
+        if self._needle:
+            return int(self.simd.find(text, self._needle, start, end))
         if self._needle is not None:
-            return text.find(self._needle, start, end)
+            return start
         regex = self._regex if is_ascii else self._variant(False, False)
         found = regex.search(text, start, end)
         return -1 if found is None else int(found.start())

@@ -23,8 +23,8 @@ def has_stray_nuls(data: bytes) -> bool:
     """Whether a file with a NUL is text all the same, such as source code with one in a string."""
     sample = data[:BINARY_SAMPLE]
     return (
-        16 * sample.count(0) <= len(sample)
-        and not _CONTROL.search(sample)
+        not _CONTROL.search(sample)
+        and 16 * sample.count(0) <= len(sample)
         and "\ufffd" not in sample.decode(errors="replace")[:-1]
     )
 

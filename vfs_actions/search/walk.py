@@ -1,48 +1,35 @@
-"""Walking a tree under `.gitignore` rules and a deadline, and fetching the files in it."""
+"""Walking a tree under `.gitignore` rules and a deadline."""
 
 from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 
 from vfs_actions.definition.running import RunningContext
-from vfs_actions.documents.kinds import IMAGES, kind_of
-from vfs_actions.search.sources import has_stray_nuls
-from vfs_actions.text.decoding import (
-    BINARY_SAMPLE,
-    WIDE_MARKS,
-    decode,
-    is_binary,
-    wide_readings,
-)
+from vfs_actions.search.sources import version_key
+from vfs_actions.text.decoding import decode, is_binary
 from vfs_actions.text.excerpts import BLOCK_SIZE
 from vfs_core import (
     AccessDeniedError,
-    ConflictError,
     Entry,
     Filesystem,
     IgnoreRules,
     IsDirectoryError,
     NotDirectoryError,
     NotFoundError,
+    Scanner,
     paths,
 )
-from vfs_core._support.concurrency import in_parallel
 from vfs_core.patterns import MAX_COMPILE_COST, parse_ignore_file
 
 #: The errors raised when a path is deleted or replaced after it was listed.
 VANISHED = (NotFoundError, NotDirectoryError, IsDirectoryError)
+#: Sorts after every path, since it is longer than any.
+END = "\U0010ffff" * paths.MAX_PATH_BYTES
+GITIGNORE = ".gitignore"
 
-_WORKERS = 16
-_LARGEST_CACHED = 2 * BLOCK_SIZE
-# Less than the cache's size, so that searching a large tree does not evict its own first files.
-_CACHED_PER_CALL = 48 * 2**20
-_BYTES_PER_ENTRY = 400
-
-_GITIGNORE = ".gitignore"
 _LOOKAHEAD = 1000
 
 # The ignore files that apply in a directory, nearest first, each with its own prefix's length
@@ -63,38 +50,55 @@ class Walk:
         descend: Callable[[str], bool] | None = None,
     ) -> None:
         self._context = context
-        self._root = root
-        self._after = after
-        self._include_ignored = include_ignored
+        self.root = root
+        self.after = after
+        self.include_ignored = include_ignored
         self._wanted = descend
         self._ahead: deque[Entry] = deque()
         self._listing: Iterator[Entry] = iter(())
         # The ignored directory being skipped. "/" matches nothing, since paths are relative.
         self._skipped_prefix = "/"
-        self.contents = Contents(context)
+        self.scanner = Scanner(context.fs)
+        self.is_remote = context.fs.supports("remote")
+        #: How many entries make a batch. Those past the end of a page are listed in vain.
+        self.batch_size = 128
+        self.unreadable: list[str] = []
         self.met_ignored = False
+        self.ignored_count = 0
+        self.ignore_files: set[str] = set()
         #: An ignore file that was over the limits, so that some of its lines were not applied.
         self.oversized_ignore_file: str | None = None
         #: If the deadline ended the walk, the `after` value that resumes it.
         self.stopped_at: str | None = None
 
     def __iter__(self) -> Iterator[Entry]:
-        self._listing = readable_entries(
+        return (entry for entries, _ in self.batches(self.after) for entry in entries)
+
+    def batches(self, after: str) -> Iterator[tuple[list[Entry], str]]:
+        """Yield the entries past `after` in batches, each with the sort key that it reaches."""
+        self._ahead = ahead = deque()
+        self._skipped_prefix = "/"
+        self._listing = listing = readable_entries(
             self._context.fs,
-            self._root,
-            self.contents.unreadable,
-            after=self._after,
+            self.root,
+            self.unreadable,
+            after=after,
             descend=self._descend,
-            details=self.contents.is_remote,
+            details=self.is_remote,
         )
         deadline, now = self._context.deadline, time.monotonic
-        ahead, listing = self._ahead, self._listing
-        open_directories = self._rules_above()
+        open_directories = self._rules_above(after)
         directory, rules = "/", open_directories[-1][1]
-        honours_rules = not self._include_ignored
+        honours_rules, size = not self.include_ignored, self.batch_size
+        batch: list[Entry] = []
         previous = None
         while entry := ahead.popleft() if ahead else next(listing, None):
+            if len(batch) == size and previous:
+                yield batch, previous.sort_key
+                batch = []
             if now() > deadline and previous:
+                if batch:
+                    yield batch, previous.sort_key
                 self.stopped_at = previous.sort_key
                 return
             previous = entry
@@ -107,7 +111,8 @@ class Walk:
                     directory, rules = parent, self._enter(open_directories, parent, entry)
                 if rules and self._ignores(rules, path, entry.kind == "directory"):
                     continue
-            yield entry
+            batch.append(entry)
+        yield batch, END
 
     def _descend(self, directory: str) -> bool:
         if self.met_ignored and (directory + "/").startswith(self._skipped_prefix):
@@ -120,20 +125,21 @@ class Walk:
             if verdict is not None:
                 if verdict:
                     self.met_ignored = True
+                    self.ignored_count += 1
                     if is_directory:
                         self._skipped_prefix = path + "/"
                 return verdict
         return False
 
-    def _rules_above(self) -> list[tuple[str | None, _Rules]]:
+    def _rules_above(self, after: str) -> list[tuple[str | None, _Rules]]:
         """Load the rules of the directories above the start, whose ignore files are not listed."""
         opened: list[tuple[str | None, _Rules]] = [(None, ())]
-        place = self._after if paths.is_within(self._after, self._root) else ""
-        place = place or self._root
-        if self._include_ignored or not place:
+        place = after if paths.is_within(after, self.root) else ""
+        place = place or self.root
+        if self.include_ignored or not place:
             return opened
         for prefix in ("", *(place[: i + 1] for i, mark in enumerate(place) if mark == "/")):
-            is_below_root = len(prefix) > len(self._root) + 1 or (prefix and not self._root)
+            is_below_root = len(prefix) > len(self.root) + 1 or (prefix and not self.root)
             if is_below_root and self._ignores(opened[-1][1], prefix[:-1], True):
                 break
             opened.append((prefix, self._add_rules(self._look_up(prefix), opened[-1][1])))
@@ -148,7 +154,7 @@ class Walk:
 
     def _look_ahead(self, prefix: str, first: Entry) -> Entry | None:
         """Find a directory's ignore file by reading ahead in the listing, where it sorts early."""
-        wanted = prefix + _GITIGNORE
+        wanted = prefix + GITIGNORE
         if first.path > wanted:
             return None
         for entry in chain([first], tuple(self._ahead), self._read_ahead()):
@@ -162,9 +168,9 @@ class Walk:
             yield entry
 
     def _look_up(self, prefix: str) -> Entry | None:
-        fs, wanted = self._context.fs, prefix + _GITIGNORE
+        fs, wanted = self._context.fs, prefix + GITIGNORE
         try:
-            if not self.contents.is_remote:
+            if not self.is_remote:
                 return fs.stat(wanted, follow_links=False)
             # A listing takes one request, whereas `stat` of a missing file takes two.
             near = fs.list_contents(prefix, after=resume_point(wanted[:-1]))
@@ -177,20 +183,37 @@ class Walk:
         if ignore_file is None or ignore_file.kind != "file":
             return outer
         room = outer[0][2] if outer else MAX_COMPILE_COST
-        data = self.contents.fetch(ignore_file)[1] if room > 0 else None
+        self.ignore_files.add(ignore_file.path)
+        data = self.fetch(ignore_file) if room > 0 else None
         if data is None:
             self.oversized_ignore_file = ignore_file.path
             return outer
         if is_binary(data):
             return outer
-        key = (_GITIGNORE, data, room)
+        key = (GITIGNORE, data, room)
         if (parsed := self._context.recall(key)) is None:
             parsed = parse_ignore_file(decode(data).text, room)
             self._context.remember(key, parsed, len(data) + 100 * (room - parsed[1]))
         rules, room, is_whole = parsed
         if not is_whole:
             self.oversized_ignore_file = ignore_file.path
-        return ((len(ignore_file.path) - len(_GITIGNORE), rules, room), *outer)
+        return ((len(ignore_file.path) - len(GITIGNORE), rules, room), *outer)
+
+    def fetch(self, entry: Entry) -> bytes | None:
+        """Return a file's bytes: empty if it is gone or denied, and `None` if it is large."""
+        # A remote entry is from this call's own listing, so a cache hit cannot be stale.
+        key = self.is_remote and version_key(entry, time.time())
+        if (data := self._context.recall(key) if key else None) is None:
+            try:
+                found, data = self._context.fs.read_with_entry(entry.path, length=BLOCK_SIZE + 1)
+            except VANISHED:
+                return b""
+            except AccessDeniedError:
+                self.unreadable.append(entry.path)
+                return b""
+            if key and found.version == entry.version:
+                self._context.remember(key, data, len(data))
+        return data if len(data) <= BLOCK_SIZE else None
 
 
 def readable_entries(
@@ -230,62 +253,3 @@ def resume_point(sort_key: str) -> Entry | None:
     """Return an entry to pass as `after=`. A bare path would cost a lookup to learn its kind."""
     path = paths.normalize(sort_key)
     return Entry(path, "directory" if sort_key.endswith("/") else "file") if path else None
-
-
-class Contents:
-    """Reads the files of one search. On a remote store, it does so in parallel and caches them."""
-
-    def __init__(self, context: RunningContext) -> None:
-        self._context = context
-        self._fs = context.fs
-        self._room = _CACHED_PER_CALL
-        self.is_remote = self._fs.supports("remote")
-        self.unreadable: list[str] = []
-
-    def each(self, entries: Iterable[Entry]) -> Generator[tuple[str, bytes | None], None, None]:
-        return in_parallel(self.fetch, entries, _WORKERS if self.is_remote else 1)
-
-    def fetch(self, entry: Entry) -> tuple[str, bytes | None]:
-        """Return the path and its bytes: empty if it is gone or denied, `None` if it is large."""
-        path = entry.path
-        try:
-            if self.is_remote:
-                return path, self._cached(entry)
-            # On disk, the `stat` that a cache needs costs nearly as much as the read it saves.
-            data = self._fs.read(path, length=BLOCK_SIZE + 1)
-            return path, data if len(data) <= BLOCK_SIZE else None
-        except VANISHED:
-            return path, b""
-        except AccessDeniedError:
-            self.unreadable.append(path)
-            return path, b""
-
-    def is_document(self, path: str, data: bytes) -> bool:
-        """Whether a file's text, if it has any, is other than its own bytes."""
-        kind = kind_of(data)
-        return bool((kind and kind not in IMAGES) or self._context.converter_for(path))
-
-    def is_opaque(self, path: str, data: bytes) -> bool:
-        """Whether a file that has a NUL near its start is sure to have no text to search."""
-        is_text = data.startswith(WIDE_MARKS) or wide_readings(data) or has_stray_nuls(data)
-        return not (is_text or self.is_document(path, data))
-
-    def _download(self, path: str, limit: int, version: str | None = None) -> bytes | None:
-        data = self._fs.read(path, length=limit + 1, if_version=version)
-        if data.find(0, 0, BINARY_SAMPLE) >= 0 and self.is_opaque(path, data):
-            return b"\0" * 4  # A placeholder that is also binary, and smaller to cache.
-        return data if len(data) <= limit else None
-
-    def _cached(self, entry: Entry) -> bytes | None:
-        limit = _LARGEST_CACHED if entry.size <= _LARGEST_CACHED else BINARY_SAMPLE
-        # The version comes from this call's own listing, so a cache hit cannot be stale.
-        key = ("content", entry.path, entry.version)
-        known: tuple[bytes | None] | None = self._context.recall(key)
-        if known is None and self._room > 0 and entry.version and entry.is_settled(time.time()):
-            with suppress(ConflictError):
-                known = (self._download(entry.path, limit, entry.version),)
-                self._context.remember(key, known, len(known[0] or b"") + len(entry.path))
-        if known is None:
-            return self._download(entry.path, limit)
-        self._room -= len(known[0] or b"") + _BYTES_PER_ENTRY
-        return known[0]

@@ -36,6 +36,7 @@ _HEAD_STARTS = {"windows-1252": 0.02, "cp850": 0.001, "cp866": -0.03}
 # A candidate that comes this close to the best is a rival.
 _NEAR_TIE = 0.025
 _DECLARES = re.compile(rb"coding|charset", re.IGNORECASE)
+_NUL_IN_EVERY_WIDTH = re.compile(rb"(?:....)*?\0\0\0\0", re.DOTALL)
 _CHUNK = 2**20
 
 
@@ -142,6 +143,8 @@ def _unmarked_wide(data: bytes) -> Encoding | None:
 
 def wide_readings(data: bytes) -> list[str]:
     """Return the UTF-16 and UTF-32 encodings in which a file starts with text. Few binaries do."""
+    if _NUL_IN_EVERY_WIDTH.match(data, 0, 512):
+        return []
     possible = []
     for name in _WIDE:
         with suppress(UnicodeError):

@@ -72,10 +72,22 @@ class Rules(tuple[Rule, ...]):
                 return True
         return False
 
+    def suspects(self, listed: Sequence[str]) -> Sequence[str]:
+        """Return those of `listed` that might match. Each distinct name is tested only once."""
+        if any(rule.base for rule in self):
+            return listed
+        names = set("/".join(listed).split("/")) if self else ()
+        odd = set(filter(self._name_filter(), names))
+        return [path for path in listed if not odd.isdisjoint(path.split("/"))] if odd else []
+
     @lru_cache(maxsize=256)  # noqa: B019 (rules are small values)
+    def _name_filter(self) -> Callable[[str], object]:
+        return name_filter([rule.patterns for rule in self])
+
+    @lru_cache(maxsize=256)  # noqa: B019
     def for_walk(self) -> Callable[[str, bool], bool]:
         """Return a faster `matches` for a top-down walk, which has already tested the parents."""
-        may_match = name_filter([rule.patterns for rule in self])
+        may_match = self._name_filter()
         mount_parents = paths.all_ancestors(other for rule in self for other in rule.outside)
 
         def matches(path: str, is_directory: bool) -> bool:

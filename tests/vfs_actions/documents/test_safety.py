@@ -124,8 +124,10 @@ def test_a_frozen_host_is_not_started_again_and_still_shows_images_and_searches(
     monkeypatch.setattr(processes, "_idle", [])
     monkeypatch.setattr(sys, "frozen", True, raising=False)
     assert read(samples.PNG).image.content == samples.PNG
-    found = answer(memory({"a.zip": zipped({"x": b""}), "b": "x"}), "grep", pattern="x")
-    assert found.data["paths"] == ["b"] and "cannot start" in found.data["not_searched"]["a.zip"]
+    files = {"a.pdf": b"%PDF-1.4\nx", "b": "x", "small.zip": zipped({"x": b""})}
+    found = answer(memory(files), "grep", pattern="x")
+    assert found.data["paths"] == ["b", "small.zip"]
+    assert "cannot start" in found.data["not_searched"]["a.pdf"]
 
 
 def test_a_worker_imports_nothing_from_the_hosts_folders(tmp_path, monkeypatch):
