@@ -186,6 +186,7 @@ def greps(bench):
     equal_work = f"{work}, first time, without the documents and archives that ripgrep skips"
     yield _beside_ripgrep(equal_work, plain, _first, 0.5)
     yield _beside_ripgrep(f"{work}, repeated", tree, _repeated, 1)
+    yield _beside_ripgrep(f"{work}, repeated, `watch=True`", tree, _repeated, 2, watch=True)
 
     fs, backend = open_filesystem(tree), deep.FilesystemBackend(tree)
 

@@ -31,6 +31,8 @@ END = "\U0010ffff" * paths.MAX_PATH_BYTES
 GITIGNORE = ".gitignore"
 
 _LOOKAHEAD = 1000
+#: It is small, since the entries past the end of a page are listed in vain.
+_BATCH_SIZE = 128
 
 # The ignore files that apply in a directory, nearest first, each with its own prefix's length
 # and the compile cost that is left for those below it.
@@ -60,8 +62,7 @@ class Walk:
         self._skipped_prefix = "/"
         self.scanner = Scanner(context.fs)
         self.is_remote = context.fs.supports("remote")
-        #: How many entries make a batch. Those past the end of a page are listed in vain.
-        self.batch_size = 128
+        self.batch_size = _BATCH_SIZE
         self.unreadable: list[str] = []
         self.met_ignored = False
         self.ignored_count = 0
