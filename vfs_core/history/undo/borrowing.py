@@ -1,7 +1,8 @@
 """Finding objects that a recording need not save, because recent records or revisions have them.
 
-A lender may be erased, purged or pruned at any moment. So a step names what it borrows, and only
-then is the lender checked: from then on, whoever removes it sees that step.
+A lender is a part of an earlier record that holds such an object. It may be erased, purged or pruned
+at any moment. So a step first names what it borrows, and only then checks that the lender is still
+there. From then on, any process that would remove the lender sees that step.
 
 Only plain bytes are borrowed, never a pointer to pieces, so a record names every file it needs.
 """
@@ -54,7 +55,7 @@ def may_lend(stored: Stored) -> bool:
 
 
 class Borrower:
-    """What one recording borrows. Looking costs requests, so it waits until there is much."""
+    """What one recording borrows. A search costs requests, so it waits for enough bytes to save."""
 
     def __init__(self, log: UndoLog) -> None:
         self._log = log
@@ -63,7 +64,8 @@ class Borrower:
         self._revisions: Log | None = None
         #: Whether a step has been written since `_revisions` was loaded, perhaps long ago.
         self._is_stale = False
-        #: Whether the lenders are only remembered. That is risked only for what can be saved again.
+        #: Whether the lenders come from the cache, unchecked. If one has gone, the journal saves
+        #: the bytes after all, so this is done only for as many bytes as it keeps in memory.
         self._is_guessing = False
         #: What has been borrowed since the last step, with a lender or the file of a log's pack.
         self._borrowed: dict[bytes, Lender | str] = {}

@@ -100,7 +100,7 @@ def _group_of(found: Sequence[Record]) -> str | None:
 def in_effect(log: UndoLog, found: list[Record], joining: Journal | None = None) -> list[Record]:
     """Return `found`, with each record that is partly undone cut down to what is left of it.
 
-    One that is wholly undone stays whole: whoever names it means all of it. An undo that is among
+    One that is wholly undone stays whole, so that it can be undone again. An undo that is among
     `found` does not count, since it is about to be reversed as well.
     """
     if all(

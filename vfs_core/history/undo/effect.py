@@ -130,7 +130,7 @@ class _Replay:
             self.origins.pop(path, None)
 
     def _meet(self, path: str, found: Held | None) -> None:
-        """Take note of what an edit found at `path`."""
+        """Compare what an edit found at `path` with what the earlier edits left there."""
         if path not in self.before:
             self.before[path] = self.after[path] = found
             self.origins |= {path: path} if found else {}
@@ -188,7 +188,7 @@ class _Replay:
         return {path for path in self.lacking() if not self._supply(path, others.get(path))}
 
     def settle_for(self, others: Holdings, lacking: Iterable[str]) -> None:
-        """Show what is there now, for want of anything better."""
+        """For each file whose bytes are lost, show the file that is at its path now."""
         for path in lacking:
             now, origin = others.get(path), self.origins.get(path, path)
             if now is None or now.node.kind != "file":

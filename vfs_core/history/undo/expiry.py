@@ -26,7 +26,7 @@ _LOOK_EVERY_SECONDS = 600.0
 _MOST_AT_ONCE = 64
 _LISTED_AT_ONCE = 300
 _NAMES = ScanOptions(recursive=False, details=False)
-#: Unasked, nothing is deleted for an expiry more than this long after the recent records.
+#: Automatic expiry trusts the clock only up to this long after the newest records were written.
 _MOST_JUMP = 86_400 * 10**6
 
 
@@ -86,7 +86,7 @@ def _is_young(log: UndoLog, part: Entry) -> bool:
 
 
 def _expire_oldest(log: UndoLog) -> int:
-    # One wrong reading of the clock must not destroy anything, so earlier writes have to agree.
+    # A wrong clock must not destroy anything, so limit "now" by the times of the newest records.
     newest = islice(log.stored(details=True), clock.WITNESSES)
     witness = min((each.last_written for each in newest), default=0)
     now = min(clock.now(), round(witness * 1e6) + _MOST_JUMP)

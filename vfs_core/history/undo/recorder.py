@@ -46,7 +46,6 @@ from vfs_core.operations.content import ContentHasher, content_id
 from vfs_core.operations.edits import SMALL_FILE, Edit, Node, whole_if_small
 from vfs_core.operations.landing import ApplyOptions
 from vfs_core.operations.merge import MAX_MERGE_BYTES
-from vfs_core.operations.steady import changes_in_place
 from vfs_core.views.base import View
 from vfs_core.views.protocol import Intent, admit
 
@@ -396,7 +395,9 @@ def _truncate(steps: Steps, path: str, size: int, if_version: str) -> Entry:
     store, journal = steps.store, steps.journal
     entry, reader = store.open(path)
     with reader:
-        if entry.size <= size or (entry.version != if_version and not changes_in_place(entry)):
+        if entry.size <= size or (
+            entry.version != if_version and not steady.changes_in_place(entry)
+        ):
             raise ConflictError(path=path)
         admit(store, [Intent(path, entry, "file", size)])
         before = Node("file", entry.size, b"", store.attributes(entry))

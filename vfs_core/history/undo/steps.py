@@ -178,9 +178,9 @@ class Saver:
         return Edit(path, Node(node.kind, size, content, node.attributes, entry), None, saved=True)
 
     def wants_result(self, saved: Edit) -> bool:
-        """Whether to keep the text that is written, for after someone else has changed it.
+        """Whether to save the new text too, in case someone else changes the file later.
 
-        A merge needs it of a file that is replaced, and the review of a group of a new file too.
+        A merging undo needs it for a replaced file. The review of a group needs it for any file.
         """
         journal = self._journal
         return saved.before is not None or not (
