@@ -74,7 +74,7 @@ def plan_copy(
                 raise IsDirectoryError(path=path)
             if entry.kind == "directory":
                 raise NotDirectoryError(path=path)
-        edits.append(Edit(path, there and Node.of(there), copier.copy_of(entry, path)))
+        edits.append(Edit(path, Node.or_none(there), copier.copy_of(entry, path)))
     if purpose == "move":
         edits += map(Edit.removing, contents)
     return edits

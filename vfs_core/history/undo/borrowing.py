@@ -1,8 +1,8 @@
 """Finding objects that a recording need not save, because recent records or revisions have them.
 
-A lender is a part of an earlier record that holds such an object. It may be erased, purged or pruned
-at any moment. So a step first names what it borrows, and only then checks that the lender is still
-there. From then on, any process that would remove the lender sees that step.
+A lender is a part of an earlier record that holds such an object. It may be erased, purged or
+pruned at any moment. So a step first names what it borrows, and only then checks that the lender is
+still there. From then on, any process that would remove the lender sees that step.
 
 Only plain bytes are borrowed, never a pointer to pieces, so a record names every file it needs.
 """
