@@ -9,6 +9,7 @@ from tests.stores.proxy import Proxy
 from vfs_actions import ActionContext, Sandbox, Toolkit
 from vfs_core import open_filesystem
 
+_COMMIT = "git add -A && git -c user.name=a -c user.email=a commit -qm a"
 _TESTS = "python tests/runtests.py --parallel 1 basic lookup queries > /dev/null 2>&1"
 
 
@@ -35,9 +36,14 @@ def commands(bench):
         "cp -a": Side(theirs(f"cp -a . {copy}"), before=theirs(f"rm -rf {copy}")),
     }
     yield compare("`run_command`, the first of a run", sides, {"cp -a": 1 / 3}, rounds=3)
-    theirs("git init -q && git add -A && git -c user.name=a -c user.email=a commit -qm a")()
-    sides = {OURS: ours("true"), "git status": theirs("git status > /dev/null")}
-    yield compare("`run_command` that does nothing", sides, {"git status": 1 / 2})
+    theirs(f"git init -q && git config gc.auto 0 && {_COMMIT}")()
+    watched = ActionContext(open_filesystem(bench.copy(), watch=True))
+    for name, each, aim in (("", context, 1 / 2), (", `watch=True`", watched, 1)):
+        sides = {OURS: ours("true", each), "git status": theirs("git status > /dev/null")}
+        yield compare(f"`run_command` that does nothing{name}", sides, {"git status": aim})
+        edit = "echo x >> edited.txt"
+        sides = {OURS: ours(edit, each), "git": theirs(f"{edit} && {_COMMIT}")}
+        yield compare(f"`run_command` that edits one file{name}", sides)
     if (root / "tests/runtests.py").exists():
         sides = {OURS: ours(_TESTS), "native": theirs(_TESTS)}
         yield compare("`run_command` of Django's tests", sides, {"native": 1 / 1.1}, rounds=3)

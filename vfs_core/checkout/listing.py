@@ -1,4 +1,4 @@
-"""What a checkout's filesystem shows. Of a watched one, only what has changed is read again."""
+"""What a checkout's filesystem shows. Of a folder, only what has changed is listed again."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from vfs_core.adapter import (
     scan_readable,
 )
 from vfs_core.checkout.sides import Side
+from vfs_core.checkout.sweep import Sweep
 from vfs_core.entries import Entry, kind_of
 from vfs_core.errors import LimitError, VFSError
 from vfs_core.operations import files
@@ -29,6 +30,7 @@ class Listing:
     def __init__(self, max_bytes: int | None) -> None:
         self._max_bytes = max_bytes
         self._mark: Mark | None = None
+        self._sweep: Sweep | None = None
         self._size = 0
         #: The paths whose entries are not known to agree with the folder.
         self._doubted: set[str] = set()
@@ -41,12 +43,14 @@ class Listing:
         Raises:
             LimitError: The files are over `max_bytes`. The listing stops there.
         """
-        changes = source.store.changed_since(self._mark)
-        self._mark = None
+        mark, tops = source.store.changed_since(self._mark)
+        if (sweep := None if mark else Sweep.of(source.store)) and self._sweep:
+            tops = sweep.changed_since(self._sweep, self.entries)
+        self.start_again()
         try:
-            self._read(source, changes.paths if len(changes.paths) <= _MOST_LOOKS else EVERYTHING)
+            self._read(source, tops if len(tops) <= _MOST_LOOKS else EVERYTHING)
         except VFSError:
-            if "" in changes.paths:
+            if "" in tops:
                 raise
             # A changed path can be gone or closed by now, and a whole scan allows for that.
             self._read(source, EVERYTHING)
@@ -59,11 +63,11 @@ class Listing:
         )
         self._doubted = {e.path for e, differs in zip(doubted, verdicts, strict=True) if differs}
         self._doubted |= entries.keys() ^ seen.keys()
-        self._mark = changes.mark
+        self._mark, self._sweep = mark, sweep
         return set(self._doubted)
 
     def start_again(self) -> None:
-        self._mark = None
+        self._mark = self._sweep = None
 
     def _read(self, source: Side, tops: Collection[str]) -> None:
         self._forget(tops)
@@ -72,7 +76,8 @@ class Listing:
             for entry in self._entries_at(source.store, top):
                 path, kind = entry.path, entry.kind
                 if settled.get(path) == (kind, entry.version, entry.mode):
-                    entry = seen[path]  # Keeping one entry, not two, spares the garbage collector.
+                    # Keeping one entry, not two, spares the garbage collector.
+                    entry = entry if kind == "directory" else seen[path]
                 elif kind == "other":
                     continue
                 else:

@@ -9,6 +9,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -19,7 +20,10 @@ from vfs_core import (
     AccessDeniedError,
     ConfigError,
     ConflictError,
+    Filesystem,
     LimitError,
+    LocalAdapter,
+    View,
     open_filesystem,
 )
 
@@ -428,13 +432,51 @@ def test_a_write_through_mmap_lands_from_tmpfs(in_memory):
     assert fs.read("a.txt") == b"b"
 
 
-def test_a_watched_filesystem_is_listed_only_once(tmp_path, monkeypatch):
-    fs = open_filesystem(tmp_path, watch=True, durable=False)
-    fs.write_many(FILES)
+class Secretive(View, fast_reads=True):
+    secret = None
+
+    def scan(self, path, options):
+        return (entry for entry in super().scan(path, options) if entry.path != self.secret)
+
+
+@pytest.mark.parametrize("watch", [False, True])
+def test_an_unchanged_folder_is_not_listed_again_and_no_change_is_missed(tmp_path, watch):
+    fs = open_filesystem(tmp_path / "top", create=True, watch=watch, durable=False).scoped("in")
+    fs.write_many(FILES | {"src/deep/d.py": "d"})
+
+    def settle():
+        time.sleep(0.03)
+        assert folder.refresh(fs) == []
+
     with fs.checkout() as folder:
-        (tmp_path / "a.txt").write_text("new")
-        assert [change.path for change in folder.refresh()] == ["a.txt"]
-        if sys.platform == "linux":
-            monkeypatch.delattr(os, "scandir")
-        assert folder.refresh() == []
-        monkeypatch.undo()
+        settle()
+        with pytest.MonkeyPatch.context() as patch:
+            if sys.platform == "linux":
+                patch.delattr(os, "scandir")
+            assert folder.refresh() == []
+        for script in (
+            "cp -p src/b.py ../old; echo 'b = 2' > src/b.py; touch -r ../old src/b.py",
+            "echo > src/deep/new",
+            "chmod 700 src/deep src/c.py",
+            "mv src/deep ../deep; mkdir src/deep; echo other > src/deep/d.py",
+            "rm -r src/deep; ln -s c.py src/deep",
+            "cd ..; mv in was; mkdir in; echo > in/last",
+        ):
+            subprocess.run(["sh", "-ec", script], cwd=tmp_path / "top/in", check=True)
+            assert folder.refresh(), script
+            assert picture(open_filesystem(folder.path)) == picture(fs), script
+            settle()
+        (draft := fs.draft()).delete("last")
+        for view in (fs.restricted(hide=["last"]), draft):
+            assert [change.kind for change in folder.refresh(view)] == ["deleted"]
+            assert [change.kind for change in folder.refresh(fs)] == ["added"]
+            settle()
+
+
+def test_a_view_that_lists_in_its_own_way_is_asked_every_time(tmp_path):
+    (tmp_path / "a.txt").write_text("a")
+    time.sleep(0.03)
+    view = Secretive(LocalAdapter(tmp_path))
+    with Filesystem(view, history=False).checkout() as folder:
+        view.secret = "a.txt"
+        assert [change.kind for change in folder.refresh()] == ["deleted"]
