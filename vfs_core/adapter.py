@@ -17,7 +17,7 @@ from typing import BinaryIO, Literal, NamedTuple, TypeAlias
 
 from vfs_core import paths
 from vfs_core._support.changes import NOT_WATCHED, Changes, Mark
-from vfs_core._support.concurrency import in_parallel, outcome_of
+from vfs_core._support.concurrency import all_in_parallel, in_parallel, outcome_of
 from vfs_core._support.readers import read_fully
 from vfs_core.entries import Attributes, Entry, Extras, Kind, Visibility, mode_with, visibility_of
 from vfs_core.errors import (
@@ -339,7 +339,7 @@ class Adapter(ABC):
     def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
         """Try all the `writes`, and return each one's entry or error."""
         attempt = outcome_of(lambda write: self.write(*write))
-        return tuple(in_parallel(attempt, writes, self.concurrency))
+        return all_in_parallel(attempt, writes, self.concurrency)
 
     def delete_many(self, entries: Sequence[Entry]) -> Sequence[VFSError | None]:
         """Try to delete files and links, and return each one's error or `None`.

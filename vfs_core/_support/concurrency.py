@@ -7,7 +7,8 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from operator import attrgetter
 from typing import TYPE_CHECKING, TypeVar
@@ -94,6 +95,41 @@ def in_parallel(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def all_in_parallel(
+    work: Callable[[_Item], _Result], items: Sequence[_Item], workers: int
+) -> list[_Result]:
+    """Return `list(in_parallel(...))`. It is faster, since a slow item holds up no other."""
+    workers = min(workers, len(items))
+    if workers < 2:
+        return list(map(work, items))
+
+    from concurrent.futures import ThreadPoolExecutor, wait
+    from contextvars import copy_context
+
+    waiting = deque(enumerate(items))
+    results: dict[int, _Result] = {}
+    errors: dict[int, BaseException] = {}
+
+    def drain() -> None:
+        with suppress(IndexError):
+            while True:
+                number, item = waiting.popleft()
+                try:
+                    results[number] = work(item)
+                except BaseException as error:
+                    errors[number] = error
+                    waiting.clear()
+
+    with ThreadPoolExecutor(workers, thread_name_prefix="vfs") as pool:
+        try:
+            wait([pool.submit(copy_context().run, drain) for _ in range(workers) if waiting])
+        finally:
+            waiting.clear()
+    if errors:
+        raise errors[min(errors)]
+    return [results[number] for number in range(len(items))]
 
 
 def attempts(seconds: float) -> Generator[int, None, None]:

@@ -7,7 +7,7 @@ from typing import BinaryIO, TypeAlias, cast
 
 from vfs_core import metadata
 from vfs_core._support import arguments
-from vfs_core._support.concurrency import attempts, in_parallel
+from vfs_core._support.concurrency import all_in_parallel, attempts
 from vfs_core._support.readers import metered, read_fully
 from vfs_core.adapter import (
     Adapter,
@@ -36,6 +36,8 @@ from vfs_core.views.protocol import Intent, admit
 Publish: TypeAlias = Callable[[Adapter, str, Content, WriteOptions], Entry]
 
 CHUNK_SIZE = 2**20
+#: Each of them may hold buffers and open files.
+_MOST_READERS = 32
 #: The total time that a change may pause between retries while it keeps losing races.
 CONTENTION_SECONDS = 120
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -91,7 +93,8 @@ def stream(
 
 
 def read_many(store: Adapter, paths: Sequence[str]) -> dict[str, bytes]:
-    contents = in_parallel(lambda path: links.follow(store.read, path)[1], paths, readers(store))
+    workers = store.concurrency if store.supports("remote") else 1
+    contents = all_in_parallel(lambda path: links.follow(store.read, path)[1], paths, workers)
     return dict(zip(paths, contents, strict=True))
 
 
@@ -110,7 +113,7 @@ def finder(store: Adapter) -> Callable[[str], Entry | None]:
 
 def readers(store: Adapter) -> int:
     """Return how many reads to make at once. Threads only help on a remote store."""
-    return store.concurrency if store.supports("remote") else 1
+    return min(store.concurrency, _MOST_READERS) if store.supports("remote") else 1
 
 
 def write_options(

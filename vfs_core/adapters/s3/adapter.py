@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any, BinaryIO
 
 from vfs_core import paths
+from vfs_core._support.concurrency import all_in_parallel, outcome_of
 from vfs_core.adapter import (
     PLAIN_WRITE,
     WHOLE_TREE,
@@ -16,6 +17,7 @@ from vfs_core.adapter import (
     Content,
     Origin,
     ScanOptions,
+    Write,
     WriteOptions,
 )
 from vfs_core.adapters.s3 import (
@@ -40,6 +42,8 @@ from vfs_core.errors import (
     VFSError,
 )
 
+_SHORT = 256 * 1024
+
 
 class S3Adapter(Adapter):
     """The store for a bucket on Amazon S3 or a compatible server. It needs the `s3` extra.
@@ -63,7 +67,7 @@ class S3Adapter(Adapter):
 
     Raises:
         ConfigError: An argument is not valid, or conflicts with another.
-        MissingExtraError: boto3 is not installed.
+        MissingExtraError: The `s3` extra is not installed.
     """
 
     capabilities = frozenset(
@@ -78,7 +82,6 @@ class S3Adapter(Adapter):
             "implicit_directories",
         }
     )
-    concurrency = CONCURRENCY
 
     def __init__(
         self,
@@ -109,6 +112,7 @@ class S3Adapter(Adapter):
         options = headers.RequestOptions(requester_pays, server_side_encryption, kms_key_id)
         self._bucket = Bucket(connect(settings, client), bucket, prefix, options)
         self._access = BucketAccess(self._bucket)
+        self.concurrency = self._bucket.connection.concurrency
 
     def __repr__(self) -> str:
         return f"S3Adapter({self._bucket.name!r}, {self._bucket.prefix.rstrip('/')!r})"
@@ -140,6 +144,12 @@ class S3Adapter(Adapter):
     def write(self, path: str, content: Content, options: WriteOptions = PLAIN_WRITE) -> Entry:
         given = self._headers_for(path, options)
         return upload.Upload(self._bucket, path, options, given).write(content)
+
+    def write_many(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
+        # Too many long bodies at once would each be slow enough to time out on a narrow link.
+        are_short = all(len(content) <= _SHORT for _, content, _ in writes)
+        attempt = outcome_of(lambda write: self.write(*write))
+        return all_in_parallel(attempt, writes, self.concurrency if are_short else CONCURRENCY)
 
     def _headers_for(self, path: str, options: WriteOptions) -> headers.Headers:
         self._bucket.file_key(path)

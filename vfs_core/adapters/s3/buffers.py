@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from contextlib import suppress
 from mmap import ACCESS_COPY, mmap
 from threading import Condition
 
+if sys.platform == "linux":
+    from mmap import MADV_HUGEPAGE
+
 #: A soft limit. Each transfer always gets its minimum, and extra buffers only within this.
 _SHARED_BYTES = 64 << 20
+_HUGE_PAGE = 2 << 20
 _sizes: dict[int, int] = {}
 
 
@@ -30,6 +35,10 @@ class Buffers:
                 used.seek(0)
                 return used
         buffer = mmap(-1, size, access=ACCESS_COPY)
+        # Faulting in small pages costs more than filling them. A short file needs no large one.
+        if sys.platform == "linux" and size > _HUGE_PAGE:
+            with suppress(OSError):
+                buffer.madvise(MADV_HUGEPAGE, _HUGE_PAGE)
         _sizes[id(buffer)] = size
         weakref.finalize(buffer, _sizes.pop, id(buffer))
         return buffer

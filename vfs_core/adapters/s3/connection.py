@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from vfs_core.adapters.s3.direct import Direct
 
 CONCURRENCY = 32
+#: Requests that bypass botocore take so little CPU that more of them fit in a round trip.
+_DIRECT_CONCURRENCY = 128
 _CLIENTS_KEPT = 64
 _TRIES = 5
 _CONNECT_SECONDS, _READ_SECONDS = 10, 60
@@ -98,9 +100,16 @@ class Connection:
         with call:
             return dict(getattr(client, xform_name(call.operation))(Bucket=bucket, **parameters))
 
+    @property
+    def concurrency(self) -> int:
+        return _DIRECT_CONCURRENCY if self._direct else CONCURRENCY
+
     def _new_direct(self) -> Direct | None:
-        """A user's own client makes every call itself, so that its handlers and options apply."""
-        if self._session is None:
+        """botocore makes every call for a user's own client, with its handlers, or via a proxy."""
+        from botocore.utils import get_environ_proxies
+
+        endpoint = self._client.meta.endpoint_url
+        if self._session is None or urlsplit(endpoint).scheme in get_environ_proxies(endpoint):
             return None
         try:
             from vfs_core.adapters.s3.direct import Direct
@@ -206,7 +215,7 @@ def _new_client(session: Session, settings: Settings) -> Any:
             region_name=settings.region,
             config=Config(
                 signature_version=UNSIGNED if settings.anonymous else None,
-                max_pool_connections=2 * CONCURRENCY,
+                max_pool_connections=_DIRECT_CONCURRENCY,
                 connect_timeout=_CONNECT_SECONDS,
                 read_timeout=_READ_SECONDS,
                 tcp_keepalive=True,

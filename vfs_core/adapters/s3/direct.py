@@ -26,7 +26,6 @@ from botocore.awsrequest import AWSResponse
 from botocore.compat import HAS_CRT
 from botocore.httpchecksum import Crc32Checksum, StreamingChecksumBody
 from botocore.httpsession import get_cert_path
-from botocore.utils import get_environ_proxies
 from urllib3 import HTTPResponse
 
 from vfs_core._support.concurrency import new_lock
@@ -59,7 +58,10 @@ _IN_QUERY = {
 _KNOWN = {"Key", "Body", "ContentLength", *_IN_HEADERS, *_IN_QUERY}
 _CRC32 = "x-amz-checksum-crc32"
 #: The other checksums of a download that botocore can verify.
-_RARE_CHECKSUM = re.compile("x-amz-checksum-" + ("(?!type|crc32$)" if HAS_CRT else "sha"))
+_RARE_CHECKSUMS = {
+    f"x-amz-checksum-{name}"
+    for name in ("sha1", "sha256", "sha512", *(("crc32c", "crc64nvme") if HAS_CRT else ()))
+}
 _NO_PAYLOAD = sha256().hexdigest()
 _HOSTS_KEPT, _ROUTES_KEPT = 10, 1024
 
@@ -87,9 +89,7 @@ class Direct:
         self._sends_checksums = config.request_checksum_calculation == "when_supported"
         self._wants_checksums = config.response_checksum_validation == "when_supported"
         self._must_sign_payloads = (config.s3 or {}).get("payload_signing_enabled")
-        endpoint = client.meta.endpoint_url
-        self._is_https = endpoint.startswith("https:")
-        self._has_proxy = urlsplit(endpoint).scheme in get_environ_proxies(endpoint)
+        self._is_https = client.meta.endpoint_url.startswith("https:")
         self._bundle = session.get_config_variable("ca_bundle") or os.getenv("REQUESTS_CA_BUNDLE")
         #: moto's handler is one of these. It is `enabled` inside `mock_aws`.
         self._mocks = [
@@ -142,7 +142,7 @@ class Direct:
             body, conditional = parameters["Body"], parameters.keys() & _IN_HEADERS
             if not isinstance(body, bytes | mmap) or hooks.must_wait(bool(conditional), len(body)):
                 return False
-        if self._has_proxy or any(getattr(mock, "enabled", True) for mock in self._mocks):
+        if any(getattr(mock, "enabled", True) for mock in self._mocks):
             return False
         return _is_botocores_own(type(self._client)._make_api_call)
 
@@ -251,7 +251,7 @@ def _usual_reply(operation: str, response: Response) -> Reply | None:
         if "-" not in (checksum := headers.get(_CRC32, "-")):  # With one, it is of the parts.
             length = headers.get("content-length")
             reply["Body"] = StreamingChecksumBody(response, length, Crc32Checksum(), checksum)  # type: ignore[arg-type]
-        elif any(map(_RARE_CHECKSUM.match, headers)):
+        elif not _RARE_CHECKSUMS.isdisjoint(headers):
             return None
         else:
             reply["Body"] = response

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _BLOCK = 8 * MIB
 _FEWEST_AHEAD, _MOST_AHEAD = 2, 7
+#: After the first MiB of a run of reads, it fetches ahead this many times what has been read.
+_RAMP = 16
 _SMALLEST_FETCH = 256 * 1024
 _LARGEST_OFFSET = 2**62
 _RESUMES = 4
@@ -66,7 +68,7 @@ def read_small(bucket: Bucket, path: str) -> tuple[ObjectEntry, bytes] | None:
         return None
     entry = entry_of(path, reply)
     with closing(_Range(bucket, entry, 0, entry.size)) as whole:
-        whole.attach(reply)
+        whole.attach(reply, entry)
         return (entry, whole.read(entry.size)) if entry.size <= MIB else None
 
 
@@ -78,7 +80,7 @@ def _begin(bucket: Bucket, path: str, start: int, end: int | None) -> tuple[Entr
         raise bucket.no_file(path)
     entry = entry_of(path, reply)
     first = _Range(bucket, entry, start, min(end or entry.size, entry.size))
-    first.attach(reply)
+    first.attach(reply, entry)
     return entry, first
 
 
@@ -151,7 +153,7 @@ class _Reader(SizedReader):
 
     def _fetch_ahead(self, in_hand: int, goal: int) -> None:
         run = self._position - self._run_start
-        horizon = min(goal + (4 * run if run >= MIB else 0), self._size)
+        horizon = min(goal + (_RAMP * run if run >= MIB else 0), self._size)
         start = self._ahead[-1][0] if self._ahead else in_hand
         while start < horizon and len(self._ahead) < _MOST_AHEAD:
             if len(self._ahead) >= _FEWEST_AHEAD and not self._buffers.can_afford(_BLOCK):
@@ -194,10 +196,10 @@ class _Range:
         self.position = start
         self.end = end
 
-    def attach(self, reply: Reply) -> None:
+    def attach(self, reply: Reply, found: Entry) -> None:
         self._body = reply["Body"]
         given = header(reply, "content-range") or "bytes 0-"
-        if _state(entry_of(self._entry.path, reply)) != _state(self._entry):
+        if _state(found) != _state(self._entry):
             self.close()
             raise ConflictError(path=self._entry.path)
         if not given.startswith(f"bytes {self.position}-"):
@@ -255,7 +257,7 @@ class _Range:
             if failures.code_of(error) == "InvalidRange":
                 raise ConflictError(path=path) from None
             raise
-        self.attach(reply)
+        self.attach(reply, entry_of(path, reply))
 
     def close(self) -> None:
         if self._body is not None:

@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 
 from tests.stores.buckets import MIB, bucket_fixture
 from tests.stores.proxy import Proxy, cut_body, drop, lose_reply, refuse, relay
-from vfs_core import AlreadyExistsError, LimitError, StorageError, open_filesystem
+from vfs_core import AlreadyExistsError, LimitError, NotFoundError, StorageError, open_filesystem
 from vfs_core.adapters.s3 import connection, signature
 
 moto = bucket_fixture("moto_server")
@@ -328,6 +328,18 @@ def test_a_refusal_that_comes_before_the_body_is_read_is_reported(real):
     real.inject("PutObject", refuse_early)
     with pytest.raises(LimitError):
         real.fs.write("a", bytes(8 * MIB))
+
+
+def test_a_slow_file_in_a_batch_holds_up_no_other_and_the_first_error_is_raised(real):
+    files, last_asked = {f"{number:03}": b"%d" % number for number in range(150)}, threading.Event()
+    real.other.write_many(files)
+    real.proxy.inject(lambda it: last_asked.wait(30) and relay(it), when=lambda r: "000" in r.key)
+    real.proxy.inject(lambda it: (last_asked.set(), relay(it)), when=lambda r: "149" in r.key)
+    assert list(real.fs.read_many(files).items()) == list(files.items())
+    assert not any(by_botocore(real.proxy))
+    with pytest.raises(NotFoundError) as caught:
+        real.fs.read_many(["000", "gone", "lost", "001"])
+    assert caught.value.path == "gone"
 
 
 def test_lambdas_trace_id_is_passed_on(moto, monkeypatch):
