@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 
@@ -19,6 +20,8 @@ class Cache:
         self.log: Any = None
         #: Stored directories, by digest.
         self.directories: dict[bytes, dict[str, str]] = {}
+        #: For each view of a watched tree, the stored tree that its next snapshot starts from.
+        self.baselines: dict[Hashable, Any] = {}
         #: The highest number of an undo record that has been seen.
         self.newest_record = 0
         #: The `time.monotonic()` at which each kind of expiry is next due.

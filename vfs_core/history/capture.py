@@ -18,14 +18,14 @@ from vfs_core.errors import ConflictError, CorruptError, NotFoundError
 from vfs_core.history import clock, storage
 from vfs_core.history.frames import frame, natural, parsing, typed, unframe
 from vfs_core.history.history import hashed_name
-from vfs_core.history.revisions import pruning, snapshot
+from vfs_core.history.revisions import baseline, pruning
 from vfs_core.history.revisions.comparing import changes
 from vfs_core.history.revisions.log import Additions
 from vfs_core.history.revisions.records import ID_LENGTH, Recorded, Revision
 from vfs_core.history.revisions.store import PackWriter, StoredObjects
 from vfs_core.history.revisions.trees import node_at
 from vfs_core.history.undo import records
-from vfs_core.history.undo.held import before_at
+from vfs_core.history.undo.held import Held, before_at, holds
 from vfs_core.history.undo.lifecycle import recording
 from vfs_core.history.undo.log import UndoLog
 from vfs_core.history.undo.steps import Saver
@@ -81,7 +81,7 @@ class Capture:
             start = now = store.load()
             writer = PackWriter(store.state, start, start.epoch)
             try:
-                live = snapshot.take(self._tree, start, writer)
+                live = baseline.take(self._tree, store, start, writer)
                 writer.add_directories(live.root, live.directories)
                 writer.flush()
                 moment = clock.now()
@@ -100,6 +100,7 @@ class Capture:
                 before, now = now, store.extend(now, Additions(b"", writer.places, live.hints))
                 has_landed = now.number > before.number and all(map(now.place_of, writer.places))
                 if has_landed and now.continues(start):
+                    baseline.remember(self._tree, store, now, live, live.root)
                     return
         raise ConflictError("the history kept being pruned while the capture began")
 
@@ -135,7 +136,7 @@ class Capture:
     def _edits_since(self, marker: _Marker) -> tuple[StoredObjects, list[Edit]]:
         tree, store = self._tree, self._log.revisions
         objects = StoredObjects(store, log := store.load())
-        live = snapshot.take(tree, log)
+        live = baseline.take(tree, store, log)
         self.left_out |= live.missed
         objects.unsaved = live.directories
         unknown = tree.left_out.plus(marker.tree.left_out, rules_for(live.missed))
@@ -207,13 +208,9 @@ def _between(
 
 def _is_same(one: Node | None, other: Node | None) -> bool:
     """Compare two nodes as far as a record knows them: it need not have hashed a file."""
-    if one is None or other is None or one.kind != other.kind:
-        return one is other
-    if one.kind != "symlink" and one.mode != other.mode and None not in (one.mode, other.mode):
-        return False
-    if one.kind == "directory":
-        return True
-    return one.content == other.content if one.content and other.content else one.size == other.size
+    hashed, rest = (one, other) if one and one.content else (other, one)
+    modes = {node.mode for node in (one, other) if node and node.kind != "symlink"} - {None}
+    return len(modes) < 2 and holds(hashed and Held(hashed, None), rest)
 
 
 def _as_made(edits: Sequence[Edit]) -> Iterator[Edit]:

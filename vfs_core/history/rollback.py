@@ -6,13 +6,15 @@ from functools import partial
 from itertools import islice
 
 from vfs_core import paths
+from vfs_core._support.changes import outermost
 from vfs_core.adapter import Adapter, Content, ScanOptions, find, scan_readable
 from vfs_core.entries import Attributes, Entry
 from vfs_core.errors import IncompleteError, NotFoundError, UnsupportedError, VFSError
 from vfs_core.history.history import History
-from vfs_core.history.revisions.committing import log_of_database, outermost
+from vfs_core.history.revisions.committing import log_of_database
 from vfs_core.history.revisions.naming import RevisionName, resolve
 from vfs_core.history.revisions.records import Recorded, Revision
+from vfs_core.history.revisions.snapshot import are_few
 from vfs_core.history.revisions.timeline import Contents, Live, Note
 from vfs_core.history.revisions.trees import differences, node_at
 from vfs_core.history.undo.journal import Journal
@@ -24,9 +26,6 @@ from vfs_core.operations.files import readers
 from vfs_core.operations.landing import ApplyOptions
 from vfs_core.views.protocol import Intent, admit
 from vfs_core.views.tree import Tree, rules_for
-
-#: With more changed paths than this, listing the tree again is faster than looking at each.
-_FEW_PATHS = 64
 
 
 def roll_back(
@@ -69,8 +68,9 @@ def roll_back(
             _,
         ):
             restore(tracked, edits, options)
-        tops = outermost(e.path for e in edits if any(paths.is_within(e.path, p) for p in within))
-        if not 0 < len(tops) <= _FEW_PATHS or tree.files.supports("remote"):
+        changed = (e.path for e in edits if any(paths.is_within(e.path, p) for p in within))
+        tops = sorted(outermost(changed))
+        if not tops or tree.files.supports("remote") or not are_few(tree, live.root, len(tops)):
             tops = within
         after = Note(f"Roll back {path + ' ' if path else ''}to {name}", author)
         result, _ = timeline.record(tree, after, tops, restored=restored)
@@ -136,7 +136,7 @@ def _plan(
             left_out[path] = "something that git ignores is in the way"
         elif is_needed and entry is not None and entry.kind == "other":
             left_out[path] = "a socket, a FIFO or a device is in the way"
-        elif is_needed and now and wanted and _cannot_be_emptied(tree, objects, live, path, wanted):
+        elif is_needed and wanted and _cannot_be_emptied(tree, objects, live, target, path, wanted):
             left_out[path] = "a directory is in the way, and holds what revisions leave out"
         elif is_needed:
             there = now._replace(entry=entry, size=entry.size) if now and entry else None
@@ -146,12 +146,15 @@ def _plan(
     return edits
 
 
-def _cannot_be_emptied(tree: Tree, objects: Contents, live: Live, path: str, wanted: Node) -> bool:
-    """Whether `wanted` is to replace a directory that holds more than `live` knows of."""
+def _cannot_be_emptied(
+    tree: Tree, objects: Contents, live: Live, target: Recorded, path: str, wanted: Node
+) -> bool:
+    """Whether `wanted` is to replace a directory that holds more than a rollback may remove."""
     now = None if wanted.kind == "directory" else node_at(objects.children, live.root, path)
     if now is None or now.kind != "directory":
         return False
-    found = differences(objects.children, live.root, None, path, tree.hidden.for_walk())
+    kept = tree.hidden.plus(target.left_out)
+    found = differences(objects.children, live.root, None, path, kept.for_walk())
     known = sum(edit.path.startswith(path + "/") for edit, _ in found)
     closed: list[VFSError] = []
     entries = scan_readable(tree.files, path, ScanOptions(details=False), closed.append)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from vfs_core import NotFoundError, open_filesystem
+from vfs_core import Filesystem, MemoryAdapter, NotFoundError, View, open_filesystem
 from vfs_core.history import rollback
 from vfs_core.history.revisions.store import RevisionStore
 
@@ -163,3 +163,24 @@ def test_bytes_that_one_prune_has_moved_are_saved_from_the_next(monkeypatch):
         fs.prune(keep_last=1)
     fs.undo(tracked.undo_id)
     assert fs.read(".venv/copy") == wanted
+
+
+@pytest.mark.parametrize("paths", [None, ["d"]])
+def test_head_does_not_go_back_behind_a_commit_that_has_returned(paths):
+    store = MemoryAdapter()
+    other = Filesystem(store)
+    other.write_many({"d/a": "0", "d/b": "0"})
+    other.commit()
+    other.write_many({"d/a": "1", "d/b": "1", "d/gone": "1"})
+
+    class Overtaken(View):
+        def write(self, path, *arguments):
+            if "/packs/" in path and other.exists("d/gone"):
+                other.write_many({"d/a": "2", "d/b": "0", "d/new": "2"})
+                other.delete("d/gone")
+                other.commit()
+            return super().write(path, *arguments)
+
+    Filesystem(Overtaken(store)).commit(paths=paths)
+    assert not other.exists("d/gone")
+    assert other.diff() == []

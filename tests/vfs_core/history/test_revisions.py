@@ -297,12 +297,24 @@ def test_a_slow_commit_lands_after_others_have_taken_its_place(others):
     store.before(
         "write",
         ".vfs/log",
-        lambda: [other.write("b", str(n)) and other.commit() for n in range(others)],
+        lambda: [other.write("b", str(n)) and other.commit(paths=["b"]) for n in range(others)],
     )
     mine = fs.commit("mine")
     assert other.list_revisions()[0] == mine
     assert len(other.list_revisions()) == others + 2
+    assert other.diff() == []
     other.verify()
+
+
+def test_a_rollback_leaves_a_directory_that_holds_what_the_revision_hid():
+    fs = open_filesystem("memory://")
+    fs.write_many({"a": "old", "e": "a file"})
+    first = fs.restricted(hide=["secret"]).commit()
+    fs.delete("e")
+    fs.write_many({"a": "new", "e/secret": "1"})
+    with pytest.raises(IncompleteError):
+        fs.rollback(first)
+    assert contents(fs) == {"a": b"old", "e/secret": b"1"}
 
 
 def test_a_prune_cannot_drop_what_a_running_commit_counts_on():

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from vfs_core import paths
+from vfs_core._support.changes import Changes, outermost
 from vfs_core._support.concurrency import attempts
 from vfs_core.adapter import Adapter, ScanOptions, find_unless_behind_link
 from vfs_core.errors import (
@@ -20,13 +21,22 @@ from vfs_core.errors import (
     UnsupportedError,
 )
 from vfs_core.history import clock
+from vfs_core.history.revisions import baseline
 from vfs_core.history.revisions import snapshot as snapshots
 from vfs_core.history.revisions.log import Additions, Log
 from vfs_core.history.revisions.records import ID_LENGTH, Recorded, Revision
-from vfs_core.history.revisions.snapshot import NOTHING_WRITTEN, Snapshot
+from vfs_core.history.revisions.snapshot import NOTHING_WRITTEN, Earlier, Snapshot
 from vfs_core.history.revisions.store import PackWriter, RevisionStore, StoredObjects
 from vfs_core.history.revisions.timeline import Note, Timeline
-from vfs_core.history.revisions.trees import Editor, content_in, differences, node_at, rows_of
+from vfs_core.history.revisions.trees import (
+    Editor,
+    Finder,
+    content_in,
+    differences,
+    differing,
+    node_at,
+    rows_of,
+)
 from vfs_core.operations import links, spelling, steady
 from vfs_core.operations.edits import Node
 from vfs_core.operations.files import CONTENTION_SECONDS
@@ -34,6 +44,7 @@ from vfs_core.views.rules import NO_RULES, Rules
 from vfs_core.views.tree import Tree, rules_for
 
 WHOLE_TREE = ("",)
+_THOROUGH_TRIES = 4
 
 
 def commit(tree: Tree, timeline: Timeline, note: Note, within: Sequence[str] | None) -> Revision:
@@ -61,7 +72,7 @@ def _tops(tree: Tree, within: Sequence[str]) -> Sequence[str]:
         located.add(path)
         if entry is not None and steady.changes_in_place(entry):
             located.update(log_of_database(tree, path))
-    return outermost(located)
+    return sorted(outermost(located))
 
 
 def log_of_database(tree: Tree, path: str) -> list[str]:
@@ -71,11 +82,6 @@ def log_of_database(tree: Tree, path: str) -> list[str]:
     return [wal] if is_needed else []
 
 
-def outermost(listed: Iterable[str]) -> list[str]:
-    unique = set(listed)
-    return sorted(path for path in unique if unique.isdisjoint(paths.ancestors(path)))
-
-
 def commit_snapshot(
     tree: Tree,
     store: RevisionStore,
@@ -83,25 +89,30 @@ def commit_snapshot(
     tops: Sequence[str],
     *,
     must_exist: bool = False,
-    exactly: bool = False,
+    back_to: Node | None = None,
     log: Log | None = None,
     written: Mapping[str, Node] = NOTHING_WRITTEN,
 ) -> tuple[Recorded, Snapshot]:
     """Commit what is at and below `tops`, and return the revision and the snapshot that was taken.
 
-    If nothing has changed, the newest revision is reused. With `exactly`, it is not reused if it
-    leaves out more than this tree does, since it cannot show that such a path was absent. `log` and
-    `written` are what the caller already knows, and may be out of date.
+    If nothing has changed, the newest revision is reused. Before a rollback to the root `back_to`,
+    it is not reused if it leaves out more than this tree does, since it cannot show that such a
+    path was absent. `log` and `written` are what the caller already knows, and may be out of date.
     """
+    exactly = back_to is not None
     for _ in attempts(CONTENTION_SECONDS):
         log = log or store.load()
         writer = PackWriter(store.state, log, log.epoch)
         try:
             stale: list[str] = []
-            if "" not in tops and not exactly:
-                tops, stale = _as_spelled(tree.files, StoredObjects(store, log), log.newest(), tops)
-            live = snapshots.take(tree, log, writer, tops, with_entries=exactly, written=written)
-            pending = _Pending(tree, store, live, [*tops, *stale])
+            if "" in tops:
+                live = baseline.take(tree, store, log, writer, back_to=back_to, written=written)
+            else:
+                if not exactly:
+                    objects = StoredObjects(store, log)
+                    tops, stale = _as_spelled(tree.files, objects, log.newest(), tops)
+                live = snapshots.take(tree, log, writer, tops, None, exactly, written)
+            pending = _Pending(tree, store, live, tops, stale, exactly)
             if must_exist:
                 pending.require_known(log)
         except BaseException as error:
@@ -111,8 +122,8 @@ def commit_snapshot(
             log = None
             continue
         with suppress(RevisionNotFoundError):  # A prune dropped the revision before it.
-            if recorded := pending.publish(log, writer, note, exactly):
-                return recorded, live
+            if recorded := pending.publish(log, writer, note):
+                return recorded, pending.live
         log = None
     raise ConflictError("the history kept being pruned while this commit ran")
 
@@ -124,22 +135,20 @@ def _as_spelled(
 
     On a disk that ignores case, the two must not end up side by side in one revision.
     """
-    found, stale = set(), set()
+    found, stale, recorded = set(), set(), Finder(objects.children, newest and newest.root)
     for top in tops:
         path = ""
         for name in top.split("/"):
             parent, path = path, _as_listed(files, paths.join(path, name))
             if not _has_other_spellings(files, path):
                 continue
-            rows = rows_of(
-                objects.children, node_at(objects.children, newest and newest.root, parent)
-            )
+            rows = rows_of(objects.children, recorded[parent])
             known = (paths.join(parent, each) for each in rows)
             if twins := {each for each in known if spelling.is_respelling(files, each, path)}:
                 stale |= twins
                 break
         found.add(path)
-    return outermost(found), sorted(stale)
+    return sorted(outermost(found)), sorted(stale)
 
 
 def _has_other_spellings(files: Adapter, path: str) -> bool:
@@ -159,41 +168,57 @@ def _as_listed(files: Adapter, path: str) -> str:
 
 
 class _Pending:
-    """A snapshot of `tops` that is to become a revision."""
+    """A snapshot of `tops` that is to become a revision, which drops the `stale` spellings."""
 
     def __init__(
-        self, tree: Tree, store: RevisionStore, live: Snapshot, tops: Sequence[str]
+        self,
+        tree: Tree,
+        store: RevisionStore,
+        live: Snapshot,
+        tops: Sequence[str],
+        stale: Sequence[str],
+        exactly: bool,
     ) -> None:
+        self.live = live
         self._tree = tree
         self._store = store
-        self._live = live
-        self._tops = tops
-        self._unseen = tree.left_out.plus(rules_for(live.missed))
+        self._asked, self._tops = tops, [*tops, *stale]
+        self._exactly = exactly
+
+    @property
+    def _unseen(self) -> Rules:
+        return self._tree.left_out.plus(rules_for(self.live.missed))
 
     def _objects(self, log: Log) -> StoredObjects:
         objects = StoredObjects(self._store, log)
-        objects.unsaved.update(self._live.directories)
+        objects.unsaved.update(self.live.directories)
         return objects
 
     def require_known(self, log: Log) -> None:
-        children, newest = self._objects(log).children, log.newest()
-        for top in set(self._tops) - self._live.missed.keys() - {""}:
-            if steady.database_of(top) in self._tops:
+        children = self._objects(log).children
+        for top in set(self._tops) - self.live.missed.keys() - {""}:
+            if steady.database_of(top) in self._tops or node_at(children, self.live.root, top):
                 continue
-            is_known = any(node_at(children, e.root, top) for e in (self._live, newest) if e)
+            is_known = (newest := log.newest()) and node_at(children, newest.root, top)
             if not is_known and find_unless_behind_link(self._tree.files, top) is None:
                 raise NotFoundError("in neither the live tree nor the newest revision", path=top)
 
-    def publish(self, log: Log, writer: PackWriter, note: Note, exactly: bool) -> Recorded | None:
+    def publish(self, log: Log, writer: PackWriter, note: Note) -> Recorded | None:
         """Add the revision to the log. Return `None` if a prune or an erasure has come between."""
         store, start, name = self._store, log, os.urandom(ID_LENGTH // 2).hex()
-        for _ in attempts(CONTENTION_SECONDS):
-            newest, objects = log.newest(), self._objects(log)
+        newest = log.newest()
+        for attempt in attempts(CONTENTION_SECONDS):
+            if attempt and (winner := log.newest()) != newest and winner:
+                # Looking again at all of this commit's own changes could lose every race.
+                known = newest.root if newest and attempt > _THOROUGH_TRIES else self.live.root
+                self._look_again(log, writer, known, (newest := winner).root)
+            live, objects = self.live, self._objects(log)
             root, left_out = self._over(objects, newest)
-            knows_less = exactly and newest is not None and set(newest.left_out) - set(left_out)
+            knows_less = self._exactly and newest and set(newest.left_out) - set(left_out)
             if newest is not None and not knows_less and not self._differs(objects, newest, root):
                 writer.abandon()
-                _remember(store, log, self._live.hints)
+                _save_hints(store, log, live.hints)
+                baseline.remember(self._tree, store, log, live, newest.root)
                 return newest
             earlier = clock.from_datetime(newest.revision.timestamp) if newest else 0
             timestamp = clock.to_datetime(clock.after(earlier))
@@ -202,14 +227,14 @@ class _Pending:
             try:
                 added = writer.add_directories(root, objects.unsaved)
                 writer.flush()
-                log = store.extend(
-                    log, Additions(recorded.encode(), writer.places, self._live.hints)
-                )
+                log = store.extend(log, Additions(recorded.encode(), writer.places, live.hints))
             except LimitError:
                 writer.abandon()
                 raise
             if any(log.matching(name)):
                 store.remember_directories(added)
+                if log.continues(start):
+                    baseline.remember(self._tree, store, log, live, root)
                 return recorded
             if not log.continues(start) or log.number == start.number:
                 # Keep the packs: the revision may have landed and been pruned while later ones
@@ -217,35 +242,62 @@ class _Pending:
                 return None
         raise ConflictError("other commits kept getting in first")
 
+    def _look_again(self, log: Log, writer: PackWriter, known: Node, winner: Node) -> None:
+        """Take afresh the paths where `winner`, a commit that got in first, differs from `known`.
+
+        It may have seen them later than this one did, and `HEAD` must not go back behind it.
+        """
+        live, children = self.live, self._objects(log).children
+        tree, asked = self._tree, Changes(None, frozenset(self._asked))
+        # Where two spellings are one name, only a listing can tell which of them is there.
+        found = (
+            paths.parent(path) if _has_other_spellings(tree.files, path) else path
+            for path in differing(children, known, winner)
+        )
+        suspects = Changes(None, outermost([*found, *live.missed]))
+        within = {*filter(asked.covers, suspects.paths), *filter(suspects.covers, asked.paths)}
+        if not snapshots.are_few(tree, live.root, len(within)):
+            within = set(asked.paths)
+        over = Earlier(live.root, children, live.hints)
+        again = snapshots.take(tree, log, writer, sorted(within), over, self._exactly)
+        self.live = again._replace(
+            directories=live.directories | again.directories,
+            hints=live.hints | again.hints,
+            missed={path: why for path, why in again.missed.items() if asked.covers(path)},
+            entries=live.entries | again.entries,
+            mark=live.mark,
+        )
+
     def _differs(self, objects: StoredObjects, newest: Recorded, root: Node) -> bool:
         # A revision that does not know of a missed path would have a rollback delete it.
-        if not all(newest.left_out.matches(path, True) for path in self._live.missed):
+        if not all(newest.left_out.matches(path, True) for path in self.live.missed):
             return True
         found = differences(objects.children, newest.root, root, "", self._unseen.for_walk())
         return any(is_change for _, is_change in found)
 
     def _over(self, objects: StoredObjects, newest: Recorded | None) -> tuple[Node, Rules]:
         """Put the snapshot's paths into the tree of `newest`. Return it, and what it leaves out."""
-        live, tops = self._live, self._tops
+        live, tops = self.live, self._tops
         if "" in tops or newest is None:
             return live.root, self._unseen
+        now, before = Finder(objects.children, live.root), Finder(objects.children, newest.root)
         wanted: dict[str, Node | None] = {}
         for top in tops:
-            wanted[top] = node = node_at(objects.children, live.root, top)
+            wanted[top] = node = now[top]
             for parent in paths.ancestors(top):
-                above = node_at(objects.children, live.root, parent)
-                if above is not None:
+                if (above := now[parent]) is not None:
+                    if parent in wanted:
+                        break
                     wanted[parent] = above._replace(content=b"")
-                elif node is None and not _has_more_than(objects, newest.root, parent, wanted):
+                elif node is None and not _has_more_than(objects, before[parent], parent, wanted):
                     wanted[parent] = None  # It went with its last file.
         root = Editor(objects.children, objects.unsaved).with_nodes(newest.root, wanted)
         return root, _left_out(newest.left_out, self._unseen, wanted, tops, live.missed)
 
 
 def _has_more_than(
-    objects: StoredObjects, root: Node, directory: str, wanted: Mapping[str, Node | None]
+    objects: StoredObjects, node: Node | None, directory: str, wanted: Mapping[str, Node | None]
 ) -> bool:
-    node = node_at(objects.children, root, directory)
     if node is None or node.kind != "directory":
         return node is not None
     return any(wanted.get(f"{directory}/{name}", node) for name in objects.children(node))
@@ -273,7 +325,7 @@ def _left_out(
     return kept.plus(*inside, rules_for(missed))
 
 
-def _remember(store: RevisionStore, log: Log, hints: Mapping[str, str]) -> None:
+def _save_hints(store: RevisionStore, log: Log, hints: Mapping[str, str]) -> None:
     """Save new stamps of unchanged files, so that the next commit need not read them again."""
     rows = {path: hint.rpartition("\n")[2] for path, hint in hints.items()}
     stored = {

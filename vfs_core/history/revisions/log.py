@@ -166,7 +166,7 @@ class Log(NamedTuple):
         """
         return Log() if self.dropped else self
 
-    def hints(self) -> Mapping[str, str]:
+    def hints(self) -> dict[str, str]:
         return _merged_hints(self.segments)
 
     def tags(self) -> dict[str, str]:

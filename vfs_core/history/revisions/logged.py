@@ -8,7 +8,7 @@ from typing import Any
 
 from vfs_core.errors import ConfigError
 from vfs_core.history import storage
-from vfs_core.history.revisions import snapshot as snapshots
+from vfs_core.history.revisions import baseline
 from vfs_core.history.revisions.committing import commit_snapshot
 from vfs_core.history.revisions.log import Additions, Log
 from vfs_core.history.revisions.records import Recorded, Revision, is_id_prefix
@@ -70,7 +70,7 @@ class LogTimeline(Timeline):
         self._loaded = self._store.extend(self._log, additions, options)
 
     def look(self, tree: Tree, path: str) -> Live:
-        return self._as_live(snapshots.take(tree, self._log, within=[path]))
+        return self._as_live(baseline.take(tree, self._store, self._log, top=path))
 
     def record(
         self,
@@ -88,7 +88,7 @@ class LogTimeline(Timeline):
             note,
             tops,
             must_exist=must_exist,
-            exactly=back_to is not None,
+            back_to=back_to and back_to.root,
             log=self._store.last_loaded() if self._has_committed else self._loaded,
             written={path: node for path, node in (restored or {}).items() if node},
         )

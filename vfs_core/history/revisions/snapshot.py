@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from itertools import chain, takewhile
+from typing import Any, NamedTuple
 
 from vfs_core import paths
+from vfs_core._support.changes import Mark, outermost
+from vfs_core._support.collector import fewer_collections
 from vfs_core._support.concurrency import attempts, in_parallel
 from vfs_core.adapter import LinkMet, ScanOptions, find, find_unless_behind_link, scan_readable
 from vfs_core.entries import Attributes, Entry
@@ -36,6 +40,7 @@ from vfs_core.views.tree import Tree
 _GONE = (*ABSENT, IsDirectoryError, LinkMet, InvalidPathError)
 #: A large file that keeps changing is tried again only until this much of it has been read.
 _MOST_BYTES_REREAD = 256 * 2**20
+_FEW_PATHS = 64
 _CLASH = "a revision cannot hold a file and a directory of one name; move the file"
 NOTHING_WRITTEN: Mapping[str, Node] = {}
 
@@ -53,6 +58,17 @@ class Snapshot(NamedTuple):
     busy: set[str]
     #: The entry that each row was made from, and sockets and FIFOs, if that was asked for.
     entries: dict[str, Entry]
+    #: If the whole tree was taken and is watched, a mark from just before.
+    mark: Mark | None = None
+
+
+class Earlier(NamedTuple):
+    """A tree that a snapshot takes every path from that it is not told to look at."""
+
+    root: Node
+    children: Callable[[Node], Rows]
+    #: Those that the log lacks.
+    hints: Mapping[str, str] = {}
 
 
 def take(
@@ -60,29 +76,46 @@ def take(
     log: Log,
     writer: ObjectWriter | None = None,
     within: Sequence[str] = ("",),
-    *,
+    over: Earlier | None = None,
     with_entries: bool = False,
     written: Mapping[str, Node] = NOTHING_WRITTEN,
 ) -> Snapshot:
     """Hash what is at and below the paths `within`. Give the contents that it reads to `writer`.
 
+    With `over`, the snapshot has only the directories that differ from those of that tree.
     `written` has the content id and the entry of files just restored, which need not be read back.
     """
-    return _Hashing(tree, log.for_reuse(), writer, with_entries).run(within, written)
+    with fewer_collections():
+        hashing = _Hashing(tree, log.for_reuse(), writer, with_entries, over)
+        return hashing.run(within, written)
+
+
+def are_few(tree: Tree, root: Node, count: int) -> bool:
+    """Whether looking at `count` paths one by one is faster than listing a tree like `root`."""
+    return count <= _FEW_PATHS + (0 if tree.files.supports("remote") else root.size // 8)
 
 
 class _Hashing:
     def __init__(
-        self, tree: Tree, log: Log, writer: ObjectWriter | None, with_entries: bool
+        self,
+        tree: Tree,
+        log: Log,
+        writer: ObjectWriter | None,
+        with_entries: bool,
+        over: Earlier | None,
     ) -> None:
         self._store = tree.files
+        self._hidden = tree.hidden
         self._is_excluded = tree.excluded.for_walk()
         self._log = log
         self._writer = writer
         self._with_entries = with_entries
+        self._over = over
         self._known: Mapping[str, str] = {}
         #: The rows in each directory, parents first. A directory's own row has only its attributes.
         self._rows: dict[str, Rows] = {"": {}}
+        #: The directories that began with the rows that `over` has.
+        self._inherited: set[str] = set()
         self._databases: list[Entry] = []
         self._started = time.time()
         self._hints: dict[str, str] = {}
@@ -91,15 +124,15 @@ class _Hashing:
         self._entries: dict[str, Entry] = {}
 
     def run(self, within: Sequence[str], written: Mapping[str, Node]) -> Snapshot:
+        if self._over is not None:
+            within = self._inherit(self._over, within)
         unread: list[Entry] = []
         for top in within:
             unread += self._match_hints(self._listing(top))
-        if sum(map(len, self._rows.values())) > MAX_ENTRIES:
-            raise LimitError(f"a revision holds at most {MAX_ENTRIES:,} files and directories")
+        _require_few_enough(sum(map(len, self._rows.values())))
         self._find_shadowed(unread)
-        unread = [
-            entry for entry in unread if not self._add_written(entry, written.get(entry.path))
-        ]
+        if written:
+            unread = [e for e in unread if not self._add_written(e, written.get(e.path))]
         small = (each for each in unread if each.kind == "file" and each.size <= SMALL_FILE)
         for entry, read in in_parallel(self._read_small, small, files.readers(self._store)):
             if read is not None:
@@ -112,30 +145,73 @@ class _Hashing:
         root = self._hash_directories()
         return Snapshot(*root, self._hints, self._missed, self._busy, self._entries)
 
+    def _inherit(self, over: Earlier, changed: Sequence[str]) -> Sequence[str]:
+        """Fill in the directories above the `changed` paths. Return the paths to look at."""
+        if "" in changed:
+            return [""]
+        found, tops = trees.Finder(over.children, over.root), set()
+        for path in changed:
+            # A directory that the tree lacks, such as an excluded one, is looked at as a whole.
+            while (above := found[paths.parent(path)]) is None or above.kind != "directory":
+                path = paths.parent(path)
+            tops.add(path)
+        within = sorted(outermost(tops))
+        self._inherited = {"", *paths.all_ancestors(within)}
+        for path in sorted(self._inherited):
+            self._rows[path] = dict(over.children(found[path] or over.root))
+            if self._with_entries and (entry := find_unless_behind_link(self._store, path)):
+                self._entries[path] = entry
+        for path in within:
+            self._forget(path)
+        # Merging the hints would take time for every file in the tree.
+        layers: list[Any] = [over.hints, *(segment.hints for segment in self._log.segments)]
+        self._known = ChainMap(*layers)
+        return within
+
     def _listing(self, top: str) -> Iterator[Entry]:
-        """Yield the entries from the root down to `top`, and then all that is below it."""
-        is_excluded = self._is_excluded
-        for path in reversed([top, *paths.ancestors(top)] if top else []):
-            if path in self._rows and path != top:
-                continue
-            entry = find_unless_behind_link(self._store, path)
-            if entry is None or is_excluded(path, entry.kind == "directory"):
-                return
+        """Return the entries from the root down to `top`, and then all that is below it."""
+        leading: list[Entry] = []
+        missing = takewhile(lambda path: path not in self._rows, paths.ancestors(top))
+        for path in reversed([top, *missing] if top else []):
+            entry = self._find(path)
+            if entry is None or self._is_excluded(path, entry.kind == "directory"):
+                return iter(leading)
             if path == top or entry.kind == "directory":
-                yield entry
+                leading.append(entry)
             if entry.kind != "directory":
-                return
+                return iter(leading)
         # Parsing the hints takes time for every file in the tree, so it is not done for one file.
-        self._known = self._known or self._log.hints()
+        if not self._known:
+            self._known = self._log.hints()
+            self._known.update(self._over.hints if self._over else {})
+        return chain(leading, self._below(top))
+
+    def _find(self, path: str) -> Entry | None:
+        try:
+            return find_unless_behind_link(self._store, path)
+        except AccessDeniedError as error:
+            if self._over is None:
+                raise
+            # The earlier tree may have been made through a view that hides less.
+            if not any(self._hidden.matches(path, each) for each in (True, False)):
+                self._missed[path] = error.reason
+            return None
+
+    def _below(self, top: str) -> Iterator[Entry]:
+        is_excluded = self._is_excluded
         options = ScanOptions(descend=lambda path: not is_excluded(path, True))
         try:
             for entry in scan_readable(self._store, top, options, self._miss):
-                if not is_excluded(entry.path, entry.kind == "directory"):
+                if not is_excluded(entry._path, entry._kind == "directory"):
                     yield entry
         except AccessDeniedError as error:
             if not top or error.path != top:
                 raise
             self._miss(error)
+        except (*ABSENT, LinkMet):
+            # It was a directory a moment ago.
+            if not top:
+                raise
 
     def _miss(self, error: VFSError) -> None:
         self._missed[error.path or ""] = error.reason
@@ -144,7 +220,7 @@ class _Hashing:
         """Give every entry a place in `_rows`, and return those that must be read to fill it."""
         all_rows, unread = self._rows, []
         for entry in entries:
-            path, kind = entry.path, entry.kind
+            path, kind = entry._path, entry._kind
             parent, _, name = path.rpartition("/")
             if (rows := all_rows.get(parent)) is None:
                 # This happens in a draft, if its base loses a directory that the draft wrote into.
@@ -309,14 +385,23 @@ class _Hashing:
         made: dict[bytes, Rows] = {}
         counts = dict.fromkeys(self._rows, 0)
         for path, rows in reversed(self._rows.items()):
-            count, digest = counts[path] + len(rows), directory_digest(trees.encode(rows))
+            count = counts[path] + len(rows)
+            if path in self._inherited:
+                count = trees.count(rows := trees.in_listing_order(rows))
+            digest = directory_digest(trees.encode(rows))
             made[digest] = rows
             parent, _, name = path.rpartition("/")
             if path and (row := self._rows[parent].get(name)):
                 self._rows[parent][name] = f"d {count} {digest.hex()} {row.split(' ', 3)[3]}"
                 counts[parent] += count
+        _require_few_enough(count)
         # Only the root's owner is of use: see `trees.differences`.
         extras = None
         if self._store.supports("modes"):
             extras = self._store.attributes(self._store.stat("")).extras
         return Node("directory", count, digest, Attributes(extras=extras)), made
+
+
+def _require_few_enough(entries: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise LimitError(f"a revision holds at most {MAX_ENTRIES:,} files and directories")

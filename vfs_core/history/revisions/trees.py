@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import takewhile
 from typing import TypeAlias
 
 from vfs_core import paths
@@ -25,6 +26,10 @@ Skip: TypeAlias = Callable[[str, bool], bool]
 
 def encode(rows: Rows) -> bytes:
     return paths.encode("".join([f"{name}\0{row}\0" for name, row in rows.items()]))
+
+
+def in_listing_order(rows: Rows) -> Rows:
+    return {name: rows[name] for name in sorted(rows, key=lambda n: n + "/" * (rows[n][0] == "d"))}
 
 
 def pairs_in(data: bytes) -> Iterable[tuple[str, str]]:
@@ -77,6 +82,20 @@ def node_at(children: Children, root: Node | None, path: str) -> Node | None:
     return node
 
 
+class Finder(dict[str, Node | None]):
+    """`node_at` by path, for many paths of one tree. Each parent is looked up only once."""
+
+    def __init__(self, children: Children, root: Node | None) -> None:
+        super().__init__({"": root})
+        self._children = children
+
+    def __missing__(self, path: str) -> Node | None:
+        for each in reversed([path, *takewhile(lambda up: up not in self, paths.ancestors(path))]):
+            parent, _, name = each.rpartition("/")
+            self[each] = node_in(rows_of(self._children, self[parent]).get(name))
+        return self[path]
+
+
 def child_path(directory: str, name: str) -> str:
     path = paths.join(directory, name)
     if len(path) > paths.MAX_PATH_BYTES:
@@ -114,6 +133,21 @@ def differences(
                 waiting.append((path, old, new))
 
 
+def differing(children: Children, old: Node | None, new: Node) -> Iterator[str]:
+    """Yield the outermost paths whose rows differ in more than what a directory holds."""
+    waiting = [("", old, new)] if old is None or old.content != new.content else []
+    while waiting:
+        directory, old, new = waiting.pop()
+        before, after = rows_of(children, old), rows_of(children, new)
+        for name in {name for name, _ in before.items() ^ after.items()}:
+            was, now = node_in(before.get(name)), node_in(after.get(name))
+            is_directory = was and now and was.kind == now.kind == "directory"
+            if is_directory and was and now and was.attributes == now.attributes:
+                waiting.append((child_path(directory, name), was, now))
+            else:
+                yield child_path(directory, name)
+
+
 def _new_owners(old: Node | None, new: Node | None) -> dict[object, object]:
     """Map the old root's owner and group to the new one's, as after the folder has been copied."""
     before, after = (dict((root and root.attributes.extras) or ()) for root in (old, new))
@@ -129,8 +163,7 @@ class Editor:
         self.made = made
 
     def directory(self, like: Node, rows: Rows) -> Node:
-        in_listing_order = sorted(rows, key=lambda name: name + "/" * (rows[name][0] == "d"))
-        rows = {name: rows[name] for name in in_listing_order}
+        rows = in_listing_order(rows)
         self.made[digest := directory_digest(encode(rows))] = rows
         return Node("directory", count(rows), digest, like.attributes)
 
@@ -146,8 +179,9 @@ class Editor:
                 by_directory.setdefault(path, {})
         for directory in paths.all_ancestors(wanted):
             by_directory.setdefault(directory, {})
+        found = Finder(self._children, root)
         for directory in sorted(by_directory, key=len, reverse=True):
-            old = node_at(self._children, root, directory)
+            old = found[directory]
             like = wanted.get(directory, old)
             if like is None or like.kind != "directory":
                 continue

@@ -242,8 +242,7 @@ def test_processes_that_create_it_at_once_lose_no_update(file):
     assert [process.join() or process.exitcode for process in processes] == [0] * 4
     fs = open_filesystem(f"sqlite://{file}")
     assert fs.read("count") == b"1" * 60
-    # Of commits that run at once, the one that read the tree last need not land last.
-    assert b"1" * 60 in [fs.read_revision("count", each) for each in fs.list_revisions()]
+    assert fs.at("HEAD").read("count") == b"1" * 60
 
 
 def test_a_child_keeps_its_writes_when_its_parent_closes(fs):
