@@ -37,7 +37,7 @@ while cursor is not None:
 print(json.dumps(found))
 """
 _FETCH_BUCKET = """
-import asyncio, json, sys
+import asyncio, json, os, sys
 from obstore.store import S3Store
 bucket, endpoint, words = sys.argv[1:]
 store = S3Store(bucket, prefix="tree", endpoint=endpoint, client_options={"allow_http": True})
@@ -50,7 +50,8 @@ async def main():
     async for page in store.list():
         paths = (each["path"] for each in page if not each["path"].startswith(".vfs/"))
         searches += (asyncio.create_task(search(path, turns)) for path in paths)
-    print(json.dumps(await asyncio.gather(*searches)))
+    print(json.dumps(await asyncio.gather(*searches)), flush=True)
+    os._exit(0)  # Its threads can abort an interpreter that is shutting down.
 asyncio.run(main())
 """
 

@@ -18,6 +18,7 @@ from vfs_actions.definition.errors import ActionError, advice
 from vfs_actions.definition.models import Image, Input, Output, Page, VirtualPath
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.definition.seen import ALL_LINES, Lines
+from vfs_actions.documents.kinds import kind_of
 from vfs_actions.replies.pages import (
     cut_note,
     decode_cursor,
@@ -35,6 +36,7 @@ from vfs_actions.text.excerpts import (
     TextPosition,
     numbered,
     read_excerpt,
+    with_numbers,
 )
 from vfs_core import Entry, Filesystem
 
@@ -104,12 +106,50 @@ def _read(
 ) -> tuple[ReadOutput, bytes | None]:
     """Return a page, and the file's bytes if it was small enough to be read whole."""
     opened_at = time.time()
-    entry, reader = _opened(fs, params.path)
-    with reader:
-        content = reader.getvalue() if isinstance(reader, io.BytesIO) else None
-        key = version_key(entry, opened_at) if content is None and fs is context.fs else None
+    # Reading a small file whole costs half as much as opening it.
+    entry, data = fs.read_with_entry(params.path, length=_SMALL_FILE_BYTES)
+    if len(data) == entry.size:
+        if (output := _whole_plain_file(entry, data, params, context)) is None:
+            source = Source(context, params.path, io.BytesIO(data), entry.size, params.encoding)
+            output = _page_of(source, entry, params, context, question, binary_advice)
+        return output, data
+    with fs.open(params.path) as reader:
+        entry = reader.entry
+        key = version_key(entry, opened_at) if fs is context.fs else None
         source = Source(context, params.path, reader, entry.size, params.encoding, version_key=key)
-        return _page_of(source, entry, params, context, question, binary_advice), content
+        return _page_of(source, entry, params, context, question, binary_advice), None
+
+
+def _whole_plain_file(
+    entry: Entry, data: bytes, params: ReadInput, context: RunningContext
+) -> ReadOutput | None:
+    """Answer the usual read in half the time: all of a UTF-8 file that fits on one page."""
+    max_chars = context.max_chars
+    if params.cursor or params.encoding or (params.start_line or 1) != 1 or len(data) > max_chars:
+        return None
+    if not data or 0 in data or 13 in data or kind_of(data) or context.converter_for(params.path):
+        return None
+    try:
+        content = data.decode()
+    except UnicodeError:
+        return None
+    lines = content.removesuffix("\n").split("\n")
+    text = "\n".join(with_numbers(lines, 1))
+    if (
+        content[0] == "\ufeff"
+        or len(text) > max_chars
+        or len(lines) > (params.max_lines or max_chars)
+    ):
+        return None
+    return ReadOutput(
+        text=text,
+        path=params.path,
+        version=entry.version,
+        size=entry.size,
+        content=content,
+        start_line=1,
+        encoding="utf-8",
+    )
 
 
 def _page_of(
@@ -133,15 +173,6 @@ def _page_of(
     if not params.encoding and entry.size % 2 == 0 and (wide := wide_readings(source.head)):
         output.text += f" If it is text, pass an encoding such as {wide[0]}."
     return output
-
-
-def _opened(fs: Filesystem, path: str) -> tuple[Entry, io.BufferedIOBase]:
-    """Open a file. A small one is read whole instead, which costs half as much as opening it."""
-    entry, data = fs.read_with_entry(path, length=_SMALL_FILE_BYTES)
-    if len(data) == entry.size:
-        return entry, io.BytesIO(data)
-    reader = fs.open(path)
-    return reader.entry, reader
 
 
 def _image(source: Source, params: ReadInput, entry: Entry) -> ReadOutput:

@@ -95,9 +95,10 @@ def decode(data: bytes, given: str = "", *, forced: bool = True) -> Decoded:
 
 def decode_part(data: bytes, encoding: Encoding | None, given: str = "") -> Decoded:
     """Decode bytes from after the byte order mark, given the result of `encoding_from_start`."""
-    with suppress(UnicodeError):
+    try:
         return Decoded(data.decode((encoding or UTF8).name), encoding or UTF8)
-    encoding = encoding or _encoding_from_content(data, given)
+    except UnicodeError:
+        encoding = encoding or _encoding_from_content(data, given)
     with suppress(UnicodeError):
         return Decoded(data.decode(encoding.name), encoding)
     if encoding.name == "utf-8":

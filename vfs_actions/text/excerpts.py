@@ -180,11 +180,14 @@ def numbered(excerpt: Excerpt, max_lines: int) -> list[str]:
     lines = excerpt.content.split("\n", max_lines)
     if len(lines) > max_lines or not lines[-1]:
         lines.pop()
-    first, count = excerpt.start.line, len(lines)
-    numbers = _LINE_NUMBERS[first : first + count]
-    if len(numbers) < count or first < 0:
-        numbers = [f"{number}\t" for number in range(first, first + count)]
-    shown = list(map(add, numbers, lines))
+    shown = with_numbers(lines, excerpt.start.line)
     if shown and excerpt.start.mid_line:
-        shown[0] = f"{first}+\t{lines[0]}"
+        shown[0] = f"{excerpt.start.line}+\t{lines[0]}"
     return shown
+
+
+def with_numbers(lines: list[str], first: int) -> list[str]:
+    numbers = _LINE_NUMBERS[first : first + len(lines)]
+    if len(numbers) < len(lines) or first < 0:
+        numbers = [f"{number}\t" for number in range(first, first + len(lines))]
+    return list(map(add, numbers, lines))

@@ -147,3 +147,14 @@ def test_read_stream_reaches_every_byte(fs):
     assert part.text == "QUJD\n[3 of 2048 bytes, from 65. Cut: for more, use offset=68]"
     beyond = toolkit.run("read_stream", {"path": "a", "offset": 10**30}, context)
     assert (beyond.data["content"], beyond.data["next_offset"]) == ("", None)
+
+
+@given(st.text("a\n\r\t\ufeffé", max_size=120), st.sampled_from([None, 1, 2, 30]))
+def test_naming_utf8_changes_nothing_for_a_utf8_file(text, max_lines):
+    fs, toolkit = open_filesystem("memory://"), Toolkit(max_chars=200)
+    fs.write("f", text)
+    arguments = {"path": "f", "max_lines": max_lines}
+    plain = toolkit.run("read_file", arguments, ActionContext(fs))
+    named = toolkit.run("read_file", arguments | {"encoding": "utf-8"}, ActionContext(fs))
+    assert bool(plain.data["next_cursor"]) == bool(named.data["next_cursor"])
+    assert plain.data["next_cursor"] or (plain.text, plain.data) == (named.text, named.data)
