@@ -18,6 +18,7 @@ from typing import BinaryIO, Literal, NamedTuple, TypeAlias
 from vfs_core import paths
 from vfs_core._support.changes import NOT_WATCHED, Changes, Mark
 from vfs_core._support.concurrency import all_in_parallel, in_parallel, outcome_of
+from vfs_core._support.host_paths import with_slashes
 from vfs_core._support.readers import read_fully
 from vfs_core.entries import Attributes, Entry, Extras, Kind, Visibility, mode_with, visibility_of
 from vfs_core.errors import (
@@ -703,8 +704,13 @@ def expecting(
 def overlap(one: Adapter, one_path: str, other: Adapter, other_path: str) -> bool:
     """Whether two places are the same storage, or one holds the other."""
     return any(
-        paths.is_within(a.rstrip("/"), b.rstrip("/"))
-        or paths.is_within(b.rstrip("/"), a.rstrip("/"))
-        for a in one.addresses(one_path)
-        for b in other.addresses(other_path)
+        paths.is_within(a, b) or paths.is_within(b, a)
+        for a in map(outer_address, one.addresses(one_path))
+        for b in map(outer_address, other.addresses(other_path))
     )
+
+
+def outer_address(address: str) -> str:
+    """Spell a database's or a repository's address as a folder's, since a folder holds it."""
+    scheme, _, place = address.partition(":")
+    return ("file:" + with_slashes(place) if scheme in ("sqlite", "git") else address).rstrip("/")

@@ -172,7 +172,9 @@ def mirror(
     source, target = _stack_of("src_fs", src_fs), _stack_of("dst_fs", dst_fs)
     excluded = Rules.of(exclude, folded=False)
     histories = None
-    if history == "only" or arguments.flag("history", history):
+    if history != "only" and not isinstance(history, bool):
+        raise arguments.refusal("history", 'True, False or "only"', history)
+    if history:
         histories = source.history(), target.writable_history()
         if any(each.supplier for each in histories):
             raise UnsupportedError("history=True cannot copy to or from git's commits; use git")

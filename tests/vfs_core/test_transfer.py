@@ -79,6 +79,42 @@ def test_overlap_is_seen_through_views_and_second_openings(shared_store):
     assert contents(one) == {"d/a": b"1", "d2/a": b"1"}
 
 
+@pytest.mark.parametrize(("scheme", "name"), [("sqlite", "b.db"), ("git+file", "b.git")])
+def test_a_folder_overlaps_a_store_that_lies_in_it(tmp_path, scheme, name):
+    url = f"{scheme}://{tmp_path / name}"
+    folder, inner = open_filesystem(tmp_path), open_filesystem(url, create=True)
+    folder.write("mine", b"1")
+    inner.write("d/kept", b"2")
+    for source, target in ((inner, folder), (folder, inner)):
+        with pytest.raises(InvalidPathError, match=f"overlap; exclude '{name}'"):
+            mirror(source, target, delete=True)
+        with pytest.raises(InvalidPathError, match="overlap"):
+            mirror(source, mount({"m": target}), delete=True)
+        with pytest.raises(InvalidPathError, match="overlap"):
+            copy_between_filesystems(source, "", target, "", overwrite=True)
+    with pytest.raises(ConfigError, match="outside the tree"):
+        open_filesystem(tmp_path, history=url)
+    copy_between_filesystems(inner, "d", folder, "d")
+    mirror(folder, inner, exclude=[name])
+    inner.delete("d/kept")
+    mirror(inner, folder, delete=True, exclude=[name])
+    assert contents(open_filesystem(url)) == {"mine": b"1"} and not folder.exists("d/kept")
+
+
+@pytest.mark.parametrize("how", ["exclude", "hide", "protect"])
+def test_a_mirror_leaves_the_log_of_a_database_that_it_leaves(open_store, how):
+    source, target, lines = open_store("memory"), open_store("memory"), ["*.db", "travel"]
+    source.write("travel-journal", b"no log")
+    target.write_many({"a.db": b"SQLite format 3\0", "a.db-wal": b"rows", "gone-wal": b""})
+    if how == "exclude":
+        source.write("a.db-wal", b"another database's rows")
+        mirror(source, target, delete=True, exclude=lines)
+    else:
+        mirror(source, target.restricted(**{how: lines}), delete=True)
+    assert contents(target).keys() == {"a.db", "a.db-wal", "travel-journal"}
+    assert target.read("a.db-wal") == b"rows"
+
+
 def test_views_bind_both_ends_of_a_copy(open_store):
     source, target = open_store("memory"), open_store("memory")
     source.write_many({"d/.env": b"1", "d/a": b"2"})

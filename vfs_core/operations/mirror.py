@@ -15,6 +15,7 @@ from vfs_core.adapter import (
     LinkMet,
     ScanOptions,
     WriteOptions,
+    outer_address,
     overlap,
     scan_readable,
 )
@@ -62,7 +63,7 @@ def mirror_trees(
 ) -> tuple[list[Change], dict[str, str]]:
     """Return the changes, and why each path that was left out was. `state` is the target's."""
     if overlap(source.files, "", target.files, ""):
-        raise InvalidPathError("the source and the destination overlap", path="")
+        _require_left_out(source, target, excluded)
     if not target.files.supports("write"):
         raise AccessDeniedError("the destination is read-only", path="")
     listings = _Listings(source, target, excluded)
@@ -114,11 +115,27 @@ def mirror_trees(
     }
 
 
+def _require_left_out(source: Tree, target: Tree, excluded: Rules) -> None:
+    """Allow an overlap only if one side is a database or repository that the mirror leaves out."""
+    reason = "the source and the destination overlap"
+    sides = sorted([*source.files.addresses(""), *target.files.addresses("")])
+    if len(sides) == 2 and sides[0].startswith("file:") and not sides[1].startswith("file:"):
+        folder, store = map(outer_address, sides)
+        path = paths.rebase(store, folder, "") if paths.is_within(store, folder) else ""
+        if is_git := sides[1].startswith("git:"):
+            path = paths.parent(path)  # The last name stands for the branch.
+        if excluded.plus(source.hidden, target.hidden, target.protected).matches(path, is_git):
+            return
+        if path:
+            reason += f"; exclude {path!r}, where one of them is stored"
+    raise InvalidPathError(reason, path="")
+
+
 class _Listings:
     """The source's entries (`wanted`) and the target's (`present`), except those not to touch."""
 
     def __init__(self, source: Tree, target: Tree, excluded: Rules) -> None:
-        self._store = target.files
+        self._source, self._store = source.files, target.files
         self.left_out: dict[str, str] = {}
         guarded = target.hidden.plus(target.protected, excluded)
         unseen = source.hidden.plus(source.unknown)
@@ -153,10 +170,21 @@ class _Listings:
                 or kind_of(wanted or found) == "other"
                 or (guarded and any(guarded.matches(path, each) for each in as_directory))
                 or (unseen and found and any(unseen.matches(path, each) for each in as_directory))
+                or self._is_spared_log(path, guarded, unseen)
             ):
                 self.wanted.pop(path, None)
                 if self.present.pop(path, None):
                     self._occupied.update(paths.ancestors(path))
+
+    def _is_spared_log(self, path: str, *untouchable: Rules) -> bool:
+        """Whether this is the log of a database not to touch. It holds the newest transactions."""
+        database = steady.database_of(path)
+        if database is None or not any(rules.matches(database, False) for rules in untouchable):
+            return False
+        # A hidden database cannot be checked, so nothing that is named like its log is deleted.
+        return path not in self.wanted or any(
+            steady.is_database(store, database) for store in (self._source, self._store)
+        )
 
     def removals(self, delete: bool) -> list[Edit]:
         """Return the edits that remove what the source lacks. Raise if a path is blocked."""
