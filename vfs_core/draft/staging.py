@@ -39,7 +39,7 @@ class Staging:
         self._files = files or Overlay(base.files)
         self._state = None if base.state is None else HistoryOverlay(base.state)
         #: Git's commits are apart from the history, here as in the repository itself.
-        self._commits = base.supplier and Overlay(MemoryAdapter())
+        self._commits = Overlay(MemoryAdapter()) if base.supplier else None
         self.stack = base.viewed(
             "draft",
             files=self._files,
