@@ -920,13 +920,20 @@ class Filesystem:
         try:
             return then.read(path)
         except NotFoundError:
-            if (earlier := self._name_in(normalize(path), revision)) == normalize(path):
+            if (earlier := self.path_at(path, revision)) == normalize(path):
                 raise
         return then.read(earlier)
 
-    def _name_in(self, path: str, revision: RevisionName) -> str:
-        """Return the name that the file `path` had in `revision`."""
-        stack = self._stack
+    def path_at(self, path: PathLike, revision: RevisionName) -> str:
+        """Return the path that the file `path` had in `revision`, following it back through moves.
+
+        If it has not been moved, or did not exist then, that is `path` itself.
+
+        Raises:
+            NotFoundError: There is no such revision.
+        """
+        stack, path = self._stack, normalize(path)
+        stack.tree.require_visible(path)
         return history.name_in(stack.tree, stack.history().timeline(), path, revision)
 
     def at(self, revision: RevisionName) -> Filesystem:

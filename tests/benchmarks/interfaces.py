@@ -74,6 +74,7 @@ METHODS = {
     "list_drafts": whole(lambda fs, _: fs.list_drafts()),
     "list_prunable": whole(lambda fs, _: fs.list_prunable(keep_last=1)),
     "read_revision": Job(lambda fs, scene: fs.read_revision(FILE, scene.revision)),
+    "path_at": Job(lambda fs, scene: fs.path_at(FILE, scene.revision)),
     "at": Job(lambda fs, scene: fs.at(scene.revision)),
     "verify": whole(lambda fs, _: fs.verify()),
     "recover": whole(lambda fs, _: fs.recover()),

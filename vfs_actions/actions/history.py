@@ -116,7 +116,7 @@ def read_revision(params: ReadRevisionInput, context: RunningContext) -> ReadOut
 def _earlier_name(fs: Filesystem, path: str, revision: str) -> str | None:
     """Return the path in `revision` of the file `path`, which has been moved since."""
     with suppress(NotFoundError, NotDirectoryError):
-        earlier = fs._name_in(path, revision)
+        earlier = fs.path_at(path, revision)
         if earlier != path and fs.at(revision).stat(earlier, follow_links=False).kind == "file":
             return earlier
     return None

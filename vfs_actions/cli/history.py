@@ -173,7 +173,7 @@ def diff(
             changes = fs.diff(*names, path=path)
             if [(change.path, change.kind) for change in changes] == [(path, "added")]:
                 # As in `log`, a file that was moved here has a past.
-                earlier = fs.diff(*names, path=fs._name_in(path, names[0]))
+                earlier = fs.diff(*names, path=fs.path_at(path, names[0]))
                 changes = [change for change in earlier if change.kind == "deleted"] + changes
         else:
             chosen = records.select(fs, ids, run, session.tenant)

@@ -178,7 +178,7 @@ def locating(session: Session, revision: str | None) -> Callable[..., Location]:
         then = Location(past(root.fs), root.place, text)
         if then.kind(follow_links=False) is None:
             # `log` follows a file back through its moves, so each revision that it lists must work.
-            earlier = root.fs._name_in(root.place, revision_named(root.fs, revision))
+            earlier = root.fs.path_at(root.place, revision_named(root.fs, revision))
             if (then := then._replace(path=earlier)).kind(follow_links=False) is None:
                 raise NotFoundError(f"not in revision {revision[:50]}", path=text)
         return session.remember(then)

@@ -331,6 +331,7 @@ class AsyncFilesystem:
     commit = _on_thread(Filesystem.commit, "wait")
     list_revisions = _on_thread(Filesystem.list_revisions, "abandon")
     read_revision = _on_thread(Filesystem.read_revision, "abandon")
+    path_at = _on_thread(Filesystem.path_at, "abandon")
     diff = _on_thread(Filesystem.diff, "abandon")
     rollback = _on_thread(Filesystem.rollback, "wait")
     tag = _on_thread(Filesystem.tag, "wait")

@@ -198,8 +198,14 @@ def test_a_files_revisions_follow_it_through_moves(memory):
     assert memory.list_revisions("final.md") == [edited, moved, first]
     assert memory.list_revisions("final.md", before=moved) == [first]
     assert memory.read_revision("final.md", first) == text.encode()
+    assert [memory.path_at("final.md", each) for each in (first, moved)] == [
+        "a/notes.md",
+        "b/notes.md",
+    ]
+    assert memory.path_at("unrelated", first) == "unrelated"
     assert memory.list_revisions("unrelated") == [edited]
     hiding = memory.restricted(hide=["b/"])
+    assert hiding.path_at("final.md", moved) == "final.md"
     assert hiding.list_revisions("final.md") == [edited]
     with pytest.raises(NotFoundError):
         hiding.read_revision("final.md", moved)
