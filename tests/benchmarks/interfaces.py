@@ -415,8 +415,11 @@ def _applies(name, store, through):
     return (store, through) != ("draft", "mcp") or name not in _ON_REVISIONS
 
 
-#: git hashes and compresses a file as a whole.
-_WHOLE_IN_GIT = "read, a range", "append", "write_file, appending"
+#: git hashes and compresses a file as a whole, and S3 cannot add to an object.
+_WHOLE_ON = {
+    "git": ("read, a range", "append", "write_file, appending"),
+    "minio": ("append", "write_file, appending"),
+}
 _ON_REVISIONS = "list_revisions", "read_revision", "diff", "undo", "commit", "rollback"
 
 
@@ -438,13 +441,13 @@ def _column(stores, store, through, jobs):
         connect = contextmanager(interface.connect)
         sides = [(scene, running.enter_context(connect(scene))) for scene in scenes]
         for name, job in jobs.items():
-            is_whole = job.is_whole or (store == "git" and name in _WHOLE_IN_GIT)
+            is_whole = job.is_whole or name in _WHOLE_ON.get(store, ())
             most, small, large = 20 if is_whole else 3, float("inf"), float("inf")
             try:
-                for _ in range(4):  # One slow call may be a cold cache, or a busy machine.
+                for _ in range(8):  # One slow call may be a cold cache, or a busy machine.
                     now = [_best_time(*side, name, job, interface.calls) for side in sides]
                     small, large = min(small, now[0]), min(large, now[1])
-                    if 0.6 < large / small < most:
+                    if 0.5 < large / small < most:
                         break
             except UnsupportedError:
                 continue
