@@ -24,6 +24,8 @@ class Cache:
         self.baselines: dict[Hashable, Any] = {}
         #: The highest number of an undo record that has been seen.
         self.newest_record = 0
+        #: Small sealed undo records of a remote store, by the path and the version of their files.
+        self.sealed: dict[tuple[str, str], Any] = {}
         #: The `time.monotonic()` at which each kind of expiry is next due.
         self.due: dict[str, float] = {}
         #: What recent undo records have saved, by the path and the version of their files.

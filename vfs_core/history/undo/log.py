@@ -30,6 +30,7 @@ from vfs_core.history.undo.records import (
 from vfs_core.operations.edits import Edit
 from vfs_core.operations.files import readers
 
+_CACHED_RECORDS, _CACHED_BYTES = 256, 4096
 _is_part_name = re.compile(r"(0[0-9a-f]{12}|[0-9a-f]{28})\..+").fullmatch
 
 
@@ -122,6 +123,20 @@ class UndoLog:
             return self.read_listed(stored)
         return None
 
+    def _read_cached(self, stored: Stored) -> Record | None:
+        """As `read_if_sound`, without a request for a record that the listing shows unchanged."""
+        end = next((part for part in stored.parts if part.name.endswith("." + END)), None)
+        if not (
+            end and end.version and end.size <= _CACHED_BYTES and self.state.supports("remote")
+        ):
+            return self.read_if_sound(stored)
+        cached = self.cache.sealed
+        if (record := cached.get(key := (end.path, end.version))) is None:
+            if len(cached) >= _CACHED_RECORDS:
+                cached.clear()
+            record = cached[key] = self.read_if_sound(stored)
+        return record
+
     def _read_unsealed(self, stored: Stored) -> Record | None:
         if name := stored.sealed_id:
             return self.read_sealed(name)
@@ -197,7 +212,7 @@ class UndoLog:
             for each in stored
             if group is None or (each.sealed_id or "")[NUMBER_LENGTH:21] in (tag, "")
         )
-        for record in in_parallel(self.read_if_sound, listed, min(readers(self.state), at_once)):
+        for record in in_parallel(self._read_cached, listed, min(readers(self.state), at_once)):
             if record is None or record.outcome not in ("done", "interrupted") or record.is_expired:
                 continue
             if group is None or record.header.group == group:

@@ -101,6 +101,17 @@ def test_a_draft_deletes_a_tree_without_a_request_for_each_entry(real):
         draft.apply()
 
 
+def test_undo_records_are_fetched_again_only_when_they_have_changed(real, past):
+    with real.fs.recording("two") as tracked:
+        tracked.write_many({"secret": b"1", "plain": b"2"})
+    before = real.fs.list_undo_records()
+    with real.proxy.counting() as requests:
+        assert real.fs.list_undo_records() == before
+    assert len(requests) == 1, " ".join(requests)
+    real.other.purge("secret")
+    assert real.fs.list_undo_records() == real.other.list_undo_records() != before
+
+
 def test_sharing_pieces_with_the_last_edit_of_a_large_file_costs_one_request(real):
     real.fs.write("d/0", random.Random(0).randbytes(300_000))
     for number in range(3):
