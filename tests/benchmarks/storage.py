@@ -9,7 +9,7 @@ import obstore.store
 import opendal
 from fsspec.implementations.dirfs import DirFileSystem
 
-from tests.benchmarks.timing import OURS, Side, compare, first_and_again
+from tests.benchmarks.timing import OURS, Side, compare
 from vfs_core import open_filesystem
 
 KIB = os.urandom(1024)
@@ -72,7 +72,7 @@ def local(bench):
     )
 
     tree, (tree_spec, tree_store) = open_filesystem(bench.tree), _peers(bench.tree)
-    yield from first_and_again(
+    yield compare(
         "list the tree with sizes",
         {
             OURS: lambda: {

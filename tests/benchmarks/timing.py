@@ -4,9 +4,7 @@ import gc
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-
-from vfs_core.adapters.local import listing
+from dataclasses import dataclass, field
 
 OURS = "vfs"
 
@@ -92,14 +90,6 @@ def compare(work, sides, targets=None, *, rounds=9, repeat=1):
             assert answer == answers[OURS], f"{work}: {name} gave another result"
     medians = {name: statistics.median(times[1:]) for name, times in samples.items()}
     return Row(work, medians, targets or {})
-
-
-def first_and_again(work, sides, targets, **options):
-    """Two rows, because we remember the names in unchanged directories and no peer does."""
-    ours = sides[OURS] if isinstance(sides[OURS], Side) else Side(sides[OURS])
-    first = replace(ours, before=lambda: (ours.before(), listing.forget()))
-    yield compare(f"{work}, first time", sides | {OURS: first}, targets, **options)
-    yield compare(f"{work}, names remembered", sides, targets, **options)
 
 
 def median_time(run, before=lambda: None, seconds=0.15):

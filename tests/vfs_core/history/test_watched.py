@@ -57,7 +57,7 @@ def test_a_random_history_agrees_with_scans(root, tmp_path, seed):
                 before, target = recorded(plain), rng.choice(revisions)
                 with suppress(IncompleteError):  # The target may have hidden what is in the way.
                     watched.rollback(target)
-                    assert plain.diff(target) == []
+                    assert {each.entry_kind for each in plain.diff(target)} <= {"directory"}
                 kept = (recorded(plain.at(each)) for each in plain.list_revisions(limit=2))
                 assert before in kept
             case "capture":

@@ -1,9 +1,4 @@
-"""Listing directories in order, without holding a descriptor between entries.
-
-Reading a directory costs several times as much as an `fstat`, so its names are cached and validated
-by its ctime. That is reliable only on a filesystem known to maintain directory ctimes, and once
-the clock has ticked past the ctime. Any other directory is read every time.
-"""
+"""Listing directories in order, without holding a descriptor between entries."""
 
 from __future__ import annotations
 
@@ -11,7 +6,7 @@ import os
 import sys
 import time
 from bisect import bisect_left
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from stat import S_ISDIR
 from typing import TYPE_CHECKING, TypeAlias
@@ -36,21 +31,12 @@ _Names: TypeAlias = tuple[Sequence[str], Mapping[str, Kind]]
 _BATCH = 256
 #: Whether `os` gives names as paths spell them. On Windows it differs for an unpaired surrogate.
 _NAMES_ARE_UTF8 = sys.getfilesystemencoding() == "utf-8" and sys.platform != "win32"
-#: The cache's limit for the whole process, about 30 MB. Each directory counts as four more names.
-_MOST_NAMES = 400_000
-#: A device number can be reused for another disk, so its cached type expires.
-_RECHECK_DISK_SECONDS = 5
-#: The `statfs` types of ext2 to 4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs.
-_KEEP_DIRECTORY_TIMES = {
-    0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x2FC12FC1, 0x01021994, 0x794C7630,
-}  # fmt: skip
-_NOTHING_UNUSUAL: Mapping[str, Kind] = {}
+#: A directory with more names than this is not read again for each page of a listing.
+_HUGE = 2000
+_MOST_PAGED = 4
 
-#: By device and inode: a directory's ctime, and its names at that time.
-_cache: dict[tuple[int, int], tuple[int, _Names]] = {}
-_listed_before: set[int] = set()
-_disks: dict[int, tuple[float, bool]] = {}
-_room = _MOST_NAMES
+#: The names in the huge directories that are being paged through, by device, inode and ctime.
+_paged: dict[tuple[int, int, int], _Names] = {}
 
 
 def scan(root: Root, path: str, options: ScanOptions, tracker: Tracker | None) -> Iterator[Entry]:
@@ -89,10 +75,10 @@ def entries_in(
     try:
         directory = root.open(path, DIRECTORY)
         try:
-            if options.everything:
-                keys, unusual = _read_names(directory, with_state=True)
+            if options.after is None or options.everything:
+                keys, unusual = _read_names(directory, options.everything)
             else:
-                keys, unusual = _cached_names(directory, (root.location, path))
+                keys, unusual = _names_for_page(directory)
             if options.after is not None:
                 keys = _keys_from(keys, prefix, options.after)
             if not options.details:
@@ -102,6 +88,8 @@ def entries_in(
                     else Entry(prefix + key, unusual.get(key, "file"))
                     for key in keys
                 )
+            if len(keys) <= _BATCH:
+                return iter(_stat_batch(root, directory, prefix, keys))
             first = _stat_batch(root, directory, prefix, keys[:_BATCH])
         finally:
             directory.close()
@@ -109,8 +97,6 @@ def entries_in(
         if root.is_not_made_yet(path, error):
             return iter(())
         raise translated(error, path) from None
-    if len(keys) <= _BATCH:
-        return iter(first)
     return chain(first, _later_batches(root, path, prefix, keys))
 
 
@@ -154,55 +140,31 @@ def _later_batches(root: Root, path: str, prefix: str, keys: Sequence[str]) -> I
         yield from batch
 
 
-def _cached_names(directory: int, place: Hashable) -> _Names:
-    """Return the names in `directory`. `place` identifies it, to detect a repeated listing."""
-    global _room
-    if (digest := hash(place)) not in _listed_before:
-        # Most programs list a directory once, and should not pay for caching it.
-        if len(_listed_before) > _MOST_NAMES // 4:
-            forget()
-        _listed_before.add(digest)
-        return _read_names(directory)
+def _names_for_page(directory: int) -> _Names:
+    """As `_read_names`. Reading a huge directory for every page would take quadratic time."""
     now, status = time.time(), system.fstat(directory)
-    known = _cache.get(identity := (status.st_dev, status.st_ino))
-    if known is not None and known[0] == status.st_ctime_ns:
-        return known[1]
-    names = _read_names(directory)
-    if is_settled(status, now) and _keeps_times(directory, status.st_dev, now):
-        # Threads may race on this count, which only changes when the cache is cleared.
-        _room -= len(names[0]) + 4
-        if _room < 0:
-            forget()
-        else:
-            _cache[identity] = status.st_ctime_ns, names
+    identity = status.st_dev, status.st_ino, status.st_ctime_ns
+    if (names := _paged.get(identity)) is None:
+        names = _read_names(directory)
+        if len(names[0]) > _HUGE and is_settled(status, now) and syscalls.is_local(directory):
+            if len(_paged) >= _MOST_PAGED:
+                _paged.clear()
+            _paged[identity] = names
     return names
 
 
-def forget() -> None:
-    global _room
-    _cache.clear()
-    _listed_before.clear()
-    _disks.clear()
-    _room = _MOST_NAMES
-
-
-def _keeps_times(directory: int, device: int, now: float) -> bool:
-    until, answer = _disks.get(device, (0.0, False))
-    if now >= until:
-        answer = syscalls.disk_type(directory) in _KEEP_DIRECTORY_TIMES
-        _disks[device] = now + _RECHECK_DISK_SECONDS, answer
-    return answer
-
-
-def _read_names(directory: int, *, with_state: bool = False) -> _Names:
+def _read_names(directory: int, with_state: bool = False) -> _Names:
     """Read the names in `directory` from the disk. Include `.vfs` only if `with_state`."""
     keys = []
     unusual: dict[str, Kind] = {}
     with system.scandir(directory) as found:
         for item in found:
             name = item.name if _NAMES_ARE_UTF8 else paths.decode(os.fsencode(item.name))
-            is_reserved = name[0] == "." and paths.is_reserved(name)
-            if is_reserved and (not with_state or paths.is_temporary(name)):
+            if (
+                name[0] == "."
+                and paths.is_reserved(name)
+                and (not with_state or paths.is_temporary(name))
+            ):
                 continue
             if item.is_file(follow_symlinks=False):
                 keys.append(name)
@@ -212,5 +174,4 @@ def _read_names(directory: int, *, with_state: bool = False) -> _Names:
                 keys.append(name)
                 unusual[name] = "symlink" if item.is_symlink() else "other"
     keys.sort()
-    # The garbage collector stops visiting tuples of plain values.
-    return tuple(keys), unusual or _NOTHING_UNUSUAL
+    return keys, unusual

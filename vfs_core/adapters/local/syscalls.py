@@ -30,7 +30,7 @@ _CASEFOLD = 0x40000000
 #: The `statfs` types of ext2 to 4, Btrfs, F2FS, tmpfs and overlayfs.
 _FOLD_ONLY_IF_FLAGGED = {0xEF53, 0x9123683E, 0xF2F52010, 0x01021994, 0x794C7630}
 #: Those, XFS and ZFS. On a network or FUSE disk, a change need not pass through this kernel.
-_WATCHABLE = _FOLD_ONLY_IF_FLAGGED | {0x58465342, 0x2FC12FC1}
+_LOCAL = _FOLD_ONLY_IF_FLAGGED | {0x58465342, 0x2FC12FC1}
 
 
 @cache
@@ -148,9 +148,14 @@ def _flags(directory: int) -> int | None:
     return None
 
 
+def is_local(directory: int) -> bool:
+    """Whether the disk is of a kind that only this kernel changes, and that keeps its ctimes."""
+    return disk_type(directory) in _LOCAL
+
+
 def reports_every_change(directory: int) -> bool:
     """Whether inotify tells of all changes in `directory`, by the names that a listing has."""
-    return disk_type(directory) in _WATCHABLE and not (_flags(directory) or 0) & _CASEFOLD
+    return is_local(directory) and not (_flags(directory) or 0) & _CASEFOLD
 
 
 def new_inotify() -> Descriptor:

@@ -292,7 +292,8 @@ def test_ctypes_is_not_imported_until_a_folder_is_used():
     assert run_python(script) == "False\n"
 
 
-def test_a_listing_is_fresh_though_names_are_remembered(tmp_path):
+def test_a_later_page_is_fresh_though_names_are_remembered(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "_HUGE", -1)
     fs, folder = open_filesystem(tmp_path), tmp_path / "d"
     folder.mkdir()
 
@@ -309,20 +310,20 @@ def test_a_listing_is_fresh_though_names_are_remembered(tmp_path):
         lambda: (shutil.rmtree(folder), folder.mkdir()),
     ):
         time.sleep(0.03)  # Long enough for the directory's time to be trusted.
-        for _ in range(2):
-            list(fs.list_contents("d"))
+        list(fs.list_contents("d", after="d/0"))
         change()
-        listed = [(e.name, e.kind == "directory") for e in fs.list_contents("d", details=False)]
+        page = fs.list_contents("d", after="d/0", details=False)
+        listed = [(each.name, each.kind == "directory") for each in page]
         assert listed == sorted((each.name, each.is_dir()) for each in folder.iterdir())
 
 
-@pytest.mark.parametrize(("disk", "reads"), [(0xEF53, 2), (0x65735546, 4)], ids=["ext4", "FUSE"])
+@pytest.mark.parametrize(("disk", "reads"), [(0xEF53, 1), (0x65735546, 4)], ids=["ext4", "FUSE"])
 def test_names_are_remembered_only_on_a_disk_that_keeps_times(tmp_path, monkeypatch, disk, reads):
     fs, scanned, scandir = open_filesystem(tmp_path), [], os.scandir
     monkeypatch.setattr(syscalls, "disk_type", lambda descriptor: disk)
     monkeypatch.setattr(os, "scandir", lambda at: scanned.append(at) or scandir(at))
-    monkeypatch.setattr(listing, "_disks", {})
+    monkeypatch.setattr(listing, "_HUGE", -1)
     time.sleep(0.03)
     for _ in range(4):
-        assert list(fs.list_contents()) == []
+        assert list(fs.list_contents(after="a")) == []
     assert len(scanned) == reads
