@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from vfs_core._support import arguments
@@ -93,11 +93,7 @@ class Scanner:
             yield from in_parallel(read, entries, workers)
             return
         self._unchanged = self._unchanged or UnchangedFiles(self._files, stack.history().revisions)
-        for some, packed in self._unchanged.read(entries):
-            others = [entry for entry, data in zip(some, packed, strict=True) if data is None]
-            with closing(in_parallel(read, others, workers)) as fetched:
-                for data in packed:
-                    yield next(fetched) if data is None else data[:length]
+        yield from self._unchanged.read(entries, length, read)
 
     def stamps(self, paths: Iterable[PathLike]) -> Callable[[float], Sequence[Hashable]] | None:
         """Return a function that gives a stamp for each distinct path, at the cost of a `stat`.

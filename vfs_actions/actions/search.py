@@ -42,7 +42,7 @@ _MAX_TALLIED = 10_000
 _TALLY_SHOWN = 50
 _FILES_NAMED = 3
 # The more files of a remote store are read at once, the more of them share a request.
-_REMOTE_BATCH = 1000
+_REMOTE_BATCH = 2000
 _IGNORED_NOTE = " Paths in .gitignore were skipped: set include_ignored to search them."
 
 

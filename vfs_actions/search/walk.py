@@ -22,6 +22,7 @@ from vfs_core import (
     Scanner,
     paths,
 )
+from vfs_core._support.concurrency import in_parallel
 from vfs_core.patterns import MAX_COMPILE_COST, parse_ignore_file
 
 #: The errors raised when a path is deleted or replaced after it was listed.
@@ -31,6 +32,7 @@ END = "\U0010ffff" * paths.MAX_PATH_BYTES
 GITIGNORE = ".gitignore"
 
 _LOOKAHEAD = 1000
+_LOOKUPS_AT_ONCE = 8
 #: It is small, since the entries past the end of a page are listed in vain.
 _BATCH_SIZE = 128
 
@@ -139,11 +141,15 @@ class Walk:
         place = place or self.root
         if self.include_ignored or not place:
             return opened
-        for prefix in ("", *(place[: i + 1] for i, mark in enumerate(place) if mark == "/")):
+        prefixes = ["", *(place[: i + 1] for i, mark in enumerate(place) if mark == "/")]
+        found = list(
+            in_parallel(self._look_up, prefixes, _LOOKUPS_AT_ONCE if self.is_remote else 1)
+        )
+        for prefix, ignore_file in zip(prefixes, found, strict=True):
             is_below_root = len(prefix) > len(self.root) + 1 or (prefix and not self.root)
             if is_below_root and self._ignores(opened[-1][1], prefix[:-1], True):
                 break
-            opened.append((prefix, self._add_rules(self._look_up(prefix), opened[-1][1])))
+            opened.append((prefix, self._add_rules(ignore_file, opened[-1][1])))
         return opened
 
     def _enter(self, opened: list[tuple[str | None, _Rules]], prefix: str, first: Entry) -> _Rules:

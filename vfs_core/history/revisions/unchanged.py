@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Generator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from operator import call
 from typing import TypeAlias
 
 from vfs_core._support.concurrency import in_parallel, outcome_of
@@ -30,6 +32,8 @@ _FEWEST_IN_GROUP = 3
 _GROUPS_AT_ONCE = 16
 
 _Stored: TypeAlias = tuple[bytes, Place]
+_Read: TypeAlias = Callable[[Entry], bytes | VFSError]
+_Outcomes: TypeAlias = Generator[bytes | VFSError, None, None]
 
 
 class UnchangedFiles:
@@ -41,10 +45,8 @@ class UnchangedFiles:
         self._packs = PackReader(revisions.state)
         self._log: logs.Log | None = None
 
-    def read(
-        self, entries: Sequence[Entry]
-    ) -> Iterator[tuple[Sequence[Entry], list[bytes | None]]]:
-        """Yield runs of `entries`, with the bytes of each, or `None` if the store must be asked."""
+    def read(self, entries: Sequence[Entry], length: int | None, read_live: _Read) -> _Outcomes:
+        """Yield the first `length` bytes of each file, from a pack or else by `read_live`."""
         located: list[_Stored | None] = [None] * len(entries)
         if self._log is not None or len(entries) >= _FEWEST_FILES:
             try:
@@ -54,17 +56,16 @@ class UnchangedFiles:
                 self._log = logs.Log()
         wanted = Counter(each[1][:3] for each in located if each)
         located = [e if e and wanted[e[1][:3]] >= _FEWEST_IN_GROUP else None for e in located]
-        start, groups = 0, {}
-        for index, each in enumerate(located):
-            if each and each[1][:3] not in groups:
+        run: list[tuple[Entry, _Stored | None]] = []
+        groups: dict[object, Place] = {}
+        for entry, stored in zip(entries, located, strict=True):
+            if stored and stored[1][:3] not in groups:
                 if len(groups) == _GROUPS_AT_ONCE:
-                    yield (
-                        entries[start:index],
-                        self._fetch(located[start:index], [*groups.values()]),
-                    )
-                    start, groups = index, {}
-                groups[each[1][:3]] = each[1]
-        yield entries[start:], self._fetch(located[start:], [*groups.values()])
+                    yield from self._fetch(run, groups.values(), length, read_live)
+                    run, groups = [], {}
+                groups[stored[1][:3]] = stored[1]
+            run.append((entry, stored))
+        yield from self._fetch(run, groups.values(), length, read_live)
 
     def _load(self, wanted: int) -> logs.Log:
         # An old log will do, since bytes are used only for the stamp and the hash that it gives.
@@ -90,13 +91,29 @@ class UnchangedFiles:
             return not is_view(origin(self._files, entry.path).adapter)
         return False
 
-    def _fetch(self, located: list[_Stored | None], groups: list[Place]) -> list[bytes | None]:
-        read = outcome_of(self._packs.read)
-        outcomes = zip(groups, in_parallel(read, groups, self._files.concurrency), strict=True)
-        sound = {place[:3] for place, outcome in outcomes if isinstance(outcome, bytes)}
-
-        def checked(content: bytes, place: Place) -> bytes | None:
-            data = read(place) if place[:3] in sound else None
-            return data if isinstance(data, bytes) and content_id(data) == content else None
-
-        return [each and checked(*each) for each in located]
+    def _fetch(
+        self,
+        run: list[tuple[Entry, _Stored | None]],
+        groups: Collection[Place],
+        length: int | None,
+        read_live: _Read,
+    ) -> _Outcomes:
+        """Fetch the `groups`, and meanwhile the first of the files that are not in them."""
+        unpack, workers = outcome_of(self._packs.read), self._files.concurrency
+        jobs = [partial(unpack, place) for place in groups]
+        jobs += (partial(read_live, entry) for entry, stored in run if stored is None)
+        with closing(in_parallel(call, jobs, workers)) as outcomes:
+            if all(isinstance(next(outcomes), bytes) for _ in groups):
+                for entry, stored in run:
+                    if stored is None:
+                        yield next(outcomes) or b""
+                    elif (
+                        isinstance(data := unpack(stored[1]), bytes)
+                        and content_id(data) == stored[0]
+                    ):
+                        yield data[:length]
+                    else:
+                        yield read_live(entry)
+                return
+        self._log = logs.Log()  # A pack is damaged, or a prune has replaced it.
+        yield from in_parallel(read_live, [entry for entry, _ in run], workers)
