@@ -11,7 +11,7 @@ from dataclasses import replace
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import Adapter, ScanOptions
 from vfs_core.adapters import GIT_SCHEMES
-from vfs_core.errors import ABSENT, AccessDeniedError, ConfigError, UnsupportedError
+from vfs_core.errors import ABSENT, AccessDeniedError, ConfigError, UnsupportedError, VFSError
 from vfs_core.registry.assembly import Assembly
 from vfs_core.registry.settings import SLOT, checked_id
 from vfs_core.registry.stores import Store
@@ -31,7 +31,7 @@ def tenants_in(store: Store, assembly: Assembly) -> set[str]:
     def has_data(tenant: str) -> bool:
         if store.scheme in GIT_SCHEMES:  # Opening it would create it, or fetch.
             folder = store.fill(store.location, tenant).partition("://")[2]
-            return not store.is_on_disk or os.path.isdir(folder)
+            return not store.is_on_disk or _repository_has_data(folder, store.options.get("ref"))
         try:
             return _holds_anything(assembly.adapter(store, tenant, is_history=True))
         except AccessDeniedError:
@@ -54,6 +54,20 @@ def _is_last_name(store: Store) -> bool:
 def _holds_anything(root: Adapter) -> bool:
     first = next(root.scan("", ScanOptions(recursive=False, details=False, everything=True)), None)
     return first is not None
+
+
+def _repository_has_data(folder: str, ref: str | None) -> bool:
+    """A tenant's repository is made even by a read, so its being there says nothing."""
+    from vfs_core.adapters.git import GitAdapter
+
+    if not os.path.isdir(folder):
+        return False
+    try:
+        with closing(GitAdapter(folder, ref=ref)) as root:
+            has_records = (root.branch.home / ".vfs").exists()
+            return has_records or bool(root.branch.repository.refs("refs/")) or _holds_anything(root)
+    except VFSError:  # It lacks the branch, or cannot be read.
+        return bool(os.listdir(folder))
 
 
 def _candidates(store: Store) -> Iterable[str]:

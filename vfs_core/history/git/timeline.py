@@ -193,7 +193,7 @@ class GitTimeline(Timeline):
                 if must_exist:
                     self._require_known(tree, work, tops, ignored)
                 changes = [each for each in chosen if leaf(each.item) != leaf(each.committed)]
-                self._require_no_conflict(tree, changes, exactly)
+                self._require_no_conflict(tree, changes, tops if exactly else ())
                 if (commit := self._commit(work.tip, changes, note)) is None:
                     continue
                 self._tip = commit.oid
@@ -259,11 +259,18 @@ class GitTimeline(Timeline):
             if not self._objects.item_at(root, top) and paths.join(self._scope, top) not in staged:
                 raise NotFoundError("in neither the live tree nor the newest revision", path=top)
 
-    def _require_no_conflict(self, tree: Tree, changes: list[Pending], exactly: bool) -> None:
+    def _require_no_conflict(self, tree: Tree, changes: list[Pending], rolled_back: Sequence[str]) -> None:
         overtaken = (each.path for each in changes if each.base != leaf(each.committed))
         found = [paths.relative(path, self._scope) for path in overtaken]
         # A rollback replaces both versions, so it only has to keep the staged one in a commit.
-        if found := [path for path in found if not exactly or tree.protected.matches(path, False)]:
+        named = set(rolled_back)
+        found = [
+            path
+            for path in found
+            if named.isdisjoint(("", path, *paths.ancestors(path)))
+            or tree.protected.matches(path, False)
+        ]
+        if found:
             raise ConflictError(_CHANGED_IN_THE_BRANCH, paths=sorted(found))
 
     def _commit(self, tip: Commit | None, changes: list[Pending], note: Note) -> Commit | None:

@@ -64,6 +64,15 @@ def test_a_commit_never_overwrites_a_change_that_its_writer_did_not_see(repo, fs
     assert files_of(fs) == files_of(fs.at(fs.commit())) == wanted
 
 
+def test_a_rollback_never_drops_their_file_from_above_its_path(repo, fs):
+    repo.commit({"other": b"1"})
+    fs.write("n/f", "ours")
+    repo.commit({"n": b"theirs"})
+    with pytest.raises(ConflictError) as caught:
+        fs.rollback("HEAD", path="n/f")
+    assert caught.value.paths == ("n",) and fs.at("HEAD").read("n") == b"theirs"
+
+
 def test_processes_commit_beside_git_and_its_gc_and_lose_nothing(repo, fs):
     fs.commit()
 
