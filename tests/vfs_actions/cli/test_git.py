@@ -62,7 +62,8 @@ def test_each_tenant_gets_a_repository(tmp_path):
         fs.write("a", "1")
         fs.commit()
         assert not registry.get("own", tenant="other").exists("a")
-        assert registry.tenants("own") == ["acme", "other"]
+        registry.get("own", tenant="staged").write("a", "1")
+        assert registry.tenants("own") == ["acme", "staged"]
         with pytest.raises(UnsupportedError):
             registry.delete_tenant("acme")
     assert Repo(tmp_path / "a#b/acme.git").paths("work") == ["a"]
