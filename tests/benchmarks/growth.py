@@ -44,7 +44,7 @@ def _one_folder(bench, times):
         (root / f"{number}.py").write_text(f"number = {number}\n")
     os.sync()
     fs, copy = open_filesystem(root), open_filesystem("memory://")
-    yield "first page of a listing", median_time(lambda: _act(ActionContext(fs), "list_contents"))
+    yield "first page of a listing", once(lambda: _act(ActionContext(fs), "list_contents"))
     yield "copy to memory", once(lambda: copy_between_filesystems(fs, "", copy, ""))
 
 
