@@ -6,6 +6,7 @@ import gc
 import os
 import re
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,7 @@ import click
 
 from vfs_actions.cli.session import Session, with_session
 from vfs_core import ConfigError, Draft, Filesystem
+from vfs_core._support.lazy import needing
 
 if TYPE_CHECKING:
     from mcp.server.auth.provider import AccessToken
@@ -122,6 +124,7 @@ def mcp(
     # Starting makes many objects and no garbage, so collecting would only slow it.
     gc.disable()
     session.callback(gc.enable)
+    _import_sdk()
     from vfs_actions.cli import transports
     from vfs_actions.integrations import mcp as hosting
     from vfs_actions.integrations.binding import can_change
@@ -164,6 +167,19 @@ def mcp(
         calls_per_tenant=calls_per_tenant or usual_share,
     )
     transports.run_http(app, *http)
+
+
+def _import_sdk() -> None:
+    """Have pydantic build each of the SDK's models on first use. A server needs few of them."""
+    with needing("mcp", "the MCP server"):
+        from pydantic import BaseModel
+
+        usual = BaseModel.model_config
+        BaseModel.model_config = usual | {"defer_build": True}
+        try:
+            import_module("mcp.server")
+        finally:
+            BaseModel.model_config = usual
 
 
 class _ServedRoot:
