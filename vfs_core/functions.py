@@ -181,6 +181,8 @@ def mirror(
     changes: list[Change] = []
     left_out: dict[str, str] = {}
     if history != "only":
+        if delete and _holds_history_of(target, source):
+            raise InvalidPathError("the destination holds the source's history", path="")
         src_fs._current("")
         changes, left_out = mirror_trees(
             source.tree,
@@ -203,6 +205,15 @@ def mirror(
     if left_out:
         raise IncompleteError("all else was mirrored", causes=left_out, result=changes)
     return changes
+
+
+def _holds_history_of(folder: Stack, other: Stack) -> bool:
+    """Whether `other` was opened with a `history=` that is a database in `folder`."""
+    if other.state is None or overlap(other.files, "", folder.files, ""):
+        return False
+    in_database = any(each.startswith("sqlite:") for each in other.state.addresses(""))
+    in_folder = any(each.startswith("file:") for each in folder.files.addresses(""))
+    return in_database and in_folder and overlap(other.state, "", folder.files, "")
 
 
 def _stack_of(name: str, filesystem: object) -> Stack:

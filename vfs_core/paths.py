@@ -12,6 +12,8 @@ PathLike: TypeAlias = "str | os.PathLike[str]"
 
 MAX_PATH_BYTES = 4096
 STATE_DIRECTORY = ".vfs"
+#: Where a history lies in the store that was given as `history=`.
+SEPARATE_STATE_DIRECTORY = "vfs-history"
 #: Where a history on disk lies, within its state directory.
 HISTORY_HOME = ".git/vfs/history"
 _TEMPORARY_PREFIX = ".vfs-"

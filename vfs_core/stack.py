@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from vfs_core.history import Journal, RevisionName
 
 DEFAULT_EXCLUDED = ("node_modules/", ".venv/", "__pycache__/")
-#: The subdirectory used in a `history=` store, so that erasing history deletes nothing else there.
-SEPARATE_STATE_DIRECTORY = "vfs-history"
 _CAPABILITIES = get_args(Capability)
 
 
@@ -243,7 +241,7 @@ def _exclusions(lines: Iterable[str]) -> Rules:
 
 
 def _separate_state(files: Adapter, store: Adapter) -> Adapter:
-    state = StateDirectory(store, SEPARATE_STATE_DIRECTORY)
+    state = StateDirectory(store, paths.SEPARATE_STATE_DIRECTORY)
     if overlap(files, "", state, ""):
         raise ConfigError("history= must lie outside the tree whose history it keeps")
     return state

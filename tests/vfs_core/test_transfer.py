@@ -115,6 +115,26 @@ def test_a_mirror_leaves_the_log_of_a_database_that_it_leaves(open_store, how):
     assert target.read("a.db-wal") == b"rows"
 
 
+@pytest.mark.parametrize("history", ["{}/backup", "{}/backup/below"])
+def test_a_mirror_does_not_delete_a_separate_history(tmp_path, history):
+    backup = open_filesystem(tmp_path / "backup", create=True)
+    fs = open_filesystem(tmp_path / "tree", create=True, history=history.format(tmp_path))
+    fs.write("a", b"1")
+    revision = fs.commit()
+    assert [change.path for change in mirror(fs, backup, delete=True)] == ["a"]
+    assert fs.list_revisions() == [revision]
+
+
+def test_a_mirror_does_not_delete_the_database_that_has_its_sources_history(tmp_path):
+    backup = open_filesystem(tmp_path / "backup", create=True)
+    fs = open_filesystem(tmp_path / "tree", create=True, history=f"sqlite://{tmp_path}/backup/h.db")
+    fs.write("a", b"1")
+    fs.commit()
+    with pytest.raises(InvalidPathError, match="history"):
+        mirror(fs, backup, delete=True)
+    assert backup.exists("h.db")
+
+
 def test_views_bind_both_ends_of_a_copy(open_store):
     source, target = open_store("memory"), open_store("memory")
     source.write_many({"d/.env": b"1", "d/a": b"2"})

@@ -128,10 +128,14 @@ def prune(
         session.confirm(f"Drop old revisions of {found.text}")
     if erase_history:
         what = "revision, undo record and private file" if private else "revision and undo record"
+        done = "Erased the history."
+        if fs.supports("git"):
+            what = what.removeprefix("revision, ").removeprefix("revision and ")
+            done = "Erased the undo records; git's commits stay."
         session.confirm(f"Erase every {what} of {found.text}")
         with progress_bar("Erasing"):
             fs.delete_history(private=private)
-        out.result({"erased": True}, "Erased the history. The files are as they were.")
+        out.result({"erased": True}, f"{done} The files are as they were.")
         return
     with progress_bar("Pruning"):
         dropped = fs.prune(keep_last=keep_last, older_than=older_than)

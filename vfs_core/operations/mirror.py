@@ -158,7 +158,13 @@ class _Listings:
         self.left_out.update((path, why) for path, why in closed.items() if path in self.wanted)
         #: Target directories that cannot be removed, because they hold a path not to touch.
         self._occupied: set[str] = set()
-        self._drop_untouchable(guarded.plus(rules_for(closed)), unseen)
+        # A tree that was opened with `history=` keeps it under this name, maybe in the target.
+        histories = [
+            path
+            for path in self.present.keys() - self.wanted.keys()
+            if paths.name_of(path) == paths.SEPARATE_STATE_DIRECTORY
+        ]
+        self._drop_untouchable(guarded.plus(rules_for([*closed, *histories])), unseen)
 
     def _drop_untouchable(self, guarded: Rules, unseen: Rules) -> None:
         for path in self.wanted.keys() | self.present.keys():

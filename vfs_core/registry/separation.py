@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from itertools import chain, combinations, product
 from typing import NamedTuple
 
+from vfs_core.paths import SEPARATE_STATE_DIRECTORY
 from vfs_core.registry.definitions import Config, Definition
 from vfs_core.registry.settings import ID_CHARACTERS, SLOT
 from vfs_core.registry.stores import Store
-from vfs_core.stack import SEPARATE_STATE_DIRECTORY
 
 Names = tuple[str, ...]
 

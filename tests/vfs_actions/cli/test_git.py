@@ -31,6 +31,7 @@ def test_a_url_names_a_branch_and_then_a_path(vfs, repo, tmp_path):
     assert repo.paths() == [".env", "b", "docs/a.md"]
     vfs("mirror", f"{url}//docs", "copy")
     assert (tmp_path / "copy/a.md").read_text() == "one\n"
+    assert "commits stay" in vfs("prune", url, "--erase-history", "--yes")
     vfs("verify", url)
     blob = repo("rev-parse", f"{first}:docs/new.md")
     (repo.folder / "objects" / blob[:2] / blob[2:]).unlink()
