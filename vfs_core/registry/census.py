@@ -65,7 +65,9 @@ def _repository_has_data(folder: str, ref: str | None) -> bool:
     try:
         with closing(GitAdapter(folder, ref=ref)) as root:
             has_records = (root.branch.home / ".vfs").exists()
-            return has_records or bool(root.branch.repository.refs("refs/")) or _holds_anything(root)
+            return (
+                has_records or bool(root.branch.repository.refs("refs/")) or _holds_anything(root)
+            )
     except VFSError:  # It lacks the branch, or cannot be read.
         return bool(os.listdir(folder))
 

@@ -259,7 +259,9 @@ class GitTimeline(Timeline):
             if not self._objects.item_at(root, top) and paths.join(self._scope, top) not in staged:
                 raise NotFoundError("in neither the live tree nor the newest revision", path=top)
 
-    def _require_no_conflict(self, tree: Tree, changes: list[Pending], rolled_back: Sequence[str]) -> None:
+    def _require_no_conflict(
+        self, tree: Tree, changes: list[Pending], rolled_back: Sequence[str]
+    ) -> None:
         overtaken = (each.path for each in changes if each.base != leaf(each.committed))
         found = [paths.relative(path, self._scope) for path in overtaken]
         # A rollback replaces both versions, so it only has to keep the staged one in a commit.
