@@ -88,6 +88,7 @@ def test_a_second_mirror_costs_the_listings_and_the_memo(open_store, open_proxie
         "across": (remote.scoped("from"), remote.scoped("to")),
     }[direction]
     source.write_many(FILES | {f"many/{n}": b"x" for n in range(10)})
+    settle()
     with proxy.counting() as first:
         mirror(source, target)
     assert ("UploadPartCopy" in first) == (direction == "across")
