@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import io
 import os
 import posixpath
 import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from inspect import signature
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
+
+import fsspec
 
 from vfs_core import paths
-from vfs_core.adapters import refuse_unknown
+from vfs_core.adapters import open_adapter, refuse_unknown
 from vfs_core.adapters.fsspec.driver import Driver, reader_of
 from vfs_core.entries import Entry, Kind
-from vfs_core.errors import ConfigError, InvalidPathError
+from vfs_core.errors import ConfigError, InvalidPathError, UnsupportedError
+
+#: fsspec finds the drivers of a chained URL by name alone.
+CHAINED_S3 = "vfss3"
 
 
 class _Member(NamedTuple):
@@ -130,3 +136,26 @@ def _open_member(fs: Any, stored: object) -> Any:
     if isinstance(stored, tarfile.TarInfo):
         return fs.tar.extractfile(stored)
     return fs.zip.open(stored) if isinstance(stored, zipfile.ZipInfo) else fs.open(stored, "rb")
+
+
+class _S3Files(fsspec.AbstractFileSystem):  # type: ignore[misc]
+    """The S3 end of a chained URL, such as `zip://::s3://bucket/a.zip`, read without s3fs."""
+
+    protocol = CHAINED_S3
+    cachable = False
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self._options = options
+
+    def _open(self, path: str, mode: str = "rb", **unused: Any) -> io.BufferedIOBase:
+        if mode != "rb":
+            raise UnsupportedError("an archive on S3 is read-only")
+        bucket, _, key = path.partition("/")
+        _, raw = open_adapter(f"s3://{bucket}", **self._options).open(paths.normalize(key))
+        reader = io.BufferedReader(cast(io.RawIOBase, raw))
+        vars(reader)["path"] = path  # The tar driver infers the compression from it.
+        return reader
+
+
+fsspec.register_implementation(CHAINED_S3, _S3Files, clobber=True)

@@ -10,7 +10,7 @@ from fsspec.archive import AbstractArchiveFileSystem
 from fsspec.implementations.dirfs import DirFileSystem
 
 from vfs_core import paths
-from vfs_core.adapters.fsspec.archives import ArchiveDriver
+from vfs_core.adapters.fsspec.archives import CHAINED_S3, ArchiveDriver
 from vfs_core.adapters.fsspec.driver import Driver
 from vfs_core.adapters.fsspec.generic import GenericDriver
 from vfs_core.errors import ConfigError
@@ -38,12 +38,14 @@ def _redirected(link: str, options: dict[str, Any]) -> str:
     scheme, separator, rest = link.partition("://")
     if scheme in _SFTP:
         from vfs_core.adapters.fsspec.sftp_login import CHAINED_SCHEME
+
+        ours = CHAINED_SCHEME
     elif scheme == "s3":
-        from vfs_core.adapters.fsspec.chained_s3 import CHAINED_SCHEME
+        ours = CHAINED_S3
     else:
         return link
-    options[CHAINED_SCHEME] = options.pop(scheme, {}) | {"skip_instance_cache": True}
-    return CHAINED_SCHEME + separator + rest
+    options[ours] = options.pop(scheme, {}) | {"skip_instance_cache": True}
+    return ours + separator + rest
 
 
 def option_names(scheme: str) -> set[str] | None:

@@ -26,8 +26,7 @@ from vfs_core.adapters.s3 import (
     headers,
     listing,
     server_copy,
-    signing,
-    tags,
+    signed_urls,
     trials,
     upload,
 )
@@ -187,7 +186,7 @@ class S3Adapter(Adapter):
         if capability == "conditional_write":
             return self._enforces_conditions(path)
         if capability in ("signed_url", "signed_upload"):
-            return signing.can_sign(self._bucket)
+            return signed_urls.can_sign(self._bucket)
         return capability in self.capabilities
 
     def _enforces_conditions(self, path: str) -> bool:
@@ -206,7 +205,7 @@ class S3Adapter(Adapter):
             if reply is None:
                 raise NotFoundError(path=entry.path)
             entry = entry_of(entry.path, reply)
-        stored = dict(tags.with_tags(self._bucket, entry))
+        stored = dict(self._bucket.with_tags(entry))
         if self._bucket.connection.service == "aws" and stored.get(headers.ENCRYPTION) == "AES256":
             del stored[headers.ENCRYPTION]  # Amazon gives every object at least this.
         visibility, grants = self._access.describe(entry.path) if with_acl else (None, ())
@@ -222,12 +221,12 @@ class S3Adapter(Adapter):
         return self._access.is_public()
 
     def signed_url(self, path: str, expires_in: timedelta, disposition: str | None = None) -> str:
-        return signing.download_url(self._bucket, path, expires_in, disposition)
+        return signed_urls.download_url(self._bucket, path, expires_in, disposition)
 
     def signed_upload(
         self, path: str, expires_in: timedelta, max_bytes: int, content_type: str
     ) -> tuple[str, dict[str, str]]:
-        return signing.upload_form(self._bucket, path, expires_in, max_bytes, content_type)
+        return signed_urls.upload_form(self._bucket, path, expires_in, max_bytes, content_type)
 
     def check_path(self, path: str, kind: Kind) -> None:
         if kind == "symlink":

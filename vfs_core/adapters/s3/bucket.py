@@ -7,14 +7,21 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import unquote_plus
 
 from vfs_core import paths
 from vfs_core.adapters.s3 import failures
 from vfs_core.adapters.s3.connection import Connection
-from vfs_core.adapters.s3.headers import ObjectEntry, RequestOptions, stored
-from vfs_core.adapters.s3.hooks import Reply, S3Call
+from vfs_core.adapters.s3.headers import (
+    TAG_COUNT,
+    Headers,
+    ObjectEntry,
+    RequestOptions,
+    encoded_tags,
+    stored,
+)
+from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.adapters.s3.server import Server, server_of
 from vfs_core.errors import (
     AccessDeniedError,
@@ -24,8 +31,11 @@ from vfs_core.errors import (
     IsDirectoryError,
     NotFoundError,
     StorageError,
+    UnsupportedError,
     VFSError,
 )
+
+Reply: TypeAlias = dict[str, Any]
 
 MIB = 1 << 20
 MAX_KEY_BYTES = 1024
@@ -112,7 +122,7 @@ class Bucket:
 
     def get(self, path: str, **parameters: Any) -> Reply | None:
         reply = self.fetch("GetObject", path, **parameters)
-        # A server that keeps folders serves one as an empty file, but knows better in a HEAD.
+        # A server that keeps folders answers a GET of one with an empty file, but not a HEAD.
         if (
             reply is not None
             and header(reply, "content-length") == "0"
@@ -137,6 +147,16 @@ class Bucket:
             if failures.code_of(error) == "400":
                 self.on_file("GetObject", path, Range="bytes=0-0")["Body"].close()
             raise
+
+    def with_tags(self, entry: ObjectEntry) -> Headers:
+        """Return the entry's headers, with its tags if it has any and they may be read."""
+        if entry.stored.get(TAG_COUNT, "0") == "0":
+            return entry.stored
+        try:
+            found = self.on_file("GetObjectTagging", entry.path).get("TagSet", ())
+        except (AccessDeniedError, UnsupportedError):
+            return entry.stored
+        return entry.stored | encoded_tags((tag["Key"], tag["Value"]) for tag in found)
 
     def page(self, path: str, prefix: str, **parameters: Any) -> ListingPage:
         reply = self.send("ListObjectsV2", path, Prefix=prefix, EncodingType="url", **parameters)

@@ -90,7 +90,7 @@ class Connection:
                     self._process = os.getpid()
         return self._client
 
-    def send(self, call: hooks.S3Call, bucket: str, parameters: dict[str, Any]) -> hooks.Reply:
+    def send(self, call: hooks.S3Call, bucket: str, parameters: dict[str, Any]) -> dict[str, Any]:
         """Make a call, with retries. It raises botocore's errors."""
         client = self.client
         if self._direct and (reply := self._direct.send(call, bucket, parameters)):

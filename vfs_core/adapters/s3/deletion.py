@@ -7,7 +7,7 @@ before any retry. Where the bucket keeps versions, it then checks what it delete
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -25,9 +25,15 @@ from vfs_core.adapters.s3.bucket import (
 from vfs_core.adapters.s3.connection import CONCURRENCY
 from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.adapters.s3.listing import start_before
-from vfs_core.adapters.s3.versions import restore_overtaken
 from vfs_core.entries import Entry
-from vfs_core.errors import ConflictError, NotFoundError, StorageError, UnsupportedError, VFSError
+from vfs_core.errors import (
+    AccessDeniedError,
+    ConflictError,
+    NotFoundError,
+    StorageError,
+    UnsupportedError,
+    VFSError,
+)
 from vfs_core.paths import ancestors, is_within
 
 #: Paths and the versions that they must have; "" for any.
@@ -93,8 +99,7 @@ def _check_all(bucket: Bucket, versions: Versions) -> Errors:
     """Check sorted paths: by listing where they are close together, otherwise one at a time."""
     unseen, doubtful = list(versions), []
     while len(unseen) >= _WORTH_A_LISTING:
-        shared = (above for above in ancestors(unseen[0]) if is_within(unseen[-1], above))
-        directory = bucket.directory_key(next(shared, ""))
+        directory = _shared_prefix(bucket, unseen)
         just_before = start_before(directory, bucket.key(unseen[0]))
         page = bucket.page(unseen[0], directory, **just_before)
         listed = {row.key[len(bucket.prefix) :]: row.version for row in page.rows()}
@@ -109,6 +114,12 @@ def _check_all(bucket: Bucket, versions: Versions) -> Errors:
         if len(covered) < min(CONCURRENCY, len(unseen)):
             break
     return _each(lambda path: _check(bucket, path, versions[path] or None), doubtful + unseen)
+
+
+def _shared_prefix(bucket: Bucket, ordered: Sequence[str]) -> str:
+    """Return the key of the deepest directory that holds all the sorted paths."""
+    shared = (above for above in ancestors(ordered[0]) if is_within(ordered[-1], above))
+    return bucket.directory_key(next(shared, ""))
 
 
 def _each(work: Callable[[str], None], paths: Sequence[str]) -> Errors:
@@ -162,7 +173,7 @@ def _remove_one(bucket: Bucket, path: str, version: str) -> None:
     else:
         marker = header(reply, "x-amz-version-id")
         if marker and header(reply, "x-amz-delete-marker") == "true":
-            for _ in restore_overtaken(bucket, {path: marker}, {path: version}):
+            for _ in _restore_overtaken(bucket, {path: marker}, {path: version}):
                 raise ConflictError(path=path)
 
 
@@ -198,7 +209,7 @@ def _remove_together(bucket: Bucket, versions: Versions) -> Errors:
             and (path := deleted.get("Key", "")[len(bucket.prefix) :]) in versions
         }
         errors: Errors = {
-            path: ConflictError(path=path) for path in restore_overtaken(bucket, markers, versions)
+            path: ConflictError(path=path) for path in _restore_overtaken(bucket, markers, versions)
         }
         for refusal in reply.get("Errors", ()):
             path = refusal.get("Key", "")[len(bucket.prefix) :]
@@ -217,3 +228,47 @@ def _remove_together(bucket: Bucket, versions: Versions) -> Errors:
             return send(conditional=False)
     except VFSError as error:
         raise _outcome(call, error) or error from None
+
+
+def _restore_overtaken(bucket: Bucket, markers: Mapping[str, str], versions: Versions) -> list[str]:
+    """Remove each delete marker that hides another version than expected. Return the paths.
+
+    A server that ignores the condition on a delete removes whatever was written since the check.
+    With versioning, that write is still there below the marker.
+    """
+    # While versioning is suspended, a marker is called "null", and replaces what it deletes.
+    checkable = sorted(path for path in markers if versions[path] and markers[path] != "null")
+    unchecked = {bucket.key(path): path for path in checkable}
+    if not unchecked or bucket.server.is_amazon:
+        return []
+    overtaken = []
+
+    def check(page: Reply, keys: Iterable[str]) -> None:
+        newest: dict[str, Reply] = {}
+        for version in page.get("Versions", ()):
+            newest.setdefault(version["Key"], version)
+        for key in newest.keys() & keys:
+            path = unchecked.pop(key)
+            # If it is the latest, it was written after the delete, which is as it should be.
+            if not newest[key].get("IsLatest") and version_of(newest[key]) != versions[path]:
+                overtaken.append(path)
+
+    def listed(prefix: str, **parameters: object) -> Reply:
+        return bucket.send("ListObjectVersions", checkable[0], Prefix=prefix, **parameters)
+
+    with suppress(AccessDeniedError, UnsupportedError):
+        shared, start = _shared_prefix(bucket, checkable), min(unchecked)[:-1]
+        while len(unchecked) > 1:
+            before = len(unchecked)
+            page = listed(shared, **({"KeyMarker": start} if start > shared else {}))
+            check(page, unchecked)
+            start = page.get("NextKeyMarker", "")
+            if not start or before - len(unchecked) < CONCURRENCY:
+                break
+        rest = list(unchecked)
+        pages = in_parallel(lambda key: listed(key, MaxKeys=10), rest, CONCURRENCY)
+        for key, page in zip(rest, pages, strict=True):
+            check(page, [key])
+    for path in overtaken:
+        bucket.on_file("DeleteObject", path, VersionId=markers[path])
+    return overtaken

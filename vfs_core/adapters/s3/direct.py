@@ -1,4 +1,4 @@
-"""The first try of a common call, sent without botocore, which costs ten times the CPU.
+"""The first try of a common call, sent without botocore, which takes several times the CPU.
 
 botocore still finds the credentials and the endpoint. If the try fails, or gets any reply but the
 usual one, botocore is handed that outcome as its own first try. So it alone retries, follows
@@ -13,9 +13,7 @@ import re
 import ssl
 import time
 from base64 import b64encode
-from functools import cached_property
 from hashlib import sha256
-from mmap import mmap
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote, urlsplit
@@ -30,7 +28,7 @@ from urllib3 import HTTPResponse
 
 from vfs_core._support.concurrency import new_lock
 from vfs_core.adapters.s3 import hooks, signature
-from vfs_core.adapters.s3.hooks import Reply, S3Call
+from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.adapters.s3.transport import NotConnectedError, Pool, Response
 
 if TYPE_CHECKING:
@@ -40,7 +38,6 @@ _METHODS = {
     "GetObject": "GET",
     "HeadObject": "HEAD",
     "PutObject": "PUT",
-    "UploadPart": "PUT",
     "DeleteObject": "DELETE",
     "ListObjectsV2": "GET",
 }
@@ -52,8 +49,6 @@ _IN_QUERY = {
     "MaxKeys": "max-keys",
     "StartAfter": "start-after",
     "ContinuationToken": "continuation-token",
-    "UploadId": "uploadId",
-    "PartNumber": "partNumber",
 }
 _KNOWN = {"Key", "Body", "ContentLength", *_IN_HEADERS, *_IN_QUERY}
 _CRC32 = "x-amz-checksum-crc32"
@@ -100,9 +95,10 @@ class Direct:
         ]
         self._routes: dict[str, _Route | None] = {}
         self._pools: dict[tuple[str, int], Pool] = {}
+        self._tls: ssl.SSLContext | None = None
         self._lock = new_lock()
 
-    def send(self, call: S3Call, bucket: str, parameters: dict[str, Any]) -> Reply | None:
+    def send(self, call: S3Call, bucket: str, parameters: dict[str, Any]) -> dict[str, Any] | None:
         """Return the reply as botocore would, or `None` if botocore is to make the call.
 
         In that case `call.first_try` holds the outcome of the request, if one was sent.
@@ -123,9 +119,8 @@ class Direct:
         if reply is None:
             if 300 <= response.status_code <= 400:
                 self._routes.pop(bucket, None)  # botocore may now learn of another region.
-            call.first_try = AWSResponse(
-                route.url, response.status_code, response.headers, response
-            )  # type: ignore[arg-type]
+            status, sent = response.status_code, response.headers
+            call.first_try = AWSResponse(route.url, status, sent, response)  # type: ignore[arg-type]
             return None
         # botocore stops retrying in an outage, until this event tells it of enough successes.
         self._client.meta.events.emit(
@@ -140,7 +135,7 @@ class Direct:
             return False
         if "Body" in parameters:
             body, conditional = parameters["Body"], parameters.keys() & _IN_HEADERS
-            if not isinstance(body, bytes | mmap) or hooks.must_wait(bool(conditional), len(body)):
+            if not isinstance(body, bytes) or hooks.must_wait(bool(conditional), len(body)):
                 return False
         if any(getattr(mock, "enabled", True) for mock in self._mocks):
             return False
@@ -176,7 +171,7 @@ class Direct:
         )
 
     def _prepare(
-        self, call: S3Call, route: _Route, method: str, given: dict[str, Any], body: bytes | mmap
+        self, call: S3Call, route: _Route, method: str, given: dict[str, Any], body: bytes
     ) -> tuple[str, dict[str, str]]:
         """Return the request's target and its headers."""
         headers, asked = {"host": route.host, **(call.headers or {})}, {}
@@ -200,7 +195,8 @@ class Direct:
                 headers[signature.PAYLOAD_HASH] = "UNSIGNED-PAYLOAD"
             else:
                 headers[signature.PAYLOAD_HASH] = sha256(body).hexdigest() if body else _NO_PAYLOAD
-            keys = self._credentials.get_frozen_credentials()  # This renews those that expire soon.
+            # This renews credentials that expire soon.
+            keys = self._session.get_credentials().get_frozen_credentials()  # type: ignore[union-attr]
             signature.sign(method, path, query, headers, keys, route.region, int(time.time()))
         headers["user-agent"], headers["accept-encoding"] = route.user_agent, "identity"
         if method == "PUT":
@@ -209,10 +205,6 @@ class Direct:
         handlers.add_recursion_detection_header({"headers": headers})
         return f"{path}?{query}" if query else path, headers
 
-    @cached_property
-    def _credentials(self) -> Any:
-        return self._session.get_credentials()
-
     def _pool(self, address: tuple[str, int]) -> Pool:
         if pool := self._pools.get(address):
             return pool
@@ -220,20 +212,24 @@ class Direct:
             if address not in self._pools:
                 if len(self._pools) >= _HOSTS_KEPT:
                     del self._pools[next(iter(self._pools))]
-                config, tls = self._config, self._tls if self._is_https else None
+                if self._is_https and self._tls is None:
+                    self._tls = _verifying(str(self._bundle or get_cert_path(True)))
+                config = self._config
                 timeouts = config.connect_timeout, config.read_timeout
-                self._pools[address] = Pool(address, tls, timeouts, config.max_pool_connections)
+                self._pools[address] = Pool(
+                    address, self._tls, timeouts, config.max_pool_connections
+                )
             return self._pools[address]
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It checks the chain and the host name.
-        context.hostname_checks_common_name = False
-        try:
-            context.load_verify_locations(self._bundle or get_cert_path(True))
-        except OSError as error:
-            raise NotConnectedError from ssl.SSLError(error)
-        return context
+
+def _verifying(bundle: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It checks the chain and the host name.
+    context.hostname_checks_common_name = False
+    try:
+        context.load_verify_locations(bundle)
+    except OSError as error:
+        raise NotConnectedError from ssl.SSLError(error)
+    return context
 
 
 def _is_botocores_own(method: Any) -> bool:
@@ -241,10 +237,10 @@ def _is_botocores_own(method: Any) -> bool:
     return type(method) is FunctionType and method.__globals__.get("__package__") == "botocore"
 
 
-def _usual_reply(operation: str, response: Response) -> Reply | None:
+def _usual_reply(operation: str, response: Response) -> dict[str, Any] | None:
     """Return what botocore would make of a success or a missing key. Otherwise return `None`."""
     status, headers = response.status_code, response.headers
-    reply: Reply = {"ResponseMetadata": {"HTTPStatusCode": status, "HTTPHeaders": headers}}
+    reply: dict[str, Any] = {"ResponseMetadata": {"HTTPStatusCode": status, "HTTPHeaders": headers}}
     if "etag" in headers:
         reply["ETag"] = headers["etag"]
     if operation == "GetObject" and status in (200, 206):

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 _BLOCK = 8 * MIB
 _FEWEST_AHEAD, _MOST_AHEAD = 2, 7
-#: After the first MiB of a run of reads, it fetches ahead this many times what has been read.
-_RAMP = 16
 _SMALLEST_FETCH = 256 * 1024
 _LARGEST_OFFSET = 2**62
 _RESUMES = 4
@@ -153,7 +151,9 @@ class _Reader(SizedReader):
 
     def _fetch_ahead(self, in_hand: int, goal: int) -> None:
         run = self._position - self._run_start
-        horizon = min(goal + (_RAMP * run if run >= MIB else 0), self._size)
+        # A caller that reads a MiB at a time is probably copying the whole file.
+        lead = 64 * run if goal - self._position >= MIB else 4 * run
+        horizon = min(goal + (lead if run >= MIB else 0), self._size)
         start = self._ahead[-1][0] if self._ahead else in_hand
         while start < horizon and len(self._ahead) < _MOST_AHEAD:
             if len(self._ahead) >= _FEWEST_AHEAD and not self._buffers.can_afford(_BLOCK):

@@ -9,10 +9,8 @@ import re
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 from urllib.parse import urlencode
-
-Reply: TypeAlias = dict[str, Any]
 
 PRESIGN = "presign"
 _LARGEST_WITHOUT_CONTINUE = 256 * 1024

@@ -61,7 +61,8 @@ class _Keys:
         rows: list[Row] | None = None
         ahead = _PagesAhead(self._fetch, bucket.page_starts.get(name, ()))
         reordering = folders.Reordering(bucket, self._path, self._prefix)
-        starts, counted = [], 0
+        starts: list[str] = []
+        counted = 0
         while True:
             following: Callable[[], ListingPage] = partial(
                 self._fetch, ContinuationToken=page.next_token

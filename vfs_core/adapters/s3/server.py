@@ -1,7 +1,7 @@
-"""`Server`: all that is known about the server behind one bucket.
+"""`Server`: what is known about the server behind one bucket.
 
-Who it is comes from the headers of its replies. What it enforces comes from the questions in
-`trials`, whose answers are kept here. Adapters on the same client and bucket share one `Server`.
+The vendor is read from the headers of its replies. The results of the tests in `trials` are cached
+here. Adapters on the same client and bucket share one `Server`.
 """
 
 from __future__ import annotations
@@ -58,10 +58,10 @@ class Server:
             self._vendor = "SeaweedFS"
 
     def identify(self, request: Callable[[], object]) -> None:
-        """Make `request` if no reply has named the vendor yet. Of a batch's threads, one asks."""
-        if self.is_a_stranger:
+        """Make `request` if no reply has arrived yet. Only one thread of a batch makes it."""
+        if self.is_unidentified:
             with suppress(AccessDeniedError):  # A refusal names the server too.
-                self.answer("who it is", lambda: bool(request()))
+                self.answer("vendor", lambda: bool(request()))
 
     def note_keys_out_of_order(self) -> None:
         self._listed_out_of_order = True
@@ -78,8 +78,8 @@ class Server:
         return self._answers.get(question)
 
     @property
-    def is_a_stranger(self) -> bool:
-        """Whether there has been nothing yet to tell the vendor by."""
+    def is_unidentified(self) -> bool:
+        """Whether no reply has arrived yet that could name the vendor."""
         return not (self._has_replied or self._on_amazons_host)
 
     @property
@@ -97,7 +97,7 @@ class Server:
     @property
     def may_drop_connections(self) -> bool:
         """MinIO silently drops the connection after it refuses a write."""
-        return self.is_minio or self.is_a_stranger
+        return self.is_minio or self.is_unidentified
 
     @property
     def ignores_acls(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import WriteOptions
-from vfs_core.adapters.s3 import download, headers, tags
+from vfs_core.adapters.s3 import download, headers
 from vfs_core.adapters.s3.bucket import MIB, Bucket, entry_of, etag
 from vfs_core.adapters.s3.headers import Headers, ObjectEntry
 from vfs_core.adapters.s3.upload import MAX_PARTS, Upload
@@ -37,7 +37,7 @@ def copy(
     if found is None or source.version not in ("", found.version):
         return None
     if options.extras is None:
-        kept = headers.for_copy(tags.with_tags(origin, found), origin.name == bucket.name)
+        kept = headers.for_copy(origin.with_tags(found), origin.name == bucket.name)
     else:
         kept = {name: value for name, value in found.stored.items() if name == "content-type"}
     size = found.size

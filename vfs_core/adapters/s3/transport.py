@@ -13,7 +13,6 @@ import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from mmap import mmap
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -45,7 +44,7 @@ class Pool:
         weakref.finalize(self, _close_all, self._idle)
 
     def request(
-        self, method: str, target: str, headers: Mapping[str, str], body: bytes | mmap
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes
     ) -> Response:
         """Send one request, once. Return when the reply's headers have arrived."""
         lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
@@ -109,7 +108,7 @@ def _is_readable(connection: socket.socket) -> bool:
     return bool(poller.poll(0))
 
 
-def _send(connection: socket.socket, head: bytes, body: bytes | mmap) -> bool:
+def _send(connection: socket.socket, head: bytes, body: bytes) -> bool:
     """Return false if the server stopped reading. Its reply may still say why."""
     with suppress(BrokenPipeError, ConnectionResetError):
         connection.sendall(head + body[:_RECEIVE_BYTES])

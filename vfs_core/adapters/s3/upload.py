@@ -74,7 +74,7 @@ class Upload:
         self._token = os.urandom(16).hex()
         self.headers = given | {"content-type": content_type.strip(), TOKEN: self._token}
         if metadata_size(self.headers) > _MOST_METADATA:
-            del self.headers[TOKEN]  # Better an unknown outcome than metadata that does not fit.
+            del self.headers[TOKEN]  # The user's metadata needs the room.
         self.condition: dict[str, str] = {}
         if options.if_version is not None:
             self.condition = {"IfMatch": etag(options.if_version, path)}

@@ -71,7 +71,7 @@ def _signing(
 
 
 def _region_of(bucket: Bucket, path: str) -> str:
-    """The region that a request ends up signed for is the bucket's, whatever the answer is."""
+    """Send a HEAD. After any redirect it is signed for the bucket's region, even if it fails."""
     head = hooks.S3Call("HeadObject")
     with suppress(NotFoundError, AccessDeniedError):
         bucket.on_file(head, path)
