@@ -150,12 +150,13 @@ def history(bench):
     yield compare(
         "`commit(paths=[one])` after one edit",
         {
-            OURS: Side(lambda: fs.commit(paths=[path]), partial(fs.read_revision, path), ours.edit),
-            "git": Side(
-                lambda: git("commit", "-qm", "one", path),
-                lambda _: git("show", f"HEAD:{path}"),
-                partial(ours.copy_to, git.root / path),
+            # git flushes nothing, so without a sync our flush would also write what git has left.
+            OURS: Side(
+                lambda: fs.commit(paths=[path]),
+                partial(fs.read_revision, path),
+                lambda: (os.sync(), ours.edit()),
             ),
+            "git": _commit_of_one(git, path, partial(ours.copy_to, git.root / path)),
         },
         {"git": 10},
         rounds=15,
@@ -171,6 +172,11 @@ def history(bench):
     yield _undoable_edit("`edit_file` with its undo record", root, git, path, 0)
     work = "the same with 10,000 records, on ten times the tree (git on one)"
     yield _undoable_edit(work, bench.copy(times=10), git, path, 10_000)
+
+
+def _commit_of_one(git, path, edit):
+    commit = partial(git, "commit", "-qm", "one", path)
+    return Side(commit, lambda _: git("show", f"HEAD:{path}"), lambda: (os.sync(), edit()))
 
 
 def _after_one_edit(how, opened, ours, path, peer, git, targets):
@@ -214,8 +220,8 @@ def _undoable_edit(work, root, git, path, records):
 
     sides = {
         OURS: Side(edit, lambda _: fs.read(path), os.sync),
-        "git": Side(git.checkpoint, lambda _: git("show", f"HEAD:{path}"), theirs.edit),
+        "git": _commit_of_one(git, path, theirs.edit),
     }
-    row = compare(work, sides, {"git": 20}, rounds=25)
+    row = compare(work, sides, {"git": 10}, rounds=25)
     theirs.remove()
     return row

@@ -59,6 +59,7 @@ def _variable(given: str) -> tuple[str, str]:
 @click.option("--hide", multiple=True, metavar="PATTERN", help="Also hide this gitignore line.")
 @click.option("--protect", multiple=True, metavar="PATTERN", help="Refuse changes to this.")
 @click.option("--no-undo", is_flag=True, help="Allow changes to a store that keeps no history.")
+@click.option("--watch", is_flag=True, help="Track changes to a folder, so as not to rescan it.")
 @click.option("--text-only", is_flag=True, help="Send no structured content.")
 @click.option("--audit", is_flag=True, help="Log each call to standard error.")
 @click.option("--actor", metavar="NAME", help="Who the log says made the changes (stdio).")
@@ -92,6 +93,7 @@ def mcp(
     hide: Sequence[str],
     protect: Sequence[str],
     no_undo: bool,
+    watch: bool,
     text_only: bool,
     audit: bool,
     actor: str | None,
@@ -107,6 +109,8 @@ def mcp(
     """
     if (root is None) == (name is None):
         raise click.UsageError("Give either ROOT or --name.")
+    if watch and (root is None or session.address(root).folder is None):
+        raise click.UsageError("--watch needs a folder as ROOT. In a config, set the option watch.")
     if http and (session.tenant or actor):
         raise click.UsageError("Over HTTP, each token picks its tenant and actor.")
     if http and run is not None:
@@ -145,7 +149,7 @@ def mcp(
     if confirm and not can_change(toolkit):
         raise click.UsageError("--confirm asks before changes, so it needs --allow write.")
     needs_history = can_change(toolkit) and not no_undo
-    served = _ServedRoot(session, root or f"{name}:", needs_history, run, draft)
+    served = _ServedRoot(session, root or f"{name}:", needs_history, run, draft, watch)
     _log_to_stderr(audit)
     if http is None:
         context = served.checked_context(session.tenant, actor or _DEFAULT_ACTOR)
@@ -192,6 +196,7 @@ class _ServedRoot:
         needs_history: bool,
         run_id: str | None,
         draft: str | None,
+        watch: bool,
     ) -> None:
         address = session.address(root)
         self._session, self._root, self._needs_history = session, root, needs_history
@@ -199,7 +204,7 @@ class _ServedRoot:
         self._drafts: WeakKeyDictionary[Filesystem, Draft] = WeakKeyDictionary()
         self._name = address.store if address.is_named and not address.path else None
         self._is_named = address.is_named
-        self._shared = None if self._name else session.root(root)
+        self._shared = None if self._name else session.root(root, watch=watch)
         self._folder = address.folder and os.path.abspath(address.folder)
 
     def context_for(self, token: AccessToken) -> ActionContext:

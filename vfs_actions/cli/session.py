@@ -131,10 +131,12 @@ class Session(ExitStack):
         self._located.append(location)
         return location
 
-    def root(self, text: str, *, create: bool = False) -> Filesystem:
+    def root(self, text: str, *, create: bool = False, watch: bool = False) -> Filesystem:
         """Open the directory `text` as a filesystem of its own, with its own history."""
         address = self.address(text)
-        options = {"create": "on_write"} if create and address.can_be_created else {}
+        options: dict[str, Any] = {"watch": True} if watch else {}
+        if create and address.can_be_created:
+            options["create"] = "on_write"
         if not address.has_scopes:
             return self._open(text, text, **options)
         fs = self._open(address.store, text, **options) if options else self._store(address, text)

@@ -100,6 +100,7 @@ def test_a_refusal_is_one_line_and_changes_nothing(vfs, folder, arguments, messa
         "log -n 0",
         "mcp",
         "mcp . --confirm",
+        "mcp memory:// --watch",
         "mcp . --http nowhere",
         "mcp . --http 127.0.0.1:0 --tenant acme",
     ],

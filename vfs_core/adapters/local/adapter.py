@@ -7,7 +7,7 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import chain, islice
 from operator import attrgetter
@@ -196,8 +196,10 @@ class LocalAdapter(Adapter):
         self, path: str, content: Content, options: WriteOptions, flush_directory: bool = False
     ) -> Entry:
         pending = self._filled(path, content, options, self._durable or options.durable)
-        with closing(pending):
+        try:
             return pending.publish(flush_directory=flush_directory)
+        finally:
+            pending.close()
 
     def _filled(
         self, path: str, content: Content, options: WriteOptions, durable: bool

@@ -8,6 +8,7 @@ import stat
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from vfs_core import paths
@@ -52,9 +53,7 @@ def attributes_of(root: Root, entry: Entry) -> Attributes:
         if entry.kind != kind:
             raise NotFoundError()
     status, mode = entry._status, entry.mode
-    extras: Extras = ()
-    if sys.platform != "win32":
-        extras = (("group", str(status.st_gid)), ("owner", str(status.st_uid)))
+    extras = _ownership(status.st_uid, status.st_gid)
     content_type = None
     if values:
         if values.get(ACL) == b"":
@@ -69,6 +68,11 @@ def attributes_of(root: Root, entry: Entry) -> Attributes:
     if entry._kind == "file":
         return Attributes(mode, status.st_mtime_ns, content_type, None, extras)
     return Attributes(mode if entry._kind == "directory" else None, extras=extras)
+
+
+@lru_cache(64)
+def _ownership(owner: int, group: int) -> Extras:
+    return () if sys.platform == "win32" else (("group", str(group)), ("owner", str(owner)))
 
 
 def _extra_name(key: str) -> str:

@@ -143,8 +143,10 @@ class PendingWrite:
     def _check(self, directory: int) -> os.stat_result | None:
         """Raise unless the write may go ahead. Return the status of the file to replace, if any."""
         found = lstat_or_none(directory, self._name)
-        entry = None if found is None else LocalEntry(self._path, found)
         options = self._options
+        if found and options is PLAIN_WRITE and _is_own_file(found):
+            return found
+        entry = None if found is None else LocalEntry(self._path, found)
         if found and options.if_version and self._links.matches(options.if_version, found):
             options = options._replace(if_version=None)
         require_replaceable(self._adapter, self._path, entry, options)
@@ -306,7 +308,9 @@ class PendingWrite:
                 self._rename(directory)
             with Landed(self._path):
                 # Renaming changes ctime, and so the version.
-                described = xattrs.take_metadata(self._metadata)[:2]
+                described = (
+                    xattrs.take_metadata(self._metadata)[:2] if self._metadata else (None, ())
+                )
                 entry = LocalEntry(self._path, system.fstat(descriptor), described)
         if options.modified_ns is not None:
             versions.remember_dated(entry._status)
@@ -333,11 +337,15 @@ class PendingWrite:
             self.file.close()
 
 
+def _is_own_file(found: os.stat_result) -> bool:
+    """Whether it is a regular file that this user owns and may write."""
+    is_writable_file = found.st_mode & 0o170200 == stat.S_IFREG | stat.S_IWUSR
+    return sys.platform != "win32" and is_writable_file and found.st_uid == os.geteuid()
+
+
 def _may_write(directory: int, name: bytes, found: os.stat_result) -> bool:
     """Whether `open(name, "w")` would be allowed. A rename does not check that."""
-    if sys.platform != "win32" and found.st_mode & stat.S_IWUSR and found.st_uid == os.geteuid():
-        return True
-    if system.access(name, os.W_OK, dir_fd=directory, effective_ids=True):
+    if _is_own_file(found) or system.access(name, os.W_OK, dir_fd=directory, effective_ids=True):
         return True
     return not system.access(name, os.F_OK, dir_fd=directory, effective_ids=True)
 

@@ -219,6 +219,7 @@ class _Hashing:
     def _match_hints(self, entries: Iterable[Entry]) -> list[Entry]:
         """Give every entry a place in `_rows`, and return those that must be read to fill it."""
         all_rows, unread = self._rows, []
+        hint_for = self._known.get
         for entry in entries:
             path, kind = entry._path, entry._kind
             parent, _, name = path.rpartition("/")
@@ -237,7 +238,7 @@ class _Hashing:
                     self._missed[path] = _CLASH
             if len(path) > paths.MAX_PATH_BYTES:
                 self._missed[parent] = "it holds a path that is too long to record"
-            stamp, _, row = self._known.get(path, "").rpartition("\n")
+            stamp, _, row = hint_for(path, "").rpartition("\n")
             if stamp and stamp == entry.stamp:
                 rows[name] = row
             else:
@@ -319,22 +320,23 @@ class _Hashing:
         return self._add(listed, entry, Node("file", size, content, attributes), start)
 
     def _add(self, listed: Entry, entry: Entry, node: Node, start: bytes = b"") -> None:
-        path = entry.path
+        path = entry._path
         parent, _, name = path.rpartition("/")
-        if start.startswith(steady.HOT_JOURNAL_MAGIC) and name.endswith("-journal"):
+        if name.endswith("-journal") and start.startswith(steady.HOT_JOURNAL_MAGIC):
             # Beside a database that was read at another moment, it would corrupt that database.
             return self._forget(path)
         if start == steady.DATABASE_MAGIC:
             self._databases.append(entry)
-        row, old = nodes.encode(node), self._known.get(path, "").rpartition("\n")[2]
+        row, hint = nodes.encode(node), self._known.get(path)
         # A change of time alone is no change.
-        row = old if old and nodes.differ_only_in_time(old, row) else row
+        if hint and nodes.differ_only_in_time(old := hint.rpartition("\n")[2], row):
+            row = old
         self._rows[parent][name] = row
         if self._with_entries:
             self._entries[path] = entry
         # The next listing is compared with this one: a read may give the time less exactly.
-        is_whole = node.kind != "file" or node.size == entry.size
-        is_as_listed = is_whole and entry.version == listed.version
+        is_whole = node.kind != "file" or node.size == entry._size
+        is_as_listed = is_whole and (entry is listed or entry.version == listed.version)
         if is_as_listed and entry.is_settled(self._started) and (stamp := listed.stamp):
             self._hints[path] = f"{stamp}\n{row}"
         return None
@@ -344,7 +346,7 @@ class _Hashing:
 
     def _pair_databases(self, unread: Sequence[Entry]) -> None:
         """Make sure that each SQLite file and its write-ahead log are from one moment."""
-        logged = (e.path.removesuffix("-wal") for e in unread if e.path.endswith("-wal"))
+        logged = (e.path.removesuffix("-wal") for e in unread if e._path.endswith("-wal"))
         for path in {*logged, *(entry.path for entry in self._databases)} - self._missed.keys():
             parent, _, name = path.rpartition("/")
             wal = path + "-wal"

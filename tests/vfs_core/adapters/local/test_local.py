@@ -292,7 +292,7 @@ def test_ctypes_is_not_imported_until_a_folder_is_used():
     assert run_python(script) == "False\n"
 
 
-def test_a_later_page_is_fresh_though_names_are_remembered(tmp_path, monkeypatch):
+def test_a_listing_is_fresh_though_names_are_remembered(tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "_HUGE", -1)
     fs, folder = open_filesystem(tmp_path), tmp_path / "d"
     folder.mkdir()
