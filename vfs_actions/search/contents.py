@@ -35,6 +35,8 @@ class Unusual(NamedTuple):
     data: bytes | None
     #: Whether it is a document that another process has to convert.
     needs_process: bool = False
+    #: Stands for `data` in the cache of converted text, which saves hashing it in every search.
+    key: object = None
 
 
 #: A file that is sure to have no text.
@@ -61,7 +63,9 @@ class _Cache:
 
     def put(self, path: str, stamp: Hashable, sample: Sample) -> None:
         if isinstance(sample, Unusual) and sample.needs_process:
-            sample = Unusual(sample.data)  # By its next use, its text will be cached too.
+            sample = sample._replace(
+                needs_process=False
+            )  # By its next use, its text will be cached too.
         with self._lock:
             if old := self.files.pop(path, None):
                 self.size -= _size(path, old[1])
@@ -107,7 +111,8 @@ class Contents:
         After the deadline it yields every file, so that the caller can stop.
         """
         files, paths, cache = stretch.files, stretch.file_paths, self._cache
-        stamps = self._stamps(stretch, chosen) if cache else None
+        is_of_use = cache and not (cache.full_since and cache.files.keys().isdisjoint(paths))
+        stamps = self._stamps(stretch) if is_of_use and chosen else None
         known: list[Sample | None] = [None] * len(chosen)
         if cache and stamps:
             recall = cache.files.get
@@ -132,9 +137,9 @@ class Contents:
             if cache and unread:
                 self._context.remember("contents", cache, cache.size)
 
-    def _stamps(self, stretch: Stretch, chosen: Sequence[int]) -> Sequence[Hashable] | None:
+    def _stamps(self, stretch: Stretch) -> Sequence[Hashable] | None:
         if not self._walk.is_remote:
-            return stretch.file_stamps(self._walk.scanner) if chosen else None
+            return stretch.file_stamps(self._walk.scanner)
         # These versions come from this call's own listing, so a cache hit cannot be stale.
         now = time.time()
         return [(each.is_settled(now) and each.version) or None for each in stretch.files]
@@ -194,4 +199,4 @@ class Contents:
         if not (document or has_nul or is_wide):
             return data
         is_built_in = document and not self._context.converter_for(path)
-        return Unusual(data, is_built_in and needs_process(kind_of(data) or "", data))
+        return Unusual(data, is_built_in and needs_process(kind_of(data) or "", data), object())

@@ -159,14 +159,14 @@ class Grep:
     def _search_sample(
         self, sample: Sample, start: SearchPosition
     ) -> Iterator[tuple[SearchPosition, Hit]]:
-        data = sample if isinstance(sample, bytes) else sample.data
+        data, key = (sample, None) if isinstance(sample, bytes) else (sample.data, sample.key)
         if data is None:
             return self._open_and_search(start)
         version = self._lines.pattern.simd.hash(data) % 2**32 + 1
         is_one_block = data is sample and 0 < len(data) < BLOCK_SIZE and not self._encoding
         if is_one_block and data.isascii() and b"\r" not in data:
             return self._search_chunks(lambda *_: iter([Chunk(0, data, None)]), start, version)
-        return self._search_source(io.BytesIO(data), len(data), None, start, version)
+        return self._search_source(io.BytesIO(data), len(data), key, start, version)
 
     def _open_and_search(self, start: SearchPosition) -> Iterator[tuple[SearchPosition, Hit]]:
         opened_at = time.time()

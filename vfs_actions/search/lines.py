@@ -116,7 +116,7 @@ class LineSearch:
                 stop = self._end_of_stretch(text, start, limit)
             found = self._find(text, start, stop, is_ascii)
             if found >= 0:
-                line += text.count(b"\n", start, found)
+                line += self.pattern.simd.count(text, b"\n", start, found)
                 start = text.rfind(b"\n", 0, found) + 1
                 if start == len(text):
                     return

@@ -17,7 +17,8 @@ from vfs_actions.definition.running import RunningContext
 from vfs_actions.search.walk import END, GITIGNORE, Walk
 from vfs_core import Entry, Scanner, paths
 
-_MOST_ENTRIES = 60_000
+#: With the files of `contents.py`, this many fit in the toolkit's cache.
+_MOST_ENTRIES = 24_000
 #: An entry, its stamp and its path on the host.
 _BYTES_PER_ENTRY = 600
 #: With more changes than this, listing again is quicker than finding the stretches that they touch.
@@ -84,6 +85,7 @@ class Stretches:
         self._changes: dict[int, Any] = {}
         #: In order. Other threads may have the same list, so it is replaced and never changed.
         self._kept: list[Stretch] = []
+        self._is_full = False
         self._mark: Any = None
 
     def __iter__(self) -> Iterator[Stretch]:
@@ -143,6 +145,8 @@ class Stretches:
 
     def _keep(self, stretch: Stretch, listed_at: float) -> None:
         walk = self._walk
+        if self._is_full and stretch.after >= self._kept[-1].last:
+            return
         kept = [e for e in self._kept if e.last <= stretch.after or e.after >= stretch.last]
         count = sum(len(each.entries) + len(each.sources) for each in kept)
         if count < _MOST_ENTRIES and not (walk.unreadable or walk.oversized_ignore_file):
@@ -157,5 +161,5 @@ class Stretches:
                 stretch.mark = self._mark
                 kept = sorted([*kept, stretch], key=attrgetter("last"))
                 count += len(stretch.entries) + len(sources)
-        self._kept = kept
+        self._kept, self._is_full = kept, count >= _MOST_ENTRIES
         self._context.remember(self._key, kept, count * _BYTES_PER_ENTRY)
