@@ -29,10 +29,9 @@ from vfs_actions.replies.pages import (
 from vfs_actions.replies.wording import LISTED_IN_DATA, counted, shown
 from vfs_actions.search.globs import Glob
 from vfs_actions.search.grep import Grep, SearchPosition
-from vfs_actions.search.lines import Hit, LineSearch
+from vfs_actions.search.lines import Hit, LineSearch, SpanSearch
 from vfs_actions.search.patterns import LinePattern
 from vfs_actions.search.report import MatchReport
-from vfs_actions.search.spans import SpanSearch
 from vfs_actions.search.stretches import Stretches
 from vfs_actions.search.walk import VANISHED, Walk
 from vfs_core import Entry, paths

@@ -1,4 +1,4 @@
-"""Finding the matching lines of one file of any size, with their context lines."""
+"""Finding the matching lines or spans of one file of any size, with their context lines."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ from vfs_actions.text.excerpts import Block, TextFile
 
 # A line of more blocks than this is searched in pieces that overlap by one block.
 _BLOCKS_HELD = 8
+# A hit of a span search holds this many bytes of the lines at the ends of a match, and of the match, at most.
+_MARGIN = 2000
+_LONGEST_HIT = 2**20
 
 
 class Chunk(NamedTuple):
@@ -82,7 +85,7 @@ def _as_utf8(file: TextFile, block: Block) -> tuple[bytes, Encoding]:
 
 
 class LineSearch:
-    """Matches a pattern in bounded stretches of text, checking the deadline between them."""
+    """Matches a pattern in bounded windows of text, checking the deadline between them."""
 
     by_line = True
 
@@ -113,7 +116,7 @@ class LineSearch:
             if start > stop:
                 if stop >= 0 and time.monotonic() > self._deadline:
                     raise Paused(line - 1)
-                stop = self._end_of_stretch(text, start, limit)
+                stop = self._end_of_window(text, start, limit)
             found = self._find(text, start, stop, is_ascii)
             if found >= 0:
                 line += self.pattern.simd.count(text, b"\n", start, found)
@@ -129,9 +132,9 @@ class LineSearch:
             else:
                 line, start = line + text.count(b"\n", start, stop) + 1, stop + 1
 
-    def _end_of_stretch(self, text: bytes, start: int, limit: int) -> int:
-        """Return the end of the whole lines that fit in one stretch, or of one longer line."""
-        reach = start + self.pattern.stretch
+    def _end_of_window(self, text: bytes, start: int, limit: int) -> int:
+        """Return the end of the whole lines that fit in one window, or of one longer line."""
+        reach = start + self.pattern.window
         if reach >= limit:
             return limit
         end = text.rfind(b"\n", start, reach)
@@ -160,6 +163,63 @@ class LineSearch:
         before[:0] = _lines_before(neighbours[0], len(neighbours[0]), count - len(before))
         after = _lines_from(text, end + 1, count)
         return before, after + _lines_from(neighbours[1], 0, count - len(after))
+
+
+class SpanSearch(LineSearch):
+    """Finds each match rather than each line, for `only_matching` and `multiline`.
+
+    It searches in overlapping windows, so that no single search outlasts the deadline by much.
+    """
+
+    by_line = False
+
+    def __init__(
+        self, pattern: LinePattern, context_lines: int, deadline: float, only_matching: bool
+    ) -> None:
+        super().__init__(pattern, context_lines, deadline)
+        self._only_matching = only_matching
+
+    def hits(
+        self, chunk: Chunk, first_line: int, after: int, neighbours: tuple[bytes, bytes]
+    ) -> Iterator[Hit]:
+        """Yield the matches that start in `chunk`, from byte `after` on."""
+        text, own = chunk.text, len(chunk.text) - chunk.overlap
+        if self.pattern.is_multiline:
+            text, neighbours = text + neighbours[1], (neighbours[0], b"")
+        # As for lines, anchors must not match where a very long line was cut.
+        start, limit = max(after, chunk.starts_mid_line), len(text) - chunk.ends_mid_line
+        own += chunk.ends_mid_line
+        self.split_a_line |= chunk.starts_mid_line or chunk.ends_mid_line
+        began, line, counted_to = start, first_line, 0
+        is_ascii, window = text.isascii(), self.pattern.longest_line
+        while start < own:
+            if start > began and time.monotonic() > self._deadline:
+                raise Paused(line - 1, start)
+            stop = min(start + window, limit)
+            # A match that starts late in a window may be cut by its end. The next window has it.
+            sure = own if stop == limit else min(start + window * 3 // 4, own)
+            span = self.pattern.span(text, start, stop, is_ascii)
+            if span is None or span[0] >= sure:
+                start = sure
+                continue
+            found, end = span
+            if end == found:
+                start = end + 1
+                continue
+            line += text.count(b"\n", counted_to, found)
+            counted_to, start = found, end
+            first, last = (found, end) if self._only_matching else _whole_lines(text, found, end)
+            is_whole = text[first - 1 : first] in b"\n" and text[last : last + 1] in b"\n"
+            around = self._around(text, first, last, neighbours) if is_whole else ([], [])
+            shown = text[first : min(last, first + _LONGEST_HIT)]
+            yield Hit(line, shown, found - first, *around, chunk.guess, end)
+
+
+def _whole_lines(text: bytes, start: int, end: int) -> tuple[int, int]:
+    earliest = max(start - _MARGIN, 0)
+    last = text.find(b"\n", end - 1, end + _MARGIN)
+    first = text.rfind(b"\n", earliest, start) + 1 or earliest
+    return first, min(end + _MARGIN, len(text)) if last < 0 else last
 
 
 def _line_end(text: bytes, start: int) -> int:

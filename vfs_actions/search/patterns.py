@@ -12,8 +12,8 @@ _MAX_LENGTH = 4096
 # At worst each byte searched costs one step for each instruction.
 _MAX_INSTRUCTIONS = 12_000
 # About half a second of matching at its slowest.
-_STEPS_PER_STRETCH = 50_000_000
-_STRETCHES_PER_LINE = 10
+_STEPS_PER_WINDOW = 50_000_000
+_WINDOWS_PER_LINE = 10
 _MOST_REQUIRED = 3
 
 _SPECIAL = frozenset(r"\.+*?()|[]{}^$")
@@ -67,8 +67,8 @@ class LinePattern:
             raise ActionError("limit", "The pattern repeats too much. Use * or + for large counts.")
         steps_per_byte = 1 if self._needle is not None else self._regex.programsize
         #: The bytes to search between deadline checks, and the longest line to search whole.
-        self.stretch: int = _STEPS_PER_STRETCH // steps_per_byte
-        self.longest_line = self.stretch * _STRETCHES_PER_LINE
+        self.window: int = _STEPS_PER_WINDOW // steps_per_byte
+        self.longest_line = self.window * _WINDOWS_PER_LINE
         plain = (part for run in _required_runs(pattern) for part in re.findall("[ -~]+", run))
         required = sorted(plain, key=len, reverse=True)[:_MOST_REQUIRED]
         #: Texts that every match contains.
@@ -88,7 +88,7 @@ class LinePattern:
         for text in self._required:
             if not contains(folded, text):
                 return self._ignore_case and any(contains(data, x) for x in self._lookalikes)
-        if self._needle or len(data) > self.stretch or b"\r" in data or not data.isascii():
+        if self._needle or len(data) > self.window or b"\r" in data or not data.isascii():
             return True
         return self.find(data, 0, len(data), True) >= 0
 

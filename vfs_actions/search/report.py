@@ -125,7 +125,7 @@ class MatchReport:
         lines.append(numbered)
         last = hit.line + hit.text.count(b"\n")
         for number, line in enumerate(hit.after[:reach], last + 1):
-            end = min(len(line), self._pattern.stretch)
+            end = min(len(line), self._pattern.window)
             if self._pattern.find(line, 0, end, line.isascii()) >= 0:
                 break
             match["after"].append(text := self._fitted(line, 0, width)[0])
