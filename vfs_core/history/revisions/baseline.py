@@ -58,7 +58,8 @@ def take(
         children = StoredObjects(store, log).children
         # If the baseline has been pruned meanwhile, or is damaged, a scan needs none of it.
         with suppress(RevisionNotFoundError, CorruptError):
-            others = filter(None, (back_to, newest and newest.root))
+            later = newest.root if newest and newest != base.log.newest() else None
+            others = filter(None, (back_to, later))
             disputed = (path for root in others for path in differing(children, base.root, root))
             suspects = outermost([*changed, *base.doubtful, *disputed])
             inside = [path for path in suspects if paths.is_within(path, top)]

@@ -209,8 +209,8 @@ class _Hashing:
                 raise
             self._miss(error)
         except (*ABSENT, LinkMet):
-            # It was a directory a moment ago.
-            if not top:
+            # A path that is looked at because it has changed may well go away meanwhile.
+            if not top or self._over is None:
                 raise
 
     def _miss(self, error: VFSError) -> None:
