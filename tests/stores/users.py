@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from vfs_core import history
-from vfs_core.history import compression
+from vfs_core.history import frames
 
 NOBODY = 65534
 IS_ROOT = os.geteuid() == 0
@@ -43,7 +43,7 @@ def run_unprivileged(work):
         importlib.import_module(module)
     for name in history.__all__:
         getattr(history, name)
-    compression.compress(b"loads zstd")
+    frames.compress(b"loads zstd")
 
     def child():
         if IS_ROOT:

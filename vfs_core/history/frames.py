@@ -1,16 +1,20 @@
-"""The envelope of packs, log segments, undo records and keys: version, body, header, checksum."""
+"""How packs, log segments, undo records and keys are encoded: compression, and their envelope.
+
+The envelope is a frame: version, body, header, checksum.
+"""
 
 from __future__ import annotations
 
 import json
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
 from vfs_core.errors import CorruptError, InvalidPathError, LimitError, VFSError
-from vfs_core.history.compression import compress, decompress
 from vfs_core.views.state import FORMAT_VERSION, require_known_format
 
 _MAGIC = b"vfsh"
@@ -18,7 +22,53 @@ _PREFIX = struct.Struct(">4sIQ")
 #: Where a frame's body starts, for reading part of it.
 BODY_OFFSET = _PREFIX.size
 
+FAST, TIGHT = 3, 9
+#: zstd leaves short or random input as it is, and a text search must not find it.
+_MASK = bytes(byte ^ 0xA5 for byte in range(256))
+#: Beyond `_ALWAYS_ALLOWED` bytes, nothing expands more than `_MOST_RATIO` times, so that a crafted
+#: history cannot exhaust memory.
+_ALWAYS_ALLOWED = 8 * 2**20
+_MOST_RATIO = 100
+
 _Value = TypeVar("_Value")
+
+
+@cache
+def _zstd() -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd
+
+
+def compress(data: bytes, level: int = FAST) -> bytes:
+    """Compress `data` with zstd, then mask it so that no text shows."""
+    if not data:
+        return b""
+    zstd = _zstd()
+    parameter = zstd.CompressionParameter
+    options = {parameter.compression_level: level, parameter.checksum_flag: True}
+    packed: bytes = zstd.compress(data, options=options)
+    if len(data) > _ALWAYS_ALLOWED:
+        packed = packed.ljust(len(data) // _MOST_RATIO + 1, b"\0")
+    return packed.translate(_MASK)
+
+
+def decompress(stored: bytes) -> bytes:
+    """Reverse `compress`, or raise `ValueError`."""
+    if not stored:
+        return b""
+    zstd = _zstd()
+    decompressor = zstd.ZstdDecompressor()
+    most = max(_ALWAYS_ALLOWED, _MOST_RATIO * len(stored)) + 1
+    try:
+        data: bytes = decompressor.decompress(stored.translate(_MASK), most)
+    except zstd.ZstdError:
+        raise ValueError from None
+    if not decompressor.eof:
+        raise ValueError
+    return data
 
 
 def to_json(value: object) -> bytes:

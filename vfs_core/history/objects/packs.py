@@ -11,8 +11,15 @@ from vfs_core.adapter import Adapter
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, IsDirectoryError
 from vfs_core.history import frames
-from vfs_core.history.compression import FAST, compress, decompress
-from vfs_core.history.frames import BODY_OFFSET, damaged, natural, parsing
+from vfs_core.history.frames import (
+    BODY_OFFSET,
+    FAST,
+    compress,
+    damaged,
+    decompress,
+    natural,
+    parsing,
+)
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor

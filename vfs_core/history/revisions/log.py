@@ -18,8 +18,18 @@ from typing import NamedTuple
 
 from vfs_core import paths
 from vfs_core.history import migration
-from vfs_core.history.compression import FAST, compress, decompress
-from vfs_core.history.frames import frame, natural, optional, parsing, require, typed, unframe
+from vfs_core.history.frames import (
+    FAST,
+    compress,
+    decompress,
+    frame,
+    natural,
+    optional,
+    parsing,
+    require,
+    typed,
+    unframe,
+)
 from vfs_core.history.objects.packs import KEY_SIZE, Place
 from vfs_core.history.revisions.records import ID_LENGTH, Recorded
 

@@ -14,8 +14,7 @@ from vfs_core.entries import Entry
 from vfs_core.errors import AlreadyExistsError, RevisionNotFoundError, VFSError
 from vfs_core.history import migration, storage
 from vfs_core.history.cache import Cache
-from vfs_core.history.compression import FAST, TIGHT
-from vfs_core.history.frames import damaged, parsing, require
+from vfs_core.history.frames import FAST, TIGHT, damaged, parsing, require
 from vfs_core.history.objects import packs
 from vfs_core.history.objects.contents import DIRECTORY, Objects, ObjectWriter
 from vfs_core.history.objects.packs import KEY_SIZE, PackBuilder, Place
