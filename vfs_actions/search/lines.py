@@ -12,7 +12,7 @@ from vfs_actions.text.excerpts import Block, TextFile
 
 # A line of more blocks than this is searched in pieces that overlap by one block.
 _BLOCKS_HELD = 8
-# A hit of a span search holds this many bytes of the lines at the ends of a match, and of the match, at most.
+# A span's hit holds at most this many bytes on each side of the match, and of the match itself.
 _MARGIN = 2000
 _LONGEST_HIT = 2**20
 

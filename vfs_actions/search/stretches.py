@@ -1,6 +1,7 @@
 """Remembering a walk from the second search on, in stretches that are each checked before use.
 
-A stretch is current if the directories and ignore files that it came from have kept their stamps.
+A stretch is current if the directories and ignore files that it came from have kept their stamps,
+or a directory that has not still holds the same names.
 With `watch=True` the change tracker says so instead, without a system call for each.
 """
 
@@ -15,7 +16,7 @@ from typing import Any
 
 from vfs_actions.definition.running import RunningContext
 from vfs_actions.search.walk import END, GITIGNORE, Walk
-from vfs_core import Entry, Scanner, paths
+from vfs_core import Entry, Scanner, VFSError, paths
 
 #: With the files of `contents.py`, this many fit in the toolkit's cache.
 _MOST_ENTRIES = 24_000
@@ -31,11 +32,12 @@ class Stretch:
     """The `entries` of a walk whose sort keys are greater than `after`, and at most `last`."""
 
     #: Set once the stretch is remembered: the paths that it depends on, and their stamps.
-    sources: frozenset[str] = frozenset()
+    sources: dict[str, None]
     source_stamps: tuple[_Stamper, Sequence[Hashable]]
     #: The tracker's mark at which it was last known to be current, if the folder is watched.
     mark: Any = None
-    met_ignored = False
+    #: The directories in which it leaves an entry out.
+    ignores_in: frozenset[str] = frozenset()
     _stamper: _Stamper | None = None
     _watched_stamps: Sequence[Hashable] | None = None
 
@@ -83,6 +85,7 @@ class Stretches:
         self._walk = walk
         self._key = "stretches", walk.root, walk.include_ignored, pruning, context.absolute_root
         self._changes: dict[int, Any] = {}
+        self._listings: dict[tuple[str, Hashable], dict[str, str]] = {}
         #: In order. Other threads may have the same list, so it is replaced and never changed.
         self._kept: list[Stretch] = []
         self._is_full = False
@@ -105,7 +108,7 @@ class Stretches:
                 return
             known = self._current_at(position)
             for stretch in [known] if known else self._walk_from(position):
-                walk.met_ignored |= stretch.met_ignored
+                walk.met_ignored |= bool(stretch.ignores_in)
                 position = stretch.last
                 yield stretch
 
@@ -115,8 +118,7 @@ class Stretches:
         if index == len(self._kept) or (stretch := self._kept[index]).after > position:
             return None
         if (mark := stretch.mark) is None:
-            stamper, stamps = stretch.source_stamps
-            return stretch if stamper(time.time()) == stamps else None
+            return stretch if self._has_same_sources(stretch) else None
         if id(mark) not in self._changes:
             self._changes[id(mark)] = mark, self._walk.scanner.changed_since(mark)
         now, changed = self._changes[id(mark)][1]
@@ -125,10 +127,40 @@ class Stretches:
         stretch.mark = now
         return stretch
 
+    def _has_same_sources(self, stretch: Stretch) -> bool:
+        stamper, before = stretch.source_stamps
+        if (stamps := stamper(time.time())) == before:
+            return True
+        # Saving one file changes the stamp of a directory that many stretches may be below.
+        for path, stamp, old in zip(stretch.sources, stamps, before, strict=True):
+            if stamp != old and not (stamp and self._has_same_children(stretch, path, stamp)):
+                return False
+        stretch.source_stamps = stamper, stamps
+        return True
+
+    def _has_same_children(self, stretch: Stretch, directory: str, stamp: Hashable) -> bool:
+        """Whether `directory` has the entries that `stretch` has from it, and the same rules."""
+        walk = self._walk
+        if directory in stretch.ignores_in:
+            return False
+        if (listed := self._listings.get((directory, stamp))) is None:
+            try:
+                entries = self._context.fs.list_contents(directory, details=False)
+                listed = self._listings[directory, stamp] = {e.sort_key: e.kind for e in entries}
+            except VFSError:
+                return False
+        rules = paths.join(directory, GITIGNORE)
+        if not walk.include_ignored and (listed.get(rules) == "file") != (rules in stretch.sources):
+            return False
+        if not paths.is_within(directory, walk.root):
+            return True
+        now = {key: kind for key, kind in listed.items() if stretch.after < key <= stretch.last}
+        children = (entry for entry in stretch.entries if paths.parent(entry.path) == directory)
+        return now == {entry.sort_key: entry.kind for entry in children}
+
     def _walk_from(self, position: str) -> Iterator[Stretch]:
         """List and remember stretches, until one reaches a remembered stretch that is current."""
         walk, started = self._walk, time.time()
-        ignored = walk.ignored_count
         for entries, last in walk.batches(position):
             # Ending where the next one begins keeps stretches from overlapping.
             starts = (each.after for each in self._kept if position < each.after <= last)
@@ -136,7 +168,8 @@ class Stretches:
             if joint is not None:
                 entries, last = [entry for entry in entries if entry.sort_key <= joint], joint
             stretch = Stretch(entries, position, last)
-            stretch.met_ignored, ignored = walk.ignored_count > ignored, walk.ignored_count
+            ignored = (key.rstrip("/") for key in walk.ignored if key <= last)
+            stretch.ignores_in = frozenset(map(paths.parent, ignored))
             self._keep(stretch, started)
             yield stretch
             if joint is not None:
@@ -154,10 +187,10 @@ class Stretches:
             inside = (entry.path for entry in stretch.entries if entry.kind == "directory")
             directories = {"", *above, *inside}
             ignore_files = {paths.join(directory, GITIGNORE) for directory in directories}
-            sources = directories | (ignore_files & walk.ignore_files)
+            sources = dict.fromkeys(directories | (ignore_files & walk.ignore_files))
             stamper = walk.scanner.stamps(sources)
             if stamper and None not in (stamps := stamper(listed_at)):
-                stretch.sources, stretch.source_stamps = frozenset(sources), (stamper, stamps)
+                stretch.sources, stretch.source_stamps = sources, (stamper, stamps)
                 stretch.mark = self._mark
                 kept = sorted([*kept, stretch], key=attrgetter("last"))
                 count += len(stretch.entries) + len(sources)

@@ -67,7 +67,8 @@ class Walk:
         self.batch_size = _BATCH_SIZE
         self.unreadable: list[str] = []
         self.met_ignored = False
-        self.ignored_count = 0
+        #: The sort keys of the ignored entries in the last batch's range.
+        self.ignored: list[str] = []
         self.ignore_files: set[str] = set()
         #: An ignore file that was over the limits, so that some of its lines were not applied.
         self.oversized_ignore_file: str | None = None
@@ -79,8 +80,8 @@ class Walk:
 
     def batches(self, after: str) -> Iterator[tuple[list[Entry], str]]:
         """Yield the entries past `after` in batches, each with the sort key that it reaches."""
-        self._ahead = ahead = deque()
-        self._skipped_prefix = "/"
+        (ahead := self._ahead).clear()
+        self._skipped_prefix, self.ignored = "/", []
         self._listing = listing = readable_entries(
             self._context.fs,
             self.root,
@@ -98,7 +99,7 @@ class Walk:
         while entry := ahead.popleft() if ahead else next(listing, None):
             if len(batch) == size and previous:
                 yield batch, previous.sort_key
-                batch = []
+                batch, self.ignored = [], []
             if now() > deadline and previous:
                 if batch:
                     yield batch, previous.sort_key
@@ -113,6 +114,7 @@ class Walk:
                 if (parent := path[: path.rfind("/") + 1]) != directory:
                     directory, rules = parent, self._enter(open_directories, parent, entry)
                 if rules and self._ignores(rules, path, entry.kind == "directory"):
+                    self.ignored.append(entry.sort_key)
                     continue
             batch.append(entry)
         yield batch, END
@@ -128,7 +130,6 @@ class Walk:
             if verdict is not None:
                 if verdict:
                     self.met_ignored = True
-                    self.ignored_count += 1
                     if is_directory:
                         self._skipped_prefix = path + "/"
                 return verdict

@@ -96,7 +96,8 @@ def test_every_change_by_another_program_shows(tmp_path, monkeypatch, watch, see
                 settle()
             for question in questions:
                 expected = search(Toolkit(max_chars=400), other, **question)
-                assert search(toolkit, fs, **question) == expected, (step, question)
+                found = search(toolkit, fs, **question)
+                assert found == expected, (step, question)
 
 
 @pytest.mark.parametrize("watch", [False, True])
@@ -131,6 +132,12 @@ def test_a_repeated_search_reads_only_what_has_changed(tmp_path, monkeypatch, re
             assert len(search(toolkit, fs, pattern="t.xt")) == 201 and not reads
         fs.write("d3/f3", "hit")
         assert len(search(toolkit, fs)) == 1 and reads == ["tenant/d3/f3"]
+        fs.write(".env.example", "hit")
+        settle()
+        with monkeypatch.context() as patch:
+            listed, scandir = [], os.scandir
+            patch.setattr(os, "scandir", lambda each: listed.append(each) or scandir(each))
+            assert len(search(toolkit, fs)) == 2 and len(listed) <= 7
 
 
 @on_linux

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from operator import attrgetter
 from stat import S_ISLNK
 
@@ -28,13 +29,18 @@ class Stamps:
 
     def __call__(self, since: float) -> Sequence[Hashable]:
         known = self._known
-        # These calls follow links above the last name. That is safe, as their answer is used only
-        # if they reached the very inodes that a confined call did.
+        found: Sequence[Hashable] = ()
+        # These calls follow links above the last name. That is safe, as an answer is used only if
+        # they reached the very inode that a confined call did.
         with suppress(OSError):
-            if known and tuple(map(_stamp, map(os.lstat, self._locations))) == known:
+            if known and (found := tuple(map(_stamp, map(os.lstat, self._locations)))) == known:
                 return known
-        stamps = tuple([self._confined(path, since) for path in self._paths])
-        self._known = () if None in stamps else stamps
+        self._known = stamps = tuple(
+            [
+                now if now is not None and now == then else self._confined(path, since)
+                for path, then, now in zip_longest(self._paths, known, found)
+            ]
+        )
         return stamps
 
     def _confined(self, path: str, since: float) -> Hashable:

@@ -100,7 +100,9 @@ class UnchangedFiles:
     ) -> _Outcomes:
         """Fetch the `groups`, and meanwhile the first of the files that are not in them."""
         unpack, workers = outcome_of(self._packs.read), self._files.concurrency
-        jobs = [partial(unpack, place) for place in groups]
+        jobs: list[Callable[[], bytes | VFSError | None]] = [
+            partial(unpack, place) for place in groups
+        ]
         jobs += (partial(read_live, entry) for entry, stored in run if stored is None)
         with closing(in_parallel(call, jobs, workers)) as outcomes:
             if all(isinstance(next(outcomes), bytes) for _ in groups):
