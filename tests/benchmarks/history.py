@@ -154,7 +154,7 @@ def history(bench):
             OURS: Side(
                 lambda: fs.commit(paths=[path]),
                 partial(fs.read_revision, path),
-                lambda: (os.sync(), ours.edit()),
+                lambda: (ours.edit(), os.sync()),
             ),
             "git": _commit_of_one(git, path, partial(ours.copy_to, git.root / path)),
         },
@@ -176,7 +176,7 @@ def history(bench):
 
 def _commit_of_one(git, path, edit):
     commit = partial(git, "commit", "-qm", "one", path)
-    return Side(commit, lambda _: git("show", f"HEAD:{path}"), lambda: (os.sync(), edit()))
+    return Side(commit, lambda _: git("show", f"HEAD:{path}"), lambda: (edit(), os.sync()))
 
 
 def _after_one_edit(how, opened, ours, path, peer, git, targets):

@@ -139,9 +139,10 @@ def _as_spelled(
     for top in tops:
         path = ""
         for name in top.split("/"):
-            parent, path = path, _as_listed(files, paths.join(path, name))
+            parent, path = path, paths.join(path, name)
             if not _has_other_spellings(files, path):
                 continue
+            path = _as_listed(files, path)
             rows = rows_of(objects.children, recorded[parent])
             known = (paths.join(parent, each) for each in rows)
             if twins := {each for each in known if spelling.is_respelling(files, each, path)}:
@@ -158,12 +159,9 @@ def _has_other_spellings(files: Adapter, path: str) -> bool:
 
 
 def _as_listed(files: Adapter, path: str) -> str:
-    if _has_other_spellings(files, path):
-        with suppress(*ABSENT, AccessDeniedError):
-            entries = files.scan(paths.parent(path), ScanOptions(recursive=False, details=False))
-            return next(
-                (e.path for e in entries if spelling.is_respelling(files, e.path, path)), path
-            )
+    with suppress(*ABSENT, AccessDeniedError):
+        entries = files.scan(paths.parent(path), ScanOptions(recursive=False, details=False))
+        return next((e.path for e in entries if spelling.is_respelling(files, e.path, path)), path)
     return path
 
 
