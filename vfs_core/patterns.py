@@ -290,6 +290,7 @@ class GlobPattern:
             shared.append(column[0])
         self.root = "/".join(shared)
         self._starts_with_globstar = any(segments[0] is None for segments in self._alternatives)
+        self._name_decides = all(len(names) == 2 and names[0] == "**" for names in alternatives)
 
     def matches(self, path: str, is_directory: bool = False) -> bool:
         """Whether the normalised `path` matches. `is_directory` says whether it is a directory."""
@@ -297,7 +298,7 @@ class GlobPattern:
             return False
         if self._directories_only and not is_directory:
             return False
-        return any(_matches(segments, path) for segments in self._alternatives)
+        return self._name_decides or any(_matches(each, path) for each in self._alternatives)
 
     def may_match_below(self, directory: str) -> bool:
         """Whether a path below `directory` could match, so that a walk has to enter it."""

@@ -43,11 +43,14 @@ class Glob:
         #: The deepest directory that every match is below, as the model spelled it.
         self.root = first.root
         self._endings = tuple({_ending(each) for each in (relative, *others)})
+        self._ending_decides = relative == "**/*" + _ending(relative)
 
     def among(self, entries: list[Entry], skip: int) -> list[Entry]:
         """Return the entries, of any kind, that match without their first `skip` characters."""
         endings, matches = self._endings, self.matches
         likely = [entry for entry in entries if entry.path.endswith(endings)]
+        if self._ending_decides:
+            return likely
         return [entry for entry in likely if matches(entry.path[skip:], True)]
 
     def matches(self, path: str, is_directory: bool = False) -> bool:
