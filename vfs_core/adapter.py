@@ -70,8 +70,6 @@ class WriteOptions(NamedTuple):
             group or an ACL, it narrows the mode, so that nobody gains access.
         metadata: The extras for the file's metadata and headers, if `extras` is not given. Like
             its content type, those of a file that it replaces are never kept.
-        needs_content_type: The caller chose a type that the name does not imply. A store that
-            cannot keep it calls `drop_content_type`.
     """
 
     overwrite: bool = True
@@ -84,7 +82,6 @@ class WriteOptions(NamedTuple):
     modified_ns: int | None = None
     extras: Extras | None = None
     metadata: Extras = ()
-    needs_content_type: bool = False
 
     @property
     def is_conditional(self) -> bool:
@@ -106,11 +103,6 @@ class WriteOptions(NamedTuple):
             extras,
             self.metadata,
         )
-
-    def drop_content_type(self, path: str | None = None) -> None:
-        """Raise `UnsupportedError` unless the file may go without its content type."""
-        if self.needs_content_type:
-            raise UnsupportedError("this store takes a content type only from the name", path=path)
 
     def extras_over(self, old: Extras | None) -> Extras:
         """Return the new file's extras, on a store where an overwrite keeps the `old` ones."""

@@ -288,14 +288,14 @@ class Filesystem:
             if_version: Write only over this `Entry.version`, or else raise `ConflictError`.
             visibility: `"public"` or `"private"`. Without it, a replaced file keeps its mode, but
                 on S3 becomes private.
-            content_type: The media type to store. The default is a guess from `path`.
+            content_type: The media type to store, if the store can.
             metadata: Names and values of any text, for `Entry.metadata`.
             headers: HTTP headers to serve it with, such as `Cache-Control`, for `Entry.headers`.
                 A replaced file's content type, metadata and headers are never kept.
 
         Raises:
             IsDirectoryError: `path` is a directory.
-            UnsupportedError: The store cannot honour an option.
+            UnsupportedError: The store cannot honour an option other than `content_type`.
 
         Example:
             >>> entry = fs.write("notes/today.md", "draft")

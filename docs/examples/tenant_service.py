@@ -59,7 +59,7 @@ async def upload(request, fs, path):
         request.stream(),
         overwrite=request.headers.get("If-None-Match") != "*",
         if_version=request.headers.get("If-Match", "").strip('"') or None,
-        content_type=request.headers.get("Content-Type") if fs.supports("metadata") else None,
+        content_type=request.headers.get("Content-Type"),
     )
     return await saved(fs, entry)
 

@@ -5,14 +5,11 @@ import pickle
 from itertools import pairwise
 from pathlib import Path
 
-import fsspec
 import pytest
 
 from vfs_core import (
     ConfigError,
     ConflictError,
-    Filesystem,
-    FsspecAdapter,
     LimitError,
     UnsupportedError,
     copy_between_filesystems,
@@ -171,25 +168,10 @@ def test_a_disk_without_extended_attributes_refuses(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "setxattr", unsupported)
     fs = open_filesystem(tmp_path)
-    fs.write("a.txt", "1", content_type="text/plain")
-    for name, value in GIVEN.items():
-        with pytest.raises(UnsupportedError):
-            fs.write("a.txt", "2", **{name: value})
+    fs.write("a.txt", "1", content_type="text/x-mine")
+    with pytest.raises(UnsupportedError):
+        fs.write("a.txt", "2", metadata={"by": "me"})
     assert (fs.read("a.txt"), described(fs), os.listdir(tmp_path)) == (b"1", PLAIN, ["a.txt"])
-
-
-@pytest.mark.parametrize("kind", ["git", "fsspec"])
-def test_a_type_that_the_store_would_drop_is_refused_but_not_in_a_copy(tmp_path, kind):
-    if kind == "git":
-        fs = open_filesystem(f"git+file://{tmp_path}", create=True)
-    else:
-        fs = Filesystem(FsspecAdapter(fsspec.filesystem("memory"), str(tmp_path), create=True))
-    with pytest.raises(UnsupportedError, match=r"content type.*'a\.txt'"):
-        fs.write("a.txt", "1", content_type="text/x-mine")
-    assert list(fs.list_contents()) == []
-    (source := open_filesystem("memory://")).write("a.txt", "1", **GIVEN)
-    copy_between_filesystems(source, "a.txt", fs, "a.txt")
-    assert described(fs) == PLAIN
 
 
 def test_every_way_of_editing_keeps_them(fs):

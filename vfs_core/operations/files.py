@@ -18,7 +18,7 @@ from vfs_core.adapter import (
     chunks_of,
     find_unless_behind_link,
 )
-from vfs_core.entries import Attributes, Entry, Extras, Visibility, guess_content_type, kind_of
+from vfs_core.entries import Attributes, Entry, Extras, Visibility, kind_of
 from vfs_core.errors import (
     ABSENT,
     AlreadyExistsError,
@@ -158,8 +158,6 @@ def write(store: Adapter, path: str, content: Content, options: WriteOptions) ->
         require_conditions(store, path)
     if options.metadata:
         require_metadata(store, path)
-    if options.content_type and options.content_type != guess_content_type(path):
-        options = options._replace(needs_content_type=True)
     entry = links.follow(store.write, path, content, options)
     return entry if entry.path == path else entry.at(path)
 

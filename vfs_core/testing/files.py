@@ -9,7 +9,6 @@ import pickle
 import random
 import zipfile
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
 from urllib.request import Request, urlopen
@@ -222,9 +221,7 @@ class FileChecks(Checks):
         assert fs.usage().files == len(files)
 
     def test_the_content_type_is_kept(self, fs: Filesystem) -> None:
-        fs.write("a.json", b"1", content_type="application/json")
-        with nullcontext() if self.stores_content_types else suppress(UnsupportedError):
-            fs.write("a.json", b"1", content_type="text/x-mine")
+        fs.write("a.json", b"1", content_type="text/x-mine")
         fs.write("no-suffix", b"")
         assert fs.stat("no-suffix").content_type == "application/octet-stream"
         if fs.supports("conditional_write"):

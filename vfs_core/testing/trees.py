@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext, suppress
-
 from vfs_core.errors import (
     AlreadyExistsError,
     InvalidPathError,
@@ -11,7 +9,6 @@ from vfs_core.errors import (
     NotDirectoryError,
     NotEmptyError,
     NotFoundError,
-    UnsupportedError,
 )
 from vfs_core.filesystem import Filesystem
 from vfs_core.testing.checks import Checks, files_of, paths_of, refused, tree_of, unchanged
@@ -66,11 +63,8 @@ class ListingChecks(Checks):
             assert [entry.sort_key for entry in rest] == [key for key in keys if key > after], after
 
     def test_a_listing_agrees_with_stat(self, fs: Filesystem) -> None:
-        fs.write("d/typed.txt", b"123")
-        fs.write_stream("d/streamed.txt", iter([b"1"]))
-        with nullcontext() if self.stores_content_types else suppress(UnsupportedError):
-            fs.write("d/typed.txt", b"123", content_type="application/pdf")
-            fs.write_stream("d/streamed.txt", iter([b"1"]), content_type="application/pdf")
+        fs.write("d/typed.txt", b"123", content_type="application/pdf")
+        fs.write_stream("d/streamed.txt", iter([b"1"]), content_type="application/pdf")
         fs.write("empty.txt", b"")
         for listed in [*fs.list_contents(recursive=True), *fs.list_contents("d")]:
             found = fs.stat(listed.path)

@@ -141,8 +141,6 @@ class GenericDriver(Driver):
     def put(self, path: str, content: Content, options: WriteOptions, old: Entry | None) -> Entry:
         full, md5 = self._full(path), hashlib.md5(usedforsecurity=False)
         typed = _content_type_option(self.fs, options.content_type or guess_content_type(path))
-        if not typed:
-            options.drop_content_type()
         if isinstance(content, bytes):
             size = len(content)
             md5.update(content)

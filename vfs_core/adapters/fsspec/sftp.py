@@ -126,7 +126,6 @@ class SftpDriver(Driver):
         return reader_of(opened, fetch, lambda: channel.finished_handles.append(handle))
 
     def put(self, path: str, content: Content, options: WriteOptions, old: Entry | None) -> Entry:
-        options.drop_content_type()
         channel, mode = self._channel, options.mode
         # Owner-only until the file has the right group.
         first = Status(mode=None if mode is None else mode & 0o700)

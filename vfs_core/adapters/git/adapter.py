@@ -232,7 +232,6 @@ class GitAdapter(Adapter):
     def _replaceable(self, tree: LiveTree, path: str, options: WriteOptions) -> Sequence[Place]:
         if options.visibility is not None:
             raise UnsupportedError("this store has no visibility", path=path)
-        options.drop_content_type(path)
         way = self._way_to(tree, path)
         item = way[-1].item
         require_replaceable(self, path, item and item.entry(path, 0, None), options)

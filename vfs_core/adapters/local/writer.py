@@ -220,8 +220,6 @@ class PendingWrite:
                 self._metadata[key] = value
             elif key in required:
                 raise UnsupportedError("this disk has no room for metadata in extended attributes")
-            elif key == xattrs.OURS + "content-type":
-                options.drop_content_type()
 
     def _remove_new_parents(self) -> None:
         for path in takewhile(self._temporary_parent.__ne__, paths.ancestors(self._path)):
