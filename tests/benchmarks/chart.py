@@ -24,7 +24,7 @@ def draw(rows, path):
     axes.plot(aims, places, "k|", markersize=11, label="target")
     for place, (ratio, aim) in enumerate(zip(ratios, aims, strict=True)):
         axes.text(max(ratio, aim, 1) * 1.06, place, f"{ratio:.2f}x", va="center")
-    axes.set(xscale="log", xlim=(0.2, max(ratios) * 1.8), ylim=(-1, len(bars)))
+    axes.set(xscale="log", xlim=(min(ratios) * 0.8, max(ratios) * 1.8), ylim=(-1, len(bars)))
     axes.set_xlabel("times faster than the peer (orange: short of the target)")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)

@@ -4,30 +4,39 @@ Name operations to try only those.
 """
 
 import itertools
+import multiprocessing
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 
 from tests.faults.injection import FAULTS
 from tests.faults.trials import OPERATIONS, Scene
 
-survived, chosen = Counter(), sys.argv[1:] or list(OPERATIONS)
-for durable, confinement in itertools.product((True, False), ("auto", "walk")):
-    with tempfile.TemporaryDirectory() as folder:
-        scene = Scene(folder, durable=durable, confinement=confinement)
-        for name in chosen:
-            steps = scene.trial(name)[1]
-            for fault, at in itertools.product(FAULTS, range(steps)):
+
+def sweep(name):
+    survived = Counter()
+    for durable, confinement in itertools.product((True, False), ("auto", "walk")):
+        with tempfile.TemporaryDirectory() as folder:
+            scene = Scene(folder, durable=durable, confinement=confinement)
+            for fault, at in itertools.product(FAULTS, range(scene.trial(name)[1])):
                 try:
                     outcome, _ = scene.trial(name, fault, at)
                 except BaseException:
                     print(f"FAILED: {fault} at step {at} of {name}, {durable=}, {confinement=}")
                     raise
-                survived[name, fault] += fault != "kill" or outcome == "killed"
-    print(f"{durable=}, {confinement=}: {survived.total():,} faults so far", flush=True)
+                survived[fault] += fault != "kill" or outcome == "killed"
+    return survived
 
-print(f"\n| operation | {' | '.join(FAULTS)} |\n|---|--:|--:|--:|")
-for name in chosen:
-    print(f"| {name} | " + " | ".join(f"{survived[name, fault]:,}" for fault in FAULTS) + " |")
-totals = (sum(survived[name, fault] for name in chosen) for fault in FAULTS)
-print("| all | " + " | ".join(f"{total:,}" for total in totals) + " |")
+
+def print_counts(name, survived):
+    print(f"| {name} | {' | '.join(f'{survived[fault]:,}' for fault in FAULTS)} |", flush=True)
+
+
+chosen, total = sys.argv[1:] or list(OPERATIONS), Counter()
+print(f"| operation | {' | '.join(FAULTS)} |\n|---|--:|--:|--:|", flush=True)
+with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
+    for name, survived in zip(chosen, pool.map(sweep, chosen), strict=True):
+        print_counts(name, survived)
+        total += survived
+print_counts("all", total)
