@@ -13,7 +13,7 @@ SOURCES = ("vfs_core", "vfs_actions/cli", "vfs_actions/sandbox")
 PYTHON_ONLY = re.compile(
     r"vfs_core/(aio|bridge|testing|django|entries|metadata)|sandbox/child|cli/messages"
     r"|into=|overwrite=False|asynchronous=True|open_filesystem$|public_base_url= first"
-    r'|history="only"'
+    r'|(history=|False or )"only"'
 )
 NOT_MESSAGES = re.compile(r'PRAGMA|CREATE TABLE|SELECT |^git |^import |="$|\(allow |^<')
 

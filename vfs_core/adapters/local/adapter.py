@@ -244,7 +244,9 @@ class LocalAdapter(Adapter):
                     for first in islice(ready.values(), 1):
                         disk.flush(first.file.descriptor)
                     for index, pending in ready.items():
-                        outcomes[index] = outcome_of(pending.publish)()
+                        outcome = outcome_of(pending.publish)()
+                        if pending.file.is_renamed:
+                            outcomes[index] = outcome
         try:
             disk.flush()
         except OSError as error:

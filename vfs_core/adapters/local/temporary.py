@@ -76,6 +76,10 @@ class TemporaryFile:
         syscalls.rename(self._directory, self._name, directory, name, replace=replace)
         self._name = b""
 
+    @property
+    def is_renamed(self) -> bool:
+        return not self._name
+
     def exists(self) -> bool:
         return system.fstat(self.descriptor).st_nlink > 0
 

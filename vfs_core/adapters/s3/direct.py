@@ -11,8 +11,8 @@ import io
 import os
 import re
 import ssl
-import time
 from base64 import b64encode
+from datetime import UTC, datetime
 from hashlib import sha256
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -139,7 +139,8 @@ class Direct:
                 return False
         if any(getattr(mock, "enabled", True) for mock in self._mocks):
             return False
-        return _is_botocores_own(type(self._client)._make_api_call)
+        # The name is private. If botocore ever drops it, every call goes through botocore.
+        return _is_botocores_own(getattr(type(self._client), "_make_api_call", None))
 
     def _route(self, bucket: str) -> _Route | None:
         try:
@@ -197,7 +198,8 @@ class Direct:
                 headers[signature.PAYLOAD_HASH] = sha256(body).hexdigest() if body else _NO_PAYLOAD
             # This renews credentials that expire soon.
             keys = self._session.get_credentials().get_frozen_credentials()  # type: ignore[union-attr]
-            signature.sign(method, path, query, headers, keys, route.region, int(time.time()))
+            now = int(datetime.now(UTC).timestamp())  # The clock that botocore signs by.
+            signature.sign(method, path, query, headers, keys, route.region, now)
         headers["user-agent"], headers["accept-encoding"] = route.user_agent, "identity"
         if method == "PUT":
             headers["content-length"] = str(len(body))

@@ -110,12 +110,15 @@ def test_a_failed_last_flush_does_not_claim_that_nothing_happened(tmp_path, flus
         open_filesystem(tmp_path).write_many(FILES)
 
 
-def test_a_process_that_is_short_of_descriptors_writes_every_file(tmp_path, flushes, monkeypatch):
+@pytest.mark.parametrize("free", range(20, 24))
+def test_a_process_that_is_short_of_descriptors_writes_every_file(
+    tmp_path, flushes, monkeypatch, free
+):
     monkeypatch.setattr(syscalls, "syncfs", lambda descriptor: None)
     monkeypatch.setattr(batches, "files_at_once", lambda: 256)
     limits, fs = resource.getrlimit(resource.RLIMIT_NOFILE), open_filesystem(tmp_path)
     highest = max(map(int, os.listdir("/proc/self/fd")))
-    resource.setrlimit(resource.RLIMIT_NOFILE, (highest + 20, limits[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (highest + free, limits[1]))
     try:
         fs.write_many(FILES)
     finally:
