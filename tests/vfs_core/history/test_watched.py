@@ -127,3 +127,35 @@ def test_a_database_is_committed_with_its_log(fs, root, tmp_path):
         (tmp_path / name).write_bytes(fs.read_revision(name, revision))
     with closing(sqlite3.connect(tmp_path / "db")) as copy:
         assert copy.execute("select n from t").fetchall() == [(7,)]
+
+
+@pytest.mark.parametrize(("watch", "call"), [(True, "stat"), (True, "read"), (False, "read")])
+def test_a_database_that_closes_during_a_commit_keeps_its_rows(
+    root, tmp_path, monkeypatch, watch, call
+):
+    fs = open_filesystem(root, watch=watch, durable=False)
+    database = sqlite3.connect(root / "db", isolation_level=None, check_same_thread=False)
+    database.executescript("pragma journal_mode=wal; create table t(n)")
+    time.sleep(0.03)  # From then on, the file's stamp is trusted.
+    fs.commit()
+    database.execute("insert into t values (7)")
+    original = getattr(LocalAdapter, call)
+
+    def closing_first(self, path, *arguments):
+        if path == "db-wal":
+            database.close()  # This moves the log's rows into the database, and deletes the log.
+        return original(self, path, *arguments)
+
+    monkeypatch.setattr(LocalAdapter, call, closing_first)
+    (tmp_path / "db").write_bytes(fs.read_revision("db", fs.commit()))
+    with closing(sqlite3.connect(tmp_path / "db")) as copy:
+        assert copy.execute("select n from t").fetchall() == [(7,)]
+
+
+@pytest.mark.parametrize(("directory", "file"), [("data", "data-wal"), ("data-wal", "data")])
+def test_a_directory_is_not_taken_for_a_database_or_its_log(fs, root, directory, file):
+    fs.write(f"{directory}/kept", "kept")
+    fs.commit()
+    (root / file).write_bytes(b"SQLite format 3\0")
+    assert [change.path for change in fs.diff()] == [file]
+    assert fs.read_revision(f"{directory}/kept", fs.commit()) == b"kept"

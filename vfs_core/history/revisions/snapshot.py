@@ -141,7 +141,7 @@ class _Hashing:
             parent, _, name = entry.path.rpartition("/")
             if self._rows[parent].get(name) == "":
                 self._add_patiently(entry)
-        self._pair_databases(unread)
+        self._pair_databases(chain((e._path for e in unread), within if self._over else ()))
         root = self._hash_directories()
         return Snapshot(*root, self._hints, self._missed, self._busy, self._entries)
 
@@ -344,16 +344,18 @@ class _Hashing:
     def _forget(self, path: str) -> None:
         self._rows[paths.parent(path)].pop(paths.name_of(path), None)
 
-    def _pair_databases(self, unread: Sequence[Entry]) -> None:
+    def _pair_databases(self, changed: Iterable[str]) -> None:
         """Make sure that each SQLite file and its write-ahead log are from one moment."""
-        logged = (e.path.removesuffix("-wal") for e in unread if e._path.endswith("-wal"))
+        logged = {path.removesuffix("-wal") for path in changed if path.endswith("-wal")}
         for path in {*logged, *(entry.path for entry in self._databases)} - self._missed.keys():
             parent, _, name = path.rpartition("/")
-            wal = path + "-wal"
-            if name not in self._rows[parent] or self._is_excluded(wal, False):
+            rows, wal = self._rows[parent], path + "-wal"
+            row, log_row = rows.get(name, ""), rows.get(name + "-wal", "")
+            if row[:1] != "f" or log_row[:1] == "d" or self._is_excluded(wal, False):
                 continue
             with suppress(AccessDeniedError):
-                if name + "-wal" in self._rows[parent] or find(self._store, wal):
+                # A log that has just gone was moved into the database, perhaps after that was seen.
+                if log_row or find(self._store, path if path in logged else wal):
                     self._read_pair(path, wal)
         for path in [path for path in self._missed if paths.parent(path) in self._rows]:
             if paths.name_of(path) + "-wal" in self._rows[paths.parent(path)]:
