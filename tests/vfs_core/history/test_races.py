@@ -6,9 +6,18 @@ import time
 
 import pytest
 
-from vfs_core import Filesystem, MemoryAdapter, NotFoundError, View, open_filesystem
+from vfs_core import (
+    ConflictError,
+    Filesystem,
+    IncompleteError,
+    MemoryAdapter,
+    NotFoundError,
+    View,
+    open_filesystem,
+)
 from vfs_core.history import rollback
 from vfs_core.history.revisions.store import RevisionStore
+from vfs_core.operations import steady
 
 ROUNDS = 10
 KEPT = 6
@@ -184,3 +193,28 @@ def test_head_does_not_go_back_behind_a_commit_that_has_returned(paths):
     Filesystem(Overtaken(store)).commit(paths=paths)
     assert not other.exists("d/gone")
     assert other.diff() == []
+
+
+def test_a_commit_that_waits_for_a_busy_file_is_not_overtaken_for_ever(monkeypatch):
+    monkeypatch.setattr(steady, "PATIENCE_SECONDS", 0.005)
+    store = MemoryAdapter()
+    other = Filesystem(store)
+    other.write("count", "0")
+    other.commit()
+    other.write_many({"busy": "0", "mine": "1"})
+
+    class Busy(View):
+        def open(self, path):
+            if path != "busy":
+                return super().open(path)
+            count = int(other.read("count"))
+            assert count < 200
+            other.write("count", str(count + 1))
+            other.commit(paths=["count"])
+            raise ConflictError(path=path)
+
+    with pytest.raises(IncompleteError) as raised:
+        Filesystem(Busy(store)).commit()
+    assert list(raised.value.causes) == ["busy"]
+    assert other.read_revision("count", raised.value.result) == other.read("count")
+    assert other.read_revision("mine", raised.value.result) == b"1"

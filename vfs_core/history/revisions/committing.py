@@ -252,16 +252,22 @@ class _Pending:
             paths.parent(path) if _has_other_spellings(tree.files, path) else path
             for path in differing(children, known, winner)
         )
-        suspects = Changes(None, outermost([*found, *live.missed]))
+        changed = Changes(None, outermost(found))
+        # Waiting again for a file that keeps changing would lose every race too.
+        busy = {path for path in live.missed if {path, steady.database_of(path)} & live.busy}
+        busy = set() if any(map(changed.covers, busy)) else busy
+        suspects = Changes(None, outermost([*changed.paths, *(live.missed.keys() - busy)]))
         within = {*filter(asked.covers, suspects.paths), *filter(suspects.covers, asked.paths)}
         if not snapshots.are_few(tree, live.root, len(within)):
-            within = set(asked.paths)
+            within, busy = set(asked.paths), set()
         over = Earlier(live.root, children, live.hints)
         again = snapshots.take(tree, log, writer, sorted(within), over, self._exactly)
+        missed = {path: live.missed[path] for path in busy} | again.missed
         self.live = again._replace(
             directories=live.directories | again.directories,
             hints=live.hints | again.hints,
-            missed={path: why for path, why in again.missed.items() if asked.covers(path)},
+            missed={path: why for path, why in missed.items() if asked.covers(path)},
+            busy=again.busy | (live.busy & busy),
             entries=live.entries | again.entries,
             mark=live.mark,
         )
