@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from vfs_core._support import arguments
@@ -19,8 +20,9 @@ from vfs_core.entries import Entry
 from vfs_core.errors import ConfigError, VFSError
 from vfs_core.filesystem import Filesystem
 from vfs_core.paths import MAX_PATH_BYTES, PathLike, normalize
-from vfs_core.views.base import View
+from vfs_core.views.base import _READING, View
 from vfs_core.views.guard import Guard
+from vfs_core.views.protocol import is_view
 from vfs_core.views.router import Router
 
 if TYPE_CHECKING:
@@ -48,6 +50,11 @@ class Scanner:
         self._files = fs._stack.files
         self._trusted_devices: dict[int, bool] = {}
         self._unchanged: UnchangedFiles | None = None
+
+    @cached_property
+    def _may_skip_reads(self) -> bool:
+        """Whether a listed version is enough to tell what reading a file would give."""
+        return not _has_reading_rule(self._files)
 
     def read(
         self, entries: Sequence[Entry], *, length: int | None = None
@@ -89,7 +96,7 @@ class Scanner:
         from vfs_core.history.revisions.unchanged import UnchangedFiles
 
         stack, workers = self._fs._stack, self._files.concurrency
-        if stack.state is None or stack.supplier is not None:
+        if stack.state is None or stack.supplier is not None or not self._may_skip_reads:
             yield from in_parallel(read, entries, workers)
             return
         self._unchanged = self._unchanged or UnchangedFiles(self._files, stack.history().revisions)
@@ -101,6 +108,7 @@ class Scanner:
         A stamp changes with a file's bytes, and with the names in a directory. The function takes
         the Unix time at which you began to read them, and gives `None` for a path that may have
         changed since then, or that is missing or a link. Keep it, and call it from any thread.
+        To notice that a directory above a file has been replaced by a link, include it in `paths`.
 
         Returns:
             The function. Or `None` unless all of `paths` are visible, and in one folder on Linux.
@@ -125,6 +133,22 @@ def _are_plain(paths: list[str]) -> bool:
     with suppress(VFSError):
         return list(map(normalize, paths)) == paths and all(paths)
     return False
+
+
+def _has_reading_rule(store: Adapter) -> bool:
+    """Whether a view, such as a user's own, may refuse or alter a file that it has listed."""
+    from vfs_core.draft.layers import Layers
+    from vfs_core.history.undo.recorder import Recorder
+
+    if isinstance(store, Router):
+        return any(_has_reading_rule(route.adapter) for route in store._routes)
+    if isinstance(store, Layers):
+        return _has_reading_rule(store.base)
+    if not isinstance(store, View):
+        return is_view(store)
+    kind = type(store)
+    overrides = any(getattr(kind, name) is not getattr(View, name) for name in _READING)
+    return (overrides and kind not in (Guard, Recorder)) or _has_reading_rule(store.inner)
 
 
 def _on_disk(store: Adapter, paths: list[str]) -> tuple[Root, list[str]] | None:

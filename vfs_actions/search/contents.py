@@ -63,9 +63,8 @@ class _Cache:
 
     def put(self, path: str, stamp: Hashable, sample: Sample) -> None:
         if isinstance(sample, Unusual) and sample.needs_process:
-            sample = sample._replace(
-                needs_process=False
-            )  # By its next use, its text will be cached too.
+            # By its next use, its text will be cached too.
+            sample = sample._replace(needs_process=False)
         with self._lock:
             if old := self.files.pop(path, None):
                 self.size -= _size(path, old[1])
@@ -140,6 +139,8 @@ class Contents:
     def _stamps(self, stretch: Stretch) -> Sequence[Hashable] | None:
         if not self._walk.is_remote:
             return stretch.file_stamps(self._walk.scanner)
+        if not self._walk.scanner._may_skip_reads:
+            return None
         # These versions come from this call's own listing, so a cache hit cannot be stale.
         now = time.time()
         return [(each.is_settled(now) and each.version) or None for each in stretch.files]

@@ -210,7 +210,7 @@ class Walk:
     def fetch(self, entry: Entry) -> bytes | None:
         """Return a file's bytes: empty if it is gone or denied, and `None` if it is large."""
         # A remote entry is from this call's own listing, so a cache hit cannot be stale.
-        key = self.is_remote and version_key(entry, time.time())
+        key = self.is_remote and self.scanner._may_skip_reads and version_key(entry, time.time())
         if (data := self._context.recall(key) if key else None) is None:
             try:
                 found, data = self._context.fs.read_with_entry(entry.path, length=BLOCK_SIZE + 1)

@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from vfs_core import (
     Filesystem,
     InvalidPathError,
     LocalAdapter,
+    S3Adapter,
     Scanner,
     View,
     open_filesystem,
@@ -179,6 +181,56 @@ def test_a_view_with_a_rule_of_its_own_is_asked_every_time(tmp_path):
     toolkit = warmed(fs)
     closed.add("a")
     assert [match["path"] for match in search(toolkit, fs)] == ["b"]
+
+
+def test_on_s3_neither_the_history_nor_the_cache_goes_around_a_view(moto_server):
+    closed = set()
+
+    class Redacting(View, fast_reads=True):
+        def read(self, path, offset=0, length=None):
+            if path in closed:
+                raise AccessDeniedError(path=path)
+            entry, data = super().read(path, offset, length)
+            return entry, data if path.startswith(".vfs") else data.replace(b"secret", b"******")
+
+    url = moto_server.new_url()
+    plain = open_filesystem(url, **moto_server.options)
+    plain.write_many({f"f{number:02}": f"hit secret {number}" for number in range(64)})
+    plain.commit()
+    store = S3Adapter(*url.removeprefix("s3://").split("/", 1), **moto_server.options)
+    fs, toolkit = Filesystem(Redacting(store)), Toolkit()
+    assert {match["text"][:10] for match in search(toolkit, fs)} == {"hit ******"}
+    with fs.draft() as draft:
+        assert search(toolkit, draft, glob="f0[01]")[0]["path"] == "f00"
+        closed.add("f00")
+        for view in fs, draft:
+            assert [match["path"] for match in search(toolkit, view, glob="f0[01]")] == ["f01"]
+
+
+@on_linux
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("watch", [False, True])
+def test_a_change_after_a_fork_shows_in_both_processes(tmp_path, watch):
+    with open_filesystem(tmp_path, watch=watch, durable=False) as fs:
+        fs.write_many({"d/a": "hit old", "d/b": "hit old"})
+        toolkit = warmed(fs)
+
+        def is_current():
+            return [match["text"] for match in search(toolkit, fs)] == ["hit new", "hit too"]
+
+        if (child := os.fork()) == 0:
+            try:
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(30)
+                (tmp_path / "d/a").write_text("hit new")
+                (tmp_path / "d/b").unlink()
+                (tmp_path / "d/c").write_text("hit too")
+                settle()
+                os._exit(not (is_current() and is_current()))
+            finally:
+                os._exit(2)
+        assert os.waitpid(child, 0)[1] == 0
+        assert is_current()  # The child has not taken the parent's events.
 
 
 def test_threads_share_one_cache(tmp_path, monkeypatch):
