@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import takewhile
 from stat import S_ISDIR
+from weakref import WeakSet
 
 from vfs_core import paths
 from vfs_core._support.changes import EVERYTHING, NOT_WATCHED, Changes, Mark, outermost
@@ -39,6 +40,8 @@ _READ_BYTES = 64 * 1024
 #: Past this many changed paths, the older half is forgotten, and marks from then get everything.
 _MOST_REMEMBERED = 50_000
 _NOT_THERE = (FileNotFoundError, NotADirectoryError, LinkMet)
+
+_sessions: WeakSet[_Session] = WeakSet()
 
 
 class Tracker:
@@ -93,6 +96,8 @@ class _Session:
     """One inotify instance and what it has told. Its descriptors close when it is freed."""
 
     def __init__(self, root: Root, skips: Callable[[str], bool]) -> None:
+        if len(_sessions) >= _most_sessions():
+            raise OSError("this process has its share of inotify instances")
         self._root, self._skips = root, skips
         self._queue = syscalls.new_inotify()
         # Mounting has no inotify event, but makes this file signal `POLLPRI`.
@@ -113,6 +118,7 @@ class _Session:
         self.clock = self._known_from = 0
         self._top = root.status("")
         self._watch("")
+        _sessions.add(self)
 
     def changed_after(self, clock: int) -> frozenset[str]:
         if clock < self._known_from:
@@ -229,6 +235,14 @@ class _Session:
                     return True
                 waiting += (f"{path}/{name}" for name in inner)
         return False
+
+
+def _most_sessions() -> int:
+    """Leave half of the user's inotify instances, and three quarters of the descriptors, free."""
+    most = os.sysconf("SC_OPEN_MAX") // 8
+    with suppress(OSError), open("/proc/sys/fs/inotify/max_user_instances", "rb") as limit:
+        return min(most, int(limit.read()) // 2)
+    return most
 
 
 def _names_in(directory: int, skips: Callable[[str], bool]) -> tuple[list[str], list[str]]:

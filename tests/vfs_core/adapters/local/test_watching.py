@@ -301,3 +301,21 @@ def test_it_is_an_option_of_a_config_and_survives_pickling(root):
     assert Follower(pickle.loads(pickle.dumps(fs))).check() == set()
     with pytest.raises(ConfigError, match="watch must be"):
         open_filesystem(root, watch="yes")
+
+
+def test_many_watched_tenants_leave_descriptors_for_other_work(tmp_path):
+    import resource
+
+    options = {"watch": True, "durable": False}
+    config = {"filesystems": {"w": {"url": f"{tmp_path}/{{tenant}}", "options": options}}}
+    limits, used = resource.getrlimit(resource.RLIMIT_NOFILE), len(os.listdir("/proc/self/fd"))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit := used + 64, limits[1]))
+    try:
+        with Registry.from_dict(config) as registry:
+            for number in range(limit // 8 + 8):
+                tenant = registry.get("w", tenant=f"t{number}")
+                tenant.write("a", "1")
+                assert tenant.read_revision("a", tenant.commit()) == b"1"
+            assert len(os.listdir("/proc/self/fd")) <= used + limit // 4
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
