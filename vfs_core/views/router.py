@@ -170,6 +170,8 @@ class Router(ViewProtocol):
 
         A mount point may be missing from its store. A parent of one may also be hidden, or a file.
         """
+        if isinstance(error, AccessDeniedError) and (error.path or "").startswith(path + "/"):
+            return False  # It is about a directory further down, and has cut the listing short.
         return path in self._fixed and (
             isinstance(error, NotFoundError) or path != self._route(path).point
         )

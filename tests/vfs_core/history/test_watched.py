@@ -10,7 +10,8 @@ from contextlib import closing, suppress
 import pytest
 
 from tests.vfs_core.adapters.local.test_watching import disturb, facts
-from vfs_core import IncompleteError, LocalAdapter, mount, open_filesystem
+from vfs_core import AccessDeniedError, IncompleteError, LocalAdapter, mount, open_filesystem
+from vfs_core.adapters.local import listing
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has inotify")
 
@@ -159,3 +160,27 @@ def test_a_directory_is_not_taken_for_a_database_or_its_log(fs, root, directory,
     (root / file).write_bytes(b"SQLite format 3\0")
     assert [change.path for change in fs.diff()] == [file]
     assert fs.read_revision(f"{directory}/kept", fs.commit()) == b"kept"
+
+
+@pytest.mark.parametrize("closed", ["a", "a/b"])
+def test_an_unreadable_directory_beside_a_mount_is_not_taken_for_empty(
+    fs, root, monkeypatch, closed
+):
+    both = mount({"": fs, "a/m": open_filesystem("memory://")}, "memory://")
+    both.commit()
+    entries_in = listing.entries_in
+
+    def refusing(top, path, *arguments):  # The tests may run as root, whom no mode stops.
+        if path == closed:
+            raise AccessDeniedError(path=path)
+        return entries_in(top, path, *arguments)
+
+    monkeypatch.setattr(listing, "entries_in", refusing)
+    (root / "a").chmod(0o700)
+    assert both.diff() == []
+    with pytest.raises(IncompleteError) as raised:
+        both.commit()
+    assert list(raised.value.causes) == [closed]
+    if closed == "a/b":
+        with pytest.raises(AccessDeniedError):
+            list(both._stack.files.scan("a"))

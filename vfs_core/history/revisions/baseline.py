@@ -64,7 +64,9 @@ def take(
             suspects = outermost([*changed, *base.doubtful, *disputed])
             inside = [path for path in suspects if paths.is_within(path, top)]
             is_whole = any(paths.is_within(top, path) for path in suspects)
-            if not is_whole and snapshot.are_few(tree, base.root, len(inside)):
+            is_quick = not is_whole and snapshot.are_few(tree, base.root, len(inside))
+            # Listed by itself, a directory above a mount seems empty if it cannot be read.
+            if is_quick and all(len(tree.files.addresses(path)) < 2 for path in inside):
                 live = look(inside, Earlier(base.root, children))
                 return live._replace(mark=None if top else mark)
     live = look([top])._replace(mark=None if top else mark)
