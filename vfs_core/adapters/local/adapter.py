@@ -219,6 +219,10 @@ class LocalAdapter(Adapter):
         flushes = sum(self._durable or each.options.durable for each in writes)
         if disk := batches.Disk.if_cheaper(self._root, flushes):
             return self._write_together(writes, disk)
+        return self._write_apart(writes)
+
+    def _write_apart(self, writes: Sequence[Write]) -> Sequence[Entry | VFSError]:
+        flushes = sum(self._durable or each.options.durable for each in writes)
         workers = _FLUSHES_AT_ONCE if flushes > 2 * _FLUSHES_AT_ONCE else 1
         outcomes = tuple(in_parallel(outcome_of(lambda each: self._write(*each)), writes, workers))
         return self._flush_batch([(each.path, each.options) for each in writes], outcomes)
@@ -228,17 +232,21 @@ class LocalAdapter(Adapter):
     ) -> Sequence[Entry | VFSError]:
         """Fill many files, flush the whole disk, rename them, and flush it again."""
         outcomes: dict[int, Entry | VFSError] = {}
+        filled: list[str] = []
         step = batches.files_at_once()
         for start in range(0, len(writes), step):
             with ExitStack() as opened:
                 ready: dict[int, PendingWrite] = {}
                 for index, write in enumerate(writes[start : start + step], start):
-                    # One that fails is tried again alone, with no other file held open.
+                    # One that fails is tried again afterwards, when these files are closed.
                     with suppress(VFSError):
                         pending = self._filled(*write, False)
                         opened.callback(outcome_of(pending.close))
+                        filled.append(write.path)
                         if pending.file.status.st_dev == disk.device:
                             ready[index] = pending
+                if not disk.is_still_quiet(sum(len(writes[index].data) for index in ready)):
+                    break
                 # If this fails, single flushes tell which files are concerned.
                 with suppress(OSError):
                     for first in islice(ready.values(), 1):
@@ -248,11 +256,17 @@ class LocalAdapter(Adapter):
                         if pending.file.is_renamed:
                             outcomes[index] = outcome
         try:
-            disk.flush()
+            if disk.is_still_quiet(0):
+                disk.flush()
+            else:
+                # Any ancestor may have been made without a flush.
+                for path in {"", *paths.all_ancestors(filled)}:
+                    with suppress(NotADirectoryError, LinkMet):
+                        self._root.flush_all([path])
         except OSError as error:
             outcomes = {i: _unflushed(each, writes[i].path, error) for i, each in outcomes.items()}
-        write_alone = outcome_of(lambda each: self.write(*each))
-        return [outcomes.get(index) or write_alone(each) for index, each in enumerate(writes)]
+        rest = iter(self._write_apart([w for i, w in enumerate(writes) if i not in outcomes]))
+        return [outcomes.get(index) or next(rest) for index in range(len(writes))]
 
     def _to_flush(self, path: str, options: WriteOptions) -> Sequence[str]:
         if self._durable:
@@ -364,13 +378,17 @@ class LocalAdapter(Adapter):
 
     def make_directories(self, modes: Mapping[str, int | None]) -> None:
         changes = []
-        for path, mode in modes.items():
-            # One that needs parents too is flushed with them, as it is made.
-            parent = paths.parent(path)
-            can_wait = len(modes) > 1 and (parent in modes or find(self, parent) is not None)
-            self._make_directory(path, mode, self._durable and not can_wait)
-            changes += [(path, PLAIN_WRITE)] * can_wait
-        for error in filter(None, self._flush_batch(changes, [None] * len(changes))):
+        try:
+            for path, mode in modes.items():
+                # One that needs parents too is flushed with them, as it is made.
+                parent = paths.parent(path)
+                can_wait = len(modes) > 1 and (parent in modes or find(self, parent) is not None)
+                self._make_directory(path, mode, self._durable and not can_wait)
+                changes += [(path, PLAIN_WRITE)] * can_wait
+        finally:
+            # Also after a refusal: a later write assumes that a directory it finds is flushed.
+            errors = self._flush_batch(changes, [None] * len(changes))
+        for error in filter(None, errors):
             raise error
 
     def _make_directory(self, path: str, mode: int | None, durable: bool) -> None:

@@ -33,8 +33,9 @@ _TRIAL_SECONDS = 0.004
 class Disk:
     """The filesystem that a root lies on, where one `syncfs` can stand in for many flushes."""
 
-    def __init__(self, root: Root, device: int) -> None:
+    def __init__(self, root: Root, device: int, flushes: int) -> None:
         self._root = root
+        self._flushes = flushes
         self.device = device
 
     @classmethod
@@ -45,13 +46,15 @@ class Disk:
         """
         if flushes < _MANY_FLUSHES or not syscalls.has_syncfs():
             return None
-        with suppress(OSError, IndexError), root.open("", DIRECTORY) as directory:
-            with open("/proc/meminfo", "rb") as memory:
-                unwritten = int(memory.read().split(b"\nDirty:")[1].split()[0]) * 1024
-            is_quiet = unwritten <= flushes * _BYTES_PER_FLUSH
+        with suppress(OSError), root.open("", DIRECTORY) as directory:
+            is_quiet = _unwritten_bytes() <= flushes * _BYTES_PER_FLUSH
             if is_quiet and syscalls.disk_type(directory) in _FLUSHED_WHOLE:
-                return cls(root, os.fstat(directory).st_dev)
+                return cls(root, os.fstat(directory).st_dev, flushes)
         return None
+
+    def is_still_quiet(self, own_bytes: int) -> bool:
+        """Whether others have written little. The limit is doubled, as giving up costs time too."""
+        return _unwritten_bytes() - own_bytes <= 2 * self._flushes * _BYTES_PER_FLUSH
 
     def flush(self, opened: int | None = None) -> None:
         """Flush everything. A failed write counts if it came after `opened` was opened."""
@@ -65,6 +68,14 @@ class Disk:
         with suppress(FileNotFoundError):
             return self._root.status(directory).st_dev != self.device
         return False
+
+
+def _unwritten_bytes() -> float:
+    """Return how much is waiting for any disk or on its way there, or infinity if unknown."""
+    with suppress(OSError, IndexError), open("/proc/meminfo", "rb") as memory:
+        text = memory.read()
+        return sum(int(text.split(n)[1].split()[0]) for n in (b"\nDirty:", b"\nWriteback:")) * 1024
+    return float("inf")
 
 
 def flush_directories(root: Root, directories: Collection[str]) -> dict[str, OSError]:

@@ -1,6 +1,7 @@
 """Changes to many entries share their flushes, and are as durable and as exact as single ones."""
 
 import errno
+import io
 import os
 import resource
 import threading
@@ -79,6 +80,39 @@ def test_a_busy_disk_is_not_flushed_whole(tmp_path, flushes, monkeypatch):
     monkeypatch.setattr(batches, "_BYTES_PER_FLUSH", -1)
     open_filesystem(tmp_path).write_many(FILES)
     assert not flushes.whole and flushes.single >= len(FILES)
+
+
+def test_data_that_is_being_written_out_makes_a_disk_busy(tmp_path, flushes, monkeypatch):
+    memory = b"MemFree: 1 kB\nDirty: 0 kB\nWriteback: %d kB\n" % 2**60
+    monkeypatch.setattr(batches, "open", lambda *_: io.BytesIO(memory), raising=False)
+    open_filesystem(tmp_path).write_many(FILES)
+    assert not flushes.whole
+
+
+@pytest.mark.parametrize("quiet_flushes", [1, 2])
+def test_a_disk_that_gets_busy_is_not_flushed_whole_again(
+    tmp_path, flushes, monkeypatch, quiet_flushes
+):
+    def memory(*_):
+        dirty = 2**60 * (len(flushes.whole) >= quiet_flushes)
+        return io.BytesIO(b"MemFree: 1 kB\nDirty: %d kB\nWriteback: 0 kB\n" % dirty)
+
+    fs, singly = open_filesystem(tmp_path), set()
+    monkeypatch.setattr(batches, "open", memory, raising=False)
+    monkeypatch.setattr(batches, "files_at_once", lambda: 40)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: singly.add(os.fstat(descriptor).st_ino))
+    fs.write_many(FILES)
+    assert len(flushes.whole) == quiet_flushes and contents(fs) == FILES
+    for path, inode in flushes.now().items():
+        assert inode in singly or (path in FILES and inode in flushes.whole[-1].values())
+    assert tmp_path.stat().st_ino in singly
+
+
+def test_directories_made_before_a_refusal_are_flushed(tmp_path, flushes):
+    (tmp_path / "taken").touch()
+    with pytest.raises(AlreadyExistsError):
+        LocalAdapter(tmp_path).make_directories({"made": None, "taken": None})
+    assert (tmp_path / "made").is_dir() and flushes.single == 1
 
 
 def test_each_write_keeps_its_own_condition_and_outcome(tmp_path, flushes):
