@@ -233,6 +233,7 @@ class LocalAdapter(Adapter):
         """Fill many files, flush the whole disk, rename them, and flush it again."""
         outcomes: dict[int, Entry | VFSError] = {}
         filled: list[str] = []
+        elsewhere: list[str] = []
         step = batches.files_at_once()
         for start in range(0, len(writes), step):
             with ExitStack() as opened:
@@ -245,6 +246,8 @@ class LocalAdapter(Adapter):
                         filled.append(write.path)
                         if pending.file.status.st_dev == disk.device:
                             ready[index] = pending
+                        else:
+                            elsewhere.append(write.path)
                 if not disk.is_still_quiet(sum(len(writes[index].data) for index in ready)):
                     break
                 # If this fails, single flushes tell which files are concerned.
@@ -256,11 +259,11 @@ class LocalAdapter(Adapter):
                         if pending.file.is_renamed:
                             outcomes[index] = outcome
         try:
-            if disk.is_still_quiet(0):
+            if is_quiet := disk.is_still_quiet(0):
                 disk.flush()
-            else:
-                # Any ancestor may have been made without a flush.
-                for path in {"", *paths.all_ancestors(filled)}:
+            # Any ancestor may have been made without a flush.
+            if left := elsewhere if is_quiet else filled:
+                for path in {"", *paths.all_ancestors(left)}:
                     with suppress(NotADirectoryError, LinkMet):
                         self._root.flush_all([path])
         except OSError as error:

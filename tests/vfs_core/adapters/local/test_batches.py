@@ -174,3 +174,13 @@ def test_a_slow_disk_deletes_on_threads_and_spares_a_changed_file(tmp_path, monk
     outcomes = store.delete_many(entries)
     assert [index for index, error in enumerate(outcomes) if error] == [70] and len(threads) > 2
     assert contents(fs) == {entries[70].path: b"changed"}
+
+
+def test_directories_made_on_another_mount_are_flushed(tmp_path, flushes, monkeypatch):
+    store, singly = LocalAdapter(tmp_path), set()
+    elsewhere = batches.Disk(store._root, tmp_path.stat().st_dev + 1, len(FILES))
+    monkeypatch.setattr(batches.Disk, "if_cheaper", lambda root, count: elsewhere)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: singly.add(os.fstat(descriptor).st_ino))
+    options = WriteOptions(parent_mode=0o700)
+    store.write_many([Write(path, data, options) for path, data in FILES.items()])
+    assert singly >= set(flushes.now().values())
