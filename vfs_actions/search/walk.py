@@ -16,6 +16,7 @@ from vfs_core import (
     Entry,
     Filesystem,
     IgnoreRules,
+    InvalidPathError,
     IsDirectoryError,
     NotDirectoryError,
     NotFoundError,
@@ -184,7 +185,7 @@ class Walk:
             near = fs.list_contents(prefix, after=resume_point(wanted[:-1]))
             found = next((entry for entry in near if entry.sort_key >= wanted), None)
             return found if found and found.path == wanted else None
-        except (*VANISHED, AccessDeniedError):
+        except (*VANISHED, AccessDeniedError, InvalidPathError):  # Such as a loop of links.
             return None
 
     def _add_rules(self, ignore_file: Entry | None, outer: _Rules) -> _Rules:

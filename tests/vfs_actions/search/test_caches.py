@@ -304,3 +304,14 @@ def test_on_s3_unchanged_files_come_from_the_history(moto_server):
     for each in client.list_objects_v2(Bucket=bucket, Prefix=f"{prefix}/.vfs/packs")["Contents"]:
         client.put_object(Bucket=bucket, Key=each["Key"], Body=bytes(each["Size"]))
     assert downloads() >= 70
+
+
+@on_linux
+def test_a_cursor_outlives_its_directory_becoming_a_loop_of_links(tmp_path):
+    fs, arguments = open_filesystem(tmp_path, durable=False), {"pattern": "**/*"}
+    fs.write_many({f"a/{number:040}": "" for number in range(20)} | {"z": ""})
+    toolkit, context = Toolkit(max_chars=400), ActionContext(fs)
+    cursor = toolkit.run("glob", arguments, context).data["next_cursor"]
+    shutil.rmtree(tmp_path / "a")
+    (tmp_path / "a").symlink_to("a")
+    assert toolkit.run("glob", arguments | {"cursor": cursor}, context).text == "z"
