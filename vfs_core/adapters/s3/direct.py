@@ -165,7 +165,7 @@ class Direct:
         return _Route(
             call.request.url[:-1],
             (url.hostname, url.port or usual_port),
-            url.netloc.lower().removesuffix(f":{usual_port}"),
+            url.netloc.rpartition("@")[2].lower().removesuffix(f":{usual_port}"),
             url.path[:-1],
             call.region,
             sent["User-Agent"].decode(),

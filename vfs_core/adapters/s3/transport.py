@@ -52,12 +52,14 @@ class Pool:
         if not head.count(b"\r") == head.count(b"\n") == len(lines) - 1:
             raise ValueError("a header holds a line break")
         connection = self._take()
+        response = Response(connection)
         try:
             is_sent = _send(connection, head, body)
-            return Response(connection, method, self if is_sent else None)
+            response.begin(method, self if is_sent else None)
         except BaseException:
-            connection.close()
+            response.close()  # Not the connection, which may be another thread's by now.
             raise
+        return response
 
     def _take(self) -> socket.socket:
         while True:
@@ -110,7 +112,7 @@ def _is_readable(connection: socket.socket) -> bool:
 
 def _send(connection: socket.socket, head: bytes, body: bytes) -> bool:
     """Return false if the server stopped reading. Its reply may still say why."""
-    with suppress(BrokenPipeError, ConnectionResetError):
+    with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
         connection.sendall(head + body[:_RECEIVE_BYTES])
         for start in range(_RECEIVE_BYTES, len(body), _SEND_BYTES):
             connection.sendall(memoryview(body)[start : start + _SEND_BYTES])
@@ -153,12 +155,19 @@ class Response:
     The connection goes back to the pool as soon as the whole body has arrived.
     """
 
-    def __init__(self, connection: socket.socket, method: str, pool: Pool | None) -> None:
-        self._connection: socket.socket | None = connection
-        message = self._message = _Message()
+    _connection: socket.socket | None = None
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._pool: Pool | None = None
+        self._message = _Message()
         #: The bytes of the body that are still to arrive, if the headers gave its length.
         self._left: int | None = None
-        received = 0
+
+    def begin(self, method: str, pool: Pool | None) -> None:
+        """Wait for the status and the headers."""
+        connection, message, received = self._connection, self._message, 0
+        assert connection is not None
         while not message.status:
             data = connection.recv(_RECEIVE_BYTES)
             received += len(data)

@@ -5,10 +5,13 @@ import json
 import re
 import socket
 import ssl
+import sys
 import threading
 from base64 import b64encode
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
+from itertools import count
 from unittest import mock
 from urllib.parse import quote
 
@@ -24,7 +27,7 @@ from hypothesis import strategies as st
 from tests.stores.buckets import MIB, bucket_fixture
 from tests.stores.proxy import Proxy, cut_body, drop, lose_reply, refuse, relay
 from vfs_core import AlreadyExistsError, LimitError, NotFoundError, StorageError, open_filesystem
-from vfs_core.adapters.s3 import connection, signature
+from vfs_core.adapters.s3 import connection, signature, transport
 
 moto = bucket_fixture("moto_server")
 real = bucket_fixture("minio")
@@ -319,15 +322,21 @@ def test_on_amazon_uploads_carry_a_checksum_and_downloads_are_verified(
         assert not any(by_botocore(proxy))
 
 
-def test_a_refusal_that_comes_before_the_body_is_read_is_reported(real):
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_refusal_that_comes_before_the_body_is_read_is_reported(
+    real, monkeypatch, tmp_path, secure
+):
     def refuse_early(exchange):
         error = b"<Error><Code>EntityTooLarge</Code></Error>"
         exchange.wfile.write(b"HTTP/1.1 400 \r\nContent-Length: %d\r\n\r\n%s" % (len(error), error))
         drop(exchange)
 
-    real.inject("PutObject", refuse_early)
-    with pytest.raises(LimitError):
-        real.fs.write("a", bytes(8 * MIB))
+    tls = certificate(tmp_path / "ca", "127.0.0.1") if secure else None
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca"))
+    with Proxy(real.server.endpoint, tls=tls) as proxy:
+        proxy.inject(refuse_early)
+        with pytest.raises(LimitError):
+            open_filesystem(real.url, endpoint_url=proxy.endpoint).write("a", bytes(8 * MIB))
 
 
 def test_a_slow_file_in_a_batch_holds_up_no_other_and_the_first_error_is_raised(real):
@@ -347,3 +356,34 @@ def test_lambdas_trace_id_is_passed_on(moto, monkeypatch):
     monkeypatch.setenv("_X_AMZN_TRACE_ID", "Root=1")
     moto.fs.write("a", b"")
     assert moto.proxy.requests[0].headers["x-amzn-trace-id"] == "Root=1"
+
+
+def test_an_interrupt_at_any_line_of_a_request_does_not_spoil_the_next(real):
+    def interrupt(frame, event, argument):
+        nonlocal left
+        if frame.f_code.co_filename != transport.__file__ or frame.f_code.co_name == "__del__":
+            return None
+        # The parser would turn an interrupt in one of its callbacks into an error, and a retry.
+        if not frame.f_code.co_name.startswith("on_") and (left := left - 1) == 0:
+            raise KeyboardInterrupt
+        return interrupt
+
+    real.other.write_many({"a": b"a", "b": b"b"})
+    tracer = sys.gettrace()
+    for lines in count(1):
+        left = lines
+        sys.settrace(interrupt)
+        try:
+            with suppress(KeyboardInterrupt):
+                real.other.stat("a")
+        finally:
+            sys.settrace(tracer)
+        assert real.other.read("b") == b"b"
+        if left > 0:
+            break
+
+
+def test_a_password_in_the_environments_endpoint_is_not_sent(real, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", real.proxy.endpoint.replace("//", "//me:secret@"))
+    open_filesystem(real.url).write("a", b"a")
+    assert [it.headers["host"] for it in real.proxy.requests] == [f"127.0.0.1:{real.proxy.port}"]
