@@ -8,7 +8,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from operator import attrgetter
 from typing import TYPE_CHECKING, TypeVar
@@ -48,6 +48,8 @@ class Lock:
 
 
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+_USUAL_WORKERS = 32
+_widest = threading.Lock()
 
 
 def new_lock() -> Lock:
@@ -55,6 +57,8 @@ def new_lock() -> Lock:
 
 
 def _free_locks() -> None:
+    global _widest
+    _widest = threading.Lock()
     for lock in _locks:
         # The forking thread lives on in the child, and will release what it holds.
         if lock.acquire(blocking=False):
@@ -65,6 +69,19 @@ def _free_locks() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_free_locks)
+
+
+@contextmanager
+def _granted(workers: int) -> Generator[int, None, None]:
+    """Let one batch at a time have more than the usual workers, as each may hold a descriptor."""
+    lock = _widest
+    if workers > _USUAL_WORKERS and lock.acquire(blocking=False):
+        try:
+            yield workers
+        finally:
+            lock.release()
+    else:
+        yield min(workers, _USUAL_WORKERS)
 
 
 def in_parallel(
@@ -85,16 +102,17 @@ def in_parallel(
     from contextvars import copy_context
 
     pending: deque[Future[_Result]] = deque()
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="vfs")
-    try:
-        for item in chain(first, remaining):
-            pending.append(pool.submit(copy_context().run, work, item))
-            if len(pending) > workers:
+    with _granted(workers) as workers:
+        pool = ThreadPoolExecutor(workers, thread_name_prefix="vfs")
+        try:
+            for item in chain(first, remaining):
+                pending.append(pool.submit(copy_context().run, work, item))
+                if len(pending) > workers:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def all_in_parallel(
@@ -122,7 +140,10 @@ def all_in_parallel(
                     errors[number] = error
                     waiting.clear()
 
-    with ThreadPoolExecutor(workers, thread_name_prefix="vfs") as pool:
+    with (
+        _granted(workers) as workers,
+        ThreadPoolExecutor(workers, thread_name_prefix="vfs") as pool,
+    ):
         try:
             wait([pool.submit(copy_context().run, drain) for _ in range(workers) if waiting])
         finally:

@@ -102,7 +102,11 @@ class Connection:
 
     @property
     def concurrency(self) -> int:
-        return _DIRECT_CONCURRENCY if self._direct else CONCURRENCY
+        if not self._direct:
+            return CONCURRENCY
+        from vfs_core.adapters.s3.transport import spare_descriptors
+
+        return max(CONCURRENCY, min(_DIRECT_CONCURRENCY, spare_descriptors()))
 
     def _new_direct(self) -> Direct | None:
         """botocore makes every call for a user's own client, with its handlers, or via a proxy."""

@@ -6,6 +6,7 @@ this module takes for a request.
 
 from __future__ import annotations
 
+import os
 import select
 import socket
 import ssl
@@ -20,6 +21,8 @@ _RECEIVE_BYTES = 64 * 1024
 #: The timeout applies to each piece of a body, so that a slow upload does not run out of time.
 _SEND_BYTES = 256 * 1024
 _MOST_HEADER_BYTES = 1 << 20
+#: The idle connections of every pool, by the list's `id`.
+_idle_lists: dict[int, list[socket.socket]] = {}
 
 
 class NotConnectedError(OSError):
@@ -41,6 +44,7 @@ class Pool:
         self._connect_seconds, self._read_seconds = timeouts
         self._size = size
         self._idle: list[socket.socket] = []
+        _idle_lists[id(self._idle)] = self._idle
         weakref.finalize(self, _close_all, self._idle)
 
     def request(
@@ -71,6 +75,7 @@ class Pool:
             if not _is_readable(connection):
                 return connection
             connection.close()
+        _make_room()
         try:
             return self._connect()
         except OSError as error:
@@ -97,9 +102,25 @@ class Pool:
             connection.close()
 
 
+def spare_descriptors() -> int:
+    """Return a quarter of the number of files that this process may have open."""
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return limit // 4 if limit > 0 else 1024
+
+
+def _make_room() -> None:
+    """Close idle connections, or a few clients' batches would leave the process no descriptor."""
+    lists = _idle_lists.copy().values()
+    for _ in range(sum(map(len, lists)) - spare_descriptors()):
+        with suppress(IndexError):
+            max(lists, key=len).pop(0).close()
+
+
 def _close_all(connections: list[socket.socket]) -> None:
-    while connections:
-        connections.pop().close()
+    del _idle_lists[id(connections)]
+    with suppress(IndexError):
+        while True:
+            connections.pop().close()
 
 
 def _is_readable(connection: socket.socket) -> bool:

@@ -2,12 +2,14 @@
 
 import ipaddress
 import json
+import os
 import re
 import socket
 import ssl
 import sys
 import threading
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
@@ -25,7 +27,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.stores.buckets import MIB, bucket_fixture
-from tests.stores.proxy import Proxy, cut_body, drop, lose_reply, refuse, relay
+from tests.stores.proxy import Proxy, cut_body, drop, lose_reply, proxy_process, refuse, relay
 from vfs_core import AlreadyExistsError, LimitError, NotFoundError, StorageError, open_filesystem
 from vfs_core.adapters.s3 import connection, signature, transport
 
@@ -387,3 +389,24 @@ def test_a_password_in_the_environments_endpoint_is_not_sent(real, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", real.proxy.endpoint.replace("//", "//me:secret@"))
     open_filesystem(real.url).write("a", b"a")
     assert [it.headers["host"] for it in real.proxy.requests] == [f"127.0.0.1:{real.proxy.port}"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("at_once", [1, 4])
+def test_the_batches_of_many_clients_do_not_use_up_the_descriptors(real, monkeypatch, at_once):
+    resource = pytest.importorskip("resource")
+    files = {str(number): b"a" for number in range(100)}
+    real.other.write_many(files)
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with proxy_process(real.server.endpoint, 0.2) as endpoint, ThreadPoolExecutor(at_once) as pool:
+        tenants = []
+        for number in range(4):
+            monkeypatch.setenv("AWS_SDK_UA_APP_ID", str(number))  # Each gets a client of its own.
+            tenants.append(open_filesystem(real.url, endpoint_url=endpoint))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 300, limits[1]))
+        try:
+            assert list(pool.map(lambda fs: fs.read_many(files), tenants)) == [files] * 4
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+            connection._shared.cache_clear()
