@@ -15,7 +15,12 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+from httptools import (
+    HttpParserCallbackError,
+    HttpParserError,
+    HttpParserUpgrade,
+    HttpResponseParser,
+)
 
 _RECEIVE_BYTES = 64 * 1024
 #: The timeout applies to each piece of a body, so that a slow upload does not run out of time.
@@ -154,7 +159,7 @@ class _Message:
 
     def on_message_begin(self) -> None:
         if self.status:
-            raise ValueError("a second reply to one request")
+            raise ConnectionError("a second reply to one request")
         self.fields.clear()
 
     def on_header(self, *field: bytes) -> None:
@@ -210,6 +215,8 @@ class Response:
         assert self._message.parser is not None
         try:
             self._message.parser.feed_data(data)
+        except HttpParserCallbackError as error:
+            raise error.__context__ or error from None  # It may be Ctrl-C.
         except (HttpParserError, HttpParserUpgrade):
             raise ConnectionError("the reply is not HTTP") from None
 

@@ -360,13 +360,12 @@ def test_lambdas_trace_id_is_passed_on(moto, monkeypatch):
     assert moto.proxy.requests[0].headers["x-amzn-trace-id"] == "Root=1"
 
 
-def test_an_interrupt_at_any_line_of_a_request_does_not_spoil_the_next(real):
+def test_an_interrupt_at_any_line_of_a_request_is_raised_and_spoils_no_other(real):
     def interrupt(frame, event, argument):
         nonlocal left
         if frame.f_code.co_filename != transport.__file__ or frame.f_code.co_name == "__del__":
             return None
-        # The parser would turn an interrupt in one of its callbacks into an error, and a retry.
-        if not frame.f_code.co_name.startswith("on_") and (left := left - 1) == 0:
+        if (left := left - 1) == 0:
             raise KeyboardInterrupt
         return interrupt
 
@@ -378,6 +377,7 @@ def test_an_interrupt_at_any_line_of_a_request_does_not_spoil_the_next(real):
         try:
             with suppress(KeyboardInterrupt):
                 real.other.stat("a")
+                assert left > 0, "the interrupt was swallowed"
         finally:
             sys.settrace(tracer)
         assert real.other.read("b") == b"b"
