@@ -399,7 +399,7 @@ def test_the_batches_of_many_clients_do_not_use_up_the_descriptors(real, monkeyp
     real.other.write_many(files)
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with proxy_process(real.server.endpoint, 0.2) as endpoint, ThreadPoolExecutor(at_once) as pool:
+    with proxy_process(real.server.endpoint, 1) as endpoint, ThreadPoolExecutor(at_once) as pool:
         tenants = []
         for number in range(4):
             monkeypatch.setenv("AWS_SDK_UA_APP_ID", str(number))  # Each gets a client of its own.
