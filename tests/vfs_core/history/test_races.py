@@ -16,6 +16,7 @@ from vfs_core import (
     open_filesystem,
 )
 from vfs_core.history import rollback
+from vfs_core.history.revisions import committing
 from vfs_core.history.revisions.store import RevisionStore
 from vfs_core.operations import steady
 
@@ -218,3 +219,22 @@ def test_a_commit_that_waits_for_a_busy_file_is_not_overtaken_for_ever(monkeypat
     assert list(raised.value.causes) == ["busy"]
     assert other.read_revision("count", raised.value.result) == other.read("count")
     assert other.read_revision("mine", raised.value.result) == b"1"
+
+
+def test_a_commit_lands_although_another_does_in_each_of_its_pauses(monkeypatch):
+    store = MemoryAdapter()
+    fs, other = Filesystem(store), Filesystem(store)
+    fs.write("mine", "1")
+    attempts = committing.attempts
+
+    def overtaken(seconds):
+        for attempt in range(20):
+            with monkeypatch.context() as patch:
+                patch.setattr(committing, "attempts", attempts)
+                other.write("theirs", random.randbytes(8))
+                other.commit(paths=["theirs"])
+            yield attempt
+
+    monkeypatch.setattr(committing, "attempts", overtaken)
+    assert fs.read_revision("mine", fs.commit()) == b"1"
+    assert other.diff() == []

@@ -206,6 +206,9 @@ class _Pending:
         store, start, name = self._store, log, os.urandom(ID_LENGTH // 2).hex()
         newest = log.newest()
         for attempt in attempts(CONTENTION_SECONDS):
+            # The pauses grow, and a log from before one is sure to lose to steady writers.
+            if attempt > _THOROUGH_TRIES and not (log := store.load()).continues(start):
+                return None
             if attempt and (winner := log.newest()) != newest and winner:
                 # Looking again at all of this commit's own changes could lose every race.
                 known = newest.root if newest and attempt > _THOROUGH_TRIES else self.live.root
