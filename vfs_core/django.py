@@ -11,7 +11,7 @@ from urllib.parse import urljoin
 
 from vfs_core._support import arguments
 from vfs_core._support.arguments import Duration
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.entries import Visibility
 from vfs_core.errors import (
     ABSENT,
@@ -39,7 +39,7 @@ except ImportError as error:
 
 __all__ = ["Storage"]
 
-_lock = new_lock()
+_lock = Lock()
 
 
 @deconstructible(path="vfs_core.django.Storage")

@@ -22,10 +22,10 @@ from vfs_actions.actions.changes import (
 )
 from vfs_actions.actions.read import EncodingName
 from vfs_actions.definition.action import action
-from vfs_actions.definition.context import fingerprint
 from vfs_actions.definition.errors import ActionError, quoted
 from vfs_actions.definition.models import Input, Output
 from vfs_actions.definition.running import RunningContext
+from vfs_actions.definition.runs import fingerprint
 from vfs_actions.replies.wording import counted
 from vfs_actions.text.decoding import encoding_name, for_new_file
 from vfs_actions.text.encoding import encode

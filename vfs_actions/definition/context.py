@@ -8,7 +8,6 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from vfs_actions.definition.runs import LedgerEntry, group_of
-from vfs_actions.definition.runs import fingerprint as fingerprint
 from vfs_core import ConfigError, Filesystem
 
 if TYPE_CHECKING:

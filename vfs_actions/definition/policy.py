@@ -13,7 +13,7 @@ from vfs_actions.definition.errors import ActionError, logger
 from vfs_actions.definition.results import Event
 from vfs_core import ConfigError, Filesystem
 from vfs_core._support.arguments import count, flag
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.patterns import VERSION_CONTROL, IgnoreRules
 
 # The gitignore lines that a toolkit hides unless `default_hide` is off. None ends in "/", since any
@@ -136,7 +136,7 @@ class LruCache:
     def __init__(self, max_bytes: int) -> None:
         self._free = self._max_bytes = max_bytes
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._lock = new_lock()
+        self._lock = Lock()
 
     def get(self, key: Hashable) -> Any:
         with self._lock:

@@ -15,7 +15,7 @@ from vfs_actions.documents import limits, processes, worker
 from vfs_actions.documents.gunzip import Gunzipped
 from vfs_actions.documents.kinds import IMAGES
 from vfs_actions.documents.limits import Unreadable
-from vfs_core._support.concurrency import Lock, new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.errors import MissingExtraError
 
 Converter = Callable[[bytes], str]
@@ -26,7 +26,7 @@ _RETRY_SECONDS = {limits.TOO_SLOW: 600, _NO_PROCESS: 5}
 # Some versions of `tarfile` take quadratic time on a crafted header, or go round in circles.
 _SMALL_ARCHIVE = {"zip": 2**19, "tar": 12 * 1024}
 _SECONDS_TO_LIST = 0.05
-_making_lock = new_lock()
+_making_lock = Lock()
 
 
 class Converted(NamedTuple):
@@ -78,7 +78,7 @@ def _own_lock(context: RunningContext) -> Lock:
     with _making_lock:
         lock: Lock | None = context.recall("converting")
         if lock is None:
-            context.remember("converting", lock := new_lock(), 100)
+            context.remember("converting", lock := Lock(), 100)
         return lock
 
 

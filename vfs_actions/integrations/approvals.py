@@ -11,9 +11,10 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.results import Preview
+from vfs_actions.definition.runs import fingerprint
 from vfs_actions.replies.wording import encodable
 from vfs_actions.runtime.call import Call, Pause
 from vfs_core import AlreadyExistsError, Entry, Filesystem, VFSError, open_filesystem

@@ -10,9 +10,10 @@ from copy import copy
 from typing import Any, TypeAlias
 
 from vfs_actions.definition.action import Action
-from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.policy import LruCache
 from vfs_actions.definition.results import Result
+from vfs_actions.definition.runs import fingerprint
 from vfs_actions.definition.transaction import enclosing
 from vfs_actions.runtime.call import Arguments, Call
 from vfs_actions.runtime.toolkit import Toolkit, hosted

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
-from vfs_actions.definition.context import fingerprint
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.models import Output, Page
 from vfs_actions.definition.results import Result
+from vfs_actions.definition.runs import fingerprint
 from vfs_actions.replies.pages import cut_note, decode_cursor, encode_cursor
 from vfs_actions.replies.wording import encodable
 

@@ -18,14 +18,14 @@ from vfs_actions.actions import BUILT_IN
 from vfs_actions.actions.command import CommandAction
 from vfs_actions.actions.selection import Selection
 from vfs_actions.definition.action import Action
-from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError, Naming
 from vfs_actions.definition.models import Output
 from vfs_actions.definition.paths import PathArguments
 from vfs_actions.definition.policy import Policy
 from vfs_actions.definition.results import Preview, Result
 from vfs_actions.definition.running import RunningContext
-from vfs_actions.definition.runs import in_flight
+from vfs_actions.definition.runs import fingerprint, in_flight
 from vfs_actions.definition.transaction import NestedTransaction, Transaction, enclosing
 from vfs_actions.replies import budget, hints
 from vfs_actions.replies.wording import LISTED_IN_DATA, encodable

@@ -14,10 +14,11 @@ from typing import Any, cast
 
 from pydantic import BaseModel
 
-from vfs_actions.definition.context import DEFAULT_FILESYSTEM, fingerprint
+from vfs_actions.definition.context import DEFAULT_FILESYSTEM
 from vfs_actions.definition.errors import ActionError, logger
 from vfs_actions.definition.models import Image
 from vfs_actions.definition.results import Preview
+from vfs_actions.definition.runs import fingerprint
 from vfs_actions.definition.seen import Seen, as_seen
 from vfs_actions.definition.transaction import Transaction
 from vfs_core import Change, VFSError, WaitingDraft

@@ -8,11 +8,12 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
-from vfs_actions.definition.context import DEFAULT_FILESYSTEM, fingerprint, prefix_of
+from vfs_actions.definition.context import DEFAULT_FILESYSTEM, prefix_of
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.moves import carried_to, moves_in
 from vfs_actions.definition.paths import entry_at
 from vfs_actions.definition.results import Preview
+from vfs_actions.definition.runs import fingerprint
 from vfs_actions.definition.seen import as_seen
 from vfs_actions.definition.transaction import Transaction
 from vfs_actions.text.diffs import describe_append, describe_change, for_reading

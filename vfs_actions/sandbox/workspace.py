@@ -20,7 +20,7 @@ from vfs_actions.sandbox.limits import DiskMeter
 from vfs_actions.sandbox.process import Finished, Process, SandboxFailure
 from vfs_actions.sandbox.sandbox import Sandbox
 from vfs_core import Change, Checkout, Filesystem
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 
 #: Where commands see a filesystem that has no path on this machine.
 _PLACE = "/workspace"
@@ -331,7 +331,7 @@ class Workspaces:
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
         self._slots: OrderedDict[Hashable, _Slot] = OrderedDict()
-        self._lock = new_lock()
+        self._lock = Lock()
 
     @contextmanager
     def using(

@@ -15,7 +15,7 @@ from vfs_actions.search.stretches import Stretch
 from vfs_actions.search.walk import VANISHED, Walk
 from vfs_actions.text.decoding import BINARY_SAMPLE, WIDE_MARKS, wide_readings
 from vfs_core import AccessDeniedError, ConflictError, Entry, VFSError
-from vfs_core._support.concurrency import new_lock, outcome_of
+from vfs_core._support.concurrency import Lock, outcome_of
 
 #: A larger file is searched as a stream, and is not cached.
 _LARGEST_WHOLE = 2 * 2**20
@@ -59,7 +59,7 @@ class _Cache:
         self.files: dict[str, tuple[Hashable, Sample]] = {}
         self.size = 0
         self.full_since: float | None = None
-        self._lock = new_lock()
+        self._lock = Lock()
 
     def put(self, path: str, stamp: Hashable, sample: Sample) -> None:
         if isinstance(sample, Unusual) and sample.needs_process:

@@ -17,7 +17,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
-from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.runs import fingerprint
 from vfs_actions.tasks.agent import Agent
 from vfs_actions.tasks.landing import Gate
 from vfs_actions.tasks.messages import REQUEST_SIGNAL, Outcome, Request, Signal, encoded_input

@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 
 #: Allocations between collections. The host's other threads still have their garbage collected.
 _THRESHOLD = 200_003
-_lock = new_lock()
+_lock = Lock()
 _users: set[object] = set()
 _usual = 0
 

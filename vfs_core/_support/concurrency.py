@@ -52,10 +52,6 @@ _USUAL_WORKERS = 32
 _widest = threading.Lock()
 
 
-def new_lock() -> Lock:
-    return Lock()
-
-
 def _free_locks() -> None:
     global _widest
     _widest = threading.Lock()

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.errors import VFSError
 
 _TICK_SECONDS = 0.5
@@ -27,7 +27,7 @@ class _Schedule:
     thread: threading.Thread | None = None
 
 
-_lock = new_lock()
+_lock = Lock()
 _beats: dict[Callable[[], object], _Schedule] = {}
 _is_ticking = False
 

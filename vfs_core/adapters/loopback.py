@@ -21,13 +21,13 @@ from urllib.parse import quote
 from weakref import WeakValueDictionary
 
 from vfs_core import paths
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapter import Adapter, WriteOptions
 from vfs_core.errors import VFSError
 
 #: Room for a form's fields and boundaries, besides its file.
 _FORM_BYTES = 20 * 1024
-_lock = new_lock()
+_lock = Lock()
 _servers: dict[int, _Server] = {}
 
 

@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import BinaryIO, NoReturn
 
 from vfs_core import paths
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapter import (
     PLAIN_WRITE,
     WHOLE_TREE,
@@ -59,7 +59,7 @@ class MemoryAdapter(Adapter):
     )
 
     def __init__(self) -> None:
-        self._lock = new_lock()
+        self._lock = Lock()
         # The count starts at random, so that versions from two stores never match.
         self._versions = map(hex, itertools.count(int.from_bytes(os.urandom(7)) << 4))
         #: The entry of each path, with a file's bytes or a link's target.

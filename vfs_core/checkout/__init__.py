@@ -12,7 +12,7 @@ from typing import NoReturn, Self
 
 from vfs_core import paths as path_functions
 from vfs_core._support import arguments
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapter import overlap
 from vfs_core.adapters.local import LocalAdapter
 from vfs_core.checkout import pulling
@@ -53,7 +53,7 @@ class Checkout:
     def __init__(self, fs: Filesystem, directory: str | None, max_bytes: int | None) -> None:
         self._stack = fs._stack
         self._listing = Listing(max_bytes)
-        self._lock = new_lock()
+        self._lock = Lock()
         self._times: dict[str, int] = {}
         #: Set by `_reserve`. The folder then changes only in `_lent`, so `_work` is remembered.
         self._touches: Touches | None = None

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import BinaryIO, NamedTuple, Protocol, cast
 
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core._support.readers import SizedReader, in_blocks, open_blocks, read_fully
 from vfs_core.adapter import Adapter
 from vfs_core.entries import Entry
@@ -146,7 +146,7 @@ class Held:
 
 class Spool:
     def __init__(self) -> None:
-        self._lock = new_lock()
+        self._lock = Lock()
         self._in_memory = 0
         self._pages: _Pages | None = None
 
@@ -182,7 +182,7 @@ class _Pages:
         self.owner = os.getpid()
         self.free: list[int] = []
         self._count = 0
-        self._lock = new_lock()
+        self._lock = Lock()
         self._file: BinaryIO | None = None
 
     def write(self, block: bytes) -> int:

@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import BinaryIO, NoReturn, TypeVar
 
 from vfs_core import paths
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapter import WHOLE_TREE, Adapter, Capability, LinkMet, Origin, ScanOptions
 from vfs_core.draft.stage import Stage, Staged
 from vfs_core.entries import Attributes, Entry, Kind, Visibility
@@ -33,7 +33,7 @@ class Layers(ViewProtocol):
 
     def __init__(self, base: Adapter) -> None:
         self.base = base
-        self.lock = new_lock()
+        self.lock = Lock()
         self.concurrency = files.readers(base)
         self.stage = Stage(base)
 

@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from vfs_core import paths
-from vfs_core._support.concurrency import in_parallel, new_lock
+from vfs_core._support.concurrency import Lock, in_parallel
 from vfs_core.adapter import PLAIN_WRITE, WHOLE_TREE, Content, ScanOptions, Write, WriteOptions
 from vfs_core.draft.conflicts import held_before
 from vfs_core.draft.contents import Bytes, Extended, chunks_in, joined, pieces_of
@@ -68,7 +68,7 @@ class SavedOverlay(Overlay):
         files = base.journal.files if base.journal else base.files
         self._tree = base.tree._replace(files=files)
         #: Held while the log is used. It is always taken before `lock`.
-        self._turn = new_lock()
+        self._turn = Lock()
         #: The staged paths that were loaded from the log.
         self._shown: set[str] = set()
         #: The content that this overlay's apply replaced. If the apply is put back, the files get

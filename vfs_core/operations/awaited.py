@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from vfs_core import paths
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapter import Adapter, Origin
 from vfs_core.entries import Entry
 from vfs_core.errors import ABSENT, VFSError
@@ -37,7 +37,7 @@ class Form(NamedTuple):
             yield from ((address, each) for address in store.addresses(each))
 
 
-_lock = new_lock()
+_lock = Lock()
 #: By key, oldest first.
 forms: dict[str, Form] = {}
 _at_or_below: dict[str, dict[str, Form]] = {}

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
 
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapter import Adapter, ScanOptions
 from vfs_core.entries import Entry
 from vfs_core.errors import NotFoundError, VFSError
@@ -43,7 +43,7 @@ class Memo:
         self._state = None if read_only else state
         #: The rows that this run has used or added. A finished run drops the others as stale.
         self._current: dict[bytes, bytes] = {}
-        self._lock = new_lock()
+        self._lock = Lock()
         self._next_save = time.monotonic() + _SAVE_EVERY_SECONDS
 
     def _load(self, state: Adapter) -> dict[bytes, bytes]:

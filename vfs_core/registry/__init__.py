@@ -13,7 +13,7 @@ from types import NoneType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from vfs_core._support import arguments
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.errors import ConfigError, NotDirectoryError, NotFoundError
 from vfs_core.filesystem import Filesystem
 from vfs_core.paths import PathLike
@@ -306,7 +306,7 @@ class _FilesystemCache:
         self._limit = limit
         self._recent: OrderedDict[_Key, Filesystem] = OrderedDict()
         self._pinned: dict[_Key, Filesystem] = {}
-        self._lock = new_lock()
+        self._lock = Lock()
         self._key_locks: weakref.WeakValueDictionary[_Key, Any] = weakref.WeakValueDictionary()
         #: Keys being opened. `forget` removes a key, so that a stale result is not cached.
         self._opening: set[_Key] = set()
@@ -325,7 +325,7 @@ class _FilesystemCache:
         `open_new` returns the filesystem, and whether to pin it so that it is never evicted.
         """
         with self._lock:
-            key_lock = self._key_locks.setdefault(key, new_lock())
+            key_lock = self._key_locks.setdefault(key, Lock())
         with key_lock:
             if found := self.find(key):
                 return found

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from vfs_core import paths
-from vfs_core._support.concurrency import attempts, new_lock
+from vfs_core._support.concurrency import Lock, attempts
 from vfs_core.adapter import Adapter, ScanOptions
 from vfs_core.adapters import GIT_SCHEMES, open_adapter
 from vfs_core.adapters.memory import MemoryAdapter
@@ -31,7 +31,7 @@ _ERASING_SECONDS = 5
 
 class Assembly:
     def __init__(self) -> None:
-        self._lock, self._connecting = new_lock(), new_lock()
+        self._lock, self._connecting = Lock(), Lock()
         self._parents: weakref.WeakValueDictionary[Store, Adapter] = weakref.WeakValueDictionary()
         self._memory: dict[tuple[str, str | None], Adapter] = {}
         self._opened: weakref.WeakSet[Adapter] = weakref.WeakSet()

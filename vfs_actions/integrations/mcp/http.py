@@ -17,7 +17,8 @@ from starlette.applications import Starlette
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.middleware.cors import CORSMiddleware
 
-from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.context import ActionContext
+from vfs_actions.definition.runs import fingerprint
 from vfs_actions.integrations.binding import can_change
 from vfs_actions.integrations.mcp.server import create_server
 from vfs_actions.integrations.mcp.versions import StoredVersions

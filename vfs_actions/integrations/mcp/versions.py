@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import logger
+from vfs_actions.definition.runs import fingerprint
 from vfs_actions.definition.seen import Seen
 from vfs_core import Filesystem, NotFoundError, VFSError
 

@@ -21,9 +21,10 @@ from pydantic_ai.workspaces import (
 import vfs_core
 from vfs_actions.actions.command import Command, Ran
 from vfs_actions.definition.action import Action
-from vfs_actions.definition.context import ActionContext, fingerprint
+from vfs_actions.definition.context import ActionContext
 from vfs_actions.definition.errors import ActionError
 from vfs_actions.definition.results import Result
+from vfs_actions.definition.runs import fingerprint
 from vfs_actions.integrations import backend_actions
 from vfs_actions.integrations.backend_actions import BackendRoot, command_action, root_of, value_of
 from vfs_actions.integrations.binding import Binding, ContextSource

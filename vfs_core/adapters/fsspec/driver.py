@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, cast
 
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core._support.readers import SizedReader
 from vfs_core.adapter import Capability, Content, WriteOptions
 from vfs_core.entries import Entry
@@ -68,7 +68,7 @@ class Driver(ABC):
         self._fs = fs
         self._root = root
         self._is_owner = is_owner
-        self._lock = new_lock()
+        self._lock = Lock()
         self._process = os.getpid()
         self._inherited: list[object] = []
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapters.local.descriptors import Descriptor
 from vfs_core.adapters.local.platforms import system
 from vfs_core.adapters.local.root import READING, Root
@@ -38,7 +38,7 @@ _REMEMBERED_FILES = 4096
 kept: dict[bytes, list[tuple[Descriptor, os.stat_result]]] = {}
 #: By inode number, the ctimes of files that were found not to be databases.
 _ordinary: dict[int, int] = {}
-_lock = new_lock()
+_lock = Lock()
 _next_release = 0.0
 
 

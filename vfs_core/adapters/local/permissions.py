@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from vfs_core import paths
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapters.local import xattrs
 from vfs_core.adapters.local.entry import LocalEntry, is_plain_and_unchanged
 from vfs_core.adapters.local.platforms import acl, system
@@ -29,7 +29,7 @@ UNCHANGED = -1
 #: Stands for an id in `Extras` that is not valid. No file has it, and `chown` is not tried.
 _INVALID = -2
 _CANNOT_CHOWN = {errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP}
-_umask_lock = new_lock()
+_umask_lock = Lock()
 
 
 class Permissions(NamedTuple):

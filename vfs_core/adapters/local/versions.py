@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
-from vfs_core._support.concurrency import attempts, new_lock
+from vfs_core._support.concurrency import Lock, attempts
 from vfs_core.adapters.local import syscalls
 from vfs_core.adapters.local.descriptors import open_in
 from vfs_core.adapters.local.entry import is_settled, version_of
@@ -91,7 +91,7 @@ class HardLinks:
     """
 
     def __init__(self) -> None:
-        self._lock = new_lock()
+        self._lock = Lock()
         #: By device and inode: the first and last ctime of a run of such changes.
         self._runs: dict[int, tuple[int, int]] = {}
 

@@ -20,7 +20,7 @@ from weakref import WeakSet
 
 from vfs_core import paths
 from vfs_core._support.changes import EVERYTHING, NOT_WATCHED, Changes, Mark, outermost
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapter import LinkMet
 from vfs_core.adapters.local import syscalls
 from vfs_core.adapters.local.descriptors import open_in
@@ -55,7 +55,7 @@ class Tracker:
         self._skips: Callable[[str], bool] = (
             (lambda _: False) if with_reserved else paths.is_reserved
         )
-        self._lock = new_lock()
+        self._lock = Lock()
         self._view = object()
         self._session: _Session | None = None
 

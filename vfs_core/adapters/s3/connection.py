@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapters.s3 import hooks
 from vfs_core.errors import ConfigError, MissingExtraError, UnsupportedError
 
@@ -36,7 +36,7 @@ _AMAZON_S3 = (
     r"(.+\.)?s3(-[a-z0-9-]+)?(\.dualstack)?(\.[a-z]+(-[a-z]+)+-[0-9]+)?(\.vpce)?"
     r"\.amazonaws\.(com|com\.cn|eu)"
 )
-_lock = new_lock()
+_lock = Lock()
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from botocore.httpchecksum import Crc32Checksum, StreamingChecksumBody
 from botocore.httpsession import get_cert_path
 from urllib3 import HTTPResponse
 
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapters.s3 import hooks, signature
 from vfs_core.adapters.s3.hooks import S3Call
 from vfs_core.adapters.s3.transport import NotConnectedError, Pool, Response
@@ -96,7 +96,7 @@ class Direct:
         self._routes: dict[str, _Route | None] = {}
         self._pools: dict[tuple[str, int], Pool] = {}
         self._tls: ssl.SSLContext | None = None
-        self._lock = new_lock()
+        self._lock = Lock()
 
     def send(self, call: S3Call, bucket: str, parameters: dict[str, Any]) -> dict[str, Any] | None:
         """Return the reply as botocore would, or `None` if botocore is to make the call.

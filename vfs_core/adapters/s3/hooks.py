@@ -159,7 +159,8 @@ def _before_send(event_name: str, request: Any, **_: object) -> Any:
         request.headers["Connection"] = "close"
     signature = request.headers.get("Authorization", "")
     text = signature.decode() if isinstance(signature, bytes) else signature
-    if scope := re.search("/([^/]+)/s3/aws4_request", text):
+    # A multi-region signature has no region after its date.
+    if scope := re.search(r"/\d{8}/([^/]+)/s3/aws4_request", text):
         call.region = scope[1]
     call.request, outcome, call.first_try = request, call.first_try, None
     if isinstance(outcome, Exception):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapters.s3.connection import Connection
 from vfs_core.errors import AccessDeniedError
 
@@ -25,7 +25,7 @@ class Server:
         self._on_amazons_host = service == "aws"
         self._vendor = ""
         self._answers: dict[Hashable, Any] = {}
-        self._lock = new_lock()
+        self._lock = Lock()
         self._has_replied = False
         self._listed_out_of_order = False
         self._latest: dict[str, tuple[str, float]] = {}
@@ -109,7 +109,7 @@ class Server:
         return self._vendor == "SeaweedFS" or (self._listed_out_of_order and not self._vendor)
 
 
-_lock = new_lock()
+_lock = Lock()
 _servers: WeakKeyDictionary[object, dict[str, Server]] = WeakKeyDictionary()
 
 

@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 from urllib.parse import quote, unquote
 
 from vfs_core import paths
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapter import Adapter, LinkMet, find, find_unless_behind_link
 from vfs_core.adapters.git.branch import Branch, LiveTree, Place
 from vfs_core.adapters.git.names import TAGS
@@ -200,7 +200,7 @@ class Drafted(Source):
         super().__init__(base.branch, _DraftObjects(base.objects, state))
         self._base = base
         self._state = state
-        self._lock = new_lock()
+        self._lock = Lock()
 
     def tip(self) -> bytes | None:
         own = storage.read_if_there(self._state, self._HEAD)

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from vfs_core import paths
-from vfs_core._support.concurrency import attempts, new_lock
+from vfs_core._support.concurrency import Lock, attempts
 from vfs_core.adapter import PLAIN_WRITE, Adapter, Content
 from vfs_core.entries import Entry
 from vfs_core.errors import (
@@ -55,7 +55,7 @@ class Journal:
         self.header = header
         self.token = records.new_token(header.group)
         self.claim: Claim | None = None
-        self.lock = new_lock()
+        self.lock = Lock()
         self.is_open = True
         #: Whether a seal as done has been sent. One whose reply is lost may still have landed.
         self.may_be_done = False
@@ -90,7 +90,7 @@ class Journal:
         self._void: list[int] = []
         self._own_files: dict[str, tuple[str, int]] = {}
         #: Held while objects are added or a part is written: several threads save a batch.
-        self._writing = new_lock()
+        self._writing = Lock()
         self._borrower = borrowing.Borrower(log)
         #: The objects that go into the next step.
         self._pack = PackBuilder()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from hashlib import sha256
 
 from vfs_core import paths
-from vfs_core._support.concurrency import in_parallel, new_lock
+from vfs_core._support.concurrency import Lock, in_parallel
 from vfs_core.adapter import Adapter, WriteOptions
 from vfs_core.errors import AlreadyExistsError, ConflictError, CorruptError, NotFoundError
 from vfs_core.history import migration, storage
@@ -36,7 +36,7 @@ class SavedObjects(Objects):
         self._packs_of_the_log = [file for file in record.uses if paths.parent(file) == PACKS]
         self._places: dict[bytes, Place] = {}
         self._log: Log | None = None
-        self._lock = new_lock()
+        self._lock = Lock()
 
     def locate(self, digest: bytes) -> Place | None:
         key = digest[:KEY_SIZE]

@@ -24,7 +24,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vfs_core._support import heartbeat
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.errors import LimitError, VFSError
 from vfs_core.views.quota import lease as leases
 from vfs_core.views.quota.amounts import NOTHING, UNLIMITED, Amount, total
@@ -97,7 +97,7 @@ class Account:
     """One process's reservations in one count. Thread-safe."""
 
     def __init__(self) -> None:
-        self._mutex = new_lock()
+        self._mutex = Lock()
         self._lease = Lease()
         self._charges: set[Charge] = set()
         #: The charge that holds the lock, or is queueing for it, on behalf of this process.

@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from vfs_core import paths
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapter import Adapter, ScanOptions, find, require_no_clash
 from vfs_core.entries import Kind
 from vfs_core.errors import NotDirectoryError, NotFoundError
@@ -50,7 +50,7 @@ class Places:
     """
 
     def __init__(self) -> None:
-        self._lock = new_lock()
+        self._lock = Lock()
         self._listings: dict[str, _Listing] = {}
         self._streak = 0
         self._last_used = self._cleared_at = float("-inf")

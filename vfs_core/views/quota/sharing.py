@@ -8,7 +8,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import NamedTuple
 
-from vfs_core._support.concurrency import new_lock
+from vfs_core._support.concurrency import Lock
 from vfs_core.adapter import Adapter
 from vfs_core.errors import VFSError
 from vfs_core.views.protocol import origin
@@ -34,7 +34,7 @@ class Shared:
         self.pid = os.getpid()
 
 
-_lock = new_lock()
+_lock = Lock()
 _in_use: weakref.WeakValueDictionary[Key, Shared] = weakref.WeakValueDictionary()
 _recent: OrderedDict[Key, Shared] = OrderedDict()
 
