@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 import weakref
@@ -65,6 +66,13 @@ def _free_locks() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_free_locks)
+
+
+def spare_descriptors() -> int:
+    """Return a quarter of the number of files that this process may have open."""
+    if sys.platform != "win32" and (limit := os.sysconf("SC_OPEN_MAX")) > 0:
+        return limit // 4
+    return 1024
 
 
 @contextmanager

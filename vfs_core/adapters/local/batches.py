@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from itertools import groupby
 from typing import TypeVar
 
 from vfs_core import paths
-from vfs_core._support.concurrency import in_parallel
+from vfs_core._support.concurrency import in_parallel, spare_descriptors
 from vfs_core.adapters.local import syscalls
 from vfs_core.adapters.local.directories import flush
 from vfs_core.adapters.local.root import DIRECTORY, Root
@@ -96,11 +95,7 @@ def flush_directories(root: Root, directories: Collection[str]) -> dict[str, OSE
 
 def files_at_once() -> int:
     """Return how many writes may be pending together. Each holds two descriptors."""
-    assert sys.platform != "win32"
-    import resource
-
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return max(min(limit // 16, 256), 1) if limit > 0 else 256
+    return max(min(spare_descriptors() // 4, 256), 1)
 
 
 def by_directory(

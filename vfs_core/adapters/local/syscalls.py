@@ -27,6 +27,7 @@ _RESOLVE_NO_SYMLINKS = 0x04
 _RENAME_NOREPLACE = 1
 _GET_FLAGS = 0x80006601 | struct.calcsize("l") << 16
 _CASEFOLD = 0x40000000
+_NO_INOTIFY = "this system has no inotify"
 #: The `statfs` types of ext2 to 4, Btrfs, F2FS, tmpfs and overlayfs.
 _FOLD_ONLY_IF_FLAGGED = {0xEF53, 0x9123683E, 0xF2F52010, 0x01021994, 0x794C7630}
 #: Those, XFS and ZFS. On a network or FUSE disk, a change need not pass through this kernel.
@@ -141,10 +142,11 @@ def compares_bytes(directory: int) -> bool:
 
 
 def _flags(directory: int) -> int | None:
-    import fcntl
+    if sys.platform == "linux":
+        import fcntl
 
-    with suppress(OSError):
-        return int.from_bytes(fcntl.ioctl(directory, _GET_FLAGS, bytes(8))[:4], sys.byteorder)
+        with suppress(OSError):
+            return int.from_bytes(fcntl.ioctl(directory, _GET_FLAGS, bytes(8))[:4], sys.byteorder)
     return None
 
 
@@ -160,8 +162,8 @@ def reports_every_change(directory: int) -> bool:
 
 def new_inotify() -> Descriptor:
     """Return a new inotify instance, whose reads never wait."""
-    if (libc := _libc()) is None:
-        raise OSError(errno.ENOSYS, "this system has no inotify")
+    if sys.platform != "linux" or (libc := _libc()) is None:
+        raise OSError(errno.ENOSYS, _NO_INOTIFY)
     create = libc["inotify_init1"]
     create.restype = Descriptor
     queue: Descriptor = create(os.O_NONBLOCK | _O_CLOEXEC)
@@ -185,7 +187,21 @@ def remove_watch(queue: int, number: int) -> None:
         libc.inotify_rm_watch(queue, number)
 
 
+def poller(queue: int, mounts: int) -> Callable[[int], list[tuple[int, int]]]:
+    """Return a `poll` for events in the inotify `queue`, and for a change of the `mounts` table."""
+    if sys.platform != "linux":
+        raise OSError(errno.ENOSYS, _NO_INOTIFY)
+    import select
+
+    poll = select.poll()
+    poll.register(queue, select.POLLIN)
+    poll.register(mounts, select.POLLPRI)
+    return poll.poll
+
+
 def bytes_waiting(queue: int) -> int:
+    if sys.platform != "linux":
+        raise OSError(errno.ENOSYS, _NO_INOTIFY)
     import fcntl
     import termios
 

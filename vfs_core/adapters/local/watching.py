@@ -10,7 +10,6 @@ that listing, and a later one causes an event. Directories that nobody lists cos
 from __future__ import annotations
 
 import os
-import select
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,7 +19,7 @@ from weakref import WeakSet
 
 from vfs_core import paths
 from vfs_core._support.changes import EVERYTHING, NOT_WATCHED, Changes, Mark, outermost
-from vfs_core._support.concurrency import Lock
+from vfs_core._support.concurrency import Lock, spare_descriptors
 from vfs_core.adapter import LinkMet
 from vfs_core.adapters.local import syscalls
 from vfs_core.adapters.local.descriptors import open_in
@@ -102,9 +101,7 @@ class _Session:
         self._queue = syscalls.new_inotify()
         # Mounting has no inotify event, but makes this file signal `POLLPRI`.
         self._mounts = open_in(None, "/proc/self/mountinfo", os.O_RDONLY)
-        self._poll = select.poll()
-        self._poll.register(self._queue, select.POLLIN)
-        self._poll.register(self._mounts, select.POLLPRI)
+        self._ready = syscalls.poller(self._queue, self._mounts)
         self.name, self.process = object(), os.getpid()
         #: The number of each directory's watch, and the reverse.
         self.watches: dict[str, int] = {}
@@ -189,7 +186,7 @@ class _Session:
         # The child of a `fork` shares the queue, and must not take its parent's events.
         if self.process != os.getpid():
             return False
-        ready = dict(self._poll.poll(0))
+        ready = dict(self._ready(0))
         try:
             # Moving a directory above the root has no event either.
             if self._mounts in ready or not os.path.samestat(self._top, self._root.status("")):
@@ -239,7 +236,7 @@ class _Session:
 
 def _most_sessions() -> int:
     """Leave half of the user's inotify instances, and three quarters of the descriptors, free."""
-    most = os.sysconf("SC_OPEN_MAX") // 8
+    most = spare_descriptors() // 2
     with suppress(OSError), open("/proc/sys/fs/inotify/max_user_instances", "rb") as limit:
         return min(most, int(limit.read()) // 2)
     return most

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from vfs_core._support.concurrency import Lock
+from vfs_core._support.concurrency import Lock, spare_descriptors
 from vfs_core.adapters.s3 import hooks
 from vfs_core.errors import ConfigError, MissingExtraError, UnsupportedError
 
@@ -104,8 +104,6 @@ class Connection:
     def concurrency(self) -> int:
         if not self._direct:
             return CONCURRENCY
-        from vfs_core.adapters.s3.transport import spare_descriptors
-
         return max(CONCURRENCY, min(_DIRECT_CONCURRENCY, spare_descriptors()))
 
     def _new_direct(self) -> Direct | None:

@@ -6,7 +6,6 @@ this module takes for a request.
 
 from __future__ import annotations
 
-import os
 import select
 import socket
 import ssl
@@ -21,6 +20,8 @@ from httptools import (
     HttpParserUpgrade,
     HttpResponseParser,
 )
+
+from vfs_core._support.concurrency import spare_descriptors
 
 _RECEIVE_BYTES = 64 * 1024
 #: The timeout applies to each piece of a body, so that a slow upload does not run out of time.
@@ -105,12 +106,6 @@ class Pool:
             self._idle.append(connection)
         else:
             connection.close()
-
-
-def spare_descriptors() -> int:
-    """Return a quarter of the number of files that this process may have open."""
-    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
-    return limit // 4 if limit > 0 else 1024
 
 
 def _make_room() -> None:
