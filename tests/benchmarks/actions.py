@@ -160,7 +160,9 @@ def _beside_ripgrep(work, root, side, target, searches=SEARCHES, **options):
         return _in_sources(line[2:].split(":", 2)[:2] for line in lines)
 
     def timed(arguments, flags):
-        command = ["rg", "-n", "--hidden", "--no-config", *flags, arguments["pattern"], "."]
+        # Looking for ignore files would cost ripgrep half as much again, and the tree has none.
+        options = ["-n", "--hidden", "--no-config", "--no-ignore", *flags]
+        command = ["rg", *options, arguments["pattern"], "."]
         ripgrep = Side(lambda: subprocess.check_output(command, cwd=root), places_in)
         ours = side(lambda kit: every_page(fs, "grep", "matches", kit, **arguments), _our_places)
         sides = {OURS: ours, "ripgrep": shutil.which("rg") and ripgrep}

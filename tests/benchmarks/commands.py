@@ -3,13 +3,14 @@
 import subprocess
 import sys
 
+from tests.benchmarks.history import Git
 from tests.benchmarks.timing import OURS, Row, Side, compare
 from tests.stores import servers
 from tests.stores.proxy import Proxy
 from vfs_actions import ActionContext, Sandbox, Toolkit
 from vfs_core import open_filesystem
 
-_COMMIT = "git add -A && git -c user.name=a -c user.email=a commit -qm a"
+_COMMIT = "git add -A && git -c gc.auto=0 -c user.name=a -c user.email=a commit -qm a"
 _TESTS = "python tests/runtests.py --parallel 1 basic lookup queries > /dev/null 2>&1"
 
 
@@ -36,11 +37,14 @@ def commands(bench):
         "cp -a": Side(theirs(f"cp -a . {copy}"), before=theirs(f"rm -rf {copy}")),
     }
     yield compare("`run_command`, the first of a run", sides, {"cp -a": 1 / 3}, rounds=3)
-    theirs(f"git init -q && git config gc.auto 0 && {_COMMIT}")()
+    git = Git(native)
+    git.start_afresh()
+    git.checkpoint()
+    git.tune()
     watched = ActionContext(open_filesystem(bench.copy(), watch=True))
-    for name, each, aim in (("", context, 1 / 2), (", `watch=True`", watched, 1)):
+    for name, each in (("", context), (", `watch=True`", watched)):
         sides = {OURS: ours("true", each), "git status": theirs("git status > /dev/null")}
-        yield compare(f"`run_command` that does nothing{name}", sides, {"git status": aim})
+        yield compare(f"`run_command` that does nothing{name}", sides, {"git status": 1 / 2})
         edit = "echo x >> edited.txt"
         sides = {OURS: ours(edit, each), "git": theirs(f"{edit} && {_COMMIT}")}
         yield compare(f"`run_command` that edits one file{name}", sides)

@@ -27,7 +27,7 @@ def repository(bench):
     }
     yield compare("git store: copy the tree in and commit it", sides, rounds=1)
 
-    git("gc", "-q")
+    git.tune()
     git("clone", "-q", "--bare", ".", bare := bench.folder())
     fs, path = open_filesystem(f"git+{bare.as_uri()}"), typical_source(git.root)
     start, numbers, theirs = fs.read(path), itertools.count(1), Counting(git.root / path)

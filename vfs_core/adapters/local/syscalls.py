@@ -162,7 +162,8 @@ def reports_every_change(directory: int) -> bool:
 
 def new_inotify() -> Descriptor:
     """Return a new inotify instance, whose reads never wait."""
-    if sys.platform != "linux" or (libc := _libc()) is None:
+    libc = _libc()
+    if sys.platform != "linux" or libc is None:
         raise OSError(errno.ENOSYS, _NO_INOTIFY)
     create = libc["inotify_init1"]
     create.restype = Descriptor
