@@ -177,15 +177,21 @@ def _run(workspaces: Workspaces, can_write: bool, params: Command, context: Runn
         if left:
             landing.update(all_ancestors(landing))
             left = [path for path in left if path not in landing]
+        missing = workspace.missing
     remarks = _listing(changes, applies, context.max_chars)
-    for why, paths in (
-        ("since hidden paths and links out of the root never are", strays),
-        ("and seen only by later commands (git-ignored, or a link that cannot be stored)", left),
+    for remark, paths in (
+        ("Not saved, since hidden paths and links out of the root never are", strays),
+        (
+            "Not saved, and seen only by later commands (git-ignored, or a link that cannot be"
+            " stored)",
+            left,
+        ),
+        ("The command did not see these, which could not be read or copied", missing),
     ):
         if paths:
             named = ", ".join(map(quoted, paths[:_STRAYS_IN_TEXT]))
             more = " and more" * (len(paths) > _STRAYS_IN_TEXT)
-            remarks = f"{remarks or _UNCHANGED}\nNot saved, {why}: {named}{more}."
+            remarks = f"{remarks or _UNCHANGED}\n{remark}: {named}{more}."
     ran = _ran(finished, changes, applies, remarks, context.max_chars)
     return ran.model_copy(update={"not_saved": [*strays, *left][:LISTED_IN_DATA]})
 

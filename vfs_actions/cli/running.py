@@ -81,6 +81,9 @@ def _in_checkout(
     ignored: bool,
 ) -> int:
     with found.fs.checkout() as folder:
+        if folder.left_out:
+            missing = listed(sorted(folder.left_out))
+            note(f"The command will not see these, which could not be read or copied: {missing}")
         status = _status_of(command, folder.path / found.place)
         undo_id = ""
         try:

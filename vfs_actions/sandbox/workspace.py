@@ -84,6 +84,11 @@ class Workspace:
         self.is_spoiled = False
         self.is_unwanted = False
 
+    @property
+    def missing(self) -> list[str]:
+        """The paths that could not be copied in for the last command."""
+        return sorted(self._checkout.left_out)
+
     def close(self) -> None:
         self._checkout.close()
 

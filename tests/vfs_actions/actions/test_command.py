@@ -329,3 +329,12 @@ def test_the_model_is_told_when_what_replaced_a_file_is_not_saved(open_store):
 
 def test_the_model_is_told_that_a_new_repository_is_not_saved(files):
     assert Shell(files)("mkdir .git; echo > .git/HEAD").data["not_saved"] == [".git"]
+
+
+def test_a_file_that_the_command_could_not_be_given_is_named():
+    fs, too_long_for_a_disk = open_filesystem("memory://"), "n" * 300
+    fs.write_many({"a": "1", too_long_for_a_disk: "2"})
+    result = Shell(fs)("ls")
+    assert result.data["output"] == "a\n"
+    assert "could not be read or copied: 'nnn" in result.text
+    assert fs.read(too_long_for_a_disk) == b"2"

@@ -80,3 +80,9 @@ def test_what_can_never_land_from_a_temporary_copy_is_named(vfs, tmp_path):
         fs.write("a", "old")
         assert "store: 'a'" in vfs.attempt("run", url, "--", "ln", "-sf", "../b", "a")[2]
         assert "Dropped" not in vfs.attempt("run", url, "--", "touch", "b")[2]
+
+
+def test_what_a_temporary_copy_lacks_is_named(vfs, tmp_path):
+    with open_filesystem(url := f"sqlite://{tmp_path}/files.db", create=True) as fs:
+        fs.write("n" * 300, "too long a name for a disk")
+        assert "could not be read or copied: 'nnn" in vfs.attempt("run", url, "--", "true")[2]

@@ -120,7 +120,7 @@ class Scene:
     def checkout(self, fs):
         with fs.checkout() as folder:
             (folder.path / "a").write_bytes(b"edited")
-            (folder.path / "d/y").unlink()
+            (folder.path / "d/y").unlink(missing_ok="d/y" in folder.left_out)
             folder.apply()
 
     def before_capture(self, fs):

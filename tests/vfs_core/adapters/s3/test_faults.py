@@ -166,3 +166,13 @@ def test_a_capture_whose_seal_lands_unheard_keeps_what_it_saved(real):
         capture.end()
     real.other.undo(real.other.list_undo_records()[0].id)
     assert real.other.read("a") == b"old"
+
+
+def test_a_checkout_names_what_it_could_not_read_and_fetches_it_later(real):
+    real.other.write_many({"a": b"1", "d/b": b"2"})
+    real.proxy.inject(EXPIRED, when=lambda request: request.key.endswith("d/b"), times=None)
+    with real.fs.checkout() as folder:
+        assert (list(folder.left_out), folder.changes()) == (["d/b"], [])
+        real.proxy.heal()
+        folder.refresh()
+        assert (folder.path / "d/b").read_bytes() == b"2" and not folder.left_out
