@@ -186,7 +186,7 @@ def greps(bench):
     work, tree = "`grep` over the tree, every page", bench.tree
     plain = _without_documents(bench.copy())
     yield _beside_ripgrep(f"{work}, first time", tree, _first, 0.5)
-    equal_work = f"{work}, first time, without the documents and archives that ripgrep skips"
+    equal_work = f"{work}, first time, without documents"
     yield _beside_ripgrep(equal_work, plain, _first, 0.5)
     yield _beside_ripgrep(f"{work}, repeated", tree, _repeated, 1)
     yield _beside_ripgrep(f"{work}, repeated, `watch=True`", tree, _repeated, 2, watch=True)
