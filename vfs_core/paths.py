@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import TypeAlias
 
 from vfs_core.errors import InvalidPathError
@@ -145,6 +145,11 @@ def all_ancestors(paths: Iterable[str]) -> set[str]:
 def is_within(path: str, directory: str) -> bool:
     """Whether `path` is `directory` or lies below it."""
     return not directory or path == directory or path.startswith(directory + "/")
+
+
+def is_within_any(path: str, tops: Container[str]) -> bool:
+    """Whether `path` is at or below one of `tops`."""
+    return "" in tops or path in tops or any(above in tops for above in ancestors(path))
 
 
 def relative(path: str, directory: str) -> str:

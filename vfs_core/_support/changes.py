@@ -27,8 +27,7 @@ class Changes(NamedTuple):
 
     def covers(self, path: str) -> bool:
         """Whether `path` is at or below one of `paths`."""
-        changed = self.paths
-        return "" in changed or path in changed or not changed.isdisjoint(paths.ancestors(path))
+        return paths.is_within_any(path, self.paths)
 
 
 EVERYTHING = frozenset([""])

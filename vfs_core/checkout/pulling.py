@@ -14,6 +14,7 @@ from pathlib import Path
 from vfs_core import paths
 from vfs_core._support.concurrency import in_parallel
 from vfs_core.adapter import ScanOptions, find_unless_behind_link
+from vfs_core.adapters.local.directories import write_all
 from vfs_core.adapters.local.entry import LocalEntry
 from vfs_core.checkout.sides import Side, Transfer
 from vfs_core.entries import Attributes, Entry, kind_of
@@ -175,9 +176,7 @@ def _new_file(location: bytes, data: bytes, wanted: Attributes) -> os.stat_resul
     mode, modified = (wanted.mode or 0) & 0o777, wanted.modified_ns or 0
     descriptor = os.open(location, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
-        written = 0
-        while written < len(data):
-            written += os.write(descriptor, data[written:])
+        write_all(descriptor, data)
         os.utime(descriptor, ns=(modified, modified))
         if stat.S_IMODE((status := os.fstat(descriptor)).st_mode) == mode:
             return status

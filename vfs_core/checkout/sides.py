@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 from vfs_core import paths
-from vfs_core._support.changes import Changes
 from vfs_core.adapter import Adapter, Content, find_unless_behind_link
 from vfs_core.entries import Attributes, Entry, Kind
 from vfs_core.operations import steady
@@ -55,8 +54,12 @@ class Side:
     def distrust(self, tops: Collection[str]) -> None:
         """Have the bytes compared of the files at and below `tops`, whatever their versions."""
         if tops:
-            covers = Changes(None, frozenset(tops)).covers
-            self.settled = {path: each for path, each in self.settled.items() if not covers(path)}
+            doubted = set(tops)
+            self.settled = {
+                path: each
+                for path, each in self.settled.items()
+                if not paths.is_within_any(path, doubted)
+            }
 
     def content_of(self, entry: Entry) -> bytes | None:
         """Return a file's content id or a link's target, or `None` if it cannot be read."""

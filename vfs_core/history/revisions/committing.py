@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from vfs_core import paths
-from vfs_core._support.changes import Changes, outermost
+from vfs_core._support.changes import outermost
 from vfs_core._support.concurrency import attempts
 from vfs_core.adapter import Adapter, ScanOptions, find_unless_behind_link
 from vfs_core.errors import (
@@ -249,27 +249,28 @@ class _Pending:
         It may have seen them later than this one did, and `HEAD` must not go back behind it.
         """
         live, children = self.live, self._objects(log).children
-        tree, asked = self._tree, Changes(None, frozenset(self._asked))
+        tree, asked = self._tree, set(self._asked)
         # Where two spellings are one name, only a listing can tell which of them is there.
         found = (
             paths.parent(path) if _has_other_spellings(tree.files, path) else path
             for path in differing(children, known, winner)
         )
-        changed = Changes(None, outermost(found))
+        changed = outermost(found)
         # Waiting again for a file that keeps changing would lose every race too.
         busy = {path for path in live.missed if {path, steady.database_of(path)} & live.busy}
-        busy = set() if any(map(changed.covers, busy)) else busy
-        suspects = Changes(None, outermost([*changed.paths, *(live.missed.keys() - busy)]))
-        within = {*filter(asked.covers, suspects.paths), *filter(suspects.covers, asked.paths)}
+        busy = set() if any(paths.is_within_any(path, changed) for path in busy) else busy
+        suspects = outermost([*changed, *(live.missed.keys() - busy)])
+        within = {path for path in suspects if paths.is_within_any(path, asked)}
+        within |= {path for path in asked if paths.is_within_any(path, suspects)}
         if not snapshots.are_few(tree, live.root, len(within)):
-            within, busy = set(asked.paths), set()
+            within, busy = asked, set()
         over = Earlier(live.root, children, live.hints)
         again = snapshots.take(tree, log, writer, sorted(within), over, self._exactly)
         missed = {path: live.missed[path] for path in busy} | again.missed
         self.live = again._replace(
             directories=live.directories | again.directories,
             hints=live.hints | again.hints,
-            missed={path: why for path, why in missed.items() if asked.covers(path)},
+            missed={path: why for path, why in missed.items() if paths.is_within_any(path, asked)},
             busy=again.busy | (live.busy & busy),
             entries=live.entries | again.entries,
             mark=live.mark,

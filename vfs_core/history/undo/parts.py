@@ -93,17 +93,15 @@ class Tally:
         return record
 
 
-def _is_in(path: str, tops: Collection[str]) -> bool:
-    return path in tops or "" in tops or any(each in tops for each in paths.ancestors(path))
-
-
 def unasked(parts: Iterable[Part], tops: Collection[str]) -> list[str]:
     """Return where `parts` leave a file that has never been at or below `tops`."""
     is_asked: dict[str, bool] = {}
     for _, _, edit, _ in parts:
         was_asked = is_asked.pop(edit.moved_from or edit.path, False)
         if edit.after is not None and edit.after.kind != "directory":
-            is_asked[edit.path] = was_asked or any(_is_in(path, tops) for path in touched(edit))
+            is_asked[edit.path] = was_asked or any(
+                paths.is_within_any(path, tops) for path in touched(edit)
+            )
     return sorted(path for path in is_asked if not is_asked[path])
 
 
@@ -148,7 +146,9 @@ def chosen(parts: Sequence[Part], tops: Collection[str]) -> list[Part]:
         had_file = not all(_is_about_directories(parts[n].edit) for n in by_path[directory])
         return bool(was_one and had_file and not is_back)
 
-    waiting = [number for path in by_path if _is_in(path, tops) for number in by_path[path]]
+    waiting = [
+        number for path in by_path if paths.is_within_any(path, tops) for number in by_path[path]
+    ]
     found, looked_at = set(waiting), set[str]()
     while waiting:
         number = waiting.pop()
